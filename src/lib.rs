@@ -1,0 +1,1 @@
+//! An auto-fusion compiler for Huawei Ascend NPUs.
