@@ -1,0 +1,122 @@
+//! Element types and single values of them.
+
+/// The type of a tensor's elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum DType {
+    F32,
+    F16,
+    BF16,
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    U64,
+    /// One byte, holding 0 or 1.
+    Bool,
+}
+
+impl DType {
+    /// Bytes in one element.
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::I8 | Self::U8 | Self::Bool => 1,
+            Self::F16 | Self::BF16 | Self::I16 | Self::U16 => 2,
+            Self::F32 | Self::I32 | Self::U32 => 4,
+            Self::I64 | Self::U64 => 8,
+        }
+    }
+
+    /// The name used in graph files and plans.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::F32 => "f32",
+            Self::F16 => "f16",
+            Self::BF16 => "bf16",
+            Self::I8 => "i8",
+            Self::I16 => "i16",
+            Self::I32 => "i32",
+            Self::I64 => "i64",
+            Self::U8 => "u8",
+            Self::U16 => "u16",
+            Self::U32 => "u32",
+            Self::U64 => "u64",
+            Self::Bool => "bool",
+        }
+    }
+
+    pub(crate) fn is_float(self) -> bool {
+        matches!(self, Self::F32 | Self::F16 | Self::BF16)
+    }
+
+    pub(crate) fn is_signed_int(self) -> bool {
+        matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
+    }
+
+    /// The least and greatest value of an integer type or bool.
+    pub(crate) fn int_range(self) -> (i128, i128) {
+        let bits = 8 * self.bytes();
+        match self {
+            Self::Bool => (0, 1),
+            _ if self.is_signed_int() => (-(1 << (bits - 1)), (1 << (bits - 1)) - 1),
+            _ => (0, (1 << bits) - 1),
+        }
+    }
+}
+
+impl std::fmt::Display for DType {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// One element, as its stored bits (zero-extended), so that equality and hashing are exact.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Scalar {
+    pub dtype: DType,
+    pub bits: u64,
+}
+
+impl Scalar {
+    /// Rounds to a float type; truncates and saturates to an integer type.
+    pub fn from_f64(dtype: DType, value: f64) -> Self {
+        let bits = match dtype {
+            DType::F32 => (value as f32).to_bits().into(),
+            DType::F16 => half::f16::from_f64(value).to_bits().into(),
+            DType::BF16 => half::bf16::from_f64(value).to_bits().into(),
+            DType::Bool => (value != 0.0).into(),
+            _ => return Self::from_int(dtype, (value as i128).clamp(dtype.int_range().0, dtype.int_range().1)),
+        };
+        Self { dtype, bits }
+    }
+
+    /// Wraps to an integer type; rounds to a float type.
+    pub fn from_int(dtype: DType, value: i128) -> Self {
+        match dtype {
+            DType::Bool => Self { dtype, bits: (value != 0).into() },
+            _ if dtype.is_float() => Self::from_f64(dtype, f64::from(value as f32)),
+            _ => Self { dtype, bits: value as u64 & (u64::MAX >> (64 - 8 * dtype.bytes())) },
+        }
+    }
+
+    pub fn to_f64(self) -> f64 {
+        match self.dtype {
+            DType::F32 => f32::from_bits(self.bits as u32).into(),
+            DType::F16 => half::f16::from_bits(self.bits as u16).into(),
+            DType::BF16 => half::bf16::from_bits(self.bits as u16).into(),
+            _ => self.to_int() as f64,
+        }
+    }
+
+    pub fn to_int(self) -> i128 {
+        let unused = 64 - 8 * self.dtype.bytes();
+        match self.dtype {
+            dtype if dtype.is_float() => self.to_f64() as i128,
+            dtype if dtype.is_signed_int() => ((self.bits << unused) as i64 >> unused).into(),
+            _ => self.bits.into(),
+        }
+    }
+}
