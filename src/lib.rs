@@ -1,4 +1,6 @@
 //! An auto-fusion compiler for Huawei Ascend NPUs.
 #![allow(dead_code)]
 
+mod codegen;
 mod graph;
+mod runtime;

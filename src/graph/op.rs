@@ -13,7 +13,10 @@ pub(crate) enum Op {
     /// One value at every position, inlined in the kernels.
     Fill(Scalar),
     /// The i64 `start + sum(steps[d] * position[d])`. With zero steps it makes a dimension's size a value.
-    Iota { start: Expr, steps: Vec<Expr> },
+    Iota {
+        start: Expr,
+        steps: Vec<Expr>,
+    },
     Unary(UnaryOp),
     /// Both operands have the node's dtype and shape.
     Binary(BinaryOp),
@@ -26,26 +29,45 @@ pub(crate) enum Op {
     Cast,
     /// Gives an i32 or i64 index as an i64 in `0..extent`: negative ones count from the end, and others out of range
     /// are reported. `IndirectLoad` does this itself; this serves indices that are combined first.
-    WrapIndex { extent: Expr },
+    WrapIndex {
+        extent: Expr,
+    },
     /// Repeats axes of size 1. The rank stays.
     Broadcast,
     /// Output axis `d` is input axis `perm[d]`.
-    Transpose { perm: Vec<usize> },
+    Transpose {
+        perm: Vec<usize>,
+    },
     Reshape,
     /// Output position `i` reads `starts[d] + steps[d] * i`, always in range. Steps may be negative.
-    Slice { starts: Vec<Expr>, steps: Vec<i64> },
+    Slice {
+        starts: Vec<Expr>,
+        steps: Vec<i64>,
+    },
     /// Output position `i` reads `i - before[d]`. Under `Constant`, a second operand of rank 0 is the filler.
-    Pad { before: Vec<Expr>, mode: PadMode },
-    Concat { axis: usize },
+    Pad {
+        before: Vec<Expr>,
+        mode: PadMode,
+    },
+    Concat {
+        axis: usize,
+    },
     /// Operands: table and index (i32 or i64), of one rank. The result has the index's shape. Off `axis` the table is
     /// at least as large as the index.
-    IndirectLoad { axis: usize },
+    IndirectLoad {
+        axis: usize,
+    },
     /// The reduced axes (sorted) stay, with size 1. Over no elements the result is the identity.
-    Reduce { op: ReduceOp, axes: Vec<usize> },
+    Reduce {
+        op: ReduceOp,
+        axes: Vec<usize>,
+    },
     /// An operator that is not ours. The node is its first result.
     Library(Arc<LibraryCall>),
     /// A further result of the library call that is its operand.
-    LibraryResult { index: usize },
+    LibraryResult {
+        index: usize,
+    },
 }
 
 /// Where an input's elements lie in its buffer, in elements.

@@ -99,7 +99,9 @@ impl Atom {
         }
         match self {
             Atom::Symbol(_) => Some(self.clone().into()),
-            Atom::Var(_, extent) | Atom::Mod(_, extent) => Some(if upper { extent.bound(true)? - 1 } else { Expr::ZERO }),
+            Atom::Var(_, extent) | Atom::Mod(_, extent) => {
+                Some(if upper { extent.bound(true)? - 1 } else { Expr::ZERO })
+            }
             Atom::Div(_, b) if b.has_vars() => None,
             Atom::Div(a, b) => {
                 let bound = a.bound(upper)?;

@@ -24,7 +24,9 @@ impl Expr {
         quotient
             + match rest.as_atom() {
                 Some(Atom::Div(a, b)) => a.floor_div(b * divisor),
-                Some(Atom::Mod(a, b)) if b.exact_div(&divisor).is_some() => a.floor_div(&divisor).modulo(b.floor_div(divisor)),
+                Some(Atom::Mod(a, b)) if b.exact_div(&divisor).is_some() => {
+                    a.floor_div(&divisor).modulo(b.floor_div(divisor))
+                }
                 _ => Atom::Div(rest, divisor).into(),
             }
     }

@@ -37,7 +37,8 @@ fn random(rng: &mut fastrand::Rng, depth: u32, point: &[i64; 4]) -> (Expr, i64) 
     }
     let ((a, x), (b, y)) = (random(rng, depth - 1, point), random(rng, depth - 1, point));
     let step = rng.i64(1..13);
-    let (divisor, d) = [(step.into(), step), (&n * step, point[3] * step), (n + 1, point[3] + 1)][rng.usize(0..3)].clone();
+    let (divisor, d) =
+        [(step.into(), step), (&n * step, point[3] * step), (n + 1, point[3] + 1)][rng.usize(0..3)].clone();
     match rng.u8(0..8) {
         0 => (a - b, x - y),
         1 => (a * b, x * y),

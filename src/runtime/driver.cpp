@@ -1,0 +1,345 @@
+// Runs a built model for ascfuse, in a process of its own so that a faulty kernel cannot take the caller down.
+// Usage: driver MODEL.so PREFIX. Requests arrive on standard input, a socket, and are answered there.
+// Build with -DASCFUSE_ACL for Ascend or with -DASCFUSE_CUDA; `driver.rs` is the other side of the protocol.
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+#include <vector>
+
+#ifdef ASCFUSE_ACL
+#include <acl/acl.h>
+#else
+#include <cuda_runtime.h>
+#endif
+
+namespace {
+
+// Thrown once the cause is printed; destructors then give the device back.
+struct Failure {};
+
+void check(int code, const char *call) {
+    if (code == 0) return;
+#ifdef ASCFUSE_ACL
+    std::fprintf(stderr, "%s returned %d\n", call, code);
+#else
+    std::fprintf(stderr, "%s returned %d: %s\n", call, code, cudaGetErrorString(static_cast<cudaError_t>(code)));
+#endif
+    throw Failure{};
+}
+
+#define CHECK(call, ...) check(call(__VA_ARGS__), #call)
+
+bool cleanup_failed = false;
+
+// For calls made while giving resources back: one failure must not stop the others.
+void note(int code, const char *call) {
+    if (code != 0) std::fprintf(stderr, "%s returned %d\n", call, code);
+    cleanup_failed |= code != 0;
+}
+
+#define RELEASE(call, ...) note(call(__VA_ARGS__), #call)
+
+#ifdef ASCFUSE_ACL
+class Device {
+    bool initialised = false, selected = false;
+    int32_t id = 0;
+
+public:
+    aclrtStream stream = nullptr;
+
+    void open(int32_t device) {
+        CHECK(aclInit, nullptr);
+        initialised = true;
+        CHECK(aclrtSetDevice, id = device);
+        selected = true;
+        CHECK(aclrtCreateStream, &stream);
+    }
+    ~Device() {
+        if (stream) RELEASE(aclrtDestroyStream, stream);
+        if (selected) RELEASE(aclrtResetDevice, id);
+        if (initialised) note(aclFinalize(), "aclFinalize");
+    }
+    void *allocate(size_t bytes) {
+        void *memory = nullptr;
+        CHECK(aclrtMalloc, &memory, bytes, ACL_MEM_MALLOC_HUGE_FIRST);
+        return memory;
+    }
+    void release(void *memory) { RELEASE(aclrtFree, memory); }
+    void upload(void *to, const void *from, size_t n) { CHECK(aclrtMemcpy, to, n, from, n, ACL_MEMCPY_HOST_TO_DEVICE); }
+    void download(void *to, const void *from, size_t n) {
+        CHECK(aclrtMemcpy, to, n, from, n, ACL_MEMCPY_DEVICE_TO_HOST);
+    }
+    void wait() { CHECK(aclrtSynchronizeStream, stream); }
+};
+#else
+struct Device {
+    cudaStream_t stream = nullptr;
+
+    void open(int32_t device) {
+        CHECK(cudaSetDevice, device);
+        CHECK(cudaStreamCreate, &stream);
+    }
+    ~Device() {
+        if (stream) RELEASE(cudaStreamDestroy, stream);
+    }
+    // Poisoned, so that an element which no kernel wrote shows as a wrong value.
+    void *allocate(size_t bytes) {
+        void *memory = nullptr;
+        CHECK(cudaMalloc, &memory, bytes);
+        CHECK(cudaMemsetAsync, memory, 0xA5, bytes, stream);
+        return memory;
+    }
+    void release(void *memory) { RELEASE(cudaFree, memory); }
+    void upload(void *to, const void *from, size_t n) {
+        CHECK(cudaMemcpyAsync, to, from, n, cudaMemcpyHostToDevice, stream);
+        wait();
+    }
+    void download(void *to, const void *from, size_t n) {
+        CHECK(cudaMemcpyAsync, to, from, n, cudaMemcpyDeviceToHost, stream);
+        wait();
+    }
+    void wait() { CHECK(cudaStreamSynchronize, stream); }
+};
+#endif
+
+// These mirror model.h, whose names depend on the prefix.
+struct Tensor {
+    void *data;
+    int dtype, rank;
+    const int64_t *shape;
+};
+struct Call {
+    int index;
+    const char *node, *op, *attributes;
+    int input_count, output_count;
+    const Tensor *inputs, *outputs;
+};
+struct Library {
+    int (*call)(void *context, void *stream, const Call *call);
+    void *context;
+};
+
+enum Request : int64_t { Allocate, Release, Upload, Download, WorkspaceBytes, Launch, Time, TimeCopy, Resume, Quit };
+enum Event : int64_t { Finished, LibraryCall };
+
+void receive(void *data, size_t bytes) {
+    for (size_t done = 0; done < bytes;) {
+        const ssize_t count = read(0, static_cast<char *>(data) + done, bytes - done);
+        if (count <= 0) throw Failure{};
+        done += count;
+    }
+}
+
+void send(const void *data, size_t bytes) {
+    for (size_t done = 0; done < bytes;) {
+        const ssize_t count = write(0, static_cast<const char *>(data) + done, bytes - done);
+        if (count <= 0) throw Failure{};
+        done += count;
+    }
+}
+
+// Every number and pointer travels as eight bytes; a list is its length and then its items.
+template <class T = int64_t> T receive_word() {
+    static_assert(sizeof(T) == 8, "64-bit hosts only");
+    T word;
+    receive(&word, sizeof word);
+    return word;
+}
+
+template <class T> std::vector<T> receive_list() {
+    std::vector<T> list(receive_word());
+    receive(list.data(), list.size() * sizeof(T));
+    return list;
+}
+
+void send_word(int64_t word) { send(&word, sizeof word); }
+
+struct LaunchRequest {
+    std::vector<int64_t> dims = receive_list<int64_t>();
+    std::vector<const void *> inputs = receive_list<const void *>();
+    std::vector<void *> outputs = receive_list<void *>();
+    void *workspace = receive_word<void *>();
+    int first = receive_word(), count = receive_word();
+};
+
+class Server {
+    Device device;
+    std::vector<void *> allocations;
+    void *model = nullptr;
+    int64_t (*workspace_bytes)(const int64_t *) = nullptr;
+    int (*launch_steps)(void *, const int64_t *, const void *const *, void *const *, void *, const Library *, int,
+                        int) = nullptr;
+    int (*wait)(void *, const int64_t *, void *, const char **) = nullptr;
+
+    template <class F> void bind(F &function, const std::string &name) {
+        function = reinterpret_cast<F>(dlsym(model, name.c_str()));
+        if (function) return;
+        std::fprintf(stderr, "the model does not define %s\n", name.c_str());
+        throw Failure{};
+    }
+
+    void *allocate(size_t bytes) {
+        allocations.push_back(device.allocate(std::max<size_t>(bytes, 1)));
+        return allocations.back();
+    }
+
+    void release(void *memory) {
+        allocations.erase(std::find(allocations.begin(), allocations.end(), memory));
+        device.release(memory);
+    }
+
+    // Hands the call to the parent and serves its requests until it is done.
+    static int call_library(void *context, void *, const Call *call) try {
+        Server &server = *static_cast<Server *>(context);
+        server.device.wait();
+        send_word(LibraryCall);
+        send_word(call->index);
+        for (const auto &[tensors, count] : {std::pair(call->inputs, call->input_count),
+                                             std::pair(call->outputs, call->output_count)}) {
+            send_word(count);
+            for (const Tensor *tensor = tensors; tensor != tensors + count; ++tensor) {
+                send(&tensor->data, sizeof(void *));
+                send_word(tensor->dtype);
+                send_word(tensor->rank);
+                send(tensor->shape, tensor->rank * sizeof(int64_t));
+            }
+        }
+        server.serve();
+        return receive_word();
+    } catch (const Failure &) {
+        return 1;
+    }
+
+    int start(const LaunchRequest &r) {
+        const Library library{call_library, this};
+        return launch_steps(device.stream, r.dims.data(), r.inputs.data(), r.outputs.data(), r.workspace, &library,
+                            r.first, r.count);
+    }
+
+    void launch() {
+        const LaunchRequest request;
+        const char *message = "";
+        const int started = start(request);
+        const int code = started ? started : wait(device.stream, request.dims.data(), request.workspace, &message);
+        const std::string text = code && message ? message : "";
+        if (started) device.wait();
+        send_word(Finished);
+        send_word(code);
+        send_word(text.size());
+        send(text.data(), text.size());
+    }
+
+#ifdef ASCFUSE_CUDA
+    // The median nanoseconds of `work`. Overwriting a large buffer first empties the L2 cache, and keeps the device
+    // busy while the host enqueues, so that the events measure no launch latency.
+    template <class F> void time(F work) {
+        constexpr size_t flush_bytes = 256 << 20;
+        void *flush = allocate(flush_bytes);
+        cudaEvent_t before, after;
+        CHECK(cudaEventCreate, &before);
+        CHECK(cudaEventCreate, &after);
+        std::vector<float> milliseconds(receive_word());
+        for (float &sample : milliseconds) {
+            CHECK(cudaMemsetAsync, flush, 0, flush_bytes, device.stream);
+            CHECK(cudaEventRecord, before, device.stream);
+            work();
+            CHECK(cudaEventRecord, after, device.stream);
+            device.wait();
+            CHECK(cudaEventElapsedTime, &sample, before, after);
+        }
+        CHECK(cudaEventDestroy, before);
+        CHECK(cudaEventDestroy, after);
+        release(flush);
+        std::sort(milliseconds.begin(), milliseconds.end());
+        send_word(milliseconds[milliseconds.size() / 2] * 1e6);
+    }
+#endif
+
+public:
+    void open(const char *path, const std::string &prefix) {
+        const char *chosen = std::getenv("ASCFUSE_DEVICE_ID");
+        device.open(chosen ? std::atoi(chosen) : 0);
+        send_word(Finished);
+        model = dlopen(path, RTLD_NOW);
+        if (!model) {
+            std::fprintf(stderr, "%s\n", dlerror());
+            throw Failure{};
+        }
+        bind(workspace_bytes, prefix + "_workspace_bytes");
+        bind(launch_steps, prefix + "_launch_steps");
+        bind(wait, prefix + "_wait");
+        send_word(Finished);
+    }
+
+    ~Server() {
+        for (void *memory : allocations) device.release(memory);
+    }
+
+    void serve() {
+        std::vector<char> chunk;
+        for (;;) {
+            switch (const int64_t request = receive_word()) {
+            case Allocate: send_word(reinterpret_cast<intptr_t>(allocate(receive_word()))); break;
+            case Release: release(receive_word<void *>()); break;
+            case Upload:
+            case Download: {
+                char *memory = receive_word<char *>();
+                for (size_t left = receive_word(); left > 0; left -= chunk.size(), memory += chunk.size()) {
+                    chunk.resize(std::min<size_t>(left, 4 << 20));
+                    if (request == Upload) {
+                        receive(chunk.data(), chunk.size());
+                        device.upload(memory, chunk.data(), chunk.size());
+                    } else {
+                        device.download(chunk.data(), memory, chunk.size());
+                        send(chunk.data(), chunk.size());
+                    }
+                }
+                break;
+            }
+            case WorkspaceBytes: send_word(workspace_bytes(receive_list<int64_t>().data())); break;
+            case Launch: launch(); break;
+#ifdef ASCFUSE_CUDA
+            case Time: {
+                const LaunchRequest steps;
+                time([&] {
+                    if (start(steps) == 0) return;
+                    std::fprintf(stderr, "the launch was refused\n");
+                    throw Failure{};
+                });
+                break;
+            }
+            case TimeCopy: {
+                const size_t bytes = receive_word();
+                void *from = allocate(bytes), *to = allocate(bytes);
+                time([&] { CHECK(cudaMemcpyAsync, to, from, bytes, cudaMemcpyDeviceToDevice, device.stream); });
+                release(from);
+                release(to);
+                break;
+            }
+#endif
+            case Resume:
+            case Quit: return;
+            default: std::fprintf(stderr, "unknown request\n"); throw Failure{};
+            }
+        }
+    }
+};
+
+} // namespace
+
+int main(int argc, char **argv) {
+    if (argc != 3) return 2;
+    try {
+        Server server;
+        server.open(argv[1], argv[2]);
+        server.serve();
+    } catch (const Failure &) {
+        return 1;
+    }
+    return cleanup_failed;
+}

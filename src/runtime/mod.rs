@@ -1,0 +1,6 @@
+//! Building emitted sources and running them on a device. Makes no decision about a kernel.
+
+pub(crate) mod cache;
+pub(crate) mod driver;
+pub(crate) mod error;
+pub(crate) mod tool;
