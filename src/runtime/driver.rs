@@ -86,14 +86,15 @@ impl Driver {
         let mut command = Command::new(&executable.driver);
         command.arg(&executable.model).arg(prefix).envs(executable.env.iter().cloned());
         let line = tool::shell_line(&command);
-        let spawn = move || -> io::Result<_> {
+        // The command holds the child's end of the socket; dropping it here lets us see the child's death.
+        let spawn = |mut command: Command| -> io::Result<_> {
             let ((ours, theirs), log) = (UnixStream::pair()?, tempfile::tempfile()?);
             ours.set_read_timeout(Some(timeout))?;
             ours.set_write_timeout(Some(timeout))?;
             command.stdin(OwnedFd::from(theirs)).stdout(log.try_clone()?).stderr(log.try_clone()?);
             Ok((command.spawn()?, BufReader::new(ours), log))
         };
-        let (child, socket, log) = spawn().map_err(|error| RunError::io("start", &executable.driver, &error))?;
+        let (child, socket, log) = spawn(command).map_err(|error| RunError::io("start", &executable.driver, &error))?;
         let _entries = executable.entries.clone();
         let mut driver = Self { child, socket, log, command: line, timeout, stage: Stage::Environment, _entries };
         // The child reports once when the device is open and once when the model is loaded.
