@@ -4,3 +4,4 @@
 mod codegen;
 mod graph;
 mod runtime;
+mod target;

@@ -1,0 +1,121 @@
+//! The constants of the timing model, which `docs/simulator.md` explains. Times are cycles of the core clock.
+//!
+//! Each says where it comes from: *published* by the vendor, *fitted* to the vendor's published timings (`calibration`
+//! in that page), taken from the *tiler* model of Huawei's graph-autofusion, or *assumed*.
+
+use serde::Serialize;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(crate) struct Costs {
+    /// Of every launch. Fitted.
+    pub launch: f64,
+    /// From the start of one block to that of the next. Fitted.
+    pub block_dispatch: f64,
+    /// Global memory, all cores together. Published, as 1.6 and 1.8 TB/s; the share that copies reach is fitted.
+    pub gm_bytes_per_cycle: f64,
+    /// L2 hits, all cores together. Published, as 5.2 TB/s.
+    pub l2_bytes_per_cycle: f64,
+    /// The part of L2 that holds data for reuse, or written data until the kernel has ended. Fitted.
+    pub l2_usable_share: f64,
+    /// One DMA pipe of one core. Fitted.
+    pub dma_bytes_per_cycle: f64,
+    /// The least time that a copy keeps its pipe busy. Fitted.
+    pub dma_issue: f64,
+    /// The least time for each row (burst) of a copy. Fitted.
+    pub dma_row: f64,
+    /// Rows move whole lines of this size. Published.
+    pub dma_line_bytes: f64,
+    /// From the end of a load's transfer until a flag can tell of it. Fitted.
+    pub load_latency: f64,
+    /// The same for a store. Fitted.
+    pub store_latency: f64,
+    /// Added to the latency of an NDDMA load. Tiler.
+    pub nddma_latency: f64,
+    /// For each run of an NDDMA load that is contiguous on both sides; in a transpose each element is one. Assumed.
+    pub nddma_run: f64,
+    /// Scalar work around one call of the API. Fitted.
+    pub scalar_call: f64,
+    /// A scalar access to UB or to a cached line. Fitted.
+    pub scalar_access: f64,
+    /// A scalar access to a new line of global memory. Assumed.
+    pub scalar_miss: f64,
+    /// Of a register-level function, or of a vector call on `dav-2201`. Fitted.
+    pub vector_start: f64,
+    /// For 256 bytes through a simple operation (add, multiply, compare, select, logic). Fitted.
+    pub vector_simple: f64,
+    /// The same for Exp, Ln, Sqrt and float Div; twice this for f16. Tiler, then fitted.
+    pub vector_slow: f64,
+    /// The same for integer Div; 64-bit operations cost four times their 32-bit forms. Fitted.
+    pub vector_divide: f64,
+    /// The same for a reduction. Tiler.
+    pub vector_reduce: f64,
+    /// For 256 bytes between UB and the vector unit, free of bank conflicts. Fitted.
+    pub vector_access: f64,
+    /// For a gather or scatter of 256 bytes, free of bank conflicts. Tiler on `dav-2201`, else assumed.
+    pub vector_gather: f64,
+    /// Blocks that can be reached in one cycle, one from each group. Published.
+    pub ub_bank_groups: f64,
+    /// Of a SIMT function. Fitted.
+    pub simt_start: f64,
+    /// For each warp that a SIMT function starts, and for each warp at a barrier. Fitted.
+    pub simt_warp: f64,
+    /// For one load or store of a warp, with the arithmetic around it. Fitted.
+    pub simt_access: f64,
+    /// For each 128-byte line that a warp's access to global memory touches. Fitted.
+    pub simt_line: f64,
+    /// What a warp waits for global memory; other warps run meanwhile. Fitted.
+    pub simt_latency: f64,
+    /// For a math function or a shuffle of one warp. Assumed.
+    pub simt_math: f64,
+}
+
+impl Costs {
+    pub const DAV_3510: Costs = Costs {
+        launch: 1900.0,
+        block_dispatch: 22.0,
+        gm_bytes_per_cycle: 976.0,
+        l2_bytes_per_cycle: 3150.0,
+        l2_usable_share: 0.85,
+        dma_bytes_per_cycle: 128.0,
+        dma_issue: 39.0,
+        dma_row: 8.4,
+        dma_line_bytes: 128.0,
+        load_latency: 600.0,
+        store_latency: 200.0,
+        nddma_latency: 259.0,
+        nddma_run: 0.5,
+        scalar_call: 5.0,
+        scalar_access: 10.0,
+        scalar_miss: 200.0,
+        vector_start: 30.0,
+        vector_simple: 0.6,
+        vector_slow: 1.5,
+        vector_divide: 40.0,
+        vector_reduce: 2.0,
+        vector_access: 0.65,
+        vector_gather: 4.0,
+        ub_bank_groups: 8.0,
+        simt_start: 150.0,
+        simt_warp: 2.0,
+        simt_access: 2.8,
+        simt_line: 2.8,
+        simt_latency: 500.0,
+        simt_math: 8.0,
+    };
+
+    /// No launch cost is published for this architecture, so that of `dav-3510` is assumed. It has no SIMT or NDDMA.
+    pub const DAV_2201: Costs = Costs {
+        gm_bytes_per_cycle: 830.0,
+        l2_bytes_per_cycle: 2810.0,
+        dma_issue: 20.6,
+        load_latency: 500.0,
+        vector_start: 20.0,
+        vector_simple: 1.0,
+        vector_slow: 2.0,
+        vector_reduce: 7.0,
+        vector_access: 0.5,
+        vector_gather: 12.0,
+        ub_bank_groups: 16.0,
+        ..Self::DAV_3510
+    };
+}

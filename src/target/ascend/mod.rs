@@ -1,0 +1,138 @@
+//! Ascend vector cores as data: sizes, features and cost constants, and the names that users call them by.
+//!
+//! Sources are pages of the vendor's Ascend C devkit, CANN 9.1.0. The simulator is handed this same description.
+
+mod costs;
+mod names;
+
+pub(crate) use costs::Costs;
+
+/// The unit of UB addressing and of most alignment rules.
+pub(crate) const BLOCK_BYTES: u64 = 32;
+/// One vector register on `dav-3510`, one repeat of a vector call on `dav-2201`.
+pub(crate) const VECTOR_BYTES: u64 = 256;
+/// The unit in which SIMT threads reach global memory.
+pub(crate) const SECTOR_BYTES: u64 = 128;
+pub(crate) const WARP_THREADS: u64 = 32;
+/// The most blocks of one launch.
+const MOST_BLOCKS: u64 = 65535;
+/// Less than this cannot hold the tiles of an ordinary kernel.
+const LEAST_UB_BYTES: u64 = 16 << 10;
+
+/// An instruction set that we generate code for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Arch {
+    /// Ascend 950PR and 950DT: vector registers, SIMT and NDDMA.
+    Dav3510,
+    /// Atlas A2 and A3: vector calls from UB to UB only.
+    Dav2201,
+}
+
+impl Arch {
+    /// The value of `__NPU_ARCH__`.
+    pub fn number(self) -> u32 {
+        match self {
+            Arch::Dav3510 => 3510,
+            Arch::Dav2201 => 2201,
+        }
+    }
+
+    /// As bisheng's `--npu-arch` and CMake spell it.
+    pub fn flag(self) -> &'static str {
+        match self {
+            Arch::Dav3510 => "dav-3510",
+            Arch::Dav2201 => "dav-2201",
+        }
+    }
+
+    /// Our own name, which plans record.
+    pub fn name(self) -> &'static str {
+        match self {
+            Arch::Dav3510 => "ascend950",
+            Arch::Dav2201 => "ascend910b",
+        }
+    }
+}
+
+/// One device.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Ascend {
+    pub arch: Arch,
+    /// Vector cores on the vendor's test machines ("add_high_performance" example). They vary by SoC.
+    pub cores: u64,
+    /// Same source.
+    pub clock_mhz: u64,
+    /// The Unified Buffer less what the compiler reserves (the architecture pages of the programming guide).
+    pub ub_bytes: u64,
+    /// What the compiler reserves above that. A register load may run into it.
+    pub ub_reserved_bytes: u64,
+    /// The guide's page on cache coherence.
+    pub l2_bytes: u64,
+    pub costs: Costs,
+}
+
+impl Ascend {
+    pub fn new(arch: Arch) -> Self {
+        let (cores, clock_mhz, ub_physical_bytes, ub_reserved_bytes, l2_bytes, costs) = match arch {
+            Arch::Dav3510 => (64, 1650, 256 << 10, 8 << 10, 128 << 20, Costs::DAV_3510),
+            Arch::Dav2201 => (48, 1850, 192 << 10, (8 << 10) + 256, 192 << 20, Costs::DAV_2201),
+        };
+        let ub_bytes = ub_physical_bytes - ub_reserved_bytes;
+        Self { arch, cores, clock_mhz, ub_bytes, ub_reserved_bytes, l2_bytes, costs }
+    }
+
+    pub fn with_cores(self, cores: u64) -> Result<Self, String> {
+        if !(1..=MOST_BLOCKS).contains(&cores) {
+            return Err(format!("a device cannot have {cores} vector cores; give 1 to {MOST_BLOCKS}"));
+        }
+        Ok(Self { cores, ..self })
+    }
+
+    /// Sets the usable size of UB, rounded down to whole blocks.
+    pub fn with_ub_bytes(self, bytes: u64) -> Result<Self, String> {
+        // NDDMA strides and loop-mode pitches could not address more.
+        const MOST_UB_BYTES: u64 = 1 << 20;
+        let least = LEAST_UB_BYTES + self.simt_cache_bytes();
+        if !(least..=MOST_UB_BYTES).contains(&bytes) {
+            let name = self.arch.name();
+            return Err(format!("{name} cannot have a UB of {bytes} bytes; give {least} to {MOST_UB_BYTES}"));
+        }
+        Ok(Self { ub_bytes: bytes / BLOCK_BYTES * BLOCK_BYTES, ..self })
+    }
+
+    /// Register-level vector functions, SIMT and NDDMA came together.
+    pub fn has_simt(&self) -> bool {
+        self.arch == Arch::Dav3510
+    }
+
+    /// The least part of UB that becomes SIMT's cache (the guide's page on mixed SIMD and SIMT memory).
+    pub fn simt_cache_bytes(&self) -> u64 {
+        if self.has_simt() { 32 << 10 } else { 0 }
+    }
+
+    /// What a kernel with SIMT functions may declare and use.
+    pub fn ub_bytes_beside_simt(&self) -> u64 {
+        self.ub_bytes - self.simt_cache_bytes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn usable_ub_matches_the_vendors_figures() {
+        assert_eq!(Ascend::new(Arch::Dav3510).ub_bytes, 248 << 10);
+        assert_eq!(Ascend::new(Arch::Dav3510).ub_bytes_beside_simt(), 216 << 10);
+        assert_eq!(Ascend::new(Arch::Dav2201).ub_bytes, (184 << 10) - 256);
+    }
+
+    #[test]
+    fn overrides_are_checked() {
+        let device = || Ascend::new(Arch::Dav3510);
+        assert_eq!(device().with_cores(56).unwrap().cores, 56);
+        assert_eq!(device().with_ub_bytes(100_001).unwrap().ub_bytes, 100_000);
+        assert!(device().with_cores(0).is_err());
+        assert!(device().with_ub_bytes(32 << 10).unwrap_err().contains("49152"));
+    }
+}

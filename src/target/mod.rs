@@ -1,0 +1,3 @@
+//! Hardware as data. Knows nothing of graphs.
+
+pub(crate) mod ascend;
