@@ -1,6 +1,7 @@
 //! Building emitted sources and running them on a device. Makes no decision about a kernel.
 
 pub(crate) mod cache;
+pub(crate) mod cuda;
 pub(crate) mod driver;
 pub(crate) mod error;
 pub(crate) mod tool;

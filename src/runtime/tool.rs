@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 
+use rayon::prelude::*;
+
 use super::error::{RunError, Stage};
 
 /// One line of `ascfuse doctor`: a piece of a toolchain, and where it is or why it is not.
@@ -107,6 +109,18 @@ pub(crate) fn shell_word(word: &OsStr) -> String {
     let word = word.to_string_lossy();
     let plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-+=.,/:@%".contains(c));
     if plain { word.into_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
+/// Maps on a pool of its own. A thread of the caller's pool would take on other work while it waits, and that work
+/// might wait in turn for the cache entry that this thread is building.
+pub(crate) fn in_parallel<T: Send, R: Send>(items: impl Iterator<Item = T>, job: impl Fn(T) -> R + Sync) -> Vec<R> {
+    let items: Vec<T> = items.collect();
+    let all =
+        || match rayon::ThreadPoolBuilder::new().num_threads(items.len().min(rayon::current_num_threads())).build() {
+            Ok(pool) => pool.install(|| items.into_par_iter().map(&job).collect()),
+            Err(_) => items.into_iter().map(&job).collect(),
+        };
+    std::thread::scope(|scope| scope.spawn(all).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
 }
 
 /// Writes one file of a build.
