@@ -1,0 +1,219 @@
+// Vectors, memory access and index arithmetic for the kernels beside this file.
+// Each PTX instruction has a plain C++ twin, which serves GPUs before Ampere and the host emulation.
+#pragma once
+#include <cuda_runtime.h>
+#include <stdint.h>
+#include <string.h>
+
+#define ASCFUSE_INLINE __device__ __forceinline__
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+#define ASCFUSE_PTX 1
+#endif
+#ifdef __CUDACC__
+#define UNROLL _Pragma("unroll")
+#else
+#define UNROLL
+#endif
+
+extern __shared__ uint4 shared_memory[];
+
+namespace ascfuse_cuda {
+
+template <class To, class From> ASCFUSE_INLINE To bits_as(const From &from) {
+    static_assert(sizeof(To) == sizeof(From), "sizes differ");
+    To to;
+    memcpy(&to, &from, sizeof to);
+    return to;
+}
+
+template <class T> __host__ ASCFUSE_INLINE T least(T a, T b) { return b < a ? b : a; }
+template <class T> __host__ ASCFUSE_INLINE T greatest(T a, T b) { return a < b ? b : a; }
+
+// N neighbouring elements, moved 16 bytes at a time.
+template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
+    T lanes[N];
+    ASCFUSE_INLINE T &operator[](int lane) { return lanes[lane]; }
+    ASCFUSE_INLINE const T &operator[](int lane) const { return lanes[lane]; }
+};
+
+template <class T, int N> ASCFUSE_INLINE Pack<T, N> splat(T value) {
+    Pack<T, N> pack;
+    UNROLL for (int l = 0; l < N; ++l) pack[l] = value;
+    return pack;
+}
+
+template <int Bytes> struct WordOf;
+template <> struct WordOf<1> { using Type = uint8_t; };
+template <> struct WordOf<2> { using Type = uint16_t; };
+template <> struct WordOf<4> { using Type = uint32_t; };
+template <> struct WordOf<8> { using Type = uint2; };
+template <> struct WordOf<16> { using Type = uint4; };
+// A pack as the widest words that the hardware moves.
+template <class P> using Words = Pack<typename WordOf<alignof(P)>::Type, sizeof(P) / alignof(P)>;
+
+// `Once` marks data that this kernel does not touch again, so that it displaces nothing from the caches.
+enum Use { Again, Once };
+
+template <class Word> ASCFUSE_INLINE Word read_once(const Word *from) { return *from; }
+template <class Word> ASCFUSE_INLINE void write_once(Word *to, Word word) { *to = word; }
+#ifdef ASCFUSE_PTX
+ASCFUSE_INLINE uint64_t evict_first() {
+    uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    return policy;
+}
+// Volatile keeps the loads together, ahead of their first use, so that all are in flight at once.
+#define ASCFUSE_READ "ld.global.nc.L1::no_allocate.L2::cache_hint"
+ASCFUSE_INLINE uint16_t read_once(const uint16_t *from) {
+    uint16_t w;
+    asm volatile(ASCFUSE_READ ".b16 %0, [%1], %2;" : "=h"(w) : "l"(from), "l"(evict_first()));
+    return w;
+}
+ASCFUSE_INLINE uint32_t read_once(const uint32_t *from) {
+    uint32_t w;
+    asm volatile(ASCFUSE_READ ".b32 %0, [%1], %2;" : "=r"(w) : "l"(from), "l"(evict_first()));
+    return w;
+}
+ASCFUSE_INLINE uint2 read_once(const uint2 *from) {
+    uint2 w;
+    asm volatile(ASCFUSE_READ ".v2.b32 {%0, %1}, [%2], %3;" : "=r"(w.x), "=r"(w.y) : "l"(from), "l"(evict_first()));
+    return w;
+}
+ASCFUSE_INLINE uint4 read_once(const uint4 *from) {
+    uint4 w;
+    asm volatile(ASCFUSE_READ ".v4.b32 {%0, %1, %2, %3}, [%4], %5;"
+                 : "=r"(w.x), "=r"(w.y), "=r"(w.z), "=r"(w.w)
+                 : "l"(from), "l"(evict_first()));
+    return w;
+}
+ASCFUSE_INLINE void write_once(uint32_t *to, uint32_t word) { __stcs(to, word); }
+ASCFUSE_INLINE void write_once(uint2 *to, uint2 word) { __stcs(to, word); }
+ASCFUSE_INLINE void write_once(uint4 *to, uint4 word) { __stcs(to, word); }
+#endif
+
+template <int N, Use use = Again, class T> ASCFUSE_INLINE Pack<T, N> load(const T *from) {
+    Words<Pack<T, N>> words;
+    const auto *source = reinterpret_cast<const typename WordOf<alignof(Pack<T, N>)>::Type *>(from);
+    UNROLL for (int i = 0; i < int(sizeof words / sizeof *source); ++i) {
+        words[i] = use == Once ? read_once(source + i) : source[i];
+    }
+    return bits_as<Pack<T, N>>(words);
+}
+
+template <Use use = Again, class T, int N> ASCFUSE_INLINE void store(T *to, const Pack<T, N> &pack) {
+    const auto words = bits_as<Words<Pack<T, N>>>(pack);
+    auto *target = reinterpret_cast<typename WordOf<alignof(Pack<T, N>)>::Type *>(to);
+    UNROLL for (int i = 0; i < int(sizeof words / sizeof *target); ++i) {
+        if (use == Once) write_once(target + i, words[i]);
+        else target[i] = words[i];
+    }
+}
+
+// The lanes of a vector that lie inside a run whose ends are not aligned.
+struct Lanes {
+    int first, end;
+    ASCFUSE_INLINE bool has(int lane) const { return lane >= first && lane < end; }
+};
+
+template <int N, class Index> ASCFUSE_INLINE Lanes lanes_inside(Index at, Index length) {
+    return {int(greatest<Index>(-at, 0)), int(greatest<Index>(least<Index>(length - at, N), 0))};
+}
+
+// Lanes outside the run are not touched, and read as zero.
+template <int N, Use use = Again, class T> ASCFUSE_INLINE Pack<T, N> load(const T *from, Lanes lanes) {
+    if (lanes.end - lanes.first == N) return load<N, use>(from);
+    Pack<T, N> pack;
+    UNROLL for (int l = 0; l < N; ++l) pack[l] = lanes.has(l) ? from[l] : T{};
+    return pack;
+}
+
+template <Use use = Again, class T, int N> ASCFUSE_INLINE void store(T *to, const Pack<T, N> &pack, Lanes lanes) {
+    if (lanes.end - lanes.first == N) return store<use>(to, pack);
+    UNROLL for (int l = 0; l < N; ++l) {
+        if (lanes.has(l)) to[l] = pack[l];
+    }
+}
+
+// Stops the compiler from keeping anything computed from `pack`: a long row fits in registers only as it was loaded.
+template <class T, int N> ASCFUSE_INLINE void keep_packed(Pack<T, N> &pack) {
+    auto words = bits_as<Pack<uint32_t, sizeof pack / 4>>(pack);
+    UNROLL for (int i = 0; i < int(sizeof pack / 4); ++i) asm volatile("" : "+r"(words[i]));
+    pack = bits_as<Pack<T, N>>(words);
+}
+
+template <class T> ASCFUSE_INLINE T *shared_at(int byte) {
+    return reinterpret_cast<T *>(reinterpret_cast<char *>(shared_memory) + byte);
+}
+
+// Copies N elements to shared memory; whole 16-byte words bypass the registers. `staged` waits for all of them.
+template <int N, class T> ASCFUSE_INLINE void stage(T *to, const T *from) {
+#ifdef ASCFUSE_PTX
+    if (sizeof(T) * N == 16) {
+        const uint32_t address = __cvta_generic_to_shared(to);
+        asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(address), "l"(from),
+                     "l"(evict_first()));
+        return;
+    }
+#endif
+    store(to, load<N>(from));
+}
+
+ASCFUSE_INLINE void staged() {
+#ifdef ASCFUSE_PTX
+    asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+    __syncthreads();
+}
+
+// Where element (row, column) of a transposed tile lies. The 16-byte words of a row are permuted, so that threads
+// which read one column from rows `Lanes` apart meet different banks.
+template <class T, int Width, int Lanes> ASCFUSE_INLINE int swizzled(int row, int column) {
+    constexpr unsigned word = 16 / sizeof(T), words = Width / word < 1 ? 1 : Width / word < 8 ? Width / word : 8;
+    return row * Width + (column ^ (unsigned(row) / Lanes % words * word));
+}
+
+// Division of 31-bit numbers by a size known at launch, as a multiplication (Granlund and Montgomery, 1994).
+struct Divisor {
+    uint32_t divisor, multiplier, shift = 0;
+
+    explicit Divisor(int64_t size) : divisor(uint32_t(least<int64_t>(greatest<int64_t>(size, 1), INT32_MAX))) {
+        while ((uint64_t(1) << shift) < divisor) ++shift;
+        multiplier = uint32_t((((uint64_t(1) << shift) - divisor) << 32) / divisor + 1);
+    }
+};
+
+// Numerators are never negative where the result matters, and division without a sign is shorter.
+ASCFUSE_INLINE int32_t quot(int32_t n, const Divisor &d) { return (__umulhi(n, d.multiplier) + uint32_t(n)) >> d.shift; }
+ASCFUSE_INLINE int32_t rem(int32_t n, const Divisor &d) { return n - quot(n, d) * d.divisor; }
+ASCFUSE_INLINE int32_t quot(int32_t n, uint32_t d) { return uint32_t(n) / d; }
+ASCFUSE_INLINE int32_t rem(int32_t n, uint32_t d) { return uint32_t(n) % d; }
+ASCFUSE_INLINE int64_t quot(int64_t n, uint64_t d) { return d ? uint64_t(n) / d : 0; }
+ASCFUSE_INLINE int64_t rem(int64_t n, uint64_t d) { return d ? uint64_t(n) % d : 0; }
+
+// An index counted from either end. One out of range is reported in `status` and replaced by zero.
+template <class Index, class T> ASCFUSE_INLINE Index checked(T index, Index extent, bool used, int32_t *status, int32_t id) {
+    const auto wrapped = index < 0 ? index + extent : index;
+    const bool inside = wrapped >= 0 && wrapped < extent;
+    if (!inside && used) *status = id;
+    return inside ? Index(wrapped) : 0;
+}
+
+// Returns 0 or CUDA's error.
+template <class... Parameters, class... Arguments>
+int launch(void (*kernel)(Parameters...), dim3 grid, int64_t threads, int64_t shared_bytes, void *stream,
+           const Arguments &...arguments) {
+    if (shared_bytes > 48 * 1024) {
+        const int error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, int(shared_bytes));
+        if (error) return error;
+    }
+    cudaLaunchConfig_t config{};
+    config.gridDim = grid;
+    config.blockDim = dim3(unsigned(threads));
+    config.dynamicSmemBytes = size_t(shared_bytes);
+    config.stream = static_cast<cudaStream_t>(stream);
+    return cudaLaunchKernelEx(&config, kernel, arguments...);
+}
+
+inline bool aligned(const void *pointer) { return reinterpret_cast<uintptr_t>(pointer) % 16 == 0; }
+
+} // namespace ascfuse_cuda
