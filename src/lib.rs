@@ -1,7 +1,9 @@
 //! An auto-fusion compiler for Huawei Ascend NPUs.
 #![allow(dead_code)]
 
+mod analysis;
 mod codegen;
 mod graph;
 mod runtime;
+mod schedule;
 mod target;

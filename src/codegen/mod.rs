@@ -1,5 +1,7 @@
 //! Printing: kernels, host code and the plan. Every decision has been made by the time a value gets here.
 
+pub(crate) mod c;
+
 /// One file of a compiled model.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -8,4 +10,15 @@ pub struct SourceFile {
     pub name: String,
     /// Its contents.
     pub text: String,
+}
+
+/// What a back end makes of one kernel.
+#[derive(Clone, Debug)]
+pub(crate) struct KernelSource {
+    /// Defines `int PREFIX_NAME(void *stream, const int64_t *dims, void *const *buffers, void *scratch, int32_t *status)`,
+    /// which tiles, picks a variant and launches it. `dims` are the program's and `buffers` the kernel's arguments.
+    pub file: SourceFile,
+    /// The size of `scratch`, over the program's dimensions.
+    pub scratch_bytes: crate::graph::Expr,
+    pub variants: Vec<crate::schedule::Variant>,
 }

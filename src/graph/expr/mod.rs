@@ -62,7 +62,8 @@ impl Expr {
     }
 
     pub(crate) fn var(var: Var, extent: &Expr) -> Self {
-        if extent.is(1) { Self::ZERO } else { Atom::Var(var, extent.clone()).into() }
+        // An index stays even when it can only be 0, since it still has to be checked.
+        if extent.is(1) && matches!(var, Var::Axis(_)) { Self::ZERO } else { Atom::Var(var, extent.clone()).into() }
     }
 
     /// The value, if no symbol is left.

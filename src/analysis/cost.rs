@@ -1,0 +1,81 @@
+//! A target-neutral estimate of a kernel's time, for comparing ways to group nodes.
+
+use super::loops::{Arg, AxisSet, Nest, ValueOp, axes_in};
+use crate::graph::{BinaryOp, Expr, UnaryOp};
+
+/// The size that estimates assume for a dimension that is not bound.
+pub(crate) const TYPICAL_SIZE: i64 = 256;
+
+/// The rates of a device that matter when grouping.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Rates {
+    pub bytes_per_us: f64,
+    /// Simple operations on single elements, over the whole device.
+    pub operations_per_us: f64,
+    pub launch_us: f64,
+}
+
+impl Rates {
+    pub fn kernel_us(&self, nests: &[Nest], args: &[Arg]) -> f64 {
+        let nest_us =
+            |nest: &Nest| (traffic(nest, args) / self.bytes_per_us).max(operations(nest) / self.operations_per_us);
+        self.launch_us + nests.iter().map(nest_us).sum::<f64>()
+    }
+}
+
+pub(crate) fn typical(size: &Expr) -> f64 {
+    size.eval(&|_| Some(TYPICAL_SIZE)).unwrap_or(i64::MAX).max(0) as f64
+}
+
+/// The bytes that a nest must move: each access's distinct elements, once.
+pub(crate) fn traffic(nest: &Nest, args: &[Arg]) -> f64 {
+    let variation = nest.variation();
+    let bytes = |arg: usize, axes: AxisSet| {
+        typical(&nest.positions(axes)).min(typical(&args[arg].elements)) * args[arg].dtype.bytes() as f64
+    };
+    let loads = nest.values.iter().zip(&variation).map(|(value, &axes)| match value.op {
+        ValueOp::Load { arg, .. } => bytes(arg, axes),
+        _ => 0.0,
+    });
+    let stores = nest.stores.iter().map(|store| bytes(store.arg, axes_in(&store.offset, &variation)));
+    loads.chain(stores).sum()
+}
+
+fn operations(nest: &Nest) -> f64 {
+    let reduced = nest.reduced_axes();
+    let (rows, all) = (typical(&nest.positions(!reduced)), typical(&nest.positions(AxisSet::MAX)));
+    let cost = |(value, axes): (&super::loops::Value, AxisSet)| {
+        let weight = match value.op {
+            ValueOp::Const(_) | ValueOp::Load { .. } => 0.0,
+            ValueOp::Unary(op, _) => op.weight(),
+            ValueOp::Binary(op, ..) => op.weight(),
+            _ => 1.0,
+        };
+        weight * if axes & reduced != 0 || matches!(value.op, ValueOp::Reduce(..)) { all } else { rows }
+    };
+    nest.values.iter().zip(nest.variation()).map(cost).sum()
+}
+
+impl UnaryOp {
+    /// Roughly how many simple operations this one is worth.
+    pub(crate) fn weight(self) -> f64 {
+        match self {
+            Self::Neg | Self::Abs | Self::Not | Self::Floor | Self::Ceil | Self::Trunc | Self::Round => 1.0,
+            Self::Sqrt | Self::Exp | Self::Log => 4.0,
+            Self::Exp2 | Self::Log2 | Self::Sigmoid => 10.0,
+            Self::Expm1 | Self::Log1p | Self::Tanh => 22.0,
+            Self::Erf | Self::Sin | Self::Cos | Self::Atan => 35.0,
+        }
+    }
+}
+
+impl BinaryOp {
+    pub(crate) fn weight(self) -> f64 {
+        match self {
+            Self::Div => 4.0,
+            Self::Rem => 20.0,
+            Self::Pow => 70.0,
+            _ => 1.0,
+        }
+    }
+}

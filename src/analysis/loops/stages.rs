@@ -1,0 +1,124 @@
+//! Splits few long rows into parts that run side by side. Partial results meet in a fixed order, so the result does not
+//! depend on timing.
+
+use super::*;
+
+/// Nests that run one after another, passing partial results through scratch tensors.
+pub(crate) struct Stages {
+    pub nests: Vec<Nest>,
+    /// Numbered after the kernel's own arguments. One nest writes each, and a later one reads it.
+    pub scratch: Vec<Arg>,
+}
+
+impl Nest {
+    /// The nest as one that reduces `parts` shares of each row, one that merges them and, if elements are stored from
+    /// the results, a third without reductions. `None` unless all reductions run in one pass (see [`Nest::online`]).
+    pub fn staged(&self, parts: &Expr, first_scratch: ArgId) -> Option<Stages> {
+        let passes = self.passes_before();
+        if passes.iter().max() != Some(&1) {
+            return None;
+        }
+        let reductions: Vec<ValueId> = (0..self.values.len()).filter(|&id| self.is_reduction(id)).collect();
+        let kept = !self.reduced_axes();
+        let rows = self.positions(kept);
+        let (early, late): (Vec<&Store>, Vec<&Store>) = self.stores.iter().partition(|store| passes[store.value] == 0);
+        let (row_stores, element_stores): (Vec<&Store>, Vec<&Store>) =
+            late.iter().partition(|store| self.stores_rows(store));
+        let (early_rows, early): (Vec<&Store>, Vec<&Store>) = early.iter().partition(|store| self.stores_rows(store));
+        let mut scratch = Vec::new();
+        let mut allocate = |name: &Label, dtype, elements: Expr| {
+            scratch.push(Arg { name: Label(format!("{}_parts", name.0).into()), dtype, elements, written: true });
+            first_scratch + scratch.len() - 1
+        };
+
+        // The part axis is last among the kept ones in the first stage, and the reduced one in the second.
+        let part = self.axes.iter().filter(|axis| axis.kind == AxisKind::Kept).count();
+        let slot = Expr::var(Var::Axis(part), parts) * &rows + self.flat_position(kept);
+        let mut axes = self.axes.clone();
+        axes.insert(part, Axis { extent: parts.clone(), kind: AxisKind::Part });
+        let mut partial = NestBuilder::new(axes);
+        let shifted = |atom: &Atom| match atom {
+            Atom::Var(Var::Axis(axis), extent) => Some(Expr::var(Var::Axis(axis + usize::from(*axis >= part)), extent)),
+            _ => None,
+        };
+        let copies = self.copied(&mut partial, &shifted, |_, _, _| None);
+        early.iter().for_each(|store| partial.store(store.arg, store.offset.replace(&shifted), copies[store.value]));
+        let mut partials = vec![ArgId::MAX; self.values.len()];
+        for &id in &reductions {
+            partials[id] = allocate(&self.values[id].name, self.values[id].dtype, parts * &rows);
+            partial.store(partials[id], slot.clone(), copies[id]);
+        }
+        let deviates =
+            self.values.iter().any(|value| matches!(value.op, ValueOp::Reduce(Reducer::Deviation { .. }, _)));
+        let counts = deviates.then(|| {
+            let (arg, one) = (allocate(&Label("count".into()), DType::F32, parts * &rows), partial.float(1.0));
+            let count = partial.reduce(ReduceOp::Sum, one);
+            partial.store(arg, slot.clone(), count);
+            arg
+        });
+
+        let mut axes = self.axes[..part].to_vec();
+        axes.push(Axis { extent: parts.clone(), kind: AxisKind::Reduced });
+        let mut merge = NestBuilder::new(axes);
+        let copies = self.copied(&mut merge, &unchanged, |merge, id, copies| {
+            let ValueOp::Reduce(reducer, _) = self.values[id].op else { return None };
+            let mut share = |arg| merge.load(arg, slot.clone(), self.values[id].dtype);
+            let own = share(partials[id]);
+            Some(match reducer {
+                Reducer::Plain(op) => merge.reduce(op, own),
+                Reducer::ExpSum { max } => {
+                    let (part_max, shift) = (share(partials[max]), merge.exp_shift(copies[max]));
+                    let scale = merge.exp_of_difference(part_max, shift);
+                    let scaled = merge.binary(BinaryOp::Mul, own, scale);
+                    merge.reduce(ReduceOp::Sum, scaled)
+                }
+                Reducer::Deviation { sum } => {
+                    let (part_sum, part_count) = (share(partials[sum]), share(counts?));
+                    let count = merge.reduce(ReduceOp::Sum, part_count);
+                    let (part_mean, mean) = (merge.mean(part_sum, part_count), merge.mean(copies[sum], count));
+                    let distance = merge.squared_difference(part_mean, mean);
+                    let spread = merge.binary(BinaryOp::Mul, distance, part_count);
+                    let total = merge.binary(BinaryOp::Add, own, spread);
+                    merge.reduce(ReduceOp::Sum, total)
+                }
+            })
+        });
+        for store in row_stores.iter().chain(&early_rows) {
+            merge.store(store.arg, store.offset.clone(), copies[store.value]);
+        }
+
+        let mut last =
+            NestBuilder::new(self.axes.iter().map(|axis| Axis { kind: AxisKind::Kept, ..axis.clone() }).collect());
+        let needed = self.reached(element_stores.iter().map(|store| store.value), |id| self.is_reduction(id));
+        let finals = self.copied(&mut last, &unchanged, |last, id, _| {
+            let value = &self.values[id];
+            (self.is_reduction(id) && needed[id]).then(|| {
+                let arg = allocate(&value.name, value.dtype, rows.clone());
+                merge.store(arg, self.flat_position(kept), copies[id]);
+                last.load(arg, self.flat_position(kept), value.dtype)
+            })
+        });
+        element_stores.iter().for_each(|store| last.store(store.arg, store.offset.clone(), finals[store.value]));
+
+        let mut nests = vec![partial.finish()];
+        nests.extend(merge.finish().normalised());
+        nests.extend(Some(last.finish()).filter(|nest| !nest.stores.is_empty()).and_then(Nest::normalised));
+        Some(Stages { nests, scratch })
+    }
+
+    /// Copies every value into `builder`, except those for which `special` builds something else.
+    pub fn copied(
+        &self,
+        builder: &mut NestBuilder,
+        rewrite: &impl Fn(&Atom) -> Option<Expr>,
+        mut special: impl FnMut(&mut NestBuilder, ValueId, &[ValueId]) -> Option<ValueId>,
+    ) -> Vec<ValueId> {
+        let mut copies = Vec::with_capacity(self.values.len());
+        for (id, value) in self.values.iter().enumerate() {
+            builder.label = value.name.clone();
+            let copy = special(builder, id, &copies).unwrap_or_else(|| builder.copy(value, &copies, rewrite));
+            copies.push(copy);
+        }
+        copies
+    }
+}

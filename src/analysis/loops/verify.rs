@@ -1,0 +1,48 @@
+//! The rules that back ends rely on: operands come first, types agree, 16-bit floats have no arithmetic, and a store
+//! covers the axes along which its value varies.
+
+use super::*;
+
+impl Nest {
+    /// The first broken rule, if any.
+    pub fn verify(&self, args: &[Arg]) -> Result<(), String> {
+        for (id, value) in self.values.iter().enumerate() {
+            if value.op.operands().iter().any(|&operand| operand >= id) {
+                return Err(format!("v{id} reads a later value"));
+            }
+            let dtype = |operand: &ValueId| self.values[*operand].dtype;
+            let computable = |dtype: DType| !dtype.is_float() || dtype == DType::F32;
+            let typed = match &value.op {
+                ValueOp::Const(scalar) => scalar.dtype == value.dtype,
+                ValueOp::Position(_) => matches!(value.dtype, DType::I32 | DType::I64),
+                ValueOp::Inside(_) => value.dtype == DType::Bool,
+                ValueOp::Load { arg, .. } => args[*arg].dtype == value.dtype,
+                ValueOp::Index { value, .. } => matches!(dtype(value), DType::I32 | DType::I64),
+                ValueOp::Unary(_, a) | ValueOp::Reduce(_, a) => dtype(a) == value.dtype && computable(value.dtype),
+                ValueOp::Binary(_, a, b) => {
+                    dtype(a) == value.dtype && dtype(b) == value.dtype && computable(value.dtype)
+                }
+                ValueOp::Compare(_, a, b) => dtype(a) == dtype(b) && computable(dtype(a)),
+                ValueOp::Select(c, a, b) => {
+                    dtype(c) == DType::Bool && dtype(a) == value.dtype && dtype(b) == value.dtype
+                }
+                ValueOp::Cast(a) => {
+                    [dtype(a), value.dtype].contains(&DType::F32) || computable(dtype(a)) && computable(value.dtype)
+                }
+            };
+            if !typed {
+                return Err(format!("v{id} = {} has clashing types", value.op));
+            }
+        }
+        let variation = self.variation();
+        for store in &self.stores {
+            if args[store.arg].dtype != self.values[store.value].dtype {
+                return Err(format!("the store to t{} has clashing types", store.arg));
+            }
+            if variation[store.value] & !axes_in(&store.offset, &variation) != 0 {
+                return Err(format!("the store to t{} writes several values to one element", store.arg));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,59 @@
+//! What every C dialect shares: names, comments, literals and index expressions.
+
+use crate::graph::expr::Atom;
+use crate::graph::{DType, Expr, Scalar};
+
+/// A user's name as the stem of an identifier. Add a suffix or prefix of your own to avoid keywords and clashes.
+pub(crate) fn stem(name: &str) -> String {
+    let words: Vec<&str> = name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    let joined = words.join("_");
+    // The end of a path such as `/encoder/layer.0/Add` says most.
+    let tail = joined[joined.len().saturating_sub(32)..].trim_start_matches('_');
+    if tail.starts_with(|c: char| c.is_ascii_alphabetic()) { tail.to_owned() } else { format!("t{tail}") }
+}
+
+/// A user's text, safe inside a `//` comment: it cannot end the line, continue it, or reorder it.
+pub(crate) fn comment(text: &str) -> String {
+    let safe = |c: char| c.is_alphanumeric() || c.is_ascii_graphic() && !matches!(c, '\\' | '?') || c == ' ';
+    text.chars()
+        .map(|c| if safe(c) { c } else { '_' })
+        .collect::<String>()
+        .replace("<<<", "<< <")
+        .replace("*/", "* /")
+        .replace("/*", "/ *")
+}
+
+/// An f32 as a literal that reads back exactly; `None` for NaN and the infinities, which each dialect spells its own way.
+pub(crate) fn float_literal(value: f32) -> Option<String> {
+    value.is_finite().then(|| format!("{value:?}f"))
+}
+
+/// An integer or bool as a literal that is at least as wide as its type.
+pub(crate) fn int_literal(value: Scalar) -> String {
+    match (value.dtype, value.to_int()) {
+        (DType::I64, least) if least == i64::MIN.into() => format!("({}LL - 1)", least + 1),
+        (DType::I32, least) if least == i32::MIN.into() => format!("({} - 1)", least + 1),
+        (DType::I64, value) => format!("{value}LL"),
+        (DType::U64, value) => format!("{value}ULL"),
+        (DType::U32, value) => format!("{value}u"),
+        (_, value) => value.to_string(),
+    }
+}
+
+/// Prints an expression. `spell` must answer for variables, symbols, `Min` and `Max`, and may for divisions, which
+/// otherwise become `/` and `%`; its text must bind as tightly as a call.
+pub(crate) fn expr(value: &Expr, spell: &impl Fn(&Atom) -> Option<String>) -> String {
+    let atom = |atom: &Atom| {
+        spell(atom).unwrap_or_else(|| match atom {
+            Atom::Div(a, b) => format!("({} / {})", operand(a, spell), operand(b, spell)),
+            Atom::Mod(a, b) => format!("({} % {})", operand(a, spell), operand(b, spell)),
+            _ => Expr::from(atom.clone()).to_string(),
+        })
+    };
+    value.render(&atom, &|number| number.to_string())
+}
+
+/// As [`expr`], in brackets unless it needs none.
+pub(crate) fn operand(value: &Expr, spell: &impl Fn(&Atom) -> Option<String>) -> String {
+    if value.is_simple() { expr(value, spell) } else { format!("({})", expr(value, spell)) }
+}

@@ -1,0 +1,186 @@
+//! Decides, from the outputs upwards, which nodes are computed inside their consumers and which start a cone.
+
+use super::{Boundary, Fusion, MOST_NODES, MOST_TENSORS, is_in_memory, is_incidental, storage};
+use crate::analysis::cost::typical;
+use crate::graph::{Graph, Node, NodeId, Op};
+use rustc_hash::{FxBuildHasher, FxHashSet};
+use std::hash::BuildHasher;
+
+/// Each reshape of a reordered tensor can multiply the size of an index map.
+const MOST_SCRAMBLES: u8 = 6;
+/// The most work, in simple operations per element, that is repeated for each of several consumers.
+const CHEAP: f64 = 12.0;
+
+pub(super) struct Cone {
+    pub root: NodeId,
+    /// Sorted, with the root last.
+    pub members: Vec<NodeId>,
+    /// The tensors that it reads from memory, sorted.
+    pub reads: Vec<NodeId>,
+    /// How many (node, position) pairs it evaluates.
+    pub size: usize,
+    /// Why the root is in memory whatever reads it; `Some(None)` for a graph output.
+    pub pinned: Option<Option<Boundary>>,
+}
+
+/// One way in which a cone reads a node.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Use {
+    cone: usize,
+    /// A hash of the views on the way: equal hashes read at the same position.
+    path: u64,
+    scrambles: u8,
+}
+
+/// What it takes to compute one node from tensors in memory, counting shared nodes each time.
+#[derive(Clone, Copy, Default)]
+struct Effort {
+    operations: f64,
+    bytes: f64,
+}
+
+/// The cones in topological order.
+pub(super) fn cones(graph: &Graph, fusion: &Fusion) -> Vec<Cone> {
+    let mut pinned = pinned(graph);
+    let efforts = efforts(graph, &pinned);
+    let mut uses: Vec<Vec<Use>> = vec![Vec::new(); graph.nodes.len()];
+    let mut walk = Walk { graph, fusion, efforts, cones: Vec::new(), frontiers: Vec::new() };
+    for (index, node) in graph.nodes.iter().enumerate().rev() {
+        let (id, mut own) = (NodeId(index as u32), std::mem::take(&mut uses[index]));
+        if is_in_memory(&node.op) || own.is_empty() && pinned[index].is_none() {
+            continue;
+        }
+        own.sort_unstable();
+        own.dedup();
+        if pinned[index].is_some() || !walk.inlines(id, &own) {
+            own = vec![Use { cone: walk.cones.len(), path: 0, scrambles: 0 }];
+            walk.cones.push(Cone {
+                root: id,
+                members: Vec::new(),
+                reads: Vec::new(),
+                size: 0,
+                pinned: pinned[index].take(),
+            });
+            walk.frontiers.push(FxHashSet::default());
+        }
+        for same in own.chunk_by(|a, b| a.cone == b.cone) {
+            let (cone, frontier) = (&mut walk.cones[same[0].cone], &mut walk.frontiers[same[0].cone]);
+            cone.members.push(id);
+            cone.size += same.len();
+            frontier.remove(&id);
+            frontier.extend(node.operands.iter().filter(|operand| walk.efforts[operand.index()].bytes > 0.0));
+        }
+        for (slot, operand) in node.operands.iter().enumerate() {
+            uses[operand.index()].extend(own.iter().map(|outer| outer.through(graph, node, id, slot)));
+        }
+    }
+    let mut cones = walk.cones;
+    for cone in &mut cones {
+        cone.members.reverse();
+        let operands = cone.members.iter().flat_map(|&id| &graph[id].operands);
+        cone.reads = operands.filter(|id| cone.members.binary_search(id).is_err()).copied().collect();
+        cone.reads.sort_unstable();
+        cone.reads.dedup();
+    }
+    cones.reverse();
+    cones
+}
+
+struct Walk<'a> {
+    graph: &'a Graph,
+    fusion: &'a Fusion,
+    efforts: Vec<Effort>,
+    cones: Vec<Cone>,
+    /// For each cone, the tensors that it would read if nothing more were added to it.
+    frontiers: Vec<FxHashSet<NodeId>>,
+}
+
+impl Walk<'_> {
+    fn inlines(&self, id: NodeId, uses: &[Use]) -> bool {
+        let (node, effort) = (&self.graph[id], self.efforts[id.index()]);
+        if node.operands.is_empty() {
+            return true;
+        }
+        let is_view = matches!(node.op, Op::Broadcast | Op::Transpose { .. } | Op::Reshape | Op::Slice { .. });
+        let by_cone = || uses.chunk_by(|a, b| a.cone == b.cone);
+        let takes = |same: &[Use]| {
+            let (cone, frontier) = (&self.cones[same[0].cone], &self.frontiers[same[0].cone]);
+            let root = &self.graph[cone.root];
+            // Views may overfill a cone a little, since a stored broadcast would be the worst place to cut.
+            let room = if is_view { MOST_NODES } else { MOST_NODES * 3 / 4 };
+            let allowed = self.fusion.allows(&node.origin, &root.origin)
+                || node.op == Op::Reshape
+                || is_incidental(self.graph, id);
+            allowed
+                && cone.size + same.len() <= room
+                && frontier.len() + node.operands.len() <= MOST_TENSORS
+                && same.iter().all(|reader| reader.scrambles <= MOST_SCRAMBLES)
+                && (is_view || !self.repeats_too_much(node, effort, root))
+        };
+        let (cones, stored) = (by_cone().count() as f64, typical(&node.elements()) * node.dtype.bytes() as f64);
+        let cheaper_again = effort.operations <= CHEAP && (cones - 1.0) * effort.bytes <= (cones + 1.0) * stored;
+        !matches!(node.op, Op::Reduce { .. }) && (cones == 1.0 || is_view || cheaper_again) && by_cone().all(takes)
+    }
+
+    /// Whether evaluating `node` at each of the cone's far more positions clearly costs more than a kernel of its own.
+    fn repeats_too_much(&self, node: &Node, effort: Effort, root: &Node) -> bool {
+        let looped = if matches!(root.op, Op::Reduce { .. }) { &self.graph[root.operands[0]] } else { root };
+        let (positions, rates) = (typical(&looped.elements()), &self.fusion.rates);
+        let memory_us = 2.0 * positions * looped.dtype.bytes() as f64 / rates.bytes_per_us;
+        positions >= 8.0 * typical(&node.elements())
+            && effort.operations * positions / rates.operations_per_us > 2.0 * (memory_us + rates.launch_us)
+    }
+}
+
+impl Use {
+    fn through(self, graph: &Graph, node: &Node, id: NodeId, slot: usize) -> Self {
+        let is_index = matches!(node.op, Op::IndirectLoad { .. }) && slot == 1;
+        if node.op.keeps_positions() || is_index {
+            return self;
+        }
+        let source = &graph[node.operands[slot]];
+        let long = |node: &Node| node.shape.iter().filter(|size| !size.is(1)).cloned().collect::<Vec<_>>();
+        let scrambles = node.op == Op::Reshape && source.op != Op::Reshape && long(node) != long(source);
+        let path = match node.op {
+            Op::Broadcast => FxBuildHasher.hash_one((self.path, &source.shape)),
+            _ => FxBuildHasher.hash_one((self.path, id, slot)),
+        };
+        Self { cone: self.cone, path, scrambles: self.scrambles + u8::from(scrambles) }
+    }
+}
+
+fn pinned(graph: &Graph) -> Vec<Option<Option<Boundary>>> {
+    let mut pinned = vec![None; graph.nodes.len()];
+    graph.outputs.iter().for_each(|output| pinned[storage(graph, output.node).index()] = Some(None));
+    for node in &graph.nodes {
+        if matches!(node.op, Op::Library(_)) {
+            node.operands
+                .iter()
+                .for_each(|&operand| pinned[storage(graph, operand).index()] = Some(Some(Boundary::LibraryCall)));
+        }
+        node.after.iter().for_each(|earlier| pinned[earlier.index()] = Some(Some(Boundary::ControlEdge)));
+    }
+    pinned
+}
+
+fn efforts(graph: &Graph, pinned: &[Option<Option<Boundary>>]) -> Vec<Effort> {
+    let mut efforts: Vec<Effort> = Vec::with_capacity(graph.nodes.len());
+    for (node, pinned) in graph.nodes.iter().zip(pinned) {
+        let operations = match node.op {
+            Op::Unary(op) => op.weight(),
+            Op::Binary(op) => op.weight(),
+            Op::IndirectLoad { .. } => 2.0 * CHEAP,
+            Op::Broadcast | Op::Transpose { .. } | Op::Reshape | Op::Slice { .. } | Op::Fill(_) => 0.0,
+            _ => 1.0,
+        };
+        efforts.push(if is_in_memory(&node.op) || pinned.is_some() || matches!(node.op, Op::Reduce { .. }) {
+            Effort { operations: 0.0, bytes: (typical(&node.elements()) * node.dtype.bytes() as f64).max(1.0) }
+        } else {
+            node.operands.iter().fold(Effort { operations, bytes: 0.0 }, |sum, operand| Effort {
+                operations: (sum.operations + efforts[operand.index()].operations).min(MOST_NODES as f64),
+                bytes: (sum.bytes + efforts[operand.index()].bytes).min(1e30),
+            })
+        });
+    }
+    efforts
+}

@@ -1,0 +1,78 @@
+//! Adds the nodes that partitioning relies on, so that every output has a buffer of its own, every library operand is
+//! dense, and no node has more operands than a kernel can take.
+
+use super::{MOST_TENSORS, storage};
+use crate::graph::{Expr, Graph, Node, NodeId, Op};
+use rustc_hash::FxHashSet;
+
+const MOST_PIECES: usize = MOST_TENSORS - 8;
+
+pub(in crate::schedule) fn prepared(source: &Graph) -> Graph {
+    let mut graph = source.clone();
+    let mut moved: Vec<NodeId> = Vec::with_capacity(graph.nodes.len());
+    for mut node in std::mem::take(&mut graph.nodes) {
+        node.operands.iter_mut().chain(&mut node.after).for_each(|id| *id = moved[id.index()]);
+        match node.op {
+            Op::Library(_) => {
+                for operand in &mut node.operands {
+                    if matches!(graph[storage(&graph, *operand)].op, Op::Input(Some(_))) {
+                        *operand = copy(&mut graph, *operand, &format!("{}.dense", node.name));
+                    }
+                }
+            }
+            Op::Concat { axis } => {
+                while node.operands.len() > MOST_PIECES {
+                    let runs = node.operands.chunks(MOST_PIECES).map(|pieces| concat(&mut graph, &node, axis, pieces));
+                    node.operands = runs.collect();
+                }
+            }
+            _ => {}
+        }
+        moved.push(push(&mut graph, node));
+    }
+    graph.inputs.iter_mut().for_each(|id| *id = moved[id.index()]);
+    let mut claimed = FxHashSet::default();
+    for at in 0..graph.outputs.len() {
+        let (name, mut node) = (graph.outputs[at].name.clone(), moved[graph.outputs[at].node.index()]);
+        let holder = storage(&graph, node);
+        if matches!(graph[holder].op, Op::Input(_) | Op::Constant(_)) || !claimed.insert(holder) {
+            node = copy(&mut graph, node, &name);
+        }
+        graph.outputs[at].node = node;
+    }
+    graph
+}
+
+fn push(graph: &mut Graph, node: Node) -> NodeId {
+    graph.nodes.push(node);
+    NodeId(graph.nodes.len() as u32 - 1)
+}
+
+fn copy(graph: &mut Graph, source: NodeId, name: &str) -> NodeId {
+    let rank = graph[source].shape.len();
+    let op = Op::Slice { starts: vec![Expr::ZERO; rank], steps: vec![1; rank] };
+    let node = Node {
+        name: name.into(),
+        origin: name.into(),
+        op,
+        operands: vec![source],
+        after: Vec::new(),
+        ..graph[source].clone()
+    };
+    push(graph, node)
+}
+
+fn concat(graph: &mut Graph, whole: &Node, axis: usize, pieces: &[NodeId]) -> NodeId {
+    let mut shape = whole.shape.clone();
+    shape[axis] = Expr::sum(pieces.iter().map(|&piece| graph[piece].shape[axis].clone()));
+    let node = Node {
+        name: format!("{}.{}", whole.name, graph.nodes.len()).into(),
+        origin: whole.origin.clone(),
+        op: Op::Concat { axis },
+        operands: pieces.to_vec(),
+        after: whole.after.clone(),
+        dtype: whole.dtype,
+        shape,
+    };
+    push(graph, node)
+}

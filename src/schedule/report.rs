@@ -1,0 +1,51 @@
+//! What a back end decided for a kernel, as data for the plan and for `explain`.
+
+use crate::analysis::loops::ArgId;
+
+/// One of the forms of a kernel, among which the launcher picks the first whose condition holds.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Variant {
+    /// `always`, or a condition on the dimensions.
+    pub when: String,
+    pub accesses: Vec<Access>,
+    /// Lines for people: the skeleton, the tiles, the cores.
+    pub tiling: Vec<String>,
+    /// The most blocks that a launch uses, if that is known.
+    pub cores: Option<u64>,
+    /// How many tiles are in flight; above 1, copies overlap with compute.
+    pub buffering: u64,
+    pub estimated_us: Option<f64>,
+    /// The schedules that lost.
+    pub alternatives: Vec<Alternative>,
+    /// The map of on-chip memory.
+    pub buffers: Vec<Region>,
+    /// The loops that take unroll hints.
+    pub loops: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Access {
+    pub arg: ArgId,
+    /// `contiguous`, `strided`, `broadcast`, `transposed`, `irregular` or `indirect`.
+    pub class: &'static str,
+    /// `simd`, `simt` or `nddma` on Ascend.
+    pub strategy: &'static str,
+    /// The way within the strategy, such as `rows` or `window`.
+    pub method: &'static str,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Alternative {
+    pub name: String,
+    /// Its estimate, or why it is not legal.
+    pub estimated_us: Result<f64, String>,
+}
+
+/// Offsets and sizes are in bytes, at typical sizes for dimensions that are not bound.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Region {
+    pub name: String,
+    pub offset: u64,
+    pub bytes: u64,
+}
