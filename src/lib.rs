@@ -4,6 +4,7 @@
 mod analysis;
 mod codegen;
 mod graph;
+pub mod reference;
 mod runtime;
 mod schedule;
 mod target;

@@ -120,3 +120,76 @@ impl Scalar {
         }
     }
 }
+
+impl Scalar {
+    /// The element at `position` of a little-endian array.
+    pub fn read(dtype: DType, bytes: &[u8], position: usize) -> Self {
+        let width = dtype.bytes();
+        let bits = match bytes[position * width..(position + 1) * width] {
+            [a] if dtype == DType::Bool => (a != 0).into(),
+            [a] => a.into(),
+            [a, b] => u16::from_le_bytes([a, b]).into(),
+            [a, b, c, d] => u32::from_le_bytes([a, b, c, d]).into(),
+            [a, b, c, d, e, f, g, h] => u64::from_le_bytes([a, b, c, d, e, f, g, h]),
+            _ => unreachable!("every dtype takes 1, 2, 4 or 8 bytes"),
+        };
+        Self { dtype, bits }
+    }
+}
+
+impl std::fmt::Display for Scalar {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.dtype {
+            DType::Bool => write!(f, "{}", self.bits != 0),
+            dtype if dtype.is_float() => write!(f, "{:?}", self.to_f64() as f32),
+            _ => write!(f, "{}", self.to_int()),
+        }
+    }
+}
+
+impl DType {
+    pub(crate) const ALL: [Self; 12] = {
+        use DType::*;
+        [F32, F16, BF16, I8, I16, I32, I64, U8, U16, U32, U64, Bool]
+    };
+
+    pub(crate) fn is_int(self) -> bool {
+        !self.is_float() && self != Self::Bool
+    }
+
+    /// The names that NumPy, PyTorch, ONNX and C use.
+    fn other_names(self) -> &'static [&'static str] {
+        match self {
+            Self::F32 => &["float32", "float", "fp32", "single"],
+            Self::F16 => &["float16", "half", "fp16"],
+            Self::BF16 => &["bfloat16", "bfloat"],
+            Self::I8 => &["int8", "s8"],
+            Self::I16 => &["int16", "s16", "short"],
+            Self::I32 => &["int32", "s32"],
+            Self::I64 => &["int64", "s64", "long"],
+            Self::U8 => &["uint8"],
+            Self::U16 => &["uint16"],
+            Self::U32 => &["uint32"],
+            Self::U64 => &["uint64"],
+            Self::Bool => &["boolean", "bool_"],
+        }
+    }
+}
+
+impl std::str::FromStr for DType {
+    type Err = super::GraphError;
+
+    /// Takes the usual spellings in any case: `f16`, `float16`, `half`, `torch.float16`, `DT_FLOAT16`, `int32_t`.
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let lower = text.trim().to_lowercase();
+        let name = lower.rsplit('.').next().unwrap_or_default().trim_start_matches("dt_").trim_end_matches("_t");
+        let spellings = |dtype: Self| dtype.other_names().iter().copied().chain([dtype.name()]);
+        Self::ALL.into_iter().find(|&dtype| spellings(dtype).any(|spelling| spelling == name)).ok_or_else(|| {
+            let hint = match name {
+                "f64" | "fp64" | "float64" | "double" => "; 64-bit floats are not supported, so use `f32`".to_owned(),
+                _ => super::error::suggestion(name, Self::ALL.into_iter().flat_map(spellings)),
+            };
+            super::error::error!("unknown dtype `{text}` (known: {}){hint}", Self::ALL.map(Self::name).join(", "))
+        })
+    }
+}

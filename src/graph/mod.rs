@@ -1,14 +1,33 @@
 //! The operator graph: typed primitives over symbolic shapes. It knows nothing of targets or loops.
 
+mod arithmetic;
+mod builder;
+mod dims;
 mod dtype;
+pub(crate) mod error;
 pub(crate) mod expr;
+mod fold;
+mod json;
+pub(crate) mod library;
+pub(crate) mod limits;
+pub(crate) mod load;
+mod onnx;
 mod op;
+mod order;
+mod simplify;
+pub(crate) mod tensor;
+mod verify;
 
+pub use builder::{Builder, Value};
+pub use dims::Dims;
 pub use dtype::DType;
 pub(crate) use dtype::Scalar;
+pub use error::GraphError;
 pub use expr::Expr;
+pub use load::LoadOptions;
 pub(crate) use op::*;
 use std::sync::Arc;
+pub use tensor::{Tensor, Tensors};
 
 /// A node's position in its graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -39,6 +58,26 @@ impl Node {
     pub fn elements(&self) -> Expr {
         Expr::product(&self.shape)
     }
+
+    /// The shape, if it has no symbols.
+    pub fn static_shape(&self) -> Option<Vec<usize>> {
+        self.shape.iter().map(|dim| usize::try_from(dim.as_const()?).ok()).collect()
+    }
+
+    /// The shape of the memory that holds the value: an input with a view comes as a flat buffer.
+    pub fn buffer_shape(&self) -> Vec<Expr> {
+        let Op::Input(Some(view)) = &self.op else { return self.shape.clone() };
+        if self.shape.iter().any(|dim| dim.is(0)) {
+            return vec![Expr::ZERO];
+        }
+        let reach = self.shape.iter().zip(&view.strides).map(|(dim, stride)| (dim - 1) * stride.at_least(0));
+        vec![Expr::sum(reach) + &view.offset + 1]
+    }
+
+    /// The nodes that this one needs: its operands, then its control edges.
+    pub fn predecessors(&self) -> impl Iterator<Item = NodeId> {
+        self.operands.iter().chain(&self.after).copied()
+    }
 }
 
 /// A named result of the graph. Several may name one node, and the node may be an input.
@@ -64,6 +103,8 @@ pub struct Graph {
     pub(crate) inputs: Vec<NodeId>,
     pub(crate) outputs: Vec<Output>,
     pub(crate) requirements: Vec<Requirement>,
+    /// Loop names and their unroll hints, as the user wrote them.
+    pub(crate) unroll: Vec<(String, String)>,
 }
 
 impl std::ops::Index<NodeId> for Graph {

@@ -1,6 +1,8 @@
 //! The primitives. Importers and the builder decompose everything else into these.
 
-use super::{Expr, Scalar};
+use super::{DType, Expr, Scalar};
+use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 /// What a node computes. Its dtype and shape are in the [`super::Node`].
@@ -77,15 +79,90 @@ pub(crate) struct View {
     pub strides: Vec<Expr>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+/// The bytes are often a slice of a mapped file, so hashing and printing leave them unread.
+#[derive(Clone, Eq)]
 pub(crate) struct Constant {
     pub bytes: bytes::Bytes,
+    /// Where a file holds exactly these bytes.
+    pub source: Option<Source>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Source {
+    pub path: Arc<Path>,
+    pub offset: u64,
+}
+
+impl Constant {
+    /// Up to this many bytes, a constant is a part of the program rather than a weight.
+    pub const SMALL_BYTES: usize = 1024;
+}
+
+impl PartialEq for Constant {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq::<[u8]>(&*self.bytes, &*other.bytes) || self.bytes == other.bytes
+    }
+}
+
+impl std::hash::Hash for Constant {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.bytes.len().hash(state);
+        if self.bytes.len() <= Self::SMALL_BYTES {
+            self.bytes.hash(state);
+        }
+    }
+}
+
+impl std::fmt::Debug for Constant {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} bytes", self.bytes.len())
+    }
+}
+
+/// An ONNX operator, with its attributes as the model gave them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct LibraryCall {
     /// The ONNX operator type.
     pub op: String,
+    /// Empty for the standard's own operators.
+    pub domain: String,
+    pub attributes: BTreeMap<String, Attribute>,
+    /// Each operand's position among the operator's inputs, some of which may be left out.
+    pub slots: Vec<usize>,
+    /// The dtype and shape of every result.
+    pub results: Vec<(DType, Vec<Expr>)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Attribute {
+    Int(i64),
+    Float(Scalar),
+    Text(String),
+    Ints(Vec<i64>),
+    Floats(Vec<Scalar>),
+    Texts(Vec<String>),
+}
+
+impl LibraryCall {
+    pub fn int(&self, name: &str, default: i64) -> i64 {
+        if let Some(Attribute::Int(value)) = self.attributes.get(name) { *value } else { default }
+    }
+
+    pub fn float(&self, name: &str, default: f64) -> f64 {
+        match self.attributes.get(name) {
+            Some(Attribute::Float(value)) => value.to_f64(),
+            Some(Attribute::Int(value)) => *value as f64,
+            _ => default,
+        }
+    }
+
+    pub fn ints(&self, name: &str) -> Option<&[i64]> {
+        if let Some(Attribute::Ints(values)) = self.attributes.get(name) { Some(values) } else { None }
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        if let Some(Attribute::Text(text)) = self.attributes.get(name) { Some(text) } else { None }
+    }
 }
 
 /// `Neg` and `Abs` also take integers (wrapping), `Not` takes bool and integers (bitwise); the rest take floats.
@@ -165,4 +242,62 @@ pub(crate) enum PadMode {
     Edge,
     Reflect,
     Wrap,
+}
+
+impl Op {
+    /// The operator's name in graph files.
+    pub fn keyword(&self) -> String {
+        let lower = |op: &dyn std::fmt::Debug| format!("{op:?}").to_lowercase();
+        let keyword = match self {
+            Self::Unary(op) => return lower(op),
+            Self::Binary(op) => return lower(op),
+            Self::Compare(op) => return lower(op),
+            Self::Reduce { op, .. } => return format!("reduce_{}", lower(op)),
+            Self::Input(_) => "input",
+            Self::Constant(_) => "constant",
+            Self::Fill(_) => "fill",
+            Self::Iota { .. } => "iota",
+            Self::Select => "select",
+            Self::Cast => "cast",
+            Self::WrapIndex { .. } => "wrap_index",
+            Self::Broadcast => "broadcast",
+            Self::Transpose { .. } => "transpose",
+            Self::Reshape => "reshape",
+            Self::Slice { .. } => "slice",
+            Self::Pad { .. } => "pad",
+            Self::Concat { .. } => "concat",
+            Self::IndirectLoad { .. } => "indirect_load",
+            Self::Library(_) => "library",
+            Self::LibraryResult { .. } => "library_result",
+        };
+        keyword.to_owned()
+    }
+
+    /// Visits every symbolic parameter.
+    pub fn for_each_expr(&mut self, visit: &mut impl FnMut(&mut Expr)) {
+        match self {
+            Self::Input(Some(View { offset: first, strides: rest })) | Self::Iota { start: first, steps: rest } => {
+                visit(first);
+                rest.iter_mut().for_each(visit);
+            }
+            Self::WrapIndex { extent } => visit(extent),
+            Self::Slice { starts: exprs, .. } | Self::Pad { before: exprs, .. } => exprs.iter_mut().for_each(visit),
+            Self::Library(call) => Arc::make_mut(call).results.iter_mut().flat_map(|(_, shape)| shape).for_each(visit),
+            _ => {}
+        }
+    }
+}
+
+impl std::str::FromStr for PadMode {
+    type Err = super::GraphError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match &*text.to_lowercase() {
+            "constant" => Ok(Self::Constant),
+            "edge" => Ok(Self::Edge),
+            "reflect" => Ok(Self::Reflect),
+            "wrap" => Ok(Self::Wrap),
+            _ => Err(super::error::error!("unknown padding mode `{text}`; use constant, edge, reflect or wrap")),
+        }
+    }
 }

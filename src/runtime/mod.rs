@@ -5,3 +5,4 @@ pub(crate) mod cuda;
 pub(crate) mod driver;
 pub(crate) mod error;
 pub(crate) mod tool;
+pub mod tensor_file;

@@ -1,0 +1,166 @@
+//! A graph's named dimensions: listing them, binding them, and reading them off input tensors.
+
+use super::error::{Result, ensure, error, quoted, suggestion};
+use super::{Expr, Graph, Node, Op, Tensor, Tensors};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Values of named dimensions.
+pub type Dims = BTreeMap<String, i64>;
+
+impl Graph {
+    /// The dimensions that are still symbolic, sorted by name.
+    pub fn dims(&self) -> Vec<String> {
+        let mut names = BTreeSet::new();
+        for node in &self.nodes {
+            node.shape.iter().for_each(|dim| dim.collect_symbols(&mut names));
+            node.op.clone().for_each_expr(&mut |expr| expr.collect_symbols(&mut names));
+        }
+        self.requirements.iter().flat_map(|it| [&it.low, &it.high]).for_each(|side| side.collect_symbols(&mut names));
+        names.iter().map(ToString::to_string).collect()
+    }
+
+    /// The graph with these dimensions fixed. Names that it does not have are ignored.
+    pub fn bind(&self, dims: &Dims) -> Result<Graph> {
+        check_values(dims)?;
+        self.check_requirements(dims)?;
+        let mut graph = self.clone();
+        graph.for_each_expr(&mut |expr| *expr = expr.bind(&|name| dims.get(name).map(|&size| size.into())));
+        graph.requirements.retain(|it| !it.low.never_exceeds(&it.high));
+        graph.verify()?;
+        Ok(graph)
+    }
+
+    pub(super) fn for_each_expr(&mut self, visit: &mut impl FnMut(&mut Expr)) {
+        for node in &mut self.nodes {
+            node.shape.iter_mut().for_each(&mut *visit);
+            node.op.for_each_expr(visit);
+        }
+        self.requirements.iter_mut().flat_map(|it| [&mut it.low, &mut it.high]).for_each(visit);
+    }
+
+    /// Checks `inputs` against the graph and gives the value of each of [`Graph::dims`]. `given` fixes some in advance.
+    pub fn infer_dims(&self, inputs: &Tensors, given: &Dims) -> Result<Dims> {
+        let nodes: Vec<&Node> = self.inputs.iter().map(|&id| &self[id]).collect();
+        let mut dims = solve(&nodes, inputs, given)?;
+        let wanted = self.dims();
+        // A dimension that had to equal another is left only in the requirement that says so.
+        for _ in 0..wanted.len() {
+            let known = dims.len();
+            for (a, b) in self.requirements.iter().flat_map(|it| [(&it.low, &it.high), (&it.high, &it.low)]) {
+                if let Some(size) = b.eval(&|name| dims.get(name).copied()) {
+                    solve_one(a, size, &mut dims);
+                }
+            }
+            if dims.len() == known {
+                break;
+            }
+        }
+        for name in &wanted {
+            ensure!(dims.contains_key(name), "the inputs do not settle the dimension `{name}`; pass --dim {name}=N");
+        }
+        nodes.iter().try_for_each(|node| check_shape(node, &inputs[&*node.name], &dims))?;
+        self.check_requirements(&dims)?;
+        dims.retain(|name, _| wanted.binary_search(name).is_ok());
+        Ok(dims)
+    }
+
+    fn check_requirements(&self, dims: &Dims) -> Result<()> {
+        let value = |expr: &Expr| expr.eval(&|name| dims.get(name).copied());
+        for it in &self.requirements {
+            if value(&it.low).zip(value(&it.high)).is_some_and(|(low, high)| low > high) {
+                let values = describe([&it.low, &it.high], dims);
+                return Err(error!("it needs {} <= {}, which fails{values}", it.low, it.high).at_node(&it.origin));
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn check_values(dims: &Dims) -> Result<()> {
+    for (name, &size) in dims {
+        ensure!(
+            (0..=super::limits::ELEMENTS).contains(&size),
+            "the dimension `{name}` cannot be {size}; use 0 to 2^56"
+        );
+    }
+    Ok(())
+}
+
+/// The dimensions that the shapes of `inputs` settle, beside the `given` ones.
+pub(super) fn solve(nodes: &[&Node], inputs: &Tensors, given: &Dims) -> Result<Dims> {
+    let mut equations = Vec::new();
+    for node in nodes {
+        let name = &*node.name;
+        let tensor = inputs.get(name).ok_or_else(|| {
+            let hint = suggestion(name, inputs.keys().map(String::as_str));
+            let given = quoted(inputs.keys());
+            error!(
+                "the input `{name}` ({} {:?}) is missing; the tensors given are {given}{hint}",
+                node.dtype, node.shape
+            )
+        })?;
+        let (found, wanted) = (tensor.dtype(), node.dtype);
+        ensure!(found == wanted, "the input `{name}` is {found}, but the graph takes {wanted}; convert it");
+        if node.op == Op::Input(None) {
+            let (found, wanted) = (tensor.shape(), &node.shape);
+            ensure!(
+                found.len() == wanted.len(),
+                "the input `{name}` has shape {found:?}, but the graph takes {wanted:?}"
+            );
+            equations.extend(wanted.iter().zip(found));
+        }
+    }
+    let mut dims = given.clone();
+    loop {
+        let known = dims.len();
+        equations.iter().for_each(|&(dim, &size)| solve_one(dim, size as i64, &mut dims));
+        if dims.len() == known {
+            return Ok(dims);
+        }
+    }
+}
+
+/// Adds to `dims` the one unknown symbol of `dim`, if some value of it gives `size`.
+fn solve_one(dim: &Expr, size: i64, dims: &mut Dims) {
+    let mut symbols = BTreeSet::new();
+    dim.collect_symbols(&mut symbols);
+    symbols.retain(|name| !dims.contains_key(&**name));
+    let (Some(unknown), 1) = (symbols.first(), symbols.len()) else { return };
+    let at = |value: i64| dim.eval(&|name| dims.get(name).copied().or(Some(value))).unwrap_or(i64::MAX);
+    // Formulas such as `32 * (C / 32)` stand for the symbol itself; others grow with it, so bisect.
+    let (mut low, mut high) = if at(size) == size { (size, size) } else { (0, super::limits::ELEMENTS) };
+    while low < high {
+        let middle = low + (high - low) / 2;
+        (low, high) = if at(middle) < size { (middle + 1, high) } else { (low, middle) };
+    }
+    // Without an exact solution, the size itself gives the clearest complaint later.
+    let value = if at(low) == size { low } else { size };
+    dims.insert(unknown.to_string(), value);
+}
+
+pub(super) fn check_shape(node: &Node, tensor: &Tensor, dims: &Dims) -> Result<()> {
+    let (name, found, wanted) = (&node.name, tensor.shape(), node.buffer_shape());
+    let sizes = wanted.iter().map(|dim| dim.eval(&|name| dims.get(name).copied()));
+    let values = describe(&wanted, dims);
+    if node.op == Op::Input(None) {
+        let agrees = sizes.eq(found.iter().map(|&size| Some(size as i64)));
+        ensure!(agrees, "the input `{name}` has shape {found:?}, but the graph takes {wanted:?}{values}");
+    } else {
+        let (has, span) = (tensor.elements(), &wanted[0]);
+        let enough = sizes.flatten().any(|span| span <= has as i64);
+        ensure!(
+            enough,
+            "the input `{name}` has {has} elements, but its view spans {span}{values}; pass the whole buffer"
+        );
+    }
+    Ok(())
+}
+
+/// " with A=2, B=3", for the symbols in `exprs`.
+fn describe<'a>(exprs: impl IntoIterator<Item = &'a Expr>, dims: &Dims) -> String {
+    let mut symbols = BTreeSet::new();
+    exprs.into_iter().for_each(|expr| expr.collect_symbols(&mut symbols));
+    let values: Vec<String> =
+        symbols.iter().filter_map(|name| Some(format!("{name}={}", dims.get(&**name)?))).collect();
+    if values.is_empty() { String::new() } else { format!(" with {}", values.join(", ")) }
+}

@@ -1,0 +1,215 @@
+//! Turns a graph file into builder calls, in dependency order, and locates what is wrong with it.
+
+use super::format::{GraphFile, Input, Node, Operand, Output, Size, VERSION};
+use super::{formula, operators};
+use crate::graph::error::{Result, ensure, error, suggestion};
+use crate::graph::order::dependency_order;
+use crate::graph::{Builder, DType, Dims, Expr, Graph, GraphError, LoadOptions, Op, Value};
+use rustc_hash::FxHashMap;
+use serde_json::Value as Json;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+pub fn read(text: &str, options: &LoadOptions) -> Result<Graph> {
+    let text = text.trim_start_matches('\u{feff}');
+    let file = parse(text)?;
+    let mut sizes = Sizes::default();
+    let mut reader = Reader::default();
+    let graph = (|| {
+        let mut declared = Builder::new();
+        let inputs = file
+            .inputs
+            .iter()
+            .map(|input| add_input(&mut declared, input, &mut sizes).map(|it| declared.node(it).clone()));
+        sizes.bound = options.dims_for(&inputs.collect::<Result<Vec<_>>>()?)?;
+        reader.add_all(file, &mut sizes)?;
+        options.check_dim_names(&sizes.seen)?;
+        reader.builder.finish()
+    })();
+    graph.map_err(|error| {
+        let line = error.node().and_then(|name| line_of(text, name));
+        error.at_line(line)
+    })
+}
+
+fn parse(text: &str) -> Result<GraphFile> {
+    // A later version may have keys that this one lacks, so look at the version first.
+    #[derive(serde::Deserialize)]
+    struct Versioned {
+        version: u64,
+    }
+    if let Ok(Versioned { version }) = serde_json::from_str(text) {
+        ensure!(
+            version == u64::from(VERSION),
+            "the file has version {version}, but this ascfuse reads version {VERSION}"
+        );
+    }
+    serde_json::from_str(text).map_err(|cause| {
+        let message = cause.to_string();
+        let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
+        let mut names = message.split('`').skip(1).step_by(2);
+        let message = match (message.split('`').next(), names.next()) {
+            (Some("unknown field "), Some(key)) => match suggestion(key, names.clone()) {
+                hint if hint.is_empty() => {
+                    format!("unknown key `{key}`; the keys here are {}", names.collect::<Vec<_>>().join(", "))
+                }
+                hint => format!("unknown key `{key}`{hint}"),
+            },
+            (Some("missing field "), Some("version")) => {
+                format!("the key `version` is missing; add \"version\": {VERSION}")
+            }
+            (Some("missing field "), Some(key)) => format!("the key `{key}` is missing"),
+            _ if cause.is_eof() => format!("the file ends too soon ({message}); is it truncated?"),
+            _ if cause.is_syntax() => format!("this is not valid JSON: {message}, at column {}", cause.column()),
+            _ => message
+                .replace("struct GraphFile", "a graph: an object with `version`, `inputs`, `nodes` and `outputs`"),
+        };
+        GraphError::new(message).at_line(Some(cause.line()))
+    })
+}
+
+/// The line on which `"name": name` stands.
+fn line_of(text: &str, name: &str) -> Option<usize> {
+    let is_definition =
+        |at: &usize| text[..*at].trim_end().strip_suffix(':').is_some_and(|key| key.trim_end().ends_with("\"name\""));
+    let at = text.match_indices(&Json::from(name).to_string()).map(|(at, _)| at).find(is_definition)?;
+    Some(1 + text[..at].matches('\n').count())
+}
+
+/// Reads sizes, fixing the bound dimensions and noting every name.
+#[derive(Default)]
+pub struct Sizes {
+    bound: Dims,
+    seen: BTreeSet<Arc<str>>,
+}
+
+impl Sizes {
+    pub fn one(&mut self, size: &Size) -> Result<Expr> {
+        let expr = match size {
+            Size::Number(number) => return Ok((*number).into()),
+            Size::Formula(text) => formula::parse(text)?,
+        };
+        expr.collect_symbols(&mut self.seen);
+        Ok(expr.bind(&|name| self.bound.get(name).map(|&size| size.into())))
+    }
+
+    pub fn list(&mut self, sizes: &[Size]) -> Result<Vec<Expr>> {
+        sizes.iter().map(|size| self.one(size)).collect()
+    }
+}
+
+fn add_input(b: &mut Builder, input: &Input, sizes: &mut Sizes) -> Result<Value> {
+    let Input { name, dtype, shape, strides, offset } = input;
+    b.within(name.as_str().into(), |b| {
+        let shape = sizes.list(shape)?;
+        crate::graph::verify::verify_shape(&shape)?;
+        let strides = match (strides, offset) {
+            (None, None) => return b.input(name, dtype.0, shape),
+            (None, Some(_)) => (0..shape.len()).map(|axis| Expr::product(&shape[axis + 1..])).collect(),
+            (Some(strides), _) => sizes.list(strides)?,
+        };
+        b.strided_input(name, dtype.0, shape, strides, sizes.one(offset.as_ref().unwrap_or(&Size::Number(0)))?)
+    })
+}
+
+#[derive(Default)]
+struct Reader {
+    builder: Builder,
+    values: FxHashMap<String, Value>,
+}
+
+impl Reader {
+    fn add_all(&mut self, mut file: GraphFile, sizes: &mut Sizes) -> Result<()> {
+        for input in &file.inputs {
+            let value = add_input(&mut self.builder, input, sizes)?;
+            ensure!(
+                self.values.insert(input.name.clone(), value).is_none(),
+                "two inputs are named `{}`; rename one",
+                input.name
+            );
+        }
+        for it in &file.requirements {
+            let (low, high) = (sizes.one(&it.low)?, sizes.one(&it.high)?);
+            self.builder.within(it.origin.as_str().into(), |b| b.require(low, high))?;
+        }
+        let outputs = file.outputs.iter().map(|output| match output {
+            Output::Name(name) => (name, name),
+            Output::Renamed(output) => (&output.name, &output.value),
+        });
+        for index in self.order(&file.nodes, outputs.clone().map(|(_, value)| value))? {
+            let node = &mut file.nodes[index];
+            let name = std::mem::take(&mut node.name);
+            let value = self.add_node(&name, node, sizes)?;
+            self.values.insert(name, value);
+        }
+        outputs.for_each(|(name, value)| self.builder.output(name, self.values[value]));
+        for (name, hint) in &file.unroll {
+            self.builder.unroll(name, &hint.as_str().map_or_else(|| hint.to_string(), String::from));
+        }
+        Ok(())
+    }
+
+    /// Checks every reference, and orders the nodes as the outputs need them, whatever their order in the file.
+    fn order<'a>(&self, nodes: &'a [Node], outputs: impl Iterator<Item = &'a String>) -> Result<Vec<usize>> {
+        let mut positions = FxHashMap::default();
+        for (position, Node { name, .. }) in nodes.iter().enumerate() {
+            let is_new = positions.insert(name, position).is_none() && !self.values.contains_key(name);
+            ensure!(is_new, "two values are named `{name}`; rename one");
+        }
+        let find = |name: &String| {
+            let known = || nodes.iter().map(|node| &node.name).chain(self.values.keys()).map(String::as_str);
+            ensure!(
+                positions.contains_key(name) || self.values.contains_key(name),
+                "no input or node is named `{name}`{}",
+                suggestion(name, known())
+            );
+            Ok(positions.get(name).copied())
+        };
+        let needs = nodes.iter().map(|node| {
+            let operands = node
+                .inputs
+                .iter()
+                .filter_map(|operand| if let Operand::Name(name) = operand { Some(name) } else { None });
+            let found: Result<Vec<_>> = operands.chain(&node.after).filter_map(|name| find(name).transpose()).collect();
+            found.map_err(|error| error.at_node(&node.name))
+        });
+        let needs = needs.collect::<Result<Vec<_>>>()?;
+        let roots: Result<Vec<usize>> = outputs.filter_map(|name| find(name).transpose()).collect();
+        let roots = roots.map_err(|error| error.about("among the outputs"))?;
+        dependency_order(&needs, roots.into_iter().chain(0..nodes.len()), |index| nodes[index].name.clone())
+    }
+
+    fn add_node(&mut self, name: &str, node: &mut Node, sizes: &mut Sizes) -> Result<Value> {
+        let Self { builder, values } = self;
+        let origin: Arc<str> = node.origin.as_deref().unwrap_or(name).into();
+        builder.within(origin, |b| {
+            let first = b.node_count();
+            let operands = operands(b, node, values)?;
+            let mut value = operators::build(b, node, &operands, sizes)?;
+            if let Some(attribute) = node.unused_attribute() {
+                return Err(error!("{} does not take `{attribute}`; remove it", node.op.0));
+            }
+            // The name and the control edges need a node of their own.
+            if value.0.index() < first {
+                value = b.push(Op::Reshape, &[value], b.dtype(value), b.shape(value))?;
+            }
+            b.set_name(value, name);
+            node.after.iter().try_for_each(|earlier| b.control_edge(values[earlier], value))?;
+            Ok(value)
+        })
+    }
+}
+
+fn operands(b: &mut Builder, node: &Node, values: &FxHashMap<String, Value>) -> Result<Vec<Value>> {
+    let named = |operand: &Operand| if let Operand::Name(name) = operand { Some(values[name]) } else { None };
+    let op = &*node.op.0;
+    let shared =
+        node.inputs.iter().skip(usize::from(op == "select")).find_map(named).map_or(DType::F32, |value| b.dtype(value));
+    let operand = |(position, operand): (usize, &Operand)| match (operand, op, position) {
+        (Operand::Name(name), ..) => Ok(values[name]),
+        (Operand::Literal(literal), "select", 0) => b.fill(literal.to_scalar(DType::Bool)?, Vec::new()),
+        (Operand::Literal(literal), "gather", 1) => b.fill(literal.to_scalar(DType::I64)?, Vec::new()),
+        (Operand::Literal(literal), ..) => b.fill(literal.to_scalar(shared)?, Vec::new()),
+    };
+    node.inputs.iter().enumerate().map(operand).collect()
+}

@@ -1,0 +1,158 @@
+//! The shapes that library operators give, for those whose rules we know.
+
+use super::error::{Result, ensure, error};
+use super::{Builder, DType, Expr, LibraryCall, Value};
+
+type Results = Vec<(DType, Vec<Expr>)>;
+
+/// The results of `call`, or `None` for an operator that only the model's own declarations can describe.
+pub(super) fn infer(b: &mut Builder, call: &LibraryCall, operands: &[Value]) -> Result<Option<Results>> {
+    let (least, most) = match (&*call.domain, &*call.op) {
+        ("", "MatMul") => (2, 2),
+        ("", "Gemm" | "Conv" | "ConvTranspose") => (2, 3),
+        ("", "MaxPool" | "AveragePool" | "LpPool") => (1, 1),
+        ("", "CumSum" | "CumProd") => (2, 2),
+        ("", "ScatterND" | "ScatterElements" | "Scatter") => (3, 3),
+        _ => return Ok(None),
+    };
+    let is_complete = (least..=most).contains(&operands.len()) && call.slots.iter().copied().eq(0..operands.len());
+    ensure!(is_complete, "{} takes {least} to {most} operands, not {}", call.op, operands.len());
+    let (x, dtype) = (operands[0], b.dtype(operands[0]));
+    // The second operand of a scan is its axis, and that of a scatter its indices.
+    let integer_slot = (call.op.starts_with("Cum") || call.op.starts_with("Scatter")).then_some(1);
+    for (_, &operand) in operands.iter().enumerate().filter(|(slot, _)| Some(*slot) != integer_slot) {
+        ensure!(
+            b.dtype(operand) == dtype,
+            "{} cannot mix {dtype} and {}; cast one to the other",
+            call.op,
+            b.dtype(operand)
+        );
+    }
+    let shape = match &*call.op {
+        "MatMul" => matmul(b, x, operands[1])?,
+        "Gemm" => gemm(b, call, operands)?,
+        "Conv" | "ConvTranspose" => convolution(b, call, operands)?,
+        "MaxPool" | "AveragePool" | "LpPool" => {
+            let kernel = call.ints("kernel_shape").ok_or_else(|| error!("the attribute `kernel_shape` is missing"))?;
+            let windows = Window::of(call, &b.shape(x), kernel)?;
+            b.shape(x)[..2].iter().cloned().chain(windows.into_iter().map(|window| window.output)).collect()
+        }
+        _ => b.shape(x),
+    };
+    let positions = (call.op == "MaxPool" && call.results.len() > 1).then(|| (DType::I64, shape.clone()));
+    Ok(Some([(dtype, shape)].into_iter().chain(positions).collect()))
+}
+
+fn matmul(b: &mut Builder, x: Value, y: Value) -> Result<Vec<Expr>> {
+    let (x_rank, y_rank) = (b.rank(x), b.rank(y));
+    ensure!(x_rank > 0 && y_rank > 0, "MatMul does not take scalars; use Mul");
+    b.agree((x, x_rank - 1), (y, y_rank.saturating_sub(2)), "the inner sizes of a matrix product must agree")?;
+    let batch = |b: &Builder, value| b.shape(value)[..b.rank(value).saturating_sub(2)].to_vec();
+    let mut shape = b.common_shape(&[batch(b, x), batch(b, y)])?;
+    shape.extend((x_rank > 1).then(|| b.dim(x, x_rank - 2)));
+    shape.extend((y_rank > 1).then(|| b.dim(y, y_rank - 1)));
+    Ok(shape)
+}
+
+fn gemm(b: &mut Builder, call: &LibraryCall, operands: &[Value]) -> Result<Vec<Expr>> {
+    let (x, y) = (operands[0], operands[1]);
+    ensure!(b.rank(x) == 2 && b.rank(y) == 2, "Gemm takes two matrices, not {:?} and {:?}", b.shape(x), b.shape(y));
+    let (rows, inner) = (usize::from(call.int("transA", 0) != 0), usize::from(call.int("transB", 0) != 0));
+    b.agree((x, 1 - rows), (y, inner), "the inner sizes of a matrix product must agree")?;
+    let shape = |b: &Builder| vec![b.dim(x, rows), b.dim(y, 1 - inner)];
+    if let Some(&addend) = operands.get(2) {
+        let fits = b.common_shape(&[shape(b), b.shape(addend)])? == shape(b);
+        ensure!(fits, "the addend {:?} does not broadcast to the product {:?}", b.shape(addend), shape(b));
+    }
+    Ok(shape(b))
+}
+
+fn convolution(b: &mut Builder, call: &LibraryCall, operands: &[Value]) -> Result<Vec<Expr>> {
+    let (x, weights, groups) = (b.shape(operands[0]), b.shape(operands[1]), call.int("group", 1));
+    ensure!(
+        x.len() > 2 && x.len() == weights.len(),
+        "the input {x:?} and the weights {weights:?} need one rank, 3 or more"
+    );
+    let sizes: Option<Vec<i64>> = weights.iter().map(Expr::as_const).collect();
+    let sizes = sizes.ok_or_else(|| error!("the weights {weights:?} need fixed sizes; bind them with --dim"))?;
+    ensure!(groups > 0 && sizes[0] % groups == 0, "{groups} groups do not divide the weights {weights:?}");
+    let (mut taken, mut given) = (&weights[1] * groups, weights[0].clone());
+    if call.op == "ConvTranspose" {
+        std::mem::swap(&mut taken, &mut given);
+    }
+    let fits = b.unify(x[1].clone(), taken.clone(), &mut [])?;
+    ensure!(fits, "the input {x:?} has {} channels, but the weights {weights:?} take {taken}", x[1]);
+    if let Some(&bias) = operands.get(2) {
+        ensure!(
+            b.shape(bias) == [given.clone()],
+            "the bias {:?} needs one value for each of {given} channels",
+            b.shape(bias)
+        );
+    }
+    let x = b.shape(operands[0]);
+    let windows = Window::of(call, &x, &sizes[2..])?;
+    Ok([x[0].clone(), given].into_iter().chain(windows.into_iter().map(|window| window.output)).collect())
+}
+
+/// How a convolution or pooling window moves along one spatial axis.
+pub(crate) struct Window {
+    pub size: i64,
+    pub stride: i64,
+    pub dilation: i64,
+    pub before: Expr,
+    pub after: Expr,
+    pub output: Expr,
+}
+
+impl Window {
+    /// One window for each axis of `shape` after the batch and the channels.
+    pub fn of(call: &LibraryCall, shape: &[Expr], kernel: &[i64]) -> Result<Vec<Self>> {
+        let axes = kernel.len();
+        ensure!(axes > 0 && shape.len() == axes + 2, "a window of {kernel:?} does not suit the input {shape:?}");
+        let checked = |name: &str, values: Vec<i64>, count: usize, least: i64| -> Result<Vec<i64>> {
+            let valid = values.len() == count && values.iter().all(|value| (least..1 << 24).contains(value));
+            ensure!(valid, "`{name}` is {values:?}, but needs {count} values from {least} to 2^24");
+            Ok(values)
+        };
+        let list = |name: &str, count: usize, least: i64| {
+            checked(name, call.ints(name).map_or(vec![least; count], <[i64]>::to_vec), count, least)
+        };
+        let kernel = checked("kernel_shape", kernel.to_vec(), axes, 1)?;
+        let (strides, dilations) = (list("strides", axes, 1)?, list("dilations", axes, 1)?);
+        let (pads, extra, stated) =
+            (list("pads", 2 * axes, 0)?, list("output_padding", axes, 0)?, list("output_shape", axes, 0)?);
+        let mode = call.text("auto_pad").unwrap_or("NOTSET");
+        ensure!(["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"].contains(&mode), "`auto_pad` cannot be `{mode}`");
+        let window = |axis: usize| {
+            let (input, stride, dilation) = (&shape[axis + 2], strides[axis], dilations[axis]);
+            let reach = (kernel[axis] - 1) * dilation + 1;
+            let halves = |total: Expr| match (total.floor_div(2), mode) {
+                (half, "SAME_UPPER") => (half.clone(), total - half),
+                (half, _) => (total - &half, half),
+            };
+            let mut sides = (Expr::from(pads[axis]), Expr::from(pads[axis + axes]));
+            let output = if call.op == "ConvTranspose" {
+                let full = (input - 1) * stride + reach + extra[axis];
+                if call.ints("output_shape").is_some() {
+                    sides = halves((&full - stated[axis]).at_least(0));
+                    stated[axis].into()
+                } else {
+                    sides = if mode.starts_with("SAME") { halves((&full - input * stride).at_least(0)) } else { sides };
+                    full - &sides.0 - &sides.1
+                }
+            } else if mode.starts_with("SAME") {
+                sides = halves(((input.ceil_div(stride) - 1) * stride + reach - input).at_least(0));
+                input.ceil_div(stride)
+            } else {
+                let room = input + &sides.0 + &sides.1 - reach + stride;
+                match call.int("ceil_mode", 0) {
+                    0 => room.floor_div(stride),
+                    // No window starts in the padding at the end.
+                    _ => room.ceil_div(stride).at_most((input + &sides.0).ceil_div(stride)),
+                }
+            };
+            Self { size: kernel[axis], stride, dilation, before: sides.0, after: sides.1, output }
+        };
+        Ok((0..axes).map(window).collect())
+    }
+}

@@ -1,0 +1,24 @@
+//! How large an input may be. `docs/limits.md` explains each figure.
+
+/// An ONNX file, weights in external files apart. Protocol buffers end here.
+pub(crate) const ONNX_FILE_BYTES: u64 = 2 << 30;
+pub(crate) const JSON_FILE_BYTES: u64 = 256 << 20;
+/// Primitives in a graph, after operators are decomposed and functions inlined.
+pub(crate) const NODES: usize = 2_000_000;
+/// Protocol buffer fields in an ONNX file, the elements of numeric lists apart.
+pub(crate) const ONNX_FIELDS: usize = 20_000_000;
+pub(crate) const RANK: usize = 32;
+/// Functions and branches inside one another, and brackets in a dimension's formula.
+pub(crate) const NESTING: usize = 32;
+/// Terms and factors in one symbolic dimension.
+pub(crate) const DIMENSION_ATOMS: usize = 256;
+/// An input, output or constant.
+pub(crate) const TENSOR_BYTES: u64 = 1 << 40;
+/// Any value, even one that is never stored. Byte offsets then fit an i64 with room to spare.
+pub(crate) const ELEMENTS: i64 = 1 << 56;
+/// One tensor that has to be held in the host's memory.
+pub(crate) const HOST_TENSOR_BYTES: u64 = 1 << 35;
+/// The largest result that constant folding computes.
+pub(crate) const FOLDED_ELEMENTS: usize = 1 << 14;
+/// All the elements that constant folding computes for one graph.
+pub(crate) const FOLDING_BUDGET: usize = 1 << 22;

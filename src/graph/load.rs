@@ -1,0 +1,117 @@
+//! Opens a model: tells ONNX from JSON and from other files, and settles the dimensions to specialise to.
+
+use super::dims::{self, Dims};
+use super::error::{Result, ensure, error, quoted, suggestion};
+use super::{Graph, Node, Tensors, json, limits};
+use bytes::Bytes;
+use std::collections::BTreeSet;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+/// What is known about a model's inputs when it is read.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct LoadOptions<'a> {
+    /// Dimensions to fix. A name that the model lacks is an error.
+    pub dims: Dims,
+    /// The tensors that it will run on. Where axes, shapes or pads are inputs, the graph takes their values from here.
+    pub inputs: Option<&'a Tensors>,
+    /// Leaves the dimensions symbolic even though `inputs` settle them.
+    pub dynamic: bool,
+}
+
+impl LoadOptions<'_> {
+    /// The dimensions to fix, for a model with these declared inputs.
+    pub(super) fn dims_for(&self, declared: &[Node]) -> Result<Dims> {
+        dims::check_values(&self.dims)?;
+        let Some(inputs) = self.inputs else { return Ok(self.dims.clone()) };
+        let solved = dims::solve(&declared.iter().collect::<Vec<_>>(), inputs, &self.dims)?;
+        for node in declared {
+            let is_settled =
+                node.buffer_shape().iter().all(|dim| dim.eval(&|name| solved.get(name).copied()).is_some());
+            if is_settled {
+                dims::check_shape(node, &inputs[&*node.name], &solved)?;
+            }
+        }
+        Ok(if self.dynamic { self.dims.clone() } else { solved })
+    }
+
+    pub(super) fn check_dim_names(&self, known: &BTreeSet<Arc<str>>) -> Result<()> {
+        for name in self.dims.keys() {
+            ensure!(
+                known.contains(&**name),
+                "the model has no dimension `{name}` (it has {}){}",
+                quoted(known),
+                suggestion(name, known.iter().map(|name| &**name))
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Graph {
+    /// Reads an ONNX or JSON model. Weights are mapped, not read, so the file must not change while the graph lives.
+    pub fn load(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Graph> {
+        let path = path.as_ref();
+        let bytes = map_file(path).map_err(|cause| error!("cannot read it: {cause}"));
+        bytes.and_then(|bytes| parse(bytes, Some(path), options)).map_err(|error| error.in_file(path))
+    }
+
+    /// Reads a serialized ONNX or JSON model. It cannot have external data.
+    pub fn from_bytes(bytes: impl Into<Bytes>, options: &LoadOptions) -> Result<Graph> {
+        parse(bytes.into(), None, options)
+    }
+}
+
+/// A file's bytes, read only as they are used. Pipes are read at once.
+pub(crate) fn map_file(path: &Path) -> std::io::Result<Bytes> {
+    let file = std::fs::File::open(path)?;
+    let metadata = file.metadata()?;
+    if metadata.is_file() && metadata.len() > 0 {
+        // SAFETY: the map is read-only and every read is bounds-checked; `Graph::load` asks that the file stay as it is.
+        return Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(&file)? }));
+    }
+    let mut bytes = Vec::new();
+    file.take(limits::JSON_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limits::JSON_FILE_BYTES {
+        return Err(std::io::Error::other(format!(
+            "a stream may hold {} MiB; use a file",
+            limits::JSON_FILE_BYTES >> 20
+        )));
+    }
+    Ok(bytes.into())
+}
+
+/// What a file is, if its first bytes show that it is nothing we read.
+pub(crate) fn foreign_kind(bytes: &[u8]) -> Option<&'static str> {
+    const SIGNATURES: &[(&[u8], &str)] = &[
+        (b"version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"),
+        (b"\x1f\x8b", "compressed with gzip; unpack it first"),
+        (b"\x89HDF", "an HDF5 file"),
+        (b"GGUF", "a GGUF file"),
+        (b"\x93NUMPY", "a single NumPy array (.npy)"),
+        (b"<", "HTML or XML, perhaps from a failed download"),
+    ];
+    match bytes {
+        [] => Some("empty"),
+        _ => SIGNATURES.iter().find(|(start, _)| bytes.starts_with(start)).map(|(_, kind)| *kind),
+    }
+}
+
+fn parse(bytes: Bytes, path: Option<&Path>, options: &LoadOptions) -> Result<Graph> {
+    let archive = bytes.starts_with(b"PK").then_some("a zip archive, such as a PyTorch checkpoint or an .npz");
+    if let Some(kind) = foreign_kind(&bytes).or(archive) {
+        return Err(error!("this is not an ONNX or JSON model: the file is {kind}"));
+    }
+    // An ONNX file starts with the tag of `ir_version`, whatever it is called.
+    let named_json = path.and_then(Path::extension).is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
+    let is_json = bytes[0] != 0x08 && (named_json || json::looks_like_json(&bytes));
+    let limit = if is_json { limits::JSON_FILE_BYTES } else { limits::ONNX_FILE_BYTES };
+    ensure!(
+        bytes.len() as u64 <= limit,
+        "the file is over the limit of {} MiB; keep weights as ONNX external data",
+        limit >> 20
+    );
+    if is_json { json::read(&json::decode_text(&bytes)?, options) } else { super::onnx::import(bytes, path, options) }
+}

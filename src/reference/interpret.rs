@@ -1,0 +1,238 @@
+//! One obvious loop for each primitive, over a graph whose dimensions are bound.
+
+use super::array::Array;
+use super::rounding::{Rounder, Rounding};
+use super::{ReferenceError, library};
+use crate::graph::error::error;
+use crate::graph::tensor::{Offsets, coordinates};
+use crate::graph::{
+    BinaryOp, DType, Expr, Graph, LibraryCall, Node, Op, PadMode, ReduceOp, Scalar, Tensor, Tensors, UnaryOp,
+};
+
+type Result<T> = std::result::Result<T, ReferenceError>;
+
+pub fn interpret(graph: &Graph, inputs: &Tensors, rounding: Rounding) -> Result<Tensors> {
+    let mut uses = vec![0usize; graph.nodes.len()];
+    let users =
+        graph.nodes.iter().flat_map(|node| &node.operands).chain(graph.outputs.iter().map(|output| &output.node));
+    users.for_each(|id| uses[id.index()] += 1);
+    // A library call has several results; every other node has one.
+    let mut values: Vec<Vec<Array>> = Vec::with_capacity(graph.nodes.len());
+    for (index, node) in graph.nodes.iter().enumerate() {
+        let shape = node.static_shape().ok_or_else(|| error!("its shape is not bound").at_node(&node.origin))?;
+        let operands = node.operands.iter().map(|id| &values[id.index()][0]).collect();
+        let step = Step { node, shape, operands, rounder: rounding.of_node(index, node.dtype) };
+        let results = match &node.op {
+            Op::Library(call) => step.library(call, graph),
+            Op::LibraryResult { index } => Ok(vec![values[node.operands[0].index()][*index].clone()]),
+            _ => step.evaluate(inputs).map(|result| vec![result]),
+        };
+        values.push(results.map_err(|error| match error {
+            ReferenceError::Graph(error) => error.at_node(&node.origin).into(),
+            other => other,
+        })?);
+        for id in &node.operands {
+            uses[id.index()] -= 1;
+            if uses[id.index()] == 0 {
+                values[id.index()].clear();
+            }
+        }
+    }
+    let outputs = graph
+        .outputs
+        .iter()
+        .map(|it| Ok((it.name.to_string(), values[it.node.index()][0].to_tensor(graph[it.node].dtype)?)));
+    outputs.collect()
+}
+
+/// Whether the operator gives a value of its operand's dtype without rounding.
+pub fn is_exact(op: &Op) -> bool {
+    match op {
+        Op::Unary(op) => {
+            matches!(op, UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Trunc | UnaryOp::Round)
+        }
+        Op::Binary(op) => matches!(op, BinaryOp::Min | BinaryOp::Max | BinaryOp::CopySign),
+        Op::Reduce { op, .. } => matches!(op, ReduceOp::Max | ReduceOp::Min),
+        Op::Library(_) | Op::LibraryResult { .. } => false,
+        _ => true,
+    }
+}
+
+struct Step<'a> {
+    node: &'a Node,
+    shape: Vec<usize>,
+    operands: Vec<&'a Array>,
+    rounder: Rounder,
+}
+
+impl Step<'_> {
+    fn evaluate(&self, inputs: &Tensors) -> Result<Array> {
+        let Self { node, shape, operands: x, rounder } = self;
+        let (dtype, is_float, exact) = (node.dtype, node.dtype.is_float(), is_exact(&node.op));
+        if shape.contains(&0) {
+            return Ok(Array::dense(dtype, shape, Default::default()));
+        }
+        let pairs = || x[0].iter().zip(x[1].iter());
+        match &node.op {
+            Op::Input(None) => Ok(Array::from(&inputs[&*node.name])),
+            Op::Input(Some(view)) => Ok(Array {
+                strides: numbers(&view.strides).iter().map(|&stride| stride as isize).collect(),
+                offset: number(&view.offset) as isize,
+                shape: shape.clone(),
+                ..Array::from(&inputs[&*node.name])
+            }),
+            Op::Constant(constant) => Ok(Array::dense(dtype, shape, constant.bytes.clone())),
+            Op::Fill(value) => Ok(Array::collect(dtype, &vec![1; shape.len()], [*value].into_iter())?.broadcast(shape)),
+            Op::Iota { start, steps } => {
+                let (start, steps) = (i128::from(number(start)), numbers(steps));
+                let value = |at: Vec<usize>| {
+                    at.iter().zip(&steps).map(|(&i, &step)| i as i128 * i128::from(step)).sum::<i128>()
+                };
+                self.collect(self.positions().map(|at| Scalar::from_int(dtype, start + value(at))))
+            }
+            Op::Unary(op) if is_float => self.collect(x[0].iter().map(|x| match op.on_float(x.to_f64()) {
+                y if exact => rounder.exact(y),
+                y if *op == UnaryOp::Sqrt => rounder.arithmetic(y),
+                y => rounder.approximate(y, y.abs()),
+            })),
+            Op::Unary(op) => self.collect(x[0].iter().map(|x| op.apply(x))),
+            Op::Binary(op) if is_float => {
+                self.collect(pairs().map(|(a, b)| match op.on_floats(a.to_f64(), b.to_f64()) {
+                    y if exact => rounder.exact(y),
+                    y if *op == BinaryOp::Pow => rounder.approximate(y, y.abs()),
+                    y => rounder.arithmetic(y),
+                }))
+            }
+            Op::Binary(op) => self.collect(pairs().map(|(a, b)| op.apply(a, b))),
+            Op::Compare(op) => self.collect(pairs().map(|(a, b)| Scalar::from_int(dtype, op.holds(a, b).into()))),
+            Op::Select => {
+                self.collect(pairs().zip(x[2].iter()).map(|((holds, a), b)| if holds.bits != 0 { a } else { b }))
+            }
+            Op::Cast => Ok(Array::collect(dtype, shape, x[0].iter())?),
+            Op::WrapIndex { extent } => {
+                let extent = number(extent) as usize;
+                self.check_indices(x[0], extent)?;
+                self.collect(
+                    x[0].iter().map(|index| Scalar::from_int(dtype, index.as_position(extent).unwrap_or(0) as i128)),
+                )
+            }
+            Op::Broadcast => Ok(x[0].broadcast(shape)),
+            Op::Transpose { perm } => Ok(x[0].transpose(perm)),
+            Op::Reshape => Ok(x[0].reshape(shape)?),
+            Op::Slice { starts, steps } => Ok(x[0].slice(&numbers(starts), steps, shape)),
+            Op::Pad { before, mode } => self.pad(&numbers(before), *mode),
+            Op::Concat { axis } => self.concat(*axis),
+            Op::IndirectLoad { axis } => self.gather(*axis),
+            Op::Reduce { op, axes } => self.reduce(*op, axes),
+            Op::Library(_) | Op::LibraryResult { .. } => unreachable!("library calls may have several results"),
+        }
+    }
+
+    fn collect(&self, values: impl Iterator<Item = Scalar>) -> Result<Array> {
+        Ok(Array::collect(self.rounder.storage, &self.shape, values)?)
+    }
+
+    fn positions(&self) -> impl Iterator<Item = Vec<usize>> {
+        (0..self.shape.iter().product()).map(|position| coordinates(position, &self.shape))
+    }
+
+    fn pad(&self, before: &[i64], mode: PadMode) -> Result<Array> {
+        let x = self.operands[0];
+        let filler = self.operands.get(1).and_then(|filler| filler.iter().next());
+        self.collect(self.positions().filter_map(|at| {
+            let offset = (0..at.len()).try_fold(x.offset, |offset, axis| {
+                Some(
+                    offset
+                        + mode.source(at[axis] as i64 - before[axis], x.shape[axis] as i64)? as isize * x.strides[axis],
+                )
+            });
+            offset.map(|offset| x.read(offset as usize)).or(filler)
+        }))
+    }
+
+    /// For each position before the axis, takes the next run of each piece in turn.
+    fn concat(&self, axis: usize) -> Result<Array> {
+        let mut pieces: Vec<_> =
+            self.operands.iter().map(|x| (x.iter(), x.shape[axis..].iter().product::<usize>())).collect();
+        let (mut piece, mut taken) = (0, 0);
+        let values = std::iter::from_fn(|| {
+            while taken == pieces[piece].1 {
+                (piece, taken) = ((piece + 1) % pieces.len(), 0);
+            }
+            taken += 1;
+            pieces[piece].0.next()
+        });
+        self.collect(values)
+    }
+
+    /// Jitter may push a computed index over the edge; that run then reads position 0.
+    fn check_indices(&self, indices: &Array, extent: usize) -> Result<()> {
+        let distinct =
+            indices.shape.iter().zip(&indices.strides).map(|(&size, &stride)| if stride == 0 { 1 } else { size });
+        let indices = Array { shape: distinct.collect(), ..indices.clone() };
+        match indices.iter().find(|index| index.as_position(extent).is_none()) {
+            Some(index) if !self.rounder.is_jittered() || extent == 0 => Err(ReferenceError::IndexOutOfRange {
+                node: self.node.origin.to_string(),
+                index: index.to_int() as i64,
+                extent,
+            }),
+            _ => Ok(()),
+        }
+    }
+
+    fn gather(&self, axis: usize) -> Result<Array> {
+        let (table, indices) = (self.operands[0], self.operands[1]);
+        self.check_indices(indices, table.shape[axis])?;
+        let mut strides = table.strides.clone();
+        let step = std::mem::take(&mut strides[axis]);
+        let values = Offsets::new(&self.shape, &strides, table.offset).zip(indices.iter()).map(|(first, index)| {
+            table.read(first.wrapping_add_signed(step * index.as_position(table.shape[axis]).unwrap_or(0) as isize))
+        });
+        Ok(Array::collect(table.dtype, &self.shape, values)?)
+    }
+
+    fn reduce(&self, op: ReduceOp, axes: &[usize]) -> Result<Array> {
+        let (x, dtype) = (self.operands[0], self.node.dtype);
+        let kept = (0..x.shape.len()).filter(|axis| !axes.contains(axis));
+        let rows = x.transpose(&kept.chain(axes.iter().copied()).collect::<Vec<_>>());
+        let (mut elements, length) = (rows.iter(), axes.iter().map(|&axis| x.shape[axis]).product());
+        self.collect((0..self.shape.iter().product()).map(|_: usize| {
+            let row = elements.by_ref().take(length);
+            if !dtype.is_float() {
+                return row.fold(op.neutral(dtype), |total, next| op.step().apply(total, next));
+            }
+            let (total, magnitude) =
+                row.map(Scalar::to_f64).fold((op.neutral(dtype).to_f64(), 0.0), |(total, magnitude), next| {
+                    (op.step().on_floats(total, next), magnitude + next.abs())
+                });
+            match op {
+                ReduceOp::Sum => self.rounder.approximate(total, magnitude),
+                ReduceOp::Prod => self.rounder.approximate(total, total.abs() * (length as f64).sqrt()),
+                ReduceOp::Max | ReduceOp::Min => self.rounder.exact(total),
+            }
+        }))
+    }
+
+    fn library(&self, call: &LibraryCall, graph: &Graph) -> Result<Vec<Array>> {
+        let operands = self.operands.iter().zip(&self.node.operands).map(|(x, &id)| x.to_tensor(graph[id].dtype));
+        let results = library::run(call, &operands.collect::<std::result::Result<Vec<Tensor>, _>>()?)
+            .map_err(|message| ReferenceError::Library { node: self.node.origin.to_string(), message })?;
+        let mut results: Vec<Array> = results.iter().map(Array::from).collect();
+        if self.rounder.is_jittered() && self.node.dtype.is_float() {
+            // The terms of each sum are out of sight, so the results' typical size stands in for theirs.
+            let sizes = || results[0].iter().map(|value| value.to_f64().abs()).filter(|size| size.is_finite());
+            let typical = sizes().sum::<f64>() / sizes().count().max(1) as f64;
+            let jitter = |value: f64| self.rounder.approximate(value, value.abs() + typical);
+            results[0] = Array::collect(DType::F32, &self.shape, results[0].iter().map(Scalar::to_f64).map(jitter))?;
+        }
+        Ok(results)
+    }
+}
+
+fn number(expr: &Expr) -> i64 {
+    expr.as_const().expect("the graph's dimensions are bound")
+}
+
+fn numbers(exprs: &[Expr]) -> Vec<i64> {
+    exprs.iter().map(number).collect()
+}

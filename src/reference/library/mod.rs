@@ -1,0 +1,68 @@
+//! Runs the common library calls on the host, for the reference and for runs of whole models.
+//!
+//! Floats are computed in f32 or wider and rounded once. The graph has already checked shapes and attributes.
+
+mod indexing;
+mod products;
+mod windows;
+
+use crate::graph::error::{Result, ensure, quoted};
+use crate::graph::{DType, Graph, LibraryCall, Op, Scalar, Tensor};
+use std::collections::BTreeSet;
+
+type Operator = fn(&LibraryCall, &[Tensor]) -> Result<Vec<Tensor>>;
+
+const OPERATORS: &[(&str, Operator)] = &[
+    ("AveragePool", windows::pool),
+    ("Conv", windows::convolution),
+    ("ConvTranspose", windows::transposed_convolution),
+    ("CumProd", indexing::scan),
+    ("CumSum", indexing::scan),
+    ("Gemm", products::gemm),
+    ("LpPool", windows::pool),
+    ("MatMul", products::matmul),
+    ("MaxPool", windows::pool),
+    ("Scatter", indexing::scatter_elements),
+    ("ScatterElements", indexing::scatter_elements),
+    ("ScatterND", indexing::scatter_nd),
+];
+
+fn operator(call: &LibraryCall) -> Option<Operator> {
+    OPERATORS.iter().find(|(name, _)| call.domain.is_empty() && *name == call.op).map(|it| it.1)
+}
+
+/// Refuses a graph with library calls that the host cannot run, and lists them all.
+pub(crate) fn ensure_runnable(graph: &Graph) -> Result<()> {
+    let calls = graph.nodes.iter().filter_map(|node| if let Op::Library(call) = &node.op { Some(call) } else { None });
+    let missing: BTreeSet<&str> = calls.filter(|call| operator(call).is_none()).map(|call| &*call.op).collect();
+    ensure!(
+        missing.is_empty(),
+        "these operators are neither generated nor run on the host: {}; `compile` leaves them to your library callback",
+        quoted(&missing)
+    );
+    Ok(())
+}
+
+/// The results of `call` for these operands.
+pub(crate) fn run(call: &LibraryCall, operands: &[Tensor]) -> Result<Vec<Tensor>, String> {
+    let operator = operator(call).ok_or_else(|| format!("the host cannot run {}", call.op))?;
+    operator(call, operands).map_err(|error| error.to_string())
+}
+
+fn floats(tensor: &Tensor) -> Vec<f32> {
+    match tensor.dtype() {
+        DType::F32 => tensor.bytes().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect(),
+        _ => tensor.scalars().map(|value| value.to_f64() as f32).collect(),
+    }
+}
+
+fn zeros(shape: &[usize]) -> Result<Vec<f32>> {
+    Tensor::reserve(DType::F32, shape).map(|_| vec![0.0; shape.iter().product()])
+}
+
+fn from_floats(dtype: DType, shape: Vec<usize>, values: &[f32]) -> Result<Tensor> {
+    match dtype {
+        DType::F32 => Tensor::new(dtype, shape, bytemuck::cast_slice::<f32, u8>(values).to_vec()),
+        _ => Tensor::from_scalars(dtype, shape, values.iter().map(|&value| Scalar::from_f64(dtype, value.into()))),
+    }
+}
