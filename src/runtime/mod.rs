@@ -6,3 +6,4 @@ pub(crate) mod driver;
 pub(crate) mod error;
 pub(crate) mod tool;
 pub mod tensor_file;
+pub(crate) mod ascend;

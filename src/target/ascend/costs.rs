@@ -17,14 +17,16 @@ pub(crate) struct Costs {
     pub l2_bytes_per_cycle: f64,
     /// The part of L2 that holds data for reuse, or written data until the kernel has ended. Fitted.
     pub l2_usable_share: f64,
+    /// How much a write that stays in L2 holds up the reads, against a hit of the same size. Fitted.
+    pub l2_write_share: f64,
+    /// How much of its fair wait for shared bandwidth a transfer sees, since cores drift out of step. Fitted.
+    pub contention: f64,
     /// One DMA pipe of one core. Fitted.
     pub dma_bytes_per_cycle: f64,
     /// The least time that a copy keeps its pipe busy. Fitted.
     pub dma_issue: f64,
     /// The least time for each row (burst) of a copy. Fitted.
     pub dma_row: f64,
-    /// Rows move whole lines of this size. Published.
-    pub dma_line_bytes: f64,
     /// From the end of a load's transfer until a flag can tell of it. Fitted.
     pub load_latency: f64,
     /// The same for a store. Fitted.
@@ -49,6 +51,10 @@ pub(crate) struct Costs {
     pub vector_divide: f64,
     /// The same for a reduction. Tiler.
     pub vector_reduce: f64,
+    /// Until the result of a simple operation or a load can be used. Tiler.
+    pub vector_latency: f64,
+    /// The same for the other operations. Tiler.
+    pub vector_slow_latency: f64,
     /// For 256 bytes between UB and the vector unit, free of bank conflicts. Fitted.
     pub vector_access: f64,
     /// For a gather or scatter of 256 bytes, free of bank conflicts. Tiler on `dav-2201`, else assumed.
@@ -63,6 +69,8 @@ pub(crate) struct Costs {
     pub simt_access: f64,
     /// For each 128-byte line that a warp's access to global memory touches. Fitted.
     pub simt_line: f64,
+    /// For each further turn that a warp's access to UB needs at one bank group. Fitted.
+    pub simt_bank: f64,
     /// What a warp waits for global memory; other warps run meanwhile. Fitted.
     pub simt_latency: f64,
     /// For a math function or a shuffle of one warp. Assumed.
@@ -76,10 +84,11 @@ impl Costs {
         gm_bytes_per_cycle: 976.0,
         l2_bytes_per_cycle: 3150.0,
         l2_usable_share: 0.85,
+        l2_write_share: 0.3,
+        contention: 0.7,
         dma_bytes_per_cycle: 128.0,
         dma_issue: 39.0,
         dma_row: 8.4,
-        dma_line_bytes: 128.0,
         load_latency: 600.0,
         store_latency: 200.0,
         nddma_latency: 259.0,
@@ -92,6 +101,8 @@ impl Costs {
         vector_slow: 1.5,
         vector_divide: 40.0,
         vector_reduce: 2.0,
+        vector_latency: 4.0,
+        vector_slow_latency: 14.0,
         vector_access: 0.65,
         vector_gather: 4.0,
         ub_bank_groups: 8.0,
@@ -99,6 +110,7 @@ impl Costs {
         simt_warp: 2.0,
         simt_access: 2.8,
         simt_line: 2.8,
+        simt_bank: 1.9,
         simt_latency: 500.0,
         simt_math: 8.0,
     };

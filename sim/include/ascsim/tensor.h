@@ -1,0 +1,99 @@
+// Typed views of global memory and of the Unified Buffer (UB).
+#ifndef ASCSIM_TENSOR_H
+#define ASCSIM_TENSOR_H
+
+#include "ascsim/base.h"
+
+namespace ascsim {
+
+// `end` bounds every access made through the view.
+struct UbView {
+    uint8_t *address = nullptr;
+    uint8_t *end = nullptr;
+};
+struct GmView {
+    uint8_t *address = nullptr;
+    bool reads_bypass_l2 = false;
+    bool writes_bypass_l2 = false;
+};
+
+UbView ub_tensor(uint64_t address, uint64_t bytes);
+// Where `LocalMemAllocator` starts: above the static arrays.
+uint32_t ub_allocator_start();
+void *ub_element(const UbView &view, uint64_t index, size_t size, bool write);
+
+}  // namespace ascsim
+
+namespace AscendC {
+
+enum class TPosition : uint8_t { GM, VECIN, VECOUT, VECCALC, LCM = VECCALC };
+enum class Hardware : uint8_t { GM, UB };
+enum class CacheMode { CACHE_MODE_DISABLE, CACHE_MODE_NORMAL };
+enum class CacheRwMode { READ = 1, WRITE, RW };
+
+template <class T> class LocalTensor {
+public:
+    using PrimType = T;
+    ascsim::UbView view;
+
+    LocalTensor() = default;
+    explicit LocalTensor(ascsim::UbView view) : view(view) {}
+    LocalTensor(TPosition, uint32_t address, uint32_t count) : view(ascsim::ub_tensor(address, count * sizeof(T))) {}
+
+    LocalTensor operator[](uint32_t offset) const { return LocalTensor({view.address + offset * sizeof(T), view.end}); }
+    template <class U> LocalTensor<U> ReinterpretCast() const { return LocalTensor<U>(view); }
+    uint64_t GetPhyAddr(uint32_t offset = 0) const { return uint64_t(view.address) + offset * sizeof(T); }
+    uint32_t GetSize() const { return (view.end - view.address) / sizeof(T); }
+    T GetValue(uint32_t index) const { return *static_cast<T *>(ascsim::ub_element(view, index, sizeof(T), false)); }
+    template <class U> void SetValue(uint32_t index, U value) const {
+        *static_cast<T *>(ascsim::ub_element(view, index, sizeof(T), true)) = static_cast<T>(value);
+    }
+};
+
+template <class T> class GlobalTensor {
+public:
+    using PrimType = T;
+    ascsim::GmView view;
+
+    void SetGlobalBuffer(T *address, uint64_t count = 0) {
+        view.address = (uint8_t *)address;
+        count_ = count;
+    }
+    template <CacheRwMode use = CacheRwMode::RW> void SetL2CacheHint(CacheMode mode) {
+        if (use != CacheRwMode::WRITE) view.reads_bypass_l2 = mode == CacheMode::CACHE_MODE_DISABLE;
+        if (use != CacheRwMode::READ) view.writes_bypass_l2 = mode == CacheMode::CACHE_MODE_DISABLE;
+    }
+    GlobalTensor operator[](uint64_t offset) const {
+        GlobalTensor moved = *this;
+        moved.view.address += offset * sizeof(T);
+        moved.count_ = count_ > offset ? count_ - offset : 0;
+        return moved;
+    }
+    const T *GetPhyAddr() const { return (T *)view.address; }
+    T *GetPhyAddr(uint64_t offset) const { return (T *)view.address + offset; }
+    uint64_t GetSize() const { return count_; }
+    T GetValue(uint64_t index) const { return ((T *)view.address)[index]; }
+    void SetValue(uint64_t index, T value) { ((T *)view.address)[index] = value; }
+
+private:
+    uint64_t count_ = 0;
+};
+
+template <Hardware = Hardware::UB> class LocalMemAllocator {
+public:
+    uint32_t GetCurAddr() const { return next_; }
+    template <class T> LocalTensor<T> Alloc(uint32_t count) {
+        LocalTensor<T> tensor(TPosition::VECCALC, next_, count);
+        next_ += (count * sizeof(T) + ONE_BLK_SIZE - 1) / ONE_BLK_SIZE * ONE_BLK_SIZE;
+        return tensor;
+    }
+    template <class T, uint32_t count> LocalTensor<T> Alloc() { return Alloc<T>(count); }
+    template <TPosition, class T> LocalTensor<T> Alloc(uint32_t count) { return Alloc<T>(count); }
+    template <TPosition, class T, uint32_t count> LocalTensor<T> Alloc() { return Alloc<T>(count); }
+
+private:
+    uint32_t next_ = ascsim::ub_allocator_start();
+};
+
+}  // namespace AscendC
+#endif

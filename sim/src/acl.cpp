@@ -1,0 +1,228 @@
+// ACL on the simulator. Work on a stream is done at once, but a host that does not wait for it is still caught.
+#include "acl/acl.h"
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+#include "core.h"
+
+namespace ascsim {
+namespace {
+
+struct Host {
+    bool initialised = false, has_device = false;
+    int streams = 0;
+    char message[160] = "";
+
+    // With ASCFUSE_SIM_LEAKS set, a process must give back all that it took, however it ends.
+    ~Host() {
+        if (!getenv("ASCFUSE_SIM_LEAKS") || !(initialised || has_device || streams || buffers)) return;
+        fail(Fault::Leak, "the process ends with %d buffers, %d streams, %d devices and %d uses of aclInit open", buffers,
+             streams, has_device, initialised);
+    }
+    int buffers = 0;
+} host;
+
+aclError refuse(aclError code, const char *call, const char *why) {
+    snprintf(host.message, sizeof host.message, "%s: %s", call, why);
+    return code;
+}
+
+// ASCFUSE_SIM_FAIL=NAME or NAME:N makes the first or the Nth call of that function fail, to test a host's error paths.
+bool fails_on_request(const char *call) {
+    static const char *const request = getenv("ASCFUSE_SIM_FAIL");
+    static int calls = 0;
+    if (!request) return false;
+    const size_t length = strcspn(request, ":");
+    if (strlen(call) != length || strncmp(call, request, length) != 0) return false;
+    return ++calls == (request[length] ? atoi(request + length + 1) : 1);
+}
+
+aclError enter(const char *call, bool needs_device) {
+    if (mode != Mode::Host) fail_context(call, "host code");
+    if (fails_on_request(call)) return refuse(ACL_ERROR_INTERNAL_ERROR, call, "failed because ASCFUSE_SIM_FAIL says so");
+    if (needs_device && !host.has_device) return refuse(ACL_ERROR_RT_CONTEXT_NULL, call, "no device is set");
+    return ACL_SUCCESS;
+}
+
+// A call without a stream does not wait for any.
+void require_idle(const GmRange &range, bool write, const char *call) {
+    if ((write ? range.allocation.used_in : range.allocation.written_in) != stream_stretch) return;
+    fail(Fault::MissingSync, "%s touches a buffer that the stream may still be using; call aclrtSynchronizeStream first", call);
+}
+
+GmRange claim(const void *address, size_t bytes, bool write, bool on_stream, const char *call) {
+    const GmRange range = gm_locate(address, bytes, call);
+    if (!on_stream) {
+        require_idle(range, write, call);
+        return range;
+    }
+    range.allocation.used_in = stream_stretch;
+    if (write) range.allocation.written_in = stream_stretch;
+    return range;
+}
+
+aclError copy(void *to, size_t room, const void *from, size_t bytes, aclrtMemcpyKind kind, bool on_stream, const char *call) {
+    const bool to_device = kind == ACL_MEMCPY_HOST_TO_DEVICE || kind == ACL_MEMCPY_DEVICE_TO_DEVICE;
+    const bool from_device = kind == ACL_MEMCPY_DEVICE_TO_HOST || kind == ACL_MEMCPY_DEVICE_TO_DEVICE;
+    if (bytes == 0) return ACL_SUCCESS;
+    if (!to || !from || bytes > room) return refuse(ACL_ERROR_INVALID_PARAM, call, "a null pointer, or too little room");
+    if (on_device(to) != to_device || on_device(from) != from_device) {
+        return refuse(ACL_ERROR_INVALID_PARAM, call, "the kind of copy does not match its pointers");
+    }
+    uint64_t defined = bytes;
+    if (from_device) {
+        const GmRange source = claim(from, bytes, false, on_stream, call);
+        defined = gm_first_undefined(source);
+        if (defined < bytes && !to_device) {
+            fail(Fault::Uninitialised, "the host reads byte %lu of a %lu-byte buffer in global memory, which nothing has written",
+                 source.offset + defined, source.allocation.bytes);
+        }
+    }
+    if (to_device) {
+        const GmRange target = claim(to, bytes, true, on_stream, call);
+        gm_set_defined(target, true);
+        for (uint64_t i = defined; i < bytes; i++) {
+            const bool is_defined = gm_first_undefined(gm_locate((const uint8_t *)from + i, 1, call));
+            gm_set_defined({target.allocation, target.offset + i, 1}, is_defined);
+        }
+    }
+    memmove(to, from, bytes);
+    return ACL_SUCCESS;
+}
+
+aclError fill(void *to, size_t room, int32_t value, size_t bytes, bool on_stream, const char *call) {
+    if (!to || bytes > room) return refuse(ACL_ERROR_INVALID_PARAM, call, "a null pointer, or too little room");
+    if (on_device(to)) gm_set_defined(claim(to, bytes, true, on_stream, call), true);
+    memset(to, value, bytes);
+    return ACL_SUCCESS;
+}
+
+}  // namespace
+}  // namespace ascsim
+
+using namespace ascsim;
+
+#define ASCSIM_ENTER(needs_device) \
+    if (const aclError error = enter(__func__, needs_device)) return error
+
+aclError aclInit(const char *) {
+    ASCSIM_ENTER(false);
+    if (host.initialised) return refuse(ACL_ERROR_REPEAT_INITIALIZE, __func__, "called twice");
+    host.initialised = true;
+    return ACL_SUCCESS;
+}
+
+aclError aclFinalize() {
+    host.initialised = false;
+    return enter(__func__, false);
+}
+
+const char *aclGetRecentErrMsg() { return host.message[0] ? host.message : nullptr; }
+
+aclError aclrtGetLastError(aclrtLastErrLevel) { return enter(__func__, false); }
+
+aclError aclrtGetDeviceCount(uint32_t *count) {
+    *count = 1;
+    return enter(__func__, false);
+}
+
+aclError aclrtSetDevice(int32_t index) {
+    ASCSIM_ENTER(false);
+    if (index != 0) return refuse(ACL_ERROR_RT_INVALID_DEVICEID, __func__, "the simulator has device 0 only");
+    host.has_device = true;
+    return ACL_SUCCESS;
+}
+
+aclError aclrtGetDevice(int32_t *index) {
+    *index = 0;
+    return enter(__func__, true);
+}
+
+aclError aclrtResetDevice(int32_t) {
+    const aclError error = enter(__func__, true);
+    host.has_device = false;
+    return error;
+}
+
+aclError aclrtGetDeviceInfo(uint32_t, aclrtDevAttr attribute, int64_t *value) {
+    ASCSIM_ENTER(false);
+    if (attribute != ACL_DEV_ATTR_VECTOR_CORE_NUM) return refuse(ACL_ERROR_INVALID_PARAM, __func__, "an unknown attribute");
+    *value = device.cores;
+    return ACL_SUCCESS;
+}
+
+aclError aclrtCreateStream(aclrtStream *stream) {
+    ASCSIM_ENTER(true);
+    *stream = &host;
+    host.streams++;
+    return ACL_SUCCESS;
+}
+
+aclError aclrtDestroyStream(aclrtStream stream) {
+    if (stream != &host || !host.streams) return refuse(ACL_ERROR_INVALID_PARAM, __func__, "no such stream");
+    host.streams--;
+    return enter(__func__, true);
+}
+
+aclError aclrtSynchronizeStream(aclrtStream) {
+    stream_stretch++;
+    return enter(__func__, true);
+}
+
+aclError aclrtSynchronizeDevice() {
+    stream_stretch++;
+    return enter(__func__, true);
+}
+
+aclError aclrtMalloc(void **address, size_t bytes, aclrtMemMallocPolicy) {
+    ASCSIM_ENTER(true);
+    if (!address || bytes == 0) return refuse(ACL_ERROR_INVALID_PARAM, __func__, "a null pointer, or no bytes");
+    *address = gm_allocate(bytes);
+    if (!*address) return refuse(ACL_ERROR_RT_MEMORY_ALLOCATION, __func__, "the host has too little memory to simulate this");
+    host.buffers++;
+    return ACL_SUCCESS;
+}
+
+aclError aclrtFree(void *address) {
+    if (!gm_free(address)) return refuse(ACL_ERROR_INVALID_PARAM, __func__, "no buffer starts there");
+    host.buffers--;
+    return enter(__func__, false);
+}
+
+aclError aclrtMallocHost(void **address, size_t bytes) {
+    ASCSIM_ENTER(false);
+    if (!address || bytes == 0) return refuse(ACL_ERROR_INVALID_PARAM, __func__, "a null pointer, or no bytes");
+    *address = malloc(bytes);
+    if (!*address) return refuse(ACL_ERROR_RT_MEMORY_ALLOCATION, __func__, "out of memory");
+    host.buffers++;
+    return ACL_SUCCESS;
+}
+
+aclError aclrtFreeHost(void *address) {
+    if (!address) return refuse(ACL_ERROR_INVALID_PARAM, __func__, "a null pointer");
+    free(address);
+    host.buffers--;
+    return enter(__func__, false);
+}
+
+aclError aclrtMemcpy(void *to, size_t room, const void *from, size_t bytes, aclrtMemcpyKind kind) {
+    ASCSIM_ENTER(true);
+    return copy(to, room, from, bytes, kind, false, __func__);
+}
+
+aclError aclrtMemcpyAsync(void *to, size_t room, const void *from, size_t bytes, aclrtMemcpyKind kind, aclrtStream) {
+    ASCSIM_ENTER(true);
+    return copy(to, room, from, bytes, kind, true, __func__);
+}
+
+aclError aclrtMemset(void *to, size_t room, int32_t value, size_t bytes) {
+    ASCSIM_ENTER(true);
+    return fill(to, room, value, bytes, false, __func__);
+}
+
+aclError aclrtMemsetAsync(void *to, size_t room, int32_t value, size_t bytes, aclrtStream) {
+    ASCSIM_ENTER(true);
+    return fill(to, room, value, bytes, true, __func__);
+}

@@ -1,0 +1,80 @@
+// The launch that is running, and the core whose turn it is.
+#pragma once
+
+#include <vector>
+
+#include "ascsim/dma.h"
+#include "device.h"
+#include "fiber.h"
+#include "gm.h"
+#include "pipes.h"
+#include "ub.h"
+
+namespace ascsim {
+
+// Which kind of code is executing.
+enum class Mode : uint8_t { Host, Scalar, Simd, Simt };
+
+// What one block moved.
+struct Traffic {
+    // As reported: what DMA moves, and each line that SIMT or scalar code touches.
+    uint64_t read_bytes, written_bytes;
+    // In whole sectors, for the timing model.
+    uint64_t l2_read_bytes, l2_written_bytes, allocated_bytes;
+    uint64_t bypassing_missed_bytes, bypassing_written_bytes, kept_written_bytes;
+};
+
+// The state that a kernel can change and that outlasts a call.
+struct CoreSettings {
+    static constexpr uint64_t FLOATS_OVERFLOW = uint64_t{1} << 48, INTEGER_OPS_SATURATE = uint64_t{1} << 53;
+    static constexpr uint64_t INTEGER_CASTS_WRAP = uint64_t{1} << 59, IGNORES_CAST_TRAITS = uint64_t{1} << 60;
+    uint64_t control = IGNORES_CAST_TRAITS;
+    Op dma_atomic = Op::Move;
+    Type dma_atomic_type = U8;
+    CopyLoops copy_loops[2] = {{{1, 1}, {}, {}}, {{1, 1}, {}, {}}};
+    uint64_t pad_value = 0;
+    bool has_pad_value = false, nddma_cache_is_fresh = false, is_mix_kernel = false;
+};
+
+struct Core {
+    explicit Core(uint32_t index) : ub(index), fiber(8 << 20) {}
+    Ub ub;
+    Pipes pipes;
+    Fiber fiber;
+    Stamp now{};
+    uint32_t block = 0;
+    // Counts the blocks of all launches.
+    uint64_t run = 0;
+    CoreSettings settings;
+    Traffic traffic{};
+    // Counts the times that the scalar cache and SIMT's were emptied.
+    uint64_t cache_filling[2] = {};
+    std::vector<Page *> dirty_pages;
+};
+
+struct CurrentLaunch {
+    const char *name;
+    uint64_t serial;
+    uint32_t blocks, concurrent_blocks, dynamic_ub_bytes;
+    // Counts the barriers that all cores have passed.
+    uint32_t phase;
+    // Time as L2 feels it: the bytes that had entered it when the launch began.
+    double l2_time;
+};
+
+extern Mode mode;
+extern Core *core;
+extern CurrentLaunch launch;
+
+[[noreturn]] void fail_context(const char *what, const char *belongs);
+inline void require_device(const char *what) {
+    if (mode == Mode::Host) fail_context(what, "device code");
+}
+inline void require_scalar(const char *what) {
+    if (mode != Mode::Scalar) fail_context(what, "a kernel, outside vector functions");
+}
+
+// The index of the running SIMT thread within its block.
+uint32_t current_thread();
+
+}  // namespace ascsim

@@ -1,0 +1,174 @@
+#include "pipes.h"
+
+#include <cstdio>
+
+#include "core.h"
+
+namespace ascsim {
+
+void Pipes::begin_block() {
+    record.clear();
+    for (Clock &clock : known_) clock = issued_;
+    for (Mutex &mutex : mutexes_) mutex = {};
+    assumes_scalar_flags_ = device.auto_sync;
+}
+
+void Pipes::end_block() {
+    for (int from = 0; from < PIPES; from++) {
+        for (int to = 0; to < PIPES; to++) {
+            for (int id = 0; id < EVENT_IDS; id++) {
+                if (!flags_[from][to][id].raised) continue;
+                fail(Fault::UnmatchedSync, flags_[from][to][id].site,
+                     "the kernel ends with flag %s_%s %d set, which can break the next one; every SetFlag needs a WaitFlag",
+                     PIPE_NAMES[from], PIPE_NAMES[to], id);
+            }
+        }
+    }
+    for (const Mutex &mutex : mutexes_) {
+        if (mutex.locked) fail(Fault::UnmatchedSync, mutex.site, "the kernel ends with a mutex locked");
+    }
+    drain_all();
+}
+
+void Pipes::append(Instruction instruction) {
+    if (scalar_bytes_ > 0) {
+        record.push_back({Instruction::Work, PIPE_S, 0, "scalar loads", 0, scalar_cycles_, 0, scalar_bytes_});
+        scalar_cycles_ = scalar_bytes_ = 0;
+    }
+    instruction.scalar = scalar_cycles_ + costs.scalar_call;
+    scalar_cycles_ = 0;
+    record.push_back(instruction);
+}
+
+// The scalar unit issues everything, so what it has waited for precedes all later instructions. Its own accesses do
+// not: they may still be under way.
+void Pipes::follow_scalar(pipe_t pipe) {
+    for (int other = PIPE_S + 1; other < PIPES; other++) {
+        known_[pipe].serial[other] = larger(known_[pipe].serial[other], known_[PIPE_S].serial[other]);
+    }
+}
+
+Stamp Pipes::issue(pipe_t pipe) {
+    follow_scalar(pipe);
+    if (pipe == PIPE_V && (device.is_3510() || device.auto_sync)) known_[pipe].serial[pipe] = issued_.serial[pipe];
+    return {pipe, ++issued_.serial[pipe], current_site()};
+}
+
+Stamp Pipes::scalar_access(float cycles, float read_bytes) {
+    scalar_cycles_ += cycles;
+    scalar_bytes_ += read_bytes;
+    known_[PIPE_S].serial[PIPE_S] = issued_.serial[PIPE_S];
+    return {PIPE_S, ++issued_.serial[PIPE_S], current_site()};
+}
+
+Pipes::Signal Pipes::signal(pipe_t pipe) {
+    follow_scalar(pipe);
+    append({Instruction::Signal, pipe});
+    Signal raised = {true, known_[pipe], uint32_t(record.size() - 1), current_site()};
+    raised.clock.serial[pipe] = issued_.serial[pipe];
+    return raised;
+}
+
+void Pipes::wait(pipe_t pipe, const Signal &signal) {
+    for (int other = 0; other < PIPES; other++) {
+        known_[pipe].serial[other] = larger(known_[pipe].serial[other], signal.clock.serial[other]);
+    }
+    append({Instruction::Wait, pipe, signal.index});
+}
+
+void Pipes::set_flag(pipe_t from, pipe_t to, int id) {
+    Signal &flag = flags_[from][to][id];
+    if (flag.raised) {
+        fail(Fault::UnmatchedSync, flag.site, "flag %s_%s %d is set twice with no WaitFlag between, which can hang",
+             PIPE_NAMES[from], PIPE_NAMES[to], id);
+    }
+    flag = signal(from);
+}
+
+void Pipes::wait_flag(pipe_t from, pipe_t to, int id) {
+    Signal &flag = flags_[from][to][id];
+    if (!flag.raised) {
+        fail(Fault::UnmatchedSync, "WaitFlag on %s_%s %d would hang: no SetFlag comes before it", PIPE_NAMES[from],
+             PIPE_NAMES[to], id);
+    }
+    flag.raised = false;
+    wait(to, flag);
+}
+
+void Pipes::lock(pipe_t pipe, uint32_t id) {
+    require_range("the mutex id", id, 0, MUTEXES - 1);
+    Mutex &mutex = mutexes_[id];
+    if (mutex.locked) fail(Fault::UnmatchedSync, mutex.site, "mutex %u is locked twice, which would hang", id);
+    // A mutex does not order two uses by one pipe.
+    if (mutex.released.raised && mutex.holder != pipe) wait(pipe, mutex.released);
+    mutex = {true, pipe, current_site(), {}};
+}
+
+void Pipes::unlock(pipe_t pipe, uint32_t id) {
+    require_range("the mutex id", id, 0, MUTEXES - 1);
+    Mutex &mutex = mutexes_[id];
+    if (!mutex.locked || mutex.holder != pipe) {
+        fail(Fault::UnmatchedSync, "PIPE_%s unlocks mutex %u, which it does not hold", PIPE_NAMES[pipe], id);
+    }
+    mutex = {false, pipe, 0, signal(pipe)};
+}
+
+void Pipes::drain(pipe_t pipe) {
+    known_[pipe].serial[pipe] = issued_.serial[pipe];
+    append({Instruction::Drain, pipe});
+}
+
+void Pipes::drain_all(Instruction::Kind kind) {
+    for (Clock &clock : known_) clock = issued_;
+    append({kind, PIPE_S});
+}
+
+void fail_unordered(const char *place, bool writes, const Stamp &earlier, bool wrote) {
+    const char *from = PIPE_NAMES[earlier.pipe], *to = PIPE_NAMES[core->now.pipe];
+    char cure[64];
+    snprintf(cure, sizeof cure, from == to ? "PipeBarrier<PIPE_%s>" : "SetFlag and WaitFlag on %s_%s", from, to);
+    fail(Fault::MissingSync, earlier.site, "PIPE_%s %s %s while an earlier %s by PIPE_%s may be under way; put %s between them",
+         to, writes ? "writes" : "reads", place, wrote ? "write" : "read", from, cure);
+}
+
+// The calls of the API.
+
+namespace {
+
+void check_event(int32_t id) {
+    require_scalar("a flag");
+    // TPipe owns ids 6 and 7, whether a kernel uses it or not.
+    require_range("the event id", id, 0, 5);
+}
+
+}  // namespace
+
+void set_flag(pipe_t from, pipe_t to, int32_t id) {
+    check_event(id);
+    core->pipes.set_flag(from, to, id);
+}
+
+void wait_flag(pipe_t from, pipe_t to, int32_t id) {
+    check_event(id);
+    core->pipes.wait_flag(from, to, id);
+}
+
+void pipe_barrier(pipe_t pipe) {
+    require_scalar("PipeBarrier");
+    if (pipe == PIPE_S) fail(Fault::BadParameter, "PipeBarrier<PIPE_S> is a hardware error");
+    pipe == PIPE_ALL ? core->pipes.drain_all() : core->pipes.drain(pipe);
+}
+
+void lock_mutex(pipe_t pipe, uint32_t id) {
+    require_scalar("Mutex::Lock");
+    require_3510("Mutex");
+    require_range("the pipe of a mutex", pipe, PIPE_S, PIPE_MTE3);
+    core->pipes.lock(pipe, id);
+}
+
+void unlock_mutex(pipe_t pipe, uint32_t id) {
+    require_scalar("Mutex::Unlock");
+    core->pipes.unlock(pipe, id);
+}
+
+}  // namespace ascsim

@@ -1,0 +1,160 @@
+// From the blocks of a launch to its time: L2, the bandwidth that cores share, and the dispatch of blocks.
+#include "timing.h"
+
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+
+namespace ascsim {
+namespace {
+
+// A launch's traffic, all blocks together.
+struct Totals {
+    uint64_t read_bytes = 0, written_bytes = 0;
+    // How long the memory system needs for it, and how many cores compete for it.
+    double read_cycles = 0, write_cycles = 0, sharers = 1;
+    ByteTimes per_byte = {0, 0};
+};
+
+Totals add_up(const std::vector<BlockRecord> &blocks) {
+    Totals totals;
+    auto sum = [&](uint64_t Traffic::*field) {
+        uint64_t total = 0;
+        for (const BlockRecord &block : blocks) total += block.traffic.*field * block.copies;
+        return total;
+    };
+    totals.read_bytes = sum(&Traffic::read_bytes);
+    totals.written_bytes = sum(&Traffic::written_bytes);
+    const double read = sum(&Traffic::l2_read_bytes), written = sum(&Traffic::l2_written_bytes);
+    const double usable = device.l2_bytes * costs.l2_usable_share;
+
+    double kept_misses = 0;
+    for (Allocation *allocation : gm_allocations()) {
+        // The blocks that an estimate skips miss like those that it runs, until a buffer that fits is all in L2.
+        const double misses = double(allocation->missed_bytes) * launch.blocks / blocks.size();
+        kept_misses += allocation->bytes <= usable ? smaller<double>(misses, round_up(allocation->bytes, SECTOR)) : misses;
+        allocation->missed_bytes = 0;
+    }
+    const double missed = smaller(read, kept_misses + sum(&Traffic::bypassing_missed_bytes));
+    // Written data that L2 has room for goes to global memory only after the kernel has ended.
+    const double kept_writes = sum(&Traffic::kept_written_bytes);
+    const double evicted = larger(0.0, kept_writes - larger(0.0, usable - kept_misses));
+    const double stored = smaller(written, evicted + sum(&Traffic::bypassing_written_bytes));
+    launch.l2_time += kept_misses + kept_writes;
+
+    totals.read_cycles = missed / costs.gm_bytes_per_cycle + (read - missed) / costs.l2_bytes_per_cycle;
+    totals.write_cycles = stored / costs.gm_bytes_per_cycle + (written - stored) / costs.l2_bytes_per_cycle * costs.l2_write_share;
+    totals.per_byte = {read ? totals.read_cycles / read : 0, written ? totals.write_cycles / written : 0};
+    double most = 1;
+    for (const BlockRecord &block : blocks) most = larger<double>(most, block.traffic.l2_read_bytes + block.traffic.l2_written_bytes);
+    totals.sharers = smaller<double>(launch.concurrent_blocks, (read + written) / most);
+    return totals;
+}
+
+struct Schedule {
+    double cycles = 0;
+    // Of the block that takes longest.
+    size_t slowest = 0;
+    double slowest_cycles = 0, busy[PIPES] = {};
+};
+
+Schedule schedule(const std::vector<BlockRecord> &blocks, ByteTimes times) {
+    Schedule result;
+    std::vector<double> core_free(launch.concurrent_blocks), longest_phases;
+    for (size_t i = 0; i < blocks.size(); i++) {
+        const Timeline timeline = replay(blocks[i].instructions, times);
+        double cycles = 0;
+        longest_phases.resize(timeline.phases.size());
+        for (size_t phase = 0; phase < timeline.phases.size(); phase++) {
+            cycles += timeline.phases[phase];
+            longest_phases[phase] = larger(longest_phases[phase], timeline.phases[phase]);
+        }
+        if (cycles > result.slowest_cycles) {
+            result.slowest = i, result.slowest_cycles = cycles;
+            memcpy(result.busy, timeline.busy, sizeof result.busy);
+        }
+        // Blocks are dealt out in turn, and a core waits a whole round of dispatches for each further one.
+        for (uint32_t block = blocks[i].block; block < blocks[i].block + blocks[i].copies; block++) {
+            double &free = core_free[block % core_free.size()];
+            free += smaller<size_t>(block, core_free.size()) * costs.block_dispatch + cycles;
+            result.cycles = larger(result.cycles, free);
+        }
+    }
+    double in_step = 0;
+    for (const double phase : longest_phases) in_step += phase;
+    result.cycles = larger(result.cycles, in_step);
+    return result;
+}
+
+FILE *open_report(const char *path, const char *how) {
+    FILE *file = fopen(path, how);
+    if (!file) fail(Fault::Setup, "cannot write `%s`: %s", path, strerror(errno));
+    return file;
+}
+
+// Chrome's trace format, which Perfetto opens: the slowest block of each launch, one track for each pipe.
+void write_trace(const BlockRecord &block, ByteTimes times, double cycles) {
+    constexpr size_t MOST_EVENTS = 100'000;
+    constexpr char ENDING[] = "\n]}\n";
+    static FILE *file = nullptr;
+    static double launched_at = 0;
+    if (file) {
+        fseek(file, -long(strlen(ENDING)), SEEK_END);
+    } else {
+        file = open_report(device.trace_path, "w");
+        fprintf(file, "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n"
+                      "{\"ph\":\"M\",\"pid\":0,\"name\":\"process_name\",\"args\":{\"name\":\"dav-%u, estimated\"}}", device.arch);
+        for (int track = 0; track <= PIPES; track++) {
+            fprintf(file, ",\n{\"ph\":\"M\",\"pid\":0,\"tid\":%d,\"name\":\"thread_name\",\"args\":{\"name\":\"%s\"}}", track,
+                    track ? PIPE_NAMES[track - 1] : "kernels");
+        }
+    }
+    auto event = [&](int track, const char *name, double start, double length, const char *detail, double value) {
+        fprintf(file, ",\n{\"ph\":\"X\",\"pid\":0,\"tid\":%d,\"name\":\"%s\",\"ts\":%.4f,\"dur\":%.4f,\"args\":{\"%s\":%.0f}}", track, name,
+                (launched_at + start) / device.clock_mhz, length / device.clock_mhz, detail, value);
+    };
+    event(0, launch.name, 0, cycles, "block", block.block);
+    const Timeline timeline = replay(block.instructions, times);
+    for (size_t i = 0, events = 0; i < block.instructions.size() && events < MOST_EVENTS; i++) {
+        const Instruction &work = block.instructions[i];
+        if (work.kind != Instruction::Work) continue;
+        const auto [start, end] = timeline.spans[i];
+        event(work.pipe + 1, work.name, costs.launch + start, end - start, "bytes", work.read_bytes + work.written_bytes);
+        events++;
+    }
+    launched_at += cycles;
+    fputs(ENDING, file);
+    if (fflush(file) != 0) fail(Fault::Setup, "cannot write `%s`: %s", device.trace_path, strerror(errno));
+}
+
+}  // namespace
+
+void report_launch(const std::vector<BlockRecord> &blocks) {
+    const Totals totals = add_up(blocks);
+    if (!device.stats_path && !device.trace_path) return;
+    auto times_at = [&](double contention) {
+        return ByteTimes{totals.per_byte.read * totals.sharers * contention, totals.per_byte.written * totals.sharers * contention};
+    };
+    const double memory_cycles = totals.read_cycles + totals.write_cycles;
+    // Cores that drift out of step wait less than their share, but together they never beat the memory system.
+    ByteTimes times = times_at(costs.contention);
+    Schedule result = schedule(blocks, times);
+    const double floor = memory_cycles > 0 ? memory_cycles + costs.load_latency : 0;
+    const double cycles = costs.launch + larger(result.cycles, floor);
+    if (result.cycles < floor) {
+        times = times_at(smaller(1.0, costs.contention * floor / result.cycles));
+        result = schedule(blocks, times);
+    }
+    if (device.trace_path) write_trace(blocks[result.slowest], times, cycles);
+    if (!device.stats_path) return;
+    FILE *file = open_report(device.stats_path, "a");
+    fprintf(file,
+            "{\"name\":\"%s\",\"gm_read_bytes\":%lu,\"gm_write_bytes\":%lu,\"estimated_cycles\":%.0f,\"cores\":%u,\"blocks\":%u,"
+            "\"blocks_run\":%zu,\"memory_cycles\":%.0f,\"scalar_cycles\":%.0f,\"vector_cycles\":%.0f,\"load_cycles\":%.0f,"
+            "\"store_cycles\":%.0f}\n",
+            launch.name, totals.read_bytes, totals.written_bytes, cycles, launch.concurrent_blocks, launch.blocks, blocks.size(),
+            memory_cycles, result.busy[PIPE_S], result.busy[PIPE_V], result.busy[PIPE_MTE2], result.busy[PIPE_MTE3]);
+    if (fclose(file) != 0) fail(Fault::Setup, "cannot write `%s`: %s", device.stats_path, strerror(errno));
+}
+
+}  // namespace ascsim

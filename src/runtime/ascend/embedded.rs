@@ -1,0 +1,84 @@
+//! The simulator's C++ sources, as they lie in `sim/`.
+
+macro_rules! embed {
+    ($($path:literal),* $(,)?) => {
+        &[$(($path, include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/sim/", $path)))),*]
+    };
+}
+
+/// Each file's path within `sim/`, and its text.
+pub(super) const FILES: &[(&str, &str)] = embed![
+    "include/acl/acl.h",
+    "include/ascsim/base.h",
+    "include/ascsim/dma.h",
+    "include/ascsim/launch.h",
+    "include/ascsim/prelude.h",
+    "include/ascsim/reg_compute.h",
+    "include/ascsim/reg_memory.h",
+    "include/ascsim/reg_types.h",
+    "include/ascsim/simt.h",
+    "include/ascsim/simt_math.h",
+    "include/ascsim/system.h",
+    "include/ascsim/tensor.h",
+    "include/kernel_operator.h",
+    "include/simt_api/asc_bf16.h",
+    "include/simt_api/asc_fp16.h",
+    "include/simt_api/asc_simt.h",
+    "include/simt_api/device_atomic_functions.h",
+    "include/simt_api/device_functions.h",
+    "include/simt_api/device_sync_functions.h",
+    "include/simt_api/device_warp_functions.h",
+    "include/simt_api/math_functions.h",
+    "src/access.cpp",
+    "src/acl.cpp",
+    "src/convert.cpp",
+    "src/core.h",
+    "src/device.cpp",
+    "src/device.h",
+    "src/dma.cpp",
+    "src/fault.cpp",
+    "src/fault.h",
+    "src/fiber.cpp",
+    "src/fiber.h",
+    "src/gm.cpp",
+    "src/gm.h",
+    "src/lanes.cpp",
+    "src/lanes.h",
+    "src/launch.cpp",
+    "src/nddma.cpp",
+    "src/pipes.cpp",
+    "src/pipes.h",
+    "src/reg_compute.cpp",
+    "src/reg_mask.cpp",
+    "src/reg_memory.cpp",
+    "src/replay.cpp",
+    "src/simd.cpp",
+    "src/simd.h",
+    "src/simt.cpp",
+    "src/simt.h",
+    "src/timing.cpp",
+    "src/timing.h",
+    "src/transfer.h",
+    "src/ub.cpp",
+    "src/ub.h",
+];
+
+#[cfg(test)]
+mod tests {
+    use std::path::{Path, PathBuf};
+
+    #[test]
+    fn every_file_is_embedded() {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("sim");
+        let (mut pending, mut found) = (vec![root.join("include"), root.join("src")], Vec::new());
+        while let Some(folder) = pending.pop() {
+            for path in std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+                if path.is_dir() { &mut pending } else { &mut found }.push(path);
+            }
+        }
+        let mut listed: Vec<PathBuf> = super::FILES.iter().map(|(path, _)| root.join(path)).collect();
+        listed.sort();
+        found.sort();
+        assert_eq!(listed, found);
+    }
+}

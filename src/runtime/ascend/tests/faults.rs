@@ -1,0 +1,105 @@
+//! Each fault that the simulator promises to catch, planted in a kernel that passes without it.
+
+use super::{Program, source};
+use crate::target::ascend::Arch;
+
+/// A change to a good program, the fault that it must cause, and a piece of the line that must be blamed.
+struct Plant {
+    good: &'static str,
+    bad: &'static str,
+    fault: &'static str,
+    words: &'static str,
+    line: &'static str,
+}
+
+fn plant(file: &str, arch: Arch, plant: &Plant) {
+    let mut kernel = source(file);
+    assert!(kernel.text.contains(plant.good), "{file} lacks `{}`", plant.good);
+    kernel.text = kernel.text.replace(plant.good, plant.bad);
+    let outcome = Program::build(&kernel, arch).run(&[], &[("ASCFUSE_SIM_LEAKS", "1")]);
+    let report = &outcome.stderr;
+    assert!(!outcome.succeeded, "the fault went unseen");
+    assert!(report.starts_with(&format!("simulator fault [{}]", plant.fault)) && report.contains(plant.words), "{report}");
+    if !plant.line.is_empty() {
+        let line = 1 + kernel.text.lines().position(|line| line.contains(plant.line)).unwrap();
+        assert!(report.contains(&format!(" at {file}:{line}\n")), "line {line} is not blamed in:\n{report}");
+    }
+}
+
+macro_rules! planted {
+    ($file:literal on $arch:ident; $($name:ident: $good:literal => $bad:literal, $fault:literal, $words:literal, $line:literal;)*) => {$(
+        #[test]
+        fn $name() {
+            plant($file, Arch::$arch, &Plant { good: $good, bad: $bad, fault: $fault, words: $words, line: $line });
+        }
+    )*};
+}
+
+planted! { "pipeline.asc" on Dav3510;
+    tensor_beyond_ub: "4096 + id" => "252000 + id", "ub-overflow", "only 253952 bytes", "y_ub(TPosition";
+    misaligned_tensor: "4096 + id" => "4100 + id", "misaligned", "byte 4100", "y_ub(TPosition";
+    misaligned_register_load: "x + i * 64" => "x + i * 60", "misaligned", "byte 120", "LoadAlign";
+    copy_beyond_its_buffer: "x_gm[start]" => "x_gm[start + 1]", "out-of-bounds", "20016 of a 20014-byte", "DataCopyPad(x_ub";
+    copy_beyond_its_tensor: "id * 2048, TILE);\n        LocalTensor" => "id * 2048, 512);\n        LocalTensor",
+        "out-of-bounds", "tensor ends at 1024", "DataCopyPad(x_ub";
+    store_beyond_its_tensor: "y + i * 64" => "y + i * 64 + 16", "out-of-bounds", "a register store", "StoreAlign";
+    tail_never_computed: "(count + 63) / 64" => "count / 64 + (count < 64)", "uninitialised", "nothing has written", "DataCopyPad(y_gm";
+    load_beyond_the_data: "x + i * 64" => "x + i * 64 + 16", "uninitialised", "beyond the end of its tensor", "LoadAlign";
+    register_never_written: "Cast<float, half, WIDEN>(wide, narrow, mask);" => "", "uninitialised", "never written", "DataCopyPad(y_gm";
+    output_never_written: "y_ub, DataCopyExtParams{1, count * 2" => "y_ub, DataCopyExtParams{1, count * 2 - 2",
+        "uninitialised", "the host reads byte 2046", "";
+    compute_before_the_load: "SetFlag<HardEvent::MTE2_V>(id), WaitFlag<HardEvent::MTE2_V>(id);" => "",
+        "missing-sync", "MTE2_V", "LoadAlign";
+    store_before_the_compute: "SetFlag<HardEvent::V_MTE3>(id), WaitFlag<HardEvent::V_MTE3>(id);" => "",
+        "missing-sync", "V_MTE3", "DataCopyPad(y_gm";
+    buffer_reused_too_early: "VECCALC, id * 2048" => "VECCALC, 0", "missing-sync", "PIPE_MTE2 writes byte 0", "DataCopyPad(x_ub";
+    scalar_read_before_the_load: "WaitFlag<HardEvent::MTE3_V>(id);\n        asc" => "x_ub.GetValue(0); asc", "missing-sync", "MTE2_S", "GetValue";
+    wait_without_a_set: "SetFlag<HardEvent::MTE2_V>(id), " => "", "unmatched-sync", "would hang", "WaitFlag<HardEvent::MTE2_V>";
+    set_without_a_wait: "id++) WaitFlag<HardEvent::V_MTE2>(id), " => "id++) ", "unmatched-sync", "ends with flag V_MTE2", "";
+    flag_set_twice: "SetFlag<HardEvent::V_MTE3>(id), " => "SetFlag<HardEvent::V_MTE3>(id), SetFlag<HardEvent::V_MTE3>(id), ",
+        "unmatched-sync", "twice", "V_MTE3";
+    host_does_not_wait: "session.wait();" => "", "missing-sync", "aclrtSynchronizeStream", "";
+    two_cores_write_one_byte: "y_gm[start]" => "y_gm[start - (start > 0)]", "core-race", "block 1 writes byte 2046", "DataCopyPad(y_gm";
+    one_core_overwrites_the_input_of_another: "y_gm.SetGlobalBuffer(y)" => "y_gm.SetGlobalBuffer(x + (GetBlockIdx() ? -1 : 0))",
+        "core-race", "block 1 writes", "DataCopyPad(y_gm";
+    scalar_writes_share_a_line: "int id = 0;\n" => "y_gm.SetValue(GetBlockIdx(), 0); total = 0; int id = 0;\n", "core-race", "64-byte line", "SetValue";
+    scalar_write_stays_in_the_cache: "int id = 0;\n" => "x_gm.SetValue(0, 0); PipeBarrier<PIPE_ALL>(); int id = 0;\n",
+        "stale-cache", "DataCacheCleanAndInvalid", "DataCopyPad(x_ub";
+    too_many_rows: "x_gm[start], DataCopyExtParams{1," => "x_gm[start], DataCopyExtParams{4096,", "bad-parameter", "blockCount is 4096", "DataCopyPad(x_ub";
+    reserved_event_id: "V_MTE3>(id)" => "V_MTE3>(6)", "bad-parameter", "event id is 6", "V_MTE3";
+    scalar_barrier: "InitSocState();" => "PipeBarrier<PIPE_S>();", "bad-parameter", "PIPE_S", "PipeBarrier";
+    host_pointer_as_argument: "(x.device," => "(x.host,", "bad-parameter", "not device memory", "<<<";
+    cast_without_its_rounding: "RoundMode::CAST_RINT" => "RoundMode::UNKNOWN", "bad-parameter", "RoundMode", "NARROW>";
+    cast_that_does_nothing: "Muls(wide, wide, 2.0f, mask);" => "RegTensor<int8_t> small; Cast<int8_t, float, NARROW>(small, wide, mask);",
+        "unsupported", "from float to int8_t", "small";
+    type_that_an_operation_lacks: "Muls(wide, wide, 2.0f, mask);" => "RegTensor<bfloat16_t> brain; Exp(brain, brain, mask);",
+        "unsupported", "Exp does not take bfloat16_t", "brain";
+    block_index_in_a_vector_function: "RegTensor<half> narrow;" => "RegTensor<half> narrow; GetBlockIdx();",
+        "wrong-context", "GetBlockIdx", "narrow; Get";
+    stores_without_a_barrier: "Adds(wide, wide, 1.0f, mask);" => "RegTensor<half> other = narrow; StoreAlign(y, other, mask);",
+        "missing-sync", "LocalMemBar<VEC_STORE, VEC_STORE>", "DIST_PACK_B32";
+    load_without_a_barrier: "Adds(wide, wide, 1.0f, mask);" => "RegTensor<float> held = wide; StoreAlign((float *)x, held, mask); LoadAlign(wide, (float *)x); LocalMemBar<MemType::VEC_ALL, MemType::VEC_ALL>();",
+        "missing-sync", "LocalMemBar<VEC_STORE, VEC_LOAD>", "held";
+    division_by_zero: "int id = 0;\n" => "int id = total / GetBlockIdx();\n", "crash", "division by zero", "total / Get";
+    buffer_never_freed: "session.wait();" => "session.wait(); new Buffer<int>(1);", "leak", "1 buffers", "";
+}
+
+planted! { "pipeline.asc" on Dav2201;
+    register_api_on_dav_2201: "InitSocState();" => "InitSocState();", "unsupported", "dav-2201 has no register", "asc_vf_call";
+}
+
+planted! { "threads.asc" on Dav3510;
+    thread_reads_beyond_its_buffer: "table[index[first + threadIdx.x]]" => "table[index[first + threadIdx.x] + 32]",
+        "out-of-bounds", "block 1, thread 255", "sqrtf";
+    thread_reads_what_nothing_wrote: "sqrtf(table[" => "sqrtf(sums[0] + table[", "uninitialised", "nothing has written", "sqrtf";
+    threads_without_a_barrier: "staged[THREADS - 1 - threadIdx.x];" => "staged[THREADS - 1 - threadIdx.x]; staged[threadIdx.x] = 0;",
+        "thread-race", "asc_syncthreads", "float value";
+    threads_store_to_one_place: "staged[threadIdx.x] =" => "staged[threadIdx.x / 2] =", "thread-race", "threads 0 and 1", "sqrtf";
+    barrier_that_some_threads_miss: "asc_syncthreads();" => "if (threadIdx.x == 7) return; else asc_syncthreads();",
+        "unmatched-sync", "thread 7", "asc_syncthreads";
+    ub_that_the_simt_cache_takes: "2, THREADS * sizeof(float)," => "2, 512,", "ub-overflow", "SIMT's cache", "sqrtf";
+    too_much_ub_beside_simt: "2, THREADS * sizeof(float)," => "2, 217 << 10,", "ub-overflow", "room for 221184", "asc_vf_call";
+    more_threads_than_the_bound: "__launch_bounds__(THREADS)" => "__launch_bounds__(128)", "bad-parameter", "__launch_bounds__", "asc_vf_call";
+    thread_index_outside_simt: "InitSocState();" => "sums += threadIdx.x;", "wrong-context", "threadIdx", "sums +=";
+    threads_of_two_cores_write_one_byte: "out[first + threadIdx.x]" => "out[threadIdx.x]", "core-race", "block 1 writes", "out[threadIdx";
+}

@@ -1,0 +1,82 @@
+//! The simulator against the programs in `sim/tests`, each of which checks its own results.
+
+mod faults;
+
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+
+use super::simulator::Simulator;
+use crate::codegen::SourceFile;
+use crate::runtime::cache::Cache;
+use crate::runtime::error::Stage;
+use crate::runtime::tool::{self, Compiler};
+use crate::target::ascend::{Arch, Ascend};
+
+fn source(name: &str) -> SourceFile {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("sim/tests").join(name);
+    SourceFile { name: name.to_owned(), text: std::fs::read_to_string(path).unwrap() }
+}
+
+struct Program {
+    folder: tempfile::TempDir,
+    _simulator: Simulator,
+}
+
+struct Outcome {
+    succeeded: bool,
+    stderr: String,
+    launches: Vec<Value>,
+}
+
+impl Program {
+    fn build(kernel: &SourceFile, arch: Arch) -> Self {
+        let simulator = Simulator::build(Compiler::host().unwrap(), &Ascend::new(arch), &Cache::open().unwrap());
+        let simulator = simulator.unwrap_or_else(|error| panic!("{error}"));
+        let folder = tempfile::tempdir().unwrap();
+        let mut command = simulator.compile(&[&source("host.h"), kernel], folder.path()).unwrap();
+        tool::run(Stage::DeviceCompile, command.args(["-c", "-o", "all.o"]))
+            .and_then(|_| simulator.link_program(&folder.path().join("all.o"), &folder.path().join("program")))
+            .unwrap_or_else(|error| panic!("{error}"));
+        Self { folder, _simulator: simulator }
+    }
+
+    fn run(&self, arguments: &[&str], env: &[(&str, &str)]) -> Outcome {
+        let stats = tempfile::NamedTempFile::new_in(self.folder.path()).unwrap();
+        let mut command = Command::new(self.folder.path().join("program"));
+        let output =
+            command.args(arguments).envs(env.iter().copied()).env("ASCFUSE_SIM_STATS", stats.path()).output().unwrap();
+        let lines = std::fs::read_to_string(stats.path()).unwrap();
+        Outcome {
+            succeeded: output.status.success(),
+            stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+            launches: lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect(),
+        }
+    }
+}
+
+/// Runs a program that must pass its own checks, and returns what was counted for each launch.
+fn passes(name: &str, arch: Arch) -> Vec<Value> {
+    let outcome = Program::build(&source(name), arch).run(&[], &[("ASCFUSE_SIM_LEAKS", "1")]);
+    assert!(outcome.succeeded, "{}", outcome.stderr);
+    outcome.launches
+}
+
+fn traffic(launch: &Value) -> (u64, u64) {
+    (launch["gm_read_bytes"].as_u64().unwrap(), launch["gm_write_bytes"].as_u64().unwrap())
+}
+
+#[test]
+fn a_pipelined_kernel_moves_each_byte_once() {
+    let launches = passes("pipeline.asc", Arch::Dav3510);
+    assert_eq!(launches[0]["name"], "scale");
+    assert_eq!(traffic(&launches[0]), (2 * 10_007, 2 * 10_007));
+}
+
+#[test]
+fn threads_are_charged_for_the_sectors_that_they_touch() {
+    let launches = passes("threads.asc", Arch::Dav3510);
+    // Each of 2 blocks reads its 256 indices, one sector of the table for each of them, and writes 256 + 32 floats.
+    assert_eq!(traffic(&launches[0]), (2 * (1024 + 256 * 128), 2 * (1024 + 128)));
+}
