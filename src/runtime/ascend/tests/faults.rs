@@ -43,7 +43,7 @@ planted! { "pipeline.asc" on Dav3510;
     copy_beyond_its_tensor: "id * 2048, TILE);\n        LocalTensor" => "id * 2048, 512);\n        LocalTensor",
         "out-of-bounds", "tensor ends at 1024", "DataCopyPad(x_ub";
     store_beyond_its_tensor: "y + i * 64" => "y + i * 64 + 16", "out-of-bounds", "a register store", "StoreAlign";
-    tail_never_computed: "(count + 63) / 64" => "count / 64 + (count < 64)", "uninitialised", "nothing has written", "DataCopyPad(y_gm";
+    tail_never_computed: "(count + 63) / 64" => "count / 64 - 1", "uninitialised", "nothing has written", "DataCopyPad(y_gm";
     load_beyond_the_data: "x + i * 64" => "x + i * 64 + 16", "uninitialised", "beyond the end of its tensor", "LoadAlign";
     register_never_written: "Cast<float, half, WIDEN>(wide, narrow, mask);" => "", "uninitialised", "never written", "DataCopyPad(y_gm";
     output_never_written: "y_ub, DataCopyExtParams{1, count * 2" => "y_ub, DataCopyExtParams{1, count * 2 - 2",
@@ -99,7 +99,7 @@ planted! { "threads.asc" on Dav3510;
         "unmatched-sync", "thread 7", "asc_syncthreads";
     ub_that_the_simt_cache_takes: "2, THREADS * sizeof(float)," => "2, 512,", "ub-overflow", "SIMT's cache", "sqrtf";
     too_much_ub_beside_simt: "2, THREADS * sizeof(float)," => "2, 217 << 10,", "ub-overflow", "room for 221184", "asc_vf_call";
-    more_threads_than_the_bound: "__launch_bounds__(THREADS)" => "__launch_bounds__(128)", "bad-parameter", "__launch_bounds__", "asc_vf_call";
+    more_threads_than_the_bound: "__launch_bounds__(THREADS)" => "__launch_bounds__(128)", "bad-parameter", "__launch_bounds__", "__ubuf__ float *staged";
     thread_index_outside_simt: "InitSocState();" => "sums += threadIdx.x;", "wrong-context", "threadIdx", "sums +=";
     threads_of_two_cores_write_one_byte: "out[first + threadIdx.x]" => "out[threadIdx.x]", "core-race", "block 1 writes", "out[threadIdx";
 }
