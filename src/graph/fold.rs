@@ -10,7 +10,7 @@ use std::rc::Rc;
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Element {
     Number(Scalar),
-    /// An integer that depends on the dimensions.
+    /// A whole number that depends on the dimensions.
     Size(Expr),
 }
 
@@ -117,7 +117,7 @@ impl Folder {
             Op::Select => Some(same(if same(0).number()?.bits != 0 { 1 } else { 2 }).clone()),
             Op::Cast => match same(0) {
                 Element::Number(value) => Some(Element::Number(value.cast(node.dtype))),
-                size => matches!(node.dtype, DType::I32 | DType::I64).then(|| size.clone()),
+                size => matches!(node.dtype, DType::I32 | DType::I64 | DType::F32).then(|| size.clone()),
             },
             Op::WrapIndex { extent } => {
                 let position = same(0).number()?.as_position(usize::try_from(extent.as_const()?).ok()?)?;
@@ -196,7 +196,7 @@ fn binary(op: BinaryOp, dtype: DType, a: &Element, b: &Element) -> Option<Elemen
     }
     let (a, b) = (a.to_expr()?, b.to_expr()?);
     // Truncating and flooring agree for these.
-    let divides = a.never_negative() && b.never_negative() && !b.is(0);
+    let divides = dtype.is_int() && a.never_negative() && b.never_negative() && !b.is(0);
     let result = match op {
         BinaryOp::Add => a + b,
         BinaryOp::Sub => a - b,
@@ -206,7 +206,7 @@ fn binary(op: BinaryOp, dtype: DType, a: &Element, b: &Element) -> Option<Elemen
         BinaryOp::Div if divides => a.floor_div(b),
         BinaryOp::Rem if divides => a.modulo(b),
         // Such as a convolution's `(n - 3) / 2`, which is negative for the smallest `n`.
-        BinaryOp::Div if b.as_const().is_some_and(|b| b > 0) => {
+        BinaryOp::Div if dtype.is_int() && b.as_const().is_some_and(|b| b > 0) => {
             a.at_least(0).floor_div(&b) - (-a).at_least(0).floor_div(b)
         }
         _ => return None,

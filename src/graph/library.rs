@@ -13,6 +13,7 @@ pub(super) fn infer(b: &mut Builder, call: &LibraryCall, operands: &[Value]) -> 
         ("", "MaxPool" | "AveragePool" | "LpPool") => (1, 1),
         ("", "CumSum" | "CumProd") => (2, 2),
         ("", "ScatterND" | "ScatterElements" | "Scatter") => (3, 3),
+        ("", "TopK") => return check_top_k(b, call, operands).map(|()| None),
         _ => return Ok(None),
     };
     let is_complete = (least..=most).contains(&operands.len()) && call.slots.iter().copied().eq(0..operands.len());
@@ -41,6 +42,19 @@ pub(super) fn infer(b: &mut Builder, call: &LibraryCall, operands: &[Value]) -> 
     };
     let positions = (call.op == "MaxPool" && call.results.len() > 1).then(|| (DType::I64, shape.clone()));
     Ok(Some([(dtype, shape)].into_iter().chain(positions).collect()))
+}
+
+/// The results' shape depends on the value of `k`, so the caller states it.
+fn check_top_k(b: &Builder, call: &LibraryCall, operands: &[Value]) -> Result<()> {
+    ensure!(
+        operands.len() == 2 && call.results.len() == 2,
+        "TopK takes the data and `k`, and gives values and positions"
+    );
+    let (axis, mut shape) = (b.axis(operands[0], call.int("axis", -1))?, b.shape(operands[0]));
+    shape[axis] = call.results[0].1.get(axis).cloned().unwrap_or(Expr::ZERO);
+    let wanted = [(b.dtype(operands[0]), shape.clone()), (DType::I64, shape)];
+    ensure!(call.results == wanted, "the results of this TopK must be {wanted:?}");
+    Ok(())
 }
 
 fn matmul(b: &mut Builder, x: Value, y: Value) -> Result<Vec<Expr>> {

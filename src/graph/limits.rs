@@ -5,8 +5,8 @@ pub(crate) const ONNX_FILE_BYTES: u64 = 2 << 30;
 pub(crate) const JSON_FILE_BYTES: u64 = 256 << 20;
 /// Primitives in a graph, after operators are decomposed and functions inlined.
 pub(crate) const NODES: usize = 2_000_000;
-/// Protocol buffer fields in an ONNX file, the elements of numeric lists apart.
-pub(crate) const ONNX_FIELDS: usize = 20_000_000;
+/// The memory that an ONNX file takes once decoded, raw weights apart.
+pub(crate) const ONNX_DECODED_BYTES: usize = 1 << 30;
 pub(crate) const RANK: usize = 32;
 /// Functions and branches inside one another, and brackets in a dimension's formula.
 pub(crate) const NESTING: usize = 32;

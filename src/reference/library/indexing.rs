@@ -1,4 +1,4 @@
-//! Scans and scatters. Their axes and indices are data, so they are checked here.
+//! Scans, scatters and sorting. Their axes and indices are data, so they are checked here.
 
 use crate::graph::error::{Result, ensure, error};
 use crate::graph::tensor::{coordinates, dense_strides};
@@ -78,4 +78,27 @@ pub fn scatter_nd(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
         }
         Ok(row * run + update % run)
     })
+}
+
+pub fn top_k(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
+    let (from, largest) = (x[0].shape(), call.int("largest", 1) != 0);
+    let axis = position(Scalar::from_int(DType::I64, call.int("axis", -1).into()), from.len(), "axis")?;
+    let count = x[1].scalars().next().and_then(|count| usize::try_from(count.to_int()).ok());
+    let count = count.filter(|&count| count <= from[axis]).ok_or_else(|| error!("`k` must be 0 to {}", from[axis]))?;
+    let (mut shape, stride) = (from.to_vec(), dense_strides(from)[axis] as usize);
+    shape[axis] = count;
+    let mut picked = vec![(Scalar::from_int(x[0].dtype(), 0), 0); shape.iter().product()];
+    for row in 0..picked.len().checked_div(count).unwrap_or(0) {
+        let at = |step: usize, length: usize| (row / stride * length + step) * stride + row % stride;
+        let mut order: Vec<(Scalar, i64)> =
+            (0..from[axis]).map(|step| (x[0].get(at(step, from[axis])), step as i64)).collect();
+        // The sort is stable, so equal values keep their order.
+        order.sort_by(|(a, _), (b, _)| {
+            let rising = (a.to_f64() + 0.0).total_cmp(&(b.to_f64() + 0.0)).then(a.to_int().cmp(&b.to_int()));
+            if largest { rising.reverse() } else { rising }
+        });
+        (0..count).for_each(|step| picked[at(step, count)] = order[step]);
+    }
+    let values = Tensor::from_scalars(x[0].dtype(), shape.clone(), picked.iter().map(|it| it.0))?;
+    Ok(vec![values, Tensor::from_i64(DType::I64, shape, picked.iter().map(|it| it.1))?])
 }

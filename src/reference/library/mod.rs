@@ -25,6 +25,7 @@ const OPERATORS: &[(&str, Operator)] = &[
     ("Scatter", indexing::scatter_elements),
     ("ScatterElements", indexing::scatter_elements),
     ("ScatterND", indexing::scatter_nd),
+    ("TopK", indexing::top_k),
 ];
 
 fn operator(call: &LibraryCall) -> Option<Operator> {

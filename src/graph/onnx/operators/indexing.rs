@@ -1,0 +1,82 @@
+//! Gathers, and the operators that are gathers or masks over positions.
+
+use super::Handling::One;
+use super::{Node, Table, along};
+use crate::graph::error::{Result, ensure, error};
+use crate::graph::{BinaryOp, Builder, CompareOp, DType, Expr, Value};
+
+pub const OPERATORS: Table = &[
+    ("Gather", One(|b, n| b.gather(n.input(0)?, n.input(1)?, n.int("axis", 0)?))),
+    ("GatherElements", One(|b, n| b.indirect_load(n.input(0)?, n.input(1)?, n.int("axis", 0)?))),
+    ("GatherND", One(|b, n| b.gather_nd(n.input(0)?, n.input(1)?, n.int("batch_dims", 0)? as usize))),
+    ("OneHot", One(one_hot)),
+    ("ReverseSequence", One(reverse_sequence)),
+    ("TensorScatter", One(tensor_scatter)),
+    ("Trilu", One(triangle)),
+];
+
+fn one_hot(b: &mut Builder, n: &Node) -> Result<Value> {
+    let depth = n.known(b, 1, "depth")?;
+    let depth =
+        depth.first().and_then(|depth| depth.to_expr().or_else(|| Some((depth.number()?.to_f64() as i64).into())));
+    let depth = depth.ok_or_else(|| error!("the `depth` must be one number"))?;
+    let (values, axis) = (n.input(2)?, n.int("axis", -1)?);
+    let indices = b.cast(n.input(0)?, DType::I64).and_then(|indices| b.unsqueeze(indices, &[axis]))?;
+    let size = b.size_value(depth.clone(), DType::I64)?;
+    let (is_negative, from_end) = (b.compare_with(indices, CompareOp::Lt, 0.0)?, b.add(indices, size)?);
+    let wrapped = b.select(is_negative, from_end, indices)?;
+    let positions =
+        b.iota([depth], 0).and_then(|positions| along(b, positions, b.axis(indices, axis)?, b.rank(indices)))?;
+    let is_hot = b.eq(wrapped, positions)?;
+    let values = b.view_as(values, vec![2.into()])?;
+    let (off, on) = (b.narrow(values, 0, Expr::ZERO, Expr::ONE)?, b.narrow(values, 0, Expr::ONE, Expr::ONE)?);
+    b.select(is_hot, on, off)
+}
+
+/// Each element's position on `axis` of `x`, with size 1 on the other axes.
+fn positions(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
+    b.iota([b.dim(x, axis)], 0).and_then(|positions| along(b, positions, axis, b.rank(x)))
+}
+
+fn reverse_sequence(b: &mut Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let (time, batch) = (b.axis(x, n.int("time_axis", 0)?)?, b.axis(x, n.int("batch_axis", 1)?)?);
+    let (steps, lengths) = (positions(b, x, time)?, along(b, n.input(1)?, batch, b.rank(x))?);
+    let mirrored = b.with_number(lengths, BinaryOp::Sub, 1.0).and_then(|last| b.sub(last, steps))?;
+    let index = b.lt(steps, lengths).and_then(|is_inside| b.select(is_inside, mirrored, steps))?;
+    b.broadcast(index, b.shape(x)).and_then(|index| b.indirect_load(x, index, time as i64))
+}
+
+/// Writes a run into a cache. Seen from the result, each position takes the old value or one of the update's.
+fn tensor_scatter(b: &mut Builder, n: &Node) -> Result<Value> {
+    let (cache, update) = (n.input(0)?, n.input(1)?);
+    let axis = b.axis(cache, n.int("axis", -2)?)?;
+    ensure!(b.rank(update) == b.rank(cache), "the update {:?} must have the rank of the cache", b.shape(update));
+    if b.dim(update, axis).is(0) {
+        return Ok(cache);
+    }
+    let mut offset = positions(b, cache, axis)?;
+    if let Some(starts) = n.optional(2) {
+        offset = along(b, starts, 0, b.rank(cache)).and_then(|starts| b.sub(offset, starts))?;
+    }
+    if n.choice("mode", &["linear", "circular"])? == "circular" {
+        offset = b.size_value(b.dim(cache, axis), DType::I64).and_then(|length| b.floor_mod(offset, length))?;
+    }
+    let last = b.size_value(b.dim(update, axis) - 1, DType::I64)?;
+    let index = b.relu(offset).and_then(|raised| b.min(raised, last))?;
+    let is_written = b.eq(index, offset)?;
+    let written = b.broadcast(index, b.shape(cache)).and_then(|index| b.indirect_load(update, index, axis as i64))?;
+    b.select(is_written, written, cache)
+}
+
+fn triangle(b: &mut Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let (rows, columns) = (positions(b, x, b.axis(x, -2)?)?, positions(b, x, b.rank(x) - 1)?);
+    let diagonal = b.sub(columns, rows)?;
+    let edge = match n.optional(1) {
+        Some(edge) => b.view_as(edge, Vec::new())?,
+        None => b.scalar(DType::I64, 0.0)?,
+    };
+    let is_kept = if n.flag("upper", true)? { b.ge(diagonal, edge)? } else { b.le(diagonal, edge)? };
+    b.splat(x, 0.0).and_then(|zero| b.select(is_kept, x, zero))
+}

@@ -1,0 +1,72 @@
+//! Operators that stay library calls, and whose results the builder infers.
+
+use super::Handling::{Many, One};
+use super::{Node, Table};
+use crate::graph::error::{Result, error};
+use crate::graph::{Builder, DType, Expr, Value};
+
+pub const OPERATORS: Table = &[
+    ("AveragePool", Many(call)),
+    ("Conv", Many(call)),
+    ("ConvTranspose", Many(call)),
+    ("CumProd", Many(call)),
+    ("CumSum", Many(call)),
+    ("Gemm", One(gemm)),
+    ("LpPool", Many(call)),
+    ("MatMul", Many(call)),
+    ("MaxPool", Many(call)),
+    ("Scatter", Many(call)),
+    ("ScatterElements", Many(call)),
+    ("ScatterND", Many(call)),
+    ("TopK", Many(top_k)),
+];
+
+fn call(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+    // Inference replaces these; only their number counts.
+    with_results(b, n, vec![(DType::F32, Vec::new()); n.outputs])
+}
+
+fn with_results(b: &mut Builder, n: &Node, results: Vec<(DType, Vec<Expr>)>) -> Result<Vec<Value>> {
+    let (mut call, operands) =
+        n.as_library_call("").ok_or_else(|| error!("{} takes no tensor or graph attribute", n.op))?;
+    call.results = results;
+    b.library(call, &operands)
+}
+
+/// A library sees only matrices, so a first operand of another rank (opset 29) is flattened to one.
+fn gemm(b: &mut Builder, n: &Node) -> Result<Value> {
+    let mut a = n.input(0)?;
+    if b.rank(a) == 2 || n.opset < 29 {
+        return Ok(call(b, n)?[0]);
+    }
+    let last = b.axis(a, -1)?;
+    if n.flag("transA", false)? && last > 0 {
+        let mut perm: Vec<i64> = (0..=last as i64).collect();
+        perm.swap(last - 1, last);
+        a = b.transpose(a, &perm)?;
+    }
+    let shape = b.shape(a);
+    let (leading, rows) = (&shape[..last], Expr::product(&shape[..last]));
+    let columns = super::dims::<2>(b, n.input(1)?)?[usize::from(!n.flag("transB", false)?)].clone();
+    let whole = [leading, std::slice::from_ref(&columns)].concat();
+    let addend = match n.optional(2) {
+        Some(c) if b.rank(c) > 1 => {
+            Some(b.broadcast(c, &whole).and_then(|c| b.view_as(c, vec![rows.clone(), columns]))?)
+        }
+        other => other,
+    };
+    let flat = Node {
+        inputs: vec![Some(b.view_as(a, vec![rows, shape[last].clone()])?), n.optional(1), addend],
+        attributes: n.attributes.iter().filter(|it| it.0 != "transA").copied().collect(),
+        value: None,
+        ..*n
+    };
+    call(b, &flat).and_then(|product| b.view_as(product[0], whole))
+}
+
+fn top_k(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+    let (x, count) = (n.input(0)?, n.sizes(b, 1, "k")?.pop().ok_or_else(|| error!("the `k` is empty"))?);
+    let (axis, mut shape) = (b.axis(x, n.int("axis", -1)?)?, b.shape(x));
+    b.require(count.clone(), std::mem::replace(&mut shape[axis], count))?;
+    with_results(b, n, vec![(b.dtype(x), shape.clone()), (DType::I64, shape)])
+}

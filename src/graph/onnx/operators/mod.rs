@@ -1,0 +1,103 @@
+//! What becomes of each operator of the ONNX standard. `docs/operators.md` is generated from these tables.
+
+mod attention;
+mod einsum;
+mod elementwise;
+mod indexing;
+mod layout;
+mod library;
+mod normalization;
+mod quantization;
+mod reduction;
+mod resize;
+mod values;
+
+use super::node::Node;
+use crate::graph::error::{Result, ensure};
+use crate::graph::{Builder, Expr, Value};
+use rustc_hash::FxHashMap;
+use std::sync::LazyLock;
+
+#[derive(Clone, Copy)]
+pub enum Handling {
+    One(fn(&mut Builder, &Node) -> Result<Value>),
+    Many(fn(&mut Builder, &Node) -> Result<Vec<Value>>),
+    /// `If`: the branch that is taken is inlined.
+    Branch,
+    /// A library call with the results that the model declares.
+    Declared,
+}
+
+type Table = &'static [(&'static str, Handling)];
+
+const FAMILIES: &[(&str, Table)] = &[
+    ("Elementwise, activations, comparisons and casts", elementwise::OPERATORS),
+    ("Reductions", reduction::OPERATORS),
+    ("Normalisations and losses", normalization::OPERATORS),
+    ("Layout", layout::OPERATORS),
+    ("Indexing", indexing::OPERATORS),
+    ("Resampling, to fixed sizes", resize::OPERATORS),
+    ("Constants, shapes and branches", values::OPERATORS),
+    ("Quantisation", quantization::OPERATORS),
+    ("Generated around `MatMul` library calls", attention::OPERATORS),
+    ("Library calls that the host can run", library::OPERATORS),
+];
+
+/// The rest of the standard.
+const DECLARED: &str = "AffineGrid Bernoulli BitCast BlackmanWindow CausalConvWithState Col2Im Compress \
+    ConcatFromSequence ConvInteger DFT DeformConv DequantizePacked Det GRU GridSample GroupedMatMul HammingWindow \
+    HannWindow ImageDecoder LSTM LinearAttention LogCumSumExp Loop MaxRoiPool MaxUnpool MelWeightMatrix Multinomial \
+    NonMaxSuppression NonZero Optional OptionalGetElement OptionalHasElement Pack QLinearConv RNN RandomNormal \
+    RandomNormalLike RandomUniform RandomUniformLike RegexFullMatch RoiAlign STFT Scan SequenceAt SequenceConstruct \
+    SequenceEmpty SequenceErase SequenceInsert SequenceLength SequenceMap SplitToSequence StringConcat \
+    StringNormalizer StringSplit TfIdfVectorizer Unique Unpack";
+
+static BY_NAME: LazyLock<FxHashMap<&str, Handling>> = LazyLock::new(|| {
+    let declared = DECLARED.split(' ').map(|name| (name, Handling::Declared));
+    FAMILIES.iter().flat_map(|(_, table)| table.iter().copied()).chain(declared).collect()
+});
+
+pub fn handling(op: &str) -> Option<Handling> {
+    BY_NAME.get(op).copied()
+}
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    BY_NAME.keys().copied()
+}
+
+/// Each family's title and operators.
+#[cfg(test)]
+pub fn table() -> Vec<(&'static str, Vec<&'static str>)> {
+    let families = FAMILIES.iter().map(|(title, table)| (*title, table.iter().map(|it| it.0).collect()));
+    families.chain([("Not generated and not run", DECLARED.split(' ').collect())]).collect()
+}
+
+/// The shape of a value that must have rank `N`.
+fn dims<const N: usize>(b: &Builder, x: Value) -> Result<[Expr; N]> {
+    b.shape(x).try_into().map_err(|shape| crate::graph::error::error!("it takes a tensor of rank {N}, not {shape:?}"))
+}
+
+/// A vector, shaped to broadcast along `axis` of a tensor of rank `rank`.
+fn along(b: &mut Builder, vector: Value, axis: usize, rank: usize) -> Result<Value> {
+    ensure!(axis < rank, "it takes a tensor of rank {} or more", axis + 1);
+    let mut shape = vec![Expr::ONE; rank];
+    shape[axis] = b.node(vector).elements();
+    b.view_as(vector, shape)
+}
+
+/// Repeats each position of `axis` `count` times in a row.
+fn repeat_each(b: &mut Builder, x: Value, axis: usize, count: Expr) -> Result<Value> {
+    let spread = b.unsqueeze(x, &[axis as i64 + 1])?;
+    let (mut wide, mut shape) = (b.shape(spread), b.shape(x));
+    shape[axis] = &shape[axis] * &count;
+    wide[axis + 1] = count;
+    let repeated = b.stretch(spread, &wide)?;
+    b.view_as(repeated, shape)
+}
+
+/// `size / parts`, which must come out whole.
+fn divided(b: &mut Builder, size: &Expr, parts: i64, what: &str) -> Result<Expr> {
+    let share = size.floor_div(parts);
+    ensure!(b.unify(size.clone(), &share * parts, &mut [])?, "{what} is {size}, which {parts} does not divide");
+    Ok(share)
+}

@@ -1,0 +1,344 @@
+//! Walks ONNX nodes in dependency order: inlines functions and decided branches, and hands the rest to converters.
+
+use super::node::{Attributes, Node};
+use super::operators::{self, Handling};
+use super::tensors::{self, Files};
+use super::{declared_dtype, dim_name, opset_of, proto};
+use crate::graph::error::{Result, ensure, error, suggestion};
+use crate::graph::order::dependency_order;
+use crate::graph::{Builder, DType, Dims, Expr, GraphError, Tensors, Value, limits};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+/// What a name stands for.
+#[derive(Clone, Copy)]
+enum Slot<'m> {
+    Value(Value),
+    /// A stored tensor that nothing has used yet.
+    Stored(&'m proto::Tensor),
+    /// An optional input that a function's caller left out.
+    Absent,
+}
+
+/// The names visible in a graph or in one call of a function.
+pub struct Scope<'m> {
+    slots: FxHashMap<&'m str, Slot<'m>>,
+    declared: FxHashMap<&'m str, &'m proto::ValueInfo>,
+    /// The attributes that the function was called with.
+    arguments: Attributes<'m>,
+    /// Goes before the names of a function's nodes.
+    prefix: String,
+    opset: i64,
+    depth: usize,
+}
+
+impl<'m> Scope<'m> {
+    pub fn root(opset: i64) -> Self {
+        let (slots, declared) = Default::default();
+        Self { slots, declared, arguments: Vec::new(), prefix: String::new(), opset, depth: 0 }
+    }
+
+    pub fn define(&mut self, name: &'m str, value: Value) {
+        self.slots.insert(name, Slot::Value(value));
+    }
+
+    fn attributes(&self, node: &'m proto::Node) -> Attributes<'m> {
+        let resolve = |attribute: &'m proto::Attribute| match &*attribute.ref_attr_name {
+            "" => Some(attribute),
+            outer => self.arguments.iter().find(|it| it.0 == outer).map(|it| it.1),
+        };
+        node.attribute.iter().filter_map(|attribute| Some((&*attribute.name, resolve(attribute)?))).collect()
+    }
+}
+
+pub struct Importer<'m> {
+    pub builder: Builder,
+    model: &'m proto::Model,
+    functions: FxHashMap<(&'m str, &'m str, &'m str), &'m proto::Function>,
+    files: Files,
+    has_inputs: bool,
+    /// The inputs' dimensions, each as the size that it has in the graph.
+    sizes: FxHashMap<Arc<str>, Expr>,
+    origins: FxHashSet<Arc<str>>,
+    /// Nodes looked at, counting each time a function is inlined.
+    visited: usize,
+}
+
+impl<'m> Importer<'m> {
+    pub fn new(
+        model: &'m proto::Model,
+        files: Files,
+        given: Option<&Tensors>,
+        inputs: &[crate::graph::Node],
+        dims: Dims,
+    ) -> Self {
+        let mut builder = Builder::new();
+        builder.assume(given.cloned().unwrap_or_default());
+        let mut symbols = BTreeSet::new();
+        inputs.iter().flat_map(|input| &input.shape).for_each(|dim| dim.collect_symbols(&mut symbols));
+        let mut sizes: FxHashMap<_, _> = symbols.into_iter().map(|name| (name.clone(), Expr::symbol(&name))).collect();
+        sizes.extend(dims.into_iter().map(|(name, size)| (name.into(), size.into())));
+        let functions = model.functions.iter().map(|it| ((&*it.domain, &*it.name, &*it.overload), it)).collect();
+        Self {
+            builder,
+            model,
+            functions,
+            files,
+            has_inputs: given.is_some(),
+            sizes,
+            origins: FxHashSet::default(),
+            visited: 0,
+        }
+    }
+
+    pub fn add_initializers(&mut self, graph: &'m proto::Graph, scope: &mut Scope<'m>) -> Result<()> {
+        ensure!(graph.sparse_initializer.is_empty(), "sparse initializers are not supported; store them dense");
+        scope.slots.extend(graph.initializer.iter().map(|tensor| (&*tensor.name, Slot::Stored(tensor))));
+        Ok(())
+    }
+
+    /// Adds the nodes that the graph's outputs need, and gives those outputs.
+    pub fn add_graph(&mut self, graph: &'m proto::Graph, scope: &mut Scope<'m>) -> Result<Vec<Value>> {
+        scope.declared.extend(graph.value_info.iter().chain(&graph.output).map(|info| (&*info.name, info)));
+        self.add_nodes(&graph.node, &graph.output.iter().map(|output| &*output.name).collect::<Vec<_>>(), scope)
+    }
+
+    fn add_nodes(&mut self, nodes: &'m [proto::Node], wanted: &[&'m str], scope: &mut Scope<'m>) -> Result<Vec<Value>> {
+        ensure!(
+            scope.depth <= limits::NESTING,
+            "functions and branches nest more than {} deep; does one call itself?",
+            limits::NESTING
+        );
+        self.visited += nodes.len() + 1;
+        ensure!(
+            self.visited <= limits::NODES,
+            "with functions inlined, the model is over the limit of {} nodes",
+            limits::NODES
+        );
+        let mut producers = FxHashMap::default();
+        for (index, node) in nodes.iter().enumerate() {
+            for name in node.output.iter().filter(|name| !name.is_empty()) {
+                let is_new = producers.insert(&**name, index).is_none()
+                    && (scope.depth > 0 || !scope.slots.contains_key(&**name));
+                ensure!(is_new, "two values are named `{name}`; rename one");
+            }
+        }
+        let needs = nodes.iter().map(|node| {
+            let mut needs = Vec::new();
+            for_each_use(node, &mut |name| needs.extend(producers.get(name)));
+            needs
+        });
+        let roots = wanted.iter().filter_map(|name| producers.get(name).copied());
+        for index in dependency_order(&needs.collect::<Vec<_>>(), roots, |index| label(&nodes[index]).to_owned())? {
+            let node = &nodes[index];
+            let origin = self.origin(node, scope);
+            self.add_node(node, origin.clone(), scope).map_err(|error| error.at_node(&origin))?;
+        }
+        let result = |name| self.value(name, scope)?.ok_or_else(|| error!("nothing gives the output `{name}`"));
+        wanted.iter().copied().map(result).collect()
+    }
+
+    /// The node's name, or where that is empty or taken, the name of its result.
+    fn origin(&mut self, node: &proto::Node, scope: &Scope) -> Arc<str> {
+        let mut names = [&node.name].into_iter().chain(&node.output).filter(|name| !name.is_empty());
+        let fresh = names
+            .find_map(|name| Some(Arc::from(scope.prefix.clone() + name)).filter(|name| !self.origins.contains(name)));
+        let origin = fresh.unwrap_or_else(|| format!("{}{}.{}", scope.prefix, label(node), self.origins.len()).into());
+        self.origins.insert(origin.clone());
+        origin
+    }
+
+    fn value(&mut self, name: &'m str, scope: &mut Scope<'m>) -> Result<Option<Value>> {
+        match scope.slots.get(name).copied() {
+            _ if name.is_empty() => Ok(None),
+            Some(Slot::Absent) => Ok(None),
+            Some(Slot::Value(value)) => Ok(Some(value)),
+            Some(Slot::Stored(stored)) => {
+                let (tensor, source) =
+                    self.files.tensor(stored).map_err(|error| error.about(format!("constant `{name}`")))?;
+                let value =
+                    self.builder.named(&(scope.prefix.clone() + name), |b| b.stored_constant(&tensor, source))?;
+                scope.define(name, value);
+                Ok(Some(value))
+            }
+            None => Err(error!(
+                "no input, initializer or node gives `{name}`{}",
+                suggestion(name, scope.slots.keys().copied())
+            )),
+        }
+    }
+
+    fn add_node(&mut self, proto: &'m proto::Node, origin: Arc<str>, scope: &mut Scope<'m>) -> Result<()> {
+        let attributes = scope.attributes(proto);
+        let stored = attributes.iter().find(|it| it.0 == "value").and_then(|it| it.1.t.as_deref());
+        let standard = if proto.domain().is_empty() { &*proto.op_type } else { "" };
+        if let ("Constant", Some(stored), Some(name)) = (standard, stored, proto.output.first()) {
+            scope.slots.insert(name, Slot::Stored(stored));
+            return Ok(());
+        }
+        let mut node = Node {
+            op: &proto.op_type,
+            opset: scope.opset,
+            inputs: Vec::new(),
+            outputs: proto.output.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1),
+            value: stored.map(|stored| self.files.tensor(stored).map(|(tensor, _)| tensor)).transpose()?,
+            parts: proto.output.len(),
+            has_inputs: self.has_inputs,
+            attributes,
+        };
+        for name in &proto.input {
+            let converted = self.cast_double(proto, &node, scope)?;
+            node.inputs.push(if converted.is_some() { converted } else { self.value(name, scope)? });
+        }
+        let results = match (self.function(proto), operators::handling(standard)) {
+            (Some(function), _) => self.inline(function, &node, &origin, scope)?,
+            (None, Some(Handling::Branch)) => self.branch(&node, scope)?,
+            (None, Some(Handling::One(convert))) => vec![self.builder.within(origin, |b| convert(b, &node))?],
+            (None, Some(Handling::Many(convert))) => self.builder.within(origin, |b| convert(b, &node))?,
+            (None, handling) => {
+                let is_valid = handling.is_some() || self.imports(proto.domain());
+                let (mut call, operands) = node
+                    .as_library_call(proto.domain())
+                    .filter(|_| is_valid)
+                    .ok_or_else(|| self.unsupported(proto, is_valid))?;
+                let declared =
+                    proto.output[..node.outputs].iter().map(|name| self.declared_type(scope.declared.get(&**name)?));
+                call.results = declared.collect::<Option<_>>().ok_or_else(|| self.unsupported(proto, true))?;
+                self.builder.within(origin, |b| b.library(call, &operands))?
+            }
+        };
+        ensure!(
+            results.len() >= node.outputs,
+            "{} gives {} results here, not {}",
+            node.op,
+            results.len(),
+            node.outputs
+        );
+        for (name, value) in proto.output.iter().zip(results).filter(|(name, _)| !name.is_empty()) {
+            self.builder.set_name(value, &(scope.prefix.clone() + name));
+            scope.define(name, value);
+        }
+        Ok(())
+    }
+
+    /// For the first input of a cast, if it is a float64 constant: that constant in the cast's dtype.
+    fn cast_double(&mut self, proto: &'m proto::Node, node: &Node, scope: &mut Scope<'m>) -> Result<Option<Value>> {
+        let (Some(&Slot::Stored(stored)), []) = (scope.slots.get(&*proto.input[0]), &node.inputs[..]) else {
+            return Ok(None);
+        };
+        let dtype = match (node.op, proto.input.get(1)) {
+            _ if stored.data_type != tensors::DOUBLE => None,
+            ("Cast", _) => node.dtype("to")?,
+            ("CastLike", Some(like)) => self.value(like, scope)?.map(|like| self.builder.dtype(like)),
+            _ => None,
+        };
+        let tensor = dtype.map(|dtype| self.files.converted(stored, dtype)).transpose()?;
+        tensor.map(|tensor| self.builder.named(&proto.input[0], |b| b.constant(&tensor))).transpose()
+    }
+
+    fn function(&self, node: &proto::Node) -> Option<&'m proto::Function> {
+        self.functions.get(&(&*node.domain, &*node.op_type, &*node.overload)).copied()
+    }
+
+    fn imports(&self, domain: &str) -> bool {
+        let all = self.model.opset_import.iter().chain(self.model.functions.iter().flat_map(|it| &it.opset_import));
+        !domain.is_empty() && all.into_iter().any(|it| it.domain == domain)
+    }
+
+    fn inline(
+        &mut self,
+        function: &'m proto::Function,
+        call: &Node<'m>,
+        origin: &str,
+        outer: &Scope<'m>,
+    ) -> Result<Vec<Value>> {
+        let slots = function
+            .input
+            .iter()
+            .enumerate()
+            .map(|(slot, name)| (&**name, call.optional(slot).map_or(Slot::Absent, Slot::Value)));
+        let defaults = function.attribute_proto.iter().map(|attribute| (&*attribute.name, attribute));
+        let mut scope = Scope {
+            slots: slots.collect(),
+            declared: function.value_info.iter().map(|info| (&*info.name, info)).collect(),
+            arguments: call.attributes.iter().copied().chain(defaults).collect(),
+            prefix: format!("{origin}/"),
+            opset: opset_of(&function.opset_import)?.unwrap_or(outer.opset),
+            depth: outer.depth + 1,
+        };
+        let wanted: Vec<&str> = function.output.iter().take(call.outputs).map(String::as_str).collect();
+        self.add_nodes(&function.node, &wanted, &mut scope)
+    }
+
+    /// The branch of an `If` that its condition, known by now, takes. It sees the names around it.
+    fn branch(&mut self, node: &Node<'m>, scope: &mut Scope<'m>) -> Result<Vec<Value>> {
+        let holds = node.numbers(&mut self.builder, 0, "condition")?.first().is_some_and(|&value| value != 0.0);
+        let name = if holds { "then_branch" } else { "else_branch" };
+        let graph = node.attributes.iter().find(|it| it.0 == name).and_then(|it| it.1.g.as_deref());
+        let graph = graph.ok_or_else(|| error!("If needs the attribute `{name}`"))?;
+        let own =
+            graph.node.iter().flat_map(|node| &node.output).chain(graph.initializer.iter().map(|tensor| &tensor.name));
+        let hidden: Vec<_> = own.filter_map(|name| Some((&**name, *scope.slots.get(&**name)?))).collect();
+        scope.depth += 1;
+        let results = self.add_initializers(graph, scope).and_then(|()| self.add_graph(graph, scope));
+        scope.depth -= 1;
+        scope.slots.extend(hidden);
+        results
+    }
+
+    /// A declared dtype and shape, if every size is a number or one of the inputs' dimensions.
+    fn declared_type(&self, info: &proto::ValueInfo) -> Option<(DType, Vec<Expr>)> {
+        let size = |dim: &proto::Dimension| match dim.value {
+            Some(size @ 0..) => Some(size.into()),
+            _ => self.sizes.get(dim_name(dim)?).cloned(),
+        };
+        Some((declared_dtype(info).ok()?, info.dims()?.iter().map(size).collect::<Option<_>>()?))
+    }
+
+    /// Says why `node` cannot be imported, and lists every operator in the model that is neither generated nor run.
+    fn unsupported(&self, node: &proto::Node, is_valid: bool) -> GraphError {
+        let full_name =
+            |node: &proto::Node| [node.domain(), &node.op_type].join(".").trim_start_matches('.').to_owned();
+        let mut pending: Vec<&proto::Node> = self.model.graph.iter().flat_map(|graph| &graph.node).collect();
+        pending.extend(self.model.functions.iter().flat_map(|function| &function.node));
+        let mut all = BTreeSet::new();
+        while let Some(node) = pending.pop() {
+            pending.extend(node.subgraphs().flat_map(|graph| &graph.node));
+            let handling = operators::handling(&node.op_type).filter(|_| node.domain().is_empty());
+            if matches!(handling, None | Some(Handling::Declared)) && self.function(node).is_none() {
+                all.insert(full_name(node));
+            }
+        }
+        let (name, all) =
+            (full_name(node), all.into_iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", "));
+        let cause = match (is_valid, node.subgraphs().next()) {
+            (false, _) => format!("unknown operator `{name}`{}", suggestion(&node.op_type, operators::names())),
+            (_, Some(_)) => format!("the control flow of `{name}` is not supported; unroll it when exporting"),
+            _ => format!(
+                "`{name}` is not generated, and to be a library call it needs plain attributes and results of a \
+                 declared dtype and shape (`onnx.shape_inference` adds those)"
+            ),
+        };
+        error!("{cause}\nThe model's operators that are neither generated nor run: {all}")
+    }
+}
+
+fn label(node: &proto::Node) -> &str {
+    [&node.name].into_iter().chain(&node.output).find(|name| !name.is_empty()).unwrap_or(&node.op_type)
+}
+
+/// Visits the names that a node reads, those inside its subgraphs included.
+fn for_each_use(node: &proto::Node, visit: &mut dyn FnMut(&str)) {
+    node.input.iter().for_each(|name| visit(name));
+    for graph in node.subgraphs() {
+        let own: FxHashSet<&str> = graph.node.iter().flat_map(|node| &node.output).map(String::as_str).collect();
+        let mut outer = |name: &str| {
+            if !own.contains(name) {
+                visit(name)
+            }
+        };
+        graph.node.iter().for_each(|node| for_each_use(node, &mut outer));
+        graph.output.iter().for_each(|output| outer(&output.name));
+    }
+}
