@@ -1,6 +1,9 @@
 //! Printing: kernels, host code and the plan. Every decision has been made by the time a value gets here.
 
 pub(crate) mod c;
+pub(crate) mod cuda;
+pub(crate) mod host;
+pub mod plan;
 
 /// One file of a compiled model.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,4 +24,9 @@ pub(crate) struct KernelSource {
     /// The size of `scratch`, over the program's dimensions.
     pub scratch_bytes: crate::graph::Expr,
     pub variants: Vec<crate::schedule::Variant>,
+}
+
+pub(crate) fn render(name: &str, template: &impl askama::Template) -> SourceFile {
+    let text = template.render().expect("the templates print only text and numbers");
+    SourceFile { name: name.to_owned(), text: format!("{}\n", text.trim_end()) }
 }

@@ -24,6 +24,7 @@ pub use dtype::DType;
 pub(crate) use dtype::Scalar;
 pub use error::GraphError;
 pub use expr::Expr;
+pub(crate) use json::formula::parse as parse_size;
 pub use load::LoadOptions;
 pub(crate) use op::*;
 use std::sync::Arc;

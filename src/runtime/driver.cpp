@@ -124,8 +124,8 @@ struct Library {
     void *context;
 };
 
-enum Request : int64_t { Allocate, Release, Upload, Download, WorkspaceBytes, Launch, Time, TimeCopy, Resume, Quit };
-enum Event : int64_t { Finished, LibraryCall };
+enum Request { Allocate, Release, Upload, Download, WorkspaceBytes, OutputShape, Launch, Time, TimeCopy, Resume, Quit };
+enum Event { Finished, LibraryCall };
 
 void receive(void *data, size_t bytes) {
     for (size_t done = 0; done < bytes;) {
@@ -174,7 +174,9 @@ class Server {
     int64_t (*workspace_bytes)(const int64_t *) = nullptr;
     int (*launch_steps)(void *, const int64_t *, const void *const *, void *const *, void *, const Library *, int,
                         int) = nullptr;
-    int (*wait)(void *, const int64_t *, void *, const char **) = nullptr;
+    int (*output_shape)(const int64_t *, int, int64_t *) = nullptr;
+    int (*wait)(void *, void *) = nullptr;
+    const char *(*error)() = nullptr;
 
     template <class F> void bind(F &function, const std::string &name) {
         function = reinterpret_cast<F>(dlsym(model, name.c_str()));
@@ -223,10 +225,9 @@ class Server {
 
     void launch() {
         const LaunchRequest request;
-        const char *message = "";
         const int started = start(request);
-        const int code = started ? started : wait(device.stream, request.dims.data(), request.workspace, &message);
-        const std::string text = code && message ? message : "";
+        const int code = started ? started : wait(device.stream, request.workspace);
+        const std::string text = code ? error() : "";
         if (started) device.wait();
         send_word(Finished);
         send_word(code);
@@ -272,7 +273,9 @@ public:
         }
         bind(workspace_bytes, prefix + "_workspace_bytes");
         bind(launch_steps, prefix + "_launch_steps");
+        bind(output_shape, prefix + "_output_shape");
         bind(wait, prefix + "_wait");
+        bind(error, prefix + "_error");
         send_word(Finished);
     }
 
@@ -302,13 +305,22 @@ public:
                 break;
             }
             case WorkspaceBytes: send_word(workspace_bytes(receive_list<int64_t>().data())); break;
+            case OutputShape: {
+                const std::vector<int64_t> dims = receive_list<int64_t>();
+                const int output = receive_word();
+                std::vector<int64_t> shape(std::max(output_shape(dims.data(), output, nullptr), 0));
+                output_shape(dims.data(), output, shape.data());
+                send_word(shape.size());
+                send(shape.data(), shape.size() * sizeof(int64_t));
+                break;
+            }
             case Launch: launch(); break;
 #ifdef ASCFUSE_CUDA
             case Time: {
                 const LaunchRequest steps;
                 time([&] {
                     if (start(steps) == 0) return;
-                    std::fprintf(stderr, "the launch was refused\n");
+                    std::fprintf(stderr, "%s\n", error());
                     throw Failure{};
                 });
                 break;

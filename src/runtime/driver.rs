@@ -62,6 +62,7 @@ enum Request {
     Upload,
     Download,
     WorkspaceBytes,
+    OutputShape,
     Launch,
     Time,
     TimeCopy,
@@ -105,6 +106,11 @@ impl Driver {
         Ok(driver)
     }
 
+    pub fn set_timeout(&mut self, timeout: Duration) -> Result<(), RunError> {
+        self.timeout = timeout;
+        self.socket.get_ref().set_read_timeout(Some(timeout)).map_err(|error| self.lost(&error))
+    }
+
     pub fn allocate(&mut self, bytes: usize) -> Result<Address, RunError> {
         self.send(Request::Allocate, &[bytes as i64])?;
         self.word().map(Address)
@@ -128,6 +134,11 @@ impl Driver {
     pub fn workspace_bytes(&mut self, dims: &[i64]) -> Result<i64, RunError> {
         self.send(Request::WorkspaceBytes, &list(dims.iter().copied()))?;
         self.word()
+    }
+
+    pub fn output_shape(&mut self, dims: &[i64], output: usize) -> Result<Vec<i64>, RunError> {
+        self.send(Request::OutputShape, &[list(dims.iter().copied()), vec![output as i64]].concat())?;
+        (0..self.count()?).map(|_| self.word()).collect()
     }
 
     pub fn launch(&mut self, launch: &Launch) -> Result<Event, RunError> {
@@ -231,7 +242,7 @@ impl Driver {
         let status = self.reap(if timed_out { Duration::ZERO } else { Duration::from_secs(10) });
         let message = match (status, self.stage) {
             (None, _) => format!(
-                "the model gave no answer in {} s and was stopped; if it only needs longer, raise --timeout",
+                "the model gave no answer in {:.0} s and was stopped; if it only needs longer, raise --timeout",
                 self.timeout.as_secs_f64()
             ),
             (Some(_), Stage::Environment) => "the device could not be opened".to_owned(),

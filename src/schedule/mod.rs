@@ -8,3 +8,4 @@ mod workspace;
 pub(crate) use partition::{Boundary, Fusion};
 pub(crate) use program::*;
 pub(crate) use report::*;
+pub(crate) mod cuda;

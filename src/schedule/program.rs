@@ -2,12 +2,11 @@
 
 use super::partition::{self, Boundary, Fusion, Unit};
 use super::workspace;
-use crate::analysis::loops::{Arg, Nest};
+use crate::analysis::loops::{Arg, Nest, ValueOp, axes_in};
 use crate::analysis::lower::{Group, Signature, lower};
 use crate::graph::{DType, Expr, Graph, NodeId, Op, Requirement};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// A position in [`Program::buffers`].
@@ -90,6 +89,29 @@ pub(crate) struct Operand {
     pub shape: Vec<Expr>,
 }
 
+impl Kernel {
+    /// Each element that the kernel reads or writes, once. Repeated indices count each time, up to the whole table.
+    pub fn least_bytes(&self) -> Expr {
+        let mut touched = vec![Expr::ZERO; self.args.len()];
+        for nest in &self.nests {
+            let variation = nest.variation();
+            let loads = nest.values.iter().filter_map(|value| match &value.op {
+                ValueOp::Load { arg, offset, .. } => Some((*arg, offset)),
+                _ => None,
+            });
+            for (arg, offset) in loads.chain(nest.stores.iter().map(|store| (store.arg, &store.offset))) {
+                touched[arg] = &touched[arg] + nest.positions(axes_in(offset, &variation));
+            }
+        }
+        Expr::sum(
+            self.args
+                .iter()
+                .zip(touched)
+                .map(|(arg, touched)| touched.at_most(&arg.elements) * arg.dtype.bytes() as i64),
+        )
+    }
+}
+
 impl Step {
     pub fn buffers(&self) -> Vec<BufferId> {
         match self {
@@ -137,7 +159,14 @@ impl Program {
         let mut kernels: Vec<(Kernel, usize)> = kernels.into_iter().collect();
         kernels.sort_by_key(|(_, order)| *order);
         let kernels = kernels.into_iter().map(|(kernel, _)| kernel).collect();
-        Ok(Self { dims: dims(&graph), graph, buffers, kernels, steps, workspace_bytes })
+        Ok(Self {
+            dims: graph.dims().into_iter().map(Arc::from).collect(),
+            graph,
+            buffers,
+            kernels,
+            steps,
+            workspace_bytes,
+        })
     }
 
     pub fn launches(&self) -> impl Iterator<Item = &Launch> {
@@ -173,18 +202,6 @@ fn tables_not_empty(graph: &Graph) -> Vec<Requirement> {
         (!low.never_exceeds(extent)).then(|| Requirement { low, high: extent.clone(), origin: node.origin.clone() })
     };
     graph.nodes.iter().filter_map(requirement).collect()
-}
-
-fn dims(graph: &Graph) -> Vec<Arc<str>> {
-    let mut names = BTreeSet::new();
-    for &input in &graph.inputs {
-        graph[input].shape.iter().for_each(|size| size.collect_symbols(&mut names));
-        if let Op::Input(Some(view)) = &graph[input].op {
-            view.strides.iter().chain([&view.offset]).for_each(|size| size.collect_symbols(&mut names));
-        }
-    }
-    graph.nodes.iter().flat_map(|node| &node.shape).for_each(|size| size.collect_symbols(&mut names));
-    names.into_iter().collect()
 }
 
 fn origins(graph: &Graph, members: &[NodeId]) -> Vec<Arc<str>> {

@@ -1,3 +1,21 @@
 //! Hardware as data. Knows nothing of graphs.
 
 pub(crate) mod ascend;
+pub(crate) mod cuda;
+
+/// The device that a model is compiled for.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Machine {
+    Ascend(ascend::Ascend),
+    Cuda(cuda::Cuda),
+}
+
+impl Machine {
+    /// As plans record it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Ascend(ascend) => ascend.arch.name(),
+            Self::Cuda(_) => "cuda",
+        }
+    }
+}

@@ -1,4 +1,4 @@
-// Arithmetic and reductions for the kernels beside this file. 16-bit floats are stored as bits and computed as float.
+// Arithmetic for the kernels beside this file. 16-bit floats are stored as bits and computed as float.
 #pragma once
 #include <math.h>
 
@@ -94,13 +94,18 @@ ASCFUSE_INLINE float sigmoid(float x) {
 ASCFUSE_INLINE float exp_coarse(float x) { return exp2_unit(x * 1.44269504f); }
 ASCFUSE_INLINE float sigmoid_coarse(float x) { return reciprocal_unit(1.0f + exp_coarse(-x)); }
 
-// Division by a number that many elements share: its reciprocal is formed once, and a Newton step corrects each
-// quotient. Zeros, infinities and NaN behave as in plain division.
+// Division by a number that many elements share, whose reciprocal the compiler then forms once. Scaling keeps that
+// reciprocal a normal number. Zeros, infinities and NaN behave as in plain division.
+ASCFUSE_INLINE float safe_scale(float d) { return fabsf(d) < 0x1p-100f ? 0x1p64f : fabsf(d) > 0x1p100f ? 0x1p-16f : 1.0f; }
+ASCFUSE_INLINE float reciprocal(float d) {
+    const float unit = reciprocal_unit(d), better = fmaf(fmaf(-d, unit, 1.0f), unit, unit);
+    return better == better ? better : unit;
+}
+ASCFUSE_INLINE float divide_coarse(float a, float d) { return __fmul_rn(a, safe_scale(d)) * reciprocal(d * safe_scale(d)); }
+// A Newton step then rounds the quotient correctly (Markstein, 1990).
 ASCFUSE_INLINE float divide_shared(float a, float divisor) {
-    const float size = fabsf(divisor), scale = size < 0x1p-100f ? 0x1p64f : size > 0x1p100f ? 0x1p-16f : 1.0f;
-    const float d = divisor * scale, unit = reciprocal_unit(d), better = fmaf(fmaf(-d, unit, 1.0f), unit, unit);
-    const float reciprocal = better == better ? better : unit;
-    const float first = a * scale * reciprocal, second = fmaf(fmaf(-first, d, a * scale), reciprocal, first);
+    const float n = __fmul_rn(a, safe_scale(divisor)), d = divisor * safe_scale(divisor);
+    const float first = __fmul_rn(n, reciprocal(d)), second = fmaf(fmaf(-first, d, n), reciprocal(d), first);
     return fabsf(second) > 0 ? second : first;
 }
 
@@ -136,63 +141,6 @@ template <class T> ASCFUSE_INLINE T power(T base, T exponent) {
         if (left & 1) result = multiply(result, base);
     }
     return result;
-}
-
-struct Sum {
-    static ASCFUSE_INLINE float of(float a, float b) { return a + b; }
-    template <class T> static ASCFUSE_INLINE T of(T a, T b) { return add(a, b); }
-};
-struct Prod {
-    static ASCFUSE_INLINE float of(float a, float b) { return a * b; }
-    template <class T> static ASCFUSE_INLINE T of(T a, T b) { return multiply(a, b); }
-};
-struct Max {
-    template <class T> static ASCFUSE_INLINE T of(T a, T b) { return maximum(a, b); }
-};
-struct Min {
-    template <class T> static ASCFUSE_INLINE T of(T a, T b) { return minimum(a, b); }
-};
-
-// A sum of exp(x - from) as the sum of exp(x - to), for a maximum that has grown.
-ASCFUSE_INLINE float rescaled(float sum, float from, float to) { return from == to ? sum : sum * exp_coarse(from - to); }
-// What to subtract under a running maximum: while that is -inf, every term so far must count as zero.
-ASCFUSE_INLINE float finite_peak(float peak) { return peak == -INFINITY ? 0.0f : peak; }
-
-template <class T> ASCFUSE_INLINE T from_lane_xor(T value, int mask) { return T(__shfl_xor_sync(~0u, +value, mask)); }
-
-// Combines the values of `team` neighbouring threads, and gives each the result. A team is a power of two up to a
-// warp, or the whole block, which then needs 32 values of shared memory for this call alone.
-template <class Op, class T> ASCFUSE_INLINE T across_row(T value, T identity, int team, T *shared) {
-    UNROLL for (int distance = 16; distance > 0; distance /= 2) {
-        if (distance < team) value = Op::of(value, from_lane_xor(value, distance));
-    }
-    if (team <= 32) return value;
-    const int lane = threadIdx.x % 32;
-    if (lane == 0) shared[threadIdx.x / 32] = value;
-    __syncthreads();
-    value = lane < team / 32 ? shared[lane] : identity;
-    UNROLL for (int distance = 16; distance > 0; distance /= 2) value = Op::of(value, from_lane_xor(value, distance));
-    return value;
-}
-
-// Combines the values of the `team` threads that lie `width` apart. Unless a team is one thread, `width` is a power
-// of two up to a warp, and each thread of the block needs room for one pack in shared memory.
-template <class Op, class T, int N>
-ASCFUSE_INLINE Pack<T, N> across_column(Pack<T, N> pack, int width, int team, T *shared) {
-    if (team == 1) return pack;
-    for (int distance = 16; distance >= width; distance /= 2) {
-        UNROLL for (int l = 0; l < N; ++l) pack[l] = Op::of(pack[l], from_lane_xor(pack[l], distance));
-    }
-    const int column = threadIdx.x & (width - 1);
-    if (int(threadIdx.x % 32) < width) store(shared + (threadIdx.x / 32 * width + column) * N, pack);
-    __syncthreads();
-    pack = load<N>(shared + column * N);
-    for (int warp = 1; warp < width * team / 32; ++warp) {
-        const Pack<T, N> other = load<N>(shared + (warp * width + column) * N);
-        UNROLL for (int l = 0; l < N; ++l) pack[l] = Op::of(pack[l], other[l]);
-    }
-    __syncthreads();
-    return pack;
 }
 
 } // namespace ascfuse_cuda

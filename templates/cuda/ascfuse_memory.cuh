@@ -11,8 +11,10 @@
 #endif
 #ifdef __CUDACC__
 #define UNROLL _Pragma("unroll")
+#define UNROLL_8 _Pragma("unroll 8")
 #else
 #define UNROLL
+#define UNROLL_8
 #endif
 
 extern __shared__ uint4 shared_memory[];
@@ -26,6 +28,8 @@ template <class To, class From> ASCFUSE_INLINE To bits_as(const From &from) {
     return to;
 }
 
+{% include "host/sizes.h" %}
+{% raw %}
 template <class T> __host__ ASCFUSE_INLINE T least(T a, T b) { return b < a ? b : a; }
 template <class T> __host__ ASCFUSE_INLINE T greatest(T a, T b) { return a < b ? b : a; }
 
@@ -134,13 +138,6 @@ template <Use use = Again, class T, int N> ASCFUSE_INLINE void store(T *to, cons
     }
 }
 
-// Stops the compiler from keeping anything computed from `pack`: a long row fits in registers only as it was loaded.
-template <class T, int N> ASCFUSE_INLINE void keep_packed(Pack<T, N> &pack) {
-    auto words = bits_as<Pack<uint32_t, sizeof pack / 4>>(pack);
-    UNROLL for (int i = 0; i < int(sizeof pack / 4); ++i) asm volatile("" : "+r"(words[i]));
-    pack = bits_as<Pack<T, N>>(words);
-}
-
 template <class T> ASCFUSE_INLINE T *shared_at(int byte) {
     return reinterpret_cast<T *>(reinterpret_cast<char *>(shared_memory) + byte);
 }
@@ -165,11 +162,11 @@ ASCFUSE_INLINE void staged() {
     __syncthreads();
 }
 
-// Where element (row, column) of a transposed tile lies. The 16-byte words of a row are permuted, so that threads
-// which read one column from rows `Lanes` apart meet different banks.
-template <class T, int Width, int Lanes> ASCFUSE_INLINE int swizzled(int row, int column) {
-    constexpr unsigned word = 16 / sizeof(T), words = Width / word < 1 ? 1 : Width / word < 8 ? Width / word : 8;
-    return row * Width + (column ^ (unsigned(row) / Lanes % words * word));
+// Where element (row, column) of a transposed tile lies. Each row's columns are permuted in steps of `Step`, so that
+// threads which read one column from rows `Apart` apart meet different banks.
+template <class T, int Width, int Apart, int Step> ASCFUSE_INLINE int swizzled(int row, int column) {
+    constexpr unsigned banks = Width * sizeof(T) < 128 ? Width : 128 / sizeof(T);
+    return row * Width + (column ^ (unsigned(row) / Apart * Step % banks));
 }
 
 // Division of 31-bit numbers by a size known at launch, as a multiplication (Granlund and Montgomery, 1994).
@@ -190,6 +187,8 @@ ASCFUSE_INLINE int32_t rem(int32_t n, uint32_t d) { return uint32_t(n) % d; }
 ASCFUSE_INLINE int64_t quot(int64_t n, uint64_t d) { return d ? uint64_t(n) / d : 0; }
 ASCFUSE_INLINE int64_t rem(int64_t n, uint64_t d) { return d ? uint64_t(n) % d : 0; }
 
+template <class Index> ASCFUSE_INLINE bool within(Index at, Index extent) { return at >= 0 && at < extent; }
+
 // An index counted from either end. One out of range is reported in `status` and replaced by zero.
 template <class Index, class T> ASCFUSE_INLINE Index checked(T index, Index extent, bool used, int32_t *status, int32_t id) {
     const auto wrapped = index < 0 ? index + extent : index;
@@ -198,22 +197,31 @@ template <class Index, class T> ASCFUSE_INLINE Index checked(T index, Index exte
     return inside ? Index(wrapped) : 0;
 }
 
-// Returns 0 or CUDA's error.
+// Launches a grid of `blocks` by `copies`. Returns 0 or CUDA's error.
 template <class... Parameters, class... Arguments>
-int launch(void (*kernel)(Parameters...), dim3 grid, int64_t threads, int64_t shared_bytes, void *stream,
-           const Arguments &...arguments) {
+int launch(void (*kernel)(Parameters...), int64_t blocks, int64_t copies, int64_t threads, int64_t shared_bytes,
+           void *stream, const Arguments &...arguments) {
+    if (blocks == 0) return 0;
+    if (blocks > INT32_MAX) return cudaErrorInvalidValue;
     if (shared_bytes > 48 * 1024) {
         const int error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, int(shared_bytes));
         if (error) return error;
     }
     cudaLaunchConfig_t config{};
-    config.gridDim = grid;
+    config.gridDim = dim3(unsigned(blocks), unsigned(copies));
     config.blockDim = dim3(unsigned(threads));
     config.dynamicSmemBytes = size_t(shared_bytes);
     config.stream = static_cast<cudaStream_t>(stream);
     return cudaLaunchKernelEx(&config, kernel, arguments...);
 }
 
+inline int64_t power_of_two(int64_t value) {
+    int64_t power = 1;
+    while (power < value) power *= 2;
+    return power;
+}
+
 inline bool aligned(const void *pointer) { return reinterpret_cast<uintptr_t>(pointer) % 16 == 0; }
 
 } // namespace ascfuse_cuda
+{% endraw %}

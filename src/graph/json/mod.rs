@@ -1,7 +1,7 @@
 //! The JSON form of a graph. `docs/graph-format.md` describes it.
 
 mod format;
-mod formula;
+pub(super) mod formula;
 mod operators;
 mod read;
 mod write;

@@ -19,7 +19,10 @@ fn plant(file: &str, arch: Arch, plant: &Plant) {
     let outcome = Program::build(&kernel, arch).run(&[], &[("ASCFUSE_SIM_LEAKS", "1")]);
     let report = &outcome.stderr;
     assert!(!outcome.succeeded, "the fault went unseen");
-    assert!(report.starts_with(&format!("simulator fault [{}]", plant.fault)) && report.contains(plant.words), "{report}");
+    assert!(
+        report.starts_with(&format!("simulator fault [{}]", plant.fault)) && report.contains(plant.words),
+        "{report}"
+    );
     if !plant.line.is_empty() {
         let line = 1 + kernel.text.lines().position(|line| line.contains(plant.line)).unwrap();
         assert!(report.contains(&format!(" at {file}:{line}\n")), "line {line} is not blamed in:\n{report}");

@@ -1,0 +1,95 @@
+//! From a graph to sources: the whole pipeline.
+
+use super::{Error, Options};
+use crate::codegen::host::{Host, Layout};
+use crate::codegen::plan::{self, Plan};
+use crate::codegen::{KernelSource, SourceFile, cuda};
+use crate::graph::Graph;
+use crate::schedule::{self, Fusion, Launch, Program};
+use crate::target::Machine;
+use rayon::prelude::*;
+use std::sync::Arc;
+
+/// A model's sources and plan, ready to be written to a folder or run.
+#[derive(Clone, Debug)]
+pub struct Compiled {
+    pub(super) plan: Arc<Plan>,
+    pub(super) files: Vec<SourceFile>,
+    /// One for each of the plan's constants.
+    pub(super) constants: Vec<bytes::Bytes>,
+    pub(super) machine: Machine,
+    /// The graph whose nodes the plan names.
+    pub(super) graph: Arc<Graph>,
+}
+
+/// Fuses a graph into kernels and generates their source. The same graph and options give the same bytes.
+///
+/// Dimensions that the graph leaves unbound stay dynamic; [`Graph::bind`] fixes them.
+pub fn compile(graph: &Graph, options: &Options) -> Result<Compiled, Error> {
+    let machine = options.machine()?;
+    let program = program(graph, options, &machine)?;
+    let source = |launch: &&Launch| kernel_source(&program, launch, &machine, options);
+    let kernels: Vec<Result<KernelSource, String>> = program.first_launches().par_iter().map(source).collect();
+    let kernels = kernels.into_iter().collect::<Result<Vec<_>, _>>().map_err(Error::Unsupported)?;
+
+    let layout = Layout::new(&program, &kernels, &machine);
+    let host =
+        Host { program: &program, kernels: &kernels, layout: &layout, machine: &machine, prefix: &options.prefix };
+    let mut files: Vec<SourceFile> = kernels.iter().map(|kernel| kernel.file.clone()).collect();
+    files.extend(support_files(&machine).into_iter().chain(host.files()));
+    let plan = plan::build(&host, files.iter().map(|file| file.name.clone()).collect());
+    files.push(SourceFile { name: plan::FILE.to_owned(), text: plan.to_json() });
+    let constants = layout.passed.iter().map(|(_, constant)| constant.bytes.clone()).collect();
+    Ok(Compiled { plan: Arc::new(plan), files, constants, machine, graph: Arc::new(program.graph) })
+}
+
+pub(super) fn program(graph: &Graph, options: &Options, machine: &Machine) -> Result<Program, Error> {
+    options.check(graph)?;
+    let rates = match machine {
+        Machine::Ascend(_) => schedule::cuda::RATES,
+        Machine::Cuda(_) => schedule::cuda::RATES,
+    };
+    let fusion =
+        Fusion { rates, enabled: options.fuse, apart: options.apart.clone(), strict_rounding: options.strict_rounding };
+    Program::plan(&graph.simplified(), &fusion).map_err(Error::Unsupported)
+}
+
+fn kernel_source(
+    program: &Program,
+    launch: &Launch,
+    machine: &Machine,
+    options: &Options,
+) -> Result<KernelSource, String> {
+    match machine {
+        Machine::Ascend(_) => Err("the Ascend back end is not wired in".to_owned()),
+        Machine::Cuda(gpu) => {
+            let kernel = schedule::cuda::schedule(&program.kernels[launch.kernel], gpu, options.strict_rounding);
+            Ok(cuda::kernel_source(program, launch, &kernel, &options.prefix))
+        }
+    }
+}
+
+/// The headers that a target's kernels share.
+fn support_files(machine: &Machine) -> Vec<SourceFile> {
+    match machine {
+        Machine::Ascend(_) => Vec::new(),
+        Machine::Cuda(_) => cuda::headers(),
+    }
+}
+
+impl Compiled {
+    /// What was compiled, and why.
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// The kernels, the host code, `model.h`, `CMakeLists.txt` and `plan.json`.
+    pub fn files(&self) -> &[SourceFile] {
+        &self.files
+    }
+
+    /// The bytes of the constant at this position in [`Plan::constants`].
+    pub fn constant(&self, position: usize) -> Option<&[u8]> {
+        self.constants.get(position).map(|bytes| &bytes[..])
+    }
+}

@@ -1,0 +1,47 @@
+//! The compiler's intermediate forms as text.
+
+use super::{Error, Options, compiled};
+use crate::graph::Graph;
+
+/// A form that a model takes on its way to source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Ir {
+    /// The primitives as imported, in the JSON graph format.
+    Graph,
+    /// The same after simplification.
+    Simplified,
+    /// Each distinct kernel's target-neutral loops.
+    Loops,
+    /// `plan.json`, which holds the schedules.
+    Plan,
+    /// The emitted kernels.
+    Source,
+}
+
+/// Compiles as far as `ir` and prints it. Only the graph forms and the plan are stable formats.
+pub fn dump(graph: &Graph, options: &Options, ir: Ir) -> Result<String, Error> {
+    Ok(match ir {
+        Ir::Graph => graph.to_json(),
+        Ir::Simplified => graph.simplified().to_json(),
+        Ir::Loops => {
+            let program = compiled::program(graph, options, &options.machine()?)?;
+            let mut text = String::new();
+            for (launch, kernel) in program.first_launches().into_iter().zip(&program.kernels) {
+                text += &format!("kernel {}\n", launch.name);
+                for (at, arg) in kernel.args.iter().enumerate() {
+                    let role = if arg.written { "writes" } else { "reads" };
+                    text += &format!("{role} t{at} = {}: {} x {}\n", arg.name.0, arg.elements, arg.dtype);
+                }
+                text.extend(kernel.nests.iter().map(|nest| format!("{nest}\n")).chain(["\n".to_owned()]));
+            }
+            text
+        }
+        Ir::Plan => super::compile(graph, options)?.plan.to_json(),
+        Ir::Source => {
+            let compiled = super::compile(graph, options)?;
+            let is_kernel = |name: &str| compiled.plan.kernels.iter().any(|kernel| kernel.source == name);
+            compiled.files.iter().filter(|file| is_kernel(&file.name)).map(|file| format!("{}\n", file.text)).collect()
+        }
+    })
+}

@@ -1,0 +1,18 @@
+//! The library's public face: `compile`, and what can be done with its result.
+
+mod bench;
+mod compiled;
+mod dump;
+mod error;
+mod explain;
+mod folder;
+mod options;
+mod session;
+mod stats;
+
+pub use compiled::{Compiled, compile};
+pub use dump::{Ir, dump};
+pub use error::Error;
+pub use options::{Device, Options, RunOptions, Strategy, Target};
+pub use session::{Divergence, Session, doctor};
+pub use stats::{CallStats, KernelStats, Stats, Timing};

@@ -1,0 +1,185 @@
+//! What a caller can ask of `compile` and of a run.
+
+use super::Error;
+use crate::graph::Graph;
+use crate::graph::error::suggestion;
+use crate::target::Machine;
+use crate::target::ascend::{Arch, Ascend};
+use crate::target::cuda::Cuda;
+use std::collections::{BTreeMap, BTreeSet};
+use std::str::FromStr;
+use std::time::Duration;
+
+/// The kind of device that code is generated for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Target {
+    /// Ascend 950PR and 950DT (`dav-3510`).
+    #[default]
+    Ascend950,
+    /// Atlas A2 and A3 (`dav-2201`).
+    Ascend910b,
+    /// NVIDIA GPUs; tuned on the H100.
+    Cuda,
+}
+
+/// How an Ascend kernel reaches a tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Strategy {
+    /// Tiles copied to the Unified Buffer, computed in vector registers.
+    Simd,
+    /// Threads that compute their own addresses.
+    Simt,
+    /// The multi-dimensional copy, which reorders while it loads.
+    Nddma,
+}
+
+/// Options of [`compile`](super::compile). Start from the default and set fields.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Options {
+    /// The device to generate for.
+    pub target: Target,
+    /// Preferred wherever it is legal. CUDA has only threads, and ignores it.
+    pub strategy: Option<Strategy>,
+    /// The same for the kernels that hold these nodes.
+    pub node_strategies: BTreeMap<String, Strategy>,
+    /// Off gives one kernel for each operator, as a baseline.
+    pub fuse: bool,
+    /// Nodes that are kept out of any fusion.
+    pub apart: BTreeSet<String>,
+    /// Lets a kernel stage data in the workspace when on-chip memory is too small.
+    pub allow_global_scratch: bool,
+    /// Rounds after every operator, so that fusion changes no bit of an elementwise result.
+    pub strict_rounding: bool,
+    /// What the names in `model.h` start with.
+    pub prefix: String,
+    /// Vector cores or multiprocessors, where the device differs from the usual one.
+    pub cores: Option<u64>,
+    /// The usable size of an Ascend core's Unified Buffer, likewise.
+    pub ub_bytes: Option<u64>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            target: Target::default(),
+            strategy: None,
+            node_strategies: BTreeMap::new(),
+            fuse: true,
+            apart: BTreeSet::new(),
+            allow_global_scratch: false,
+            strict_rounding: false,
+            prefix: "ascfuse".to_owned(),
+            cores: None,
+            ub_bytes: None,
+        }
+    }
+}
+
+/// Where compiled code runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Device {
+    /// On the host: the Ascend simulator, or for the CUDA target a small emulation.
+    #[default]
+    Simulator,
+    /// An Ascend NPU, through bisheng and ACL.
+    Npu,
+    /// An NVIDIA GPU, through nvcc.
+    Cuda,
+}
+
+/// Options of [`Compiled::load`](super::Compiled::load). Start from the default and set fields.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct RunOptions {
+    /// Where to run.
+    pub device: Device,
+    /// How long a launch may take before it counts as hung. The default grows with the size of the tensors.
+    pub timeout: Option<Duration>,
+}
+
+impl Options {
+    /// The default options for a target.
+    pub fn new(target: Target) -> Self {
+        Self { target, ..Self::default() }
+    }
+
+    pub(super) fn machine(&self) -> Result<Machine, Error> {
+        let arch = match self.target {
+            Target::Ascend950 => Arch::Dav3510,
+            Target::Ascend910b => Arch::Dav2201,
+            Target::Cuda if self.ub_bytes.is_some() => {
+                return Err(Error::Options("the CUDA target has no Unified Buffer; leave out --ub-bytes".to_owned()));
+            }
+            Target::Cuda => {
+                let gpu = Cuda::h100();
+                return self
+                    .cores
+                    .map_or(Ok(gpu.clone()), |count| gpu.with_multiprocessors(count))
+                    .map(Machine::Cuda)
+                    .map_err(Error::Options);
+            }
+        };
+        let with_cores = self.cores.into_iter().try_fold(Ascend::new(arch), Ascend::with_cores);
+        let ascend = with_cores.and_then(|ascend| self.ub_bytes.into_iter().try_fold(ascend, Ascend::with_ub_bytes));
+        ascend.map(Machine::Ascend).map_err(Error::Options)
+    }
+
+    pub(super) fn check(&self, graph: &Graph) -> Result<(), Error> {
+        let prefix = &self.prefix;
+        let is_word = prefix.starts_with(|c: char| c.is_ascii_alphabetic())
+            && prefix.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        if !is_word || prefix.len() > 64 {
+            let message =
+                format!("the prefix `{prefix}` must be a letter, then up to 63 letters, digits and underscores");
+            return Err(Error::Options(message));
+        }
+        let nodes = || graph.nodes.iter().map(|node| &*node.origin);
+        match self.apart.iter().chain(self.node_strategies.keys()).find(|name| !nodes().any(|node| node == *name)) {
+            Some(name) => Err(Error::Options(format!("the graph has no node `{name}`{}", suggestion(name, nodes())))),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Target {
+    /// The name that plans record.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ascend950 => Arch::Dav3510.name(),
+            Self::Ascend910b => Arch::Dav2201.name(),
+            Self::Cuda => "cuda",
+        }
+    }
+}
+
+/// Takes `cuda`, or an Ascend product, architecture or SoC, in any letter case.
+impl FromStr for Target {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        if name.eq_ignore_ascii_case("cuda") {
+            return Ok(Self::Cuda);
+        }
+        Ok(match Arch::from_name(name).map_err(Error::Options)? {
+            Arch::Dav3510 => Self::Ascend950,
+            Arch::Dav2201 => Self::Ascend910b,
+        })
+    }
+}
+
+impl FromStr for Strategy {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        match &*name.to_ascii_lowercase() {
+            "simd" => Ok(Self::Simd),
+            "simt" => Ok(Self::Simt),
+            "nddma" => Ok(Self::Nddma),
+            _ => Err(Error::Options(format!("`{name}` is no strategy; use simd, simt or nddma"))),
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! A compiled model, built and loaded on a device.
+
+use super::{CallStats, Compiled, Device, Error, KernelStats, RunOptions, Stats};
+use crate::codegen::plan::{self, Size, Step};
+use crate::graph::{Dims, LibraryCall, NodeId, Op, Tensor, Tensors};
+use crate::reference::{self, Comparison};
+use crate::runtime::cache::Cache;
+use crate::runtime::error::{RunError, Stage};
+use crate::runtime::runner::{Bound, Runner};
+use crate::runtime::tool::{Compiler, Probe};
+use crate::runtime::{ascend, cuda};
+use crate::target::Machine;
+use std::path::Path;
+use std::sync::Arc;
+
+/// A model that is ready to run, any number of times and at any sizes that it was compiled for.
+///
+/// It runs in a process of its own, so a kernel that crashes or hangs gives an error.
+pub struct Session {
+    pub(super) compiled: Compiled,
+    pub(super) device: Device,
+    pub(super) runner: Runner,
+    /// By position in the plan.
+    calls: Vec<Arc<LibraryCall>>,
+}
+
+/// The first step whose result differs from the reference.
+#[derive(Clone, Debug, serde::Serialize)]
+#[non_exhaustive]
+pub struct Divergence {
+    /// The kernel's name, or the node of a library call.
+    pub step: String,
+    /// The tensor that it wrote.
+    pub tensor: String,
+    /// How that differs.
+    pub comparison: Comparison,
+}
+
+/// Looks for each tool and device that ascfuse can use.
+pub fn doctor() -> Vec<Probe> {
+    let text = |error: RunError| error.to_string();
+    let host = [
+        Probe { name: "C++ compiler", found: Compiler::host().map(|compiler| compiler.describe()).map_err(text) },
+        Probe {
+            name: "build cache",
+            found: Cache::open().map(|cache| cache.root().display().to_string()).map_err(text),
+        },
+    ];
+    host.into_iter().chain(cuda::probes()).collect()
+}
+
+impl Compiled {
+    /// Builds the sources, or finds them in the build cache, and loads them on a device.
+    pub fn load(&self, options: &RunOptions) -> Result<Session, Error> {
+        reference::library::ensure_runnable(&self.graph)?;
+        let calls = self.plan.library_calls.iter().map(|call| self.library_call(call)).collect::<Result<_, _>>()?;
+        let cache = Cache::open()?;
+        let executable = match (&self.machine, options.device) {
+            (Machine::Ascend(target), Device::Simulator) => ascend::build_sim(&self.files, target, &cache)?,
+            (Machine::Cuda(_), Device::Simulator) => cuda::build_emulated(&self.files, &cache)?,
+            (Machine::Cuda(_), Device::Cuda) => cuda::build_gpu(&self.files, &cache)?,
+            (machine, device) => {
+                let (device, target) =
+                    if device == Device::Npu { ("an NPU", "an Ascend target") } else { ("a GPU", "--target cuda") };
+                return Err(Error::Options(format!(
+                    "code for {} cannot run on {device}; use {target}",
+                    machine.name()
+                )));
+            }
+        };
+        let runner = Runner::start(executable, &self.plan, &self.constants, options.timeout)?;
+        Ok(Session { compiled: self.clone(), device: options.device, runner, calls })
+    }
+
+    /// As [`Compiled::write`], and adds `libmodel.so`, built with the device's compiler. It needs no device.
+    pub fn build(&self, folder: impl AsRef<Path>) -> Result<(), Error> {
+        let cache = Cache::open()?;
+        let (library, _entries) = match &self.machine {
+            Machine::Cuda(_) => cuda::build_library(&self.files, &cache).map(|(path, entry)| (path, vec![entry]))?,
+            Machine::Ascend(_) => return Err(Error::Options("no Ascend toolchain".to_owned())),
+        };
+        self.write_with(folder.as_ref(), Some(&library))
+    }
+
+    fn library_call(&self, wanted: &plan::LibraryCall) -> Result<Arc<LibraryCall>, Error> {
+        let found = self.graph.nodes.iter().find_map(|node| match &node.op {
+            Op::Library(call)
+                if *node.origin == wanted.node
+                    && call.op == wanted.op
+                    && plan::attributes(call) == wanted.attributes =>
+            {
+                Some(call.clone())
+            }
+            _ => None,
+        });
+        found.ok_or_else(|| {
+            stale(format!("the sources call {} for a node `{}` that the model lacks", wanted.op, wanted.node))
+        })
+    }
+}
+
+impl Session {
+    /// Runs the model. Its dimensions are taken from the inputs' shapes.
+    pub fn run(&mut self, inputs: &Tensors) -> Result<Tensors, Error> {
+        self.run_with(inputs, &Dims::new())
+    }
+
+    /// As [`Session::run`], with dimensions that the inputs' shapes do not settle.
+    pub fn run_with(&mut self, inputs: &Tensors, dims: &Dims) -> Result<Tensors, Error> {
+        self.with_bound(inputs, dims, |session, bound, _| {
+            session.steps(bound, 0..session.compiled.plan.steps.len())?;
+            Ok(session.runner.outputs(&session.compiled.plan, bound)?)
+        })
+    }
+
+    /// As [`Session::run_with`], with what the Ascend simulator counted.
+    pub fn run_counted(&mut self, inputs: &Tensors, dims: &Dims) -> Result<(Tensors, Stats), Error> {
+        if self.device != Device::Simulator || matches!(self.compiled.machine, Machine::Cuda(_)) {
+            return Err(Error::Options(
+                "only the Ascend simulator counts; use --on sim with an Ascend target".to_owned(),
+            ));
+        }
+        self.with_bound(inputs, dims, |session, bound, _| {
+            let (plan, mut stats) = (session.compiled.plan.clone(), Stats { version: 1, ..Stats::default() });
+            session.runner.new_counts()?;
+            for (at, step) in plan.steps.iter().enumerate() {
+                session.steps(bound, at..at + 1)?;
+                match *step {
+                    Step::Kernel(kernel) => stats.kernels.extend(session.counts(&plan.kernels[kernel].name)?),
+                    Step::LibraryCall(call) => {
+                        let call = &plan.library_calls[call];
+                        stats.library_calls.push(CallStats { node: call.node.clone(), op: call.op.clone() });
+                    }
+                }
+            }
+            Ok((session.runner.outputs(&plan, bound)?, stats))
+        })
+    }
+
+    /// Runs step by step, and compares all that each step writes with the reference.
+    pub fn first_divergence(&mut self, inputs: &Tensors, dims: &Dims) -> Result<Option<Divergence>, Error> {
+        self.with_bound(inputs, dims, |session, bound, dims| {
+            let (plan, graph) = (session.compiled.plan.clone(), session.compiled.graph.bind(dims)?);
+            let node_named = |name: &str| {
+                let output = graph.outputs.iter().find(|output| *output.name == *name).map(|output| output.node);
+                output.or_else(|| graph.nodes.iter().position(|node| *node.name == *name).map(|at| NodeId(at as u32)))
+            };
+            let (mut written, mut watched, mut actual) = (Vec::new(), graph.clone(), Tensors::new());
+            watched.outputs.clear();
+            for (at, step) in plan.steps.iter().enumerate() {
+                session.steps(bound, at..at + 1)?;
+                let (step, writes) = match *step {
+                    Step::Kernel(at) => (&plan.kernels[at].name, &plan.kernels[at].writes),
+                    Step::LibraryCall(at) => (&plan.library_calls[at].node, &plan.library_calls[at].writes),
+                };
+                for name in writes {
+                    let tensor = session.runner.written(&plan, bound, name, &|size| value(size, dims))?;
+                    let fits = |(node, tensor): &(NodeId, Tensor)| {
+                        graph[*node].static_shape().as_deref() == Some(tensor.shape())
+                    };
+                    if let Some((node, tensor)) = node_named(name).zip(tensor).filter(fits) {
+                        watched.outputs.push(crate::graph::Output { name: name.as_str().into(), node });
+                        actual.insert(name.clone(), tensor);
+                        written.push((step.clone(), name.clone()));
+                    }
+                }
+            }
+            let mut comparison = reference::compare(&watched, inputs, &actual)?;
+            let Some(first) = comparison.outputs.iter().position(|output| output.mismatches > 0) else {
+                return Ok(None);
+            };
+            comparison.outputs = vec![comparison.outputs.swap_remove(first)];
+            let (step, tensor) = written.swap_remove(first);
+            Ok(Some(Divergence { step, tensor, comparison }))
+        })
+    }
+
+    /// Gives the device back, and returns what the kernels printed. Dropping does the same, without a report.
+    pub fn close(self) -> Result<String, Error> {
+        Ok(self.runner.finish()?)
+    }
+
+    /// Puts the inputs on the device for the length of `work`, which also gets every dimension's value.
+    pub(super) fn with_bound<T>(
+        &mut self,
+        inputs: &Tensors,
+        given: &Dims,
+        work: impl FnOnce(&mut Self, &mut Bound, &Dims) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let (plan, mut dims) = (self.compiled.plan.clone(), given.clone());
+        dims.extend(self.compiled.graph.infer_dims(inputs, given)?);
+        let size = |name: &String| {
+            dims.get(name)
+                .copied()
+                .ok_or_else(|| stale(format!("the sources take a dimension `{name}` that has no value")))
+        };
+        let sizes = plan.dims.iter().map(size).collect::<Result<_, _>>()?;
+        let tensors =
+            plan.inputs.iter().map(|name| fitting(&plan, name, inputs, &dims)).collect::<Result<Vec<_>, _>>()?;
+        let mut bound = self.runner.bind(&plan, sizes, &tensors)?;
+        let result = work(self, &mut bound, &dims);
+        let released = self.runner.release(bound);
+        result.and_then(|result| Ok(released.map(|()| result)?))
+    }
+
+    pub(super) fn steps(&mut self, bound: &mut Bound, steps: std::ops::Range<usize>) -> Result<(), RunError> {
+        let library = |index: usize, operands: &[Option<Tensor>]| {
+            let (call, listed) = (self.calls.get(index).zip(self.compiled.plan.library_calls.get(index)))
+                .ok_or_else(|| format!("the plan has no library call {index}"))?;
+            let operands: Vec<Tensor> = operands.iter().flatten().cloned().collect();
+            reference::library::run(call, &operands).map_err(|why| format!("node `{}`: {why}", listed.node))
+        };
+        self.runner.run(bound, steps, &library)
+    }
+
+    /// The launches since the last call, under the name of the step that made them.
+    pub(super) fn counts(&mut self, name: &str) -> Result<Vec<KernelStats>, RunError> {
+        let parse = |line: &str| {
+            let unreadable =
+                |error| RunError::new(Stage::Launch, format!("the simulator's counts are unreadable: {error}"));
+            let mut counts: KernelStats = serde_json::from_str(line).map_err(unreadable)?;
+            let function = std::mem::replace(&mut counts.name, name.to_owned());
+            counts.details.insert("function".to_owned(), function.into());
+            Ok(counts)
+        };
+        self.runner.new_counts()?.lines().map(parse).collect()
+    }
+}
+
+pub(super) fn value(size: &Size, dims: &Dims) -> Option<i64> {
+    match size {
+        Size::Fixed(size) => Some(*size),
+        Size::Formula(formula) => dims
+            .get(formula)
+            .copied()
+            .or_else(|| crate::graph::parse_size(formula).ok()?.eval(&|name| dims.get(name).copied())),
+    }
+}
+
+/// The graph has vetted the input. Sources that were read from a folder may be for other sizes, though.
+fn fitting<'a>(plan: &plan::Plan, name: &str, inputs: &'a Tensors, dims: &Dims) -> Result<&'a Tensor, Error> {
+    let (wanted, given) =
+        plan.tensor(name).zip(inputs.get(name)).ok_or_else(|| stale(format!("the input `{name}` is unknown")))?;
+    let sizes: Option<Vec<i64>> = wanted.shape.iter().map(|size| value(size, dims)).collect();
+    let fits = sizes.as_ref().is_none_or(|sizes| {
+        let is_buffer = matches!(sizes[..], [span] if span <= given.elements() as i64);
+        is_buffer || sizes.iter().copied().eq(given.shape().iter().map(|&size| size as i64))
+    });
+    if fits && wanted.dtype == given.dtype().name() {
+        return Ok(given);
+    }
+    let (dtype, shape) = (given.dtype(), given.shape());
+    Err(stale(format!(
+        "the input `{name}` is {dtype} {shape:?}, but the sources take {} {:?}",
+        wanted.dtype,
+        sizes.unwrap_or_default()
+    )))
+}
+
+fn stale(message: String) -> Error {
+    RunError::new(Stage::Configuration, format!("{message}; compile the model again")).into()
+}

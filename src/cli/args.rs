@@ -1,0 +1,297 @@
+//! The command line, as clap derives it.
+
+use ascfuse::{Ir, Options, Strategy, Target};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use std::path::PathBuf;
+use std::time::Duration;
+
+const EXAMPLES: &str = "\
+Examples:
+  ascfuse check model.onnx                       compile, run on the simulator, compare with the reference
+  ascfuse compile model.onnx -o out --dim T=128  write AscendC kernels, host code and plan.json
+  ascfuse explain model.onnx                     show what was fused, and why
+
+Exit status: 0 success; 1 a check or a run failed; 2 bad input, bad usage or an unsupported model.";
+
+/// Fuses an operator graph into kernels for Huawei Ascend NPUs or CUDA, and checks them.
+#[derive(Parser)]
+#[command(name = "ascfuse", version, after_help = EXAMPLES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Write the kernels, host code, model.h, CMakeLists.txt and plan.json to a folder
+    #[command(after_help = "Examples:
+  ascfuse compile model.onnx -o out --dim batch=8
+  ascfuse compile model.onnx -o out --target Ascend910B3 --build")]
+    Compile(Compile),
+    /// Run a model on tensors from a file
+    #[command(after_help = "Examples:
+  ascfuse run model.onnx --inputs in.npz --outputs out.npz --stats stats.json
+  ascfuse run model.onnx --inputs in.npz --outputs out.npz --on cuda --dynamic")]
+    Run(Run),
+    /// Run a model and compare its outputs with the reference interpreter's
+    #[command(after_help = "Examples:
+  ascfuse check model.onnx --dim T=67
+  ascfuse check model.onnx --inputs in.npz --from out   # after editing a kernel in out/")]
+    Check(Check),
+    /// Show the kernels, and the reason for each decision
+    #[command(after_help = "Examples:
+  ascfuse explain model.onnx --dim T=4096
+  ascfuse explain model.onnx --dump loops")]
+    Explain(Explain),
+    /// Time each kernel, beside a plain copy of as many bytes
+    #[command(after_help = "Example:
+  ascfuse bench model.onnx --dim T=16384 --on cuda")]
+    Bench(Bench),
+    /// Report which compilers and devices this machine has
+    Doctor(Format),
+    /// Print the JSON Schema of the graph format
+    Schema,
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:
+  ascfuse completions bash > ~/.local/share/bash-completion/completions/ascfuse")]
+    Completions {
+        /// The shell to complete for
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Args)]
+pub struct Format {
+    /// Report as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Compile {
+    #[command(flatten)]
+    pub model: Model,
+    /// The folder to write. An earlier model's files in it are replaced
+    #[arg(short, long, value_name = "DIR")]
+    pub output: PathBuf,
+    /// Also build libmodel.so, with bisheng or nvcc
+    #[arg(long)]
+    pub build: bool,
+    /// Tensors that settle the dimensions, and any axes, shapes or pads that are graph inputs
+    #[arg(long, value_name = "IN")]
+    pub inputs: Option<PathBuf>,
+    /// Leave the dimensions dynamic although --inputs settles them
+    #[arg(long)]
+    pub dynamic: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub model: Model,
+    /// A .npz or .safetensors file, keyed by tensor name
+    #[arg(long, value_name = "IN")]
+    pub inputs: PathBuf,
+    /// The .npz or .safetensors file to write
+    #[arg(long, value_name = "OUT")]
+    pub outputs: PathBuf,
+    /// Write what the Ascend simulator counted, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub stats: Option<PathBuf>,
+    #[command(flatten)]
+    pub place: Place,
+}
+
+#[derive(Args)]
+pub struct Check {
+    #[command(flatten)]
+    pub model: Model,
+    #[command(flatten)]
+    pub data: Data,
+    /// Write what the Ascend simulator counted, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub stats: Option<PathBuf>,
+    #[command(flatten)]
+    pub place: Place,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct Bench {
+    #[command(flatten)]
+    pub model: Model,
+    #[command(flatten)]
+    pub data: Data,
+    #[command(flatten)]
+    pub place: Place,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct Explain {
+    #[command(flatten)]
+    pub model: Model,
+    /// Tensors that settle the dimensions, and any axes, shapes or pads that are graph inputs
+    #[arg(long, value_name = "IN")]
+    pub inputs: Option<PathBuf>,
+    /// Leave the dimensions dynamic although --inputs settles them
+    #[arg(long)]
+    pub dynamic: bool,
+    /// Print one stage's intermediate form instead
+    #[arg(long, value_name = "STAGE", conflicts_with = "json")]
+    pub dump: Option<Stage>,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct Data {
+    /// A .npz or .safetensors file, keyed by tensor name [default: random values]
+    #[arg(long, value_name = "IN")]
+    pub inputs: Option<PathBuf>,
+    /// The seed of the random values
+    #[arg(long, default_value_t = 0, value_name = "N", conflicts_with = "inputs")]
+    pub seed: u64,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Running")]
+pub struct Place {
+    /// Where to run
+    #[arg(long, default_value = "sim", value_name = "DEVICE", ignore_case = true)]
+    pub on: On,
+    /// Compile for every size, and choose the tiling at launch
+    #[arg(long)]
+    pub dynamic: bool,
+    /// Use the sources in this folder as they stand, edits included
+    #[arg(long, value_name = "DIR")]
+    pub from: Option<PathBuf>,
+    /// Stop a launch after this long [default: grows with the tensors]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Args)]
+pub struct Model {
+    /// An .onnx or .json file
+    #[arg(value_name = "MODEL")]
+    pub path: PathBuf,
+    #[command(flatten)]
+    pub flags: Flags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Compiling")]
+pub struct Flags {
+    /// ascend950, ascend910b or cuda; or an Ascend product, architecture or SoC [default: ascend950]
+    #[arg(long)]
+    pub target: Option<Target>,
+    /// Bind a dimension; unbound ones stay dynamic
+    #[arg(long = "dim", value_name = "NAME=N", value_parser = dimension)]
+    pub dims: Vec<(String, i64)>,
+    /// Prefer simd, simt or nddma wherever it is legal; with NODE=, in that node's kernel
+    #[arg(long = "strategy", value_name = "[NODE=]STRATEGY", value_parser = strategy)]
+    pub strategies: Vec<(Option<String>, Strategy)>,
+    /// One kernel for each operator, as a baseline
+    #[arg(long)]
+    pub no_fuse: bool,
+    /// Keep this node out of any fusion
+    #[arg(long, value_name = "NODE")]
+    pub keep_apart: Vec<String>,
+    /// Let kernels stage data in the workspace when on-chip memory is too small
+    #[arg(long)]
+    pub allow_global_scratch: bool,
+    /// Round after every operator, so that fusion changes no bit of an elementwise result
+    #[arg(long)]
+    pub strict_rounding: bool,
+    /// What the names in model.h start with, so that several models link into one program
+    #[arg(long, default_value = "ascfuse", value_name = "NAME")]
+    pub prefix: String,
+    /// The device's vector cores or multiprocessors
+    #[arg(long, value_name = "N")]
+    pub cores: Option<u64>,
+    /// The usable size of an Ascend core's Unified Buffer
+    #[arg(long, value_name = "N")]
+    pub ub_bytes: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum On {
+    /// The Ascend simulator, or with --target cuda a host emulation
+    Sim,
+    /// The reference interpreter
+    Reference,
+    /// An Ascend NPU, through bisheng and ACL
+    Npu,
+    /// An NVIDIA GPU, through nvcc
+    Cuda,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Stage {
+    /// The primitives as imported, as graph JSON
+    Graph,
+    /// The same after simplification
+    Simplified,
+    /// Each kernel's target-neutral loops
+    Loops,
+    /// The schedules, as plan.json
+    Plan,
+    /// The emitted kernels
+    Source,
+}
+
+impl From<Stage> for Ir {
+    fn from(stage: Stage) -> Self {
+        match stage {
+            Stage::Graph => Ir::Graph,
+            Stage::Simplified => Ir::Simplified,
+            Stage::Loops => Ir::Loops,
+            Stage::Plan => Ir::Plan,
+            Stage::Source => Ir::Source,
+        }
+    }
+}
+
+impl Flags {
+    /// `--on cuda` implies its target.
+    pub fn options(&self, on: On) -> Options {
+        let mut options =
+            Options::new(self.target.unwrap_or(if on == On::Cuda { Target::Cuda } else { Target::default() }));
+        for (node, strategy) in &self.strategies {
+            match node {
+                Some(node) => options.node_strategies.extend([(node.clone(), *strategy)]),
+                None => options.strategy = Some(*strategy),
+            }
+        }
+        options.fuse = !self.no_fuse;
+        options.apart = self.keep_apart.iter().cloned().collect();
+        options.allow_global_scratch = self.allow_global_scratch;
+        options.strict_rounding = self.strict_rounding;
+        options.prefix.clone_from(&self.prefix);
+        options.cores = self.cores;
+        options.ub_bytes = self.ub_bytes;
+        options
+    }
+}
+
+fn dimension(text: &str) -> Result<(String, i64), String> {
+    let (name, size) = text.rsplit_once('=').ok_or("write it as NAME=N, such as batch=8")?;
+    let size =
+        size.trim().parse().ok().filter(|size| *size >= 0).ok_or("the size must be a whole number, 0 or more")?;
+    Ok((name.to_owned(), size))
+}
+
+fn strategy(text: &str) -> Result<(Option<String>, Strategy), ascfuse::Error> {
+    let (node, name) = text.rsplit_once('=').map_or((None, text), |(node, name)| (Some(node.to_owned()), name));
+    Ok((node, name.parse()?))
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.filter(|duration| !duration.is_zero()).ok_or("give a positive number of seconds")
+}

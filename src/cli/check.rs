@@ -1,0 +1,64 @@
+//! `ascfuse check`: a run against the reference, and where it first went wrong.
+
+use super::args::{Check, On};
+use super::job::{self, Job};
+use super::output::{Tone, paint, print, print_json, working};
+use anyhow::Result;
+use ascfuse::{Error, reference};
+use serde_json::json;
+use std::process::ExitCode;
+
+pub fn check(args: &Check) -> Result<ExitCode> {
+    let job = Job::with_data(&args.model, &args.place, &args.data)?;
+    let graph = job.bound()?;
+    let compare = |outputs| {
+        working("Running the reference", || reference::compare(&graph, &job.inputs, &outputs)).map_err(Error::from)
+    };
+    let (summary, comparison, divergence) = if args.place.on == On::Reference {
+        job.refuse_on_reference(args.stats.is_some())?;
+        ("the reference".to_owned(), compare(reference::run(&graph, &job.inputs).map_err(Error::from)?)?, None)
+    } else {
+        let (compiled, mut session) = job.start()?;
+        let comparison = compare(job.run(&mut session, args.stats.as_deref())?)?;
+        let search = || session.first_divergence(&job.inputs, &job.dims);
+        let divergence =
+            if comparison.passed() { None } else { working("Looking for the first wrong tensor", search)? };
+        job::close(session)?;
+        (compiled.plan().summary(), comparison, divergence)
+    };
+
+    let passed = comparison.passed();
+    if args.format.json {
+        let outputs = &comparison.outputs;
+        print_json(
+            &json!({"version": 1, "passed": passed, "outputs": outputs, "first_divergence": divergence, "command": command()}),
+        )?;
+    } else {
+        print(&comparison.to_string())?;
+        if let Some(first) = divergence {
+            print(&format!(
+                "\nThe first wrong tensor is `{}`, written by {}:\n{}",
+                first.tensor, first.step, first.comparison
+            ))?;
+        }
+        print(&match passed {
+            true => format!("{}: matches the reference ({summary})", paint("passed", Tone::Good)),
+            false => format!(
+                "\n{}: differs from the reference ({summary})\nTo repeat: {}",
+                paint("FAILED", Tone::Bad),
+                command()
+            ),
+        })?;
+    }
+    Ok(if passed { ExitCode::SUCCESS } else { ExitCode::from(super::FAILED) })
+}
+
+/// This run's command line. Random inputs depend only on the seed and the sizes, so it repeats the run exactly.
+fn command() -> String {
+    let quoted = |word: std::ffi::OsString| {
+        let word = word.to_string_lossy();
+        let is_plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-+=.,/:@".contains(c));
+        if is_plain { word.into_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    };
+    std::env::args_os().map(quoted).collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,132 @@
+//! What `run`, `check` and `bench` share: a graph, its inputs and the way to a device.
+
+use super::args::{Data, Model, On, Place};
+use super::output::{note, working, write_file};
+use anyhow::{Context, Result, bail, ensure};
+use ascfuse::{Compiled, Device, Dims, Graph, LoadOptions, RunOptions, Session, Tensors, reference, tensor_file};
+use std::path::Path;
+
+pub struct Job<'a> {
+    model: &'a Model,
+    place: &'a Place,
+    /// As it is compiled: with `--dynamic` or `--from`, its dimensions are still symbols.
+    pub graph: Graph,
+    pub inputs: Tensors,
+    pub dims: Dims,
+}
+
+impl Model {
+    pub fn dims(&self) -> Result<Dims> {
+        let mut dims = Dims::new();
+        for (name, size) in &self.flags.dims {
+            let earlier = dims.insert(name.clone(), *size).unwrap_or(*size);
+            ensure!(earlier == *size, "--dim gives `{name}` as both {earlier} and {size}");
+        }
+        Ok(dims)
+    }
+}
+
+pub fn load(model: &Model, dims: Dims, inputs: Option<&Tensors>, dynamic: bool) -> Result<Graph> {
+    let mut options = LoadOptions::default();
+    (options.dims, options.inputs, options.dynamic) = (dims, inputs, dynamic);
+    Ok(working("Reading the model", || Graph::load(&model.path, &options))?)
+}
+
+impl<'a> Job<'a> {
+    pub fn with_file(model: &'a Model, place: &'a Place, path: &Path) -> Result<Self> {
+        let (inputs, mut dims) = (tensor_file::read(path)?, model.dims()?);
+        let graph = load(model, dims.clone(), Some(&inputs), place.dynamic || place.from.is_some())?;
+        dims.extend(graph.infer_dims(&inputs, &dims).with_context(|| path.display().to_string())?);
+        Ok(Self { model, place, graph, inputs, dims })
+    }
+
+    /// Without a file the inputs are random, at the sizes that `--dim` gives or else at small ones.
+    pub fn with_data(model: &'a Model, place: &'a Place, data: &Data) -> Result<Self> {
+        if let Some(path) = &data.inputs {
+            return Self::with_file(model, place, path);
+        }
+        let mut dims = model.dims()?;
+        let partly_bound = load(model, dims.clone(), None, true)?;
+        let unbound = partly_bound.dims();
+        let symbolic = if dims.is_empty() || !place.dynamic && place.from.is_none() {
+            None
+        } else {
+            Some(load(model, Dims::new(), None, true)?)
+        };
+        if let Some(folder) = &place.from {
+            dims = Compiled::read(folder, &partly_bound)?.bound_dims().into_iter().chain(dims).collect();
+        }
+        let chosen = sample_sizes(&partly_bound.bind(&dims)?)?;
+        if !chosen.is_empty() {
+            let flags: Vec<String> = chosen.iter().map(|(name, size)| format!("--dim {name}={size}")).collect();
+            note(&format!("no inputs are given, so the sizes are {}", flags.join(" ")));
+        }
+        dims.extend(chosen);
+        let bound = if unbound.is_empty() { partly_bound.clone() } else { partly_bound.bind(&dims)? };
+        let inputs = reference::random_inputs(&bound, data.seed)?;
+        let graph = if place.dynamic || place.from.is_some() { symbolic.unwrap_or(partly_bound) } else { bound };
+        Ok(Self { model, place, graph, inputs, dims })
+    }
+
+    pub fn bound(&self) -> Result<Graph> {
+        Ok(self.graph.bind(&self.dims)?)
+    }
+
+    pub fn refuse_on_reference(&self, wants_stats: bool) -> Result<()> {
+        ensure!(!wants_stats, "--stats needs the Ascend simulator, and --on reference runs no kernels");
+        ensure!(self.place.from.is_none(), "--from names kernels to run, and --on reference runs none");
+        Ok(())
+    }
+
+    pub fn start(&self) -> Result<(Compiled, Session)> {
+        let compiled = match &self.place.from {
+            Some(folder) => Compiled::read(folder, &self.graph)?,
+            None => working("Compiling", || ascfuse::compile(&self.graph, &self.model.flags.options(self.place.on)))?,
+        };
+        if let Some(target) = self.model.flags.target.filter(|target| target.name() != compiled.plan().target) {
+            bail!("--target is {}, but the sources of --from are for {}", target.name(), compiled.plan().target);
+        }
+        let mut options = RunOptions::default();
+        options.timeout = self.place.timeout;
+        options.device = match self.place.on {
+            On::Sim | On::Reference => Device::Simulator,
+            On::Npu => Device::Npu,
+            On::Cuda => Device::Cuda,
+        };
+        let session = working("Building the kernels", || compiled.load(&options))?;
+        Ok((compiled, session))
+    }
+
+    pub fn run(&self, session: &mut Session, stats: Option<&Path>) -> Result<Tensors> {
+        let Some(path) = stats else { return Ok(working("Running", || session.run_with(&self.inputs, &self.dims))?) };
+        let (outputs, stats) = working("Running", || session.run_counted(&self.inputs, &self.dims))?;
+        write_file(path, &format!("{:#}\n", serde_json::to_value(stats)?))?;
+        Ok(outputs)
+    }
+}
+
+/// Passes on what the kernels printed.
+pub fn close(session: Session) -> Result<()> {
+    let printed = session.close()?;
+    if !printed.is_empty() {
+        note(&printed);
+    }
+    Ok(())
+}
+
+/// Small sizes that the graph accepts: odd and all different where it allows, since those find the most faults.
+fn sample_sizes(graph: &Graph) -> Result<Dims> {
+    let mut chosen = Dims::new();
+    for (name, odd) in graph.dims().into_iter().zip([5, 13, 3, 7].into_iter().cycle()) {
+        let earlier: Vec<i64> = chosen.values().copied().collect();
+        let candidates = [odd, 6, 8, 12, 16, 32, 64, 96, 128, 224, 256, 512, 768, 1024]
+            .into_iter()
+            .chain(earlier)
+            .chain([4, 3, 2, 1]);
+        let with = |size: i64| chosen.clone().into_iter().chain([(name.clone(), size)]).collect::<Dims>();
+        let accepted = candidates.map(with).find(|dims| graph.bind(dims).is_ok());
+        chosen = accepted
+            .with_context(|| format!("no small size suits the dimension `{name}`; pass --dim {name}=N or --inputs"))?;
+    }
+    Ok(chosen)
+}

@@ -1,0 +1,124 @@
+//! Flags, progress and reports. It uses only the library's public API.
+
+mod args;
+mod check;
+mod job;
+mod output;
+
+use anyhow::Result;
+use args::{Cli, Command, On};
+use ascfuse::{Graph, reference, tensor_file};
+use clap::{CommandFactory, Parser};
+use job::{Job, load};
+use output::{Tone, paint, print, print_json, working};
+use serde_json::json;
+use std::process::ExitCode;
+
+const FAILED: u8 = 1;
+const BAD_INPUT: u8 = 2;
+
+pub fn main() -> ExitCode {
+    dispatch(Cli::parse().command).unwrap_or_else(|error| {
+        output::report(&format!("{error:#}"));
+        let has_failed = error.downcast_ref::<ascfuse::Error>().is_some_and(|error| !error.is_bad_input());
+        ExitCode::from(if has_failed { FAILED } else { BAD_INPUT })
+    })
+}
+
+fn dispatch(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Check(args) => return check::check(&args),
+        Command::Compile(args) => compile(&args),
+        Command::Run(args) => run(&args),
+        Command::Explain(args) => explain(&args),
+        Command::Bench(args) => bench(&args),
+        Command::Doctor(format) => doctor(format.json),
+        Command::Schema => print(&Graph::json_schema()),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "ascfuse", &mut script);
+            print(&String::from_utf8_lossy(&script))
+        }
+    }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn compile(args: &args::Compile) -> Result<()> {
+    let inputs = args.inputs.as_ref().map(tensor_file::read).transpose()?;
+    let graph = load(&args.model, args.model.dims()?, inputs.as_ref(), args.dynamic)?;
+    let compiled = working("Compiling", || ascfuse::compile(&graph, &args.model.flags.options(On::Sim)))?;
+    if args.build { working("Building", || compiled.build(&args.output)) } else { compiled.write(&args.output) }?;
+    let plan = compiled.plan();
+    if args.format.json {
+        return print(&plan.to_json());
+    }
+    let dynamic = if plan.dims.is_empty() { String::new() } else { format!("; dynamic in {}", plan.dims.join(", ")) };
+    print(&format!("wrote {} ({}{dynamic})", args.output.display(), plan.summary()))
+}
+
+fn run(args: &args::Run) -> Result<()> {
+    let job = Job::with_file(&args.model, &args.place, &args.inputs)?;
+    let outputs = if args.place.on == On::Reference {
+        job.refuse_on_reference(args.stats.is_some())?;
+        let graph = job.bound()?;
+        working("Running the reference", || reference::run(&graph, &job.inputs)).map_err(ascfuse::Error::from)?
+    } else {
+        let (_, mut session) = job.start()?;
+        let outputs = job.run(&mut session, args.stats.as_deref())?;
+        job::close(session)?;
+        outputs
+    };
+    Ok(tensor_file::write(&args.outputs, &outputs)?)
+}
+
+fn explain(args: &args::Explain) -> Result<()> {
+    let inputs = args.inputs.as_ref().map(tensor_file::read).transpose()?;
+    let graph = load(&args.model, args.model.dims()?, inputs.as_ref(), args.dynamic)?;
+    let options = args.model.flags.options(On::Sim);
+    if let Some(stage) = args.dump {
+        return print(&ascfuse::dump(&graph, &options, stage.into())?);
+    }
+    let compiled = working("Compiling", || ascfuse::compile(&graph, &options))?;
+    print(&if args.format.json { compiled.plan().to_json() } else { compiled.plan().to_string() })
+}
+
+fn bench(args: &args::Bench) -> Result<()> {
+    anyhow::ensure!(args.place.on != On::Reference, "the reference has no kernels to time; use --on sim or --on cuda");
+    let job = Job::with_data(&args.model, &args.place, &args.data)?;
+    let (_, mut session) = job.start()?;
+    let timings = working("Timing", || session.bench(&job.inputs, &job.dims))?;
+    job::close(session)?;
+    if args.format.json {
+        return print_json(&json!({"version": 1, "kernels": timings}));
+    }
+    let width = timings.iter().map(|timing| timing.name.len()).chain([6]).max().unwrap_or(0);
+    let mut table =
+        format!("{:width$} {:>10} {:>10} {:>8} {:>10} {:>8}\n", "kernel", "us", "MB", "GB/s", "copy GB/s", "of copy");
+    for timing in &timings {
+        let rate = |microseconds: f64| timing.bytes as f64 / microseconds.max(1e-3) / 1e3;
+        let (own, copy) = (rate(timing.microseconds), rate(timing.copy_microseconds));
+        let (name, time, megabytes, share) =
+            (&timing.name, timing.microseconds, timing.bytes as f64 / 1e6, 100.0 * own / copy.max(1e-9));
+        table += &format!("{name:width$} {time:>10.1} {megabytes:>10.2} {own:>8.0} {copy:>10.0} {share:>7.0}%\n");
+    }
+    if timings.iter().any(|timing| timing.estimated) {
+        table += "These times are the simulator's estimates, not measurements.\n";
+    }
+    print(&table)
+}
+
+fn doctor(as_json: bool) -> Result<()> {
+    let probes = ascfuse::doctor();
+    if as_json {
+        let piece = |probe: &ascfuse::Probe| {
+            let (Ok(detail) | Err(detail)) = &probe.found;
+            json!({"name": probe.name, "found": probe.found.is_ok(), "detail": detail})
+        };
+        return print_json(&json!({"version": 1, "pieces": probes.iter().map(piece).collect::<Vec<_>>()}));
+    }
+    let line = |probe: &ascfuse::Probe| match &probe.found {
+        Ok(place) => format!("{} {:<13} {place}\n", paint("found  ", Tone::Good), probe.name),
+        Err(why) => format!("{} {:<13} {why}\n", paint("missing", Tone::Doubtful), probe.name),
+    };
+    print(&probes.iter().map(line).collect::<String>())
+}

@@ -1,0 +1,236 @@
+//! Prints the reduction skeleton: for each pass a walk along the row, then the meeting of the team.
+
+use super::segment::{Frame, Goal};
+use super::values::{Values, all};
+use super::{Context, map, scalar};
+use crate::analysis::loops::{Reducer, ValueId, ValueOp};
+use crate::graph::Expr;
+use crate::schedule::cuda::{Pass, Reduce, Residence, Variant};
+use askama::Template;
+
+#[derive(Template)]
+#[template(path = "cuda/reduce.cu", escape = "none")]
+struct Text {
+    columns: bool,
+    width: i64,
+    team: String,
+    teams: String,
+    /// Whether a team is one thread.
+    alone: bool,
+    thread_over: String,
+    thread_within: String,
+    row_scale: String,
+    rows: String,
+    /// `None` where the blocks end with the rows.
+    last_row: Option<String>,
+    leader: String,
+    split: bool,
+    parts: String,
+    steps: Option<Steps>,
+    declarations: Vec<String>,
+    passes: Vec<PassText>,
+    after: String,
+}
+
+struct Steps {
+    first: String,
+    end: String,
+    stride: String,
+}
+
+struct PassText {
+    before: String,
+    title: String,
+    sums: Vec<Sum>,
+    walk: String,
+}
+
+/// A reduction's running state.
+struct Sum {
+    state: String,
+    declaration: String,
+    op: String,
+    start: String,
+    shared: String,
+    parts: String,
+    /// Whether it takes a step's terms together, and has a `result`.
+    online: bool,
+}
+
+struct Printer<'a> {
+    values: Values<'a>,
+    reduce: &'a Reduce,
+    frame: Frame,
+    declarations: Vec<String>,
+}
+
+pub(super) fn body(variant: &Variant, reduce: &Reduce, context: &Context) -> String {
+    let (body, indexer) = (&variant.body, context.indexer);
+    let values = Values::new(body, context, &["row", "col"], body.nest.reduced_axes());
+    let (rows, length) = (&body.nest.axes[0].extent, &body.nest.axes[1].extent);
+    let (row_width, col_width) = if reduce.columns { (body.width, 1) } else { (1, body.width) };
+    let (team, span) = (indexer.size(&reduce.team), &reduce.team * body.slots);
+    let (loops, split) = (reduce.residence != Residence::Registers, !reduce.parts.is(1));
+    let slot = format!("{}u * {team} + member", if loops { "step + " } else { "" });
+    let mut frame = map::along(&values, "col", &slot, length, col_width, &(&span * col_width));
+    let is_exact = reduce.teams.as_const().is_some_and(|teams| rows.modulo(teams * row_width).is(0));
+    frame.stores_if = (!is_exact).then(|| "has_row".to_owned());
+    let leader = all(frame.stores_if.clone().into_iter().chain(["member == 0".to_owned()])).unwrap_or_default();
+    let steps = loops.then(|| Steps {
+        first: if split { format!("blockIdx.y * {}", indexer.size(&span)) } else { "0".to_owned() },
+        // An empty row has no vector, whatever its alignment.
+        end: indexer.size(
+            &(length + if body.shift.is(0) { Expr::ZERO } else { length.at_most(1) * (body.width - 1) })
+                .ceil_div(col_width),
+        ),
+        stride: indexer.size(&(&span * &reduce.parts)),
+    });
+
+    let mut printer = Printer { declarations: vec![map::shift(&values)], values, reduce, frame };
+    let passes = reduce.passes.iter().enumerate().map(|(number, pass)| printer.pass(number, pass)).collect();
+    let row_stores: Vec<Goal> =
+        (0..body.stores.len()).filter(|&at| body.nest.stores_rows(&body.nest.stores[at])).map(Goal::Store).collect();
+    let once = Frame {
+        stores_if: Some(if split { format!("{leader} && blockIdx.y == 0") } else { leader.clone() }),
+        ..Frame::default()
+    };
+    let after = [printer.values.shared_values(|_| true), printer.values.segment(&once, &row_stores)].join("\n");
+    let neighbours = if reduce.columns { &reduce.teams } else { &reduce.team };
+    let text = Text {
+        columns: reduce.columns,
+        width: body.width,
+        team,
+        teams: indexer.size(&reduce.teams),
+        alone: reduce.team.is(1),
+        thread_over: indexer.quotient("thread", neighbours),
+        thread_within: indexer.remainder("thread", neighbours),
+        row_scale: if row_width == 1 { String::new() } else { format!(" * {row_width}") },
+        rows: indexer.size(rows),
+        last_row: (!is_exact).then(|| printer.values.index(&(rows - row_width))),
+        leader,
+        split,
+        parts: indexer.size(&reduce.parts),
+        steps,
+        declarations: printer.declarations,
+        passes,
+        after,
+    };
+    text.to_string()
+}
+
+impl Printer<'_> {
+    fn pass(&mut self, number: usize, pass: &Pass) -> PassText {
+        let (body, waits) = (self.values.body, self.values.body.nest.passes_before());
+        let before = self.values.shared_values(|id| waits[id] <= number);
+        let sums: Vec<Sum> = pass.reductions.iter().map(|&id| self.sum(id)).collect();
+        let (mut opening, mut closing) = (Vec::new(), Vec::new());
+        let mut goals: Vec<Goal> = pass.kept.iter().map(|&id| Goal::Keep(id)).collect();
+        for (&id, sum) in pass.reductions.iter().zip(&sums) {
+            let term = body.nest.values[id].op.operands()[0];
+            goals.push(Goal::EachLane(term, self.accumulation(sum, &mut opening, &mut closing)));
+        }
+        goals.extend(pass.stores.iter().map(|&store| Goal::Store(store)));
+
+        self.frame.repeated.clone_from(&pass.repeated);
+        let held = self.hold(pass, &mut goals);
+        let outside = self.values.known.clone();
+        let walk = [opening.join("\n"), self.values.segment(&self.frame, &goals), closing.join("\n")];
+        self.frame.recalled.extend(held);
+        if self.reduce.residence != Residence::Registers {
+            self.values.known = outside;
+        }
+        for (&id, sum) in pass.reductions.iter().zip(&sums) {
+            self.values.known[id] =
+                Some(format!("{}{}{}", sum.state, self.own_lane(), if sum.online { ".result" } else { "" }));
+        }
+        let reduced = pass.reductions.iter().map(|&id| self.values.name(id));
+        let stored = pass.stores.iter().map(|&store| self.values.pointers[body.nest.stores[store].arg].clone());
+        let title = format!("Pass {number}: {}", reduced.chain(stored).collect::<Vec<_>>().join(", "));
+        PassText { before, title, sums, walk: walk.join("\n").trim().to_owned() }
+    }
+
+    /// Across columns each lane has a state of its own.
+    fn own_lane(&self) -> &'static str {
+        match (self.reduce.columns, self.values.body.width) {
+            (false, _) => "",
+            (true, 1) => "[0]",
+            (true, _) => "[l]",
+        }
+    }
+
+    fn sum(&mut self, id: ValueId) -> Sum {
+        let (value, state) = (&self.values.body.nest.values[id], self.values.name(id));
+        let (op, kind, start) = match value.op {
+            ValueOp::Reduce(Reducer::Plain(op), _) => {
+                (format!("{op:?}"), self.values.type_of(id), scalar::literal(op.start(value.dtype)))
+            }
+            ValueOp::Reduce(Reducer::ExpSum { .. }, _) => {
+                ("ExpSum".to_owned(), "ExpSum", "ExpSum{-INFINITY, 0}".to_owned())
+            }
+            _ => ("Spread".to_owned(), "Spread", "Spread{}".to_owned()),
+        };
+        let declaration = match self.reduce.columns {
+            true => format!("auto {state} = splat<{kind}, {}>({start});", self.values.body.width),
+            false => format!("{kind} {state} = {start};"),
+        };
+        let place =
+            self.reduce.accumulators.iter().find(|place| place.value == id).expect("every reduction has a place");
+        let parts = format!("{state}_parts");
+        if !self.reduce.parts.is(1) {
+            let byte = self.values.indexer.size(&place.scratch_byte);
+            self.declarations.push(format!("{kind} *const {parts} = reinterpret_cast<{kind} *>(scratch + {byte});"));
+        }
+        let (shared, online) = (format!("shared_at<{kind}>({})", place.shared_byte), op == kind);
+        Sum { state, declaration, op, start, shared, parts, online }
+    }
+
+    /// The statement that takes one term. An online reduction collects a whole step's terms first.
+    fn accumulation(
+        &self,
+        Sum { state, op, online, .. }: &Sum,
+        opening: &mut Vec<String>,
+        closing: &mut Vec<String>,
+    ) -> String {
+        let (body, lane) = (self.values.body, self.own_lane());
+        if !online {
+            return format!("if (LIVE) {state}{lane} = {op}::of({state}{lane}, VALUE);");
+        }
+        let (count, each, at) = match (self.reduce.columns, body.width) {
+            (true, width) => (body.slots, format!("[{width}]"), format!("{lane}[u]")),
+            (false, 1) => (body.slots, String::new(), "[u]".to_owned()),
+            (false, width) => (body.slots * width, String::new(), format!("[u * {width} + l]")),
+        };
+        opening.push(format!("Pack<float, {count}> {state}_terms{each};\nPack<bool, {count}> {state}_counted{each};"));
+        let lanes =
+            if lane == "[l]" { format!("UNROLL for (Index l = 0; l < {}; ++l) ", body.width) } else { String::new() };
+        closing.push(format!("{lanes}{state}{lane}.absorb({state}_terms{lane}, {state}_counted{lane});"));
+        format!("{state}_terms{at} = VALUE;\n{state}_counted{at} = LIVE;")
+    }
+
+    /// Puts the loads that this pass is first to make into shared memory. Gives how later passes get them back.
+    fn hold(&mut self, pass: &Pass, goals: &mut Vec<Goal>) -> Vec<(ValueId, String)> {
+        let Residence::Shared(held) = &self.reduce.residence else { return Vec::new() };
+        let is_new = |load: &ValueId| {
+            pass.repeated.contains(load) && !self.frame.recalled.iter().any(|(known, _)| known == load)
+        };
+        let new: Vec<&(ValueId, Expr)> = held.iter().filter(|(load, _)| is_new(load)).collect();
+        let mut recalled = Vec::new();
+        for (load, byte) in new {
+            let (name, dtype, width) =
+                (format!("{}_held", self.values.name(*load)), self.values.type_of(*load), self.values.body.width);
+            self.declarations
+                .push(format!("{dtype} *const {name} = shared_at<{dtype}>({});", self.values.indexer.size(byte)));
+            let (save, recall) = match width {
+                1 => (format!("{name}[slot] = VALUE;"), format!("{name}[slot]")),
+                _ => (
+                    format!("store({name} + slot * {width}, VALUE);"),
+                    format!("load<{width}>({name} + slot * {width})"),
+                ),
+            };
+            goals.push(Goal::EachSlot(*load, save));
+            self.frame.repeated.retain(|other| other != load);
+            recalled.push((*load, recall));
+        }
+        recalled
+    }
+}

@@ -1,0 +1,144 @@
+//! Prints single values and accesses of a body, and remembers under what text each value can be had.
+
+use super::index::Indexer;
+use super::scalar::{self, Latitude, c_type};
+use crate::analysis::loops::{AxisSet, Guard, ValueId, ValueOp};
+use crate::codegen::c;
+use crate::graph::expr::Var;
+use crate::graph::{BinaryOp, Expr};
+use crate::schedule::cuda::{Body, Form};
+
+pub(super) struct Values<'a> {
+    pub body: &'a Body,
+    pub indexer: &'a Indexer<'a>,
+    /// By argument.
+    pub pointers: &'a [String],
+    /// The skeleton's axes, then the lane.
+    pub axis_names: Vec<&'static str>,
+    /// By value: its text, if it is known where we are.
+    pub known: Vec<Option<String>>,
+    /// By value: whether it differs between a thread's slots.
+    pub per_slot: Vec<bool>,
+    /// By stage of a tile: the element that this slot and lane read, with `INDEX` for a window's index.
+    pub staged: Vec<String>,
+    /// The condition under which the current lane counts, if it may not.
+    pub live: Option<String>,
+    strict_rounding: bool,
+    users: Vec<usize>,
+}
+
+impl<'a> Values<'a> {
+    pub fn new(body: &'a Body, context: &super::Context<'a>, axes: &[&'static str], slot_axes: AxisSet) -> Self {
+        let nest = &body.nest;
+        let mut users = vec![0; nest.values.len()];
+        let operands = nest.values.iter().flat_map(|value| value.op.operands());
+        operands.chain(nest.stores.iter().map(|store| store.value)).for_each(|operand| users[operand] += 1);
+        let literal = |op: &ValueOp| if let ValueOp::Const(value) = op { Some(scalar::literal(*value)) } else { None };
+        Self {
+            body,
+            indexer: context.indexer,
+            pointers: context.pointers,
+            axis_names: [axes, &[if body.ragged { "at" } else { "l" }]].concat(),
+            known: nest.values.iter().map(|value| literal(&value.op)).collect(),
+            per_slot: nest.variation().iter().map(|axes| axes & slot_axes != 0).collect(),
+            staged: Vec::new(),
+            live: None,
+            strict_rounding: context.strict_rounding,
+            users,
+        }
+    }
+
+    /// Lower case and a number keep it clear of keywords, macros and every other name.
+    pub fn name(&self, id: ValueId) -> String {
+        format!("{}_{id}", c::stem(&self.body.nest.values[id].name.0).to_lowercase())
+    }
+
+    pub fn type_of(&self, id: ValueId) -> &'static str {
+        let value = &self.body.nest.values[id];
+        if matches!(value.op, ValueOp::Index { .. }) { "Index" } else { c_type(value.dtype) }
+    }
+
+    pub fn text(&self, id: ValueId) -> &str {
+        self.known[id].as_deref().expect("operands are printed before their users")
+    }
+
+    pub fn index(&self, expr: &Expr) -> String {
+        self.indexer.print(expr, &|var| match var {
+            Var::Axis(axis) => self.axis_names[axis].to_owned(),
+            Var::Index(value) => self.text(value).to_owned(),
+        })
+    }
+
+    /// `pointer + offset`. The offset is summed first, in its own width.
+    pub fn address(&self, arg: usize, offset: &Expr) -> String {
+        let (pointer, text) = (&self.pointers[arg], self.index(offset));
+        if offset.is_simple() { format!("{pointer} + {text}") } else { format!("{pointer} + ({text})") }
+    }
+
+    fn guard(&self, guard: &Guard) -> String {
+        format!("within<Index>({}, {})", self.index(&guard.coordinate), self.index(&guard.extent))
+    }
+
+    /// The right-hand side that gives the value, for one lane; for a vector load, for all.
+    pub fn definition(&self, id: ValueId, streams: bool) -> String {
+        let (nest, value) = (&self.body.nest, &self.body.nest.values[id]);
+        let latitude = Latitude {
+            coarse: self.body.coarse[id],
+            // A product that is used twice must be the same number both times.
+            contracts: !self.strict_rounding && self.users[id] == 1,
+            shared_divisor: !self.strict_rounding
+                && matches!(value.op, ValueOp::Binary(BinaryOp::Div, _, divisor) if self.per_slot[id] && !self.per_slot[divisor]),
+        };
+        match &value.op {
+            ValueOp::Const(_) | ValueOp::Reduce(..) => self.text(id).to_owned(),
+            ValueOp::Position(expr) => self.index(expr),
+            ValueOp::Inside(guard) => self.guard(guard),
+            ValueOp::Load { arg, offset, guards } => self.load(id, *arg, offset, guards, streams),
+            ValueOp::Index { value, extent, check, guards } => {
+                let used = all(guards.iter().map(|guard| self.guard(guard)).chain(self.live.clone()));
+                let used = used.as_deref().unwrap_or("true");
+                format!("checked<Index>({}, {}, {used}, status, {})", self.text(*value), self.index(extent), check + 1)
+            }
+            &ValueOp::Unary(op, a) => scalar::unary(op, value.dtype, self.text(a), latitude),
+            &ValueOp::Binary(op, a, b) => scalar::binary(op, value.dtype, self.text(a), self.text(b), latitude),
+            &ValueOp::Compare(op, a, b) => scalar::compare(op, self.text(a), self.text(b)),
+            &ValueOp::Select(condition, a, b) => {
+                format!("{} ? {} : {}", self.text(condition), self.text(a), self.text(b))
+            }
+            &ValueOp::Cast(a) => scalar::cast(nest.values[a].dtype, value.dtype, self.text(a)),
+        }
+    }
+
+    fn load(&self, id: ValueId, arg: usize, offset: &Expr, guards: &[Guard], streams: bool) -> String {
+        let (access, dtype, width) = (&self.body.loads[id], self.type_of(id), self.body.width);
+        let (read, nothing) = match &access.form {
+            Form::Staged(stage) => {
+                let index = self.body.nest.values[id].op.operands().first().map_or("", |&index| self.text(index));
+                return self.staged[*stage].replace("INDEX", index);
+            }
+            Form::Vector(start) => {
+                let hint = if access.once && streams { ", Once" } else { "" };
+                let lanes = if self.body.ragged { ", lanes" } else { "" };
+                (
+                    format!("load<{width}{hint}>({}{lanes})", self.address(arg, start)),
+                    format!("Pack<{dtype}, {width}>{{}}"),
+                )
+            }
+            Form::Single | Form::Lanes => {
+                (format!("{}[{}]", self.pointers[arg], self.index(offset)), format!("{dtype}{{}}"))
+            }
+        };
+        all(guards.iter().map(|guard| self.guard(guard)))
+            .map_or(read.clone(), |holds| format!("{holds} ? {read} : {nothing}"))
+    }
+}
+
+/// The conjunction, or `None` for no conditions.
+pub(super) fn all(conditions: impl IntoIterator<Item = String>) -> Option<String> {
+    conditions.into_iter().reduce(|all, next| format!("{all} && {next}"))
+}
+
+/// The statement, under the condition if there is one.
+pub(super) fn when(condition: Option<&str>, statement: &str) -> String {
+    condition.map_or(statement.to_owned(), |condition| format!("if ({condition}) {statement}"))
+}

@@ -1,0 +1,84 @@
+//! Where the host code puts things: the workspace's regions, and each constant.
+
+use crate::codegen::KernelSource;
+use crate::graph::{Constant, Expr, NodeId, Op};
+use crate::schedule::{BufferId, Place, Program};
+use crate::target::Machine;
+use std::sync::Arc;
+
+const REGION_ALIGNMENT: i64 = 512;
+/// Suits a DMA block and a CUDA vector alike.
+pub(super) const CONSTANT_ALIGNMENT: usize = 32;
+/// Two Ascend cores must not write one line of this size.
+pub(super) const STATUS_SLOT_BYTES: i64 = 64;
+
+/// The workspace holds the statuses, the inlined constants, the kernels' scratch and the intermediates, in that order.
+/// On CUDA the first two are variables of the module instead.
+pub(crate) struct Layout {
+    /// For each launch that checks indices.
+    pub status_bytes: i64,
+    pub inlined_offset: i64,
+    pub scratch_offset: i64,
+    pub workspace_bytes: Expr,
+    /// By buffer.
+    pub homes: Vec<Home>,
+    /// With their offsets among each other.
+    pub inlined: Vec<(NodeId, Arc<Constant>, usize)>,
+    /// The constants whose pointers follow the inputs.
+    pub passed: Vec<(NodeId, Arc<Constant>)>,
+}
+
+pub(crate) enum Home {
+    /// A position in the `inputs` argument.
+    Input(usize),
+    Output(usize),
+    Inlined(usize),
+    Workspace(Expr),
+}
+
+impl Layout {
+    pub fn new(program: &Program, kernels: &[KernelSource], machine: &Machine) -> Self {
+        let (mut inlined, mut passed, mut inlined_bytes) = (Vec::new(), Vec::new(), 0);
+        let mut home = |id: BufferId| {
+            let buffer = &program.buffers[id];
+            match (&buffer.place, &program.graph[buffer.node].op) {
+                (Place::Constant(_), Op::Constant(constant)) if constant.bytes.len() <= Constant::SMALL_BYTES => {
+                    let offset = inlined_bytes;
+                    inlined.push((buffer.node, constant.clone(), offset));
+                    inlined_bytes += constant.bytes.len().max(1).next_multiple_of(CONSTANT_ALIGNMENT);
+                    Home::Inlined(offset)
+                }
+                (Place::Constant(_), Op::Constant(constant)) => {
+                    passed.push((buffer.node, constant.clone()));
+                    Home::Input(program.graph.inputs.len() + passed.len() - 1)
+                }
+                (Place::Input(at) | Place::Constant(at), _) => Home::Input(*at),
+                (Place::Output(at), _) => Home::Output(*at),
+                (Place::Workspace(offset), _) => Home::Workspace(offset.clone()),
+            }
+        };
+        let mut homes: Vec<Home> = (0..program.buffers.len()).map(&mut home).collect();
+
+        let region = |bytes: i64| (bytes + REGION_ALIGNMENT - 1) / REGION_ALIGNMENT * REGION_ALIGNMENT;
+        let checked = program.launches().filter(|launch| !launch.checks.is_empty()).count() as i64;
+        let (status_bytes, inlined_offset, scratch_offset) = match machine {
+            Machine::Cuda(_) => (size_of::<i32>() as i64, 0, 0),
+            Machine::Ascend(ascend) => {
+                let each = STATUS_SLOT_BYTES * ascend.cores as i64;
+                (each, region(each * checked), region(each * checked) + region(inlined_bytes as i64))
+            }
+        };
+        let mut needs: Vec<&Expr> = kernels.iter().map(|kernel| &kernel.scratch_bytes).collect();
+        needs.sort();
+        needs.dedup();
+        let scratch = needs.into_iter().fold(Expr::ZERO, |most, need| most.at_least(need));
+        let start = scratch.round_up(REGION_ALIGNMENT) + scratch_offset;
+        for home in &mut homes {
+            if let Home::Workspace(offset) = home {
+                *offset = &start + &*offset;
+            }
+        }
+        let workspace_bytes = start + &program.workspace_bytes;
+        Self { status_bytes, inlined_offset, scratch_offset, workspace_bytes, homes, inlined, passed }
+    }
+}

@@ -1,0 +1,67 @@
+//! Dimensions and text in host code.
+
+use crate::codegen::c;
+use crate::graph::Expr;
+use crate::graph::expr::Atom;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// The C names of a program's dimensions.
+pub(crate) struct DimNames {
+    names: BTreeMap<Arc<str>, (usize, String)>,
+}
+
+impl DimNames {
+    pub fn new(dims: &[Arc<str>]) -> Self {
+        let stems: Vec<String> = dims.iter().map(|dim| c::stem(dim)).collect();
+        let name = |at: usize| match stems.iter().filter(|stem| **stem == stems[at]).count() {
+            1 => format!("dim_{}", stems[at]),
+            _ => format!("dim{at}_{}", stems[at]),
+        };
+        Self { names: dims.iter().enumerate().map(|(at, dim)| (dim.clone(), (at, name(at)))).collect() }
+    }
+
+    pub fn name(&self, dim: &str) -> Option<&str> {
+        self.names.get(dim).map(|(_, name)| &**name)
+    }
+
+    /// Each dimension's name and its element of `dims`.
+    pub fn definitions(&self) -> impl Iterator<Item = (String, String)> {
+        self.names.values().map(|(at, name)| (name.clone(), format!("dims[{at}]")))
+    }
+
+    /// The expression over the helpers of `templates/host/sizes.h`.
+    pub fn print(&self, size: &Expr) -> String {
+        self.print_with(size, &|symbol| self.name(symbol).map(str::to_owned))
+    }
+
+    pub fn print_with(&self, size: &Expr, symbol: &impl Fn(&str) -> Option<String>) -> String {
+        let call = |name, a: &Expr, b: &Expr| {
+            Some(format!("{name}({}, {})", self.print_with(a, symbol), self.print_with(b, symbol)))
+        };
+        size.render(
+            &|atom| {
+                let text = match atom {
+                    Atom::Symbol(name) => symbol(name),
+                    Atom::Div(a, b) => call("floor_div", a, b),
+                    Atom::Mod(a, b) => call("floor_mod", a, b),
+                    Atom::Min(a, b) => call("smaller", a, b),
+                    Atom::Max(a, b) => call("larger", a, b),
+                    Atom::Var(..) => None,
+                };
+                text.unwrap_or_else(|| Expr::from(atom.clone()).to_string())
+            },
+            &|number| number.to_string(),
+        )
+    }
+}
+
+/// Any text as a C string literal. Octal escapes end after three digits, so nothing that follows can join them.
+pub(crate) fn string_literal(text: &str) -> String {
+    let byte = |byte: u8| match byte {
+        b'"' | b'\\' | b'?' => format!("\\{}", byte as char),
+        b' '..=b'~' => (byte as char).to_string(),
+        _ => format!("\\{byte:03o}"),
+    };
+    format!("\"{}\"", text.bytes().map(byte).collect::<String>())
+}

@@ -1,0 +1,163 @@
+//! Fills in the plan from a program and its kernels.
+
+use super::*;
+use crate::codegen::host::{Home, Host};
+use crate::graph::{self, Attribute, Expr, Op};
+use crate::schedule::{self, BufferId, Call, Launch, Program};
+use crate::target::Machine;
+use serde_json::{Map, Value};
+
+/// Holds the weights that no file of the model holds as they are.
+pub(crate) const CONSTANTS_FILE: &str = "constants.bin";
+
+pub(crate) fn build(host: &Host, mut files: Vec<String>) -> Plan {
+    let (program, graph) = (host.program, &host.program.graph);
+    let (mut kernels, mut library_calls) = (Vec::new(), Vec::new());
+    let steps = program.steps.iter().map(|step| match step {
+        schedule::Step::Launch(launch) => {
+            kernels.push(kernel(host, launch));
+            Step::Kernel(kernels.len() - 1)
+        }
+        schedule::Step::Library(call) => {
+            library_calls.push(library_call(program, call));
+            Step::LibraryCall(library_calls.len() - 1)
+        }
+    });
+    let steps = steps.collect();
+    let constants = constants(host);
+    files.extend(constants.iter().any(|constant| constant.file == CONSTANTS_FILE).then(|| CONSTANTS_FILE.to_owned()));
+    let (cores, ub_bytes) = match host.machine {
+        Machine::Ascend(ascend) => (ascend.cores, Some(ascend.ub_bytes)),
+        Machine::Cuda(gpu) => (gpu.multiprocessors as u64, None),
+    };
+    Plan {
+        version: VERSION,
+        target: host.machine.name().to_owned(),
+        prefix: host.prefix.to_owned(),
+        cores,
+        ub_bytes,
+        dims: program.dims.iter().map(ToString::to_string).collect(),
+        inputs: graph.inputs.iter().map(|&input| graph[input].name.to_string()).collect(),
+        outputs: graph.outputs.iter().map(|output| output.name.to_string()).collect(),
+        tensors: tensors(host),
+        constants,
+        workspace_bytes: size(&host.layout.workspace_bytes),
+        kernels,
+        library_calls,
+        steps,
+        files,
+    }
+}
+
+fn size(size: &Expr) -> Size {
+    size.as_const().map_or_else(|| Size::Formula(size.to_string()), Size::Fixed)
+}
+
+/// An output goes by the name that the user gave it.
+fn name(program: &Program, buffer: BufferId) -> String {
+    match &program.buffers[buffer] {
+        schedule::Buffer { place: schedule::Place::Output(at), .. } => program.graph.outputs[*at].name.to_string(),
+        buffer => program.graph[buffer.node].name.to_string(),
+    }
+}
+
+fn tensors(Host { program, layout, .. }: &Host) -> Vec<Tensor> {
+    let tensor = |(id, (buffer, home)): (BufferId, (&schedule::Buffer, &Home))| {
+        let node = &program.graph[buffer.node];
+        let (shape, workspace_offset) = match home {
+            Home::Input(at) if *at < program.graph.inputs.len() => (node.buffer_shape(), None),
+            Home::Output(at) => (program.graph[program.graph.outputs[*at].node].shape.clone(), None),
+            Home::Workspace(offset) => (node.shape.clone(), Some(size(offset))),
+            Home::Input(_) | Home::Inlined(_) => return None,
+        };
+        let not_fused = buffer.boundary.as_ref().map(ToString::to_string);
+        let shape = shape.iter().map(size).collect();
+        Some(Tensor { name: name(program, id), dtype: node.dtype.to_string(), shape, workspace_offset, not_fused })
+    };
+    program.buffers.iter().zip(&layout.homes).enumerate().filter_map(tensor).collect()
+}
+
+fn constants(Host { program, layout, .. }: &Host) -> Vec<Constant> {
+    let mut own_bytes = 0;
+    let constant = |(node, constant): &(graph::NodeId, std::sync::Arc<graph::Constant>)| {
+        let (node, bytes) = (&program.graph[*node], constant.bytes.len() as u64);
+        let in_model = |source: &graph::Source| {
+            Some((std::path::absolute(&source.path).ok()?.to_str()?.to_owned(), source.offset))
+        };
+        let (file, offset) = constant.source.as_ref().and_then(in_model).unwrap_or_else(|| {
+            own_bytes += bytes;
+            (CONSTANTS_FILE.to_owned(), own_bytes - bytes)
+        });
+        let shape = node.shape.iter().map(size).collect();
+        Constant { name: node.name.to_string(), dtype: node.dtype.to_string(), shape, file, offset, bytes }
+    };
+    layout.passed.iter().map(constant).collect()
+}
+
+fn kernel(Host { program, kernels, .. }: &Host, launch: &Launch) -> Kernel {
+    let (source, args) = (&kernels[launch.kernel], &program.kernels[launch.kernel].args);
+    let named = |written: bool| {
+        let buffers = launch.buffers.iter().zip(args).filter(|(_, arg)| arg.written == written);
+        buffers.map(|(&buffer, _)| name(program, buffer)).collect()
+    };
+    let access = |access: &schedule::Access| Access {
+        tensor: launch.buffers.get(access.arg).map_or("scratch".to_owned(), |&buffer| name(program, buffer)),
+        class: access.class.to_owned(),
+        strategy: access.strategy.to_owned(),
+        method: access.method.to_owned(),
+        reason: access.reason.clone(),
+    };
+    let alternative = |other: &schedule::Alternative| Alternative {
+        name: other.name.clone(),
+        estimated_us: other.estimated_us.clone().ok(),
+        illegal: other.estimated_us.clone().err(),
+    };
+    let region =
+        |region: &schedule::Region| Region { name: region.name.clone(), offset: region.offset, bytes: region.bytes };
+    let variant = |variant: &schedule::Variant| Variant {
+        when: variant.when.clone(),
+        accesses: variant.accesses.iter().map(access).collect(),
+        tiling: variant.tiling.clone(),
+        cores: variant.cores,
+        buffering: variant.buffering,
+        estimated_us: variant.estimated_us,
+        alternatives: variant.alternatives.iter().map(alternative).collect(),
+        buffers: variant.buffers.iter().map(region).collect(),
+        loops: variant.loops.clone(),
+    };
+    Kernel {
+        name: launch.name.clone(),
+        source: source.file.name.clone(),
+        nodes: launch.nodes.iter().map(ToString::to_string).collect(),
+        reads: named(false),
+        writes: named(true),
+        least_bytes: size(&program.kernels[launch.kernel].least_bytes()),
+        scratch_bytes: size(&source.scratch_bytes),
+        variants: source.variants.iter().map(variant).collect(),
+    }
+}
+
+fn library_call(program: &Program, call: &Call) -> LibraryCall {
+    let node = &program.graph[call.node];
+    let Op::Library(library) = &node.op else { unreachable!("a call's node is a library operator") };
+    LibraryCall {
+        node: node.origin.to_string(),
+        op: library.op.clone(),
+        domain: library.domain.clone(),
+        attributes: attributes(library),
+        reads: call.inputs.iter().map(|operand| name(program, operand.buffer)).collect(),
+        writes: call.outputs.iter().flatten().map(|operand| name(program, operand.buffer)).collect(),
+    }
+}
+
+pub(crate) fn attributes(call: &graph::LibraryCall) -> Map<String, Value> {
+    let value = |attribute: &Attribute| match attribute {
+        Attribute::Int(value) => Value::from(*value),
+        Attribute::Float(value) => Value::from(value.to_f64()),
+        Attribute::Text(value) => Value::from(value.clone()),
+        Attribute::Ints(values) => Value::from(values.clone()),
+        Attribute::Floats(values) => values.iter().map(|value| value.to_f64()).collect(),
+        Attribute::Texts(values) => Value::from(values.clone()),
+    };
+    call.attributes.iter().map(|(name, attribute)| (name.clone(), value(attribute))).collect()
+}

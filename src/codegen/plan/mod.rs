@@ -1,0 +1,236 @@
+//! `plan.json`: what was compiled, and why. Later versions only add fields.
+
+mod build;
+
+pub(crate) use build::{CONSTANTS_FILE, attributes, build};
+use serde::{Deserialize, Serialize};
+
+/// The version that this crate writes and reads.
+pub(crate) const VERSION: u32 = 1;
+pub(crate) const FILE: &str = "plan.json";
+
+/// A compiled model as data.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Plan {
+    /// The version of this format.
+    pub version: u32,
+    /// `ascend950`, `ascend910b` or `cuda`.
+    pub target: String,
+    /// What the names in `model.h` start with.
+    pub prefix: String,
+    /// The vector cores or multiprocessors that the kernels were tiled for.
+    pub cores: u64,
+    /// The Unified Buffer that they were tiled for, on Ascend.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ub_bytes: Option<u64>,
+    /// The unbound dimensions, in the order of the `dims` argument.
+    pub dims: Vec<String>,
+    /// In the order of the `inputs` argument.
+    pub inputs: Vec<String>,
+    /// In the order of the `outputs` argument.
+    pub outputs: Vec<String>,
+    /// The inputs, the outputs, and then the intermediates that pass through the workspace.
+    pub tensors: Vec<Tensor>,
+    /// The constants whose pointers follow the inputs. Smaller ones are in the host code.
+    pub constants: Vec<Constant>,
+    /// What `workspace_bytes` returns.
+    pub workspace_bytes: Size,
+    /// One for each launch. Launches of the same code share a source file.
+    pub kernels: Vec<Kernel>,
+    /// The operators that the caller runs.
+    pub library_calls: Vec<LibraryCall>,
+    /// The order in which kernels and library calls run.
+    pub steps: Vec<Step>,
+    /// The other files of the output folder.
+    pub files: Vec<String>,
+}
+
+/// A number, or a formula over the dimensions in which `/` rounds down.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+#[non_exhaustive]
+pub enum Size {
+    /// Known at compile time.
+    Fixed(i64),
+    /// Known at launch.
+    Formula(String),
+}
+
+/// A tensor in device memory.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Tensor {
+    /// Its name in the graph.
+    pub name: String,
+    /// Such as `f32`.
+    pub dtype: String,
+    /// An input with a view is its flat buffer.
+    pub shape: Vec<Size>,
+    /// Where an intermediate lies.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workspace_offset: Option<Size>,
+    /// Why its producer and its consumer are not one kernel.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_fused: Option<String>,
+}
+
+/// A weight that the caller copies to the device.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Constant {
+    /// Its name in the graph.
+    pub name: String,
+    /// Such as `f32`.
+    pub dtype: String,
+    /// The size of each axis.
+    pub shape: Vec<Size>,
+    /// The model's own file where that holds the bytes as they are; else a file in the output folder.
+    pub file: String,
+    /// Where in the file its little-endian bytes start.
+    pub offset: u64,
+    /// How many there are.
+    pub bytes: u64,
+}
+
+/// One launch.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Kernel {
+    /// Unique in the plan.
+    pub name: String,
+    /// The file that holds its code.
+    pub source: String,
+    /// The user's nodes that it computes.
+    pub nodes: Vec<String>,
+    /// The tensors that it reads.
+    pub reads: Vec<String>,
+    /// The tensors that it writes.
+    pub writes: Vec<String>,
+    /// The least traffic that it could cause: each element that it uses, once.
+    pub least_bytes: Size,
+    /// Its share of the workspace.
+    pub scratch_bytes: Size,
+    /// The launch takes the first whose condition holds.
+    pub variants: Vec<Variant>,
+}
+
+/// One form of a kernel.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Variant {
+    /// `always`, or a condition on the dimensions.
+    pub when: String,
+    /// How each tensor is read or written.
+    pub accesses: Vec<Access>,
+    /// The loops and tiles, in words.
+    pub tiling: Vec<String>,
+    /// The most blocks that it launches, where that is known.
+    pub cores: Option<u64>,
+    /// Tiles in flight; above 1, copies overlap with compute.
+    pub buffering: u64,
+    /// The cost model's estimate.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub estimated_us: Option<f64>,
+    /// The schedules that lost.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub alternatives: Vec<Alternative>,
+    /// The map of on-chip memory.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub buffers: Vec<Region>,
+    /// The loops that take unroll hints.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub loops: Vec<String>,
+}
+
+/// How a kernel reaches one tensor.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Access {
+    /// The tensor's name.
+    pub tensor: String,
+    /// `contiguous`, `strided`, `broadcast`, `transposed`, `irregular` or `indirect`.
+    pub class: String,
+    /// `simd`, `simt` or `nddma`. CUDA has only `simt`.
+    pub strategy: String,
+    /// The way within the strategy.
+    pub method: String,
+    /// Why it was chosen.
+    pub reason: String,
+}
+
+/// A schedule that was not chosen.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Alternative {
+    /// What it would have done.
+    pub name: String,
+    /// Its estimate, if it is legal.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub estimated_us: Option<f64>,
+    /// Why it is not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub illegal: Option<String>,
+}
+
+/// A piece of on-chip memory, at typical sizes for unbound dimensions.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Region {
+    /// What it holds.
+    pub name: String,
+    /// Its first byte.
+    pub offset: u64,
+    /// Its size.
+    pub bytes: u64,
+}
+
+/// An ONNX operator that the caller runs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct LibraryCall {
+    /// The user's node.
+    pub node: String,
+    /// The operator's type.
+    pub op: String,
+    /// Empty for the standard operators.
+    pub domain: String,
+    /// As the model gave them.
+    pub attributes: serde_json::Map<String, serde_json::Value>,
+    /// The tensors that it reads.
+    pub reads: Vec<String>,
+    /// The tensors that it writes, first result first.
+    pub writes: Vec<String>,
+}
+
+/// A position in [`Plan::kernels`] or in [`Plan::library_calls`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Step {
+    /// A launch.
+    Kernel(usize),
+    /// A call through the library callback.
+    LibraryCall(usize),
+}
+
+impl Plan {
+    /// The text of `plan.json`.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("a plan has only text keys") + "\n"
+    }
+
+    /// The tensor of this name: an input, an output or an intermediate.
+    pub fn tensor(&self, name: &str) -> Option<&Tensor> {
+        self.tensors.iter().find(|tensor| tensor.name == name)
+    }
+}
+
+impl std::fmt::Display for Size {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Fixed(size) => size.fmt(f),
+            Self::Formula(formula) => formula.fmt(f),
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! Runs a built model on tensors: moves them to the device, launches, serves library calls and brings results back.
+
+use super::driver::{Address, Driver, Event, Executable, Launch, Operand};
+use super::error::{RunError, Stage};
+use crate::codegen::plan::{Plan, Size};
+use crate::graph::{DType, Tensor, Tensors};
+use std::io::Read;
+use std::ops::Range;
+use std::time::Duration;
+
+/// Status codes of `model.h`.
+const OK: i64 = 0;
+const BAD_ARGUMENT: i64 = 1;
+/// Unless the user sets a limit, a launch gets this long, and a second more for every megabyte and every step.
+const BASE_PATIENCE: Duration = Duration::from_secs(45);
+
+/// Runs the library call at a position in the plan. It gets one entry for each ONNX input position.
+pub(crate) type Library<'a> = &'a dyn Fn(usize, &[Option<Tensor>]) -> Result<Vec<Tensor>, String>;
+
+pub(crate) struct Runner {
+    driver: Driver,
+    constants: Vec<Address>,
+    timeout: Option<Duration>,
+    /// The Ascend simulator appends a line to it for each launch.
+    counts: tempfile::NamedTempFile,
+}
+
+/// One set of inputs on the device, with room for the results.
+pub(crate) struct Bound {
+    launch: Launch,
+    outputs: Vec<(DType, Vec<usize>)>,
+}
+
+impl Runner {
+    pub fn start(
+        mut executable: Executable,
+        plan: &Plan,
+        constants: &[bytes::Bytes],
+        timeout: Option<Duration>,
+    ) -> Result<Self, RunError> {
+        let counts = tempfile::NamedTempFile::new();
+        let counts = counts.map_err(|error| RunError::io("write to", &std::env::temp_dir(), &error))?;
+        executable.env.push(("ASCFUSE_SIM_STATS".into(), counts.path().into()));
+        let mut driver = Driver::start(&executable, &plan.prefix, timeout.unwrap_or_default().max(BASE_PATIENCE * 2))?;
+        let constants = constants.iter().map(|bytes| copied(&mut driver, bytes)).collect::<Result<_, _>>()?;
+        Ok(Self { driver, constants, timeout, counts })
+    }
+
+    /// `dims` and `inputs` are in the order of the plan.
+    pub fn bind(&mut self, plan: &Plan, dims: Vec<i64>, inputs: &[&Tensor]) -> Result<Bound, RunError> {
+        let mut launch = Launch { dims, inputs: Vec::new(), outputs: Vec::new(), workspace: Address(0), steps: 0..0 };
+        let Ok(workspace_bytes) = usize::try_from(self.driver.workspace_bytes(&launch.dims)?) else {
+            let refused = RunError::new(Stage::Configuration, "the model refuses these dimensions");
+            // A launch of no steps says why.
+            return Err(outcome(self.driver.launch(&launch)?).err().unwrap_or(refused));
+        };
+        let mut total_bytes = workspace_bytes + inputs.iter().map(|input| input.bytes().len()).sum::<usize>();
+        let mut outputs = Vec::new();
+        for (at, name) in plan.outputs.iter().enumerate() {
+            let shape = sizes(&self.driver.output_shape(&launch.dims, at)?);
+            let dtype = plan.tensor(name).and_then(|tensor| tensor.dtype.parse().ok());
+            let dtype = dtype.ok_or_else(|| misfit(format!("the plan gives no dtype for the output `{name}`")))?;
+            let bytes = Tensor::reserve(dtype, &shape).and_then(|_| Tensor::byte_size(dtype, &shape));
+            let bytes = bytes.map_err(|error| misfit(format!("the output `{name}`: {error}")))?;
+            launch.outputs.push(self.driver.allocate(bytes)?);
+            outputs.push((dtype, shape));
+            total_bytes += bytes;
+        }
+        for input in inputs {
+            launch.inputs.push(copied(&mut self.driver, input.bytes())?);
+        }
+        launch.inputs.extend(&self.constants);
+        launch.workspace = self.driver.allocate(workspace_bytes)?;
+        total_bytes += plan.constants.iter().map(|constant| constant.bytes as usize).sum::<usize>();
+        let patience = BASE_PATIENCE + Duration::from_secs(((total_bytes >> 20) + plan.steps.len()) as u64);
+        self.driver.set_timeout(self.timeout.unwrap_or(patience))?;
+        Ok(Bound { launch, outputs })
+    }
+
+    pub fn release(&mut self, Bound { launch, .. }: Bound) -> Result<(), RunError> {
+        let inputs = &launch.inputs[..launch.inputs.len() - self.constants.len()];
+        inputs
+            .iter()
+            .chain(&launch.outputs)
+            .chain([&launch.workspace])
+            .try_for_each(|&memory| self.driver.release(memory))
+    }
+
+    pub fn run(&mut self, bound: &mut Bound, steps: Range<usize>, library: Library) -> Result<(), RunError> {
+        bound.launch.steps = steps;
+        let mut event = self.driver.launch(&bound.launch)?;
+        while let Event::LibraryCall { index, inputs, outputs } = event {
+            let failure = self.serve(index, &inputs, &outputs, library)?;
+            event = self.driver.resume(failure.is_none())?;
+            if let Some(why) = failure {
+                return Err(RunError::new(Stage::Launch, why));
+            }
+        }
+        outcome(event).map_err(|error| error.with_output(self.driver.printed().as_bytes()))
+    }
+
+    /// Gives the library's complaint, if it has one.
+    fn serve(
+        &mut self,
+        index: usize,
+        inputs: &[Operand],
+        outputs: &[Operand],
+        library: Library,
+    ) -> Result<Option<String>, RunError> {
+        let is_given = |operand: &&Operand| operand.address != Address(0);
+        let mut operands = Vec::new();
+        for input in inputs {
+            let dtype = *DType::ALL.get(input.dtype).ok_or_else(|| misfit("a library call has an unknown dtype"))?;
+            operands.push(is_given(&input).then(|| self.fetch(input.address, dtype, sizes(&input.shape))).transpose()?);
+        }
+        let results = match library(index, &operands) {
+            Ok(results) => results,
+            Err(why) => return Ok(Some(why)),
+        };
+        for (at, output) in outputs.iter().enumerate().filter(|(_, output)| is_given(output)) {
+            let fits = |result: &&Tensor| {
+                result.shape() == sizes(&output.shape) && DType::ALL.get(output.dtype) == Some(&result.dtype())
+            };
+            let Some(result) = results.get(at).filter(fits) else {
+                return Ok(Some(format!("library call {index} gave no result {at} of the shape {:?}", output.shape)));
+            };
+            self.driver.upload(output.address, result.bytes())?;
+        }
+        Ok(None)
+    }
+
+    pub fn output(&mut self, bound: &Bound, at: usize) -> Result<Tensor, RunError> {
+        self.fetch(bound.launch.outputs[at], bound.outputs[at].0, bound.outputs[at].1.clone())
+    }
+
+    pub fn outputs(&mut self, plan: &Plan, bound: &Bound) -> Result<Tensors, RunError> {
+        plan.outputs.iter().enumerate().map(|(at, name)| Ok((name.clone(), self.output(bound, at)?))).collect()
+    }
+
+    /// A tensor that a step has just written. `value` works out the plan's formulas.
+    pub fn written(
+        &mut self,
+        plan: &Plan,
+        bound: &Bound,
+        name: &str,
+        value: &dyn Fn(&Size) -> Option<i64>,
+    ) -> Result<Option<Tensor>, RunError> {
+        if let Some(at) = plan.outputs.iter().position(|output| output == name) {
+            return self.output(bound, at).map(Some);
+        }
+        let place = || {
+            let tensor = plan.tensor(name)?;
+            let shape: Vec<i64> = tensor.shape.iter().map(value).collect::<Option<_>>()?;
+            Some((value(tensor.workspace_offset.as_ref()?)?, tensor.dtype.parse().ok()?, sizes(&shape)))
+        };
+        place()
+            .map(|(offset, dtype, shape)| self.fetch(Address(bound.launch.workspace.0 + offset), dtype, shape))
+            .transpose()
+    }
+
+    fn fetch(&mut self, address: Address, dtype: DType, shape: Vec<usize>) -> Result<Tensor, RunError> {
+        let bytes = Tensor::byte_size(dtype, &shape).map_err(|error| misfit(error.to_string()))?;
+        Tensor::new(dtype, shape, self.driver.download(address, bytes)?).map_err(|error| misfit(error.to_string()))
+    }
+
+    /// The simulator's lines since the last call.
+    pub fn new_counts(&mut self) -> Result<String, RunError> {
+        let mut lines = String::new();
+        self.counts.read_to_string(&mut lines).map_err(|error| RunError::io("read", self.counts.path(), &error))?;
+        Ok(lines)
+    }
+
+    pub fn time(&mut self, bound: &mut Bound, step: usize, repeats: usize) -> Result<Duration, RunError> {
+        bound.launch.steps = step..step + 1;
+        self.driver.time(&bound.launch, repeats)
+    }
+
+    pub fn time_copy(&mut self, bytes: u64, repeats: usize) -> Result<Duration, RunError> {
+        self.driver.time_copy(bytes, repeats)
+    }
+
+    pub fn finish(self) -> Result<String, RunError> {
+        self.driver.finish()
+    }
+}
+
+fn copied(driver: &mut Driver, bytes: &[u8]) -> Result<Address, RunError> {
+    let address = driver.allocate(bytes.len())?;
+    driver.upload(address, bytes).map(|()| address)
+}
+
+fn outcome(event: Event) -> Result<(), RunError> {
+    match event {
+        Event::Finished { code: OK, .. } => Ok(()),
+        Event::Finished { code: BAD_ARGUMENT, message } => Err(misfit(message)),
+        Event::Finished { message, .. } => Err(RunError::new(Stage::Launch, message)),
+        Event::LibraryCall { .. } => Err(misfit("the model made a library call outside its steps")),
+    }
+}
+
+fn sizes(shape: &[i64]) -> Vec<usize> {
+    shape.iter().map(|&size| size.max(0) as usize).collect()
+}
+
+fn misfit(message: impl Into<String>) -> RunError {
+    RunError::new(Stage::Configuration, message)
+}

@@ -1,0 +1,91 @@
+//! Reductions across the contiguous axis: neighbouring threads and lanes take neighbouring rows.
+
+use super::flatten::Flat;
+use super::lanes::{self, Packed};
+use super::reduce::{self, POSITION, ROW};
+use super::sizes::{Sizes, power_of_two};
+use super::{Condition, Grid, Problem, Reduce, Residence, Skeleton, Variant};
+use crate::graph::Expr;
+use crate::target::cuda::{Cuda, WARP};
+
+/// The fewest neighbours whose vectors fill a cache line.
+const LEAST_WIDTH: i64 = 8;
+const THREADS: i64 = 256;
+
+pub(super) fn variants(problem: Problem, held: &Flat, looped: &Flat) -> (Vec<Variant>, Variant) {
+    let (gpu, packings) = (problem.gpu, |flat| lanes::best(problem, flat, ROW, false));
+    let mut fast: Vec<Variant> =
+        packings(held).into_iter().take(1).filter_map(|packed| in_registers(gpu, packed)).collect();
+    fast.extend(packings(looped).into_iter().map(|packed| streamed(gpu, packed)));
+    (fast, streamed(gpu, lanes::scalar(problem, looped, ROW)))
+}
+
+fn in_registers(gpu: &Cuda, mut packed: Packed) -> Option<Variant> {
+    let (body, mut sizes) = (&mut packed.body, Sizes::default());
+    let (passes, length) = (reduce::passes(body, true), body.nest.axes[POSITION].extent.clone());
+    if passes.len() == 1 {
+        return None;
+    }
+    let most_slots = (gpu.row_elements / body.width).clamp(1, 16);
+    packed
+        .when
+        .extend([Condition::at_most(1, &length), Condition::at_most(&length, most_slots * 2 * THREADS / LEAST_WIDTH)]);
+    let team = sizes.power_of_two("team", length.ceil_div(most_slots).at_most(2 * THREADS / LEAST_WIDTH));
+    body.slots = length.ceil_div(&team).as_const().map_or(most_slots, |slots| slots.min(most_slots));
+    // A team of several threads meets by shuffles, which reach no further than a warp.
+    let alone = Expr::ONE.floor_div(&team) * THREADS;
+    let teams =
+        sizes.name("teams", Expr::from(THREADS).floor_div(&team).at_most(WARP).at_least(LEAST_WIDTH).at_least(alone));
+    let reduce = Reduce {
+        columns: true,
+        team,
+        teams,
+        passes,
+        residence: Residence::Registers,
+        parts: Expr::ONE,
+        accumulators: Vec::new(),
+    };
+    Some(variant(packed, sizes, reduce, (2 * THREADS, 1)))
+}
+
+fn streamed(gpu: &Cuda, mut packed: Packed) -> Variant {
+    let (body, mut sizes) = (&mut packed.body, Sizes::default());
+    let (vectors, length) = (body.nest.axes[ROW].extent.ceil_div(body.width), body.nest.axes[POSITION].extent.clone());
+    let slots = (gpu.loop_slots * 32 / body.slot_bytes().max(1)).clamp(2, 8).min(gpu.row_elements / body.width);
+    body.slots = crate::target::cuda::knob(
+        "slots",
+        length.as_const().map_or(slots, |length| slots.min(power_of_two(length)).min(length)),
+    );
+    // 1 where a thread to each row fills the device, or the rows are too short to share.
+    let alone = vectors
+        .floor_div(gpu.multiprocessors * THREADS * 2)
+        .at_least(Expr::from(2 * body.slots).floor_div(length.at_least(1)));
+    let width = if body.width == 1 { WARP } else { gpu.column_width };
+    let teams = sizes.power_of_two("teams", vectors.at_most(width).at_least(alone.at_most(1) * THREADS));
+    let team = sizes.name("team", Expr::from(THREADS).floor_div(&teams));
+    let parts = reduce::parts(gpu, &mut sizes, &vectors.ceil_div(&teams), &length.floor_div(&team * body.slots));
+    let passes = reduce::passes(body, false);
+    let reduce =
+        Reduce { columns: true, team, teams, passes, residence: Residence::Streamed, parts, accumulators: Vec::new() };
+    variant(packed, sizes, reduce, (THREADS, gpu.split_blocks.min(4)))
+}
+
+fn variant(
+    Packed { mut body, when, aligned }: Packed,
+    sizes: Sizes,
+    mut reduce: Reduce,
+    bounds: (i64, i64),
+) -> Variant {
+    body.keep_shared_sectors(&reduce.teams);
+    reduce.accumulators = reduce::accumulators(&body.nest, &reduce.parts, 0);
+    let threads = &reduce.team * &reduce.teams;
+    let state_bytes = reduce.accumulators.iter().map(|each| reduce::state_bytes(&body.nest, each.value)).max();
+    let meeting = threads.floor_div(WARP) * reduce.teams.at_most(WARP) * (body.width * state_bytes.unwrap_or(0));
+    let grid = Grid {
+        blocks: body.nest.axes[ROW].extent.ceil_div(body.width).ceil_div(&reduce.teams),
+        bounds: (threads.as_const().unwrap_or(bounds.0), bounds.1),
+        threads,
+        shared_bytes: if reduce.team.is(1) { Expr::ZERO } else { meeting },
+    };
+    Variant { when, aligned, wide: false, sizes: sizes.0, grid, body, skeleton: Skeleton::Reduce(reduce) }
+}

@@ -1,0 +1,44 @@
+//! The flat skeleton: every position of a nest without reductions, in the order of its output.
+
+use super::flatten::{Flat, flatten};
+use super::lanes::{self, Packed};
+use super::{Grid, Problem, Skeleton, Variant};
+use crate::analysis::loops::{AxisKind, Nest, ValueOp};
+use crate::graph::Expr;
+
+const MOST_SLOTS: i64 = 8;
+/// Registers bound the elements that a thread works on at once.
+const MOST_ELEMENTS: i64 = 32;
+
+/// Under guards every thread passes over every piece of a Concat. That is best for a few pieces, whose rows are then
+/// written whole; many get blocks of their own.
+pub(super) fn pieces(nest: &Nest) -> Vec<Nest> {
+    const MOST_GUARDS: usize = 6;
+    let guards = nest.values.iter().filter(|value| matches!(value.op, ValueOp::Inside(_))).count();
+    if guards > MOST_GUARDS && nest.reduced_axes() == 0 { nest.pieces() } else { vec![nest.clone()] }
+}
+
+pub(super) fn variants(problem: Problem) -> Vec<Variant> {
+    lanes::best(problem, &flat(problem), 0, true).into_iter().map(|packed| variant(problem, packed)).collect()
+}
+
+pub(super) fn plain(problem: Problem) -> Variant {
+    variant(problem, lanes::scalar(problem, &flat(problem), 0))
+}
+
+fn flat(problem: Problem) -> Flat {
+    flatten(problem, &[((0..problem.nest.axes.len()).collect(), AxisKind::Kept)])
+}
+
+fn variant(Problem { gpu, .. }: Problem, Packed { mut body, when, aligned }: Packed) -> Variant {
+    let vectors = body.nest.axes[0].extent.clone();
+    let vectors = (vectors + if body.shift.is(0) { 0 } else { body.width - 1 }).ceil_div(body.width);
+    let wanted = (gpu.map_bytes as u64).div_ceil(body.slot_bytes().max(body.width * 2) as u64) as i64;
+    // A small tensor is better spread over the device than batched.
+    let spread = vectors.as_const().map_or(MOST_SLOTS, |vectors| vectors / (gpu.map_threads * gpu.multiprocessors * 4));
+    body.slots = wanted.min(spread).min(MOST_ELEMENTS / body.width).clamp(1, MOST_SLOTS);
+    body.slots = crate::target::cuda::knob("slots", body.slots);
+    let blocks = vectors.ceil_div(gpu.map_threads * body.slots);
+    let grid = Grid { blocks, threads: gpu.map_threads.into(), bounds: (gpu.map_threads, 1), shared_bytes: Expr::ZERO };
+    Variant { when, aligned, wide: false, sizes: Vec::new(), grid, body, skeleton: Skeleton::Map }
+}

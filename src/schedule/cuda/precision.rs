@@ -1,0 +1,18 @@
+//! Finds the values whose last few bits cannot show, so that they may use the hardware's shorter `exp` and reciprocal.
+
+use crate::analysis::loops::{Nest, ValueOp};
+use crate::graph::{BinaryOp, DType, UnaryOp};
+
+/// By value: whether it reaches memory only as a 16-bit float, and through nothing that jumps.
+pub(super) fn coarse(nest: &Nest, strict_rounding: bool) -> Vec<bool> {
+    let is_half = |value: usize| matches!(nest.values[value].dtype, DType::F16 | DType::BF16);
+    let stored = nest.stores.iter().map(|store| store.value).filter(|&value| !is_half(value));
+    let jumps = nest.values.iter().filter(|value| match value.op {
+        ValueOp::Compare(..) | ValueOp::Binary(BinaryOp::Rem, ..) => true,
+        ValueOp::Unary(op, _) => matches!(op, UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Trunc | UnaryOp::Round),
+        ValueOp::Cast(_) => !value.dtype.is_float(),
+        _ => false,
+    });
+    let exact = nest.reached(stored.chain(jumps.flat_map(|value| value.op.operands())), |_| false);
+    exact.into_iter().map(|exact| !exact && !strict_rounding).collect()
+}

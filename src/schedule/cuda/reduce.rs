@@ -1,0 +1,142 @@
+//! What row and column reductions share: the choice between them, their passes, and splitting over blocks.
+
+use super::flatten::{Flat, accesses, all_axes, flatten, listed};
+use super::sizes::Sizes;
+use super::{Accumulator, Body, Form, Pass, Problem, Residence, Skeleton, Variant, columns, rows};
+use crate::analysis::loops::{AxisKind, Nest, Reducer, ValueId, ValueOp};
+use crate::graph::Expr;
+use crate::target::cuda::{Cuda, SECTOR_BYTES, VECTOR_BYTES};
+
+/// The axes of the skeleton.
+pub(super) const ROW: usize = 0;
+pub(super) const POSITION: usize = 1;
+
+/// The fast variants and the plain one.
+pub(super) fn variants(problem: Problem) -> (Vec<Variant>, Variant) {
+    let online = problem.nest.online();
+    let (contiguous, reduced) = (contiguous_axis(problem), problem.nest.reduced_axes());
+    let groups =
+        [(all_axes(problem.nest) & !reduced, AxisKind::Kept), (reduced, AxisKind::Reduced)].map(|(axes, kind)| {
+            let mut axes = listed(axes);
+            axes.sort_by_key(|&axis| Some(axis) == contiguous);
+            (axes, kind)
+        });
+    let (held, looped) = (flatten(problem, &groups), flatten(Problem { nest: &online, ..problem }, &groups));
+    match contiguous {
+        Some(axis) if reduced >> axis & 1 == 0 => columns::variants(problem, &held, &looped),
+        _ => rows::variants(problem, &held, &looped),
+    }
+}
+
+/// The axis along which most of the traffic is contiguous.
+fn contiguous_axis(problem: Problem) -> Option<usize> {
+    let nest = problem.nest;
+    let (loads, stores) = accesses(problem);
+    let mut bytes = vec![0; nest.axes.len()];
+    for (offset, size) in (Flat { nest: nest.clone(), loads, stores }).heavy() {
+        if let Some(axis) = nest.strides(offset).strides.iter().rposition(|stride| stride.is(1) || stride.is(-1)) {
+            bytes[axis] += size;
+        }
+    }
+    (0..bytes.len()).filter(|&axis| bytes[axis] > 0).max_by_key(|&axis| bytes[axis])
+}
+
+/// The walks along a row. With `held`, what one computes for another stays in registers.
+pub(super) fn passes(body: &Body, held: bool) -> Vec<Pass> {
+    let nest = &body.nest;
+    let before = nest.passes_before();
+    let in_row: Vec<bool> = nest.variation().iter().map(|axes| axes & nest.reduced_axes() != 0).collect();
+    let values = || 0..nest.values.len();
+    let stores_in = |pass| {
+        let walks = |at: &usize| !nest.stores_rows(&nest.stores[*at]) && before[nest.stores[*at].value] == pass;
+        (0..nest.stores.len()).filter(walks).collect()
+    };
+    let mut passes: Vec<Pass> = (0..=before.iter().copied().max().unwrap_or(0))
+        .map(|pass| Pass {
+            reductions: values().filter(|&id| nest.is_reduction(id) && before[id] == pass + 1).collect(),
+            stores: stores_in(pass),
+            kept: Vec::new(),
+            repeated: Vec::new(),
+        })
+        .filter(|pass| !pass.reductions.is_empty() || !pass.stores.is_empty())
+        .collect();
+    let roots = |pass: &Pass| -> Vec<ValueId> {
+        let terms = pass.reductions.iter().map(|&id| nest.values[id].op.operands()[0]);
+        terms.chain(pass.stores.iter().map(|&store| nest.stores[store].value)).collect()
+    };
+    let is_load = |id: ValueId| matches!(nest.values[id].op, ValueOp::Load { .. });
+    let mut done = vec![false; nest.values.len()];
+    for at in 0..passes.len() {
+        // A stream that only a later pass needs is fetched with the first, so that its latency overlaps.
+        let early = values().filter(|&id| held && at == 0 && body.loads[id].once && before[id] == 0);
+        let own = nest.reached(roots(&passes[at]).into_iter().chain(early), |id| !in_row[id] || done[id]);
+        let known = |id: ValueId| !in_row[id] || held && (own[id] || done[id]);
+        let later = nest.reached(passes[at + 1..].iter().flat_map(roots), known);
+        let shared = values().filter(|&id| in_row[id] && own[id] && later[id] && !done[id]);
+        if held {
+            passes[at].kept = shared.collect();
+            passes[at].kept.iter().for_each(|&id| done[id] = true);
+        } else {
+            passes[at].repeated = shared.filter(|&id| is_load(id)).collect();
+        }
+    }
+    passes
+}
+
+/// The bytes of a reduction's running state. Those of [`Nest::online`] hold several floats.
+pub(super) fn state_bytes(nest: &Nest, reduction: ValueId) -> i64 {
+    match nest.values[reduction].op {
+        ValueOp::Reduce(Reducer::ExpSum { .. }, _) => 8,
+        ValueOp::Reduce(Reducer::Deviation { .. }, _) => 16,
+        _ => nest.values[reduction].dtype.bytes() as i64,
+    }
+}
+
+/// `shared_step` bytes apart in shared memory; in scratch, each has a state for every part of every row.
+pub(super) fn accumulators(nest: &Nest, parts: &Expr, shared_step: i64) -> Vec<Accumulator> {
+    let mut scratch_end = Expr::ZERO;
+    let reductions = (0..nest.values.len()).filter(|&id| nest.is_reduction(id)).zip(0..);
+    let place = |(value, number): (ValueId, i64)| {
+        let scratch_byte = scratch_end.clone();
+        scratch_end = &scratch_end + (parts * &nest.axes[ROW].extent * state_bytes(nest, value)).round_up(VECTOR_BYTES);
+        Accumulator { value, shared_byte: number * shared_step, scratch_byte }
+    };
+    reductions.map(place).collect()
+}
+
+/// How many blocks share each row, given the loop steps that one alone would take.
+pub(super) fn parts(gpu: &Cuda, sizes: &mut Sizes, blocks: &Expr, steps: &Expr) -> Expr {
+    /// With fewer steps left to each, a second launch costs more than it saves.
+    const LEAST_STEPS: i64 = 8;
+    let to_fill = Expr::from(gpu.multiprocessors * gpu.split_blocks).floor_div(blocks.at_least(1));
+    let worthwhile = steps.floor_div(LEAST_STEPS).at_most(1) * steps.floor_div(2);
+    sizes.name("parts", to_fill.at_most(worthwhile).at_least(1))
+}
+
+/// A bound that needs no launch-time size: splitting stops once the device is full.
+pub(super) fn scratch_bytes(variant: &Variant, gpu: &Cuda) -> Expr {
+    let Skeleton::Reduce(reduce) = &variant.skeleton else { return Expr::ZERO };
+    if reduce.parts.is(1) || reduce.residence != Residence::Streamed {
+        return Expr::ZERO;
+    }
+    let nest = &variant.body.nest;
+    let rows_per_block = variant.grid.bounds.0 * if reduce.columns { variant.body.width } else { 1 };
+    let most = gpu.multiprocessors * gpu.split_blocks * rows_per_block;
+    let states = (&reduce.parts * &nest.axes[ROW].extent).as_const().unwrap_or(most);
+    Expr::sum(
+        reduce
+            .accumulators
+            .iter()
+            .map(|each| Expr::from(states * state_bytes(nest, each.value)).round_up(VECTOR_BYTES)),
+    )
+}
+
+impl Body {
+    /// Where few neighbouring threads read together, the rest of a sector is another slot's and must stay cached.
+    pub(super) fn keep_shared_sectors(&mut self, neighbours: &Expr) {
+        for (value, access) in self.nest.values.iter().zip(&mut self.loads) {
+            let run = neighbours * (self.width * value.dtype.bytes() as i64);
+            access.once &= matches!(access.form, Form::Vector(_)) && !run.never_exceeds(&(SECTOR_BYTES - 1).into());
+        }
+    }
+}

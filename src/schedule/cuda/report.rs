@@ -1,0 +1,136 @@
+//! A CUDA schedule in words, for the plan and for the head of the kernel's file.
+
+use super::{Access, Form, Joint, Kernel, Residence, Size, Skeleton, Variant};
+use crate::analysis::loops::{ArgId, ValueOp};
+use crate::graph::Expr;
+use crate::schedule;
+
+impl Kernel {
+    pub fn report(&self) -> Vec<schedule::Variant> {
+        self.jobs.iter().flat_map(|job| job.iter().map(|joint| joint.report(job.len() == 1))).collect()
+    }
+}
+
+impl Joint {
+    fn report(&self, is_alone: bool) -> schedule::Variant {
+        let mut when: Vec<String> = self.when().iter().map(ToString::to_string).collect();
+        when.extend((!self.aligned().is_empty()).then(|| "the tensors are aligned to 16 bytes".to_owned()));
+        let mut accesses: Vec<schedule::Access> = Vec::new();
+        for access in self.0.iter().flat_map(|variant| variant.accesses()) {
+            accesses.extend((!accesses.contains(&access)).then_some(access));
+        }
+        let otherwise = if is_alone { "always" } else { "no earlier variant applies" };
+        schedule::Variant {
+            when: if when.is_empty() { otherwise.to_owned() } else { when.join(" and ") },
+            accesses,
+            tiling: self.0.iter().flat_map(|variant| variant.tiling()).collect(),
+            cores: self.blocks().as_const().map(|blocks| blocks as u64),
+            buffering: self.0[0].body.slots as u64,
+            ..schedule::Variant::default()
+        }
+    }
+}
+
+fn text(size: &Expr) -> String {
+    size.bind(&|symbol| Size::named_by(symbol).map(Expr::symbol)).to_string()
+}
+
+impl Variant {
+    /// A word for the function's name.
+    pub fn title(&self) -> String {
+        let skeleton = match &self.skeleton {
+            Skeleton::Map => "flat",
+            Skeleton::Tile(_) => "tiled",
+            Skeleton::Reduce(reduce) => match (&reduce.residence, reduce.columns) {
+                (Residence::Registers, false) => "rows_in_registers",
+                (Residence::Registers, true) => "columns_in_registers",
+                (Residence::Shared(_), _) => "rows_in_shared",
+                (Residence::Streamed, false) => "rows",
+                (Residence::Streamed, true) => "columns",
+            },
+        };
+        format!("{skeleton}_x{}{}", self.body.width, if self.body.ragged { "_peeled" } else { "" })
+    }
+
+    pub fn tiling(&self) -> Vec<String> {
+        let (body, extent) = (&self.body, |axis: usize| text(&self.body.nest.axes[axis].extent));
+        let skeleton = match &self.skeleton {
+            Skeleton::Map => format!("flat loop over {} elements", extent(0)),
+            Skeleton::Tile(tile) => format!(
+                "tiles of {} x {} over {} x {} x {}",
+                tile.spans[0],
+                tile.spans[1],
+                extent(0),
+                extent(1),
+                extent(2)
+            ),
+            Skeleton::Reduce(reduce) => {
+                let place = match reduce.residence {
+                    Residence::Registers => "held in registers",
+                    Residence::Shared(_) => "held in shared memory",
+                    Residence::Streamed => "streamed",
+                };
+                let kind = if reduce.columns { "columns" } else { "rows" };
+                let split = if reduce.parts.is(1) {
+                    String::new()
+                } else {
+                    format!(", split over {} blocks", text(&reduce.parts))
+                };
+                let (passes, team) = (reduce.passes.len(), text(&reduce.team));
+                format!(
+                    "{} {kind} of {}, {place}; passes: {passes}; threads to each: {team}{split}",
+                    extent(0),
+                    extent(1)
+                )
+            }
+        };
+        let (threads, bits) = (text(&self.grid.threads), if self.wide { 64 } else { 32 });
+        let edges = if body.ragged { ", with peeled edges" } else { "" };
+        vec![
+            skeleton,
+            format!(
+                "threads in a block: {threads}, each with {} x {} elements{edges}; {bits}-bit offsets",
+                body.slots, body.width
+            ),
+        ]
+    }
+
+    fn accesses(&self) -> Vec<schedule::Access> {
+        let nest = &self.body.nest;
+        let loads = nest.values.iter().zip(&self.body.loads).filter_map(|(value, access)| match value.op {
+            ValueOp::Load { arg, .. } => Some(self.access(arg, access, !value.op.operands().is_empty())),
+            _ => None,
+        });
+        loads
+            .chain(
+                nest.stores.iter().zip(&self.body.stores).map(|(store, access)| self.access(store.arg, access, false)),
+            )
+            .collect()
+    }
+
+    fn access(&self, arg: ArgId, access: &Access, gathered: bool) -> schedule::Access {
+        let (class, method, reason) = match access.form {
+            Form::Staged(_) if gathered => {
+                ("indirect", "window", "all that the tile's indices can name fits in shared memory")
+            }
+            Form::Staged(_) => ("transposed", "tile", "it is contiguous along another axis than the output"),
+            Form::Vector(_) if access.once => {
+                ("contiguous", "vectors", "aligned, and touched once, so it is streamed past the caches")
+            }
+            Form::Vector(_) => ("contiguous", "vectors", "a thread's elements are neighbours, and aligned"),
+            Form::Lanes => ("strided", "elements", "a thread's elements are not one aligned vector"),
+            Form::Single if self.body.width > 1 => {
+                ("broadcast", "elements", "a thread's neighbouring elements share it")
+            }
+            Form::Single => ("irregular", "elements", "this variant assumes no alignment"),
+        };
+        let class = if gathered {
+            "indirect"
+        } else if access.heavy {
+            class
+        } else {
+            "broadcast"
+        };
+        schedule::Access { arg, class, strategy: "simt", method, reason: reason.to_owned() }
+    }
+}

@@ -1,0 +1,216 @@
+//! Two-dimensional tiles, for loads that would not be coalesced in the order of the output.
+//!
+//! A transposed load is copied to shared memory along its own contiguous side. So is the window of a table that the
+//! tile's indices can name, which one block then keeps while it sweeps along the indices.
+
+use super::flatten::{Flat, accesses, all_axes, flatten, linear_in, listed};
+use super::lanes::{self, Multiples, Packed, Packing};
+use super::sizes::{Sizes, power_of_two};
+use super::{Condition, Form, Grid, Problem, Side, Skeleton, Stage, Tile, Variant};
+use crate::analysis::loops::{AxisKind, Nest, ValueId, ValueOp, axes_in};
+use crate::graph::Expr;
+use crate::graph::expr::Var;
+use crate::target::cuda::{LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, WARP, knob};
+
+const A: usize = 1;
+const B: usize = 2;
+/// A side of the usual square tile.
+const SIDE: i64 = 64;
+/// With a shorter b, a warp of the flat skeleton already reads a few contiguous runs.
+const LEAST_B: i64 = 8;
+
+/// Which axes of the nest make a and b, and the gather whose window is staged.
+struct Layout {
+    a: Vec<usize>,
+    b: Vec<usize>,
+    window: Option<Window>,
+}
+
+#[derive(Clone, Copy)]
+struct Window {
+    load: ValueId,
+    index: ValueId,
+    /// The axis along which the window moves; the block sweeps along the other.
+    along: usize,
+    /// Whether neighbouring indices name neighbouring elements.
+    contiguous: bool,
+}
+
+pub(super) fn variants(problem: Problem) -> Vec<Variant> {
+    let (nest, (loads, _)) = (problem.nest, accesses(problem));
+    let heavy = || (0..loads.len()).filter(|&id| loads[id].heavy && !nest.axes.is_empty());
+    let layouts = [heavy().find_map(|load| gathered(nest, load)), heavy().find_map(|load| transposed(nest, load))];
+    let mut variants = Vec::new();
+    for layout in layouts.into_iter().flatten() {
+        let outer = (0..nest.axes.len()).filter(|axis| !layout.a.contains(axis) && !layout.b.contains(axis)).collect();
+        let flat = flatten(problem, &[outer, layout.a.clone(), layout.b.clone()].map(|axes| (axes, AxisKind::Kept)));
+        let stored = flat.nest.stores.iter().map(|store| flat.nest.values[store.value].dtype.bytes() as i64).max();
+        let widest =
+            if layout.window.is_some() { flat.widest(B) } else { VECTOR_BYTES / stored.unwrap_or(4).clamp(2, 4) };
+        let widths = [knob("width", widest), widest / 2].into_iter();
+        let vectors = widths.filter_map(|width| lanes::pack(problem, &flat, B, Packing::Aligned(width))).take(1);
+        let attempts = vectors.map(|packed| (packed, true)).chain([(lanes::scalar(problem, &flat, B), false)]);
+        variants
+            .extend(attempts.filter_map(|(packed, may_assume)| variant(problem, &flat, &layout, packed, may_assume)));
+    }
+    variants
+}
+
+fn offset_of(nest: &Nest, load: ValueId) -> Option<&Expr> {
+    if let ValueOp::Load { offset, .. } = &nest.values[load].op { Some(offset) } else { None }
+}
+
+/// Short axes are joined to their neighbours in memory until each side is long enough for a tile.
+fn transposed(nest: &Nest, load: ValueId) -> Option<Layout> {
+    let (strides, last) = (nest.strides(offset_of(nest, load)?).strides, nest.axes.len() - 1);
+    let extent = |axes: &[usize]| Expr::product(axes.iter().map(|&axis| &nest.axes[axis].extent));
+    let is_short = |axes: &[usize]| extent(axes).never_exceeds(&(SIDE - 1).into());
+    let mut a = vec![strides.iter().position(|stride| stride.is(1)).filter(|&axis| axis != last)?];
+    let mut b = vec![last];
+    loop {
+        let is_free = |axis: &usize| !a.contains(axis) && !b.contains(axis);
+        let next_a =
+            strides.iter().position(|stride| *stride == extent(&a)).filter(|axis| is_short(&a) && is_free(axis));
+        let next_b = b[0].checked_sub(1).filter(|axis| is_short(&b) && is_free(axis));
+        match (next_a, next_b) {
+            (Some(axis), _) if next_b.is_none() || extent(&a).never_exceeds(&extent(&b)) => a.insert(0, axis),
+            (_, Some(axis)) => b.insert(0, axis),
+            _ => return Some(Layout { a, b, window: None }),
+        }
+    }
+}
+
+fn gathered(nest: &Nest, load: ValueId) -> Option<Layout> {
+    let ValueOp::Load { offset, guards, .. } = &nest.values[load].op else { return None };
+    let ([index], true) = (&nest.values[load].op.operands()[..], guards.is_empty()) else { return None };
+    let (stride, rest) = linear_in(offset, Var::Index(*index))?;
+    let (variation, last) = (nest.variation(), nest.axes.len() - 1);
+    let moves = axes_in(&rest, &variation);
+    let sweep = listed(all_axes(nest) & !moves);
+    if moves == 0 || sweep.is_empty() || knob("window", 1) == 0 {
+        return None;
+    }
+    let window = |along| Some(Window { load, index: *index, along, contiguous: stride.is(1) });
+    if stride.is(1) {
+        return sweep.contains(&last).then(|| Layout { a: listed(moves), b: sweep, window: window(A) });
+    }
+    // Where the index holds still along the table's contiguous axis, whole rows are gathered and need no help.
+    let run = nest
+        .strides(&rest)
+        .strides
+        .iter()
+        .position(|stride| stride.is(1))
+        .filter(|axis| variation[*index] >> axis & 1 == 1)?;
+    if run == last {
+        return Some(Layout { a: sweep, b: vec![run], window: window(B) });
+    }
+    sweep.contains(&last).then(|| Layout { a: vec![run], b: sweep, window: window(A) })
+}
+
+/// The largest power of two up to `most` whose tiles leave little of `extent` unused, but at least `least`.
+fn span(extent: &Expr, least: i64, most: i64) -> i64 {
+    let Some(extent) = extent.as_const() else { return most.max(least) };
+    let wasteful =
+        |span: &i64| *span > least && (extent as u64).next_multiple_of(*span as u64) as i64 > extent + extent / 8;
+    std::iter::successors(Some(most.max(least)), |span| Some(span / 2)).find(|span| !wasteful(span)).unwrap_or(least)
+}
+
+fn spans(problem: Problem, flat: &Flat, window: Option<Window>, width: i64) -> [i64; 2] {
+    let (gpu, extent) = (problem.gpu, |axis: usize| &flat.nest.axes[axis].extent);
+    let up_to = |axis: usize, most: i64| extent(axis).as_const().map_or(most, |extent| power_of_two(extent).min(most));
+    let elements = gpu.tile_elements.min(gpu.tile_threads * width * 8);
+    let Some(window) = window else {
+        let a = span(extent(A), up_to(A, WARP), knob("side", SIDE));
+        let b = span(extent(B), up_to(B, WARP), elements / a).max(width);
+        return [span(extent(A), a, elements / b), b];
+    };
+    let bytes = flat.nest.values[window.load].dtype.bytes() as i64;
+    let window_bytes = (index_extent(&flat.nest, window.index) * bytes).as_const();
+    if window.contiguous {
+        let b = span(extent(B), up_to(B, WARP * width), gpu.tile_threads * width).max(width);
+        let fitting = window_bytes.map_or(2, |bytes| power_of_two(gpu.shared_bytes / 8 / bytes.max(1)));
+        return [up_to(A, (elements / b).min(fitting)).max(WARP * width / b), b];
+    }
+    let roomy =
+        window_bytes.is_none_or(|row| row.saturating_mul(gpu.window_run_bytes) / bytes <= gpu.shared_bytes * 2 / 3);
+    let run = up_to(window.along, if roomy { gpu.window_run_bytes } else { SECTOR_BYTES } / bytes).max(width);
+    let swept = span(extent(A + B - window.along), WARP, elements / run);
+    if window.along == A { [run, swept] } else { [swept, run] }
+}
+
+fn index_extent(nest: &Nest, index: ValueId) -> Expr {
+    if let ValueOp::Index { extent, .. } = &nest.values[index].op { extent.clone() } else { Expr::ZERO }
+}
+
+fn variant(problem: Problem, flat: &Flat, layout: &Layout, packed: Packed, may_assume: bool) -> Option<Variant> {
+    let (gpu, nest, Packed { mut body, mut when, mut aligned }) = (problem.gpu, &flat.nest, packed);
+    let spans = spans(problem, flat, layout.window, body.width);
+    let extent = |axis: usize| nest.axes[axis].extent.clone();
+    let side = |axis: usize| Side { var: Var::Axis(axis), span: spans[axis - A].into(), extent: extent(axis) };
+    let transposes: Vec<ValueId> = (0..nest.values.len()).filter(|&id| is_transposed(flat, id, spans[0])).collect();
+    let stored = nest.stores.iter().map(|store| nest.values[store.value].dtype.bytes() as i64).max()?;
+    let line = if transposes.is_empty() { i64::MAX } else { (LINE_BYTES / stored / body.width).clamp(1, WARP) };
+    let run = line.min(spans[1] / body.width);
+
+    let mut pieces: Vec<(ValueId, Side, Side, bool)> =
+        transposes.iter().map(|&id| (id, side(B), side(A), true)).collect();
+    let (mut sizes, mut reach, mut sweep) = (Sizes::default(), spans.map(Expr::from), None);
+    if let Some(window) = layout.window {
+        let (entries, swept) = (index_extent(nest, window.index), A + B - window.along);
+        let named = Side { var: Var::Index(window.index), span: entries.clone(), extent: entries.clone() };
+        let (rows, columns) = if window.contiguous { (side(A), named) } else { (named, side(window.along)) };
+        pieces.push((window.load, rows, columns, false));
+        // Each index costs a sector when it is not staged, and that against half of the window is the break-even.
+        let window_bytes = &entries * nest.values[window.load].dtype.bytes() as i64;
+        when.extend([
+            Condition::at_most(1, &entries),
+            Condition::at_most(window_bytes, extent(swept) * (SECTOR_BYTES / 2)),
+        ]);
+        when.push(Condition::at_most(spans[swept - A] / 4, extent(swept)));
+        when.push(Condition::at_most(
+            gpu.multiprocessors / 2,
+            extent(0) * extent(window.along).ceil_div(spans[window.along - A]),
+        ));
+        let length = extent(swept).at_most((entries * 4).at_least(gpu.tile_elements)).at_least(1);
+        reach[swept - A] = sizes.name("reach", length.round_up(spans[swept - A]));
+        sweep = Some(swept).filter(|_| !reach[swept - A].is(spans[swept - A]));
+    } else {
+        when.extend([Condition::at_most(LEAST_B, extent(B)), Condition::at_most(spans[0] / 4, extent(A))]);
+    }
+
+    let (mut stages, mut shared_bytes) = (Vec::new(), Expr::ZERO);
+    for (load, rows, columns, is_transposed) in pieces {
+        let ValueOp::Load { arg, offset, .. } = &nest.values[load].op else { continue };
+        let bytes = nest.values[load].dtype.bytes() as i64;
+        let multiples = Multiples::new(columns.var, VECTOR_BYTES / bytes, may_assume);
+        let (_, rest) = linear_in(offset, columns.var)?;
+        let width = if multiples.all_hold(&[&rest, &columns.extent, &columns.span]) { VECTOR_BYTES / bytes } else { 1 };
+        when.extend(multiples.conditions());
+        aligned.extend((width > 1 && !aligned.contains(arg)).then_some(*arg));
+        let swizzle = is_transposed.then(|| width.max(WARP / run).max(4 / bytes));
+        let end = (&shared_bytes + &rows.span * &columns.span * bytes).round_up(VECTOR_BYTES);
+        let shared_byte = std::mem::replace(&mut shared_bytes, end);
+        body.loads[load].form = Form::Staged(stages.len());
+        stages.push(Stage { load, offset: offset.clone(), rows, columns, width, swizzle, shared_byte });
+    }
+    when.push(Condition::at_most(&shared_bytes, gpu.shared_bytes));
+
+    let vectors = spans[0] * spans[1] / body.width;
+    let threads = vectors.min(gpu.tile_threads);
+    body.slots = vectors / threads;
+    body.keep_shared_sectors(&run.min(WARP).into());
+    let blocks = extent(0) * extent(A).ceil_div(&reach[0]) * extent(B).ceil_div(&reach[1]);
+    let grid = Grid { blocks, threads: threads.into(), bounds: (threads, 1), shared_bytes };
+    let skeleton = Skeleton::Tile(Tile { spans, run, reach, sweep, stages });
+    Some(Variant { when, aligned, wide: false, sizes: sizes.0, grid, body, skeleton })
+}
+
+/// A load that is contiguous along a, over enough of it to fill sectors, and that moves along b.
+fn is_transposed(flat: &Flat, id: ValueId, span: i64) -> bool {
+    let value = &flat.nest.values[id];
+    let ValueOp::Load { offset, guards, .. } = &value.op else { return false };
+    let is_plain = guards.is_empty() && value.op.operands().is_empty();
+    let crosses = linear_in(offset, Var::Axis(A)).is_some_and(|(stride, rest)| stride.is(1) && rest.uses(Var::Axis(B)));
+    let along_b = linear_in(offset, Var::Axis(B)).is_some_and(|(stride, _)| stride.is(1));
+    is_plain && crosses && !along_b && span * value.dtype.bytes() as i64 >= SECTOR_BYTES
+}

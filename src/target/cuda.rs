@@ -1,0 +1,73 @@
+//! An NVIDIA GPU as data. Sizes are the H100 SXM's, from the CUDA programming guide's table of compute capabilities;
+//! the choices below them were measured on that card with `benches/cuda/`.
+
+pub(crate) const WARP: i64 = 32;
+/// The widest access of one thread.
+pub(crate) const VECTOR_BYTES: i64 = 16;
+/// The unit in which the caches move data.
+pub(crate) const SECTOR_BYTES: i64 = 32;
+/// A cache line, and one word from each bank of shared memory.
+pub(crate) const LINE_BYTES: i64 = 128;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Cuda {
+    pub multiprocessors: i64,
+    /// The most that a block asks for. Two such blocks share a multiprocessor, and it fits every GPU since Ampere.
+    pub shared_bytes: i64,
+    /// A tensor under this size may as well stay in L2 for the next kernel.
+    pub streamed_bytes: i64,
+    pub map_threads: i64,
+    /// What each thread of an elementwise kernel keeps in flight.
+    pub map_bytes: i64,
+    /// Short rows are batched into blocks of this many threads.
+    pub row_threads: i64,
+    /// How much of a row one thread holds in registers.
+    pub row_elements: i64,
+    /// The block of a reduction that loops over its rows.
+    pub loop_threads: i64,
+    /// Vectors that each of its threads keeps in flight.
+    pub loop_slots: i64,
+    /// The block that holds a row in shared memory.
+    pub stash_threads: i64,
+    /// Blocks per multiprocessor when few rows are split to fill the device.
+    pub split_blocks: i64,
+    /// Neighbouring threads that read one row of a column reduction.
+    pub column_width: i64,
+    pub tile_threads: i64,
+    pub tile_elements: i64,
+    /// The contiguous bytes of each table row in a gather window.
+    pub window_run_bytes: i64,
+}
+
+pub(crate) fn knob(name: &str, default: i64) -> i64 {
+    std::env::var(format!("K_{name}")).map_or(default, |text| text.parse().unwrap())
+}
+
+impl Cuda {
+    pub fn h100() -> Self {
+        Self {
+            multiprocessors: 132,
+            shared_bytes: 99 << 10,
+            streamed_bytes: 8 << 20,
+            map_threads: knob("map_threads", 256),
+            map_bytes: knob("map_bytes", 32),
+            row_threads: knob("row_threads", 128),
+            row_elements: knob("row_elements", 32),
+            loop_threads: knob("loop_threads", 256),
+            loop_slots: knob("loop_slots", 4),
+            stash_threads: knob("stash_threads", 512),
+            split_blocks: knob("split_blocks", 4),
+            column_width: knob("column_width", 16),
+            tile_threads: knob("tile_threads", 256),
+            tile_elements: knob("tile_elements", 4096),
+            window_run_bytes: knob("window_run_bytes", 64),
+        }
+    }
+
+    pub fn with_multiprocessors(self, count: u64) -> Result<Self, String> {
+        match count {
+            1..=4096 => Ok(Self { multiprocessors: count as i64, ..self }),
+            _ => Err(format!("a GPU cannot have {count} multiprocessors; give 1 to 4096")),
+        }
+    }
+}

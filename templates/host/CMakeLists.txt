@@ -1,0 +1,26 @@
+# Builds the model as a shared library. Use it on its own, or through add_subdirectory.
+{%- if let Some(arch) = ascend_arch %}
+# Source CANN's set_env.sh first, so that the ASC package is found.
+cmake_minimum_required(VERSION 3.16)
+set(CMAKE_ASC_ARCHITECTURES {{ arch }} CACHE STRING "The architecture that these kernels were written for")
+find_package(ASC REQUIRED)
+project({{ prefix }}_model LANGUAGES ASC CXX)
+{%- else %}
+cmake_minimum_required(VERSION 3.18)
+set(CMAKE_CUDA_ARCHITECTURES 90 CACHE STRING "The GPUs to build for")
+project({{ prefix }}_model LANGUAGES CUDA)
+{%- endif %}
+
+add_library({{ prefix }}_model SHARED
+{%- for source in sources %}
+    {{ source }}
+{%- endfor %}
+)
+target_include_directories({{ prefix }}_model PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+{%- if ascend_arch.is_some() %}
+# The device compiler brings ACL's headers and libraries, so it builds the host code too.
+set_source_files_properties(model.cpp PROPERTIES LANGUAGE ASC)
+{%- else %}
+target_compile_features({{ prefix }}_model PRIVATE cuda_std_17)
+{%- endif %}
+

@@ -1,0 +1,86 @@
+// The interface of a model compiled by ascfuse for {{ target }}. plan.json describes the same model as data.
+//
+{%- for line in summary %}
+// {{ line }}
+{%- endfor %}
+#ifndef {{ upper }}_MODEL_H
+#define {{ upper }}_MODEL_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// What the functions below return.
+enum {
+    {{ upper }}_OK = 0,
+    {{ upper }}_BAD_ARGUMENT = 1,
+    {{ upper }}_BAD_INDEX = 2,
+    {{ upper }}_LIBRARY_FAILED = 3,
+    {{ upper }}_DEVICE_FAILED = 4
+};
+
+enum {
+{%- for dtype in dtypes %}
+    {{ upper }}_{{ dtype }}{% if !loop.last %},{% endif %}
+{%- endfor %}
+};
+
+// A dense, row-major tensor in device memory. An optional operand that is left out has null `data`.
+typedef struct {
+    void *data;
+    int dtype;
+    int rank;
+    const int64_t *shape;
+} {{ prefix }}_tensor;
+
+// An ONNX operator that the caller runs, with its operands in their ONNX positions.
+typedef struct {
+    int index; // Its position in `library_calls` of plan.json.
+    const char *node;
+    const char *op;
+    const char *attributes; // A JSON object.
+    int input_count;
+    int output_count;
+    const {{ prefix }}_tensor *inputs;
+    const {{ prefix }}_tensor *outputs;
+} {{ prefix }}_call;
+
+// `run` enqueues the operator on the stream, or waits for the stream and then does it. It returns 0 on success.
+// The call and its shapes are valid only until it returns.
+typedef struct {
+    int (*run)(void *context, void *stream, const {{ prefix }}_call *call);
+    void *context;
+} {{ prefix }}_library;
+
+// Returns -1 if the model cannot take these dimensions.
+int64_t {{ prefix }}_workspace_bytes(const int64_t *dims);
+
+// Returns the rank, or -1. `shape` may be null.
+int {{ prefix }}_output_shape(const int64_t *dims, int output, int64_t *shape);
+
+// Enqueues the model and does not wait. All pointers are device memory, and no output may overlap another tensor.
+// The workspace is aligned as the device's allocator aligns, and may hold anything.
+// `library` may be null for a model without library calls.
+int {{ prefix }}_launch(void *stream, const int64_t *dims, const void *const *inputs, void *const *outputs,
+    void *workspace, const {{ prefix }}_library *library);
+
+// The same for `count` of the steps in plan.json, for timing and debugging. Start at step 0 and keep the workspace.
+int {{ prefix }}_launch_steps(void *stream, const int64_t *dims, const void *const *inputs, void *const *outputs,
+    void *workspace, const {{ prefix }}_library *library, int first, int count);
+
+// Waits for the stream, and reports an index that was out of range.
+{%- if cuda %}
+// The report covers every launch of this model on this device since the last wait.
+{%- endif %}
+int {{ prefix }}_wait(void *stream, void *workspace);
+
+// Why the calling thread's last call failed, with the name of the node.
+const char *{{ prefix }}_error(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
