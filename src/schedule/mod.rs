@@ -5,7 +5,7 @@ mod program;
 mod report;
 mod workspace;
 
-pub(crate) use partition::{Boundary, Fusion};
+pub(crate) use partition::Fusion;
 pub(crate) use program::*;
 pub(crate) use report::*;
 pub(crate) mod cuda;
