@@ -40,7 +40,7 @@ pub use api::{
     Target, Timing, compile, doctor, dump,
 };
 pub use codegen::{SourceFile, plan};
-pub use graph::{Builder, DType, Dims, Expr, Graph, GraphError, LoadOptions, Tensor, Tensors, Value};
+pub use graph::{Builder, DType, Dims, Expr, Graph, GraphError, LoadOptions, PadMode, Tensor, Tensors, Value};
 pub use runtime::error::{RunError, Stage};
 pub use runtime::tensor_file;
 pub use runtime::tool::Probe;

@@ -26,6 +26,7 @@ pub use error::GraphError;
 pub use expr::Expr;
 pub(crate) use json::formula::parse as parse_size;
 pub use load::LoadOptions;
+pub use op::PadMode;
 pub(crate) use op::*;
 use std::sync::Arc;
 pub use tensor::{Tensor, Tensors};

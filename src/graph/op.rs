@@ -236,11 +236,17 @@ pub(crate) enum ReduceOp {
     Min,
 }
 
+/// What padding holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum PadMode {
+#[non_exhaustive]
+pub enum PadMode {
+    /// One value.
     Constant,
+    /// The nearest element.
     Edge,
+    /// The tensor mirrored about its first or last element.
     Reflect,
+    /// The tensor again, from its other end.
     Wrap,
 }
 

@@ -237,6 +237,12 @@ impl Builder {
         self.operator("pad", |b| b.pad_with(x, &before, &after, PadMode::Constant, Some(filler)))
     }
 
+    /// As [`Builder::pad`], with the tensor's own elements; under [`PadMode::Constant`], with zeros.
+    pub fn pad_from_edges(&mut self, x: Value, before: &[i64], after: &[i64], mode: PadMode) -> Result<Value> {
+        let (before, after) = (exprs(before.iter().copied()), exprs(after.iter().copied()));
+        self.operator("pad", |b| b.pad_with(x, &before, &after, mode, None))
+    }
+
     pub(in crate::graph) fn pad_with(
         &mut self,
         mut x: Value,

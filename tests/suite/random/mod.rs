@@ -1,0 +1,129 @@
+//! Random graphs must agree with the reference, on every target and under every strategy.
+//!
+//! `docs/testing.md` describes the long run.
+
+pub mod generator;
+
+use ascfuse::{Dims, Graph, Options, RunOptions, Strategy, Target, Tensors, reference};
+use std::ops::Range;
+use std::path::PathBuf;
+
+/// Graphs in one build.
+const BATCH: u64 = 10;
+
+fn inputs(graph: &Graph, dims: &Dims) -> Tensors {
+    reference::random_inputs(&graph.bind(dims).unwrap(), 7).unwrap()
+}
+
+fn check(seeds: Range<u64>, options: &Options) -> Result<(), String> {
+    let (graph, dims) = generator::graphs(seeds);
+    let inputs = inputs(&graph, &dims);
+    let run = || ascfuse::compile(&graph, options)?.load(&RunOptions::default())?.run_with(&inputs, &dims);
+    let outputs = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)).map_err(|_| "the compiler panicked")?;
+    let outputs = outputs.map_err(|error| error.to_string())?;
+    let comparison = reference::compare(&graph.bind(&dims).unwrap(), &inputs, &outputs).unwrap();
+    if comparison.passed() { Ok(()) } else { Err(comparison.to_string()) }
+}
+
+fn folder() -> PathBuf {
+    let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("random");
+    std::fs::create_dir_all(&folder).unwrap();
+    folder
+}
+
+/// Saves the graph of these seeds and its inputs, and gives the arguments that make `ascfuse check` run them.
+fn save(seeds: Range<u64>) -> String {
+    let path = folder().join(format!("{}_{}.json", seeds.start, seeds.end - 1));
+    let ((graph, dims), tensors) = (generator::graphs(seeds), path.with_extension("npz"));
+    std::fs::write(&path, graph.to_json()).unwrap();
+    ascfuse::tensor_file::write(&tensors, &inputs(&graph, &dims)).unwrap();
+    format!("{} --inputs {} --dynamic", path.display(), tensors.display())
+}
+
+/// Checks the seeds in batches. A batch that fails is reported by its graphs that fail alone, if any do.
+fn failures(seeds: Range<u64>, options: &Options) -> usize {
+    let mut count = 0;
+    for batch in batches(seeds) {
+        let Err(fault) = check(batch.clone(), options) else { continue };
+        let alone = batch.clone().filter_map(|seed| Some((seed..seed + 1, check(seed..seed + 1, options).err()?)));
+        let mut faults: Vec<_> = alone.collect();
+        faults.extend(faults.is_empty().then_some((batch, fault)));
+        for (seeds, fault) in faults {
+            let strategy = options.strategy.map(|it| format!(" --strategy {it:?}").to_lowercase()).unwrap_or_default();
+            println!("FAILED: ascfuse check {} --target {}{strategy}\n{fault}\n", save(seeds), options.target.name());
+            count += 1;
+        }
+    }
+    count
+}
+
+fn batches(seeds: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+    seeds.clone().step_by(BATCH as usize).map(move |first| first..seeds.end.min(first + BATCH))
+}
+
+fn options(target: Target, strategy: Option<Strategy>) -> Options {
+    let mut options = Options::new(target);
+    options.strategy = strategy;
+    options
+}
+
+const STRATEGIES: [Option<Strategy>; 4] = [None, Some(Strategy::Simd), Some(Strategy::Simt), Some(Strategy::Nddma)];
+
+#[test]
+fn agree_on_the_950_under_each_strategy() {
+    for (first, strategy) in (0..).step_by(BATCH as usize).zip(STRATEGIES) {
+        assert_eq!(failures(first..first + BATCH, &options(Target::Ascend950, strategy)), 0);
+    }
+}
+
+#[test]
+fn agree_on_a2() {
+    assert_eq!(failures(100..100 + BATCH, &options(Target::Ascend910b, None)), 0);
+}
+
+#[test]
+fn agree_on_cuda() {
+    assert_eq!(failures(200..200 + BATCH, &options(Target::Cuda, None)), 0);
+}
+
+#[test]
+fn keep_their_values_when_simplified_and_survive_json() {
+    for seed in 0..150 {
+        let (graph, dims) = generator::graphs(seed..seed + 1);
+        let (simplified, inputs) = (graph.simplified(), inputs(&graph, &dims));
+        for graph in [&graph, &simplified] {
+            assert_eq!(&Graph::from_json(&graph.to_json()).unwrap(), graph, "seed {seed}");
+        }
+        let outputs = reference::run(&simplified.bind(&dims).unwrap(), &inputs).unwrap();
+        let comparison = reference::compare(&graph.bind(&dims).unwrap(), &inputs, &outputs).unwrap();
+        assert!(comparison.passed(), "seed {seed}: {comparison}");
+    }
+}
+
+/// `SEEDS=FIRST..END`.
+fn seeds_from_environment() -> Range<u64> {
+    let text = std::env::var("SEEDS").unwrap_or("1000..2000".to_owned());
+    let (first, end) = text.split_once("..").expect("SEEDS is FIRST..END");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+/// Takes `SEEDS` and `TARGET` from the environment. Batches take turns at the strategies.
+#[test]
+#[ignore = "a long run"]
+fn long_run() {
+    let target = std::env::var("TARGET").map_or(Target::default(), |name| name.parse().unwrap());
+    let mut count = 0;
+    for batch in batches(seeds_from_environment()) {
+        let strategy = STRATEGIES[(batch.start / BATCH % 4) as usize].filter(|_| target == Target::Ascend950);
+        count += failures(batch.clone(), &options(target, strategy));
+        println!("up to seed {}: {count} failures", batch.end);
+    }
+    assert_eq!(count, 0);
+}
+
+/// Writes the batches of `SEEDS` as files, for a device that this machine lacks.
+#[test]
+#[ignore = "writes files, and checks nothing"]
+fn export() {
+    batches(seeds_from_environment()).for_each(|batch| println!("ascfuse check {}", save(batch)));
+}
