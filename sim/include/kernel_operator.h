@@ -8,5 +8,6 @@
 #include "ascsim/reg_compute.h"
 #include "ascsim/reg_memory.h"
 #include "ascsim/system.h"
+#include "ascsim/vector.h"
 
 #endif

@@ -38,9 +38,10 @@ std::vector<OriginRecord> origins = {
     {"", Fault::Uninitialised, 0},
     {"nothing has written that part of UB", Fault::Uninitialised, 0},
     {"it comes from a register or mask that was never written", Fault::Uninitialised, 0},
+    {"it comes from a comparison of undefined values", Fault::Uninitialised, 0},
     {"it comes from one of many undefined places", Fault::Uninitialised, 0},
 };
-constexpr size_t FIXED_ORIGINS = 4;
+constexpr size_t FIXED_ORIGINS = 5;
 
 bool in_runtime(const void *address) { return address >= __ehdr_start && address < _end; }
 

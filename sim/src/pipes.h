@@ -54,6 +54,8 @@ public:
 
     void set_flag(pipe_t from, pipe_t to, int id);
     void wait_flag(pipe_t from, pipe_t to, int id);
+    // A flag that is set and awaited at once.
+    void order(pipe_t from, pipe_t to) { wait(to, signal(from)); }
     void lock(pipe_t pipe, uint32_t id);
     void unlock(pipe_t pipe, uint32_t id);
     void drain(pipe_t pipe);

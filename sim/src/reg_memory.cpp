@@ -15,15 +15,7 @@ const Layout TWO_REGISTERS(U64 | PAIRED);
 void read_bytes(Value &into, uint32_t at, uint32_t offset, uint32_t bytes, const Register *reg) {
     const Ub &ub = core->ub;
     copy_lane(into.bytes + at, ub.data + offset, bytes);
-    if (first_poison(&ub.poison[offset], bytes)) {
-        Origin unwritten = DEFINED;
-        into.taint_bytes(at, 1, UNWRITTEN_UB);
-        for (uint32_t i = 0; i < bytes; i++) {
-            const Origin origin = ub.poison[offset + i];
-            if (origin == UNWRITTEN_UB && !unwritten) unwritten = origin_here("it was loaded from a part of UB that nothing has written");
-            into.poison[at + i] = origin == UNWRITTEN_UB ? unwritten : origin;
-        }
-    }
+    if (first_poison(&ub.poison[offset], bytes)) into.load_poison(at, offset, bytes);
     for_each_block(offset, bytes, [&](uint32_t block, uint32_t wanted) {
         uint32_t racing = simd.load_block(block, wanted, reg);
         if (!racing) return;

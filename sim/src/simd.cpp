@@ -33,6 +33,14 @@ void Value::fill(const void *scalar) {
     for (uint32_t i = 0; i < layout.bytes(); i += 8) memcpy(bytes + i, &word, 8);
 }
 
+void Value::load_poison(uint32_t at, uint32_t offset, uint32_t count) {
+    const Origin *source = &core->ub.poison[offset];
+    const bool any_unwritten = memchr(source, UNWRITTEN_UB, count);
+    const Origin unwritten = any_unwritten ? origin_here("it was loaded from a part of UB that nothing has written") : DEFINED;
+    taint_bytes(at, count, UNWRITTEN_UB);
+    for (uint32_t i = 0; i < count; i++) poison[at + i] = source[i] == UNWRITTEN_UB ? unwritten : source[i];
+}
+
 void Value::depend_on(const Value &source) {
     lineage = joined(lineage, source.lineage);
     if (!source.tainted) return;

@@ -53,6 +53,8 @@ struct Value {
         memset(poison + offset, origin, count);
     }
     void taint(uint32_t lane, Origin origin) { taint_bytes(lane * layout.size, layout.size, origin); }
+    // Takes the state of bytes of UB, of which some are undefined.
+    void load_poison(uint32_t at, uint32_t offset, uint32_t count);
     // Each lane becomes undefined where that of `source` is.
     void depend_on(const Value &source);
     // Moves bytes with their state.

@@ -24,6 +24,7 @@ Ub::Ub(uint32_t core_index) {
     data = map_at(UB_ZONE + core_index * WINDOW + WINDOW / 2, physical);
     if (!data) fail(Fault::Setup, "the host cannot map a core's UB; the simulator needs 47 address bits");
     poison.assign(physical, UNWRITTEN_UB);
+    unknown_bits.resize(physical);
     uses_.resize(physical / BLOCK);
     tensor_ends_.resize(physical / BLOCK);
 }

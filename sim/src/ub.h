@@ -24,6 +24,8 @@ class Ub {
 public:
     uint8_t *data;
     std::vector<Origin> poison;
+    // Where the origin is SOME_BITS, which ones.
+    std::vector<uint8_t> unknown_bits;
 
     explicit Ub(uint32_t core_index);
     void begin_block();

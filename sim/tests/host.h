@@ -14,6 +14,14 @@
         }                                                                    \
     } while (0)
 
+#define EXPECT_VALUE(found, wanted, index)                                                                    \
+    do {                                                                                                      \
+        if (!((found) == (wanted))) {                                                                         \
+            fprintf(stderr, "line %d, element %d: %g, not %g\n", __LINE__, int(index), double(found), double(wanted)); \
+            exit(1);                                                                                          \
+        }                                                                                                     \
+    } while (0)
+
 struct Session {
     aclrtStream stream = nullptr;
     Session() { EXPECT(!aclInit(nullptr) && !aclrtSetDevice(0) && !aclrtCreateStream(&stream)); }

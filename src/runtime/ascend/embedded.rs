@@ -20,6 +20,7 @@ pub(super) const FILES: &[(&str, &str)] = embed![
     "include/ascsim/simt_math.h",
     "include/ascsim/system.h",
     "include/ascsim/tensor.h",
+    "include/ascsim/vector.h",
     "include/kernel_operator.h",
     "include/simt_api/asc_bf16.h",
     "include/simt_api/asc_fp16.h",
@@ -61,6 +62,9 @@ pub(super) const FILES: &[(&str, &str)] = embed![
     "src/transfer.h",
     "src/ub.cpp",
     "src/ub.h",
+    "src/vector.cpp",
+    "src/vector_call.cpp",
+    "src/vector_call.h",
 ];
 
 #[cfg(test)]

@@ -125,7 +125,7 @@ impl Costs {
         vector_simple: 1.0,
         vector_slow: 2.0,
         vector_reduce: 7.0,
-        vector_access: 0.5,
+        vector_access: 1.0,
         vector_gather: 12.0,
         ub_bank_groups: 16.0,
         ..Self::DAV_3510

@@ -106,3 +106,41 @@ planted! { "threads.asc" on Dav3510;
     thread_index_outside_simt: "InitSocState();" => "sums += threadIdx.x;", "wrong-context", "threadIdx", "sums +=";
     threads_of_two_cores_write_one_byte: "out[first + threadIdx.x]" => "out[threadIdx.x]", "core-race", "block 1 writes", "out[threadIdx";
 }
+
+planted! { "registers.asc" on Dav3510;
+    gather_beyond_its_window: "Muls(i, lane, 2, all)" => "Muls(i, lane, 3, all)", "out-of-bounds", "an element of a Gather", "Gather(";
+    gather_by_an_undefined_index: "Muls(i, lane, 2, all)" => "Div(i, j, lane, all)", "uninitialised", "divided by zero", "Gather(";
+    scatter_with_equal_indices: "Arange<int32_t, IndexOrder::DECREASE_ORDER>(i, 0)" => "Duplicate(i, 5)", "overlap", "index 5", "Scatter(";
+    unaligned_store_never_finished: "Load(a, in + 3);" => "UnalignRegForStore held; StoreUnAlign(out, a, held, 0);",
+        "unmatched-sync", "StoreUnAlignPost", "asc_vf_call";
+}
+
+planted! { "copies.asc" on Dav3510;
+    nddma_through_a_stale_cache: "NdDmaDci();" => "", "stale-cache", "NdDmaDci", "ub[2 * SLOT]";
+    nddma_axes_that_overlap: "{{8, 1}, {1, 8}," => "{{8, 1}, {1, 7},", "overlap", "NDDMA", "ub[2 * SLOT]";
+    nddma_axis_that_is_empty: "{2, 16}" => "{2, 0}", "bad-parameter", "loopSize is 0", "ub[3 * SLOT]";
+    two_copies_to_one_place: "ub[3 * SLOT], x_gm" => "ub[2 * SLOT], x_gm", "missing-sync", "PipeBarrier<PIPE_MTE2>", "{2, 16}";
+    exchange_without_a_barrier: "SyncAll();" => "PipeBarrier<PIPE_ALL>();", "core-race", "block 1", "DataCopy(totals_gm, row";
+    barrier_that_a_block_misses: "SyncAll();" => "if (GetBlockIdx() == 1) return; else SyncAll();", "unmatched-sync", "SyncAll would hang", "";
+    barrier_in_a_vector_kernel: "__mix__(0, 1)" => "__vector__", "wrong-context", "__mix__", "SyncAll";
+    mutex_left_locked: "Mutex::Unlock<PIPE_MTE3>(0);" => "", "unmatched-sync", "mutex locked", "Lock<PIPE_MTE3>";
+}
+
+planted! { "copies.asc" on Dav2201;
+    packed_rows_on_dav_2201: "InitSocState();" => "InitSocState();", "unsupported", "Compact", "Compact";
+}
+
+planted! { "blocks.asc" on Dav2201;
+    vector_calls_without_a_barrier: "PipeBarrier<PIPE_V>();  // before the second step" => "", "missing-sync", "PipeBarrier<PIPE_V>", "Cast(halves";
+    misaligned_operand: "Muls(spare, in," => "Muls(spare, in[1],", "misaligned", "byte 4 of UB", "Muls(spare";
+    operands_that_overlap_in_part: "Muls(spare, in, 0.5f, COUNT)" => "Muls(in, in[8], 0.5f, 64)", "overlap", "in part", "Muls(in";
+    repeat_that_reads_an_earlier_one: "Muls(spare, in, 0.5f, COUNT)" => "Muls(in[64], in, 0.5f, 128)", "overlap", "repeat 1", "Muls(in";
+    too_many_repeats: "in, in, 16, 15," => "in, in, 16, 256,", "bad-parameter", "repeatTime is 256", "Sub(";
+    mask_wider_than_a_repeat: "in, in, 16, 15," => "in, in, 65, 1,", "bad-parameter", "mask is 65", "Sub(";
+    comparison_of_part_of_a_repeat: "CMPMODE::GT, FULL" => "CMPMODE::GT, COUNT", "bad-parameter", "multiple of 64", "CMPMODE::GT";
+    selection_by_an_undefined_bit: "in, 7.0f, SELMODE::VSEL_TENSOR_SCALAR_MODE, COUNT" => "out[8 * FULL], 7.0f, SELMODE::VSEL_TENSOR_SCALAR_MODE, 251); PipeBarrier<PIPE_V>(",
+        "uninitialised", "comparison of undefined values", "DataCopy(y_gm";
+    gather_offsets_in_elements: "offsets, -4," => "offsets, -1,", "misaligned", "count bytes", "Gather(";
+    type_that_dav_2201_lacks: "Muls(offsets, offsets, -4" => "Div(offsets, offsets, offsets", "unsupported", "Div does not take int32_t on dav-2201", "Div(";
+    cast_that_dav_2201_lacks: "Cast(halves, spare" => "Cast(halves.ReinterpretCast<int8_t>(), spare", "unsupported", "does not exist", "Cast(halves";
+}

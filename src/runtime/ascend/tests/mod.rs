@@ -80,3 +80,21 @@ fn threads_are_charged_for_the_sectors_that_they_touch() {
     // Each of 2 blocks reads its 256 indices, one sector of the table for each of them, and writes 256 + 32 floats.
     assert_eq!(traffic(&launches[0]), (2 * (1024 + 256 * 128), 2 * (1024 + 128)));
 }
+
+#[test]
+fn registers_round_saturate_and_flush_as_documented() {
+    assert_eq!(passes("registers.asc", Arch::Dav3510).len(), 2);
+}
+
+#[test]
+fn copies_reshape_and_nddma_reads_a_repeated_byte_once() {
+    let launches = passes("copies.asc", Arch::Dav3510);
+    assert_eq!(traffic(&launches[0]), (4 * (20 + 32 + 32 + 16 + 21), 4 * 160));
+}
+
+#[test]
+fn the_memory_api_gives_the_same_values_on_both_architectures() {
+    for arch in [Arch::Dav2201, Arch::Dav3510] {
+        assert_eq!(traffic(&passes("blocks.asc", arch)[0]), (1000, 9216));
+    }
+}
