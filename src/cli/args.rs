@@ -113,6 +113,9 @@ pub struct Check {
     /// Write what the Ascend simulator counted, as JSON
     #[arg(long, value_name = "FILE")]
     pub stats: Option<PathBuf>,
+    /// If the check fails, shrink the graph to a small failing case, and write it with its inputs beside it
+    #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "minimized.json")]
+    pub minimize: Option<PathBuf>,
     #[command(flatten)]
     pub place: Place,
     #[command(flatten)]

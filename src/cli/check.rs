@@ -2,9 +2,9 @@
 
 use super::args::{Check, On};
 use super::job::{self, Job};
-use super::output::{Tone, paint, print, print_json, working};
+use super::output::{Tone, note, paint, print, print_json, working, write_file};
 use anyhow::Result;
-use ascfuse::{Error, reference};
+use ascfuse::{Compiled, Divergence, Error, reference, tensor_file};
 use serde_json::json;
 use std::process::ExitCode;
 
@@ -19,11 +19,18 @@ pub fn check(args: &Check) -> Result<ExitCode> {
         ("the reference".to_owned(), compare(reference::run(&graph, &job.inputs).map_err(Error::from)?)?, None)
     } else {
         let (compiled, mut session) = job.start()?;
-        let comparison = compare(job.run(&mut session, args.stats.as_deref())?)?;
+        let outputs = job.run(&mut session, args.stats.as_deref());
+        if outputs.is_err() && args.minimize.is_some() && reference::run(&graph, &job.inputs).is_ok() {
+            minimize(args, &job, &compiled, None)?;
+        }
+        let comparison = compare(outputs?)?;
         let search = || session.first_divergence(&job.inputs, &job.dims);
         let divergence =
             if comparison.passed() { None } else { working("Looking for the first wrong tensor", search)? };
         job::close(session)?;
+        if !comparison.passed() {
+            minimize(args, &job, &compiled, divergence.as_ref())?;
+        }
         (compiled.plan().summary(), comparison, divergence)
     };
 
@@ -51,6 +58,24 @@ pub fn check(args: &Check) -> Result<ExitCode> {
         })?;
     }
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::from(super::FAILED) })
+}
+
+fn minimize(args: &Check, job: &Job, compiled: &Compiled, first: Option<&Divergence>) -> Result<()> {
+    let Some(path) = &args.minimize else { return Ok(()) };
+    let mut options = args.model.flags.options(args.place.on);
+    options.target = compiled.plan().target.parse()?;
+    let shrink = || compiled.minimize(&job.graph, (&job.inputs, &job.dims), (&options, &job.run_options()), first);
+    let (case, inputs) = (working("Minimizing", shrink)?, path.with_extension("inputs.npz"));
+    write_file(path, &case.json)?;
+    tensor_file::write(&inputs, &case.inputs)?;
+    let remark = if case.fails_afresh { "" } else { "; freshly generated kernels pass it" };
+    note(&format!(
+        "wrote a case of {} nodes to {}, and its inputs to {}{remark}",
+        case.nodes,
+        path.display(),
+        inputs.display()
+    ));
+    Ok(())
 }
 
 /// This run's command line. Random inputs depend only on the seed and the sizes, so it repeats the run exactly.

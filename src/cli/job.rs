@@ -86,6 +86,12 @@ impl<'a> Job<'a> {
         if let Some(target) = self.model.flags.target.filter(|target| target.name() != compiled.plan().target) {
             bail!("--target is {}, but the sources of --from are for {}", target.name(), compiled.plan().target);
         }
+        let options = self.run_options();
+        let session = working("Building the kernels", || compiled.load(&options))?;
+        Ok((compiled, session))
+    }
+
+    pub fn run_options(&self) -> RunOptions {
         let mut options = RunOptions::default();
         options.timeout = self.place.timeout;
         options.device = match self.place.on {
@@ -93,8 +99,7 @@ impl<'a> Job<'a> {
             On::Npu => Device::Npu,
             On::Cuda => Device::Cuda,
         };
-        let session = working("Building the kernels", || compiled.load(&options))?;
-        Ok((compiled, session))
+        options
     }
 
     pub fn run(&self, session: &mut Session, stats: Option<&Path>) -> Result<Tensors> {

@@ -14,6 +14,7 @@ pub(crate) mod load;
 mod onnx;
 mod op;
 mod order;
+mod shrink;
 mod simplify;
 pub(crate) mod tensor;
 mod verify;

@@ -3,7 +3,7 @@
 //! Both ends of a control edge stay as they are, and no rewrite looks through them.
 
 use super::fold::{Element, Folder};
-use super::{BinaryOp, Constant, DType, Expr, Graph, Node, NodeId, Op, Scalar, Tensor};
+use super::{BinaryOp, CompareOp, Constant, DType, Expr, Graph, Node, NodeId, Op, ReduceOp, Scalar, Tensor, UnaryOp};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -136,6 +136,7 @@ impl Simplifier {
             .or_else(|| self.drop_empty_pieces(node))
             .or_else(|| self.expand_power(node))
             .or_else(|| self.slice_for_fixed_index(node))
+            .or_else(|| self.sharpen_log_softmax(node, first))
     }
 
     fn cancel_identity(&self, node: &Node, first: NodeId) -> Option<Rewrite> {
@@ -239,6 +240,38 @@ impl Simplifier {
             }
             _ => return None,
         })
+    }
+
+    /// In `log(sum(exp(x - max)))` the maximum's own term is 1, which drowns the loss of a confident prediction. Summing
+    /// the other terms apart for `log1p` keeps it. That takes a second sum, so only short rows get it.
+    fn sharpen_log_softmax(&mut self, node: &Node, sum: NodeId) -> Option<Rewrite> {
+        const LONGEST_ROW: i64 = 64;
+        let operand =
+            |id: NodeId, op: &Op, slot: usize| self.look(id).filter(|it| it.op == *op).map(|it| it.operands[slot]);
+        let (Op::Unary(UnaryOp::Log), Op::Reduce { op: ReduceOp::Sum, axes }) = (&node.op, self.look(sum)?.op.clone())
+        else {
+            return None;
+        };
+        let [summing, maximum] = [ReduceOp::Sum, ReduceOp::Max].map(|op| Op::Reduce { op, axes: axes.clone() });
+        let exp = operand(sum, &summing, 0)?;
+        let shifted = operand(exp, &Op::Unary(UnaryOp::Exp), 0)?;
+        let [x, shift] = [0, 1].map(|slot| operand(shifted, &Op::Binary(BinaryOp::Sub), slot));
+        let wide = self.nodes[exp.index()].shape.clone();
+        let is_short = Expr::product(axes.iter().map(|&axis| &wide[axis])).as_const()? <= LONGEST_ROW;
+        if !is_short || operand(operand(shift?, &Op::Broadcast, 0)?, &maximum, 0) != x {
+            return None;
+        }
+        let number = |value| Op::Fill(Scalar::from_int(node.dtype, value));
+        let zero = self.add_part(node, number(0), vec![], wide.clone());
+        let as_bool = Node { dtype: DType::Bool, ..node.clone() };
+        let is_maximum = self.add_part(&as_bool, Op::Compare(CompareOp::Eq), vec![shifted, zero], wide.clone());
+        let lesser = self.add_part(node, Op::Select, vec![is_maximum, zero, exp], wide.clone());
+        let ones = self.add_part(node, Op::Cast, vec![is_maximum], wide);
+        let mut part = |op, operands| self.add_part(node, op, operands, node.shape.clone());
+        let (lesser, maxima, one) =
+            (part(summing.clone(), vec![lesser]), part(summing, vec![ones]), part(number(1), vec![]));
+        let ties = part(Op::Binary(BinaryOp::Sub), vec![maxima, one]);
+        Some(Rewrite::Into(Op::Unary(UnaryOp::Log1p), vec![part(Op::Binary(BinaryOp::Add), vec![lesser, ties])]))
     }
 
     /// A gather whose index is one valid constant reads a slice.

@@ -30,20 +30,31 @@ pub fn scan(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
 
 /// The data, with each update joined to the element at `target(its position)`.
 fn scatter(call: &LibraryCall, x: &[Tensor], target: impl Fn(usize) -> Result<usize>) -> Result<Vec<Tensor>> {
-    let join = match call.text("reduction").unwrap_or("none") {
+    let (reduction, dtype) = (call.text("reduction").unwrap_or("none"), x[0].dtype());
+    let join = match reduction {
         "none" => None,
-        "add" => Some(BinaryOp::Add),
+        "add" | "mean" => Some(BinaryOp::Add),
         "mul" => Some(BinaryOp::Mul),
         "max" => Some(BinaryOp::Max),
         "min" => Some(BinaryOp::Min),
         other => return Err(error!("unknown reduction `{other}`")),
     };
-    let mut values: Vec<Scalar> = x[0].scalars().collect();
+    let wide = match dtype {
+        _ if reduction != "mean" || dtype == DType::U64 => dtype,
+        _ if dtype.is_float() => DType::F32,
+        _ => DType::I64,
+    };
+    let mut values: Vec<(Scalar, i128)> = x[0].scalars().map(|value| (value.cast(wide), 1)).collect();
     for (at, update) in x[2].scalars().enumerate() {
-        let value = &mut values[target(at)?];
-        *value = join.map_or(update, |op| op.apply(*value, update));
+        let (value, count) = &mut values[target(at)?];
+        (*value, *count) = (join.map_or(update, |op| op.apply(*value, update.cast(wide))), *count + 1);
     }
-    Ok(vec![Tensor::from_scalars(x[0].dtype(), x[0].shape().to_vec(), values.into_iter())?])
+    let finished = values.into_iter().map(|(total, count)| match reduction {
+        "mean" if dtype.is_float() => Scalar::from_f64(dtype, total.to_f64() / count as f64),
+        "mean" => Scalar::from_int(dtype, total.to_int().div_euclid(count)),
+        _ => total,
+    });
+    Ok(vec![Tensor::from_scalars(dtype, x[0].shape().to_vec(), finished)?])
 }
 
 pub fn scatter_elements(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {

@@ -41,6 +41,11 @@ pub(crate) fn ensure_runnable(graph: &Graph) -> Result<()> {
         "these operators are neither generated nor run on the host: {}; `compile` leaves them to your library callback",
         quoted(&missing)
     );
+    for node in &graph.nodes {
+        if let (Op::Library(call), Some(&input)) = (&node.op, node.operands.first()) {
+            windows::ensure_well_defined(call, &graph[input].shape).map_err(|error| error.at_node(&node.origin))?;
+        }
+    }
     Ok(())
 }
 

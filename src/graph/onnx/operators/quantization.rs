@@ -73,7 +73,7 @@ fn dynamic_quantize_linear(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let span = b.sub(high, low)?;
     // All zeros would make the scale zero.
     let (is_flat, one) = (b.compare_with(span, CompareOp::Eq, 0.0)?, b.splat(span, 1.0)?);
-    let scale = b.select(is_flat, one, span).and_then(|span| b.with_number(span, BinaryOp::Div, 255.0))?;
+    let scale = b.with_number(span, BinaryOp::Div, 255.0).and_then(|step| b.select(is_flat, one, step))?;
     let offset = b.neg(low).and_then(|depth| b.div(depth, scale))?;
     let (zero_point, ratio) = (quantize(b, offset, None, DType::U8)?, b.div(x, scale)?);
     Ok(vec![quantize(b, ratio, Some(zero_point), DType::U8)?, scale, zero_point])

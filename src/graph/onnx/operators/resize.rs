@@ -127,7 +127,7 @@ impl Method {
         match self.coordinates {
             "asymmetric" => at / scale,
             "align_corners" | "pytorch_half_pixel" if to <= 1.0 => 0.0,
-            "align_corners" => at * (from - 1.0) / (exact - 1.0),
+            "align_corners" => at * (from - 1.0) / (to - 1.0),
             "half_pixel_symmetric" => from / 2.0 * (1.0 - to / exact) + centred,
             _ => centred,
         }
