@@ -2,6 +2,7 @@
 //!
 //! These are pure functions. They never change the graph, so what one consumer learns cannot affect another.
 
+pub(crate) mod ascend;
 pub(crate) mod cost;
 pub(crate) mod loops;
 pub(crate) mod lower;

@@ -1,0 +1,275 @@
+//! A nest's accesses, taken apart once so that many schedules can be tried on them.
+
+use super::{Condition, axes_of, support};
+use crate::analysis::loops::{Arg, ArgId, AxisSet, Nest, Strides, ValueId, ValueOp, axes_in};
+use crate::graph::{DType, Expr};
+use crate::target::ascend::Ascend;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Role {
+    Load(ValueId),
+    /// A value that the vector unit cannot compute, so that it has to be handed to it.
+    Foreign(ValueId),
+    /// A position in the nest's stores.
+    Store(usize),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Access {
+    pub role: Role,
+    pub arg: Option<ArgId>,
+    pub dtype: DType,
+    pub axes: AxisSet,
+    pub map: Strides,
+    /// The axes along which the irregular part of the offset varies.
+    pub irregular_axes: AxisSet,
+    pub indirect: bool,
+    pub guarded: bool,
+    /// The irregular part as further axes, if a box over all of them stays inside the tensor.
+    pub lookups: Option<Vec<Lookup>>,
+    /// The last value that depends on this load alone and hides it from all others, with the work up to there.
+    pub chain: Option<(ValueId, f64)>,
+    /// The work and the loads behind one address (or, for a foreign value, behind the value).
+    pub address_work: f64,
+    pub address_loads: f64,
+}
+
+/// One irregular term of an offset: `stride * coordinate`, with the coordinate in `0..extent`.
+#[derive(Clone, Debug)]
+pub(crate) struct Lookup {
+    pub coordinate: Expr,
+    pub stride: Expr,
+    pub extent: Expr,
+}
+
+/// A nest with everything about it that no schedule changes.
+#[derive(Clone, Debug)]
+pub(crate) struct Subject {
+    pub nest: Nest,
+    pub accesses: Vec<Access>,
+    pub variation: Vec<AxisSet>,
+    pub passes: Vec<usize>,
+    pub operands: Vec<Vec<ValueId>>,
+    /// For each value, the access that supplies it.
+    pub supplier: Vec<Option<usize>>,
+    pub vectorises: Vec<bool>,
+    /// For each value, in how many passes it is computed.
+    pub repeats: Vec<f64>,
+    /// What must hold for 32-bit addresses.
+    pub narrow: Vec<Condition>,
+    /// What must hold for positions, guards and indices to be computed in 32-bit lanes.
+    pub narrow_lanes: Vec<Condition>,
+}
+
+impl Subject {
+    pub fn new(nest: Nest, args: &[Arg], device: &Ascend) -> Self {
+        let (variation, passes) = (nest.variation(), nest.passes_before());
+        let operands: Vec<Vec<ValueId>> = nest.values.iter().map(|value| value.op.operands()).collect();
+        let vectorises: Vec<bool> = (0..nest.values.len()).map(|id| support::vectorises(device.arch, &nest, id)).collect();
+        let fits = |bound: Expr| Some(Condition::at_most(bound, i64::from(i32::MAX))).filter(|fits| !fits.always());
+        let narrow: Vec<Condition> = nest.index_bounds(args).into_iter().filter_map(fits).collect();
+        let in_lanes = |op: &ValueOp| match op {
+            ValueOp::Load { offset, .. } => !nest.strides(offset).irregular.is(0),
+            op => matches!(op, ValueOp::Position(_) | ValueOp::Inside(_) | ValueOp::Index { .. }),
+        };
+        let narrow_lanes = if nest.values.iter().any(|value| in_lanes(&value.op)) { narrow.clone() } else { Vec::new() };
+        let mut subject = Self {
+            accesses: Vec::new(),
+            supplier: vec![None; nest.values.len()],
+            repeats: repeats(&nest, &passes),
+            nest,
+            variation,
+            passes,
+            operands,
+            vectorises,
+            narrow,
+            narrow_lanes,
+        };
+        for id in 0..subject.nest.values.len() {
+            let access = match &subject.nest.values[id].op {
+                ValueOp::Load { arg, offset, guards } => {
+                    let mut access = subject.access(Role::Load(id), *arg, offset, args, device);
+                    access.guarded = !guards.is_empty();
+                    access.chain = subject.chain(id);
+                    access
+                }
+                _ if !subject.vectorises[id] && subject.passes[id] == 0 => subject.foreign(id),
+                _ => continue,
+            };
+            subject.supplier[id] = Some(subject.accesses.len());
+            subject.accesses.push(access);
+        }
+        for (at, store) in subject.nest.stores.iter().enumerate() {
+            subject.accesses.push(subject.access(Role::Store(at), store.arg, &store.offset, args, device));
+        }
+        subject
+    }
+
+    fn access(&self, role: Role, arg: ArgId, offset: &Expr, args: &[Arg], device: &Ascend) -> Access {
+        let map = self.nest.strides(offset);
+        let mut indirect = false;
+        map.irregular.for_each_var(|var| indirect |= matches!(var, crate::graph::expr::Var::Index(_)));
+        let boxed = map.irregular.is(0) || offset.stays_below(&args[arg].elements) && support::lane_arithmetic(device.arch, offset);
+        let (axes, (address_work, address_loads)) = match role {
+            Role::Load(id) => (self.variation[id], self.work_behind(id)),
+            _ => (axes_in(offset, &self.variation), (0.0, 0.0)),
+        };
+        Access {
+            role,
+            arg: Some(arg),
+            dtype: args[arg].dtype,
+            axes,
+            irregular_axes: axes_in(&map.irregular, &self.variation),
+            indirect,
+            guarded: false,
+            lookups: boxed.then(|| lookups(&map.irregular)).flatten(),
+            map,
+            chain: None,
+            address_work,
+            address_loads,
+        }
+    }
+
+    fn foreign(&self, id: ValueId) -> Access {
+        let (address_work, address_loads) = self.work_behind(id);
+        let is_index = matches!(self.nest.values[id].op, ValueOp::Index { .. });
+        Access {
+            role: Role::Foreign(id),
+            arg: None,
+            dtype: if is_index { DType::I32 } else { self.nest.values[id].dtype },
+            axes: self.variation[id],
+            map: self.nest.strides(&Expr::ZERO),
+            irregular_axes: self.variation[id],
+            indirect: false,
+            guarded: true,
+            lookups: None,
+            chain: None,
+            address_work: address_work + self.weight(id),
+            address_loads,
+        }
+    }
+
+    /// In simple operations.
+    pub fn weight(&self, id: ValueId) -> f64 {
+        match &self.nest.values[id].op {
+            ValueOp::Const(_) | ValueOp::Load { .. } => 0.0,
+            ValueOp::Unary(op, _) => op.weight(),
+            ValueOp::Binary(op, ..) => op.weight(),
+            ValueOp::Index { .. } => 8.0,
+            ValueOp::Position(_) | ValueOp::Inside(_) => 4.0,
+            _ => 1.0,
+        }
+    }
+
+    fn work_behind(&self, id: ValueId) -> (f64, f64) {
+        if self.operands[id].is_empty() {
+            return (0.0, 0.0);
+        }
+        let reached = self.reached([id], |_| false);
+        let behind = || (0..id).filter(|&earlier| reached[earlier]);
+        let loads = behind().filter(|&earlier| matches!(self.nest.values[earlier].op, ValueOp::Load { .. }));
+        (behind().map(|earlier| self.weight(earlier)).sum(), loads.count() as f64)
+    }
+
+    /// As [`Nest::reached`], without allocating for each value.
+    pub fn reached(&self, roots: impl IntoIterator<Item = ValueId>, stop: impl Fn(ValueId) -> bool) -> Vec<bool> {
+        let mut reached = vec![false; self.operands.len()];
+        roots.into_iter().for_each(|root| reached[root] = true);
+        for id in (0..reached.len()).rev() {
+            if reached[id] && !stop(id) {
+                self.operands[id].iter().for_each(|&operand| reached[operand] = true);
+            }
+        }
+        reached
+    }
+
+    fn chain(&self, load: ValueId) -> Option<(ValueId, f64)> {
+        if self.operands[load].is_empty() {
+            return None;
+        }
+        let values = &self.nest.values;
+        let mut members = vec![load];
+        let mut best = None;
+        for id in load + 1..values.len() {
+            let own = |operand: &ValueId| members.contains(operand);
+            let pure = matches!(values[id].op, ValueOp::Unary(..) | ValueOp::Binary(..) | ValueOp::Compare(..) | ValueOp::Select(..) | ValueOp::Cast(_));
+            let closed = self.operands[id].iter().all(|operand| own(operand) || matches!(values[*operand].op, ValueOp::Const(_)));
+            if !(pure && closed && self.vectorises[id] && self.operands[id].iter().any(own)) {
+                continue;
+            }
+            let stored = self.nest.stores.iter().any(|store| own(&store.value));
+            let leaks = (load + 1..values.len()).any(|user| user != id && !own(&user) && self.operands[user].iter().any(own));
+            members.push(id);
+            if !stored && !leaks && (2..=4).contains(&values[id].dtype.bytes()) {
+                best = Some((id, members.iter().map(|&member| self.weight(member)).sum()));
+            }
+        }
+        best
+    }
+
+    /// The subject with sizes in place of symbols, as far as estimates need them.
+    pub fn at(&self, size: &impl Fn(&Expr) -> Expr) -> Self {
+        let mut bound = self.clone();
+        bound.nest.axes.iter_mut().for_each(|axis| axis.extent = size(&axis.extent));
+        for access in &mut bound.accesses {
+            access.map.strides.iter_mut().chain([&mut access.map.base]).for_each(|stride| *stride = size(stride));
+            for lookup in access.lookups.iter_mut().flatten() {
+                (lookup.stride, lookup.extent) = (size(&lookup.stride), size(&lookup.extent));
+            }
+        }
+        for condition in bound.narrow.iter_mut().chain(&mut bound.narrow_lanes) {
+            condition.low = size(&condition.low);
+        }
+        bound
+    }
+
+    pub fn extent(&self, axis: usize) -> &Expr {
+        &self.nest.axes[axis].extent
+    }
+
+    /// For a subject whose sizes are all known.
+    pub fn count(&self, axes: AxisSet) -> f64 {
+        axes_of(axes).filter(|&axis| axis < self.nest.axes.len()).map(|axis| number(self.extent(axis))).product()
+    }
+
+    pub fn class(&self, access: &Access) -> &'static str {
+        let last = (0..self.nest.axes.len()).rev().find(|&axis| super::has(access.axes, axis));
+        let every = (0..self.nest.axes.len()).all(|axis| super::has(access.axes, axis));
+        let unit = access.map.strides.iter().position(|stride| stride.is(1));
+        let dense = |axis: usize| access.map.strides[axis] == self.nest.positions(access.axes >> axis >> 1 << axis << 1);
+        match () {
+            () if access.indirect => "indirect",
+            () if !access.map.irregular.is(0) || access.guarded => "irregular",
+            () if !every && !matches!(access.role, Role::Store(_)) => "broadcast",
+            () if axes_of(access.axes).all(dense) => "contiguous",
+            () if unit.is_some() && unit != last => "transposed",
+            () => "strided",
+        }
+    }
+}
+
+/// A size that is known to be a constant.
+pub(super) fn number(size: &Expr) -> f64 {
+    size.as_const().unwrap_or(i64::MAX) as f64
+}
+
+fn lookups(irregular: &Expr) -> Option<Vec<Lookup>> {
+    let lookup = |term: &crate::graph::expr::Term| {
+        let at = term.factors.iter().position(|atom| atom.has_vars())?;
+        let (coordinate, stride) = (Expr::from(term.factors[at].clone()), term.without(at));
+        let extent = coordinate.highest()? + 1;
+        (!stride.has_vars() && coordinate.lowest()?.is(0)).then_some(Lookup { coordinate, stride, extent })
+    };
+    irregular.terms().iter().map(lookup).collect()
+}
+
+fn repeats(nest: &Nest, passes: &[usize]) -> Vec<f64> {
+    let mut repeats = vec![0.0; nest.values.len()];
+    for pass in 0..=passes.iter().copied().max().unwrap_or(0) {
+        let summed = (0..nest.values.len()).filter(|&id| nest.is_reduction(id) && passes[id] == pass + 1);
+        let stored = nest.stores.iter().map(|store| store.value).filter(|&id| passes[id] == pass);
+        let reached = nest.reached(summed.chain(stored), |id| nest.is_reduction(id) && passes[id] <= pass);
+        repeats.iter_mut().zip(reached).for_each(|(count, reached)| *count += f64::from(u8::from(reached)));
+    }
+    repeats
+}

@@ -1,0 +1,243 @@
+//! The ways to bring one access through UB under a frame, and the layout that each leaves there.
+
+use super::access::number;
+use super::{Access, Engine, Frame, Role, Strategy, Subject, axes_of, has};
+use crate::graph::Expr;
+use crate::target::ascend::{Ascend, BLOCK_BYTES};
+
+/// The most axes of one NDDMA copy.
+pub(crate) const NDDMA_AXES: usize = 5;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Method {
+    /// DMA, into the order of the lanes.
+    Tile,
+    /// The same, with a copy for each row, whose address the scalar unit works out.
+    Rows,
+    /// NDDMA, into the order of the lanes.
+    Reorder,
+    /// All that the tile can touch, in the tensor's own order; the lanes gather from it, or scatter to it.
+    /// With `before`, the work on the loaded value is done on the window, ahead of the gather.
+    Window { nddma: bool, before: bool },
+    /// Element by element: by SIMT threads or, without them, by the scalar unit.
+    Elements,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Coordinate {
+    Axis(usize),
+    Lookup(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Dim {
+    pub coordinate: Coordinate,
+    /// Whether its pitch in UB is rounded up to whole blocks.
+    pub padded: bool,
+    /// Whether it is held in UB in the tensor's order although the tile walks it backwards.
+    pub reversed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Layout {
+    /// Innermost first.
+    pub dims: Vec<Dim>,
+    /// The pitch of the first dimension, when a short stride is copied along with its gaps.
+    pub step: i64,
+    /// How many dimensions form one burst.
+    pub run: usize,
+    /// Whether the dimension after the run follows it without padding, which only `dav-3510` can copy.
+    pub compact: bool,
+    /// Whether padded pitches are an odd number of blocks, so that a gather down a column meets every bank.
+    pub skewed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Transfer {
+    pub method: Method,
+    pub layout: Layout,
+}
+
+impl Method {
+    pub fn strategy(self, device: &Ascend) -> Strategy {
+        match self {
+            Self::Reorder | Self::Window { nddma: true, .. } => Strategy::Nddma,
+            Self::Elements if device.has_simt() => Strategy::Simt,
+            _ => Strategy::Simd,
+        }
+    }
+
+    /// Whether the vector unit needs the indices of the access.
+    pub fn reads_indices(self) -> bool {
+        matches!(self, Self::Window { .. })
+    }
+}
+
+impl Access {
+    pub fn stride(&self, coordinate: Coordinate) -> &Expr {
+        match (coordinate, &self.lookups) {
+            (Coordinate::Axis(axis), _) => &self.map.strides[axis],
+            (Coordinate::Lookup(at), lookups) => &lookups.as_deref().unwrap_or_default()[at].stride,
+        }
+    }
+
+    pub fn is_store(&self) -> bool {
+        matches!(self.role, Role::Store(_))
+    }
+
+    pub fn per_block(&self) -> i64 {
+        BLOCK_BYTES as i64 / self.dtype.bytes() as i64
+    }
+}
+
+impl Layout {
+    /// The order of the lanes, for a value that varies along `axes`. One that is the same in all lanes gets a block
+    /// for each element, so that it can be read and written at an aligned address.
+    pub fn of_lanes(frame: &Frame, axes: u64) -> Self {
+        let in_lanes: &[usize] = if axes & frame.lane_set() == 0 { &[] } else { &frame.lanes };
+        let dim = |padded| move |&axis: &usize| Dim { coordinate: Coordinate::Axis(axis), padded, reversed: false };
+        let looped = frame.loops.iter().filter(|&&axis| has(axes, axis));
+        let dims = in_lanes.iter().map(dim(false)).chain(looped.map(dim(true))).collect();
+        Self { dims, step: 1, run: 0, compact: false, skewed: false }
+    }
+}
+
+/// One access under one frame.
+pub(super) struct Ways<'a> {
+    pub subject: &'a Subject,
+    /// The access at the sizes to plan for, which only settles orders.
+    pub sized: &'a Access,
+    pub access: &'a Access,
+    pub frame: &'a Frame,
+    pub engine: Engine,
+    pub device: &'a Ascend,
+}
+
+impl Ways<'_> {
+    /// The legal transfers, the likeliest first.
+    pub fn all(&self) -> Vec<Transfer> {
+        let (access, simt) = (self.access, self.device.has_simt());
+        let (load, affine) = (!access.is_store(), access.map.irregular.is(0));
+        let mut ways = Vec::new();
+        let mut add = |method, layout: Option<Layout>| ways.extend(layout.map(|layout| Transfer { method, layout }));
+        if !access.guarded {
+            let uniform = access.axes & self.frame.lane_set() == 0;
+            // Registers can repeat an element from any address, so such a value keeps the tensor's order.
+            let packed = (load && affine && uniform && simt).then(|| self.window(false)).flatten();
+            let direct = packed.or_else(|| self.in_lanes());
+            let plain = direct.as_ref().is_some_and(|layout| layout.run == self.frame.lanes.len() || uniform) && affine;
+            add(if affine { Method::Tile } else { Method::Rows }, direct);
+            if simt && load && affine {
+                add(Method::Reorder, self.reordered());
+            }
+            let addressable = self.engine == Engine::Scalar || simt || load && (2..=4).contains(&access.dtype.bytes());
+            for nddma in [false, true].into_iter().filter(|&nddma| !nddma || simt && load && !affine) {
+                let window = (addressable && !plain && (load || affine)).then(|| self.window(nddma)).flatten();
+                if access.chain.is_some() && self.engine == Engine::Vector {
+                    add(Method::Window { nddma, before: true }, window.clone());
+                }
+                add(Method::Window { nddma, before: false }, window);
+            }
+        }
+        if load && self.subject.passes[self.value()] == 0 {
+            add(Method::Elements, Some(Layout::of_lanes(self.frame, access.axes)));
+        }
+        ways
+    }
+
+    fn value(&self) -> usize {
+        match self.access.role {
+            Role::Load(id) | Role::Foreign(id) => id,
+            Role::Store(at) => self.subject.nest.stores[at].value,
+        }
+    }
+
+    fn extent(&self, coordinate: Coordinate) -> &Expr {
+        match coordinate {
+            Coordinate::Axis(axis) => self.subject.extent(axis),
+            Coordinate::Lookup(at) => &self.access.lookups.as_deref().unwrap_or_default()[at].extent,
+        }
+    }
+
+    fn is_whole(&self, coordinate: Coordinate) -> bool {
+        !matches!(coordinate, Coordinate::Axis(axis) if !has(self.frame.whole, axis))
+    }
+
+    fn is_irregular(&self, dim: &Dim) -> bool {
+        matches!(dim.coordinate, Coordinate::Axis(axis) if has(self.access.irregular_axes, axis))
+    }
+
+    /// Whether dimension `at` of a dense group starts on a block in UB.
+    fn starts_on_a_block(&self, dims: &[Dim], at: usize) -> bool {
+        let pitch = Expr::product(dims[..at].iter().map(|dim| self.extent(dim.coordinate)));
+        dims[at].padded || pitch.exact_div(&self.access.per_block().into()).is_some()
+    }
+
+    fn in_lanes(&self) -> Option<Layout> {
+        if self.subject.passes[self.value()] > 0 && !self.access.is_store() {
+            return None;
+        }
+        let mut layout = Layout::of_lanes(self.frame, self.access.axes);
+        let mut span = Expr::ONE;
+        for dim in layout.dims.iter().take_while(|dim| !dim.padded && !self.is_irregular(dim)) {
+            if *self.access.stride(dim.coordinate) != span {
+                break;
+            }
+            span = span * self.extent(dim.coordinate);
+            layout.run += 1;
+        }
+        let (dims, run) = (&layout.dims, layout.run);
+        if let Some(next) = dims.get(run).filter(|_| !self.starts_on_a_block(dims, run)) {
+            let forwards = self.access.stride(next.coordinate).never_negative();
+            layout.compact = self.device.has_simt() && forwards && !self.is_irregular(next) && run > 0;
+            layout.compact.then_some(())?;
+        }
+        (run + 1..dims.len()).all(|at| self.starts_on_a_block(dims, at)).then_some(layout)
+    }
+
+    fn reordered(&self) -> Option<Layout> {
+        let layout = Layout::of_lanes(self.frame, self.access.axes);
+        let forwards = layout.dims.iter().all(|dim| self.access.stride(dim.coordinate).never_negative());
+        let looped = (NDDMA_AXES..layout.dims.len()).all(|at| self.starts_on_a_block(&layout.dims, at));
+        (forwards && looped).then_some(layout)
+    }
+
+    fn window(&self, nddma: bool) -> Option<Layout> {
+        let access = self.access;
+        let axes = axes_of(self.frame.tiled()).map(Coordinate::Axis);
+        let lookups = (0..access.lookups.as_ref()?.len()).map(Coordinate::Lookup);
+        let mut order: Vec<Coordinate> = axes.chain(lookups).filter(|&at| !access.stride(at).is(0)).collect();
+        order.sort_by_key(|&at| number(self.sized.stride(at)).abs() as u64);
+        let mut layout = Layout { dims: Vec::new(), step: 1, run: 0, compact: false, skewed: false };
+        if nddma {
+            // What the lanes walk goes innermost, so that they gather from neighbouring banks.
+            let walked = |at: &Coordinate| match *at {
+                Coordinate::Axis(axis) => has(self.frame.lane_set(), axis),
+                Coordinate::Lookup(_) => access.irregular_axes & self.frame.lane_set() != 0,
+            };
+            order.sort_by_key(|at| !walked(at));
+            let dim = |(at, &coordinate): (usize, &Coordinate)| Dim { coordinate, padded: at > 0, reversed: false };
+            layout.dims = order.iter().enumerate().map(dim).collect();
+            return order.iter().all(|&at| access.stride(at).never_negative()).then_some(layout);
+        }
+        let mut span = None;
+        for (at, &coordinate) in order.iter().enumerate() {
+            let stride = access.stride(coordinate);
+            let reversed = !stride.never_negative();
+            let size = if reversed { -stride.clone() } else { stride.clone() };
+            size.never_negative().then_some(())?;
+            if at == 0 {
+                let longest = if access.is_store() { 1 } else { access.per_block() };
+                span = size.as_const().filter(|&step| step <= longest).map(Expr::from);
+                layout.step = span.as_ref().and_then(Expr::as_const).unwrap_or(1);
+            }
+            let joins = span.as_ref() == Some(&size);
+            span = (joins && self.is_whole(coordinate)).then(|| size * self.extent(coordinate));
+            layout.run += usize::from(joins);
+            layout.dims.push(Dim { coordinate, padded: !joins, reversed });
+        }
+        let innermost = self.frame.lanes.first().map(|&axis| Coordinate::Axis(axis));
+        layout.skewed = layout.dims.iter().any(|dim| dim.padded && Some(dim.coordinate) == innermost);
+        Some(layout)
+    }
+}

@@ -1,0 +1,111 @@
+//! The one place that chooses among SIMD, SIMT and NDDMA, and sizes the tiles, for the Ascend targets.
+//!
+//! A *frame* says which axes lie along the vector lanes. Under a frame each access has a few legal *methods*. A
+//! *recipe* fixes all choices, and a *plan* is a recipe with its sizes worked out, as constants or as expressions.
+
+mod access;
+mod cost;
+mod frame;
+mod layout;
+mod reasons;
+mod search;
+mod support;
+mod tiling;
+mod variants;
+
+use crate::graph::Expr;
+pub(crate) use access::{Access, Role, Subject};
+pub(crate) use frame::Frame;
+pub(crate) use layout::{Coordinate, Dim, Layout, Method, Transfer};
+pub(crate) use reasons::{Explanation, explain};
+pub(crate) use search::Choice;
+pub(crate) use support::Engine;
+pub(crate) use tiling::{Lets, Placed, Scope, Tiling};
+pub(crate) use variants::{KernelChoice, choose};
+
+/// Every value in a vector function has this many lanes, whatever its type.
+pub(crate) const LANES: i64 = 64;
+
+/// How an Ascend kernel reaches a tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Strategy {
+    /// DMA tiles in the Unified Buffer, and vector instructions.
+    Simd,
+    /// Threads that compute addresses and read global memory.
+    Simt,
+    /// The multi-dimensional DMA, which reorders or repeats while it loads.
+    Nddma,
+}
+
+impl Strategy {
+    pub(crate) const ALL: [Self; 3] = [Self::Simd, Self::Simt, Self::Nddma];
+
+    /// As flags and plans spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Simd => "simd",
+            Self::Simt => "simt",
+            Self::Nddma => "nddma",
+        }
+    }
+}
+
+/// What the user asked of one kernel. Each wish is followed wherever it is legal.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Wishes {
+    pub strategy: Option<Strategy>,
+    pub strict_rounding: bool,
+    /// How many tiles each core should get, at least.
+    pub waves: Option<i64>,
+    pub cores: Option<i64>,
+    pub buffering: Option<i64>,
+}
+
+/// `low <= high`, over the dimensions.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Condition {
+    pub low: Expr,
+    pub high: Expr,
+}
+
+impl Condition {
+    pub fn at_most(low: impl Into<Expr>, high: impl Into<Expr>) -> Self {
+        Self { low: low.into(), high: high.into() }
+    }
+
+    pub fn always(&self) -> bool {
+        self.low.never_exceeds(&self.high)
+    }
+}
+
+/// Every choice for one nest.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Recipe {
+    /// SIMT threads read and write global memory directly.
+    Threads { wide: bool, cores: i64 },
+    Tiles(TileRecipe),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct TileRecipe {
+    pub frame: Frame,
+    pub engine: Engine,
+    /// For each access; `None` if no tile of it is needed, as for an index that only the scalar unit reads.
+    pub transfers: Vec<Option<Transfer>>,
+    /// Consecutive tiles move along this axis, and what does not vary along it stays in UB.
+    pub fastest: Option<usize>,
+    pub waves: i64,
+    pub cores: i64,
+    pub buffering: i64,
+    /// Whether SIMT addresses need 64 bits.
+    pub wide: bool,
+}
+
+pub(crate) fn axes_of(set: u64) -> impl DoubleEndedIterator<Item = usize> + Clone {
+    (0..64 - set.leading_zeros() as usize).filter(move |axis| set >> axis & 1 == 1)
+}
+
+pub(crate) fn has(set: u64, axis: usize) -> bool {
+    set >> axis & 1 == 1
+}

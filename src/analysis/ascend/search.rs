@@ -1,0 +1,282 @@
+//! Finds the recipe that the cost model likes best for one nest at one set of sizes.
+
+use super::cost::{self, Model};
+use super::frame::frames;
+use super::layout::Ways;
+use super::{Condition, Engine, Frame, Lets, Method, Recipe, Role, Strategy, Subject, TileRecipe, Transfer, Wishes, axes_of, has, support};
+use crate::analysis::loops::AxisKind;
+use crate::target::ascend::Ascend;
+
+/// How many frames go on to have their sizes searched.
+const FINALISTS: usize = 3;
+const WAVES: [i64; 6] = [1, 2, 4, 8, 16, 32];
+
+#[derive(Clone, Debug)]
+pub(crate) struct Choice {
+    pub recipe: Recipe,
+    pub cycles: f64,
+    /// The loads that do not go the way that the user, or the rule for short broadcasts, wants.
+    pub unwanted: usize,
+    /// For each access, the fewest cycles seen under each of [`Strategy::ALL`].
+    pub rivals: Vec<[Option<f64>; 3]>,
+}
+
+pub(super) struct Search<'a> {
+    pub subject: &'a Subject,
+    /// `subject` at the sizes to plan for.
+    pub sized: &'a Subject,
+    pub device: &'a Ascend,
+    pub wishes: &'a Wishes,
+    /// Whether the recipe has to hold for every size, not only for these.
+    pub general: bool,
+}
+
+#[derive(Clone)]
+struct Scored {
+    recipe: TileRecipe,
+    unwanted: usize,
+    cycles: f64,
+}
+
+impl Scored {
+    fn beats(&self, other: &Scored) -> bool {
+        (self.unwanted, self.cycles) < (other.unwanted, other.cycles)
+    }
+}
+
+type Rivals = Vec<[Option<f64>; 3]>;
+
+impl Search<'_> {
+    pub fn best(&self) -> Option<Choice> {
+        let mut rivals: Rivals = vec![[None; 3]; self.subject.accesses.len()];
+        let frames = frames(self.subject, self.sized);
+        let mut found = Vec::new();
+        for engine in [Engine::Vector, Engine::Scalar] {
+            if found.is_empty() && (engine == Engine::Vector || !self.device.has_simt()) {
+                found.extend(frames.iter().filter_map(|frame| self.under(frame, engine, &mut rivals)));
+            }
+        }
+        found.sort_by(|a, b| a.unwanted.cmp(&b.unwanted).then(a.cycles.total_cmp(&b.cycles)));
+        found.truncate(FINALISTS);
+        let finalists: Vec<Scored> = found.into_iter().map(|start| self.resized(start, &mut rivals)).collect();
+        let tiles = finalists.into_iter().map(|found| (Recipe::Tiles(found.recipe), found.unwanted, found.cycles));
+        let all = tiles.chain(self.threads(&mut rivals));
+        let (recipe, unwanted, cycles) = all.min_by(|a, b| a.1.cmp(&b.1).then(a.2.total_cmp(&b.2)))?;
+        Some(Choice { recipe, cycles, unwanted, rivals })
+    }
+
+    fn all_cores(&self) -> i64 {
+        self.wishes.cores.map_or(self.device.cores as i64, |cores| cores.clamp(1, self.device.cores as i64))
+    }
+
+    fn core_counts(&self) -> Vec<i64> {
+        let fixed = self.wishes.cores.is_some() || self.is_dynamic();
+        let fewer = [2, 4, 8, 16, 64].into_iter().filter(|_| !fixed).map(|part| (self.all_cores() / part).max(1));
+        [self.all_cores()].into_iter().chain(fewer).collect()
+    }
+
+    fn is_dynamic(&self) -> bool {
+        self.subject.nest.axes != self.sized.nest.axes
+    }
+
+    fn is_wide(&self) -> bool {
+        if self.general { !self.subject.narrow.is_empty() } else { !self.sized.narrow.iter().all(Condition::always) }
+    }
+
+    fn threads(&self, rivals: &mut Rivals) -> Option<(Recipe, usize, f64)> {
+        let nest = &self.subject.nest;
+        let online = |value: &crate::analysis::loops::Value| {
+            matches!(value.op, crate::analysis::loops::ValueOp::Reduce(reducer, _) if !matches!(reducer, crate::analysis::loops::Reducer::Plain(_)))
+        };
+        if !self.device.has_simt() || nest.axes_of_kind(AxisKind::Part) != 0 || nest.values.iter().any(online) {
+            return None;
+        }
+        let wide = self.is_wide();
+        let timed = self.core_counts().into_iter().map(|cores| (cores, cost::threads(self.sized, wide, cores, self.device)));
+        let (cores, cycles) = timed.min_by(|a, b| a.1.total_cmp(&b.1))?;
+        (0..rivals.len()).for_each(|at| note(rivals, at, Strategy::Simt, cycles));
+        let unwanted = (0..rivals.len()).filter(|&at| self.is_unwanted(at, Strategy::Simt)).count();
+        Some((Recipe::Threads { wide, cores }, unwanted, cycles))
+    }
+
+    fn is_unwanted(&self, at: usize, strategy: Strategy) -> bool {
+        let access = &self.subject.accesses[at];
+        let short = self.device.has_simt() && super::reasons::is_short_broadcast(self.subject, access, self.device);
+        match (self.wishes.strategy, access.role) {
+            (Some(wanted), Role::Load(_)) => strategy != wanted && (wanted != Strategy::Nddma || access.axes != 0 || strategy == Strategy::Simt),
+            (Some(wanted), _) => strategy == Strategy::Simt && wanted != Strategy::Simt,
+            (None, _) => short && strategy != Strategy::Nddma,
+        }
+    }
+
+    /// The best methods under one frame, changing one access at a time.
+    fn under(&self, frame: &Frame, engine: Engine, rivals: &mut Rivals) -> Option<Scored> {
+        let (subject, nest) = (self.subject, &self.subject.nest);
+        let across = frame.lane_set() & nest.reduced_axes() != 0;
+        let folds = |id: usize| support::folds_lanes(self.device.arch, nest, id);
+        let needs_chunks = nest.axes_of_kind(AxisKind::Part) != 0 || nest.values.iter().any(|value| {
+            matches!(value.op, crate::analysis::loops::ValueOp::Reduce(reducer, _) if !matches!(reducer, crate::analysis::loops::Reducer::Plain(_)))
+        });
+        if engine == Engine::Vector && across && !(0..nest.values.len()).all(folds) || needs_chunks && !frame.chunked {
+            return None;
+        }
+        let ways = |at: usize| {
+            let (access, sized) = (&subject.accesses[at], &self.sized.accesses[at]);
+            let mut ways = Ways { subject, sized, access, frame, engine, device: self.device }.all();
+            ways.sort_by_key(|way| self.is_unwanted(at, way.method.strategy(self.device)));
+            ways
+        };
+        let ways: Vec<Vec<Transfer>> = (0..subject.accesses.len()).map(ways).collect();
+        let recipe = TileRecipe {
+            frame: frame.clone(),
+            engine,
+            transfers: Vec::new(),
+            fastest: None,
+            waves: self.wishes.waves.unwrap_or(4),
+            cores: self.all_cores(),
+            buffering: self.wishes.buffering.unwrap_or(2).clamp(1, 2),
+            wide: self.is_wide(),
+        };
+        let mut score = |picks: &[usize]| {
+            let transfers = ways.iter().zip(picks).map(|(ways, &pick)| ways.get(pick).cloned()).collect();
+            self.score(TileRecipe { transfers, ..recipe.clone() }, rivals)
+        };
+        // A window may not fit, so start without any if need be.
+        let first = vec![0; ways.len()];
+        let unboxed: Vec<usize> = ways.iter().map(|ways| ways.iter().position(|way| !way.method.reads_indices()).unwrap_or(0)).collect();
+        let (mut picks, mut best) = [first, unboxed].into_iter().find_map(|picks| score(&picks).map(|best| (picks, best)))?;
+        for at in (0..ways.len()).rev() {
+            let obvious = ways[at].first().is_some_and(|way| way.method == Method::Tile && way.layout.run >= frame.lanes.len());
+            for pick in (0..ways[at].len()).filter(|_| !obvious || ways.len() <= 8) {
+                if pick == picks[at] || best.recipe.transfers[at].is_none() {
+                    continue;
+                }
+                let before = std::mem::replace(&mut picks[at], pick);
+                match score(&picks).filter(|other| other.beats(&best)) {
+                    Some(better) => best = better,
+                    None => picks[at] = before,
+                }
+            }
+        }
+        let moving = !frame.whole & !nest.reduced_axes() & ((1 << nest.axes.len()) - 1);
+        let start = best.recipe.clone();
+        for axis in axes_of(moving).filter(|&axis| (0..ways.len()).any(|at| !has(start.moving_axes(subject, at), axis))) {
+            self.improve(&mut best, TileRecipe { fastest: Some(axis), ..start.clone() }, rivals);
+        }
+        Some(best)
+    }
+
+    fn resized(&self, mut best: Scored, rivals: &mut Rivals) -> Scored {
+        for cores in self.core_counts() {
+            let before = best.cycles;
+            for waves in WAVES.into_iter().filter(|_| self.wishes.waves.is_none()).chain(self.wishes.waves) {
+                let recipe = TileRecipe { cores, waves, ..best.recipe.clone() };
+                self.improve(&mut best, recipe, rivals);
+            }
+            if best.cycles == before && cores != self.all_cores() {
+                break;
+            }
+        }
+        best
+    }
+
+    fn improve(&self, best: &mut Scored, recipe: TileRecipe, rivals: &mut Rivals) {
+        if let Some(better) = self.score(recipe, rivals).filter(|other| other.beats(best)) {
+            *best = better;
+        }
+    }
+
+    fn score(&self, mut recipe: TileRecipe, rivals: &mut Rivals) -> Option<Scored> {
+        let subject = self.subject;
+        let computed = recipe.settle(subject, self.device)?;
+        let tiling = recipe.tiling(self.sized, self.device, &mut Lets::default());
+        if !tiling.conditions.is_empty() || self.general && !recipe.always_fits(subject, self.device) {
+            return None;
+        }
+        let cycles = Model { subject: self.sized, recipe: &recipe, tiling: &tiling, device: self.device, computed: &computed }.cycles();
+        let mut unwanted = 0;
+        for at in 0..rivals.len() {
+            let strategy = recipe.strategy(subject, at, self.device);
+            note(rivals, at, strategy, cycles);
+            unwanted += usize::from(self.is_unwanted(at, strategy));
+        }
+        Some(Scored { recipe, unwanted, cycles })
+    }
+}
+
+fn note(rivals: &mut Rivals, at: usize, strategy: Strategy, cycles: f64) {
+    let best = &mut rivals[at][strategy as usize];
+    *best = Some(best.map_or(cycles, |best| best.min(cycles)));
+}
+
+impl TileRecipe {
+    /// The value that an access's buffer stands for.
+    pub fn supplied(&self, subject: &Subject, at: usize) -> Option<usize> {
+        let access = &subject.accesses[at];
+        match (access.role, self.transfers[at].as_ref()?.method) {
+            (Role::Store(_), _) => None,
+            (_, Method::Window { before: true, .. }) => access.chain.map(|(last, _)| last),
+            (Role::Load(id) | Role::Foreign(id), _) => Some(id),
+        }
+    }
+
+    /// Drops the transfers that nothing needs, and returns the values that the engine handles, if it can.
+    fn settle(&mut self, subject: &Subject, device: &Ascend) -> Option<Vec<bool>> {
+        let nest = &subject.nest;
+        let stores = (0..subject.accesses.len()).filter_map(|at| match subject.accesses[at].role {
+            Role::Store(store) => Some((at, nest.stores[store].value)),
+            _ => None,
+        });
+        let handed_over = |id: usize| {
+            let way = subject.supplier[id].and_then(|at| self.transfers[at].as_ref());
+            way.is_some_and(|way| !way.method.reads_indices())
+        };
+        let mut computed = subject.reached(stores.clone().filter(|&(at, _)| self.shared(subject, at).is_none()).map(|(_, id)| id), handed_over);
+        let needed = subject.reached(stores.map(|(_, id)| id), handed_over);
+        for (at, access) in subject.accesses.iter().enumerate() {
+            match access.role {
+                Role::Load(id) | Role::Foreign(id) if !needed[id] => self.transfers[at] = None,
+                _ => self.transfers[at].as_ref().map(|_| ())?,
+            }
+        }
+        let narrowed = |id: usize| {
+            let users = (0..computed.len()).filter(|&user| computed[user] && subject.operands[user].contains(&id));
+            let is_index = |id: usize| matches!(nest.values[id].op, crate::analysis::loops::ValueOp::Index { .. });
+            let stored = (0..subject.accesses.len()).any(|at| matches!(subject.accesses[at].role, Role::Store(store) if nest.stores[store].value == id && self.shared(subject, at).is_none()));
+            is_index(id) || !stored && users.into_iter().all(|user| is_index(user) || subject.supplier[user].is_some())
+        };
+        let can = |id: usize| {
+            (subject.vectorises[id] || subject.supplier[id].is_some()) && (device.has_simt() || nest.values[id].dtype.bytes() < 8 || narrowed(id))
+        };
+        if self.engine == Engine::Vector && !(0..computed.len()).filter(|&id| computed[id]).all(can) {
+            return None;
+        }
+        for (at, access) in subject.accesses.iter().enumerate() {
+            if let (Role::Load(load), Some(last)) = (access.role, self.supplied(subject, at)) {
+                let ahead = subject.reached([last], |id| id == load);
+                (load..=last).filter(|&id| ahead[id] && last != load).for_each(|id| computed[id] = false);
+            }
+        }
+        Some(computed)
+    }
+
+    fn always_fits(&self, subject: &Subject, device: &Ascend) -> bool {
+        let unbound = |axis: usize| subject.extent(axis).as_const().is_none();
+        !axes_of(self.frame.whole).any(unbound) && self.tiling(subject, device, &mut Lets::default()).conditions.is_empty()
+    }
+
+    /// An access without a transfer is read by whatever computes the address that needs it.
+    pub fn strategy(&self, subject: &Subject, at: usize, device: &Ascend) -> Strategy {
+        self.method(subject, at).map_or(Strategy::Simd, |method| method.strategy(device))
+    }
+
+    pub fn method(&self, subject: &Subject, at: usize) -> Option<Method> {
+        let (None, Role::Load(id) | Role::Foreign(id)) = (&self.transfers[at], subject.accesses[at].role) else {
+            return self.transfers[at].as_ref().map(|transfer| transfer.method);
+        };
+        (at + 1..subject.accesses.len()).find_map(|reader| {
+            let (Role::Load(value) | Role::Foreign(value)) = subject.accesses[reader].role else { return None };
+            self.transfers[reader].as_ref().filter(|_| subject.reached([value], |_| false)[id]).map(|transfer| transfer.method)
+        })
+    }
+}

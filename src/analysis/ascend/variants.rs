@@ -1,0 +1,179 @@
+//! Chooses for a whole kernel: how its nests are cut up, whether long rows are split over cores, and, while dimensions
+//! are unbound, the few variants among which the host picks.
+
+use super::access::number;
+use super::search::Search;
+use super::{Choice, Condition, LANES, Lets, Recipe, Subject, Wishes, axes_of};
+use crate::analysis::loops::{Arg, AxisSet, Nest};
+use crate::graph::Expr;
+use crate::target::ascend::Ascend;
+use std::collections::BTreeSet;
+
+/// The size that a dimension is planned for: odd, so that no alignment is taken for granted.
+const USUAL: i64 = 509;
+const SHORT: i64 = 7;
+const LONG: i64 = 200_003;
+/// Rows are split over cores only from this length, and only while there are this few.
+const LEAST_SPLIT: i64 = 2048;
+const MOST_SPLIT_ROWS: i64 = 1 << 15;
+
+/// One variant of a kernel.
+pub(crate) struct KernelChoice {
+    /// When it is to be used, beside what its recipes need.
+    pub suits: Vec<Condition>,
+    /// Launches, in order; the nests of one are independent.
+    pub stages: Vec<Vec<(Subject, Choice)>>,
+    /// Numbered after the kernel's arguments.
+    pub scratch: Vec<Arg>,
+    /// The size of each symbol that the estimates assume.
+    pub sizes: Sizes,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Sizes(Vec<(BTreeSet<std::sync::Arc<str>>, i64)>);
+
+impl Sizes {
+    pub fn of(&self, symbol: &str) -> i64 {
+        self.0.iter().find(|(names, _)| names.contains(symbol)).map_or(USUAL, |(_, size)| *size)
+    }
+
+    fn with(mut self, nest: &Nest, axes: AxisSet, total: i64) -> Self {
+        let mut names = BTreeSet::new();
+        axes_of(axes).filter(|&axis| axis < nest.axes.len()).for_each(|axis| nest.axes[axis].extent.collect_symbols(&mut names));
+        let size = (total as f64).powf(1.0 / names.len().max(1) as f64).ceil() as i64 | 1;
+        self.0.push((names, size));
+        self
+    }
+
+    fn bind(&self, size: &Expr) -> Expr {
+        size.eval(&|name| Some(self.of(name))).unwrap_or(i64::MAX).into()
+    }
+}
+
+struct Chooser<'a> {
+    args: &'a [Arg],
+    device: &'a Ascend,
+    wishes: &'a Wishes,
+}
+
+/// The variants in the order in which they are tried; the last serves every size. `None` if some nest cannot run at all.
+pub(crate) fn choose(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wishes) -> Option<Vec<KernelChoice>> {
+    let chooser = Chooser { args, device, wishes };
+    let pieces: Vec<Nest> = nests.iter().flat_map(Nest::pieces).collect();
+    let mut symbols = BTreeSet::new();
+    args.iter().for_each(|arg| arg.elements.collect_symbols(&mut symbols));
+    for nest in &pieces {
+        nest.axes.iter().for_each(|axis| axis.extent.collect_symbols(&mut symbols));
+        nest.for_each_expr(|expr| expr.collect_symbols(&mut symbols));
+    }
+    let Some(lead) = pieces.iter().max_by_key(|nest| (nest.reduced_axes() != 0, nest.axes.len())).filter(|_| !symbols.is_empty()) else {
+        return chooser.variant(&pieces, Sizes::default(), Vec::new(), false, true).map(|only| vec![only]);
+    };
+
+    let (reduced, cores) = (lead.reduced_axes(), device.cores as i64);
+    let (rows, row) = (lead.positions(!reduced), lead.positions(reduced));
+    let last: AxisSet = 1 << lead.axes.len() >> 1;
+    let mut probes = Vec::new();
+    if reduced != 0 {
+        let columns = lead.values.iter().any(|value| match &value.op {
+            crate::analysis::loops::ValueOp::Load { offset, .. } => {
+                let strides = lead.strides(offset).strides;
+                axes_of(reduced).all(|axis| !strides[axis].is(0) && !strides[axis].is(1)) && strides.iter().any(|stride| stride.is(1))
+            }
+            _ => false,
+        });
+        let (few, long) = if columns { (cores * LANES * 4, LEAST_SPLIT) } else { (cores / 2, 16 * LEAST_SPLIT) };
+        let suits = vec![Condition::at_most(&rows, few), Condition::at_most(long, &row)];
+        probes.push((Sizes::default().with(lead, reduced, LONG).with(lead, !reduced, few / 16), suits, true));
+    }
+    let short = vec![Condition::at_most(lead.positions(last), LANES / 2)];
+    if lead.axes.len() > 1 && lead.positions(last).as_const().is_none() {
+        probes.push((Sizes::default().with(lead, last, SHORT).with(lead, !last, LONG), short, false));
+    }
+    let usual = match reduced {
+        0 => Sizes::default().with(lead, AxisSet::MAX, LONG * 16),
+        _ => Sizes::default().with(lead, reduced, 2 * USUAL).with(lead, !reduced, 16 * USUAL),
+    };
+    probes.push((usual.clone(), Vec::new(), false));
+
+    let mut variants: Vec<KernelChoice> = Vec::new();
+    for (sizes, mut suits, split) in probes {
+        suits.retain(|condition| !condition.always());
+        let possible = suits.iter().all(|condition| (&condition.high - &condition.low).as_const().is_none());
+        let variant = possible.then(|| chooser.variant(&pieces, sizes, suits, false, split)).flatten();
+        variants.extend(variant.filter(|variant| !split || variant.stages.len() > 1));
+        if variants.last().is_some_and(|variant| variant.suits.is_empty() && variant.always_fits(device)) {
+            return Some(variants);
+        }
+    }
+    let long = if reduced == 0 { usual } else { Sizes::default().with(lead, reduced, LONG) };
+    variants.push(chooser.variant(&pieces, long, Vec::new(), true, false)?);
+    Some(variants)
+}
+
+impl KernelChoice {
+    fn always_fits(&self, device: &Ascend) -> bool {
+        self.stages.iter().flatten().all(|(subject, choice)| match &choice.recipe {
+            Recipe::Threads { wide, .. } => *wide || subject.narrow.is_empty(),
+            Recipe::Tiles(recipe) => recipe.tiling(subject, device, &mut Lets::default()).conditions.is_empty(),
+        })
+    }
+}
+
+impl Chooser<'_> {
+    fn variant(&self, nests: &[Nest], sizes: Sizes, suits: Vec<Condition>, general: bool, may_split: bool) -> Option<KernelChoice> {
+        let mut variant = KernelChoice { suits, stages: vec![Vec::new()], scratch: Vec::new(), sizes };
+        for nest in nests {
+            let online = Some(nest).filter(|nest| nest.reduced_axes() != 0).map(Nest::online);
+            let forms = [Some(nest), online.as_ref().filter(|online| *online != nest)];
+            let whole = forms.into_iter().flatten().filter_map(|form| self.search(form, self.args, &variant.sizes, general));
+            let whole = whole.min_by(|(_, a), (_, b)| a.unwanted.cmp(&b.unwanted).then(a.cycles.total_cmp(&b.cycles)));
+            let split = online.filter(|_| may_split).and_then(|online| self.split(&online, &variant));
+            let stages = match (whole, split) {
+                // Another launch must win clearly, and a third all the more.
+                (whole, Some((stages, scratch)))
+                    if whole.as_ref().is_none_or(|(_, whole)| {
+                        let cycles: f64 = stages.iter().map(|(_, choice)| choice.cycles).sum();
+                        cycles * if stages.len() > 2 { 4.0 } else { 1.1 } < whole.cycles
+                    }) =>
+                {
+                    variant.scratch.extend(scratch);
+                    stages
+                }
+                (whole, _) => vec![whole?],
+            };
+            variant.stages.resize_with(variant.stages.len().max(stages.len()), Vec::new);
+            variant.stages.iter_mut().zip(stages).for_each(|(stage, nest)| stage.push(nest));
+        }
+        Some(variant)
+    }
+
+    fn search(&self, nest: &Nest, args: &[Arg], sizes: &Sizes, general: bool) -> Option<(Subject, Choice)> {
+        let subject = Subject::new(nest.clone(), args, self.device);
+        let mut sized = subject.at(&|size| sizes.bind(size));
+        sized.nest.axes.iter_mut().for_each(|axis| axis.extent = axis.extent.at_least(1));
+        let choice = Search { subject: &subject, sized: &sized, device: self.device, wishes: self.wishes, general }.best()?;
+        Some((subject, choice))
+    }
+
+    fn split(&self, nest: &Nest, variant: &KernelChoice) -> Option<(Vec<(Subject, Choice)>, Vec<Arg>)> {
+        let (reduced, cores) = (nest.reduced_axes(), self.device.cores as i64);
+        let size = |axes: AxisSet| number(&variant.sizes.bind(&nest.positions(axes))) as i64;
+        let (rows, row) = (size(!reduced), size(reduced));
+        if row < LEAST_SPLIT || rows > MOST_SPLIT_ROWS {
+            return None;
+        }
+        let known = [self.args, &variant.scratch].concat();
+        // Either each row, or each wide strip of columns, is shared by several cores.
+        let mut part_counts = vec![(cores / rows.max(1)).max(2), (cores * 2048 / rows.max(1)).min(cores)];
+        part_counts.dedup();
+        let options = part_counts.into_iter().filter(|&parts| parts > 1).filter_map(|parts| {
+            let stages = nest.staged(&parts.into(), known.len())?;
+            let args = [&known[..], &stages.scratch].concat();
+            let chosen: Option<Vec<_>> = stages.nests.iter().map(|stage| self.search(stage, &args, &variant.sizes, false)).collect();
+            Some((chosen?, stages.scratch))
+        });
+        let cycles = |stages: &[(Subject, Choice)]| stages.iter().map(|(_, choice)| choice.cycles).sum::<f64>();
+        options.min_by(|a, b| cycles(&a.0).total_cmp(&cycles(&b.0)))
+    }
+}
