@@ -17,7 +17,9 @@ impl Session {
             (Machine::Ascend(ascend), Device::Simulator) => Some(ascend.clock_mhz as f64),
             (_, Device::Cuda) => None,
             _ => {
-                return Err(Error::Options("timing needs --on cuda, or the simulator with an Ascend target".to_owned()));
+                return Err(Error::Options(
+                    "timing needs --on cuda, or the simulator with an Ascend target".to_owned(),
+                ));
             }
         };
         let mut timings = self.with_bound(inputs, dims, |session, bound, dims| {

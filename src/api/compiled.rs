@@ -1,10 +1,12 @@
 //! From a graph to sources: the whole pipeline.
 
 use super::{Error, Options};
+use crate::analysis::ascend::Wishes;
 use crate::codegen::host::{Host, Layout};
 use crate::codegen::plan::{self, Plan};
-use crate::codegen::{KernelSource, SourceFile, cuda};
+use crate::codegen::{KernelSource, SourceFile, ascend, cuda};
 use crate::graph::Graph;
+use crate::schedule::unroll::Hints;
 use crate::schedule::{self, Fusion, Launch, Program};
 use crate::target::Machine;
 use rayon::prelude::*;
@@ -46,7 +48,7 @@ pub fn compile(graph: &Graph, options: &Options) -> Result<Compiled, Error> {
 pub(super) fn program(graph: &Graph, options: &Options, machine: &Machine) -> Result<Program, Error> {
     options.check(graph)?;
     let rates = match machine {
-        Machine::Ascend(_) => schedule::cuda::RATES,
+        Machine::Ascend(device) => schedule::ascend::rates(device),
         Machine::Cuda(_) => schedule::cuda::RATES,
     };
     let fusion =
@@ -61,7 +63,23 @@ fn kernel_source(
     options: &Options,
 ) -> Result<KernelSource, String> {
     match machine {
-        Machine::Ascend(_) => Err("the Ascend back end is not wired in".to_owned()),
+        Machine::Ascend(device) => {
+            let forced = launch.nodes.iter().find_map(|node| options.node_strategies.get(&**node).copied());
+            let wishes = Wishes {
+                strategy: forced.or(options.strategy),
+                strict_rounding: options.strict_rounding,
+                ..Wishes::default()
+            };
+            let scheduled = schedule::ascend::schedule(
+                &program.kernels[launch.kernel],
+                &program.dims,
+                device,
+                &wishes,
+                &Hints::default(),
+            );
+            let (kernel, reports) = scheduled.map_err(|why| format!("kernel `{}`: {why}", launch.name))?;
+            Ok(ascend::kernel_source(program, launch, &kernel, reports, device, &options.prefix))
+        }
         Machine::Cuda(gpu) => {
             let kernel = schedule::cuda::schedule(&program.kernels[launch.kernel], gpu, options.strict_rounding);
             Ok(cuda::kernel_source(program, launch, &kernel, &options.prefix))

@@ -1,6 +1,7 @@
 //! What a caller can ask of `compile` and of a run.
 
 use super::Error;
+pub use crate::analysis::ascend::Strategy;
 use crate::graph::Graph;
 use crate::graph::error::suggestion;
 use crate::target::Machine;
@@ -21,18 +22,6 @@ pub enum Target {
     Ascend910b,
     /// NVIDIA GPUs; tuned on the H100.
     Cuda,
-}
-
-/// How an Ascend kernel reaches a tensor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Strategy {
-    /// Tiles copied to the Unified Buffer, computed in vector registers.
-    Simd,
-    /// Threads that compute their own addresses.
-    Simt,
-    /// The multi-dimensional copy, which reorders while it loads.
-    Nddma,
 }
 
 /// Options of [`compile`](super::compile). Start from the default and set fields.

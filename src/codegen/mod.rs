@@ -1,5 +1,6 @@
 //! Printing: kernels, host code and the plan. Every decision has been made by the time a value gets here.
 
+pub(crate) mod ascend;
 pub(crate) mod c;
 pub(crate) mod cuda;
 pub(crate) mod host;

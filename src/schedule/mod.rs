@@ -1,10 +1,14 @@
 //! Every decision about kernels, loops and memory. This level is target-neutral; each back end has a folder.
 
+pub(crate) mod ascend;
+mod identifier;
 mod partition;
 mod program;
 mod report;
+pub(crate) mod unroll;
 mod workspace;
 
+pub(crate) use identifier::stem;
 pub(crate) use partition::Fusion;
 pub(crate) use program::*;
 pub(crate) use report::*;

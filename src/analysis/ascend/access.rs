@@ -5,6 +5,9 @@ use crate::analysis::loops::{Arg, ArgId, AxisSet, Nest, Strides, ValueId, ValueO
 use crate::graph::{DType, Expr};
 use crate::target::ascend::Ascend;
 
+/// Leaves room for a loop counter to step past the end.
+const MOST_NARROW: i64 = (1 << 31) - (1 << 16);
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Role {
     Load(ValueId),
@@ -65,14 +68,16 @@ impl Subject {
     pub fn new(nest: Nest, args: &[Arg], device: &Ascend) -> Self {
         let (variation, passes) = (nest.variation(), nest.passes_before());
         let operands: Vec<Vec<ValueId>> = nest.values.iter().map(|value| value.op.operands()).collect();
-        let vectorises: Vec<bool> = (0..nest.values.len()).map(|id| support::vectorises(device.arch, &nest, id)).collect();
-        let fits = |bound: Expr| Some(Condition::at_most(bound, i64::from(i32::MAX))).filter(|fits| !fits.always());
+        let vectorises: Vec<bool> =
+            (0..nest.values.len()).map(|id| support::vectorises(device.arch, &nest, id)).collect();
+        let fits = |bound: Expr| Some(Condition::at_most(bound, MOST_NARROW)).filter(|fits| !fits.always());
         let narrow: Vec<Condition> = nest.index_bounds(args).into_iter().filter_map(fits).collect();
         let in_lanes = |op: &ValueOp| match op {
             ValueOp::Load { offset, .. } => !nest.strides(offset).irregular.is(0),
             op => matches!(op, ValueOp::Position(_) | ValueOp::Inside(_) | ValueOp::Index { .. }),
         };
-        let narrow_lanes = if nest.values.iter().any(|value| in_lanes(&value.op)) { narrow.clone() } else { Vec::new() };
+        let narrow_lanes =
+            if nest.values.iter().any(|value| in_lanes(&value.op)) { narrow.clone() } else { Vec::new() };
         let mut subject = Self {
             accesses: Vec::new(),
             supplier: vec![None; nest.values.len()],
@@ -109,7 +114,8 @@ impl Subject {
         let map = self.nest.strides(offset);
         let mut indirect = false;
         map.irregular.for_each_var(|var| indirect |= matches!(var, crate::graph::expr::Var::Index(_)));
-        let boxed = map.irregular.is(0) || offset.stays_below(&args[arg].elements) && support::lane_arithmetic(device.arch, offset);
+        let boxed = map.irregular.is(0)
+            || offset.stays_below(&args[arg].elements) && support::lane_arithmetic(device.arch, offset);
         let (axes, (address_work, address_loads)) = match role {
             Role::Load(id) => (self.variation[id], self.work_behind(id)),
             _ => (axes_in(offset, &self.variation), (0.0, 0.0)),
@@ -192,13 +198,23 @@ impl Subject {
         let mut best = None;
         for id in load + 1..values.len() {
             let own = |operand: &ValueId| members.contains(operand);
-            let pure = matches!(values[id].op, ValueOp::Unary(..) | ValueOp::Binary(..) | ValueOp::Compare(..) | ValueOp::Select(..) | ValueOp::Cast(_));
-            let closed = self.operands[id].iter().all(|operand| own(operand) || matches!(values[*operand].op, ValueOp::Const(_)));
+            let pure = matches!(
+                values[id].op,
+                ValueOp::Unary(..)
+                    | ValueOp::Binary(..)
+                    | ValueOp::Compare(..)
+                    | ValueOp::Select(..)
+                    | ValueOp::Cast(_)
+            );
+            let closed = self.operands[id]
+                .iter()
+                .all(|operand| own(operand) || matches!(values[*operand].op, ValueOp::Const(_)));
             if !(pure && closed && self.vectorises[id] && self.operands[id].iter().any(own)) {
                 continue;
             }
             let stored = self.nest.stores.iter().any(|store| own(&store.value));
-            let leaks = (load + 1..values.len()).any(|user| user != id && !own(&user) && self.operands[user].iter().any(own));
+            let leaks =
+                (load + 1..values.len()).any(|user| user != id && !own(&user) && self.operands[user].iter().any(own));
             members.push(id);
             if !stored && !leaks && (2..=4).contains(&values[id].dtype.bytes()) {
                 best = Some((id, members.iter().map(|&member| self.weight(member)).sum()));
@@ -236,7 +252,8 @@ impl Subject {
         let last = (0..self.nest.axes.len()).rev().find(|&axis| super::has(access.axes, axis));
         let every = (0..self.nest.axes.len()).all(|axis| super::has(access.axes, axis));
         let unit = access.map.strides.iter().position(|stride| stride.is(1));
-        let dense = |axis: usize| access.map.strides[axis] == self.nest.positions(access.axes >> axis >> 1 << axis << 1);
+        let dense =
+            |axis: usize| access.map.strides[axis] == self.nest.positions(access.axes >> axis >> 1 << axis << 1);
         match () {
             () if access.indirect => "indirect",
             () if !access.map.irregular.is(0) || access.guarded => "irregular",

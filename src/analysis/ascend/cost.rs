@@ -1,7 +1,9 @@
 //! The fast cost model: cycles for a recipe at known sizes, from the target's constants. These are estimates.
 
 use super::access::number;
-use super::{Access, Coordinate, Engine, LANES, Method, Role, Scope, Subject, TileRecipe, Tiling, Transfer, axes_of, has};
+use super::{
+    Access, Coordinate, Engine, LANES, Method, Role, Scope, Subject, TileRecipe, Tiling, Transfer, axes_of, has,
+};
 use crate::analysis::loops::{AxisKind, AxisSet, ValueOp};
 use crate::target::ascend::{Ascend, Costs, SECTOR_BYTES, WARP_THREADS};
 
@@ -51,7 +53,8 @@ fn in_lines(bytes: f64, aligned: bool, line: f64) -> f64 {
 
 fn distinct_bytes(subject: &Subject, access: &Access, line: f64) -> f64 {
     let size = access.dtype.bytes() as f64;
-    let regular: AxisSet = axes_of(access.axes).filter(|&axis| !access.map.strides[axis].is(0)).map(|axis| 1 << axis).sum();
+    let regular: AxisSet =
+        axes_of(access.axes).filter(|&axis| !access.map.strides[axis].is(0)).map(|axis| 1 << axis).sum();
     let table = access.lookups.as_ref().map(|lookups| lookups.iter().map(|at| number(&at.extent)).product::<f64>());
     let touched = subject.count(access.axes) * size;
     let unit = access.map.strides.iter().position(|stride| number(stride).abs() == 1.0);
@@ -76,8 +79,10 @@ fn by_threads(subject: &Subject, access: &Access, inner: &[usize], count: f64, c
     }
     let lines = (lines * (span / sector).ceil()).min(warp);
     let divisions = access.map.irregular.terms().len() as f64 + subject.nest.axes.len() as f64 / 2.0;
-    let each = costs.simt_access * (1.0 + access.address_loads + divisions / 4.0) + costs.simt_line * (lines + access.address_loads);
-    let bytes = if access.map.irregular.is(0) && lines < warp / 2.0 { count * size } else { count / warp * lines * sector };
+    let each = costs.simt_access * (1.0 + access.address_loads + divisions / 4.0)
+        + costs.simt_line * (lines + access.address_loads);
+    let bytes =
+        if access.map.irregular.is(0) && lines < warp / 2.0 { count * size } else { count / warp * lines * sector };
     Load { vector: (count / warp).ceil() * (each + access.address_work / 4.0), bytes, ..Load::default() }
 }
 
@@ -99,12 +104,17 @@ pub(super) fn threads(subject: &Subject, wide: bool, cores: i64, device: &Ascend
         load.add(part, 1.0);
         distinct += own;
     }
-    let work = |id: usize| subject.weight(id).min(costs.simt_math * 4.0) / 4.0 * evaluations(subject.variation[id], subject.repeats[id]);
+    let work = |id: usize| {
+        subject.weight(id).min(costs.simt_math * 4.0) / 4.0 * evaluations(subject.variation[id], subject.repeats[id])
+    };
     let arithmetic = (0..nest.values.len()).map(work).sum::<f64>() / WARP_THREADS as f64;
     let depth = 1.0 + subject.accesses.iter().map(|access| access.address_loads.min(2.0)).fold(0.0, f64::max);
     let waits = (own_rows / 1024.0).ceil() * row * depth * costs.simt_latency;
     let busy = ((load.vector + arithmetic) * if wide { 1.5 } else { 1.0 }).max(waits);
-    costs.launch + cores * costs.block_dispatch + costs.simt_start + busy.max(memory(costs, load.bytes * cores, distinct))
+    costs.launch
+        + cores * costs.block_dispatch
+        + costs.simt_start
+        + busy.max(memory(costs, load.bytes * cores, distinct))
 }
 
 pub(super) struct Model<'a> {
@@ -127,19 +137,28 @@ impl Model<'_> {
     }
 
     fn tiles_along(&self, axes: AxisSet) -> f64 {
-        axes_of(axes).filter(|&axis| axis < self.tiling.counts.len()).map(|axis| number(&self.tiling.counts[axis])).product()
+        axes_of(axes)
+            .filter(|&axis| axis < self.tiling.counts.len())
+            .map(|axis| number(&self.tiling.counts[axis]))
+            .product()
     }
 
     pub fn cycles(&self) -> f64 {
         let (costs, nest) = (&self.device.costs, &self.subject.nest);
         let (tiles, cores) = (number(&self.tiling.tiles).max(1.0), number(&self.tiling.cores).max(1.0));
         let rounds = (tiles / cores).ceil();
-        let chunks = (self.tiles_along(nest.reduced_axes()) / self.tiles_along(nest.axes_of_kind(AxisKind::Part))).ceil().max(1.0);
-        let passes = if self.recipe.frame.chunked { self.subject.repeats.iter().copied().fold(1.0, f64::max) } else { 1.0 };
+        let chunks = (self.tiles_along(nest.reduced_axes()) / self.tiles_along(nest.axes_of_kind(AxisKind::Part)))
+            .ceil()
+            .max(1.0);
+        let passes =
+            if self.recipe.frame.chunked { self.subject.repeats.iter().copied().fold(1.0, f64::max) } else { 1.0 };
         let (mut core, mut distinct, mut stalls) = (Load::default(), 0.0, 0.0);
         for (at, access) in self.subject.accesses.iter().enumerate() {
-            distinct += if access.arg.is_some() { distinct_bytes(self.subject, access, costs.dma_line_bytes) } else { 0.0 };
-            let (Some(transfer), Some(placed)) = (&self.recipe.transfers[at], &self.tiling.placed[at]) else { continue };
+            distinct +=
+                if access.arg.is_some() { distinct_bytes(self.subject, access, SECTOR_BYTES as f64) } else { 0.0 };
+            let (Some(transfer), Some(placed)) = (&self.recipe.transfers[at], &self.tiling.placed[at]) else {
+                continue;
+            };
             let once = self.transfer(access, transfer);
             let times = match (placed.scope, access.role) {
                 (Scope::Chunk, Role::Load(id) | Role::Foreign(id)) => rounds * chunks * self.subject.repeats[id],
@@ -147,7 +166,9 @@ impl Model<'_> {
                 (Scope::Tile, _) => rounds,
                 (Scope::Held, _) if self.tiles_along(self.recipe.moving_axes(self.subject, at)) == 1.0 => 1.0,
                 (Scope::Held, _) => {
-                    let reloads = (1.0 + (rounds - 1.0) / self.recipe.fastest.map_or(1.0, |axis| self.tiles_along(1 << axis))).ceil();
+                    let reloads = (1.0
+                        + (rounds - 1.0) / self.recipe.fastest.map_or(1.0, |axis| self.tiles_along(1 << axis)))
+                    .ceil();
                     stalls += reloads * (costs.load_latency + once.total());
                     reloads
                 }
@@ -180,7 +201,8 @@ impl Model<'_> {
             (Coordinate::Axis(axis) | Coordinate::Lookup(axis), _) => self.length(axis),
         };
         let elements: f64 = layout.dims.iter().map(|dim| length(dim.coordinate)).product();
-        let address = (access.address_work + 4.0) * SCALAR_OPERATION + access.address_loads * (costs.scalar_access + costs.scalar_miss / 8.0);
+        let address = (access.address_work + 4.0) * SCALAR_OPERATION
+            + access.address_loads * (costs.scalar_access + costs.scalar_miss / 8.0);
         if transfer.method == Method::Elements {
             if self.device.has_simt() {
                 let mut load = by_threads(self.subject, access, &self.recipe.frame.lanes, elements, costs);
@@ -188,36 +210,67 @@ impl Model<'_> {
                 load.vector = load.vector.max(waits) + costs.simt_start;
                 return load;
             }
-            let near = self.recipe.frame.lanes.first().is_none_or(|&axis| !has(access.irregular_axes, axis) && number(&access.map.strides[axis]).abs() <= 2.0);
+            let near = self.recipe.frame.lanes.first().is_none_or(|&axis| {
+                !has(access.irregular_axes, axis) && number(&access.map.strides[axis]).abs() <= 2.0
+            });
             let each = address + 2.0 * costs.scalar_access + costs.scalar_miss * if near { size / 64.0 } else { 1.0 };
             return Load { scalar: elements * each, bytes: elements * size, ..Load::default() };
         }
 
         // The burst in global memory: the dimensions that follow each other there, whatever their order in UB.
         let nddma = matches!(transfer.method, Method::Reorder | Method::Window { nddma: true, .. });
-        let regular = |coordinate| transfer.method != Method::Rows || !matches!(coordinate, Coordinate::Axis(axis) if has(access.irregular_axes, axis));
+        let regular = |coordinate| {
+            transfer.method != Method::Rows
+                || !matches!(coordinate, Coordinate::Axis(axis) if has(access.irregular_axes, axis))
+        };
         let stride = |coordinate| number(access.stride(coordinate)).abs();
-        let mut run: f64 = layout.step as f64 * layout.dims[..layout.run].iter().map(|dim| length(dim.coordinate)).product::<f64>();
+        let mut run: f64 =
+            layout.step as f64 * layout.dims[..layout.run].iter().map(|dim| length(dim.coordinate)).product::<f64>();
         let mut rest: Vec<Coordinate> = layout.dims[layout.run..].iter().map(|dim| dim.coordinate).collect();
-        while !nddma && run * size % 32.0 == 0.0 && rest.first().is_some_and(|&next| regular(next) && stride(next) == run && !layout.skewed) {
+        while !nddma
+            && run * size % 32.0 == 0.0
+            && rest.first().is_some_and(|&next| regular(next) && stride(next) == run && !layout.skewed)
+        {
             run *= length(rest.remove(0));
         }
         let rows = (elements * layout.step as f64 / run).max(1.0);
-        let per_call = rest.iter().find(|&&next| regular(next)).map_or(1.0, |&next| if stride(next) < run && !self.device.has_simt() { 1.0 } else { length(next) });
+        let per_call = rest
+            .iter()
+            .find(|&&next| regular(next))
+            .map_or(1.0, |&next| if stride(next) < run && !self.device.has_simt() { 1.0 } else { length(next) });
         let (mut burst, mut in_order) = (run, run);
         for (at, &coordinate) in rest.iter().enumerate().filter(|_| nddma) {
-            in_order *= if stride(coordinate) == in_order && in_order == rest[..at].iter().map(|&inner| length(inner)).product::<f64>() { length(coordinate) } else { 1.0 };
+            in_order *= if stride(coordinate) == in_order
+                && in_order == rest[..at].iter().map(|&inner| length(inner)).product::<f64>()
+            {
+                length(coordinate)
+            } else {
+                1.0
+            };
         }
         while let Some(at) = rest.iter().position(|&next| regular(next) && stride(next) == burst) {
             burst *= length(rest.remove(at));
         }
-        let fetched = burst * size * rest.iter().map(|&next| if stride(next) == 0.0 && nddma { 1.0 } else { length(next) }).product::<f64>();
-        let line = costs.dma_line_bytes;
-        let aligned = access.map.strides.iter().chain([&access.map.base]).all(|stride| number(stride).abs() < burst && !std::ptr::eq(stride, &access.map.base) || number(stride) * size % line == 0.0);
-        let bytes = fetched / (burst * size) * in_lines(burst * size, aligned || burst * size % line == 0.0 && access.indirect, line);
+        let fetched = burst
+            * size
+            * rest.iter().map(|&next| if stride(next) == 0.0 && nddma { 1.0 } else { length(next) }).product::<f64>();
+        let line = SECTOR_BYTES as f64;
+        let aligned = access.map.strides.iter().chain([&access.map.base]).all(|stride| {
+            number(stride).abs() < burst && !std::ptr::eq(stride, &access.map.base)
+                || number(stride) * size % line == 0.0
+        });
+        let bytes = fetched / (burst * size)
+            * in_lines(burst * size, aligned || burst * size % line == 0.0 && access.indirect, line);
         let (calls, pipe) = match nddma {
-            true => (1.0, (elements / in_order * costs.nddma_run).max(bytes / costs.dma_bytes_per_cycle) + costs.nddma_latency / 2.0),
-            false => (rows / per_call, rows * costs.dma_row.max(in_lines(run * size, aligned, line) / costs.dma_bytes_per_cycle)),
+            true => (
+                1.0,
+                (elements / in_order * costs.nddma_run).max(bytes / costs.dma_bytes_per_cycle)
+                    + costs.nddma_latency / 2.0,
+            ),
+            false => (
+                rows / per_call,
+                rows * costs.dma_row.max(in_lines(run * size, aligned, line) / costs.dma_bytes_per_cycle),
+            ),
         };
         let pipe = pipe.max(calls * costs.dma_issue);
         let scalar = calls * (2.0 * costs.scalar_call + if transfer.method == Method::Rows { address } else { 0.0 });
@@ -244,12 +297,14 @@ impl Model<'_> {
         let mut load = Load::default();
         let mut charge = |axes: AxisSet, operations: f64, gathers: f64, repeats: f64| {
             let in_rows = axes & reduced == 0;
-            let rows = self.positions(!lane_set & if in_rows { !reduced } else { AxisSet::MAX }) * if in_rows { 1.0 } else { repeats };
+            let rows = self.positions(!lane_set & if in_rows { !reduced } else { AxisSet::MAX })
+                * if in_rows { 1.0 } else { repeats };
             let lanes = if axes & lane_set == 0 { 1.0 } else { lanes };
             match self.recipe.engine {
                 Engine::Scalar => load.scalar += rows * lanes * (operations * SCALAR_OPERATION + costs.scalar_access),
                 Engine::Vector => {
-                    load.vector += self.vector_cycles(operations, rows, lanes) + gathers * rows * (lanes / LANES as f64).ceil() * costs.vector_gather;
+                    load.vector += self.vector_cycles(operations, rows, lanes)
+                        + gathers * rows * (lanes / LANES as f64).ceil() * costs.vector_gather;
                 }
             }
         };
@@ -257,22 +312,38 @@ impl Model<'_> {
             if let ValueOp::Reduce(_, term) = subject.nest.values[id].op {
                 charge(subject.variation[term] | reduced | lane_set, 2.0, 0.0, 1.0);
                 // Folding the lanes is a chain of dependent instructions.
-                charge(0, if reduced & lane_set == 0 { 0.0 } else if self.device.has_simt() { 24.0 } else { 5.0 }, 0.0, 1.0);
+                charge(
+                    0,
+                    if reduced & lane_set == 0 {
+                        0.0
+                    } else if self.device.has_simt() {
+                        24.0
+                    } else {
+                        5.0
+                    },
+                    0.0,
+                    1.0,
+                );
             } else {
                 charge(subject.variation[id], subject.weight(id), 0.0, subject.repeats[id]);
             }
         }
         for (at, access) in subject.accesses.iter().enumerate() {
-            let (Some(transfer), Some(placed)) = (&self.recipe.transfers[at], &self.tiling.placed[at]) else { continue };
+            let (Some(transfer), Some(placed)) = (&self.recipe.transfers[at], &self.tiling.placed[at]) else {
+                continue;
+            };
             let repeats = match access.role {
-                Role::Load(id) | Role::Foreign(id) => subject.repeats[id] * f64::from(u8::from(self.computed[id] || access.chain.is_some())),
+                Role::Load(id) | Role::Foreign(id) => {
+                    subject.repeats[id] * f64::from(u8::from(self.computed[id] || access.chain.is_some()))
+                }
                 Role::Store(_) => f64::from(u8::from(placed.shares.is_none())),
             };
             if repeats == 0.0 {
                 continue;
             }
             if transfer.method.reads_indices() {
-                let divisions = frame.lanes.len().saturating_sub(1) as f64 + if access.indirect { 0.0 } else { access.map.irregular.terms().len() as f64 };
+                let divisions = frame.lanes.len().saturating_sub(1) as f64
+                    + if access.indirect { 0.0 } else { access.map.irregular.terms().len() as f64 };
                 charge(access.axes, 3.0 + 7.0 * divisions, if access.indirect { 2.0 } else { 1.0 }, repeats);
             } else {
                 charge(access.axes, 1.0, 0.0, repeats);

@@ -54,7 +54,8 @@ pub(super) fn frames(subject: &Subject, sized: &Subject) -> Vec<Frame> {
         orders.push(order);
     }
     // Short rows do better with the lanes across them.
-    let (kept, reduced): (Vec<usize>, Vec<usize>) = own.iter().partition(|&&axis| nest.axes[axis].kind == AxisKind::Kept);
+    let (kept, reduced): (Vec<usize>, Vec<usize>) =
+        own.iter().partition(|&&axis| nest.axes[axis].kind == AxisKind::Kept);
     orders.extend([[kept, reduced].concat(), own]);
 
     let mut frames = Vec::new();
@@ -76,7 +77,14 @@ pub(super) fn frames(subject: &Subject, sized: &Subject) -> Vec<Frame> {
     frames
 }
 
-fn frame(subject: &Subject, sized: &Subject, order: &[usize], length: usize, chunked: bool, major: &[&Access]) -> Option<Frame> {
+fn frame(
+    subject: &Subject,
+    sized: &Subject,
+    order: &[usize],
+    length: usize,
+    chunked: bool,
+    major: &[&Access],
+) -> Option<Frame> {
     let lanes = order[..length].to_vec();
     let mut whole: AxisSet = lanes.iter().rev().skip(1).map(|axis| 1 << axis).sum();
     let mut seeds = vec![1; sized.nest.axes.len()];

@@ -16,12 +16,12 @@ mod variants;
 use crate::graph::Expr;
 pub(crate) use access::{Access, Role, Subject};
 pub(crate) use frame::Frame;
-pub(crate) use layout::{Coordinate, Dim, Layout, Method, Transfer};
-pub(crate) use reasons::{Explanation, explain};
+pub(crate) use layout::{Coordinate, Dim, Layout, Method, NDDMA_AXES, Transfer};
+pub(crate) use reasons::explain;
 pub(crate) use search::Choice;
 pub(crate) use support::Engine;
 pub(crate) use tiling::{Lets, Placed, Scope, Tiling};
-pub(crate) use variants::{KernelChoice, choose};
+pub(crate) use variants::{KernelChoice, choose, most_scratch_bytes};
 
 /// Every value in a vector function has this many lanes, whatever its type.
 pub(crate) const LANES: i64 = 64;
@@ -83,7 +83,10 @@ impl Condition {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Recipe {
     /// SIMT threads read and write global memory directly.
-    Threads { wide: bool, cores: i64 },
+    Threads {
+        wide: bool,
+        cores: i64,
+    },
     Tiles(TileRecipe),
 }
 

@@ -1,7 +1,7 @@
 //! Says why each access goes the way that it does.
 
 use super::{Access, Choice, Method, Recipe, Role, Strategy, Subject, Wishes, axes_of, has};
-use crate::target::ascend::Ascend;
+use crate::target::ascend::{Ascend, SECTOR_BYTES};
 
 pub(crate) struct Explanation {
     pub strategy: Strategy,
@@ -12,17 +12,24 @@ pub(crate) struct Explanation {
 /// The rule that Huawei measured for its BroadcastTo operator, which overrides the cost model: after merging axes,
 /// NDDMA takes a broadcast whose last output axis is at most 4; or 5, under an axis of at most 8; or under 8 if, above
 /// rank 5, the input's last four axes hold less than a cache line.
-pub(super) fn is_short_broadcast(subject: &Subject, access: &Access, device: &Ascend) -> bool {
+pub(super) fn is_short_broadcast(subject: &Subject, access: &Access) -> bool {
     const SHORT: i64 = 8;
     let rank = subject.nest.axes.len();
     let from_end = |back: usize| subject.extent(rank - back).as_const().unwrap_or(i64::MAX);
     let repeats = matches!(access.role, Role::Load(_)) && access.axes != 0 && access.axes.count_ones() < rank as u32;
-    if !repeats || !access.map.irregular.is(0) || access.guarded || subject.nest.reduced_axes() != 0 || from_end(1) >= SHORT {
+    if !repeats
+        || !access.map.irregular.is(0)
+        || access.guarded
+        || subject.nest.reduced_axes() != 0
+        || from_end(1) >= SHORT
+    {
         return false;
     }
     let under_a_line = || {
-        let tail = (1..=4).filter(|back| has(access.axes, rank - back)).fold(1i64, |size, back| size.saturating_mul(from_end(back)));
-        (tail.saturating_mul(access.dtype.bytes() as i64) as f64) < device.costs.dma_line_bytes
+        let tail = (1..=4)
+            .filter(|back| has(access.axes, rank - back))
+            .fold(1i64, |size, back| size.saturating_mul(from_end(back)));
+        (tail.saturating_mul(access.dtype.bytes() as i64) as f64) < SECTOR_BYTES as f64
     };
     from_end(1) <= SHORT / 2 || from_end(1) == SHORT / 2 + 1 && from_end(2) <= SHORT || rank > 5 && under_a_line()
 }
@@ -30,25 +37,52 @@ pub(super) fn is_short_broadcast(subject: &Subject, access: &Access, device: &As
 pub(crate) fn explain(subject: &Subject, choice: &Choice, at: usize, device: &Ascend, wishes: &Wishes) -> Explanation {
     let access = &subject.accesses[at];
     let (strategy, (method, how)) = match &choice.recipe {
-        Recipe::Threads { wide, .. } => (Strategy::Simt, ("direct", if *wide { "threads reach global memory directly, with 64-bit addresses" } else { "threads reach global memory directly, with 32-bit addresses" })),
+        Recipe::Threads { wide, .. } => (
+            Strategy::Simt,
+            (
+                "direct",
+                if *wide {
+                    "threads reach global memory directly, with 64-bit addresses"
+                } else {
+                    "threads reach global memory directly, with 32-bit addresses"
+                },
+            ),
+        ),
         Recipe::Tiles(recipe) => {
             let uniform = access.axes & recipe.frame.lane_set() == 0 && !access.is_store();
             let repeated = axes_of(recipe.frame.tiled()).any(|axis| !has(access.axes, axis)) && !access.is_store();
             let way = match (recipe.transfers[at].as_ref().map(|way| way.method), recipe.method(subject, at)) {
                 (None, Some(Method::Elements)) if device.has_simt() => ("direct", "the threads that need it read it"),
                 (None, _) => ("scalar", "the scalar unit reads it to form addresses"),
-                (Some(Method::Tile), _) if access.axes == 0 && uniform => ("splat", "one element, repeated in every lane"),
-                (Some(Method::Tile), _) if uniform => ("lane-broadcast", "copied by DMA, and each element repeated across the lanes"),
-                (Some(Method::Tile), _) if repeated => ("repeat", "copied by DMA once, and read again from UB for each row"),
+                (Some(Method::Tile), _) if access.axes == 0 && uniform => {
+                    ("splat", "one element, repeated in every lane")
+                }
+                (Some(Method::Tile), _) if uniform => {
+                    ("lane-broadcast", "copied by DMA, and each element repeated across the lanes")
+                }
+                (Some(Method::Tile), _) if repeated => {
+                    ("repeat", "copied by DMA once, and read again from UB for each row")
+                }
                 (Some(Method::Tile), _) => ("tile", "contiguous runs, copied by DMA"),
                 (Some(Method::Rows), _) => ("rows", "each gathered run is contiguous, so DMA copies it as a row"),
                 (Some(Method::Reorder), _) => ("reorder", "NDDMA reorders or repeats it while it loads"),
-                (Some(Method::Window { .. }), _) if access.is_store() => ("scatter", "scattered in UB into the tensor's order, then copied by DMA"),
-                (Some(Method::Window { before: true, .. }), _) => ("window", "the window is held in UB and worked on there, since it is smaller than what the lanes gather from it"),
-                (Some(Method::Window { .. }), _) if access.indirect => ("window", "the window that a tile can touch is held in UB, and the lanes gather from it"),
+                (Some(Method::Window { .. }), _) if access.is_store() => {
+                    ("scatter", "scattered in UB into the tensor's order, then copied by DMA")
+                }
+                (Some(Method::Window { before: true, .. }), _) => (
+                    "window",
+                    "the window is held in UB and worked on there, since it is smaller than what the lanes gather from it",
+                ),
+                (Some(Method::Window { .. }), _) if access.indirect => {
+                    ("window", "the window that a tile can touch is held in UB, and the lanes gather from it")
+                }
                 (Some(Method::Window { .. }), _) => ("strided", "copied in the tensor's own order, and gathered in UB"),
-                (Some(Method::Elements), _) if device.has_simt() => ("to-ub", "threads read it from global memory into UB, for a vector tail"),
-                (Some(Method::Elements), _) => ("scalar", "the scalar unit reads it element by element, since no copy or gather fits"),
+                (Some(Method::Elements), _) if device.has_simt() => {
+                    ("to-ub", "threads read it from global memory into UB, for a vector tail")
+                }
+                (Some(Method::Elements), _) => {
+                    ("scalar", "the scalar unit reads it element by element, since no copy or gather fits")
+                }
             };
             (recipe.strategy(subject, at, device), way)
         }
@@ -61,10 +95,13 @@ pub(crate) fn explain(subject: &Subject, choice: &Choice, at: usize, device: &As
     let rivals: Vec<String> = Strategy::ALL.into_iter().filter(|&other| other != strategy).map(rival).collect();
     let why = match wishes.strategy {
         Some(wanted) if wanted == strategy => "as requested; ",
-        None if strategy == Strategy::Nddma && is_short_broadcast(subject, access, device) => "by the rule for broadcasts with a short last axis; ",
+        None if strategy == Strategy::Nddma && is_short_broadcast(subject, access) => {
+            "by the rule for broadcasts with a short last axis; "
+        }
         _ => "",
     };
-    let reason = format!("{}: {how} ({why}estimated {}; {})", subject.class(access), micros(choice.cycles), rivals.join("; "));
+    let reason =
+        format!("{}: {how} ({why}estimated {}; {})", subject.class(access), micros(choice.cycles), rivals.join("; "));
     Explanation { strategy, method, reason }
 }
 
@@ -73,7 +110,9 @@ fn obstacle(access: &Access, strategy: Strategy, device: &Ascend) -> &'static st
         Strategy::Simt | Strategy::Nddma if !device.has_simt() => "the target lacks it",
         Strategy::Nddma if access.is_store() => "it only loads",
         _ if access.guarded => "a guard decides which elements exist",
-        Strategy::Nddma if !access.map.strides.iter().all(|stride| stride.never_negative()) => "it cannot walk backwards",
+        Strategy::Nddma if !access.map.strides.iter().all(|stride| stride.never_negative()) => {
+            "it cannot walk backwards"
+        }
         _ if !access.map.irregular.is(0) => "its window does not fit in UB",
         _ => "no schedule that was tried admits it",
     }

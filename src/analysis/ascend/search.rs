@@ -3,7 +3,10 @@
 use super::cost::{self, Model};
 use super::frame::frames;
 use super::layout::Ways;
-use super::{Condition, Engine, Frame, Lets, Method, Recipe, Role, Strategy, Subject, TileRecipe, Transfer, Wishes, axes_of, has, support};
+use super::{
+    Condition, Engine, Frame, Lets, Method, Recipe, Role, Strategy, Subject, TileRecipe, Transfer, Wishes, axes_of,
+    has, support,
+};
 use crate::analysis::loops::AxisKind;
 use crate::target::ascend::Ascend;
 
@@ -85,14 +88,13 @@ impl Search<'_> {
 
     fn threads(&self, rivals: &mut Rivals) -> Option<(Recipe, usize, f64)> {
         let nest = &self.subject.nest;
-        let online = |value: &crate::analysis::loops::Value| {
-            matches!(value.op, crate::analysis::loops::ValueOp::Reduce(reducer, _) if !matches!(reducer, crate::analysis::loops::Reducer::Plain(_)))
-        };
+        let online = |value: &crate::analysis::loops::Value| matches!(value.op, crate::analysis::loops::ValueOp::Reduce(reducer, _) if !matches!(reducer, crate::analysis::loops::Reducer::Plain(_)));
         if !self.device.has_simt() || nest.axes_of_kind(AxisKind::Part) != 0 || nest.values.iter().any(online) {
             return None;
         }
         let wide = self.is_wide();
-        let timed = self.core_counts().into_iter().map(|cores| (cores, cost::threads(self.sized, wide, cores, self.device)));
+        let timed =
+            self.core_counts().into_iter().map(|cores| (cores, cost::threads(self.sized, wide, cores, self.device)));
         let (cores, cycles) = timed.min_by(|a, b| a.1.total_cmp(&b.1))?;
         (0..rivals.len()).for_each(|at| note(rivals, at, Strategy::Simt, cycles));
         let unwanted = (0..rivals.len()).filter(|&at| self.is_unwanted(at, Strategy::Simt)).count();
@@ -101,9 +103,11 @@ impl Search<'_> {
 
     fn is_unwanted(&self, at: usize, strategy: Strategy) -> bool {
         let access = &self.subject.accesses[at];
-        let short = self.device.has_simt() && super::reasons::is_short_broadcast(self.subject, access, self.device);
+        let short = self.device.has_simt() && super::reasons::is_short_broadcast(self.subject, access);
         match (self.wishes.strategy, access.role) {
-            (Some(wanted), Role::Load(_)) => strategy != wanted && (wanted != Strategy::Nddma || access.axes != 0 || strategy == Strategy::Simt),
+            (Some(wanted), Role::Load(_)) => {
+                strategy != wanted && (wanted != Strategy::Nddma || access.axes != 0 || strategy == Strategy::Simt)
+            }
             (Some(wanted), _) => strategy == Strategy::Simt && wanted != Strategy::Simt,
             (None, _) => short && strategy != Strategy::Nddma,
         }
@@ -143,10 +147,13 @@ impl Search<'_> {
         };
         // A window may not fit, so start without any if need be.
         let first = vec![0; ways.len()];
-        let unboxed: Vec<usize> = ways.iter().map(|ways| ways.iter().position(|way| !way.method.reads_indices()).unwrap_or(0)).collect();
-        let (mut picks, mut best) = [first, unboxed].into_iter().find_map(|picks| score(&picks).map(|best| (picks, best)))?;
+        let unboxed: Vec<usize> =
+            ways.iter().map(|ways| ways.iter().position(|way| !way.method.reads_indices()).unwrap_or(0)).collect();
+        let (mut picks, mut best) =
+            [first, unboxed].into_iter().find_map(|picks| score(&picks).map(|best| (picks, best)))?;
         for at in (0..ways.len()).rev() {
-            let obvious = ways[at].first().is_some_and(|way| way.method == Method::Tile && way.layout.run >= frame.lanes.len());
+            let obvious =
+                ways[at].first().is_some_and(|way| way.method == Method::Tile && way.layout.run >= frame.lanes.len());
             for pick in (0..ways[at].len()).filter(|_| !obvious || ways.len() <= 8) {
                 if pick == picks[at] || best.recipe.transfers[at].is_none() {
                     continue;
@@ -160,7 +167,8 @@ impl Search<'_> {
         }
         let moving = !frame.whole & !nest.reduced_axes() & ((1 << nest.axes.len()) - 1);
         let start = best.recipe.clone();
-        for axis in axes_of(moving).filter(|&axis| (0..ways.len()).any(|at| !has(start.moving_axes(subject, at), axis))) {
+        for axis in axes_of(moving).filter(|&axis| (0..ways.len()).any(|at| !has(start.moving_axes(subject, at), axis)))
+        {
             self.improve(&mut best, TileRecipe { fastest: Some(axis), ..start.clone() }, rivals);
         }
         Some(best)
@@ -193,7 +201,9 @@ impl Search<'_> {
         if !tiling.conditions.is_empty() || self.general && !recipe.always_fits(subject, self.device) {
             return None;
         }
-        let cycles = Model { subject: self.sized, recipe: &recipe, tiling: &tiling, device: self.device, computed: &computed }.cycles();
+        let cycles =
+            Model { subject: self.sized, recipe: &recipe, tiling: &tiling, device: self.device, computed: &computed }
+                .cycles();
         let mut unwanted = 0;
         for at in 0..rivals.len() {
             let strategy = recipe.strategy(subject, at, self.device);
@@ -231,7 +241,10 @@ impl TileRecipe {
             let way = subject.supplier[id].and_then(|at| self.transfers[at].as_ref());
             way.is_some_and(|way| !way.method.reads_indices())
         };
-        let mut computed = subject.reached(stores.clone().filter(|&(at, _)| self.shared(subject, at).is_none()).map(|(_, id)| id), handed_over);
+        let mut computed = subject.reached(
+            stores.clone().filter(|&(at, _)| self.shared(subject, at).is_none()).map(|(_, id)| id),
+            handed_over,
+        );
         let needed = subject.reached(stores.map(|(_, id)| id), handed_over);
         for (at, access) in subject.accesses.iter().enumerate() {
             match access.role {
@@ -246,7 +259,8 @@ impl TileRecipe {
             is_index(id) || !stored && users.into_iter().all(|user| is_index(user) || subject.supplier[user].is_some())
         };
         let can = |id: usize| {
-            (subject.vectorises[id] || subject.supplier[id].is_some()) && (device.has_simt() || nest.values[id].dtype.bytes() < 8 || narrowed(id))
+            (subject.vectorises[id] || subject.supplier[id].is_some())
+                && (device.has_simt() || nest.values[id].dtype.bytes() < 8 || narrowed(id))
         };
         if self.engine == Engine::Vector && !(0..computed.len()).filter(|&id| computed[id]).all(can) {
             return None;
@@ -262,7 +276,8 @@ impl TileRecipe {
 
     fn always_fits(&self, subject: &Subject, device: &Ascend) -> bool {
         let unbound = |axis: usize| subject.extent(axis).as_const().is_none();
-        !axes_of(self.frame.whole).any(unbound) && self.tiling(subject, device, &mut Lets::default()).conditions.is_empty()
+        !axes_of(self.frame.whole).any(unbound)
+            && self.tiling(subject, device, &mut Lets::default()).conditions.is_empty()
     }
 
     /// An access without a transfer is read by whatever computes the address that needs it.
@@ -276,7 +291,10 @@ impl TileRecipe {
         };
         (at + 1..subject.accesses.len()).find_map(|reader| {
             let (Role::Load(value) | Role::Foreign(value)) = subject.accesses[reader].role else { return None };
-            self.transfers[reader].as_ref().filter(|_| subject.reached([value], |_| false)[id]).map(|transfer| transfer.method)
+            self.transfers[reader]
+                .as_ref()
+                .filter(|_| subject.reached([value], |_| false)[id])
+                .map(|transfer| transfer.method)
         })
     }
 }

@@ -42,7 +42,7 @@ pub(super) fn vectorises(arch: Arch, nest: &Nest, id: ValueId) -> bool {
             let unsigned_float = |a: DType, b: DType| a == DType::F32 && matches!(b, DType::U32 | DType::U64);
             held(dtype(a)) && !unsigned_float(dtype(a), value.dtype) && !unsigned_float(value.dtype, dtype(a))
         }
-        ValueOp::Reduce(..) => true,
+        ValueOp::Reduce(..) => registers || value.dtype != DType::U32,
     }
 }
 

@@ -81,7 +81,12 @@ impl TileRecipe {
         let access = &subject.accesses[at];
         let moving = self.fastest.map_or(!self.frame.whole, |axis| 1 << axis);
         match () {
-            () if self.frame.chunked && access.axes & subject.nest.reduced_axes() != 0 && !self.is_boxed_over_rows(subject, at) => Scope::Chunk,
+            () if self.frame.chunked
+                && access.axes & subject.nest.reduced_axes() != 0
+                && !self.is_boxed_over_rows(subject, at) =>
+            {
+                Scope::Chunk
+            }
             () if access.is_store() || self.moving_axes(subject, at) & moving != 0 => Scope::Tile,
             () => Scope::Held,
         }
@@ -106,7 +111,8 @@ impl TileRecipe {
         let source = subject.supplier[subject.nest.stores[store].value]?;
         let (from, to) = (self.transfers[source].as_ref()?, self.transfers[at].as_ref()?);
         let direct = !from.method.reads_indices() && !to.method.reads_indices() && from.layout.step == 1;
-        (direct && from.layout.dims == to.layout.dims && self.scope(subject, source) == self.scope(subject, at)).then_some(source)
+        (direct && from.layout.dims == to.layout.dims && self.scope(subject, source) == self.scope(subject, at))
+            .then_some(source)
     }
 
     pub fn tiling(&self, subject: &Subject, device: &Ascend, lets: &mut Lets) -> Tiling {
@@ -118,12 +124,15 @@ impl TileRecipe {
             () => Expr::ONE,
         };
         let mut tile: Vec<Expr> = (0..nest.axes.len()).map(|axis| seed(axis, subject.extent(axis).clone())).collect();
-        let worst = |(axis, size): (usize, &Expr)| if size.as_const().is_none() && !has(frame.whole, axis) { frame.seeds[axis].into() } else { size.clone() };
+        let worst = |(axis, size): (usize, &Expr)| {
+            if size.as_const().is_none() && !has(frame.whole, axis) { frame.seeds[axis].into() } else { size.clone() }
+        };
         let worst: Vec<Expr> = tile.iter().enumerate().map(worst).collect();
         let mut conditions = vec![Condition::at_most(sizer.bytes(&worst), sizer.capacity)];
         for axis in axes_of(frame.whole) {
             conditions.push(Condition::at_most(1, subject.extent(axis)));
-            conditions.extend(frame.loops.contains(&axis).then(|| Condition::at_most(subject.extent(axis), LONGEST_LOOP)));
+            conditions
+                .extend(frame.loops.contains(&axis).then(|| Condition::at_most(subject.extent(axis), LONGEST_LOOP)));
         }
         conditions.extend(sizer.narrow_buffers().map(|at| Condition::at_most(sizer.bound(at, &worst), NARROW_OFFSETS)));
         if self.engine == Engine::Vector && sizer.computes_positions() {
@@ -147,7 +156,8 @@ impl TileRecipe {
         let cores = lets.define(|| "cores".into(), tiles.at_most(self.cores));
         let placed = (0..self.transfers.len()).map(|at| sizer.placed(at, &tile, lets)).collect();
         let state = sizer.state.clone().map(|layout| {
-            let (pitches, elements) = sizer.pitches(&layout, None, &tile, |size| align(size, sizer.state_alignment(), false, lets));
+            let (pitches, elements) =
+                sizer.pitches(&layout, None, &tile, |size| align(size, sizer.state_alignment(), false, lets));
             (layout, Placed { scope: Scope::Tile, pitches, elements, shares: None })
         });
         Tiling { tile, counts, tiles, cores, placed, state, reserved_bytes: sizer.reserved, conditions }
@@ -214,7 +224,13 @@ impl<'a> Sizer<'a> {
         }
     }
 
-    fn pitches(&self, layout: &Layout, at: Option<usize>, tile: &[Expr], mut pad: impl FnMut(Expr) -> Expr) -> (Vec<Expr>, Expr) {
+    fn pitches(
+        &self,
+        layout: &Layout,
+        at: Option<usize>,
+        tile: &[Expr],
+        mut pad: impl FnMut(Expr) -> Expr,
+    ) -> (Vec<Expr>, Expr) {
         let (mut pitch, mut padded) = (Expr::from(layout.step), false);
         let mut pitches = Vec::with_capacity(layout.dims.len());
         for dim in &layout.dims {
@@ -239,7 +255,10 @@ impl<'a> Sizer<'a> {
     }
 
     fn bytes(&self, tile: &[Expr]) -> Expr {
-        let state = self.state.as_ref().map(|layout| self.pitches(layout, None, tile, |size| size + (self.state_alignment() - 1)).1);
+        let state = self
+            .state
+            .as_ref()
+            .map(|layout| self.pitches(layout, None, tile, |size| size + (self.state_alignment() - 1)).1);
         let buffers = self.weights.iter().enumerate().map(|(at, &weight)| self.bound(at, tile) * weight);
         buffers.fold(state.unwrap_or(Expr::ZERO) * self.state_bytes, |sum, bytes| sum + bytes)
     }
@@ -248,7 +267,9 @@ impl<'a> Sizer<'a> {
         (0..self.weights.len()).filter(|&at| {
             let access = &self.subject.accesses[at];
             let narrow = access.dtype.bytes() < 4 || access.chain.is_some();
-            narrow && self.device.has_simt() && self.recipe.transfers[at].as_ref().is_some_and(|way| way.method.reads_indices())
+            narrow
+                && self.device.has_simt()
+                && self.recipe.transfers[at].as_ref().is_some_and(|way| way.method.reads_indices())
         })
     }
 
@@ -256,8 +277,10 @@ impl<'a> Sizer<'a> {
         let indexed = |(access, way): (&super::Access, &Option<super::Transfer>)| {
             !access.map.irregular.is(0) && way.as_ref().is_some_and(|way| way.method.reads_indices())
         };
-        let positions = |value: &crate::analysis::loops::Value| matches!(value.op, ValueOp::Position(_) | ValueOp::Inside(_));
-        self.subject.accesses.iter().zip(&self.recipe.transfers).any(indexed) || self.subject.nest.values.iter().any(positions)
+        let positions =
+            |value: &crate::analysis::loops::Value| matches!(value.op, ValueOp::Position(_) | ValueOp::Inside(_));
+        self.subject.accesses.iter().zip(&self.recipe.transfers).any(indexed)
+            || self.subject.nest.values.iter().any(positions)
     }
 
     /// The longest that the tile can be along `axis`, shortened so that the tiles along it are about equal.
@@ -271,20 +294,26 @@ impl<'a> Sizer<'a> {
         let (none, one) = (with(0), with(1));
         let room = |used: &dyn Fn(&[Expr]) -> Expr, capacity: i64| {
             let (fixed, each) = (used(&none), used(&one));
-            if fixed == each { i64::from(i32::MAX).into() } else { (Expr::from(capacity) - &fixed).floor_div(each - fixed) }
+            if fixed == each {
+                i64::from(i32::MAX).into()
+            } else {
+                (Expr::from(capacity) - &fixed).floor_div(each - fixed)
+            }
         };
         let mut longest = room(&|tile| self.bytes(tile), self.capacity);
         for at in self.narrow_buffers() {
             longest = longest.at_most(room(&|tile| self.bound(at, tile), NARROW_OFFSETS));
         }
         // Leave enough tiles for every core, and several for each, so that copies overlap with compute.
-        let (peers, parts) = (if has(self.kept, axis) { self.kept } else { nest.reduced_axes() }, nest.axes_of_kind(AxisKind::Part));
+        let (peers, parts) =
+            (if has(self.kept, axis) { self.kept } else { nest.reduced_axes() }, nest.axes_of_kind(AxisKind::Part));
         let pieces = match (has(self.kept, axis), recipe.frame.chunked) {
             (true, true) => recipe.cores.into(),
             (true, false) => (recipe.cores * recipe.waves).into(),
             (false, _) => nest.positions(parts) * recipe.waves,
         };
-        let others = |axes: AxisSet| Expr::product(axes_of(axes).filter(|&other| other < tile.len()).map(|other| &one[other]));
+        let others =
+            |axes: AxisSet| Expr::product(axes_of(axes).filter(|&other| other < tile.len()).map(|other| &one[other]));
         let mut share = nest.positions(peers).ceil_div(pieces).ceil_div(others(peers));
         if !(recipe.frame.chunked && has(self.kept, axis)) {
             share = share.at_least(Expr::from(LEAST_POSITIONS).floor_div(others(AxisSet::MAX)));
@@ -295,7 +324,8 @@ impl<'a> Sizer<'a> {
         if !recipe.frame.lanes.contains(&axis) {
             longest = longest.at_most(LONGEST_LOOP);
         }
-        let longest = lets.define(|| format!("longest{axis}"), (longest.floor_div(granule) * granule).at_least(&tile[axis]));
+        let longest =
+            lets.define(|| format!("longest{axis}"), (longest.floor_div(granule) * granule).at_least(&tile[axis]));
         let extent = self.subject.extent(axis);
         let even = extent.ceil_div(extent.ceil_div(&longest).at_least(1)).round_up(granule);
         lets.define(|| format!("tile{axis}"), even.at_most(longest).at_most(extent).at_least(1))
@@ -303,7 +333,13 @@ impl<'a> Sizer<'a> {
 
     fn placed(&self, at: usize, tile: &[Expr], lets: &mut Lets) -> Option<Placed> {
         let layout = &self.recipe.transfers[at].as_ref()?.layout;
-        let (pitches, elements) = self.pitches(layout, Some(at), tile, |size| align(size, self.alignment(at), layout.skewed, lets));
-        Some(Placed { scope: self.recipe.scope(self.subject, at), pitches, elements, shares: self.recipe.shared(self.subject, at) })
+        let (pitches, elements) =
+            self.pitches(layout, Some(at), tile, |size| align(size, self.alignment(at), layout.skewed, lets));
+        Some(Placed {
+            scope: self.recipe.scope(self.subject, at),
+            pitches,
+            elements,
+            shares: self.recipe.shared(self.subject, at),
+        })
     }
 }

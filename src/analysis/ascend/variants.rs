@@ -39,7 +39,9 @@ impl Sizes {
 
     fn with(mut self, nest: &Nest, axes: AxisSet, total: i64) -> Self {
         let mut names = BTreeSet::new();
-        axes_of(axes).filter(|&axis| axis < nest.axes.len()).for_each(|axis| nest.axes[axis].extent.collect_symbols(&mut names));
+        axes_of(axes)
+            .filter(|&axis| axis < nest.axes.len())
+            .for_each(|axis| nest.axes[axis].extent.collect_symbols(&mut names));
         let size = (total as f64).powf(1.0 / names.len().max(1) as f64).ceil() as i64 | 1;
         self.0.push((names, size));
         self
@@ -66,7 +68,9 @@ pub(crate) fn choose(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wis
         nest.axes.iter().for_each(|axis| axis.extent.collect_symbols(&mut symbols));
         nest.for_each_expr(|expr| expr.collect_symbols(&mut symbols));
     }
-    let Some(lead) = pieces.iter().max_by_key(|nest| (nest.reduced_axes() != 0, nest.axes.len())).filter(|_| !symbols.is_empty()) else {
+    let Some(lead) =
+        pieces.iter().max_by_key(|nest| (nest.reduced_axes() != 0, nest.axes.len())).filter(|_| !symbols.is_empty())
+    else {
         return chooser.variant(&pieces, Sizes::default(), Vec::new(), false, true).map(|only| vec![only]);
     };
 
@@ -78,7 +82,8 @@ pub(crate) fn choose(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wis
         let columns = lead.values.iter().any(|value| match &value.op {
             crate::analysis::loops::ValueOp::Load { offset, .. } => {
                 let strides = lead.strides(offset).strides;
-                axes_of(reduced).all(|axis| !strides[axis].is(0) && !strides[axis].is(1)) && strides.iter().any(|stride| stride.is(1))
+                axes_of(reduced).all(|axis| !strides[axis].is(0) && !strides[axis].is(1))
+                    && strides.iter().any(|stride| stride.is(1))
             }
             _ => false,
         });
@@ -111,6 +116,11 @@ pub(crate) fn choose(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wis
     Some(variants)
 }
 
+/// A bound on a variant's scratch for all sizes at which it is used.
+pub(crate) fn most_scratch_bytes(choice: &KernelChoice, device: &Ascend) -> i64 {
+    choice.scratch.iter().map(|arg| MOST_SPLIT_ROWS * device.cores as i64 * arg.dtype.bytes() as i64 + 512).sum()
+}
+
 impl KernelChoice {
     fn always_fits(&self, device: &Ascend) -> bool {
         self.stages.iter().flatten().all(|(subject, choice)| match &choice.recipe {
@@ -121,12 +131,20 @@ impl KernelChoice {
 }
 
 impl Chooser<'_> {
-    fn variant(&self, nests: &[Nest], sizes: Sizes, suits: Vec<Condition>, general: bool, may_split: bool) -> Option<KernelChoice> {
+    fn variant(
+        &self,
+        nests: &[Nest],
+        sizes: Sizes,
+        suits: Vec<Condition>,
+        general: bool,
+        may_split: bool,
+    ) -> Option<KernelChoice> {
         let mut variant = KernelChoice { suits, stages: vec![Vec::new()], scratch: Vec::new(), sizes };
         for nest in nests {
             let online = Some(nest).filter(|nest| nest.reduced_axes() != 0).map(Nest::online);
             let forms = [Some(nest), online.as_ref().filter(|online| *online != nest)];
-            let whole = forms.into_iter().flatten().filter_map(|form| self.search(form, self.args, &variant.sizes, general));
+            let whole =
+                forms.into_iter().flatten().filter_map(|form| self.search(form, self.args, &variant.sizes, general));
             let whole = whole.min_by(|(_, a), (_, b)| a.unwanted.cmp(&b.unwanted).then(a.cycles.total_cmp(&b.cycles)));
             let split = online.filter(|_| may_split).and_then(|online| self.split(&online, &variant));
             let stages = match (whole, split) {
@@ -138,6 +156,11 @@ impl Chooser<'_> {
                     }) =>
                 {
                     variant.scratch.extend(scratch);
+                    let few = Condition::at_most(nest.positions(!nest.reduced_axes()), MOST_SPLIT_ROWS);
+                    let implied = |known: &Condition| known.low == few.low && known.high.never_exceeds(&few.high);
+                    if !few.always() && !variant.suits.iter().any(implied) {
+                        variant.suits.push(few);
+                    }
                     stages
                 }
                 (whole, _) => vec![whole?],
@@ -152,7 +175,8 @@ impl Chooser<'_> {
         let subject = Subject::new(nest.clone(), args, self.device);
         let mut sized = subject.at(&|size| sizes.bind(size));
         sized.nest.axes.iter_mut().for_each(|axis| axis.extent = axis.extent.at_least(1));
-        let choice = Search { subject: &subject, sized: &sized, device: self.device, wishes: self.wishes, general }.best()?;
+        let choice =
+            Search { subject: &subject, sized: &sized, device: self.device, wishes: self.wishes, general }.best()?;
         Some((subject, choice))
     }
 
@@ -170,7 +194,8 @@ impl Chooser<'_> {
         let options = part_counts.into_iter().filter(|&parts| parts > 1).filter_map(|parts| {
             let stages = nest.staged(&parts.into(), known.len())?;
             let args = [&known[..], &stages.scratch].concat();
-            let chosen: Option<Vec<_>> = stages.nests.iter().map(|stage| self.search(stage, &args, &variant.sizes, false)).collect();
+            let chosen: Option<Vec<_>> =
+                stages.nests.iter().map(|stage| self.search(stage, &args, &variant.sizes, false)).collect();
             Some((chosen?, stages.scratch))
         });
         let cycles = |stages: &[(Subject, Choice)]| stages.iter().map(|(_, choice)| choice.cycles).sum::<f64>();

@@ -10,6 +10,8 @@ pub(super) struct Evaluator<'a> {
     pub graph: &'a Graph,
     /// Sorted. Every other node is read from memory.
     pub members: &'a [NodeId],
+    /// Sorted. These are rounded for their users here too, who then agree with those in later kernels.
+    pub stored: &'a [NodeId],
     pub strict_rounding: bool,
     pub signature: &'a mut Signature,
     /// The reductions that earlier nests of the kernel compute.
@@ -34,8 +36,8 @@ impl Evaluator<'_> {
         } else {
             self.load(id, at, guards)
         };
-        if self.strict_rounding {
-            value = self.builder.cast(value, node.dtype);
+        if self.strict_rounding || self.stored.binary_search(&id).is_ok() {
+            value = self.named(node).cast(value, node.dtype);
         }
         self.known.insert(key, value);
         Ok(value)

@@ -74,6 +74,7 @@ pub(crate) fn lower(graph: &Graph, group: Group, strict_rounding: bool) -> Resul
         let mut evaluator = Evaluator {
             graph,
             members: group.members,
+            stored: group.stored,
             strict_rounding,
             signature: &mut signature,
             taken: &taken,
@@ -97,8 +98,6 @@ pub(crate) fn lower(graph: &Graph, group: Group, strict_rounding: bool) -> Resul
             return Err(refusal.unwrap_or_else(|| Refusal::NeededElsewhere(graph[seed].origin.clone())));
         }
         for (id, at, value) in stores {
-            builder.label = Label(graph[id].name.clone());
-            let value = builder.cast(value, graph[id].dtype);
             builder.store(signature.arg(graph, id, true), at.flat(&graph[id].shape), value);
         }
         taken.extend(reductions.into_keys());

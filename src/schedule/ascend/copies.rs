@@ -1,0 +1,152 @@
+//! Moves one access's part of the current tile between global memory and UB.
+
+use super::ir::{Copy, Entry, Function, Memory, Pipe, Reorder, Stmt, Unit};
+use super::scalar::Scalars;
+use super::sync::Step;
+use super::tile::{THREADS, Tile};
+use crate::analysis::ascend::{Coordinate, Method, NDDMA_AXES, Role, Scope, has};
+use crate::analysis::cost::typical;
+use crate::analysis::loops::ValueOp;
+use crate::graph::{DType, Expr};
+
+/// Smaller tensors are likely to be in L2 already, from the step that wrote them.
+const STREAMED_BYTES: f64 = (2 << 20) as f64;
+
+/// A dimension of a copy.
+#[derive(Clone)]
+struct Stretch {
+    /// The tile's axis, if the address has to be worked out anew for each position along it.
+    irregular: Option<usize>,
+    length: Expr,
+    global_pitch: Expr,
+    local_pitch: Expr,
+}
+
+impl Tile<'_> {
+    pub fn transfer(&self, at: usize, entry: &mut Entry) -> Option<Step> {
+        let (access, (method, layout, placed)) = (&self.subject.accesses[at], self.layout(at)?);
+        let buffer = self.buffers[at].as_ref()?;
+        if method == Method::Elements {
+            return self.elements(at, buffer, entry);
+        }
+        let global = &self.args[access.arg?];
+        let mut base = Expr::sum(access.map.strides.iter().zip(&self.starts).map(|(stride, start)| stride * start))
+            + &access.map.base;
+        let mut stretches = Vec::new();
+        for (dim, pitch) in layout.dims.iter().zip(&placed.pitches) {
+            let (length, mut stride) = (self.length(at, dim.coordinate), access.stride(dim.coordinate).clone());
+            if dim.reversed {
+                base = base + &stride * (&length - 1);
+                stride = -stride;
+            }
+            let irregular = match dim.coordinate {
+                Coordinate::Axis(axis) if method == Method::Rows && has(access.irregular_axes, axis) => Some(axis),
+                _ => None,
+            };
+            stretches.push(Stretch { irregular, length, global_pitch: stride, local_pitch: pitch.clone() });
+        }
+        let nddma = matches!(method, Method::Reorder | Method::Window { nddma: true, .. });
+        let run: Vec<Stretch> =
+            stretches.drain(..if nddma { NDDMA_AXES.min(stretches.len()) } else { layout.run }).collect();
+        let is_row = |stretch: &Stretch| stretch.irregular.is_none() && (layout.compact || !stretch.length.is(1));
+        let rows = stretches.iter().position(is_row).filter(|_| !nddma).map(|at| stretches.remove(at));
+        stretches.retain(|stretch| !stretch.length.is(1));
+
+        let mut body = Vec::new();
+        let mut scalars = Scalars::new(&self.subject.nest, self.args, Unit::Scalar);
+        scalars.axes.clone_from(&self.starts);
+        let mut local = Expr::ZERO;
+        for (level, stretch) in stretches.iter().enumerate() {
+            let counter = Expr::symbol(&format!("row{level}"));
+            (base, local) = (base + &counter * &stretch.global_pitch, local + &counter * &stretch.local_pitch);
+            if let Some(axis) = stretch.irregular {
+                scalars.axes[axis] = &self.starts[axis] + counter;
+            }
+        }
+        if method == Method::Rows {
+            base = base + scalars.expr(&access.map.irregular, &mut body);
+        }
+        let (local, global, bypass_l2) = ((buffer.clone(), local), (global.clone(), base), self.is_streamed(at));
+        body.push(if nddma {
+            let mut axes: Vec<[Expr; 3]> = run
+                .into_iter()
+                .filter(|axis| !axis.length.is(1))
+                .map(|axis| [axis.length, axis.global_pitch, axis.local_pitch])
+                .collect();
+            axes.extend(axes.is_empty().then_some([Expr::ONE; 3]));
+            Stmt::Reorder(Box::new(Reorder { local, global, axes, bypass_l2 }))
+        } else {
+            let length = (Expr::product(run.iter().map(|stretch| &stretch.length)) - 1) * layout.step + 1;
+            let compact = layout.compact && rows.is_some();
+            let (rows, global_pitch, local_pitch) = rows
+                .map_or((Expr::ONE, Expr::ZERO, Expr::ZERO), |rows| (rows.length, rows.global_pitch, rows.local_pitch));
+            Stmt::Copy(Box::new(Copy {
+                inbound: !access.is_store(),
+                local,
+                global,
+                rows,
+                length,
+                local_pitch,
+                global_pitch,
+                compact,
+                bypass_l2,
+            }))
+        });
+        let looped = |body, (level, stretch): (usize, &Stretch)| {
+            vec![Stmt::counted("copies", &format!("row{level}"), stretch.length.clone(), body)]
+        };
+        let mut stmts = stretches.iter().enumerate().fold(body, looped);
+        if stmts.len() > 1 {
+            stmts = vec![Stmt::Block(Vec::new(), stmts)];
+        }
+        Some(match access.is_store() {
+            true => Step { pipe: Pipe::Outbound, reads: vec![buffer.name.clone()], writes: Vec::new(), stmts },
+            false => Step { pipe: Pipe::Inbound, reads: Vec::new(), writes: vec![buffer.name.clone()], stmts },
+        })
+    }
+
+    /// Whether each byte is read once, so that keeping it in L2 would only push out something useful.
+    fn is_streamed(&self, at: usize) -> bool {
+        let (access, nest) = (&self.subject.accesses[at], &self.subject.nest);
+        let (Role::Load(id), Some((method, _, placed))) = (access.role, self.layout(at)) else { return false };
+        let every_tile = (0..nest.axes.len()).all(|axis| {
+            has(self.recipe.moving_axes(self.subject, at), axis)
+                || self.tiling.counts[axis].is(1)
+                || nest.axes[axis].kind == crate::analysis::loops::AxisKind::Part
+        });
+        let elements = nest.positions(access.axes);
+        let large = elements.as_const().is_none() || typical(&elements) * access.dtype.bytes() as f64 >= STREAMED_BYTES;
+        large
+            && every_tile
+            && method != Method::Rows
+            && (placed.scope != Scope::Chunk || self.subject.repeats[id] <= 1.0)
+    }
+
+    fn elements(&self, at: usize, buffer: &Memory, entry: &mut Entry) -> Option<Step> {
+        let (access, nest, (_, layout, placed)) = (&self.subject.accesses[at], &self.subject.nest, self.layout(at)?);
+        let id = self.recipe.supplied(self.subject, at)?;
+        let mut local = self.local(access.axes, false);
+        let (needed, offset) = (nest.reached([id], |_| false), self.offset_in((layout, placed), &local, &[]));
+        let copies = nest.copied(&mut local.builder, &self.positions(&local.offsets), |_, other, _| {
+            (!needed[other]).then_some(usize::MAX)
+        });
+        let mut value = copies[id];
+        if let ValueOp::Index { extent, .. } = &nest.values[id].op {
+            let index = Expr::var(crate::graph::expr::Var::Index(value), extent);
+            value = local.builder.add(ValueOp::Position(index), DType::I32);
+        }
+        local.builder.store(self.args.len(), offset, value);
+        let (piece, memories, unit) =
+            (local.builder.finish(), [self.args, std::slice::from_ref(buffer)].concat(), self.element_unit());
+        let scalars = Scalars::new(&piece, &memories, unit);
+        let body = if unit == Unit::Scalar {
+            scalars.serial()
+        } else {
+            scalars.threaded(Expr::ZERO, piece.positions(u64::MAX), THREADS)
+        };
+        let purpose = format!("Fills {} from global memory, element by element.", buffer.name);
+        let call = entry.call(Function { name: "Fetch".into(), purpose, unit, registers: Vec::new(), body });
+        let pipe = if unit == Unit::Scalar { Pipe::Scalar } else { Pipe::Vector };
+        Some(Step { pipe, reads: Vec::new(), writes: vec![buffer.name.clone()], stmts: vec![call] })
+    }
+}

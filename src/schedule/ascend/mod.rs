@@ -1,0 +1,202 @@
+//! Lowers the analysis's choices to the Ascend kernel IR. Nothing here chooses a strategy.
+
+mod copies;
+pub(crate) mod ir;
+mod names;
+mod report;
+mod scalar;
+mod sweeps;
+mod sync;
+mod tile;
+mod tile_loop;
+mod unroll;
+pub(crate) mod vector;
+mod verify;
+
+use crate::analysis::ascend::{self, Choice, Condition, LANES, Lets, Recipe, Subject, Wishes};
+use crate::analysis::cost::Rates;
+use crate::analysis::loops::{Guard, Nest};
+use crate::graph::Expr;
+use crate::schedule::unroll::Hints;
+use crate::target::ascend::{Ascend, WARP_THREADS};
+use ir::{Entry, Function, Memory, Stmt, Unit};
+use names::Names;
+use std::sync::Arc;
+use tile::THREADS;
+use tile_loop::TileLoop;
+
+/// Scratch tensors start on a cache line.
+const SCRATCH_ALIGNMENT: i64 = 512;
+/// Fewer elements than this are not worth a core's threads.
+const LEAST_PER_CORE: i64 = 256;
+
+pub(crate) fn rates(device: &Ascend) -> Rates {
+    let (costs, clock) = (&device.costs, device.clock_mhz as f64);
+    Rates {
+        bytes_per_us: costs.gm_bytes_per_cycle * clock,
+        operations_per_us: (device.cores as i64 * LANES) as f64 * clock / costs.vector_simple,
+        launch_us: (costs.launch + device.cores as f64 * costs.block_dispatch) / clock,
+    }
+}
+
+/// What all the nests of one variant share.
+struct Context<'a> {
+    device: &'a Ascend,
+    wishes: &'a Wishes,
+    /// The kernel's arguments, then the variant's scratch tensors.
+    memories: Vec<Memory>,
+    tensor_names: Vec<Arc<str>>,
+}
+
+/// The kernel's IR, and a report on each of its variants. `dims` are the program's.
+pub(crate) fn schedule(
+    kernel: &super::Kernel,
+    dims: &[Arc<str>],
+    device: &Ascend,
+    wishes: &Wishes,
+    hints: &Hints,
+) -> Result<(ir::Kernel, Vec<super::Variant>), String> {
+    let mut names = Names::default();
+    let symbols: Vec<String> = dims.iter().map(|dim| names.fresh(dim, "dim")).collect();
+    let ours = |name: &str| dims.iter().position(|dim| **dim == *name).map(|at| Expr::symbol(&symbols[at]));
+    let theirs = |name: &str| symbols.iter().position(|symbol| symbol == name).map(|at| Expr::symbol(&dims[at]));
+    let nests: Vec<Nest> =
+        kernel.nests.iter().map(|nest| if dims.is_empty() { nest.clone() } else { nest.bound(&ours) }).collect();
+    let mut args = kernel.args.clone();
+    args.iter_mut().for_each(|arg| arg.elements = arg.elements.bind(&ours));
+    let mut global = |arg: &crate::analysis::loops::Arg| Memory {
+        name: names.fresh(&arg.name.0, "gm"),
+        dtype: arg.dtype,
+        global: true,
+    };
+    let memories: Vec<Memory> = args.iter().map(&mut global).collect();
+
+    let choices = ascend::choose(&nests, &args, device, wishes)
+        .ok_or("no schedule fits in UB; give it more with --ub-bytes, or use --no-fuse")?;
+    let mut result =
+        ir::Kernel { dims: symbols.clone(), args: memories.clone(), variants: Vec::new(), scratch_bytes: Expr::ZERO };
+    let mut reports = Vec::new();
+    for choice in &choices {
+        let (mut scratch, mut end) = (Vec::new(), Expr::ZERO);
+        for arg in &choice.scratch {
+            scratch.push((global(arg), end.clone()));
+            end = end + (&arg.elements * arg.dtype.bytes() as i64).round_up(SCRATCH_ALIGNMENT);
+        }
+        // A variant with scratch runs only while its rows are few, so other sizes need not pay for it.
+        let needed =
+            if end.as_const().is_some() { end } else { end.at_most(ascend::most_scratch_bytes(choice, device)) };
+        result.scratch_bytes = result.scratch_bytes.at_least(needed.bind(&theirs));
+        let context = Context {
+            device,
+            wishes,
+            memories: memories.iter().chain(scratch.iter().map(|(memory, _)| memory)).cloned().collect(),
+            tensor_names: args.iter().chain(&choice.scratch).map(|arg| arg.name.0.clone()).collect(),
+        };
+        let mut variant =
+            ir::Variant { conditions: choice.suits.clone(), lets: Lets::default(), scratch, entries: Vec::new() };
+        let mut report = report::Report::new(choice, &context, args.len(), &theirs);
+        for stage in &choice.stages {
+            let entry = context.entry(stage, &mut variant, &mut report)?;
+            variant.entries.push(entry);
+        }
+        let loops = unroll::apply(&mut variant.entries, hints)?;
+        variant.entries.iter().try_for_each(verify::entry)?;
+        reports.push(report.finish(&variant, loops));
+        result.variants.push(variant);
+    }
+    Ok((result, reports))
+}
+
+impl Context<'_> {
+    fn entry(
+        &self,
+        stage: &[(Subject, Choice)],
+        variant: &mut ir::Variant,
+        report: &mut report::Report,
+    ) -> Result<Entry, String> {
+        let mut entry = Entry { blocks: Expr::ZERO, declared_ub: None, functions: Vec::new(), body: Vec::new() };
+        let (mut taken, mut ub_bytes, mut simt) = (Expr::ZERO, Expr::ZERO, false);
+        let mut parts = Vec::new();
+        for (subject, choice) in stage {
+            let core = Expr::symbol("core");
+            let (cores, stmts, conditions) = match &choice.recipe {
+                Recipe::Threads { wide, cores } => {
+                    simt = true;
+                    let (cores, stmts) = self.threads(&subject.nest, *wide, *cores, &mut variant.lets, &mut entry);
+                    report.threads(subject, choice, &cores);
+                    (cores, stmts, if *wide { Vec::new() } else { subject.narrow.clone() })
+                }
+                Recipe::Tiles(recipe) => {
+                    let tiling = recipe.tiling(subject, self.device, &mut variant.lets);
+                    let tiles = TileLoop::new(self, subject, recipe, &tiling, &mut variant.lets);
+                    (simt, ub_bytes) = (simt || recipe.uses_simt(self.device), ub_bytes.at_least(&tiles.ub_bytes));
+                    report.tiles(subject, choice, recipe, &tiling, &tiles.allocations, &variant.lets);
+                    (tiling.cores.clone(), tiles.stmts(&core, &mut entry)?, tiling.conditions.clone())
+                }
+            };
+            let new: Vec<Condition> =
+                conditions.into_iter().filter(|condition| !variant.conditions.contains(condition)).collect();
+            variant.conditions.extend(new);
+            parts.push((taken.clone(), cores.clone(), stmts));
+            taken = variant.lets.define(|| "cores_taken".into(), taken + cores);
+        }
+        let blocks = variant.lets.define(|| "blocks_launched".into(), taken.at_most(self.device.cores as i64));
+        for (number, (before, cores, stmts)) in parts.into_iter().enumerate() {
+            // Each nest starts on the core after the last one's, so that small nests run side by side.
+            let shift = &blocks - before.modulo(blocks.at_least(1));
+            let core =
+                if before.is(0) { Expr::symbol("block") } else { (Expr::symbol("block") + shift).modulo(&blocks) };
+            let guards = if cores == blocks {
+                Vec::new()
+            } else {
+                vec![Guard { coordinate: Expr::symbol("core"), extent: cores }]
+            };
+            let own = [
+                vec![Stmt::Let("core".into(), core)],
+                if guards.is_empty() { stmts } else { vec![Stmt::Block(guards, stmts)] },
+            ]
+            .concat();
+            if stage.len() == 1 {
+                entry.body.extend(own);
+            } else {
+                entry.body.extend((number > 0).then_some(Stmt::Barrier));
+                entry.body.extend([
+                    Stmt::Note(format!("Part {} of {}.", number + 1, stage.len())),
+                    Stmt::Block(Vec::new(), own),
+                ]);
+            }
+        }
+        entry.blocks = blocks;
+        entry.declared_ub = simt.then_some(ub_bytes);
+        Ok(entry)
+    }
+
+    /// Each core's threads take one run of the kept positions.
+    fn threads(
+        &self,
+        nest: &Nest,
+        wide: bool,
+        most_cores: i64,
+        lets: &mut Lets,
+        entry: &mut Entry,
+    ) -> (Expr, Vec<Stmt>) {
+        let rows = nest.positions(!nest.reduced_axes());
+        let wanted = rows.ceil_div(LEAST_PER_CORE).at_most(most_cores).at_least(1);
+        let share = lets.define(|| "share".into(), rows.ceil_div(wanted).round_up(WARP_THREADS as i64).at_least(1));
+        let cores = lets.define(|| "cores".into(), rows.ceil_div(&share));
+        let count = share.as_const().map_or(THREADS, |share| share.min(THREADS));
+        let (first, unit) = (Expr::symbol("first"), Unit::Threads { count, wide });
+        let body =
+            scalar::Scalars::new(nest, &self.memories, unit).threaded(first.clone(), Expr::symbol("last"), count);
+        let purpose = "Each thread computes elements of this core's share, from and to global memory.".into();
+        let call = entry.call(Function { name: "Threads".into(), purpose, unit, registers: Vec::new(), body });
+        (
+            cores,
+            vec![
+                Stmt::Let("first".into(), Expr::symbol("core") * &share),
+                Stmt::Let("last".into(), (first + share).at_most(rows)),
+                call,
+            ],
+        )
+    }
+}

@@ -1,0 +1,147 @@
+//! Puts what was decided for one variant into words and numbers.
+
+use super::Context;
+use super::ir;
+use super::tile_loop::Allocation;
+use crate::analysis::ascend::{Choice, KernelChoice, Lets, Strategy, Subject, TileRecipe, Tiling, explain};
+use crate::analysis::loops::AxisKind;
+use crate::graph::Expr;
+use crate::schedule::{Access, Alternative, Region, Variant};
+
+pub(super) struct Report<'a> {
+    choice: &'a KernelChoice,
+    context: &'a Context<'a>,
+    /// Later arguments are scratch.
+    args: usize,
+    users_name: &'a dyn Fn(&str) -> Option<Expr>,
+    variant: Variant,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(
+        choice: &'a KernelChoice,
+        context: &'a Context,
+        args: usize,
+        users_name: &'a dyn Fn(&str) -> Option<Expr>,
+    ) -> Self {
+        Self { choice, context, args, users_name, variant: Variant { buffering: 1, ..Variant::default() } }
+    }
+
+    /// At the sizes that the variant was planned for.
+    fn number(&self, size: &Expr, lets: &Lets) -> u64 {
+        let mut values: Vec<i64> = Vec::new();
+        let eval = |size: &Expr, values: &[i64]| {
+            let known =
+                |name: &str| lets.0.iter().zip(values).find(|((known, _), _)| known == name).map(|(_, &value)| value);
+            size.eval(&|name| known(name).or(Some(self.choice.sizes.of(name)))).unwrap_or(0)
+        };
+        for (_, value) in lets.0.iter().filter(|_| size.as_const().is_none()) {
+            values.push(eval(value, &values));
+        }
+        eval(size, &values).max(0) as u64
+    }
+
+    fn shown(&self, size: &Expr) -> String {
+        size.bind(&self.users_name).to_string()
+    }
+
+    fn shape(&self, subject: &Subject, sizes: impl Fn(usize) -> String) -> String {
+        let axis = |(at, axis): (usize, &crate::analysis::loops::Axis)| match axis.kind {
+            AxisKind::Kept => sizes(at),
+            AxisKind::Reduced => format!("{} reduced", sizes(at)),
+            AxisKind::Part => format!("{} parts", sizes(at)),
+        };
+        format!("[{}]", subject.nest.axes.iter().enumerate().map(axis).collect::<Vec<_>>().join(", "))
+    }
+
+    fn accesses(&mut self, subject: &Subject, choice: &Choice, cores: &Expr) -> String {
+        let device = self.context.device;
+        for (at, access) in subject.accesses.iter().enumerate() {
+            let Some(arg) = access.arg.filter(|&arg| arg < self.args) else { continue };
+            let why = explain(subject, choice, at, device, self.context.wishes);
+            let (class, strategy) = (subject.class(access), why.strategy.name());
+            if !self
+                .variant
+                .accesses
+                .iter()
+                .any(|known| (known.arg, known.strategy, known.method) == (arg, strategy, why.method))
+            {
+                self.variant.accesses.push(Access { arg, class, strategy, method: why.method, reason: why.reason });
+            }
+            for other in Strategy::ALL.into_iter().filter(|&other| other != why.strategy && !access.is_store()) {
+                let name = format!("{} by {}", self.context.tensor_names[arg], other.name());
+                let estimate = choice.rivals[at][other as usize].map(|cycles| cycles / device.clock_mhz as f64);
+                if !self.variant.alternatives.iter().any(|known| known.name == name) {
+                    self.variant
+                        .alternatives
+                        .push(Alternative { name, estimated_us: estimate.ok_or_else(|| "not legal".into()) });
+                }
+            }
+        }
+        match cores.as_const() {
+            Some(cores) => format!("{cores} of {} cores", device.cores),
+            None => format!("up to {} cores", device.cores),
+        }
+    }
+
+    pub fn threads(&mut self, subject: &Subject, choice: &Choice, cores: &Expr) {
+        let (cores, loops) =
+            (self.accesses(subject, choice, cores), self.shape(subject, |axis| self.shown(subject.extent(axis))));
+        self.variant.tiling.push(format!("loops {loops} on SIMT threads of {cores}"));
+    }
+
+    pub fn tiles(
+        &mut self,
+        subject: &Subject,
+        choice: &Choice,
+        recipe: &TileRecipe,
+        tiling: &Tiling,
+        ub: &[Allocation],
+        lets: &Lets,
+    ) {
+        let cores = self.accesses(subject, choice, &tiling.cores);
+        let (loops, tile) = (
+            self.shape(subject, |axis| self.shown(subject.extent(axis))),
+            self.shape(subject, |axis| self.shown(&tiling.tile[axis])),
+        );
+        let rows = match () {
+            () if subject.nest.reduced_axes() == 0 => "",
+            () if recipe.frame.chunked => ", rows in chunks",
+            () => ", rows held in UB",
+        };
+        let lanes: Vec<String> = recipe.frame.lanes.iter().rev().map(usize::to_string).collect();
+        let lanes =
+            if lanes.is_empty() { String::new() } else { format!(", lanes along axis {}", lanes.join(" and ")) };
+        let count = tiling.tiles.as_const().map_or(String::new(), |tiles| format!("{tiles} "));
+        let buffering = if recipe.buffering > 1 { "double-buffered" } else { "single-buffered" };
+        self.variant.tiling.push(format!("loops {loops} in {count}tiles of {tile}{lanes}{rows}; {cores}, {buffering}"));
+        self.variant.buffering = self.variant.buffering.max(recipe.buffering as u64);
+        for part in ub {
+            let (offset, bytes) = (self.number(&part.byte_offset, lets), self.number(&part.bytes(), lets));
+            let name = |slot: u64| {
+                if part.slots == 1 { part.memory.name.clone() } else { format!("{} ({slot})", part.memory.name) }
+            };
+            self.variant.buffers.extend((0..part.slots as u64).map(|slot| Region {
+                name: name(slot),
+                offset: offset + slot * bytes,
+                bytes,
+            }));
+        }
+    }
+
+    pub fn finish(mut self, variant: &ir::Variant, loops: Vec<String>) -> Variant {
+        let conditions: Vec<String> = variant
+            .conditions
+            .iter()
+            .map(|it| format!("{} <= {}", self.shown(&it.low), self.shown(&it.high)))
+            .collect();
+        self.variant.when = if conditions.is_empty() { "always".into() } else { conditions.join(" && ") };
+        self.variant.cores =
+            variant.entries.iter().map(|entry| entry.blocks.as_const().map(|blocks| blocks as u64)).max().flatten();
+        let (device, stages) = (self.context.device, &self.choice.stages);
+        let nests = stages.iter().flatten().map(|(_, choice)| choice.cycles - device.costs.launch);
+        self.variant.estimated_us =
+            Some((nests.sum::<f64>() + stages.len() as f64 * device.costs.launch) / device.clock_mhz as f64);
+        Variant { loops, ..self.variant }
+    }
+}

@@ -1,0 +1,278 @@
+//! The compute on one tile. Each sweep is a small nest whose loads and stores are buffers in UB.
+//!
+//! A chunked reduction keeps its running results in UB, so each chunk is an ordinary sweep that also updates those.
+
+use super::ir::{Entry, Function, Memory, Pipe, Unit};
+use super::scalar::Scalars;
+use super::sync::Step;
+use super::tile::{Local, Tile};
+use super::vector::Sweep;
+use crate::analysis::ascend::{Engine, Role};
+use crate::analysis::loops::{Axis, AxisKind, AxisSet, NestBuilder, Reducer, ValueId, ValueOp};
+use crate::graph::expr::{Atom, Var};
+use crate::graph::{BinaryOp, DType, Expr, ReduceOp};
+
+/// Which part of the nest's work a sweep does.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Phase {
+    /// All of it: the rows are whole in UB.
+    Whole,
+    /// One chunk of a pass.
+    Pass(usize),
+    /// What is stored for each row, after the last pass.
+    Rows,
+}
+
+impl Tile<'_> {
+    /// The store accesses and the reductions that a phase completes.
+    pub fn sinks(&self, phase: Phase) -> (Vec<usize>, Vec<ValueId>) {
+        let (subject, nest) = (self.subject, &self.subject.nest);
+        let stored = |at: &usize| match (subject.accesses[*at].role, phase) {
+            (Role::Store(_), Phase::Whole) => true,
+            (Role::Store(store), Phase::Rows) => nest.stores_rows(&nest.stores[store]),
+            (Role::Store(store), Phase::Pass(pass)) => {
+                !nest.stores_rows(&nest.stores[store]) && subject.passes[nest.stores[store].value] == pass
+            }
+            _ => false,
+        };
+        let summed = |id: &ValueId| nest.is_reduction(*id) && phase == Phase::Pass(subject.passes[*id].wrapping_sub(1));
+        ((0..subject.accesses.len()).filter(stored).collect(), (0..nest.values.len()).filter(summed).collect())
+    }
+
+    fn stored_value(&self, at: usize) -> Option<ValueId> {
+        if let Role::Store(store) = self.subject.accesses[at].role {
+            Some(self.subject.nest.stores[store].value)
+        } else {
+            None
+        }
+    }
+
+    /// For each value, the access whose buffer holds it.
+    fn suppliers(&self) -> Vec<Option<usize>> {
+        let mut suppliers = vec![None; self.subject.nest.values.len()];
+        for at in 0..self.subject.accesses.len() {
+            self.recipe.supplied(self.subject, at).into_iter().for_each(|id| suppliers[id] = Some(at));
+        }
+        suppliers
+    }
+
+    /// The values that are read or computed on the way to `roots` in a phase.
+    fn needed(&self, phase: Phase, roots: Vec<ValueId>) -> Vec<bool> {
+        let (subject, suppliers) = (self.subject, self.suppliers());
+        let mut needed = vec![false; suppliers.len()];
+        roots.into_iter().for_each(|root| needed[root] = true);
+        for id in (0..needed.len()).rev() {
+            let reads = match suppliers[id].map(|at| (subject.accesses[at].role, self.layout(at))) {
+                _ if !needed[id] || self.is_in_state(id, phase) => continue,
+                Some((Role::Load(load), Some((method, ..)))) if method.reads_indices() => load,
+                Some(_) => continue,
+                None => id,
+            };
+            subject.operands[reads].iter().for_each(|&operand| needed[operand] = true);
+        }
+        needed
+    }
+
+    fn is_in_state(&self, id: ValueId, phase: Phase) -> bool {
+        self.subject.nest.is_reduction(id) && phase != Phase::Whole && phase != Phase::Pass(self.subject.passes[id] - 1)
+    }
+
+    /// The accesses that a phase reads.
+    pub fn sources(&self, phase: Phase) -> Vec<usize> {
+        let (stores, sums) = self.sinks(phase);
+        let needed =
+            self.needed(phase, stores.into_iter().filter_map(|at| self.stored_value(at)).chain(sums).collect());
+        self.suppliers().into_iter().zip(needed).filter_map(|(at, needed)| at.filter(|_| needed)).collect()
+    }
+
+    pub fn sweep(&self, phase: Phase, entry: &mut Entry) -> Result<Option<Step>, String> {
+        let nest = &self.subject.nest;
+        let (mut stores, sums) = self.sinks(phase);
+        stores.retain(|&at| self.layout(at).is_some_and(|(.., placed)| placed.shares.is_none()));
+        if stores.is_empty() && sums.is_empty() {
+            return Ok(None);
+        }
+        let needed = self.needed(phase, stores.iter().filter_map(|&at| self.stored_value(at)).chain(sums).collect());
+        let mut local = self.local(if phase == Phase::Rows { !nest.reduced_axes() } else { AxisSet::MAX }, true);
+        let (suppliers, offsets) = (self.suppliers(), local.offsets.clone());
+        let positions = self.positions(&offsets);
+        let mut copies: Vec<ValueId> = Vec::with_capacity(needed.len());
+        // For each reduction of this pass, its result before this chunk and over this chunk alone.
+        let mut updates: Vec<Option<(ValueId, ValueId)>> = vec![None; needed.len()];
+        for (id, value) in nest.values.iter().enumerate() {
+            local.builder.label = value.name.clone();
+            let copy = match (suppliers[id], &value.op) {
+                _ if !needed[id] => Some(ValueId::MAX),
+                (Some(at), _) => self.read(at, id, &copies, &mut local),
+                _ if self.is_in_state(id, phase) => {
+                    self.state_at(id, 0, &mut local).map(|(arg, at)| local.builder.load(arg, at, value.dtype))
+                }
+                (_, &ValueOp::Reduce(reducer, term)) if phase != Phase::Whole => {
+                    self.update(id, reducer, copies[term], &copies, &mut updates, &mut local)
+                }
+                _ => None,
+            };
+            copies.push(copy.unwrap_or_else(|| local.builder.copy(value, &copies, &positions)));
+        }
+        for at in stores {
+            if let (Some((_, layout, placed)), Some(buffer), Some(value)) =
+                (self.layout(at), &self.buffers[at], self.stored_value(at))
+            {
+                let (offset, arg) = (self.offset_in((layout, placed), &local, &[]), local.arg(buffer));
+                local.builder.store(arg, offset, copies[value]);
+            }
+        }
+        let (name, purpose) = match phase {
+            Phase::Whole => ("Compute", "Computes one tile.".to_owned()),
+            Phase::Pass(pass) => ("Pass", format!("Pass {} over one chunk of the rows.", pass + 1)),
+            Phase::Rows => ("Finish", "Computes what is stored for each row.".to_owned()),
+        };
+        self.run(name, purpose, local, entry).map(Some)
+    }
+
+    fn read(&self, at: usize, id: ValueId, copies: &[ValueId], local: &mut Local) -> Option<ValueId> {
+        let (access, (method, layout, placed)) = (&self.subject.accesses[at], self.layout(at)?);
+        let offsets = local.offsets.clone();
+        let positions = self.positions(&offsets);
+        let here = |atom: &Atom| match atom {
+            Atom::Var(Var::Index(index), extent) => Some(Expr::var(Var::Index(copies[*index]), extent)),
+            _ => positions(atom),
+        };
+        let lookups = access.lookups.iter().flatten().filter(|_| method.reads_indices());
+        let lookups: Vec<(Expr, Expr)> =
+            lookups.map(|lookup| (lookup.coordinate.replace(&here), lookup.extent.clone())).collect();
+        let buffer = self.worked[at].as_ref().or(self.buffers[at].as_ref())?;
+        let (offset, arg) = (self.offset_in((layout, placed), local, &lookups), local.arg(buffer));
+        let value = local.builder.load(arg, offset, buffer.dtype);
+        Some(match &self.subject.nest.values[id].op {
+            // It has been checked already, but expressions can only name an index.
+            ValueOp::Index { extent, check, .. } => local
+                .builder
+                .add(ValueOp::Index { value, extent: extent.clone(), check: *check, guards: Vec::new() }, DType::I64),
+            _ => value,
+        })
+    }
+
+    fn state_at(&self, id: ValueId, which: usize, local: &mut Local) -> Option<(usize, Expr)> {
+        let (layout, placed) = self.tiling.state.as_ref()?;
+        Some((local.arg(self.state[id].get(which)?), self.offset_in((layout, placed), local, &[])))
+    }
+
+    /// Merges one chunk into a running result, and gives the new one.
+    fn update(
+        &self,
+        id: ValueId,
+        reducer: Reducer,
+        term: ValueId,
+        copies: &[ValueId],
+        updates: &mut [Option<(ValueId, ValueId)>],
+        local: &mut Local,
+    ) -> Option<ValueId> {
+        let (dtype, (arg, offset), counter) =
+            (self.subject.nest.values[id].dtype, self.state_at(id, 0, local)?, self.state_at(id, 1, local));
+        let b = &mut local.builder;
+        let before = b.load(arg, offset.clone(), dtype);
+        let after = match reducer {
+            Reducer::Plain(op) => {
+                let chunk = b.reduce(op, term);
+                updates[id] = Some((before, chunk));
+                b.binary(op.combiner(dtype), before, chunk)
+            }
+            Reducer::ExpSum { max } => {
+                let shift = b.exp_shift(copies[max]);
+                let (terms, decay) = (b.exp_of_difference(term, shift), b.exp_of_difference(updates[max]?.0, shift));
+                let (chunk, rescaled) = (b.reduce(ReduceOp::Sum, terms), b.binary(BinaryOp::Mul, before, decay));
+                b.binary(BinaryOp::Add, rescaled, chunk)
+            }
+            // The update of Chan, Golub and LeVeque: both parts' deviations, and the distance between their means.
+            Reducer::Deviation { sum } => {
+                let ((count_arg, _), (sum_before, sum_chunk)) = (counter?, updates[sum]?);
+                let length = b.add(ValueOp::Position(b.nest.positions(b.nest.reduced_axes())), DType::I32);
+                let (count_before, count_chunk) = (b.load(count_arg, offset.clone(), dtype), b.cast(length, dtype));
+                let count = b.binary(BinaryOp::Add, count_before, count_chunk);
+                b.store(count_arg, offset.clone(), count);
+                let (mean_before, mean_chunk) = (b.mean(sum_before, count_before), b.mean(sum_chunk, count_chunk));
+                let (terms, distance) =
+                    (b.squared_difference(term, mean_chunk), b.binary(BinaryOp::Sub, mean_chunk, mean_before));
+                let (chunk, pairs) =
+                    (b.reduce(ReduceOp::Sum, terms), b.binary(BinaryOp::Mul, count_before, count_chunk));
+                let weight = b.mean(pairs, count);
+                let weighted = b.binary(BinaryOp::Mul, distance, weight);
+                let (between, within) =
+                    (b.binary(BinaryOp::Mul, weighted, distance), b.binary(BinaryOp::Add, before, chunk));
+                b.binary(BinaryOp::Add, within, between)
+            }
+        };
+        b.store(arg, offset, after);
+        Some(after)
+    }
+
+    /// Gives the running results their starting values.
+    pub fn start_rows(&self, entry: &mut Entry) -> Result<Step, String> {
+        let nest = &self.subject.nest;
+        let mut local = self.local(!nest.reduced_axes(), false);
+        for (id, value) in nest.values.iter().enumerate() {
+            let op = if let ValueOp::Reduce(Reducer::Plain(op), _) = value.op { op } else { ReduceOp::Sum };
+            for which in 0..self.state[id].len() {
+                if let Some((arg, offset)) = self.state_at(id, which, &mut local) {
+                    local.builder.label = value.name.clone();
+                    let start = local.builder.constant(op.start(value.dtype));
+                    local.builder.store(arg, offset, start);
+                }
+            }
+        }
+        self.run("Start", "Starts the running results of a tile's rows.".into(), local, entry)
+    }
+
+    /// Does the work that follows a gather on its window instead.
+    pub fn work_on_window(&self, at: usize, entry: &mut Entry) -> Result<Option<Step>, String> {
+        let nest = &self.subject.nest;
+        let parts = (
+            self.subject.accesses[at].role,
+            self.recipe.supplied(self.subject, at),
+            self.layout(at),
+            &self.buffers[at],
+            &self.worked[at],
+        );
+        let (Role::Load(load), Some(last), Some((.., placed)), Some(window), Some(worked)) = parts else {
+            return Ok(None);
+        };
+        let mut builder = NestBuilder::new(vec![Axis { extent: placed.elements.clone(), kind: AxisKind::Kept }]);
+        let (needed, lane) = (nest.reached([last], |id| id == load), builder.nest.axis_var(0));
+        let copies = nest.copied(&mut builder, &|_| None, |builder, id, _| match () {
+            () if id == load => Some(builder.load(0, lane.clone(), window.dtype)),
+            () => (!needed[id]).then_some(ValueId::MAX),
+        });
+        builder.store(1, lane.clone(), copies[last]);
+        let local = Local { builder, offsets: Vec::new(), lane, memories: vec![window.clone(), worked.clone()] };
+        self.run("Prepare", format!("Works on {} before the gather.", window.name), local, entry).map(Some)
+    }
+
+    fn run(&self, name: &str, purpose: String, mut local: Local, entry: &mut Entry) -> Result<Step, String> {
+        let names = |written: bool, memories: &[Memory], stores: &[crate::analysis::loops::Store]| {
+            let chosen =
+                memories.iter().enumerate().filter(|(arg, _)| stores.iter().any(|store| store.arg == *arg) == written);
+            chosen.map(|(_, memory)| memory.name.clone()).collect()
+        };
+        let (reads, writes) = (
+            names(false, &local.memories, &local.builder.nest.stores),
+            names(true, &local.memories, &local.builder.nest.stores),
+        );
+        let flag = self.flag.as_ref().map(|flag| local.arg(flag));
+        let (nest, memories) = (local.builder.finish(), local.memories);
+        let (pipe, unit, (registers, body)) = if self.recipe.engine == Engine::Scalar {
+            (Pipe::Scalar, Unit::Scalar, (Vec::new(), Scalars::new(&nest, &memories, Unit::Scalar).serial()))
+        } else {
+            let sweep = Sweep {
+                nest: &nest,
+                memories: &memories,
+                flag,
+                exact_division: self.wishes.strict_rounding,
+                temporaries: self.temporaries.clone(),
+            };
+            (Pipe::Vector, if self.device.has_simt() { Unit::Registers } else { Unit::Temporaries }, sweep.lower()?)
+        };
+        let call = entry.call(Function { name: name.into(), purpose, unit, registers, body });
+        Ok(Step { pipe, reads, writes, stmts: vec![call] })
+    }
+}

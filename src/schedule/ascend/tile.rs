@@ -1,0 +1,138 @@
+//! One tiled nest, as its copies and sweeps see it: where the current tile starts, how long it is, and its buffers.
+
+use super::ir::{Entry, Function, Memory, Stmt, Unit};
+use crate::analysis::ascend::{Coordinate, Layout, Method, Placed, Subject, TileRecipe, Tiling, Wishes, has};
+use crate::analysis::loops::{Axis, AxisKind, AxisSet, NestBuilder};
+use crate::graph::Expr;
+use crate::graph::expr::{Atom, Var};
+use crate::target::ascend::Ascend;
+
+/// More would leave each thread only 16 registers.
+pub(super) const THREADS: i64 = 1024;
+
+pub(super) struct Tile<'a> {
+    pub subject: &'a Subject,
+    pub recipe: &'a TileRecipe,
+    pub tiling: &'a Tiling,
+    pub device: &'a Ascend,
+    pub wishes: &'a Wishes,
+    pub args: &'a [Memory],
+    pub starts: Vec<Expr>,
+    pub lengths: Vec<Expr>,
+    /// For each access; a store that shares a load's buffer has that one.
+    pub buffers: Vec<Option<Memory>>,
+    /// For a window that is worked on before the gather, where the results go.
+    pub worked: Vec<Option<Memory>>,
+    /// For each reduction of a chunked nest, its running result, and for a deviation its count.
+    pub state: Vec<Vec<Memory>>,
+    pub flag: Option<Memory>,
+    pub temporaries: Option<(Expr, i64)>,
+}
+
+/// A nest under construction over the current tile, or over some of its axes.
+pub(super) struct Local {
+    pub builder: NestBuilder,
+    /// The position within the tile, for each of the subject's axes.
+    pub offsets: Vec<Expr>,
+    /// The position along the lanes.
+    pub lane: Expr,
+    pub memories: Vec<Memory>,
+}
+
+impl Local {
+    pub fn arg(&mut self, memory: &Memory) -> usize {
+        self.memories.iter().position(|known| known == memory).unwrap_or_else(|| {
+            self.memories.push(memory.clone());
+            self.memories.len() - 1
+        })
+    }
+}
+
+impl Tile<'_> {
+    /// A nest over the tile's `axes`: kept loops, reduced loops, and last the lanes, all as one axis.
+    pub fn local(&self, axes: AxisSet, reduces: bool) -> Local {
+        let (frame, all) = (&self.recipe.frame, &self.subject.nest.axes);
+        let kind = |axis: usize| {
+            if reduces && all[axis].kind == AxisKind::Reduced { AxisKind::Reduced } else { AxisKind::Kept }
+        };
+        let mut loops: Vec<usize> = frame.loops.iter().rev().copied().filter(|&axis| has(axes, axis)).collect();
+        loops.retain(|&axis| !self.lengths[axis].is(1) || kind(axis) == AxisKind::Reduced);
+        loops.sort_by_key(|&axis| kind(axis) == AxisKind::Reduced);
+        let lanes: &[usize] = if axes & frame.lane_set() == 0 { &[] } else { &frame.lanes };
+        let mut local_axes: Vec<Axis> =
+            loops.iter().map(|&axis| Axis { extent: self.lengths[axis].clone(), kind: kind(axis) }).collect();
+        local_axes.push(Axis {
+            extent: Expr::product(lanes.iter().map(|&axis| &self.lengths[axis])),
+            kind: lanes.first().map_or(AxisKind::Kept, |&axis| kind(axis)),
+        });
+        let builder = NestBuilder::new(local_axes);
+        let mut offsets = vec![Expr::ZERO; all.len()];
+        loops.iter().enumerate().for_each(|(at, &axis)| offsets[axis] = builder.nest.axis_var(at));
+        let (lane, mut inner) = (builder.nest.axis_var(loops.len()), Expr::ONE);
+        for (at, &axis) in lanes.iter().enumerate() {
+            let steps = lane.floor_div(&inner);
+            offsets[axis] = if at + 1 == lanes.len() { steps } else { steps.modulo(&self.lengths[axis]) };
+            inner = inner * &self.lengths[axis];
+        }
+        Local { builder, offsets, lane, memories: Vec::new() }
+    }
+
+    /// Rewrites the subject's axes as positions in the whole tensor.
+    pub fn positions<'s>(&'s self, offsets: &'s [Expr]) -> impl Fn(&Atom) -> Option<Expr> + 's {
+        move |atom| {
+            if let Atom::Var(Var::Axis(axis), _) = atom { Some(&self.starts[*axis] + &offsets[*axis]) } else { None }
+        }
+    }
+
+    pub fn layout(&self, at: usize) -> Option<(Method, &Layout, &Placed)> {
+        let (transfer, placed) = self.recipe.transfers[at].as_ref().zip(self.tiling.placed[at].as_ref())?;
+        Some((transfer.method, &transfer.layout, placed))
+    }
+
+    /// The length of a dimension of access `at` in the current tile.
+    pub fn length(&self, at: usize, coordinate: Coordinate) -> Expr {
+        match (coordinate, &self.subject.accesses[at].lookups) {
+            (Coordinate::Lookup(lookup), Some(lookups)) => lookups[lookup].extent.clone(),
+            (Coordinate::Axis(axis) | Coordinate::Lookup(axis), _) => self.lengths[axis].clone(),
+        }
+    }
+
+    /// Where the element at `local`'s position lies in a buffer. `lookups` are its looked-up coordinates.
+    pub fn offset_in(&self, (layout, placed): (&Layout, &Placed), local: &Local, lookups: &[(Expr, Expr)]) -> Expr {
+        let lanes = &self.recipe.frame.lanes;
+        let walks = |(dim, &axis): (&crate::analysis::ascend::Dim, &usize)| {
+            dim.coordinate == Coordinate::Axis(axis) && !dim.padded && !dim.reversed
+        };
+        let dense = layout.step == 1 && layout.dims.len() >= lanes.len() && layout.dims.iter().zip(lanes).all(walks);
+        let dims = layout.dims.iter().zip(&placed.pitches).skip(if dense { lanes.len() } else { 0 });
+        let terms = dims.map(|(dim, pitch)| {
+            let (position, length) = match dim.coordinate {
+                Coordinate::Axis(axis) => (&local.offsets[axis], &self.lengths[axis]),
+                Coordinate::Lookup(lookup) => (&lookups[lookup].0, &lookups[lookup].1),
+            };
+            pitch * if dim.reversed { length - position - 1 } else { position.clone() }
+        });
+        Expr::sum(terms).recombined() + if dense { local.lane.clone() } else { Expr::ZERO }
+    }
+
+    /// What reads single elements from global memory.
+    pub fn element_unit(&self) -> Unit {
+        if self.device.has_simt() { Unit::Threads { count: THREADS, wide: self.recipe.wide } } else { Unit::Scalar }
+    }
+}
+
+impl Entry {
+    /// Adds the function, and gives the statement that runs it.
+    pub(super) fn call(&mut self, mut function: Function) -> Stmt {
+        let namesakes = self
+            .functions
+            .iter()
+            .filter(|other| other.name.trim_end_matches(char::is_numeric) == function.name)
+            .count();
+        if namesakes > 0 {
+            function.name += &(namesakes + 1).to_string();
+        }
+        self.functions.push(function);
+        Stmt::Call(self.functions.len() - 1)
+    }
+}

@@ -1,0 +1,285 @@
+//! The loop of one core over its tiles: the map of UB, what is held from tile to tile, and the passes over chunks.
+
+use super::Context;
+use super::ir::{Entry, Loop, Memory, Pipe, Stmt, named};
+use super::names::Names;
+use super::sweeps::Phase;
+use super::sync::{Step, pipelined, published};
+use super::tile::Tile;
+use crate::analysis::ascend::{Engine, Lets, Method, Role, Scope, Subject, TileRecipe, Tiling, axes_of, has};
+use crate::analysis::loops::{AxisKind, AxisSet, Reducer, ValueOp};
+use crate::graph::{DType, Expr};
+use crate::target::ascend::BLOCK_BYTES;
+
+/// The first event ids of the loop over tiles and of the loops over chunks.
+const TILE_EVENTS: i64 = 0;
+const CHUNK_EVENTS: i64 = 2;
+
+/// A part of UB. Those that are not held come once for each slot.
+pub(super) struct Allocation {
+    pub memory: Memory,
+    pub scope: Scope,
+    pub byte_offset: Expr,
+    pub elements: Expr,
+    pub slots: i64,
+}
+
+pub(super) struct TileLoop<'a> {
+    tile: Tile<'a>,
+    pub allocations: Vec<Allocation>,
+    pub ub_bytes: Expr,
+}
+
+impl Allocation {
+    pub fn bytes(&self) -> Expr {
+        &self.elements * self.memory.dtype.bytes() as i64
+    }
+}
+
+impl<'a> TileLoop<'a> {
+    pub fn new(
+        context: &'a Context,
+        subject: &'a Subject,
+        recipe: &'a TileRecipe,
+        tiling: &'a Tiling,
+        lets: &mut Lets,
+    ) -> Self {
+        let (nest, device) = (&subject.nest, context.device);
+        let (mut names, mut allocations, mut end) = (Names::default(), Vec::new(), Expr::ZERO);
+        let mut allocate = |name: &str, dtype: DType, scope: Scope, elements: &Expr, slots: i64| {
+            let memory = Memory { name: names.fresh(name, "ub"), dtype, global: false };
+            let byte_offset = lets.define(|| format!("{}_at", memory.name), end.clone());
+            let allocation =
+                Allocation { memory: memory.clone(), scope, byte_offset, elements: elements.clone(), slots };
+            end = &allocation.byte_offset + allocation.bytes() * slots;
+            allocations.push(allocation);
+            memory
+        };
+        let vector = recipe.engine == Engine::Vector;
+        let checks = (0..subject.accesses.len()).any(|at| {
+            recipe.transfers[at].as_ref().is_some_and(|way| way.method.reads_indices()) && subject.accesses[at].indirect
+        }) || nest.values.iter().any(|value| {
+            matches!(&value.op, ValueOp::Position(_) | ValueOp::Inside(_)) && !value.op.operands().is_empty()
+        });
+        let block = Expr::from(BLOCK_BYTES as i64 / 4);
+        let flag = (vector && checks).then(|| allocate("failed check", DType::F32, Scope::Held, &block, 1));
+        let room = tiling.reserved_bytes - BLOCK_BYTES as i64;
+        let has_temporaries = vector && !device.has_simt();
+        if has_temporaries {
+            allocate("temporaries", DType::U8, Scope::Held, &room.into(), 1);
+        }
+
+        let (mut buffers, mut worked) = (vec![None; subject.accesses.len()], vec![None; subject.accesses.len()]);
+        for (at, access) in subject.accesses.iter().enumerate() {
+            let (Some(transfer), Some(placed)) = (&recipe.transfers[at], &tiling.placed[at]) else { continue };
+            let name = match (access.arg, access.role) {
+                (Some(arg), _) => &context.tensor_names[arg],
+                (_, Role::Load(id) | Role::Foreign(id) | Role::Store(id)) => &nest.values[id].name.0,
+            };
+            let slots = if placed.scope == Scope::Held { 1 } else { recipe.buffering };
+            buffers[at] = placed.shares.map_or_else(
+                || Some(allocate(name, access.dtype, placed.scope, &placed.elements, slots)),
+                |source| buffers[source].clone(),
+            );
+            if let (Method::Window { before: true, .. }, Some((last, _))) = (transfer.method, access.chain) {
+                worked[at] = Some(allocate(
+                    &nest.values[last].name.0,
+                    nest.values[last].dtype,
+                    placed.scope,
+                    &placed.elements,
+                    slots,
+                ));
+            }
+        }
+        let running = |value: &crate::analysis::loops::Value| {
+            let (ValueOp::Reduce(reducer, _), Some((_, placed))) = (&value.op, &tiling.state) else {
+                return Vec::new();
+            };
+            let names = [Some(&*value.name.0), matches!(reducer, Reducer::Deviation { .. }).then_some("count")];
+            names
+                .into_iter()
+                .flatten()
+                .map(|name| allocate(name, value.dtype, Scope::Held, &placed.elements, 1))
+                .collect()
+        };
+        let state = nest.values.iter().map(running).collect();
+
+        let along = |axis: usize| {
+            let (count, length) = (&tiling.counts[axis], &tiling.tile[axis]);
+            let ragged = !count.is(1) && !length.is(1) && count * length != *subject.extent(axis);
+            let start = if count.is(1) { Expr::ZERO } else { Expr::symbol(&format!("start{axis}")) };
+            (start, if ragged { Expr::symbol(&format!("length{axis}")) } else { length.clone() })
+        };
+        let (starts, lengths) = (0..nest.axes.len()).map(along).unzip();
+        let temporaries = has_temporaries.then(|| (allocations[usize::from(flag.is_some())].byte_offset.clone(), room));
+        let (wishes, args) = (context.wishes, &context.memories[..]);
+        let tile = Tile {
+            subject,
+            recipe,
+            tiling,
+            device,
+            wishes,
+            args,
+            starts,
+            lengths,
+            buffers,
+            worked,
+            state,
+            flag,
+            temporaries,
+        };
+        Self { tile, allocations, ub_bytes: lets.define(|| "ub_bytes".into(), end) }
+    }
+
+    /// The statements of core number `core`.
+    pub fn stmts(&self, core: &Expr, entry: &mut Entry) -> Result<Vec<Stmt>, String> {
+        let tile = &self.tile;
+        let (nest, recipe, tiling) = (&tile.subject.nest, tile.recipe, tile.tiling);
+        let mut order: Vec<usize> = (0..nest.axes.len()).filter(|&axis| !has(nest.reduced_axes(), axis)).collect();
+        order.sort_by_key(|&axis| Some(axis) == recipe.fastest);
+
+        let mut stmts = Vec::new();
+        let boundary = |core: &Expr| (core * &tiling.tiles).floor_div(tiling.cores.at_least(1));
+        stmts.push(Stmt::Let("first".into(), boundary(core)));
+        stmts.push(Stmt::Let("last".into(), boundary(&(core + 1))));
+        stmts.extend(self.bindings(Scope::Held, &Expr::ZERO));
+        if let Some(flag) = &tile.flag {
+            stmts.push(Stmt::ClearFlag(flag.clone()));
+        }
+        let mut body = Vec::new();
+        let slot =
+            named(&mut body, "slot".into(), (Expr::symbol("tile") - Expr::symbol("first")).modulo(recipe.buffering));
+        self.locate(&order, &Expr::symbol("tile"), &mut body);
+        body.extend(self.bindings(Scope::Tile, &slot));
+
+        let mut steps = self.loads(Scope::Tile, None, entry)?;
+        if recipe.frame.chunked {
+            steps.push(tile.start_rows(entry)?);
+            for pass in 0..=tile.subject.passes.iter().copied().max().unwrap_or(0) {
+                steps.extend(self.pass(pass, entry)?);
+            }
+        }
+        let last = if recipe.frame.chunked { Phase::Rows } else { Phase::Whole };
+        steps.extend(tile.sweep(last, entry)?);
+        steps.extend(tile.sinks(last).0.into_iter().filter_map(|at| tile.transfer(at, entry)));
+
+        let mut keys: Vec<AxisSet> = (0..recipe.transfers.len())
+            .filter(|&at| self.is_load(at, Scope::Held))
+            .map(|at| self.key_axes(at))
+            .collect();
+        keys.sort_unstable();
+        keys.dedup();
+        for (number, &axes) in keys.iter().enumerate() {
+            let loads = published(self.loads(Scope::Held, Some(axes), entry)?, &steps);
+            if axes == 0 {
+                stmts.extend(loads);
+                continue;
+            }
+            let key = axes_of(axes).fold(Expr::ZERO, |key, axis| key * tile.subject.extent(axis) + &tile.starts[axis]);
+            let last = format!("held{number}");
+            stmts.push(Stmt::Unseen(last.clone()));
+            body.push(Stmt::WhenChanged { last, key, body: [vec![Stmt::Barrier], loads].concat() });
+        }
+
+        let pipeline = pipelined(steps, &slot, recipe.buffering, TILE_EVENTS);
+        body.extend(pipeline.body);
+        stmts.extend(pipeline.before);
+        stmts.push(ranged("tiles", "tile", Expr::symbol("first"), Expr::symbol("last"), body));
+        stmts.extend(pipeline.after);
+        stmts.extend(tile.flag.clone().map(Stmt::ReportFlag));
+        Ok(stmts)
+    }
+
+    /// Takes a tile's number apart into where it starts, and how long it is, along each of `axes`.
+    fn locate(&self, axes: &[usize], number: &Expr, stmts: &mut Vec<Stmt>) {
+        let tile = &self.tile;
+        let moving: Vec<usize> = axes.iter().copied().filter(|&axis| !tile.tiling.counts[axis].is(1)).collect();
+        for (order, &axis) in moving.iter().enumerate() {
+            let steps =
+                number.floor_div(Expr::product(moving[order + 1..].iter().map(|&inner| &tile.tiling.counts[inner])));
+            let (steps, length) =
+                (if order == 0 { steps } else { steps.modulo(&tile.tiling.counts[axis]) }, &tile.tiling.tile[axis]);
+            stmts.push(Stmt::Let(format!("start{axis}"), steps * length));
+            if tile.lengths[axis] != *length {
+                stmts.push(Stmt::Let(
+                    format!("length{axis}"),
+                    length.at_most(tile.subject.extent(axis) - &tile.starts[axis]),
+                ));
+            }
+        }
+    }
+
+    fn bindings(&self, scope: Scope, slot: &Expr) -> Vec<Stmt> {
+        let bind = |part: &Allocation| Stmt::Buffer {
+            memory: part.memory.clone(),
+            byte_offset: &part.byte_offset + slot * part.bytes(),
+            elements: part.elements.clone(),
+        };
+        self.allocations.iter().filter(|part| part.scope == scope).map(bind).collect()
+    }
+
+    fn is_load(&self, at: usize, scope: Scope) -> bool {
+        !self.tile.subject.accesses[at].is_store()
+            && self.tile.layout(at).is_some_and(|(.., placed)| placed.scope == scope)
+    }
+
+    /// The axes whose tiles need different parts of a held access.
+    fn key_axes(&self, at: usize) -> AxisSet {
+        let tile = &self.tile;
+        axes_of(tile.recipe.moving_axes(tile.subject, at))
+            .filter(|&axis| !tile.starts[axis].is(0))
+            .map(|axis| 1 << axis)
+            .sum()
+    }
+
+    fn loads(&self, scope: Scope, key: Option<AxisSet>, entry: &mut Entry) -> Result<Vec<Step>, String> {
+        let wanted = |&at: &usize| self.is_load(at, scope) && key.is_none_or(|key| self.key_axes(at) == key);
+        self.load_each((0..self.tile.buffers.len()).filter(wanted).collect(), entry)
+    }
+
+    fn load_each(&self, accesses: Vec<usize>, entry: &mut Entry) -> Result<Vec<Step>, String> {
+        let mut steps = Vec::new();
+        for at in accesses {
+            steps.extend(self.tile.transfer(at, entry));
+            steps.extend(self.tile.work_on_window(at, entry)?);
+        }
+        Ok(steps)
+    }
+
+    /// One pass over the chunks of a tile's rows, as a single step of the loop over tiles.
+    fn pass(&self, pass: usize, entry: &mut Entry) -> Result<Option<Step>, String> {
+        let (tile, phase) = (&self.tile, Phase::Pass(pass));
+        let (nest, slots, (stores, sums)) = (&tile.subject.nest, tile.recipe.buffering, tile.sinks(phase));
+        if stores.is_empty() && sums.is_empty() {
+            return Ok(None);
+        }
+        let mut steps = self
+            .load_each(tile.sources(phase).into_iter().filter(|&at| self.is_load(at, Scope::Chunk)).collect(), entry)?;
+        let sweep = tile.sweep(phase, entry)?;
+        let reads = sweep.iter().flat_map(|sweep| sweep.reads.clone()).collect();
+        steps.extend(sweep);
+        steps.extend(stores.into_iter().filter_map(|at| tile.transfer(at, entry)));
+        let pipe = if tile.recipe.engine == Engine::Scalar { Pipe::Scalar } else { Pipe::Vector };
+
+        let reduced: Vec<usize> = axes_of(nest.reduced_axes()).collect();
+        let chunks = Expr::product(reduced.iter().map(|&axis| &tile.tiling.counts[axis]));
+        let (from, to) = match axes_of(nest.axes_of_kind(AxisKind::Part)).next() {
+            Some(part) => {
+                [0, 1].map(|next| ((&tile.starts[part] + next) * &chunks).floor_div(tile.subject.extent(part))).into()
+            }
+            None => (Expr::ZERO, chunks),
+        };
+        let mut body = Vec::new();
+        let slot = named(&mut body, "chunk_slot".into(), Expr::symbol("chunk").modulo(slots));
+        self.locate(&reduced, &Expr::symbol("chunk"), &mut body);
+        body.extend(self.bindings(Scope::Chunk, &slot));
+        let pipeline = pipelined(steps, &slot, slots, CHUNK_EVENTS);
+        body.extend(pipeline.body);
+        let stmts = [pipeline.before, vec![ranged("chunks", "chunk", from, to, body)], pipeline.after].concat();
+        Ok(Some(Step { pipe, reads, writes: Vec::new(), stmts }))
+    }
+}
+
+fn ranged(label: &str, counter: &str, from: Expr, to: Expr, body: Vec<Stmt>) -> Stmt {
+    Stmt::Loop(Loop { label: label.into(), counter: counter.into(), from, to, step: 1, unroll: None, body })
+}

@@ -1,0 +1,384 @@
+//! The functions that the vector unit lacks, from those that it has, without branches and without a fused multiply-add.
+//!
+//! The polynomials are least-squares fits at Chebyshev nodes. `docs/operators.md` gives each function's error.
+
+use super::emit::Emitter;
+use super::*;
+use crate::graph::UnaryOp;
+use crate::schedule::ascend::ir::Stmt;
+use std::f32::consts::{FRAC_PI_2, FRAC_PI_4, LN_2, LOG2_E};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Routine {
+    Exp2,
+    Expm1,
+    Log2,
+    Log1p,
+    Sigmoid,
+    Tanh,
+    Erf,
+    Sin,
+    Cos,
+    Atan,
+    Pow,
+}
+
+/// A routine as a function of its own. Its parameters are the first registers.
+pub(crate) struct RoutineBody {
+    pub parameters: usize,
+    pub registers: Vec<Register>,
+    pub body: Vec<Stmt>,
+    pub result: Reg,
+}
+
+impl Routine {
+    pub fn of(op: UnaryOp) -> Option<Self> {
+        Some(match op {
+            UnaryOp::Exp2 => Self::Exp2,
+            UnaryOp::Expm1 => Self::Expm1,
+            UnaryOp::Log2 => Self::Log2,
+            UnaryOp::Log1p => Self::Log1p,
+            UnaryOp::Sigmoid => Self::Sigmoid,
+            UnaryOp::Tanh => Self::Tanh,
+            UnaryOp::Erf => Self::Erf,
+            UnaryOp::Sin => Self::Sin,
+            UnaryOp::Cos => Self::Cos,
+            UnaryOp::Atan => Self::Atan,
+            _ => return None,
+        })
+    }
+
+    pub fn method(self) -> &'static str {
+        match self {
+            Self::Exp2 => "2^x: Exp of the fraction, scaled by the whole part, so that whole powers are exact.",
+            Self::Expm1 => "e^x - 1: its series near zero, where subtracting would cancel.",
+            Self::Log2 => "log2(x): the exponent plus Ln of the mantissa, so that powers of two are exact.",
+            Self::Log1p => "ln(1 + x), corrected for the rounding of 1 + x.",
+            Self::Sigmoid => "1 / (1 + e^-x).",
+            Self::Tanh => "tanh(x): an odd polynomial near zero, else 1 - 2 / (e^2|x| + 1).",
+            Self::Erf => "erf(x): an odd polynomial below 1, else 1 - e^p(|x|).",
+            Self::Sin => "sin(x): reduced by quarter turns with 96 bits of 2/pi, so that any finite x is accurate.",
+            Self::Cos => "cos(x): reduced by quarter turns with 96 bits of 2/pi, so that any finite x is accurate.",
+            Self::Atan => "atan(x): an odd polynomial of |x| or of its reciprocal.",
+            Self::Pow => "x^y: Exp of y ln|x|, with the product carried in two floats, and C's special cases.",
+        }
+    }
+
+    pub fn body(self) -> RoutineBody {
+        let mut emitter = Emitter::new(true, [].into());
+        let names: &[&str] = if self == Self::Pow { &["x", "y"] } else { &["x"] };
+        let parameter = |name: &&str| {
+            emitter.label = (*name).into();
+            emitter.register(DType::F32, true, 0)
+        };
+        let parameters: Vec<Reg> = names.iter().map(parameter).collect();
+        emitter.label = "t".into();
+        let result = self.expand(&mut emitter, &parameters);
+        RoutineBody { parameters: names.len(), body: emitter.close(), registers: emitter.registers, result }
+    }
+
+    pub(super) fn expand(self, e: &mut Emitter, arguments: &[Reg]) -> Reg {
+        let x = arguments[0];
+        match self {
+            Self::Exp2 => exp2(e, x),
+            Self::Expm1 => expm1(e, x),
+            Self::Log2 => log2(e, x),
+            Self::Log1p => log1p(e, x),
+            Self::Sigmoid => {
+                let negated = e.unary(Unary::Neg, x);
+                let exp = e.unary(Unary::Exp, negated);
+                let sum = e.add(exp, 1.0);
+                e.binary(Binary::Div, 1.0, sum)
+            }
+            Self::Tanh => tanh(e, x),
+            Self::Erf => erf(e, x),
+            Self::Sin | Self::Cos => sine(e, x, self == Self::Cos),
+            Self::Atan => atan(e, x),
+            Self::Pow => pow(e, x, arguments[1]),
+        }
+    }
+}
+
+/// Coefficients are given from the constant upwards.
+fn polynomial(e: &mut Emitter, x: Reg, coefficients: &[f32]) -> Reg {
+    let (last, lower) = (coefficients[coefficients.len() - 1], &coefficients[..coefficients.len() - 1]);
+    let sum = lower.iter().rev().fold(Operand::from(last), |sum, &coefficient| {
+        let product = e.mul(x, sum);
+        e.add(product, coefficient).into()
+    });
+    e.in_register(sum, false)
+}
+
+/// `x + x * z * polynomial(z)`.
+fn corrected(e: &mut Emitter, x: Reg, z: Reg, coefficients: &[f32]) -> Reg {
+    let (series, scale) = (polynomial(e, z, coefficients), e.mul(x, z));
+    let correction = e.mul(series, scale);
+    e.add(x, correction)
+}
+
+fn power_of_two(e: &mut Emitter, exponent: Reg) -> Reg {
+    let biased = e.add(exponent, 127);
+    e.shift_up(biased, 23).read_as(DType::F32)
+}
+
+fn exp2(e: &mut Emitter, x: Reg) -> Reg {
+    let floored = e.binary(Binary::Max, x, -200.0);
+    let clamped = e.binary(Binary::Min, floored, 200.0);
+    let whole = e.unary(Unary::Round(Rounding::Nearest), clamped);
+    let fraction = e.sub(x, whole);
+    let natural = e.mul(fraction, LN_2);
+    let (value, whole) = (e.unary(Unary::Exp, natural), e.convert(whole, DType::I32));
+    // In two halves, since one factor could not reach the subnormals.
+    let half = e.binary(Binary::Shr, whole, 1);
+    let rest = e.sub(whole, half);
+    let (first, second) = (power_of_two(e, half), power_of_two(e, rest));
+    let value = e.mul(value, first);
+    e.mul(value, second)
+}
+
+fn expm1(e: &mut Emitter, x: Reg) -> Reg {
+    let series = corrected(
+        e,
+        x,
+        x,
+        &[1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0, 1.0 / 40320.0, 1.0 / 362_880.0],
+    );
+    let (exp, size) = (e.unary(Unary::Exp, x), e.unary(Unary::Abs, x));
+    let (far, near) = (e.sub(exp, 1.0), e.compare(CompareOp::Lt, size, LN_2));
+    e.select(near, series, far)
+}
+
+/// `(mantissa, exponent)` of a positive finite `x`, with the mantissa between the square roots of 1/2 and 2.
+fn split_exponent(e: &mut Emitter, x: Reg) -> (Reg, Reg) {
+    const ROOT_HALF: i32 = 0x3f35_04f3;
+    let (subnormal, scaled) = (e.compare(CompareOp::Lt, x, f32::MIN_POSITIVE), e.mul(x, 16_777_216.0));
+    let bits = e.select(subnormal, scaled, x).read_as(DType::I32);
+    let distance = e.sub(bits, ROOT_HALF);
+    let exponent = e.binary(Binary::Shr, distance, 23);
+    let field = e.shift_up(exponent, 23);
+    let (mantissa, exponent) = (e.sub(bits, field).read_as(DType::F32), e.convert(exponent, DType::F32));
+    let unscaled = e.sub(exponent, 24.0);
+    (mantissa, e.select(subnormal, unscaled, exponent))
+}
+
+/// `ordinary` where `x` is positive and finite, and else what any logarithm of it is.
+fn or_special_log(e: &mut Emitter, x: Reg, ordinary: Reg) -> Reg {
+    let (positive, finite) = (e.compare(CompareOp::Gt, x, 0.0), e.compare(CompareOp::Lt, x, f32::INFINITY));
+    let (usual, special) = (e.and(positive, finite), e.unary(Unary::Ln, x));
+    e.select(usual, ordinary, special)
+}
+
+fn log2(e: &mut Emitter, x: Reg) -> Reg {
+    let (mantissa, exponent) = split_exponent(e, x);
+    let natural = e.unary(Unary::Ln, mantissa);
+    let fraction = e.mul(natural, LOG2_E);
+    let sum = e.add(fraction, exponent);
+    or_special_log(e, x, sum)
+}
+
+fn log1p(e: &mut Emitter, x: Reg) -> Reg {
+    let sum = e.add(x, 1.0);
+    let (log, kept) = (e.unary(Unary::Ln, sum), e.sub(sum, 1.0));
+    let ratio = e.binary(Binary::Div, x, kept);
+    let (value, lost, endless) =
+        (e.mul(log, ratio), e.compare(CompareOp::Eq, kept, 0.0), e.compare(CompareOp::Eq, x, f32::INFINITY));
+    let itself = e.binary(Binary::Or, lost, endless);
+    e.select(itself, x, value)
+}
+
+fn tanh(e: &mut Emitter, x: Reg) -> Reg {
+    let (size, square) = (e.unary(Unary::Abs, x), e.mul(x, x));
+    let series =
+        corrected(e, size, square, &[-0.333_333_05, 0.133_318_78, -0.053_768_106, 0.020_713_542, -0.005_772_946_4]);
+    let doubled = e.add(size, size);
+    let exp = e.unary(Unary::Exp, doubled);
+    let sum = e.add(exp, 1.0);
+    let shortfall = e.binary(Binary::Div, -2.0, sum);
+    let (far, near) = (e.add(shortfall, 1.0), e.compare(CompareOp::Lt, size, 0.625));
+    let value = e.select(near, series, far);
+    e.with_sign(value, x)
+}
+
+fn erf(e: &mut Emitter, x: Reg) -> Reg {
+    const NEAR: [f32; 7] =
+        [0.128_379_17, -0.376_126_26, 0.112_835_97, -0.026_854_329, 0.005_189_312, -8.018_855e-4, 7.882_497e-5];
+    const FAR: [f32; 7] =
+        [-1.849_605_6, -2.638_966_3, -0.843_126_8, -0.041_461_945, 0.009_816_606, -0.001_765_067_5, 1.679_044_2e-4];
+    let (size, square) = (e.unary(Unary::Abs, x), e.mul(x, x));
+    let series = polynomial(e, square, &NEAR);
+    let correction = e.mul(series, size);
+    let (near, capped) = (e.add(size, correction), e.binary(Binary::Min, size, 4.0));
+    let beyond = e.sub(capped, 1.0);
+    let log = polynomial(e, beyond, &FAR);
+    let complement = e.unary(Unary::Exp, log);
+    let (far, is_far) = (e.sub(1.0, complement), e.compare(CompareOp::Ge, size, 1.0));
+    let value = e.select(is_far, far, near);
+    e.with_sign(value, x)
+}
+
+fn atan(e: &mut Emitter, x: Reg) -> Reg {
+    const SERIES: [f32; 9] = [
+        -0.333_333_16,
+        0.199_990_26,
+        -0.142_688_62,
+        0.109_745_23,
+        -0.084_645_41,
+        0.058_946_334,
+        -0.032_116_55,
+        0.011_397_805,
+        -0.001_897_724_1,
+    ];
+    let size = e.unary(Unary::Abs, x);
+    let (steep, reciprocal) = (e.compare(CompareOp::Gt, size, 1.0), e.binary(Binary::Div, 1.0, size));
+    let slope = e.select(steep, reciprocal, size);
+    let square = e.mul(slope, slope);
+    let angle = corrected(e, slope, square, &SERIES);
+    let complement = e.sub(FRAC_PI_2, angle);
+    let value = e.select(steep, complement, angle);
+    e.with_sign(value, x)
+}
+
+fn upper_half(e: &mut Emitter, a: Reg, b: Reg) -> Reg {
+    e.binary(Binary::MulHigh, a.read_as(DType::U32), b.read_as(DType::U32)).read_as(DType::I32)
+}
+
+/// `(quarter turns, rest)` of a size of at least pi/4, by the method of Payne and Hanek.
+fn quarter_turns(e: &mut Emitter, size: Reg) -> (Reg, Reg) {
+    /// A word of zeros, then the bits of 2/pi.
+    const BITS: [u32; 8] =
+        [0, 0xa2f9_836e, 0x4e44_1529, 0xfc27_57d1, 0xf534_ddc0, 0xdb62_9599, 0x3c43_9041, 0xfe51_63ab];
+    let bits = size.read_as(DType::I32);
+    let (exponent, fraction) = (e.shift_down(bits, 23), e.and(bits, 0x7f_ffff));
+    let (mantissa, start) = (e.add(fraction, 0x80_0000), e.sub(exponent, 120));
+    // The bits of 2/pi before `start` only add whole turns.
+    let (word, shift) = (e.binary(Binary::Shr, start, 5), e.and(start, 31));
+    let words = [0, 1, 2, 3].map(|at: usize| {
+        let picked = (1..=4).fold(Operand::from(BITS[at] as i32), |picked, skip| {
+            let is_it = e.compare(CompareOp::Eq, word, skip as i32);
+            e.select(is_it, BITS[at + skip] as i32, picked).into()
+        });
+        e.in_register(picked, false)
+    });
+    // Multiplying shifts each lane by its own count. 2^31 is not an i32, but its negation is.
+    let power = power_of_two(e, shift);
+    let negated = e.mul(power, -1.0);
+    let negated = e.convert(negated, DType::I32);
+    let scale = e.mul(negated, -1);
+    let joined = |e: &mut Emitter, high: Reg, low: Reg, factor: Reg| {
+        let (upper, lower) = (e.mul(high, factor), upper_half(e, low, factor));
+        (e.add(upper, lower), upper)
+    };
+    let window = [0, 1, 2].map(|at| joined(e, words[at], words[at + 1], scale).0);
+    let ((high, _), (low, part)) =
+        (joined(e, window[0], window[1], mantissa), joined(e, window[1], window[2], mantissa));
+    let overflowed = e.compare(CompareOp::Lt, low.read_as(DType::U32), part.read_as(DType::U32));
+    let carry = e.select(overflowed, 1, 0);
+    let high = e.add(high, carry);
+    let rounded = e.add(high, 1 << 29);
+    let turns = e.shift_down(rounded, 30);
+    let whole = e.shift_up(turns, 30);
+    let high = e.sub(high, whole);
+    let pieces = [
+        (e.and(high, !0xff), 1.0),
+        (e.and(high, 0xff), 1.0),
+        (e.shift_down(low, 8), 2f32.powi(-24)),
+        (e.and(low, 0xff), 2f32.powi(-32)),
+    ];
+    let sum = pieces.into_iter().fold(Operand::from(0.0), |sum, (piece, weight)| {
+        let piece = e.convert(piece, DType::F32);
+        let piece = e.mul(piece, weight);
+        e.add(piece, sum).into()
+    });
+    (turns, e.mul(sum, FRAC_PI_2 * 2f32.powi(-30)))
+}
+
+fn sine(e: &mut Emitter, x: Reg, cosine: bool) -> Reg {
+    let size = e.unary(Unary::Abs, x);
+    let ((turns, rest), small) = (quarter_turns(e, size), e.compare(CompareOp::Lt, size, FRAC_PI_4));
+    let (turns, rest) = (e.select(small, 0, turns), e.select(small, size, rest));
+    let (turns, square) = (e.add(turns, i32::from(cosine)), e.mul(rest, rest));
+    let sin = corrected(e, rest, square, &[-0.166_666_57, 0.008_332_23, -1.952_256_6e-4]);
+    let cos = polynomial(e, square, &[1.0, -0.5, 0.041_666_627, -0.001_388_687_4, 2.439_881_8e-5]);
+    let odd = e.and(turns, 1);
+    let is_odd = e.compare(CompareOp::Eq, odd, 1);
+    let value = e.select(is_odd, cos, sin).read_as(DType::I32);
+    let mut sign = e.shift_up(turns, 30);
+    if !cosine {
+        sign = e.binary(Binary::Xor, sign, x.read_as(DType::I32));
+    }
+    let sign = e.and(sign, i32::MIN);
+    let (value, finite) =
+        (e.binary(Binary::Xor, value, sign).read_as(DType::F32), e.compare(CompareOp::Lt, size, f32::INFINITY));
+    e.select(finite, value, f32::NAN)
+}
+
+/// The upper 12 bits of the mantissa: the product of two such numbers is exact.
+fn short(e: &mut Emitter, x: Reg) -> Reg {
+    e.and(x.read_as(DType::I32), !0xfff).read_as(DType::F32)
+}
+
+/// `ln(x)` as a short number and a small rest.
+fn long_log(e: &mut Emitter, x: Reg) -> (Reg, Reg) {
+    const LN_2_SHORT: f32 = 45426.0 / 65536.0;
+    const LN_2_REST: f32 = (std::f64::consts::LN_2 - LN_2_SHORT as f64) as f32;
+    // ln(m) = 2 atanh(s), with s = (m - 1) / (m + 1).
+    let (mantissa, exponent) = split_exponent(e, x);
+    let (above, below) = (e.sub(mantissa, 1.0), e.add(mantissa, 1.0));
+    let s = e.binary(Binary::Div, above, below);
+    let (s_short, below_short) = (short(e, s), short(e, below));
+    let kept = e.sub(below_short, 1.0);
+    let below_rest = e.sub(mantissa, kept);
+    let (first, second) = (e.mul(s_short, below_short), e.mul(s_short, below_rest));
+    let left = e.sub(above, first);
+    let left = e.sub(left, second);
+    let s_rest = e.binary(Binary::Div, left, below);
+    let square = e.mul(s, s);
+    let (series, cube) =
+        (polynomial(e, square, &[2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0, 2.0 / 11.0]), e.mul(square, s));
+    let (tail, twice_rest, ln_2_rest) = (e.mul(series, cube), e.add(s_rest, s_rest), e.mul(exponent, LN_2_REST));
+    let rest = e.add(twice_rest, ln_2_rest);
+    let (rest, whole, part) = (e.add(rest, tail), e.mul(exponent, LN_2_SHORT), e.add(s_short, s_short));
+    let rough = e.add(whole, part);
+    let rough = e.add(rough, rest);
+    let high = short(e, rough);
+    let low = e.sub(whole, high);
+    let low = e.add(low, part);
+    (high, e.add(low, rest))
+}
+
+fn pow(e: &mut Emitter, x: Reg, y: Reg) -> Reg {
+    let size = e.unary(Unary::Abs, x);
+    let ((log_short, log_rest), y_short) = (long_log(e, size), short(e, y));
+    let y_rest = e.sub(y, y_short);
+    let (high, cross, small) = (e.mul(y_short, log_short), e.mul(y_rest, log_short), e.mul(y, log_rest));
+    let low = e.add(cross, small);
+    let product = e.add(high, low);
+    let absorbed = e.sub(product, high);
+    let lost = e.sub(low, absorbed);
+    let (exp, gain) = (e.unary(Unary::Exp, product), e.add(lost, 1.0));
+    let exact = e.mul(exp, gain);
+
+    // Far out of range, and for zeros and infinities, the plain product gives the right limit.
+    let log = e.add(log_short, log_rest);
+    let log = or_special_log(e, size, log);
+    let plain = e.mul(y, log);
+    let (reach, limit) = (e.unary(Unary::Abs, plain), e.unary(Unary::Exp, plain));
+    let in_range = e.compare(CompareOp::Lt, reach, 128.0);
+    let value = e.select(in_range, exact, limit);
+    let (one, vast) = (e.compare(CompareOp::Eq, size, 1.0), e.unary(Unary::Abs, y));
+    let known = e.compare(CompareOp::Le, vast, f32::INFINITY);
+    let one = e.and(one, known);
+    let value = e.select(one, 1.0, value);
+
+    let (floor, half) = (e.unary(Unary::Round(Rounding::Down), y), e.mul(y, 0.5));
+    let half_floor = e.unary(Unary::Round(Rounding::Down), half);
+    let (whole, even) = (e.compare(CompareOp::Eq, floor, y), e.compare(CompareOp::Eq, half_floor, half));
+    let (signed, negative, finite) =
+        (e.with_sign(value, x), e.compare(CompareOp::Lt, x, 0.0), e.compare(CompareOp::Lt, size, f32::INFINITY));
+    let complex = e.and(negative, finite);
+    let (of_whole, of_fraction) = (e.select(even, value, signed), e.select(complex, f32::NAN, value));
+    let value = e.select(whole, of_whole, of_fraction);
+    let (zero_power, unit_base) = (e.compare(CompareOp::Eq, y, 0.0), e.compare(CompareOp::Eq, x, 1.0));
+    let trivial = e.binary(Binary::Or, zero_power, unit_base);
+    e.select(trivial, 1.0, value)
+}

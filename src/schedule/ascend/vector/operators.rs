@@ -1,0 +1,162 @@
+//! The graph's elementwise operators, in vector instructions.
+
+use super::emit::Emitter;
+use super::*;
+use crate::graph::{BinaryOp, UnaryOp};
+
+/// The type of the register that holds a value of `dtype`.
+pub(super) fn held_as(dtype: DType) -> DType {
+    match dtype {
+        DType::I8 | DType::I16 | DType::U8 | DType::U16 | DType::U32 => DType::I32,
+        DType::U64 => DType::I64,
+        other => other,
+    }
+}
+
+pub(super) fn literal(value: Scalar) -> Operand {
+    let held = held_as(value.dtype);
+    Operand::Literal(if held == value.dtype { value } else { Scalar::from_int(held, value.to_int()) })
+}
+
+/// The type in which order and division are right for `dtype`.
+pub(super) fn ordered_as(dtype: DType) -> DType {
+    if matches!(dtype, DType::U32 | DType::U64) { dtype } else { held_as(dtype) }
+}
+
+fn int(dtype: DType, value: i128) -> Operand {
+    Operand::Literal(Scalar::from_int(dtype, value))
+}
+
+impl Emitter {
+    /// Brings the upper bits of a narrow integer back in line with the lower ones.
+    pub fn extended(&mut self, value: Reg, dtype: DType) -> Reg {
+        let spare = 32 - 8 * dtype.bytes() as i32;
+        match dtype {
+            DType::I8 | DType::I16 => {
+                let raised = self.shift_up(value, spare);
+                self.binary(Binary::Shr, raised, spare)
+            }
+            DType::U8 | DType::U16 => self.and(value, (u32::MAX >> spare) as i32),
+            _ => value,
+        }
+    }
+
+    pub fn unary_operator(&mut self, op: UnaryOp, a: Operand, dtype: DType) -> Operand {
+        let instruction = match op {
+            UnaryOp::Abs if !dtype.is_float() && !dtype.is_signed_int() => return a,
+            UnaryOp::Abs => Unary::Abs,
+            UnaryOp::Neg => Unary::Neg,
+            UnaryOp::Not => Unary::Not,
+            UnaryOp::Exp => Unary::Exp,
+            UnaryOp::Log => Unary::Ln,
+            UnaryOp::Sqrt => Unary::Sqrt,
+            UnaryOp::Floor => Unary::Round(Rounding::Down),
+            UnaryOp::Ceil => Unary::Round(Rounding::Up),
+            UnaryOp::Trunc => Unary::Round(Rounding::TowardZero),
+            UnaryOp::Round => Unary::Round(Rounding::Nearest),
+            _ => return Routine::of(op).map_or(a.clone(), |routine| self.call(routine, &[a]).into()),
+        };
+        let result = self.unary(instruction, a);
+        self.extended(result, dtype).into()
+    }
+
+    /// `exact` asks for a correctly rounded float quotient.
+    pub fn binary_operator(&mut self, op: BinaryOp, a: Operand, b: Operand, dtype: DType, exact: bool) -> Reg {
+        let (held, ordered) = (held_as(dtype), ordered_as(dtype));
+        let result = match op {
+            BinaryOp::Add => self.add(a, b),
+            BinaryOp::Sub => self.sub(a, b),
+            BinaryOp::Mul => self.mul(a, b),
+            BinaryOp::Div if dtype == DType::F32 => {
+                self.binary(if exact { Binary::ExactDiv } else { Binary::Div }, a, b)
+            }
+            BinaryOp::Div | BinaryOp::Rem => self.divide(op, a, b, dtype),
+            BinaryOp::Pow => self.call(Routine::Pow, &[a, b]),
+            BinaryOp::Min | BinaryOp::Max => {
+                let op = if op == BinaryOp::Min { Binary::Min } else { Binary::Max };
+                return self.binary(op, a.read_as(ordered), b.read_as(ordered)).read_as(held);
+            }
+            BinaryOp::CopySign => self.with_sign(a, b),
+            BinaryOp::And => return self.and(a, b),
+            BinaryOp::Or => return self.binary(Binary::Or, a, b),
+            BinaryOp::Xor => return self.binary(Binary::Xor, a, b),
+            BinaryOp::Shl | BinaryOp::Shr => {
+                let count = self.in_register(b, false);
+                let within = self.compare(CompareOp::Lt, count.read_as(DType::U32), int(DType::U32, 32));
+                let (count, op) =
+                    (self.select(within, count, 0), if op == BinaryOp::Shl { Binary::Shl } else { Binary::Shr });
+                let shifted = self.binary(op, a.read_as(DType::U32), count).read_as(held);
+                self.select(within, shifted, 0)
+            }
+        };
+        self.extended(result, dtype)
+    }
+
+    /// The hardware leaves dividing by 0, and the least value by -1, undefined.
+    fn divide(&mut self, op: BinaryOp, a: Operand, b: Operand, dtype: DType) -> Reg {
+        let (held, ordered) = (held_as(dtype), ordered_as(dtype));
+        let by_zero = self.compare(CompareOp::Eq, &b, int(held, 0));
+        let mut divisor = self.select(by_zero, int(held, 1), &b);
+        let mut dividend = self.in_register(&a, false);
+        if dtype.is_signed_int() {
+            let (flips, negated) = (self.compare(CompareOp::Eq, &b, int(held, -1)), self.unary(Unary::Neg, &a));
+            (dividend, divisor) = (self.select(flips, negated, dividend), self.select(flips, int(held, 1), divisor));
+        }
+        let mut result = self.binary(Binary::Div, dividend.read_as(ordered), divisor.read_as(ordered)).read_as(held);
+        if op == BinaryOp::Rem {
+            let whole = self.mul(result, b);
+            result = self.sub(a, whole);
+        }
+        self.select(by_zero, int(held, 0), result)
+    }
+
+    pub fn with_sign(&mut self, size: impl Into<Operand>, sign: impl Into<Operand>) -> Reg {
+        let (size, sign) = (self.unary(Unary::Abs, size), self.and(sign.into().read_as(DType::I32), i32::MIN));
+        self.binary(Binary::Or, size.read_as(DType::I32), sign).read_as(DType::F32)
+    }
+
+    pub fn comparison(&mut self, op: CompareOp, a: Operand, b: Operand, dtype: DType) -> Reg {
+        if dtype == DType::Bool {
+            let (a, b) = (self.select(a, 1, 0), self.select(b, 1, 0));
+            return self.compare(op, a, b);
+        }
+        let ordered = ordered_as(dtype);
+        self.compare(op, a.read_as(ordered), b.read_as(ordered))
+    }
+
+    pub fn cast(&mut self, value: Operand, from: DType, to: DType) -> Reg {
+        let (source, target) = (held_as(from), held_as(to));
+        if from == DType::Bool {
+            return self.select(value, int(target, 1), int(target, 0));
+        }
+        if to == DType::Bool {
+            return self.compare(CompareOp::Ne, value, int(source, 0));
+        }
+        if from.is_float() && !to.is_float() && to.bytes() < 4 {
+            let (whole, (least, most)) = (self.convert(value, DType::I32), to.int_range());
+            let whole = self.binary(Binary::Max, whole, least as i32);
+            return self.binary(Binary::Min, whole, most as i32);
+        }
+        let value = self.in_register(value, false);
+        let varies = self.registers[value.id].varies;
+        let result = match (source, target) {
+            _ if source == target => value,
+            (DType::I32, DType::I64) if from == DType::U32 => {
+                self.convert(value.read_as(DType::U32), DType::U64).read_as(target)
+            }
+            (DType::I64, DType::I32) => self.emit(Op::Convert { value, wraps: true }, target, varies),
+            _ => self.convert(value, target),
+        };
+        self.extended(result, to)
+    }
+
+    pub fn call(&mut self, routine: Routine, arguments: &[Operand]) -> Reg {
+        let varies = arguments.iter().any(|argument| self.varies(argument));
+        let arguments: Vec<Reg> = arguments.iter().map(|argument| self.in_register(argument, varies)).collect();
+        if self.has_registers {
+            self.emit(Op::Call(routine, arguments), DType::F32, varies)
+        } else {
+            routine.expand(self, &arguments)
+        }
+    }
+}

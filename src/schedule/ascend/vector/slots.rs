@@ -1,0 +1,62 @@
+//! Places the temporaries of `dav-2201` in UB by liveness, and makes the strips as long as that leaves room for.
+
+use super::{Home, Register};
+use crate::analysis::ascend::LANES;
+use crate::graph::Expr;
+use crate::schedule::ascend::ir::Stmt;
+
+/// One repeat: a comparison reads that much even of a value that is the same in all lanes.
+const NARROW_BYTES: i64 = 4 * LANES;
+/// Two rounds of `ReduceRepeat` fold this many.
+const LONGEST_STRIP: i64 = LANES * LANES;
+
+/// Returns the length of a strip.
+pub(super) fn assign(body: &[Stmt], registers: &mut [Register], byte_offset: &Expr, bytes: i64) -> Result<i64, String> {
+    let mut lives: Vec<Option<(usize, usize)>> = vec![None; registers.len()];
+    measure(body, &mut 0, &mut lives);
+    let mut order: Vec<(usize, usize, usize)> =
+        lives.iter().enumerate().filter_map(|(id, life)| life.map(|(from, to)| (from, to, id))).collect();
+    order.sort_unstable();
+    // For narrow slots and for wide ones, when each becomes free.
+    let mut busy_until: [Vec<usize>; 2] = Default::default();
+    let mut slots = Vec::new();
+    for (from, to, id) in order.into_iter().filter(|&(.., id)| registers[id].home == Home::Undecided) {
+        let pool = &mut busy_until[usize::from(registers[id].varies)];
+        let slot = pool.iter().position(|&until| until < from).unwrap_or(pool.len());
+        pool.resize(pool.len().max(slot + 1), 0);
+        pool[slot] = to;
+        slots.push((id, slot as i64));
+    }
+    let (narrow, wide) = (busy_until[0].len() as i64 * NARROW_BYTES, busy_until[1].len().max(1) as i64);
+    let width = ((bytes - narrow) / (4 * wide) / LANES * LANES).min(LONGEST_STRIP);
+    if width < LANES {
+        return Err(format!("its {wide} live values do not fit in UB; give it more with --ub-bytes, or use --no-fuse"));
+    }
+    for (id, slot) in slots {
+        let (start, bytes) = if registers[id].varies { (narrow, 4 * width) } else { (0, NARROW_BYTES) };
+        registers[id].home = Home::Temporary { byte_offset: byte_offset + (start + slot * bytes), bytes };
+    }
+    Ok(width)
+}
+
+/// Numbers the instructions, and notes the first and the last that need each register.
+fn measure(stmts: &[Stmt], clock: &mut usize, lives: &mut [Option<(usize, usize)>]) {
+    for stmt in stmts {
+        *clock += 1;
+        let start = *clock;
+        if let Stmt::Vector(instr) = stmt {
+            for reg in instr.op.inputs().into_iter().chain(instr.result) {
+                lives[reg.id].get_or_insert((start, start)).1 = start;
+            }
+        }
+        measure(stmt.body(), clock, lives);
+        if matches!(stmt, Stmt::Loop(_)) {
+            // What a loop reads from outside, it reads again in its next round.
+            lives
+                .iter_mut()
+                .flatten()
+                .filter(|(from, to)| *from < start && *to > start)
+                .for_each(|life| life.1 = *clock);
+        }
+    }
+}

@@ -1,0 +1,321 @@
+//! The loops of a vector function: rows, then passes over each row, with strips innermost along the lanes.
+
+use super::emit::Emitter;
+use super::memory::Address;
+use super::operators::{held_as, literal, ordered_as};
+use super::*;
+use crate::analysis::ascend::{LANES, axes_of};
+use crate::analysis::loops::{AxisSet, Guard, Nest, Reducer, Store, ValueId, ValueOp, axes_in};
+use crate::graph::UnaryOp;
+use crate::graph::expr::{Atom, Var};
+use crate::schedule::ascend::ir::Stmt;
+use crate::target::ascend::BLOCK_BYTES;
+
+/// A nest over tiles in UB, whose last axis lies along the lanes.
+pub(in crate::schedule::ascend) struct Sweep<'a> {
+    pub nest: &'a Nest,
+    pub memories: &'a [Memory],
+    /// The f32 block that takes the code of a failed index check, among `memories`.
+    pub flag: Option<usize>,
+    pub exact_division: bool,
+    /// The offset and size of the UB for temporaries, on `dav-2201`.
+    pub temporaries: Option<(Expr, i64)>,
+}
+
+struct Lowering<'a> {
+    sweep: &'a Sweep<'a>,
+    emitter: Emitter,
+    values: Vec<Option<Operand>>,
+    /// The values that feed a jump, where the last bit of a quotient decides the result.
+    delicate: Vec<bool>,
+    width: Expr,
+    failures: Option<Reg>,
+}
+
+impl Sweep<'_> {
+    pub fn lower(&self) -> Result<(Vec<Register>, Vec<Stmt>), String> {
+        let nest = self.nest;
+        let jumps = |id: &ValueId| match nest.values[*id].op {
+            ValueOp::Unary(op, _) => matches!(op, UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Trunc | UnaryOp::Round),
+            ValueOp::Cast(_) => !nest.values[*id].dtype.is_float(),
+            ValueOp::Compare(..) => true,
+            _ => false,
+        };
+        let mut lowering = Lowering {
+            sweep: self,
+            emitter: Emitter::new(self.temporaries.is_none(), self.memories.into()),
+            values: vec![None; nest.values.len()],
+            delicate: nest.reached((0..nest.values.len()).filter(|id| self.exact_division || jumps(id)), |_| false),
+            width: if self.temporaries.is_none() { LANES.into() } else { Expr::symbol("width") },
+            failures: None,
+        };
+        lowering.all();
+        let (mut body, mut registers) = (lowering.emitter.close(), lowering.emitter.registers);
+        if let Some((byte_offset, bytes)) = &self.temporaries {
+            let width = super::slots::assign(&body, &mut registers, byte_offset, *bytes)?;
+            let widest = nest.axes[nest.axes.len() - 1].extent.round_up(LANES).at_most(width);
+            body.splice(0..0, [Stmt::Let("width".into(), width.into()), Stmt::Let("widest".into(), widest)]);
+        }
+        Ok((registers, body))
+    }
+}
+
+impl Lowering<'_> {
+    fn lane_axis(&self) -> usize {
+        self.sweep.nest.axes.len() - 1
+    }
+
+    fn all(&mut self) {
+        let nest = self.sweep.nest;
+        let checks = nest.values.iter().any(|value| matches!(value.op, ValueOp::Index { .. }));
+        if checks && self.sweep.flag.is_some() {
+            self.emitter.label = "failures".into();
+            self.failures = Some(self.accumulator(0.0.into()));
+        }
+        let kept = !nest.reduced_axes() & ((1 << nest.axes.len()) - 1);
+        self.within(kept, &mut Self::row);
+        if let (Some(failures), Some(flag)) = (self.failures, self.sweep.flag) {
+            self.emitter.label = "failures".into();
+            let (here, before) =
+                (self.folded(ReduceOp::Max, failures), self.emitter.load(flag, Address::Single(Expr::ZERO)));
+            let worst = self.emitter.binary(Binary::Max, here, before);
+            self.emitter.store(flag, Address::Single(Expr::ZERO), worst.into());
+        }
+    }
+
+    /// Runs `body` inside loops over `axes`.
+    fn within(&mut self, axes: AxisSet, body: &mut dyn FnMut(&mut Self)) {
+        let Some(axis) = axes_of(axes).next() else { return body(self) };
+        let (extent, is_lanes) = (&self.sweep.nest.axes[axis].extent, axis == self.lane_axis());
+        let (label, counter) =
+            if is_lanes { ("lanes".into(), "strip".into()) } else { (format!("rows{axis}"), format!("i{axis}")) };
+        let outside = self.values.clone();
+        self.emitter.open(&counter);
+        if is_lanes {
+            self.emitter.strip_depth = Some(self.emitter.depth());
+            self.emitter.push(Stmt::NextStrip);
+        }
+        self.within(axes & !(1 << axis), body);
+        let stmts = self.emitter.close();
+        self.values = outside;
+        if is_lanes {
+            self.emitter.strip_depth = None;
+            let strips = Stmt::counted(&label, &counter, extent.ceil_div(&self.width), stmts);
+            self.emitter.push(Stmt::Block(Vec::new(), vec![Stmt::Lanes(extent.clone()), strips]));
+        } else {
+            self.emitter.push(Stmt::counted(&label, &counter, extent.clone(), stmts));
+        }
+    }
+
+    fn row(&mut self) {
+        let nest = self.sweep.nest;
+        let (passes, variation, reduced) = (nest.passes_before(), nest.variation(), nest.reduced_axes());
+        let in_row = |store: &Store| axes_in(&store.offset, &variation) & reduced != 0;
+        for pass in 0..=passes.iter().copied().max().unwrap_or(0) {
+            let stores: Vec<&Store> =
+                nest.stores.iter().filter(|store| in_row(store) && passes[store.value] == pass).collect();
+            let mut sums = Vec::new();
+            for (id, value) in nest.values.iter().enumerate().filter(|&(id, _)| passes[id] == pass + 1) {
+                if let ValueOp::Reduce(Reducer::Plain(op), term) = value.op {
+                    self.emitter.label = value.name.0.clone();
+                    // A mask cannot be folded, so bool is counted in f32.
+                    let start = if value.dtype == DType::Bool {
+                        (op.start(value.dtype).bits as f32).into()
+                    } else {
+                        literal(op.start(value.dtype))
+                    };
+                    let start =
+                        start.read_as(if value.dtype == DType::Bool || matches!(op, ReduceOp::Sum | ReduceOp::Prod) {
+                            start.dtype()
+                        } else {
+                            ordered_as(value.dtype)
+                        });
+                    sums.push((id, op, term, self.accumulator(start.clone()), start));
+                }
+            }
+            if sums.is_empty() && stores.is_empty() {
+                continue;
+            }
+            self.within(reduced, &mut |this| {
+                for (_, op, term, sum, start) in &sums {
+                    let mut value = this.value(*term);
+                    if value.dtype() == DType::Bool {
+                        value = this.emitter.select(value, 1.0, 0.0).into();
+                    }
+                    this.accumulate(*sum, *op, value.read_as(sum.dtype), start, reduced >> this.lane_axis() == 1);
+                }
+                stores.iter().for_each(|store| this.store(store));
+            });
+            for (id, op, _, sum, _) in sums {
+                let dtype = nest.values[id].dtype;
+                self.emitter.label = nest.values[id].name.0.clone();
+                let total = if reduced >> self.lane_axis() == 1 { self.folded(op, sum) } else { sum };
+                let total = if dtype == DType::Bool {
+                    self.emitter.compare(CompareOp::Ne, total, 0.0)
+                } else {
+                    self.emitter.extended(total.read_as(held_as(dtype)), dtype)
+                };
+                self.values[id] = Some(total.into());
+            }
+        }
+        nest.stores.iter().filter(|store| !in_row(store)).for_each(|store| self.store(store));
+    }
+
+    fn accumulator(&mut self, start: Operand) -> Reg {
+        let depth = self.emitter.depth();
+        let (sum, span) = (self.emitter.register(start.dtype(), true, depth), self.emitter.span(true, depth));
+        self.emitter.effect(Some(sum), Op::Splat(start), span);
+        sum
+    }
+
+    /// `across` says that `sum` outlives the strip, so that a short strip must leave its other lanes alone.
+    fn accumulate(&mut self, sum: Reg, op: ReduceOp, term: Operand, start: &Operand, across: bool) {
+        let emitter = &mut self.emitter;
+        let (mut term, mut span) = (emitter.in_register(term, true), emitter.span(true, emitter.depth()));
+        if across && emitter.has_registers && span == Span::Strip {
+            // Disabled lanes become zero, so the sum itself is taken over all of them.
+            if self.sweep.nest.axes[self.sweep.nest.axes.len() - 1].extent.exact_div(&LANES.into()).is_none() {
+                let (live, start) = (emitter.live_lanes(), emitter.in_register(start, false));
+                term = emitter.emit(Op::Select(live, term, start), term.dtype, true);
+            }
+            span = Span::Widest;
+        }
+        let op = match op {
+            ReduceOp::Sum => Binary::Add,
+            ReduceOp::Prod => Binary::Mul,
+            ReduceOp::Max => Binary::Max,
+            ReduceOp::Min => Binary::Min,
+        };
+        emitter.effect(Some(sum), Op::Binary(op, sum, term.into()), span);
+    }
+
+    fn folded(&mut self, op: ReduceOp, value: Reg) -> Reg {
+        let emitter = &mut self.emitter;
+        let partials = (!emitter.has_registers).then(|| {
+            let room = emitter.register(value.dtype, false, emitter.depth());
+            emitter.effect(Some(room), Op::Reserve, Span::Uniform);
+            room
+        });
+        let first = emitter.emit_over(Op::Fold { op, value, partials }, value.dtype, false, Some(Span::Widest));
+        emitter.repeated(first)
+    }
+
+    fn store(&mut self, store: &Store) {
+        let value = self.value(store.value);
+        let address = self.address(store.arg, &store.offset, true);
+        self.emitter.store(store.arg, address, value);
+    }
+
+    fn address(&mut self, memory: usize, offset: &Expr, stores: bool) -> Address {
+        let (nest, lanes) = (self.sweep.nest, self.lane_axis());
+        let map = nest.strides(offset);
+        let block = Expr::from(BLOCK_BYTES as i64 / self.sweep.memories[memory].dtype.bytes() as i64);
+        let start = offset - &map.strides[lanes] * nest.axis_var(lanes);
+        let aligned = start.exact_div(&block).is_some();
+        let stride = &map.strides[lanes];
+        if map.irregular.is(0) && stride.is(1) && aligned {
+            return Address::Aligned(self.counters(&start) + Expr::symbol("strip") * &self.width);
+        }
+        if map.irregular.is(0) && stride.is(0) && (aligned || self.emitter.has_registers && !stores) {
+            return Address::Single(self.counters(&start));
+        }
+        let offsets = self.index(offset);
+        Address::Scattered(self.emitter.in_register(offsets, false))
+    }
+
+    /// The expression with each loop's counter for its axis, and the lane's number within its strip as the variable.
+    fn counters(&self, expr: &Expr) -> Expr {
+        expr.replace(&|atom| match atom {
+            Atom::Var(Var::Axis(axis), _) if *axis == self.lane_axis() => {
+                Some(Expr::symbol("strip") * &self.width + Expr::var(Var::Axis(*axis), &self.width))
+            }
+            Atom::Var(Var::Axis(axis), _) => Some(Expr::symbol(&format!("i{axis}"))),
+            _ => None,
+        })
+    }
+
+    fn index(&mut self, expr: &Expr) -> Operand {
+        let label = self.emitter.label.clone();
+        expr.for_each_var(|var| {
+            if let Var::Index(id) = var {
+                self.value(id);
+            }
+        });
+        self.emitter.label = format!("{label}_at").into();
+        let (expr, values) = (self.counters(expr), &self.values);
+        let index = self.emitter.index(&expr, &|emitter, var| match var {
+            Var::Index(id) => values[id].clone().unwrap_or(0.into()),
+            Var::Axis(_) => emitter.emit(Op::Iota, DType::I32, true).into(),
+        });
+        self.emitter.label = label;
+        index
+    }
+
+    fn inside(&mut self, guard: &Guard) -> Reg {
+        let coordinate = self.index(&guard.coordinate);
+        self.emitter.below(coordinate, guard.extent.clone())
+    }
+
+    fn checked(&mut self, value: Operand, extent: &Expr, check: usize, guards: &[Guard]) -> Reg {
+        let emitter = &mut self.emitter;
+        let value = if value.dtype() == DType::I64 {
+            emitter.convert(value, DType::I32)
+        } else {
+            emitter.in_register(value, false)
+        };
+        let sign = emitter.binary(Binary::Shr, value, 31);
+        let wrap = emitter.and(sign, extent.clone());
+        let wrapped = emitter.add(value, wrap);
+        let good = emitter.below(wrapped, extent.clone());
+        let mut bad = emitter.unary(Unary::Not, good);
+        for guard in guards {
+            let holds = self.inside(guard);
+            bad = self.emitter.and(bad, holds);
+        }
+        if let Some(failures) = self.failures {
+            let code = self.emitter.select(bad, (check + 1) as f32, 0.0);
+            let code = self.emitter.in_register(code, true);
+            let span =
+                if self.emitter.has_registers { Span::Widest } else { self.emitter.span(true, self.emitter.depth()) };
+            self.emitter.effect(Some(failures), Op::Binary(Binary::Max, failures, code.into()), span);
+        }
+        self.emitter.select(good, wrapped, 0)
+    }
+
+    fn value(&mut self, id: ValueId) -> Operand {
+        if let Some(known) = &self.values[id] {
+            return known.clone();
+        }
+        let nest = self.sweep.nest;
+        let (value, dtype) = (&nest.values[id], nest.values[id].dtype);
+        let operands: Vec<Operand> = value.op.operands().into_iter().map(|operand| self.value(operand)).collect();
+        let operand = |at: usize| operands[at].clone();
+        self.emitter.label = value.name.0.clone();
+        let result: Operand = match &value.op {
+            ValueOp::Const(scalar) => literal(*scalar),
+            ValueOp::Position(expr) => match self.index(expr) {
+                position if dtype == DType::I64 => self.emitter.convert(position, DType::I64).into(),
+                position => self.emitter.in_register(position, false).into(),
+            },
+            ValueOp::Inside(guard) => self.inside(guard).into(),
+            ValueOp::Load { arg, offset, .. } => {
+                let address = self.address(*arg, offset, false);
+                self.emitter.load(*arg, address).into()
+            }
+            ValueOp::Index { extent, check, guards, .. } => self.checked(operand(0), extent, *check, guards).into(),
+            &ValueOp::Unary(op, _) => self.emitter.unary_operator(op, operand(0), dtype),
+            &ValueOp::Binary(op, ..) => {
+                self.emitter.binary_operator(op, operand(0), operand(1), dtype, self.delicate[id]).into()
+            }
+            &ValueOp::Compare(op, a, _) => {
+                self.emitter.comparison(op, operand(0), operand(1), nest.values[a].dtype).into()
+            }
+            ValueOp::Select(..) => self.emitter.select(operand(0), operand(1), operand(2)).into(),
+            &ValueOp::Cast(a) => self.emitter.cast(operand(0), nest.values[a].dtype, dtype).into(),
+            // `row` finishes a reduction before any use.
+            ValueOp::Reduce(..) => operand(0),
+        };
+        self.values[id] = Some(result.clone());
+        result
+    }
+}
