@@ -5,6 +5,7 @@
 
 #include "ascsim/dma.h"
 #include "ascsim/launch.h"
+#include "ascsim/queue.h"
 #include "ascsim/reg_compute.h"
 #include "ascsim/reg_memory.h"
 #include "ascsim/system.h"

@@ -153,6 +153,13 @@ aclError aclrtGetDeviceInfo(uint32_t, aclrtDevAttr attribute, int64_t *value) {
     return ACL_SUCCESS;
 }
 
+aclError aclrtCreateContext(aclrtContext *context, int32_t index) {
+    *context = &host;
+    return aclrtSetDevice(index);
+}
+
+aclError aclrtDestroyContext(aclrtContext) { return enter(__func__, false); }
+
 aclError aclrtCreateStream(aclrtStream *stream) {
     ASCSIM_ENTER(true);
     *stream = &host;

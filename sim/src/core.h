@@ -32,6 +32,7 @@ struct CoreSettings {
     Op dma_atomic = Op::Move;
     Type dma_atomic_type = U8;
     CopyLoops copy_loops[2] = {{{1, 1}, {}, {}}, {{1, 1}, {}, {}}};
+    uint32_t allocated_mutexes = 0;
     uint64_t pad_value = 0;
     bool has_pad_value = false, nddma_cache_is_fresh = false, is_mix_kernel = false;
 };

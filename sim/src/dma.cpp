@@ -3,6 +3,7 @@
 
 #include <cstring>
 
+#include "c_api/asc_simd.h"
 #include "core.h"
 #include "lanes.h"
 #include "transfer.h"
@@ -86,7 +87,8 @@ void copy_in(const UbView &to, const GmView &from, const Rows &rows, const Paddi
     if (!moves) return;
     const CoreSettings &settings = core->settings;
     const void *value = padding.value ? padding.value : settings.has_pad_value ? &settings.pad_value : nullptr;
-    if (!left && !right && !rows.compact) value = nullptr;
+    // Without padding the vendor promises no value for the filler, though its examples rely on one for dav-3510.
+    if (!left && !right && !device.is_3510()) value = nullptr;
 
     Ub &ub = core->ub;
     Transfer transfer(PIPE_MTE2, from.reads_bypass_l2);
@@ -153,6 +155,15 @@ void copy_within_ub(const UbView &to, const UbView &from, int64_t rows, int64_t 
     }
     const float vectors = rows * (round_up(bytes, VECTOR) / VECTOR);
     core->pipes.retire({Instruction::Work, PIPE_V, 0, "copy within UB", 0, costs.vector_start + 2 * vectors * costs.vector_access});
+}
+
+Rows rows_by_pitch(int64_t count, int64_t bytes, uint32_t padding, int64_t gm_pitch, int64_t ub_pitch, uint32_t element_bytes) {
+    require_3510("this form of the C API's copies");
+    if (count == 1) return {count, bytes, 0, 0, element_bytes, false};
+    const bool compact = ub_pitch == bytes && bytes % BLOCK;
+    if (!compact && ub_pitch % BLOCK) fail(Fault::Misaligned, "a pitch of %ld bytes in UB is no multiple of %u", ub_pitch, BLOCK);
+    const int64_t ub_gap = compact ? 0 : (ub_pitch - int64_t(round_up(bytes + padding * element_bytes, BLOCK))) / BLOCK;
+    return {count, bytes, gm_pitch - bytes, ub_gap, element_bytes, compact};
 }
 
 void set_pad_value(const void *value, size_t bytes) {

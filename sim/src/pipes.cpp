@@ -2,12 +2,14 @@
 
 #include <cstdio>
 
+#include "ascsim/queue.h"
 #include "core.h"
 
 namespace ascsim {
 
 void Pipes::begin_block() {
     record.clear();
+    tickets_.clear();
     for (Clock &clock : known_) clock = issued_;
     for (Mutex &mutex : mutexes_) mutex = {};
     assumes_scalar_flags_ = device.auto_sync;
@@ -95,6 +97,11 @@ void Pipes::wait_flag(pipe_t from, pipe_t to, int id) {
     wait(to, flag);
 }
 
+uint32_t Pipes::raise_ticket(pipe_t pipe) {
+    tickets_.push_back(signal(pipe));
+    return tickets_.size();
+}
+
 void Pipes::lock(pipe_t pipe, uint32_t id) {
     require_range("the mutex id", id, 0, MUTEXES - 1);
     Mutex &mutex = mutexes_[id];
@@ -157,6 +164,34 @@ void pipe_barrier(pipe_t pipe) {
     require_scalar("PipeBarrier");
     if (pipe == PIPE_S) fail(Fault::BadParameter, "PipeBarrier<PIPE_S> is a hardware error");
     pipe == PIPE_ALL ? core->pipes.drain_all() : core->pipes.drain(pipe);
+}
+
+uint32_t raise_ticket(pipe_t pipe) {
+    require_scalar("a queue");
+    return core->pipes.raise_ticket(pipe);
+}
+
+void await_ticket(pipe_t pipe, uint32_t ticket) {
+    require_scalar("a queue");
+    if (ticket) core->pipes.await_ticket(pipe, ticket);
+}
+
+void require_queue(bool holds, const char *what_is_wrong) {
+    if (!holds) fail(Fault::UnmatchedSync, "%s", what_is_wrong);
+}
+
+uint8_t allocate_mutex() {
+    require_scalar("AllocMutexID");
+    const int id = __builtin_ctz(~core->settings.allocated_mutexes);
+    require_range("the number of mutexes in use", id + 1, 1, MUTEXES);
+    core->settings.allocated_mutexes |= 1u << id;
+    return id;
+}
+
+void release_mutex(uint32_t id) {
+    require_scalar("ReleaseMutexID");
+    require_range("the mutex id", id, 0, MUTEXES - 1);
+    core->settings.allocated_mutexes &= ~(1u << id);
 }
 
 void lock_mutex(pipe_t pipe, uint32_t id) {

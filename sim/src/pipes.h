@@ -11,7 +11,7 @@
 
 namespace ascsim {
 
-constexpr int PIPES = 4;
+constexpr int PIPES = 4, EVENT_IDS = 8, MUTEXES = 28;
 inline const char *const PIPE_NAMES[PIPES] = {"S", "V", "MTE2", "MTE3"};
 
 // The instruction to which an access belongs.
@@ -56,13 +56,14 @@ public:
     void wait_flag(pipe_t from, pipe_t to, int id);
     // A flag that is set and awaited at once.
     void order(pipe_t from, pipe_t to) { wait(to, signal(from)); }
+    uint32_t raise_ticket(pipe_t pipe);
+    void await_ticket(pipe_t pipe, uint32_t ticket) { wait(pipe, tickets_[ticket - 1]); }
     void lock(pipe_t pipe, uint32_t id);
     void unlock(pipe_t pipe, uint32_t id);
     void drain(pipe_t pipe);
     void drain_all(Instruction::Kind kind = Instruction::DrainAll);
 
 private:
-    static constexpr int EVENT_IDS = 8, MUTEXES = 28;
     struct Clock {
         uint32_t serial[PIPES];
     };
@@ -88,6 +89,7 @@ private:
     Clock issued_{}, known_[PIPES]{};
     Signal flags_[PIPES][PIPES][EVENT_IDS]{};
     Mutex mutexes_[MUTEXES]{};
+    std::vector<Signal> tickets_;
     float scalar_cycles_ = 0, scalar_bytes_ = 0;
     bool assumes_scalar_flags_ = false;
 };

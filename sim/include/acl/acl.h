@@ -10,6 +10,7 @@ extern "C" {
 #endif
 
 typedef int aclError;
+typedef void *aclrtContext;
 typedef void *aclrtStream;
 
 enum {
@@ -45,6 +46,8 @@ aclError aclrtResetDevice(int32_t device);
 aclError aclrtGetDeviceInfo(uint32_t device, aclrtDevAttr attribute, int64_t *value);
 aclError aclrtSynchronizeDevice(void);
 
+aclError aclrtCreateContext(aclrtContext *context, int32_t device);
+aclError aclrtDestroyContext(aclrtContext context);
 aclError aclrtCreateStream(aclrtStream *stream);
 aclError aclrtDestroyStream(aclrtStream stream);
 aclError aclrtSynchronizeStream(aclrtStream stream);

@@ -120,6 +120,12 @@ enum class RoundMode : uint8_t {
 enum class CMPMODE : uint8_t { LT, GT, EQ, LE, GE, NE };
 enum class ReduceType : uint8_t { SUM, MAX, MIN };
 
+template <class A, class B> struct IsSameType {
+    static constexpr bool value = ascsim::same<A, B>;
+};
+template <bool first, class A, class B> struct Conditional : ascsim::Exactly<A> {};
+template <class A, class B> struct Conditional<false, A, B> : ascsim::Exactly<B> {};
+
 constexpr uint32_t ONE_BLK_SIZE = 32;
 constexpr uint32_t VECTOR_REG_WIDTH = 256;
 constexpr uint32_t GetVecLen() { return VECTOR_REG_WIDTH; }

@@ -105,6 +105,12 @@ template <class T, MaskDist dist = MaskDist::DIST_NORM> void LoadAlign(MaskReg &
 template <class T, MaskDist dist = MaskDist::DIST_NORM> void LoadAlign(MaskReg &to, T *from, AddrReg offset) {
     ascsim::mask_load(dist, to, ascsim::moved(from, offset));
 }
+template <class T, PostLiteral post, MaskDist dist = MaskDist::DIST_NORM> void LoadAlign(MaskReg &to, T *&from, int32_t stride) {
+    ascsim::mask_load(dist, to, ascsim::stepped<post>(from, stride));
+}
+template <class T, PostLiteral post, MaskDist dist = MaskDist::DIST_NORM> void StoreAlign(T *&to, MaskReg &from, int32_t stride) {
+    ascsim::mask_store(dist, ascsim::stepped<post>(to, stride), from);
+}
 template <class T, MaskDist dist = MaskDist::DIST_NORM> void StoreAlign(T *to, MaskReg &from, AddrReg offset = {}) {
     ascsim::mask_store(dist, ascsim::moved(to, offset), from);
 }

@@ -22,6 +22,8 @@ void wait_flag(pipe_t from, pipe_t to, int32_t id);
 void pipe_barrier(pipe_t pipe);
 void lock_mutex(pipe_t pipe, uint32_t id);
 void unlock_mutex(pipe_t pipe, uint32_t id);
+uint8_t allocate_mutex();
+void release_mutex(uint32_t id);
 void sync_cores();
 // A null address means the whole cache.
 void flush_scalar_cache(const void *address);
@@ -70,6 +72,8 @@ template <pipe_t pipe> void PipeBarrier() { ascsim::pipe_barrier(pipe); }
 template <MemDsbT> void DataSyncBarrier() {}
 template <bool vector_cores_only = true> void SyncAll() { ascsim::sync_cores(); }
 
+inline MutexID AllocMutexID() { return ascsim::allocate_mutex(); }
+inline void ReleaseMutexID(MutexID id) { ascsim::release_mutex(id); }
 struct Mutex {
     template <pipe_t pipe> static void Lock(MutexID id) { ascsim::lock_mutex(pipe, id); }
     template <pipe_t pipe> static void Unlock(MutexID id) { ascsim::unlock_mutex(pipe, id); }

@@ -144,3 +144,8 @@ planted! { "blocks.asc" on Dav2201;
     type_that_dav_2201_lacks: "Muls(offsets, offsets, -4" => "Div(offsets, offsets, offsets", "unsupported", "Div does not take int32_t on dav-2201", "Div(";
     cast_that_dav_2201_lacks: "Cast(halves, spare" => "Cast(halves.ReinterpretCast<int8_t>(), spare", "unsupported", "does not exist", "Cast(halves";
 }
+
+planted! { "queues.asc" on Dav3510;
+    queue_that_is_bypassed: "inputs.EnQue(in), in = inputs.DeQue<float>();" => "", "missing-sync", "MTE2_V", "Add(out";
+    buffer_never_returned: "inputs.FreeTensor(in);" => "", "unmatched-sync", "no free buffer", "AllocTensor";
+}

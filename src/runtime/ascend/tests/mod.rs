@@ -98,3 +98,8 @@ fn the_memory_api_gives_the_same_values_on_both_architectures() {
         assert_eq!(traffic(&passes("blocks.asc", arch)[0]), (1000, 9216));
     }
 }
+
+#[test]
+fn queues_and_the_c_api_work_too() {
+    assert_eq!(traffic(&passes("queues.asc", Arch::Dav3510)[1]), (160, 160));
+}
