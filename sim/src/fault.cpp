@@ -1,6 +1,7 @@
 #include "fault.h"
 
 #include <dlfcn.h>
+#include <elf.h>
 #include <execinfo.h>
 #include <signal.h>
 #include <spawn.h>
@@ -51,8 +52,9 @@ void look_up(const void *return_address, char (&line)[1024]) {
     Dl_info image;
     int ends[2];
     if (!dladdr(return_address, &image) || pipe(ends) != 0) return;
+    const bool is_relocated = ((const Elf64_Ehdr *)image.dli_fbase)->e_type == ET_DYN;
     char offset[32];
-    snprintf(offset, sizeof offset, "%#tx", (const char *)return_address - 1 - (const char *)image.dli_fbase);
+    snprintf(offset, sizeof offset, "%#lx", uintptr_t(return_address) - 1 - (is_relocated ? uintptr_t(image.dli_fbase) : 0));
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);

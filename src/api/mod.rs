@@ -16,5 +16,5 @@ pub use dump::{Ir, dump};
 pub use error::Error;
 pub use minimize::Minimized;
 pub use options::{Device, Options, RunOptions, Strategy, Target};
-pub use session::{Divergence, Session, doctor};
+pub use session::{Divergence, Session, build_for_simulator, doctor};
 pub use stats::{CallStats, KernelStats, Stats, Timing};

@@ -88,6 +88,11 @@ pub struct RunOptions {
     pub device: Device,
     /// How long a launch may take before it counts as hung. The default grows with the size of the tensors.
     pub timeout: Option<Duration>,
+    /// Where the Ascend simulator writes the estimated timeline of the pipes, for Perfetto.
+    pub trace: Option<std::path::PathBuf>,
+    /// Makes the Ascend simulator run only a few blocks of each launch, and estimate the rest from them. Large shapes
+    /// are then quick, but the outputs mean nothing.
+    pub estimate_only: bool,
 }
 
 impl Options {

@@ -10,6 +10,7 @@ use crate::runtime::runner::{Bound, Runner};
 use crate::runtime::tool::{Compiler, Probe};
 use crate::runtime::{ascend, cuda};
 use crate::target::Machine;
+use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -46,7 +47,18 @@ pub fn doctor() -> Vec<Probe> {
             found: Cache::open().map(|cache| cache.root().display().to_string()).map_err(text),
         },
     ];
-    host.into_iter().chain(cuda::probes()).collect()
+    host.into_iter().chain(ascend::probes()).chain(cuda::probes()).collect()
+}
+
+/// Builds Ascend C sources of any origin for the simulator, as bisheng would for an NPU.
+///
+/// `arguments` are a compiler's: `.asc` and C++ files, objects, `-c`, `-shared`, `-I`, `-D` and so on. Of `options`,
+/// only the target and its overrides count. The result needs the simulator's library in the build cache to run.
+pub fn build_for_simulator(arguments: &[OsString], output: &Path, options: &super::Options) -> Result<(), Error> {
+    let Machine::Ascend(target) = options.machine()? else {
+        return Err(Error::Options("the simulator builds Ascend C; use an Ascend target".to_owned()));
+    };
+    Ok(ascend::build_standalone(arguments, output, &target)?)
 }
 
 impl Compiled {
@@ -55,8 +67,9 @@ impl Compiled {
         reference::library::ensure_runnable(&self.graph)?;
         let calls = self.plan.library_calls.iter().map(|call| self.library_call(call)).collect::<Result<_, _>>()?;
         let cache = Cache::open()?;
-        let executable = match (&self.machine, options.device) {
+        let mut executable = match (&self.machine, options.device) {
             (Machine::Ascend(target), Device::Simulator) => ascend::build_sim(&self.files, target, &cache)?,
+            (Machine::Ascend(target), Device::Npu) => ascend::build_npu(&self.files, target, &cache)?,
             (Machine::Cuda(_), Device::Simulator) => cuda::build_emulated(&self.files, &cache)?,
             (Machine::Cuda(_), Device::Cuda) => cuda::build_gpu(&self.files, &cache)?,
             (machine, device) => {
@@ -68,6 +81,7 @@ impl Compiled {
                 )));
             }
         };
+        executable.env.extend(self.simulator_switches(options)?);
         let runner = Runner::start(executable, &self.plan, &self.constants, options.timeout)?;
         Ok(Session { compiled: self.clone(), device: options.device, runner, calls })
     }
@@ -75,11 +89,22 @@ impl Compiled {
     /// As [`Compiled::write`], and adds `libmodel.so`, built with the device's compiler. It needs no device.
     pub fn build(&self, folder: impl AsRef<Path>) -> Result<(), Error> {
         let cache = Cache::open()?;
-        let (library, _entries) = match &self.machine {
-            Machine::Cuda(_) => cuda::build_library(&self.files, &cache).map(|(path, entry)| (path, vec![entry]))?,
-            Machine::Ascend(_) => return Err(Error::Options("no Ascend toolchain".to_owned())),
+        let (library, _entry) = match &self.machine {
+            Machine::Ascend(target) => ascend::build_library(&self.files, target, &cache)?,
+            Machine::Cuda(_) => cuda::build_library(&self.files, &cache)?,
         };
         self.write_with(folder.as_ref(), Some(&library))
+    }
+
+    fn simulator_switches(&self, options: &RunOptions) -> Result<Vec<(OsString, OsString)>, Error> {
+        let trace = options.trace.iter().map(|path| ("ASCFUSE_SIM_TRACE".into(), path.into()));
+        let estimate = options.estimate_only.then(|| ("ASCFUSE_SIM_ESTIMATE".into(), "1".into()));
+        let switches: Vec<_> = trace.chain(estimate).collect();
+        if !switches.is_empty() && (options.device != Device::Simulator || matches!(self.machine, Machine::Cuda(_))) {
+            let message = "traces and estimates come from the Ascend simulator; use --on sim with an Ascend target";
+            return Err(Error::Options(message.to_owned()));
+        }
+        Ok(switches)
     }
 
     fn library_call(&self, wanted: &plan::LibraryCall) -> Result<Arc<LibraryCall>, Error> {

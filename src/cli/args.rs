@@ -47,6 +47,10 @@ pub enum Command {
     #[command(after_help = "Example:
   ascfuse bench model.onnx --dim T=16384 --on cuda")]
     Bench(Bench),
+    /// Build any Ascend C program for the simulator, as bisheng would for an NPU
+    #[command(after_help = "Example:
+  ascfuse build-sim -o demo --target dav-2201 add.asc -DTILE=256 && ./demo")]
+    BuildSim(BuildSim),
     /// Report which compilers and devices this machine has
     Doctor(Format),
     /// Print the JSON Schema of the graph format
@@ -58,6 +62,19 @@ pub enum Command {
         /// The shell to complete for
         shell: clap_complete::Shell,
     },
+}
+
+#[derive(Args)]
+pub struct BuildSim {
+    /// The program, library or object to write
+    #[arg(short, long, value_name = "FILE")]
+    pub output: PathBuf,
+    /// An Ascend product, architecture or SoC [default: ascend950]
+    #[arg(long)]
+    pub target: Option<Target>,
+    /// Sources and objects, then flags for the C++ compiler such as -c, -shared, -IDIR and -DNAME
+    #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true, value_name = "FILE")]
+    pub arguments: Vec<std::ffi::OsString>,
 }
 
 #[derive(Args)]
@@ -176,6 +193,9 @@ pub struct Place {
     /// Stop a launch after this long [default: grows with the tensors]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     pub timeout: Option<Duration>,
+    /// Write the simulator's timeline of the pipes, for ui.perfetto.dev
+    #[arg(long, value_name = "FILE")]
+    pub trace: Option<PathBuf>,
 }
 
 #[derive(Args)]

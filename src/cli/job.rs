@@ -94,6 +94,7 @@ impl<'a> Job<'a> {
     pub fn run_options(&self) -> RunOptions {
         let mut options = RunOptions::default();
         options.timeout = self.place.timeout;
+        options.trace.clone_from(&self.place.trace);
         options.device = match self.place.on {
             On::Sim | On::Reference => Device::Simulator,
             On::Npu => Device::Npu,

@@ -32,6 +32,10 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Run(args) => run(&args),
         Command::Explain(args) => explain(&args),
         Command::Bench(args) => bench(&args),
+        Command::BuildSim(args) => {
+            let options = ascfuse::Options::new(args.target.unwrap_or_default());
+            Ok(working("Building", || ascfuse::build_for_simulator(&args.arguments, &args.output, &options))?)
+        }
         Command::Doctor(format) => doctor(format.json),
         Command::Schema => print(&Graph::json_schema()),
         Command::Completions { shell } => {

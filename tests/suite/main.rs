@@ -1,4 +1,5 @@
 //! The integration tests, as one program: linking is slow.
 
+mod npu;
 mod onnx_models;
 mod random;

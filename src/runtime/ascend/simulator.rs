@@ -7,7 +7,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::{build_inputs, embedded, is_compiled, rewrite};
+use super::{build_inputs, check_name, embedded, is_compiled, rewrite};
 use crate::codegen::SourceFile;
 use crate::runtime::cache::{Cache, Entry, Key};
 use crate::runtime::driver::{self, Executable};
@@ -48,19 +48,22 @@ pub(crate) fn build_sim(sources: &[SourceFile], target: &Ascend, cache: &Cache) 
     let simulator = Simulator::build(Compiler::host()?, target, cache)?;
     let driver = cache.entry(&simulator.key("sim-driver").add(driver::SOURCE), |folder| {
         tool::write(&folder.join("driver.cpp"), driver::SOURCE)?;
-        let mut command = simulator.compiler.command();
-        command.current_dir(folder).args(["-std=c++17", "-DASCFUSE_ACL", "driver.cpp", "-o", "driver", "-ldl", "-I"]);
-        simulator.link_runtime(command.arg(simulator.include_folder()));
+        let mut command = simulator.host_command();
+        command
+            .current_dir(folder)
+            .args(["-DASCFUSE_ACL", "driver.cpp", "-o", "driver", "-ldl"])
+            .arg(simulator.library());
         tool::run(Stage::Link, &mut command).map(drop)
     })?;
 
-    let files = build_inputs(sources);
+    let files = build_inputs(sources)?;
     let key = simulator.key("sim-model").add(describe(target));
     let key = files.iter().fold(key, |key, file| key.add(&file.name).add(&file.text));
     let model = cache.entry(&key, |folder| {
         let mut command = simulator.compile(&files, folder)?;
         // What the model needs of the C and C++ libraries is already in the driver, and reading them again is slow.
-        tool::run(Stage::DeviceCompile, command.args(["-shared", "-nodefaultlibs", "-o", "model.so"])).map(drop)
+        tool::run(Stage::DeviceCompile, command.args(["-shared", "-nodefaultlibs", "-o"]).arg(folder.join("model.so")))
+            .map(drop)
     })?;
     Ok(Executable {
         driver: driver.path().join("driver"),
@@ -105,19 +108,12 @@ impl Simulator {
         Key::new(kind).add(self.prelude.path().as_os_str().as_encoded_bytes())
     }
 
-    fn include_folder(&self) -> PathBuf {
-        self.runtime.path().join("include")
-    }
-
-    /// Writes the files into `folder` as C++, and returns the command that compiles them there, less its output.
+    /// Writes the files into `folder` as C++, and returns the command that compiles them, less its output.
     pub fn compile(&self, files: &[&SourceFile], folder: &Path) -> Result<Command, RunError> {
         let mut unit =
             format!("static const bool ascsim_described = ascsim::describe_device(\"{}\");\n", describe(&self.target));
         for file in files {
-            if file.name.contains(['/', '"', '\n']) {
-                let message = format!("cannot compile a file named `{}`; rename it", file.name);
-                return Err(RunError::new(Stage::Configuration, message));
-            }
+            check_name(file)?;
             tool::write(&folder.join(&file.name), rewrite::to_cpp(&file.text))?;
             if is_compiled(file) {
                 let _ = writeln!(unit, "#include \"{}\"", file.name);
@@ -125,20 +121,20 @@ impl Simulator {
         }
         tool::write(&folder.join("all.cc"), unit)?;
         let mut command = kernel_command(&self.compiler, self.target.arch, self.runtime.path());
-        command.current_dir(folder).arg("-include").arg(self.prelude.path().join("prelude.h")).arg("all.cc");
+        command.arg("-include").arg(self.prelude.path().join("prelude.h")).arg(folder.join("all.cc"));
         Ok(command)
     }
 
-    /// Links a compiled unit into a program of its own.
-    pub fn link_program(&self, object: &Path, program: &Path) -> Result<(), RunError> {
+    /// The start of a command that compiles or links plain C++ against the simulated ACL.
+    pub fn host_command(&self) -> Command {
         let mut command = self.compiler.command();
-        self.link_runtime(command.arg("-pie").arg(object).arg("-o").arg(program));
-        tool::run(Stage::Link, &mut command).map(drop)
+        command.args(["-std=c++17", "-fPIC", "-I"]).arg(self.runtime.path().join("include"));
+        command
     }
 
-    /// The library has no short name, so a program records its full path.
-    fn link_runtime(&self, command: &mut Command) {
-        command.arg(self.runtime.path().join("libascendcl.so"));
+    /// It has no short name, so a program that links it records this path.
+    pub fn library(&self) -> PathBuf {
+        self.runtime.path().join("libascendcl.so")
     }
 }
 
@@ -162,7 +158,7 @@ fn build_runtime(compiler: &Compiler, folder: &Path) -> Result<(), RunError> {
         tool::write(&path, text)?;
     }
     let sources: Vec<&str> = embedded::FILES.iter().map(|file| file.0).filter(|path| path.ends_with(".cpp")).collect();
-    let compile_part = |part: usize, sources: &[&str]| {
+    let compile_part = |(part, sources): (usize, &[&str])| {
         let (unit, object) = (format!("part{part}.cc"), format!("part{part}.o"));
         let includes: Vec<String> = sources.iter().map(|path| format!("#include \"{path}\"\n")).collect();
         tool::write(&folder.join(&unit), includes.concat())?;
@@ -176,13 +172,8 @@ fn build_runtime(compiler: &Compiler, folder: &Path) -> Result<(), RunError> {
         ]);
         tool::run(Stage::Environment, &mut command).map(|_| object)
     };
-    let objects = std::thread::scope(|scope| {
-        let parts = sources.chunks(sources.len().div_ceil(RUNTIME_PARTS)).enumerate();
-        let running: Vec<_> = parts.map(|(part, sources)| scope.spawn(move || compile_part(part, sources))).collect();
-        let finished =
-            running.into_iter().map(|part| part.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-        finished.collect::<Result<Vec<String>, RunError>>()
-    })?;
+    let objects = tool::in_parallel(sources.chunks(sources.len().div_ceil(RUNTIME_PARTS)).enumerate(), compile_part);
+    let objects = objects.into_iter().collect::<Result<Vec<String>, RunError>>()?;
     let mut command = compiler.command();
     command.current_dir(folder).args(&objects).args([
         "-shared",

@@ -7,11 +7,8 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use super::simulator::Simulator;
+use super::build_standalone;
 use crate::codegen::SourceFile;
-use crate::runtime::cache::Cache;
-use crate::runtime::error::Stage;
-use crate::runtime::tool::{self, Compiler};
 use crate::target::ascend::{Arch, Ascend};
 
 fn source(name: &str) -> SourceFile {
@@ -21,7 +18,6 @@ fn source(name: &str) -> SourceFile {
 
 struct Program {
     folder: tempfile::TempDir,
-    _simulator: Simulator,
 }
 
 struct Outcome {
@@ -32,14 +28,14 @@ struct Outcome {
 
 impl Program {
     fn build(kernel: &SourceFile, arch: Arch) -> Self {
-        let simulator = Simulator::build(Compiler::host().unwrap(), &Ascend::new(arch), &Cache::open().unwrap());
-        let simulator = simulator.unwrap_or_else(|error| panic!("{error}"));
         let folder = tempfile::tempdir().unwrap();
-        let mut command = simulator.compile(&[&source("host.h"), kernel], folder.path()).unwrap();
-        tool::run(Stage::DeviceCompile, command.args(["-c", "-o", "all.o"]))
-            .and_then(|_| simulator.link_program(&folder.path().join("all.o"), &folder.path().join("program")))
-            .unwrap_or_else(|error| panic!("{error}"));
-        Self { folder, _simulator: simulator }
+        for file in [&source("host.h"), kernel] {
+            std::fs::write(folder.path().join(&file.name), &file.text).unwrap();
+        }
+        let arguments = [folder.path().join(&kernel.name).into(), "-Wall".into(), "-Wextra".into()];
+        let built = build_standalone(&arguments, &folder.path().join("program"), &Ascend::new(arch));
+        built.unwrap_or_else(|error| panic!("{error}"));
+        Self { folder }
     }
 
     fn run(&self, arguments: &[&str], env: &[(&str, &str)]) -> Outcome {

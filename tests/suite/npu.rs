@@ -1,0 +1,157 @@
+//! The way to an NPU, against a stand-in for CANN whose `bisheng` checks its arguments and builds on the simulator.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+const PROGRAM: &str = env!("CARGO_BIN_EXE_ascfuse");
+const BISHENG: &str = "tools/bisheng_compiler/bin/bisheng";
+
+struct Machine {
+    folder: tempfile::TempDir,
+    /// The same for every test, so that they share builds.
+    cann: PathBuf,
+}
+
+fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// Copies in the files that a toolkit is recognised by.
+fn install(root: &Path) {
+    let acl = repository("sim/include/acl/acl.h");
+    let stand_in = repository("tests/data/stand-in-cann").join(BISHENG);
+    // The stand-in links the simulator's library, so any file will do for ACL's.
+    for (from, to) in [(&stand_in, BISHENG), (&acl, "include/acl/acl.h"), (&acl, "lib64/libascendcl.so")] {
+        let to = root.join(to);
+        std::fs::create_dir_all(to.parent().unwrap()).unwrap();
+        let _ = std::fs::remove_file(&to);
+        std::os::unix::fs::symlink(from, to).unwrap();
+    }
+}
+
+impl Machine {
+    fn new() -> Self {
+        static CANN: std::sync::OnceLock<tempfile::TempDir> = std::sync::OnceLock::new();
+        let cann = CANN.get_or_init(|| {
+            let root =
+                tempfile::Builder::new().prefix("stand-in cann").tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+            install(root.path());
+            root
+        });
+        let folder = tempfile::tempdir().unwrap();
+        let model = r#"{"version": 1, "inputs": [{"name": "x", "dtype": "f32", "shape": [5, 40]}],
+            "nodes": [{"name": "y", "op": "exp", "inputs": ["x"]}], "outputs": ["y"]}"#;
+        std::fs::write(folder.path().join("model.json"), model).unwrap();
+        Self { folder, cann: cann.path().to_owned() }
+    }
+
+    fn command(&self, program: &str, arguments: &str) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.folder.path()).args(arguments.split_whitespace());
+        command.env("ASCFUSE", PROGRAM).env("ASCEND_HOME_PATH", &self.cann).env_remove("ASCEND_TOOLKIT_HOME");
+        command.env("ASCFUSE_SIM_LEAKS", "1");
+        command
+    }
+
+    fn ascfuse(&self, arguments: &str) -> Command {
+        self.command(PROGRAM, arguments)
+    }
+}
+
+/// All that a command printed, once it has ended with `status`.
+fn ends_with(status: i32, command: &mut Command) -> String {
+    let Output { status: found, stdout, stderr } = command.output().unwrap();
+    let printed = String::from_utf8([stdout, stderr].concat()).unwrap();
+    assert_eq!(found.code(), Some(status), "{printed}");
+    printed
+}
+
+fn assert_says(printed: &str, pieces: &[&str]) {
+    pieces.iter().for_each(|piece| assert!(printed.contains(piece), "`{piece}` is not in:\n{printed}"));
+}
+
+#[test]
+fn a_model_with_library_calls_and_a_gather_is_checked_on_both_architectures() {
+    let machine = Machine::new();
+    for target in ["Ascend950PR", "Ascend910B3"] {
+        let mut command = machine.ascfuse(&format!("check --on npu --target {target}"));
+        ends_with(0, command.arg(repository("tests/data/models/dlrm.onnx")));
+    }
+}
+
+#[test]
+fn compile_builds_a_library_without_a_device() {
+    let machine = Machine::new();
+    ends_with(0, machine.ascfuse("compile model.json -o out --build").env("ASCFUSE_SIM_FAIL", "aclInit"));
+    let library = std::fs::read(machine.folder.path().join("out/libmodel.so")).unwrap();
+    assert!(library.starts_with(b"\x7fELF") && library.windows(15).any(|bytes| bytes == b"ascfuse_launch\0"));
+}
+
+#[test]
+fn cann_is_found_only_through_its_variables() {
+    let machine = Machine::new();
+    let doctor = || {
+        let mut command = machine.ascfuse("doctor");
+        command.env_remove("ASCEND_HOME_PATH");
+        command
+    };
+    let bisheng = format!("{} (stand-in bisheng 9.1.0)", machine.cann.join(BISHENG).display());
+    assert_says(&ends_with(0, &mut machine.ascfuse("doctor")), &[&bisheng, "libascendcl.so", "Ascend NPU"]);
+    assert_says(&ends_with(0, doctor().env("ASCEND_TOOLKIT_HOME", machine.cann.join("toolkit"))), &[&bisheng]);
+    assert_says(
+        &ends_with(0, doctor().env("ASCEND_HOME_PATH", "gone").env("ASCEND_TOOLKIT_HOME", &machine.cann)),
+        &[&bisheng],
+    );
+    assert_says(&ends_with(0, &mut doctor()), &["neither ASCEND_HOME_PATH nor ASCEND_TOOLKIT_HOME"]);
+}
+
+#[test]
+fn only_what_is_missing_is_asked_for() {
+    let machine = Machine::new();
+    let partial = machine.folder.path().join("partial");
+    install(&partial);
+    std::fs::remove_file(partial.join("lib64/libascendcl.so")).unwrap();
+    let printed = ends_with(2, machine.ascfuse("check model.json --on npu").env("ASCEND_HOME_PATH", &partial));
+    assert_says(&printed, &["environment failed", "partial/lib64/libascendcl.so", "--on sim"]);
+    assert!(!printed.contains("bisheng"), "{printed}");
+}
+
+#[test]
+fn a_failed_build_shows_its_stage_command_and_words() {
+    let machine = Machine::new();
+    for (step, stage, argument) in
+        [("compile", "device compile failed", "--npu-arch=dav-2201"), ("link", "link failed", "-lascendcl")]
+    {
+        // A prefix of its own keeps the model out of the cache.
+        let mut command = machine.ascfuse("compile model.json -o out --build --target dav-2201 --prefix refused");
+        let printed = ends_with(1, command.env("STAND_IN_REFUSES", step));
+        assert_says(&printed, &[stage, "command: ", BISHENG, argument, &format!("told to refuse the {step}")]);
+        assert!(!machine.folder.path().join("out").exists());
+    }
+}
+
+#[test]
+fn every_failing_acl_call_is_reported_and_nothing_leaks() {
+    let machine = Machine::new();
+    let opening = ["aclInit", "aclrtSetDevice", "aclrtCreateStream"].map(|call| (call, 2, "environment failed"));
+    let running = ["aclrtMalloc", "aclrtMalloc:2", "aclrtMemcpy", "aclrtMemcpy:2", "aclrtSynchronizeStream"];
+    let closing = ["aclrtFree", "aclrtDestroyStream", "aclrtResetDevice", "aclFinalize"];
+    for (call, status, stage) in
+        opening.into_iter().chain(running.into_iter().chain(closing).map(|call| (call, 1, "launch failed")))
+    {
+        let printed = ends_with(status, machine.ascfuse("check model.json --on npu").env("ASCFUSE_SIM_FAIL", call));
+        assert_says(&printed, &[stage, &format!("{} returned 500000", call.split(':').next().unwrap())]);
+        assert!(!printed.contains("[leak]"), "{printed}");
+    }
+}
+
+#[test]
+#[ignore = "needs CMake"]
+fn the_emitted_cmake_project_builds() {
+    let machine = Machine::new();
+    ends_with(0, &mut machine.ascfuse("compile model.json -o out --target ascend910b"));
+    let package = repository("tests/data/stand-in-cann/cmake");
+    ends_with(0, machine.command("cmake", "-S out -B build").env("ASC_DIR", package));
+    assert_says(&ends_with(0, &mut machine.command("cmake", "--build build --verbose")), &["--npu-arch=dav-2201"]);
+    assert!(machine.folder.path().join("build/libascfuse_model.so").is_file());
+}
