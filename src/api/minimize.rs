@@ -188,7 +188,7 @@ mod tests {
         let small = case.shrunk(&mut |case| case.graph.nodes.iter().any(is_faulty));
 
         assert_eq!(small.graph.nodes.len(), 2, "one input and the erf");
-        assert_eq!(small.inputs.values().map(|tensor| tensor.shape()).collect::<Vec<_>>(), [[2, 22]]);
+        assert_eq!(small.inputs.values().map(|tensor| tensor.shape()).collect::<Vec<_>>(), [[1, 22]]);
         let json = small.to_json(&Options::new(crate::Target::Cuda)).unwrap();
         assert!(json.contains(r#""test": {"kernels":1,"runs":{"cuda":{}}}"#), "{json}");
         assert_eq!(Graph::from_json(&json).unwrap(), small.graph);

@@ -2,12 +2,9 @@
 
 mod node;
 mod operators;
-pub(crate) mod proto;
+mod proto;
 mod tensors;
 mod walk;
-
-#[cfg(test)]
-pub(super) use operators::table;
 
 use super::error::{Result, ensure, error};
 use super::{Builder, DType, Dims, Expr, Graph, LoadOptions, Value};

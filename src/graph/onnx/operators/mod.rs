@@ -65,13 +65,6 @@ pub fn names() -> impl Iterator<Item = &'static str> {
     BY_NAME.keys().copied()
 }
 
-/// Each family's title and operators.
-#[cfg(test)]
-pub fn table() -> Vec<(&'static str, Vec<&'static str>)> {
-    let families = FAMILIES.iter().map(|(title, table)| (*title, table.iter().map(|it| it.0).collect()));
-    families.chain([("Not generated and not run", DECLARED.split(' ').collect())]).collect()
-}
-
 /// The shape of a value that must have rank `N`.
 fn dims<const N: usize>(b: &Builder, x: Value) -> Result<[Expr; N]> {
     b.shape(x).try_into().map_err(|shape| crate::graph::error::error!("it takes a tensor of rank {N}, not {shape:?}"))
@@ -100,4 +93,26 @@ fn divided(b: &mut Builder, size: &Expr, parts: i64, what: &str) -> Result<Expr>
     let share = size.floor_div(parts);
     ensure!(b.unify(size.clone(), &share * parts, &mut [])?, "{what} is {size}, which {parts} does not divide");
     Ok(share)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{DECLARED, FAMILIES};
+
+    /// With `UPDATE_DOCS` set, this rewrites the table.
+    #[test]
+    fn the_documented_table_is_current() {
+        const HEAD: &str = "| Family | Operators |\n|---|---|\n";
+        let families = FAMILIES.iter().map(|(title, table)| (*title, table.iter().map(|it| it.0).collect::<Vec<_>>()));
+        let families = families.chain([("Neither generated nor run", DECLARED.split(' ').collect())]);
+        let rows: String = families.map(|(title, names)| format!("| {title} | {} |\n", names.join(", "))).collect();
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/operators.md");
+        let page = std::fs::read_to_string(path).unwrap();
+        let (before, rest) = page.split_once(HEAD).unwrap();
+        let current = format!("{before}{HEAD}{rows}\n{}", rest.split_once("\n\n").unwrap().1);
+        if std::env::var_os("UPDATE_DOCS").is_some() {
+            std::fs::write(path, &current).unwrap();
+        }
+        assert!(std::fs::read_to_string(path).unwrap() == current, "run this test with UPDATE_DOCS=1");
+    }
 }

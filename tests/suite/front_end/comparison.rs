@@ -1,0 +1,89 @@
+//! The comparison must catch a wrong kernel, and accept a right one that rounds in its own way.
+
+use super::{assert_refused, graph};
+use ascfuse::{DType, Graph, Tensor, Tensors, reference};
+
+fn named(name: &str, dtype: DType, shape: &[usize], values: impl IntoIterator<Item = f64>) -> Tensors {
+    [(name.to_owned(), Tensor::from_f64(dtype, shape.to_vec(), values).unwrap())].into()
+}
+
+fn on_vector(dtype: DType, size: usize, nodes: &str) -> Graph {
+    graph(&format!(r#"{{"name": "x", "dtype": "{dtype}", "shape": [{size}]}}"#), nodes, r#""y""#)
+}
+
+/// Whether the reference's own output passes once element `at` has been changed.
+fn passes_with(graph: &Graph, inputs: &Tensors, at: usize, change: impl Fn(f64) -> f64) -> bool {
+    let right = &reference::run(graph, inputs).unwrap()["y"];
+    let mut values = right.to_f64();
+    values[at] = change(values[at]);
+    reference::compare(graph, inputs, &named("y", right.dtype(), right.shape(), values)).unwrap().passed()
+}
+
+#[test]
+fn one_slightly_wrong_element_fails() {
+    for (dtype, fine, wrong) in [(DType::F32, 2e-6, 1e-4), (DType::F16, 5e-4, 8e-3), (DType::BF16, 4e-3, 6e-2)] {
+        let graph = on_vector(dtype, 300, r#"{"name": "y", "op": "softmax", "inputs": ["x"]}"#);
+        let inputs = reference::random_inputs(&graph, 0).unwrap();
+        assert!(passes_with(&graph, &inputs, 17, |y| y * (1.0 + fine)), "{dtype}");
+        assert!(!passes_with(&graph, &inputs, 17, |y| y * (1.0 + wrong)), "{dtype}");
+        assert!(!passes_with(&graph, &inputs, 17, |_| f64::NAN), "{dtype}");
+    }
+}
+
+#[test]
+fn moved_data_and_integers_must_be_exact() {
+    let reversed = r#"{"name": "y", "op": "slice", "inputs": ["x"], "starts": [-1], "ends": [-9], "steps": [-1]}"#;
+    let (moved, inputs) = (on_vector(DType::F32, 2, reversed), named("x", DType::F32, &[2], [0.0, 1.0]));
+    assert!(passes_with(&moved, &inputs, 0, |y| y));
+    assert!(!passes_with(&moved, &inputs, 0, |y| y + f64::from(f32::EPSILON)));
+    assert!(!passes_with(&moved, &inputs, 1, |zero| -zero));
+    let squared = on_vector(DType::I32, 1, r#"{"name": "y", "op": "square", "inputs": ["x"]}"#);
+    assert!(!passes_with(&squared, &named("x", DType::I32, &[1], [40000.0]), 0, |y| y + 1.0));
+}
+
+#[test]
+fn only_a_value_on_a_tie_may_round_either_way() {
+    let nodes = r#"{"name": "d", "op": "div", "inputs": ["x", 0.1]}, {"name": "r", "op": "round", "inputs": ["d"]},
+                   {"name": "y", "op": "cast", "inputs": ["r"], "dtype": "i8"}"#;
+    let (graph, inputs) = (on_vector(DType::F32, 2, nodes), named("x", DType::F32, &[2], [0.35, 0.351]));
+    let passes = |at, value: f64| passes_with(&graph, &inputs, at, |_| value);
+    assert_eq!([2.0, 3.0, 4.0, 5.0].map(|value| passes(0, value)), [false, true, true, false]);
+    assert_eq!([3.0, 4.0].map(|value| passes(1, value)), [false, true]);
+}
+
+#[test]
+fn a_sum_may_cancel_but_not_lose_a_term() {
+    let graph = on_vector(DType::F32, 4, r#"{"name": "y", "op": "reduce_sum", "inputs": ["x"]}"#);
+    let terms = [1000.1f32, 0.3, -1000.1, 0.02];
+    let inputs = named("x", DType::F32, &[4], terms.map(f64::from));
+    assert!(passes_with(&graph, &inputs, 0, |_| terms.iter().sum::<f32>().into()));
+    assert!(!passes_with(&graph, &inputs, 0, |sum| sum - 0.02));
+}
+
+#[test]
+fn half_precision_may_be_rounded_at_each_step_or_at_the_end() {
+    let nodes =
+        r#"{"name": "a", "op": "add", "inputs": ["x", 2048]}, {"name": "y", "op": "sub", "inputs": ["a", 2048]}"#;
+    let (graph, inputs) = (on_vector(DType::F16, 1, nodes), named("x", DType::F16, &[1], [0.75]));
+    assert_eq!([0.0, 0.75, 9.0].map(|value| passes_with(&graph, &inputs, 0, |_| value)), [true, true, false]);
+}
+
+#[test]
+fn the_report_names_the_worst_element() {
+    let graph = on_vector(DType::F32, 3, r#"{"name": "y", "op": "neg", "inputs": ["x"]}"#);
+    let inputs = named("x", DType::F32, &[3], [1.0, 2.0, 3.0]);
+    let report = reference::compare(&graph, &inputs, &named("y", DType::F32, &[3], [-1.5, 2.0, -3.0])).unwrap();
+    assert_eq!(report.to_string(), "`y`: 2 of 3 elements differ; the worst, at [1], is 2.0 instead of -2.0");
+    assert_refused(reference::compare(&graph, &inputs, &inputs), "the run gave no output `y`");
+}
+
+#[test]
+fn random_indices_cover_the_table_and_bad_ones_are_reported() {
+    let inputs = r#"{"name": "x", "dtype": "f32", "shape": [5]}, {"name": "i", "dtype": "i64", "shape": [200]}"#;
+    let graph = graph(inputs, r#"{"name": "y", "op": "gather", "inputs": ["x", "i"]}"#, r#""y""#);
+    let mut inputs = reference::random_inputs(&graph, 0).unwrap();
+    let drawn: std::collections::BTreeSet<i64> = inputs["i"].to_f64().iter().map(|&index| index as i64).collect();
+    assert!(drawn.into_iter().eq(-5..5));
+    inputs.extend(named("i", DType::I64, &[200], [5.0; 200]));
+    assert_refused(reference::run(&graph, &inputs), "node `y`: the index 5 is out of range for an axis of size 5");
+}
