@@ -36,8 +36,8 @@ mod schedule;
 mod target;
 
 pub use api::{
-    CallStats, Compiled, Device, Divergence, Error, Ir, KernelStats, Minimized, Options, RunOptions, Session, Stats,
-    Strategy, Target, Timing, build_for_simulator, compile, doctor, dump,
+    CallStats, Compiled, Device, Divergence, Error, Ir, KernelStats, Minimized, Options, Report, RunOptions, Session,
+    Stats, Strategy, Target, Timing, build_for_simulator, compile, doctor, dump,
 };
 pub use codegen::{SourceFile, plan};
 pub use graph::{Builder, DType, Dims, Expr, Graph, GraphError, LoadOptions, PadMode, Tensor, Tensors, Value};

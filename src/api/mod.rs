@@ -8,6 +8,7 @@ mod explain;
 mod folder;
 mod minimize;
 mod options;
+mod report;
 mod session;
 mod stats;
 
@@ -16,5 +17,6 @@ pub use dump::{Ir, dump};
 pub use error::Error;
 pub use minimize::Minimized;
 pub use options::{Device, Options, RunOptions, Strategy, Target};
+pub use report::Report;
 pub use session::{Divergence, Session, build_for_simulator, doctor};
 pub use stats::{CallStats, KernelStats, Stats, Timing};

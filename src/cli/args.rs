@@ -41,6 +41,7 @@ pub enum Command {
     /// Show the kernels, and the reason for each decision
     #[command(after_help = "Examples:
   ascfuse explain model.onnx --dim T=4096
+  ascfuse explain model.onnx --html report.html
   ascfuse explain model.onnx --dump loops")]
     Explain(Explain),
     /// Time each kernel, beside a plain copy of as many bytes
@@ -161,6 +162,12 @@ pub struct Explain {
     /// Leave the dimensions dynamic although --inputs settles them
     #[arg(long)]
     pub dynamic: bool,
+    /// Write one self-contained page: the graph, and each kernel's decisions, memory, pipes and source
+    #[arg(long, value_name = "FILE", conflicts_with = "dump")]
+    pub html: Option<PathBuf>,
+    /// Write the graph for Graphviz, with a cluster for each kernel
+    #[arg(long, value_name = "FILE", conflicts_with = "dump")]
+    pub dot: Option<PathBuf>,
     /// Print one stage's intermediate form instead
     #[arg(long, value_name = "STAGE", conflicts_with = "json")]
     pub dump: Option<Stage>,

@@ -121,7 +121,7 @@ pub fn close(session: Session) -> Result<()> {
 }
 
 /// Small sizes that the graph accepts: odd and all different where it allows, since those find the most faults.
-fn sample_sizes(graph: &Graph) -> Result<Dims> {
+pub fn sample_sizes(graph: &Graph) -> Result<Dims> {
     let mut chosen = Dims::new();
     for (name, odd) in graph.dims().into_iter().zip([5, 13, 3, 7].into_iter().cycle()) {
         let earlier: Vec<i64> = chosen.values().copied().collect();

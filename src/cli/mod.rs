@@ -82,8 +82,33 @@ fn explain(args: &args::Explain) -> Result<()> {
     if let Some(stage) = args.dump {
         return print(&ascfuse::dump(&graph, &options, stage.into())?);
     }
+    if args.html.is_some() || args.dot.is_some() {
+        return report(args, &graph, inputs.as_ref());
+    }
     let compiled = working("Compiling", || ascfuse::compile(&graph, &options))?;
     print(&if args.format.json { compiled.plan().to_json() } else { compiled.plan().to_string() })
+}
+
+fn report(args: &args::Explain, graph: &Graph, inputs: Option<&ascfuse::Tensors>) -> Result<()> {
+    let dims = match inputs {
+        Some(inputs) => graph.infer_dims(inputs, &args.model.dims()?)?,
+        None => job::sample_sizes(graph).unwrap_or_default(),
+    };
+    let mut report = working("Compiling", || ascfuse::Report::new(graph, &args.model.flags.options(On::Sim), &dims))?;
+    if let Some(path) = &args.dot {
+        output::write_file(path, &report.to_dot())?;
+    }
+    if let Some(path) = &args.html {
+        working("Simulating the pipes", || report.simulate(inputs));
+        output::write_file(path, &report.to_html(&args.model.path.file_name().unwrap_or_default().to_string_lossy()))?;
+    }
+    let written: Vec<String> = args.html.iter().chain(&args.dot).map(|path| path.display().to_string()).collect();
+    let plan = report.plan();
+    print(&if args.format.json {
+        plan.to_json()
+    } else {
+        format!("wrote {} ({})", written.join(" and "), plan.summary())
+    })
 }
 
 fn bench(args: &args::Bench) -> Result<()> {

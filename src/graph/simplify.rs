@@ -105,6 +105,8 @@ impl Simplifier {
             }
             Op::Iota { start, .. } => is_single && start.as_const().is_some(),
             Op::Fill(_) | Op::Broadcast => false,
+            // Reshaping is free, and a weight keeps its name and its place in the model's file.
+            Op::Reshape if matches!(self.nodes[node.operands[0].index()].op, Op::Constant(_)) => false,
             _ => self.constant[id.index()],
         };
         let values = worthwhile.then(|| self.folder.values(&self.nodes, id))??;
@@ -180,7 +182,7 @@ impl Simplifier {
     fn merge_with_operand(&self, node: &Node, inner: &Node) -> Option<Rewrite> {
         let op = match (&node.op, &inner.op) {
             (Op::Reshape, Op::Reshape) | (Op::Broadcast, Op::Broadcast) => node.op.clone(),
-            (Op::Reshape, Op::Constant(_)) if node.static_shape().is_some() => inner.op.clone(),
+
             (Op::Transpose { perm: outer }, Op::Transpose { perm }) => {
                 Op::Transpose { perm: outer.iter().map(|&axis| perm[axis]).collect() }
             }

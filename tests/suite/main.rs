@@ -5,3 +5,4 @@ mod fuzz;
 mod npu;
 mod onnx_models;
 mod random;
+mod report;

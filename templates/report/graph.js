@@ -1,0 +1,139 @@
+// The graph, which pans and zooms, and the list beside it, which groups repeats and shows search results.
+
+const TITLE_ROW = 24;
+const drawn = new Map();
+const view = { x: 0, y: 0, scale: 1 };
+let selected = null;
+
+// Rounds the corners of a route by curving through the midpoints of its legs.
+function route(points) {
+  const middle = (at) => points[at].map((value, axis) => (value + points[at + 1][axis]) / 2);
+  const bends = points.slice(1, -1).map((point, at) => `L${middle(at)}Q${point} ${middle(at + 1)}`);
+  return `M${points[0]}${bends.join("")}L${points.at(-1)}`;
+}
+
+function drawShape(shape) {
+  const [x, y, width, height] = shape.frame;
+  const room = Math.round((width - 20) / 7.3);
+  // The end of a node's name tells it from its neighbours; a kernel's number is at the start.
+  const short = shape.kind === "node" ? `…${shape.label.slice(1 - room)}` : `${shape.label.slice(0, room - 1)}…`;
+  const inside = `translate(${(width - shape.inner.width) / 2} ${TITLE_ROW})`;
+  return svg("g", { class: shape.kind, style: tint(shape.code), transform: `translate(${x} ${y})` },
+    svg("title", {}, shape.label),
+    svg("rect", { width, height, rx: shape.kind.endsWith("put") ? 12 : 5 }),
+    svg("text", { x: width / 2, y: TITLE_ROW / 2 }, shape.label.length > room ? short : shape.label),
+    shape.kind === "kernel" && svg("g", { transform: inside },
+      shape.inner.edges.map((edge) => svg("path", { class: "line", d: route(edge.points) })),
+      shape.inner.shapes.map(drawShape)));
+}
+
+function drawEdge(edge) {
+  const d = route(edge.points);
+  return svg("g", { class: "edge" },
+    svg("title", {}, edge.tensors.map(([name, why]) => `${name}: ${why}`).join("\n")),
+    svg("path", { class: "line", d }),
+    svg("path", { class: "target", d }));
+}
+
+function moveTo(x, y, scale) {
+  Object.assign(view, { x, y, scale });
+  byId("scene").setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
+}
+
+function centreOn([x, y, width, height], scale) {
+  const area = byId("graph").getBoundingClientRect();
+  moveTo(area.width / 2 - (x + width / 2) * scale, area.height / 2 - (y + height / 2) * scale, scale);
+}
+
+function fit() {
+  const area = byId("graph").getBoundingClientRect();
+  const scale = Math.min(1.3, area.width / (picture.width + 40), area.height / (picture.height + 40));
+  centreOn([0, 0, picture.width, picture.height], scale);
+}
+
+function zoom(factor, x = byId("graph").clientWidth / 2, y = byId("graph").clientHeight / 2) {
+  const scale = Math.min(4, Math.max(0.002, view.scale * factor));
+  moveTo(x - ((x - view.x) * scale) / view.scale, y - ((y - view.y) * scale) / view.scale, scale);
+}
+
+function select(item, reveal) {
+  drawn.get(selected)?.classList.remove("selected");
+  drawn.get(item).classList.add("selected");
+  selected = item;
+  byId("panel").replaceChildren(html("div", {}, panelFor(item)));
+  byId("panel").scrollTop = 0;
+  if (reveal) centreOn(item.frame, Math.max(view.scale, 0.9));
+  for (const button of byId("list").querySelectorAll("button")) button.classList.toggle("selected", button.shapes.includes(item));
+}
+
+// Clicking an entry again goes on to its next launch.
+function entry(name, shapes) {
+  const onclick = () => select(shapes[(shapes.indexOf(selected) + 1) % shapes.length], true);
+  const button = html("button", { onclick, title: name },
+    html("i", { class: "swatch", style: shapes[0].kind === "kernel" ? tint(shapes[0].code) : GREY }),
+    html("span", { class: "name" }, name),
+    shapes.length > 1 && html("span", { class: "faint" }, `×${shapes.length}`));
+  return Object.assign(button, { shapes });
+}
+
+function namesIn(shape) {
+  const step = { kernel: plan.kernels, library_call: plan.library_calls }[shape.kind]?.[shape.index];
+  return [shape.label, ...(step?.nodes ?? []), ...(step?.writes ?? []), ...(step?.reads ?? [])];
+}
+
+function showList() {
+  const query = byId("search").value.trim().toLowerCase();
+  const match = (shape) => namesIn(shape).find((name) => name.toLowerCase().includes(query));
+  for (const shape of picture.shapes) drawn.get(shape).classList.toggle("dimmed", match(shape) === undefined);
+  const groups = (title, kind, name) => {
+    const all = [...repeats.values()].filter((shapes) => shapes[0].kind === kind);
+    return all.length > 0 && [html("h3", {}, title), all.map((shapes) => entry(name(shapes[0]), shapes))];
+  };
+  const found = picture.shapes.filter(match);
+  const content = query
+    ? [note(`${found.length} found`), found.slice(0, 300).map((shape) => entry(match(shape), [shape]))]
+    : [groups("Kernels", "kernel", (shape) => shape.label), groups("Library calls", "library_call", (shape) => plan.library_calls[shape.index].op)];
+  byId("list").replaceChildren(html("div", {}, content));
+}
+
+function listen() {
+  const graph = byId("graph");
+  let dragged = 0;
+  graph.onpointerdown = () => (dragged = 0);
+  graph.onpointermove = ({ buttons, movementX, movementY }) => {
+    if (buttons !== 1) return;
+    dragged += Math.hypot(movementX, movementY);
+    moveTo(view.x + movementX, view.y + movementY, view.scale);
+  };
+  graph.addEventListener("wheel", (event) => {
+    event.preventDefault();
+    const area = graph.getBoundingClientRect();
+    zoom(Math.exp(-event.deltaY / 400), event.clientX - area.left, event.clientY - area.top);
+  }, { passive: false });
+  for (const [item, element] of drawn) element.onclick = () => dragged < 4 && select(item, false);
+  byId("zoom-in").onclick = () => zoom(1.4);
+  byId("zoom-out").onclick = () => zoom(1 / 1.4);
+  byId("fit").onclick = fit;
+  byId("search").oninput = showList;
+  byId("search").onkeydown = ({ key }) => key === "Enter" && byId("list").querySelector("button")?.click();
+  document.onkeydown = (event) => {
+    if (event.key !== "/" || event.target === byId("search")) return;
+    event.preventDefault();
+    byId("search").focus();
+  };
+}
+
+function start() {
+  for (const edge of picture.edges) drawn.set(edge, drawEdge(edge));
+  for (const shape of picture.shapes) drawn.set(shape, drawShape(shape));
+  fill(byId("scene"), {}, [...drawn.values()]);
+  const saved = data.traffic.reduce((total, [fused, unfused]) => total + Math.max(0, (unfused ?? 0) - (fused ?? 0)), 0);
+  byId("summary").textContent = data.summary + (saved ? ` · fusion saves ${bytes(saved)} of traffic${atSizes}` : "");
+  listen();
+  showList();
+  fit();
+  // A whole model is too small to read when it fits, so open on its first kernel.
+  select(picture.shapes.find((shape) => shape.kind === "kernel") ?? picture.shapes[0], view.scale < 0.5);
+  if (picture.height * view.scale > byId("graph").clientHeight) moveTo(view.x, Math.min(view.y, 20), view.scale);
+}
+start();
