@@ -35,7 +35,7 @@ mod runtime;
 mod schedule;
 mod target;
 
-pub use api::{
+pub use api::{Settings, TunedKernel, Tuning, tune, 
     CallStats, Compiled, Device, Divergence, Error, Ir, KernelStats, Minimized, Options, Report, RunOptions, Session,
     Stats, Strategy, Target, Timing, build_for_simulator, compile, doctor, dump,
 };

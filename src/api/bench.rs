@@ -13,7 +13,28 @@ impl Session {
     /// One timing for each kernel. On a GPU it is the median of 15 launches, each after the L2 cache has been
     /// overwritten; on the Ascend simulator it is the timing model's estimate.
     pub fn bench(&mut self, inputs: &Tensors, dims: &Dims) -> Result<Vec<Timing>, Error> {
-        let clock_mhz = match (&self.compiled.machine, self.device) {
+        let (mut timings, clock_mhz) = (self.kernel_times(inputs, dims)?, self.simulated_clock()?);
+        let mut copies: BTreeMap<u64, f64> = timings.iter().map(|timing| (timing.bytes, 0.0)).collect();
+        let mut simulated = clock_mhz.map(|clock| self.copier().map(|copier| (copier, clock))).transpose()?;
+        for (bytes, time) in &mut copies {
+            *time = match &mut simulated {
+                Some((copier, clock)) => {
+                    let words = (*bytes as usize).div_ceil(8);
+                    let source = [("from".to_owned(), Tensor::new(DType::F32, vec![words], vec![0; 4 * words])?)];
+                    let (_, stats) = copier.run_counted(&source.into(), &Dims::new())?;
+                    stats.kernels.iter().map(|launch| launch.estimated_cycles as f64 / *clock).sum()
+                }
+                None => self.runner.time_copy(bytes / 2, REPEATS)?.as_secs_f64() * 1e6,
+            };
+        }
+        timings.iter_mut().for_each(|timing| timing.copy_microseconds = copies[&timing.bytes]);
+        Ok(timings)
+    }
+
+
+    /// `None` on a device whose times are measured.
+    fn simulated_clock(&self) -> Result<Option<f64>, Error> {
+        Ok(match (&self.compiled.machine, self.device) {
             (Machine::Ascend(ascend), Device::Simulator) => Some(ascend.clock_mhz as f64),
             (_, Device::Cuda) => None,
             _ => {
@@ -21,8 +42,13 @@ impl Session {
                     "timing needs --on cuda, or the simulator with an Ascend target".to_owned(),
                 ));
             }
-        };
-        let mut timings = self.with_bound(inputs, dims, |session, bound, dims| {
+        })
+    }
+
+    /// As [`Session::bench`], without the copies.
+    pub(super) fn kernel_times(&mut self, inputs: &Tensors, dims: &Dims) -> Result<Vec<Timing>, Error> {
+        let clock_mhz = self.simulated_clock()?;
+        self.with_bound(inputs, dims, |session, bound, dims| {
             let (plan, mut timings) = (session.compiled.plan.clone(), Vec::new());
             session.runner.new_counts()?;
             for (at, step) in plan.steps.iter().enumerate() {
@@ -45,22 +71,7 @@ impl Session {
                 });
             }
             Ok(timings)
-        })?;
-        let mut copies: BTreeMap<u64, f64> = timings.iter().map(|timing| (timing.bytes, 0.0)).collect();
-        let mut simulated = clock_mhz.map(|clock| self.copier().map(|copier| (copier, clock))).transpose()?;
-        for (bytes, time) in &mut copies {
-            *time = match &mut simulated {
-                Some((copier, clock)) => {
-                    let words = (*bytes as usize).div_ceil(8);
-                    let source = [("from".to_owned(), Tensor::new(DType::F32, vec![words], vec![0; 4 * words])?)];
-                    let (_, stats) = copier.run_counted(&source.into(), &Dims::new())?;
-                    stats.kernels.iter().map(|launch| launch.estimated_cycles as f64 / *clock).sum()
-                }
-                None => self.runner.time_copy(bytes / 2, REPEATS)?.as_secs_f64() * 1e6,
-            };
-        }
-        timings.iter_mut().for_each(|timing| timing.copy_microseconds = copies[&timing.bytes]);
-        Ok(timings)
+        })
     }
 
     /// A model that copies any number of words, on the same simulated device.
@@ -70,6 +81,6 @@ impl Session {
         b.output("to", from);
         let options =
             Options { cores: Some(plan.cores), ub_bytes: plan.ub_bytes, ..Options::new(plan.target.parse()?) };
-        super::compile(&b.finish()?, &options)?.load(&RunOptions::default())
+        super::compile(&b.finish()?, &options)?.load(&RunOptions { estimate_only: self.runner.estimates, ..RunOptions::default() })
     }
 }

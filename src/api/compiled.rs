@@ -1,12 +1,12 @@
 //! From a graph to sources: the whole pipeline.
 
-use super::{Error, Options};
+use super::{Error, Options, Settings};
 use crate::analysis::ascend::Wishes;
 use crate::codegen::host::{Host, Layout};
 use crate::codegen::plan::{self, Plan};
 use crate::codegen::{KernelSource, SourceFile, ascend, cuda};
 use crate::graph::Graph;
-use crate::schedule::unroll::Hints;
+use crate::schedule::unroll::{Hints, ModelHints};
 use crate::schedule::{self, Fusion, Launch, Program};
 use crate::target::Machine;
 use rayon::prelude::*;
@@ -22,6 +22,7 @@ pub struct Compiled {
     pub(super) machine: Machine,
     /// The graph whose nodes the plan names.
     pub(super) graph: Arc<Graph>,
+pub(super) warnings: Vec<String>,
 }
 
 /// Fuses a graph into kernels and generates their source. The same graph and options give the same bytes.
@@ -30,9 +31,16 @@ pub struct Compiled {
 pub fn compile(graph: &Graph, options: &Options) -> Result<Compiled, Error> {
     let machine = options.machine()?;
     let program = program(graph, options, &machine)?;
-    let source = |launch: &&Launch| kernel_source(&program, launch, &machine, options);
+    let hints = ModelHints::new(&program, graph.unroll.iter().chain(&options.unroll)).map_err(Error::Options)?;
+    let wishes = wishes(&program, options);
+    let source = |launch: &&Launch| kernel_source(&program, launch, &machine, options, &wishes[launch.kernel], &hints.kernels[launch.kernel]);
     let kernels: Vec<Result<KernelSource, String>> = program.first_launches().par_iter().map(source).collect();
     let kernels = kernels.into_iter().collect::<Result<Vec<_>, _>>().map_err(Error::Unsupported)?;
+
+    let loops = |kernel: usize| kernels[kernel].variants.iter().flat_map(|variant| variant.loops.clone()).collect();
+    hints.all_taken(loops).map_err(Error::Options)?;
+    let mut warnings = hints.warnings;
+    warnings.extend(options.tuning.as_ref().and_then(|tuning| tuning.misfit(&program)));
 
     let layout = Layout::new(&program, &kernels, &machine);
     let host =
@@ -42,7 +50,7 @@ pub fn compile(graph: &Graph, options: &Options) -> Result<Compiled, Error> {
     let plan = plan::build(&host, files.iter().map(|file| file.name.clone()).collect());
     files.push(SourceFile { name: plan::FILE.to_owned(), text: plan.to_json() });
     let constants = layout.passed.iter().map(|(_, constant)| constant.bytes.clone()).collect();
-    Ok(Compiled { plan: Arc::new(plan), files, constants, machine, graph: Arc::new(program.graph) })
+    Ok(Compiled { plan: Arc::new(plan), files, constants, machine, graph: Arc::new(program.graph), warnings })
 }
 
 pub(super) fn program(graph: &Graph, options: &Options, machine: &Machine) -> Result<Program, Error> {
@@ -56,27 +64,24 @@ pub(super) fn program(graph: &Graph, options: &Options, machine: &Machine) -> Re
     Program::plan(&graph.simplified(), &fusion).map_err(Error::Unsupported)
 }
 
-fn kernel_source(
-    program: &Program,
-    launch: &Launch,
-    machine: &Machine,
-    options: &Options,
-) -> Result<KernelSource, String> {
+/// For each kernel. A node's strategy outranks the general one, which outranks the tuning file.
+fn wishes(program: &Program, options: &Options) -> Vec<Wishes> {
+    let of_kernel = |kernel| {
+        let tuned = options.tuning.as_ref().and_then(|tuning| tuning.settings(kernel)).map(Settings::wishes).unwrap_or_default();
+        Wishes { strategy: options.strategy.or(tuned.strategy), strict_rounding: options.strict_rounding, ..tuned }
+    };
+    let mut wishes: Vec<Wishes> = program.kernels.iter().map(of_kernel).collect();
+    for launch in program.launches().filter(|_| !options.node_strategies.is_empty()) {
+        let forced = launch.nodes.iter().find_map(|node| options.node_strategies.get(&**node).copied());
+        wishes[launch.kernel].strategy = forced.or(wishes[launch.kernel].strategy);
+    }
+    wishes
+}
+
+fn kernel_source(program: &Program, launch: &Launch, machine: &Machine, options: &Options, wishes: &Wishes, hints: &Hints) -> Result<KernelSource, String> {
     match machine {
         Machine::Ascend(device) => {
-            let forced = launch.nodes.iter().find_map(|node| options.node_strategies.get(&**node).copied());
-            let wishes = Wishes {
-                strategy: forced.or(options.strategy),
-                strict_rounding: options.strict_rounding,
-                ..Wishes::default()
-            };
-            let scheduled = schedule::ascend::schedule(
-                &program.kernels[launch.kernel],
-                &program.dims,
-                device,
-                &wishes,
-                &Hints::default(),
-            );
+            let scheduled = schedule::ascend::schedule(&program.kernels[launch.kernel], &program.dims, device, wishes, hints);
             let (kernel, reports) = scheduled.map_err(|why| format!("kernel `{}`: {why}", launch.name))?;
             Ok(ascend::kernel_source(program, launch, &kernel, reports, device, &options.prefix))
         }
@@ -99,6 +104,11 @@ impl Compiled {
     /// What was compiled, and why.
     pub fn plan(&self) -> &Plan {
         &self.plan
+    }
+
+    /// What was accepted but deserves a look, such as an unroll hint that replaces another.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 
     /// The kernels, the host code, `model.h`, `CMakeLists.txt` and `plan.json`.

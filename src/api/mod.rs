@@ -11,6 +11,8 @@ mod options;
 mod report;
 mod session;
 mod stats;
+mod tune;
+mod tuning;
 
 pub use compiled::{Compiled, compile};
 pub use dump::{Ir, dump};
@@ -20,3 +22,5 @@ pub use options::{Device, Options, RunOptions, Strategy, Target};
 pub use report::Report;
 pub use session::{Divergence, Session, build_for_simulator, doctor};
 pub use stats::{CallStats, KernelStats, Stats, Timing};
+pub use tune::tune;
+pub use tuning::{Settings, TunedKernel, Tuning};

@@ -1,6 +1,6 @@
 //! What a caller can ask of `compile` and of a run.
 
-use super::Error;
+use super::{Error, Tuning};
 pub use crate::analysis::ascend::Strategy;
 use crate::graph::Graph;
 use crate::graph::error::suggestion;
@@ -48,6 +48,10 @@ pub struct Options {
     pub cores: Option<u64>,
     /// The usable size of an Ascend core's Unified Buffer, likewise.
     pub ub_bytes: Option<u64>,
+    /// Loop names with `enable`, `full` or a factor. They apply after the graph's own hints.
+    pub unroll: Vec<(String, String)>,
+    /// Measured settings, which override the cost model for the kernels that they name.
+    pub tuning: Option<Tuning>,
 }
 
 impl Default for Options {
@@ -62,7 +66,7 @@ impl Default for Options {
             strict_rounding: false,
             prefix: "ascfuse".to_owned(),
             cores: None,
-            ub_bytes: None,
+            ub_bytes: None, unroll: Vec::new(), tuning: None,
         }
     }
 }
@@ -130,6 +134,10 @@ impl Options {
             let message =
                 format!("the prefix `{prefix}` must be a letter, then up to 63 letters, digits and underscores");
             return Err(Error::Options(message));
+        }
+        if let Some(tuning) = self.tuning.as_ref().filter(|tuning| tuning.target != self.target.name()) {
+            let (tuned, wanted) = (&tuning.target, self.target.name());
+            return Err(Error::Options(format!("the tuning file is for {tuned}, not for {wanted}; tune again with --target {wanted}")));
         }
         let nodes = || graph.nodes.iter().map(|node| &*node.origin);
         match self.apart.iter().chain(self.node_strategies.keys()).find(|name| !nodes().any(|node| node == *name)) {

@@ -48,6 +48,11 @@ pub enum Command {
     #[command(after_help = "Example:
   ascfuse bench model.onnx --dim T=16384 --on cuda")]
     Bench(Bench),
+    /// Search each kernel's strategy, tile size, cores and buffering by timing them, and save the best
+    #[command(after_help = "Example:
+  ascfuse tune model.onnx --dim T=16384 -o tuning.json
+  ascfuse compile model.onnx --dim T=16384 --tuning tuning.json -o out")]
+    Tune(Tune),
     /// Build any Ascend C program for the simulator, as bisheng would for an NPU
     #[command(after_help = "Example:
   ascfuse build-sim -o demo --target dav-2201 add.asc -DTILE=256 && ./demo")]
@@ -153,6 +158,21 @@ pub struct Bench {
 }
 
 #[derive(Args)]
+pub struct Tune {
+    #[command(flatten)]
+    pub model: Model,
+    /// The tuning file to write
+    #[arg(short, long, value_name = "FILE", default_value = "tuning.json")]
+    pub output: PathBuf,
+    #[command(flatten)]
+    pub data: Data,
+    #[command(flatten)]
+    pub place: Place,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
 pub struct Explain {
     #[command(flatten)]
     pub model: Model,
@@ -247,6 +267,12 @@ pub struct Flags {
     /// The usable size of an Ascend core's Unified Buffer
     #[arg(long, value_name = "N")]
     pub ub_bytes: Option<u64>,
+    /// Unroll a loop that `explain` lists: enable, full or a factor. KERNEL.LOOP or NODE.LOOP names one kernel's
+    #[arg(long, value_name = "LOOP=HINT", value_parser = hint)]
+    pub unroll: Vec<(String, String)>,
+    /// Use the settings that `tune` saved
+    #[arg(long, value_name = "FILE")]
+    pub tuning: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -289,7 +315,7 @@ impl From<Stage> for Ir {
 
 impl Flags {
     /// `--on cuda` implies its target.
-    pub fn options(&self, on: On) -> Options {
+    pub fn options(&self, on: On) -> Result<Options, ascfuse::Error> {
         let mut options =
             Options::new(self.target.unwrap_or(if on == On::Cuda { Target::Cuda } else { Target::default() }));
         for (node, strategy) in &self.strategies {
@@ -305,8 +331,9 @@ impl Flags {
         options.prefix.clone_from(&self.prefix);
         options.cores = self.cores;
         options.ub_bytes = self.ub_bytes;
-        options
-    }
+        options.unroll.clone_from(&self.unroll);
+        options.tuning = self.tuning.as_ref().map(ascfuse::Tuning::read).transpose()?;
+        Ok(options) }
 }
 
 fn dimension(text: &str) -> Result<(String, i64), String> {
@@ -319,6 +346,11 @@ fn dimension(text: &str) -> Result<(String, i64), String> {
 fn strategy(text: &str) -> Result<(Option<String>, Strategy), ascfuse::Error> {
     let (node, name) = text.rsplit_once('=').map_or((None, text), |(node, name)| (Some(node.to_owned()), name));
     Ok((node, name.parse()?))
+}
+
+fn hint(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.rsplit_once('=').ok_or("write it as LOOP=HINT, such as lanes=4")?;
+    Ok((name.to_owned(), value.to_owned()))
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {

@@ -62,7 +62,7 @@ pub fn check(args: &Check) -> Result<ExitCode> {
 
 fn minimize(args: &Check, job: &Job, compiled: &Compiled, first: Option<&Divergence>) -> Result<()> {
     let Some(path) = &args.minimize else { return Ok(()) };
-    let mut options = args.model.flags.options(args.place.on);
+    let mut options = args.model.flags.options(args.place.on)?;
     options.target = compiled.plan().target.parse()?;
     let shrink = || compiled.minimize(&job.graph, (&job.inputs, &job.dims), (&options, &job.run_options()), first);
     let (case, inputs) = (working("Minimizing", shrink)?, path.with_extension("inputs.npz"));

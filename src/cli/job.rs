@@ -13,7 +13,8 @@ pub struct Job<'a> {
     pub graph: Graph,
     pub inputs: Tensors,
     pub dims: Dims,
-}
+/// Whether the simulator is only to estimate times.
+estimates: bool, }
 
 impl Model {
     pub fn dims(&self) -> Result<Dims> {
@@ -32,19 +33,32 @@ pub fn load(model: &Model, dims: Dims, inputs: Option<&Tensors>, dynamic: bool) 
     Ok(working("Reading the model", || Graph::load(&model.path, &options))?)
 }
 
+pub fn compile(graph: &Graph, options: &ascfuse::Options) -> Result<Compiled> {
+    let compiled = working("Compiling", || ascfuse::compile(graph, options))?;
+    compiled.warnings().iter().for_each(|warning| note(&format!("warning: {warning}")));
+    Ok(compiled)
+}
+
 impl<'a> Job<'a> {
     pub fn with_file(model: &'a Model, place: &'a Place, path: &Path) -> Result<Self> {
         let (inputs, mut dims) = (tensor_file::read(path)?, model.dims()?);
         let graph = load(model, dims.clone(), Some(&inputs), place.dynamic || place.from.is_some())?;
         dims.extend(graph.infer_dims(&inputs, &dims).with_context(|| path.display().to_string())?);
-        Ok(Self { model, place, graph, inputs, dims })
+        Ok(Self { model, place, graph, inputs, dims, estimates: false })
     }
 
     /// Without a file the inputs are random, at the sizes that `--dim` gives or else at small ones.
     pub fn with_data(model: &'a Model, place: &'a Place, data: &Data) -> Result<Self> {
-        if let Some(path) = &data.inputs {
-            return Self::with_file(model, place, path);
-        }
+        Self::new(model, place, data, false)
+    }
+
+    /// The same for timing, for which the Ascend simulator needs no values.
+    pub fn for_timing(model: &'a Model, place: &'a Place, data: &Data) -> Result<Self> {
+        Self::new(model, place, data, place.on == On::Sim && model.flags.target != Some(ascfuse::Target::Cuda))
+    }
+
+    fn new(model: &'a Model, place: &'a Place, data: &Data, estimates: bool) -> Result<Self> {
+        if let Some(path) = &data.inputs { return Ok(Self { estimates, ..Self::with_file(model, place, path)? }); }
         let mut dims = model.dims()?;
         let partly_bound = load(model, dims.clone(), None, true)?;
         let unbound = partly_bound.dims();
@@ -63,9 +77,9 @@ impl<'a> Job<'a> {
         }
         dims.extend(chosen);
         let bound = if unbound.is_empty() { partly_bound.clone() } else { partly_bound.bind(&dims)? };
-        let inputs = reference::random_inputs(&bound, data.seed)?;
+        let inputs = if estimates { reference::random_indices } else { reference::random_inputs }(&bound, data.seed)?;
         let graph = if place.dynamic || place.from.is_some() { symbolic.unwrap_or(partly_bound) } else { bound };
-        Ok(Self { model, place, graph, inputs, dims })
+        Ok(Self { model, place, graph, inputs, dims, estimates })
     }
 
     pub fn bound(&self) -> Result<Graph> {
@@ -81,7 +95,7 @@ impl<'a> Job<'a> {
     pub fn start(&self) -> Result<(Compiled, Session)> {
         let compiled = match &self.place.from {
             Some(folder) => Compiled::read(folder, &self.graph)?,
-            None => working("Compiling", || ascfuse::compile(&self.graph, &self.model.flags.options(self.place.on)))?,
+            None => compile(&self.graph, &self.model.flags.options(self.place.on)?)?,
         };
         if let Some(target) = self.model.flags.target.filter(|target| target.name() != compiled.plan().target) {
             bail!("--target is {}, but the sources of --from are for {}", target.name(), compiled.plan().target);
@@ -94,6 +108,7 @@ impl<'a> Job<'a> {
     pub fn run_options(&self) -> RunOptions {
         let mut options = RunOptions::default();
         options.timeout = self.place.timeout;
+options.estimate_only = self.estimates;
         options.trace.clone_from(&self.place.trace);
         options.device = match self.place.on {
             On::Sim | On::Reference => Device::Simulator,

@@ -4,6 +4,7 @@ mod args;
 mod check;
 mod job;
 mod output;
+mod tune;
 
 use anyhow::Result;
 use args::{Cli, Command, On};
@@ -32,6 +33,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Run(args) => run(&args),
         Command::Explain(args) => explain(&args),
         Command::Bench(args) => bench(&args),
+Command::Tune(args) => tune::tune(&args),
         Command::BuildSim(args) => {
             let options = ascfuse::Options::new(args.target.unwrap_or_default());
             Ok(working("Building", || ascfuse::build_for_simulator(&args.arguments, &args.output, &options))?)
@@ -50,7 +52,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
 fn compile(args: &args::Compile) -> Result<()> {
     let inputs = args.inputs.as_ref().map(tensor_file::read).transpose()?;
     let graph = load(&args.model, args.model.dims()?, inputs.as_ref(), args.dynamic)?;
-    let compiled = working("Compiling", || ascfuse::compile(&graph, &args.model.flags.options(On::Sim)))?;
+    let compiled = job::compile(&graph, &args.model.flags.options(On::Sim)?)?;
     if args.build { working("Building", || compiled.build(&args.output)) } else { compiled.write(&args.output) }?;
     let plan = compiled.plan();
     if args.format.json {
@@ -78,14 +80,14 @@ fn run(args: &args::Run) -> Result<()> {
 fn explain(args: &args::Explain) -> Result<()> {
     let inputs = args.inputs.as_ref().map(tensor_file::read).transpose()?;
     let graph = load(&args.model, args.model.dims()?, inputs.as_ref(), args.dynamic)?;
-    let options = args.model.flags.options(On::Sim);
+    let options = args.model.flags.options(On::Sim)?;
     if let Some(stage) = args.dump {
         return print(&ascfuse::dump(&graph, &options, stage.into())?);
     }
     if args.html.is_some() || args.dot.is_some() {
         return report(args, &graph, inputs.as_ref());
     }
-    let compiled = working("Compiling", || ascfuse::compile(&graph, &options))?;
+    let compiled = job::compile(&graph, &options)?;
     print(&if args.format.json { compiled.plan().to_json() } else { compiled.plan().to_string() })
 }
 
@@ -94,7 +96,8 @@ fn report(args: &args::Explain, graph: &Graph, inputs: Option<&ascfuse::Tensors>
         Some(inputs) => graph.infer_dims(inputs, &args.model.dims()?)?,
         None => job::sample_sizes(graph).unwrap_or_default(),
     };
-    let mut report = working("Compiling", || ascfuse::Report::new(graph, &args.model.flags.options(On::Sim), &dims))?;
+    let options = args.model.flags.options(On::Sim)?;
+    let mut report = working("Compiling", || ascfuse::Report::new(graph, &options, &dims))?;
     if let Some(path) = &args.dot {
         output::write_file(path, &report.to_dot())?;
     }
@@ -113,7 +116,7 @@ fn report(args: &args::Explain, graph: &Graph, inputs: Option<&ascfuse::Tensors>
 
 fn bench(args: &args::Bench) -> Result<()> {
     anyhow::ensure!(args.place.on != On::Reference, "the reference has no kernels to time; use --on sim or --on cuda");
-    let job = Job::with_data(&args.model, &args.place, &args.data)?;
+    let job = Job::for_timing(&args.model, &args.place, &args.data)?;
     let (_, mut session) = job.start()?;
     let timings = working("Timing", || session.bench(&job.inputs, &job.dims))?;
     job::close(session)?;

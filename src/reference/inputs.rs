@@ -15,6 +15,15 @@ struct Need {
 
 /// Random values for every input of `graph`, whose dimensions must be bound. One seed always gives the same values.
 pub fn random_inputs(graph: &Graph, seed: u64) -> Result<Tensors> {
+    drawn(graph, seed, true)
+}
+
+/// As [`random_inputs`], with all floats zero: quick to make, and enough for the simulator's estimates.
+pub fn random_indices(graph: &Graph, seed: u64) -> Result<Tensors> {
+    drawn(graph, seed, false)
+}
+
+fn drawn(graph: &Graph, seed: u64, floats: bool) -> Result<Tensors> {
     let unbound = graph.dims();
     if let Some(first) = unbound.first() {
         return Err(error!(
@@ -32,6 +41,11 @@ pub fn random_inputs(graph: &Graph, seed: u64) -> Result<Tensors> {
             need.range = need.range.map(|(low, high)| if cap == i64::MAX { (low, high) } else { (0, high.min(cap)) });
             let shape: Vec<usize> =
                 node.buffer_shape().iter().map(|dim| dim.as_const().unwrap_or(0) as usize).collect();
+            if node.dtype.is_float() && !floats {
+                let zeros = vec![0; Tensor::reserve(node.dtype, &shape).and_then(|_| Tensor::byte_size(node.dtype, &shape))?];
+                inputs.insert(node.name.to_string(), Tensor::new(node.dtype, shape, zeros)?);
+                continue;
+            }
             let values = (0..shape.iter().product()).map(|_: usize| draw(&mut rng, node.dtype, need));
             inputs.insert(
                 node.name.to_string(),

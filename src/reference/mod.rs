@@ -10,7 +10,7 @@ pub(crate) mod library;
 mod rounding;
 
 pub use compare::{Comparison, Mismatch, OutputComparison, compare};
-pub use inputs::random_inputs;
+pub use inputs::{random_indices, random_inputs};
 
 use crate::graph::{Dims, Graph, GraphError, Tensors};
 use std::borrow::Cow;

@@ -21,7 +21,9 @@ pub(crate) struct Runner {
     driver: Driver,
     constants: Vec<Address>,
     timeout: Option<Duration>,
-    /// The Ascend simulator appends a line to it for each launch.
+/// Whether the simulator only estimates, so that it needs no data but indices.
+pub estimates: bool,
+/// The Ascend simulator appends a line to it for each launch.
     counts: tempfile::NamedTempFile,
 }
 
@@ -43,7 +45,8 @@ impl Runner {
         executable.env.push(("ASCFUSE_SIM_STATS".into(), counts.path().into()));
         let mut driver = Driver::start(&executable, &plan.prefix, timeout.unwrap_or_default().max(BASE_PATIENCE * 2))?;
         let constants = constants.iter().map(|bytes| copied(&mut driver, bytes)).collect::<Result<_, _>>()?;
-        Ok(Self { driver, constants, timeout, counts })
+        let estimates = executable.env.iter().any(|(name, _)| name == "ASCFUSE_SIM_ESTIMATE");
+Ok(Self { driver, constants, timeout, estimates, counts })
     }
 
     /// `dims` and `inputs` are in the order of the plan.
@@ -67,7 +70,8 @@ impl Runner {
             total_bytes += bytes;
         }
         for input in inputs {
-            launch.inputs.push(copied(&mut self.driver, input.bytes())?);
+            let unread = self.estimates && input.dtype().is_float();
+launch.inputs.push(if unread { self.driver.allocate(input.bytes().len())? } else { copied(&mut self.driver, input.bytes())? });
         }
         launch.inputs.extend(&self.constants);
         launch.workspace = self.driver.allocate(workspace_bytes)?;

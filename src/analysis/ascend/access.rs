@@ -1,7 +1,7 @@
 //! A nest's accesses, taken apart once so that many schedules can be tried on them.
 
 use super::{Condition, axes_of, support};
-use crate::analysis::loops::{Arg, ArgId, AxisSet, Nest, Strides, ValueId, ValueOp, axes_in};
+use crate::analysis::loops::{Arg, ArgId, AxisKind, AxisSet, Nest, Strides, ValueId, ValueOp, axes_in};
 use crate::graph::{DType, Expr};
 use crate::target::ascend::Ascend;
 
@@ -66,7 +66,8 @@ pub(crate) struct Subject {
 
 impl Subject {
     pub fn new(nest: Nest, args: &[Arg], device: &Ascend) -> Self {
-        let (variation, passes) = (nest.variation(), nest.passes_before());
+        let nest = nest.clamped(args);
+let (variation, passes) = (nest.variation(), nest.passes_before());
         let operands: Vec<Vec<ValueId>> = nest.values.iter().map(|value| value.op.operands()).collect();
         let vectorises: Vec<bool> =
             (0..nest.values.len()).map(|id| support::vectorises(device.arch, &nest, id)).collect();
@@ -250,7 +251,8 @@ impl Subject {
 
     pub fn class(&self, access: &Access) -> &'static str {
         let last = (0..self.nest.axes.len()).rev().find(|&axis| super::has(access.axes, axis));
-        let every = (0..self.nest.axes.len()).all(|axis| super::has(access.axes, axis));
+        let repeated = |axis: usize| !super::has(access.axes, axis) && self.nest.axes[axis].kind != AxisKind::Part;
+let every = !(0..self.nest.axes.len()).any(repeated);
         let unit = access.map.strides.iter().position(|stride| stride.is(1));
         let dense =
             |axis: usize| access.map.strides[axis] == self.nest.positions(access.axes >> axis >> 1 << axis << 1);

@@ -110,6 +110,8 @@ pub(super) struct Ways<'a> {
     pub access: &'a Access,
     pub frame: &'a Frame,
     pub engine: Engine,
+/// Plain DMA has no rivals unless one is asked for.
+pub wanted: Option<Strategy>,
     pub device: &'a Ascend,
 }
 
@@ -119,15 +121,16 @@ impl Ways<'_> {
         let (access, simt) = (self.access, self.device.has_simt());
         let (load, affine) = (!access.is_store(), access.map.irregular.is(0));
         let mut ways = Vec::new();
-        let mut add = |method, layout: Option<Layout>| ways.extend(layout.map(|layout| Transfer { method, layout }));
+        let mut plain = false;
+let mut add = |method, layout: Option<Layout>| ways.extend(layout.map(|layout| Transfer { method, layout }));
         if !access.guarded {
             let uniform = access.axes & self.frame.lane_set() == 0;
             // Registers can repeat an element from any address, so such a value keeps the tensor's order.
             let packed = (load && affine && uniform && simt).then(|| self.window(false)).flatten();
             let direct = packed.or_else(|| self.in_lanes());
-            let plain = direct.as_ref().is_some_and(|layout| layout.run == self.frame.lanes.len() || uniform) && affine;
+            plain = direct.as_ref().is_some_and(|layout| layout.run == self.frame.lanes.len() || uniform) && affine;
             add(if affine { Method::Tile } else { Method::Rows }, direct);
-            if simt && load && affine {
+            if simt && load && affine && (!plain || self.wanted == Some(Strategy::Nddma) || super::reasons::is_short_broadcast(self.subject, access)) {
                 add(Method::Reorder, self.reordered());
             }
             let addressable = self.engine == Engine::Scalar || simt || load && (2..=4).contains(&access.dtype.bytes());
@@ -139,7 +142,7 @@ impl Ways<'_> {
                 add(Method::Window { nddma, before: false }, window);
             }
         }
-        if load && self.subject.passes[self.value()] == 0 {
+        if load && self.subject.passes[self.value()] == 0 && (!plain || !simt && access.dtype.bytes() == 8 || self.wanted == Some(Strategy::Simt)) {
             add(Method::Elements, Some(Layout::of_lanes(self.frame, access.axes)));
         }
         ways

@@ -7,12 +7,14 @@ mod access;
 mod cost;
 mod frame;
 mod layout;
+mod memory_cost;
 mod reasons;
 mod search;
 mod support;
 mod tiling;
 mod variants;
 
+use super::loops::{Nest, Value, ValueOp};
 use crate::graph::Expr;
 pub(crate) use access::{Access, Role, Subject};
 pub(crate) use frame::Frame;
@@ -20,14 +22,15 @@ pub(crate) use layout::{Coordinate, Dim, Layout, Method, NDDMA_AXES, Transfer};
 pub(crate) use reasons::explain;
 pub(crate) use search::Choice;
 pub(crate) use support::Engine;
-pub(crate) use tiling::{Lets, Placed, Scope, Tiling};
+pub(crate) use tiling::{Lets, NARROW_OFFSETS, Placed, Scope, Tiling};
 pub(crate) use variants::{KernelChoice, choose, most_scratch_bytes};
 
 /// Every value in a vector function has this many lanes, whatever its type.
 pub(crate) const LANES: i64 = 64;
 
 /// How an Ascend kernel reaches a tensor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Strategy {
     /// DMA tiles in the Unified Buffer, and vector instructions.
@@ -56,8 +59,8 @@ impl Strategy {
 pub(crate) struct Wishes {
     pub strategy: Option<Strategy>,
     pub strict_rounding: bool,
-    /// How many tiles each core should get, at least.
-    pub waves: Option<i64>,
+    /// About how many elements a tile should hold.
+    pub tile_elements: Option<i64>,
     pub cores: Option<i64>,
     pub buffering: Option<i64>,
 }
@@ -98,11 +101,19 @@ pub(crate) struct TileRecipe {
     pub transfers: Vec<Option<Transfer>>,
     /// Consecutive tiles move along this axis, and what does not vary along it stays in UB.
     pub fastest: Option<usize>,
+    /// How many tiles each core should get at least, unless `tile_elements` sets their size.
     pub waves: i64,
+    pub tile_elements: Option<i64>,
     pub cores: i64,
     pub buffering: i64,
     /// Whether SIMT addresses need 64 bits.
     pub wide: bool,
+}
+
+/// The threads of a SIMT function. More hide more latency, but 2048 leave each only 16 registers.
+pub(crate) fn thread_count(nest: &Nest, wide: bool) -> i64 {
+    let light = |value: &Value| !matches!(value.op, ValueOp::Unary(op, _) if op.weight() > 4.0);
+    if !wide && nest.values.len() + 2 * nest.axes.len() <= 16 && nest.values.iter().all(light) { 2048 } else { 1024 }
 }
 
 pub(crate) fn axes_of(set: u64) -> impl DoubleEndedIterator<Item = usize> + Clone {

@@ -56,15 +56,19 @@ impl Search<'_> {
         let mut found = Vec::new();
         for engine in [Engine::Vector, Engine::Scalar] {
             if found.is_empty() && (engine == Engine::Vector || !self.device.has_simt()) {
-                found.extend(frames.iter().filter_map(|frame| self.under(frame, engine, &mut rivals)));
+                // A row that fits only once is still better kept than read again.
+                let depths = |frame: &Frame| [2, 1].into_iter().take(if frame.whole & self.subject.nest.reduced_axes() == 0 { 1 } else { 2 });
+                found.extend(frames.iter().filter_map(|frame| depths(frame).find_map(|depth| self.under(frame, engine, depth, &mut rivals))));
             }
         }
-        found.sort_by(|a, b| a.unwanted.cmp(&b.unwanted).then(a.cycles.total_cmp(&b.cycles)));
+        let weighed = |found: &Scored| found.cycles * found.recipe.handicap(self.subject);
+        found.sort_by(|a, b| a.unwanted.cmp(&b.unwanted).then(weighed(a).total_cmp(&weighed(b))));
         found.truncate(FINALISTS);
         let finalists: Vec<Scored> = found.into_iter().map(|start| self.resized(start, &mut rivals)).collect();
         let tiles = finalists.into_iter().map(|found| (Recipe::Tiles(found.recipe), found.unwanted, found.cycles));
         let all = tiles.chain(self.threads(&mut rivals));
-        let (recipe, unwanted, cycles) = all.min_by(|a, b| a.1.cmp(&b.1).then(a.2.total_cmp(&b.2)))?;
+        let weighed = |(recipe, _, cycles): &(Recipe, usize, f64)| cycles * recipe.handicap(self.subject);
+        let (recipe, unwanted, cycles) = all.min_by(|a, b| a.1.cmp(&b.1).then(weighed(a).total_cmp(&weighed(b))))?;
         Some(Choice { recipe, cycles, unwanted, rivals })
     }
 
@@ -72,8 +76,10 @@ impl Search<'_> {
         self.wishes.cores.map_or(self.device.cores as i64, |cores| cores.clamp(1, self.device.cores as i64))
     }
 
-    fn core_counts(&self) -> Vec<i64> {
-        let fixed = self.wishes.cores.is_some() || self.is_dynamic();
+    /// Starting fewer cores only pays in a short kernel, which takes `cycles` on all of them.
+    fn core_counts(&self, cycles: f64) -> Vec<i64> {
+        let dispatch = self.device.cores as f64 * self.device.costs.block_dispatch;
+        let fixed = self.wishes.cores.is_some() || self.is_dynamic() || cycles > 8.0 * dispatch;
         let fewer = [2, 4, 8, 16, 64].into_iter().filter(|_| !fixed).map(|part| (self.all_cores() / part).max(1));
         [self.all_cores()].into_iter().chain(fewer).collect()
     }
@@ -93,9 +99,8 @@ impl Search<'_> {
             return None;
         }
         let wide = self.is_wide();
-        let timed =
-            self.core_counts().into_iter().map(|cores| (cores, cost::threads(self.sized, wide, cores, self.device)));
-        let (cores, cycles) = timed.min_by(|a, b| a.1.total_cmp(&b.1))?;
+        let timed = |cores: i64| (cores, cost::threads(self.sized, wide, cores, self.device));
+        let (cores, cycles) = self.core_counts(timed(self.all_cores()).1).into_iter().map(timed).min_by(|a, b| a.1.total_cmp(&b.1))?;
         (0..rivals.len()).for_each(|at| note(rivals, at, Strategy::Simt, cycles));
         let unwanted = (0..rivals.len()).filter(|&at| self.is_unwanted(at, Strategy::Simt)).count();
         Some((Recipe::Threads { wide, cores }, unwanted, cycles))
@@ -114,7 +119,7 @@ impl Search<'_> {
     }
 
     /// The best methods under one frame, changing one access at a time.
-    fn under(&self, frame: &Frame, engine: Engine, rivals: &mut Rivals) -> Option<Scored> {
+    fn under(&self, frame: &Frame, engine: Engine, depth: i64, rivals: &mut Rivals) -> Option<Scored> {
         let (subject, nest) = (self.subject, &self.subject.nest);
         let across = frame.lane_set() & nest.reduced_axes() != 0;
         let folds = |id: usize| support::folds_lanes(self.device.arch, nest, id);
@@ -126,7 +131,7 @@ impl Search<'_> {
         }
         let ways = |at: usize| {
             let (access, sized) = (&subject.accesses[at], &self.sized.accesses[at]);
-            let mut ways = Ways { subject, sized, access, frame, engine, device: self.device }.all();
+            let mut ways = Ways { subject, sized, access, frame, engine, wanted: self.wishes.strategy, device: self.device }.all();
             ways.sort_by_key(|way| self.is_unwanted(at, way.method.strategy(self.device)));
             ways
         };
@@ -136,9 +141,9 @@ impl Search<'_> {
             engine,
             transfers: Vec::new(),
             fastest: None,
-            waves: self.wishes.waves.unwrap_or(4),
+            waves: 4, tile_elements: self.wishes.tile_elements,
             cores: self.all_cores(),
-            buffering: self.wishes.buffering.unwrap_or(2).clamp(1, 2),
+            buffering: self.wishes.buffering.map_or(depth, |wanted| wanted.clamp(1, depth)),
             wide: self.is_wide(),
         };
         let mut score = |picks: &[usize]| {
@@ -152,9 +157,7 @@ impl Search<'_> {
         let (mut picks, mut best) =
             [first, unboxed].into_iter().find_map(|picks| score(&picks).map(|best| (picks, best)))?;
         for at in (0..ways.len()).rev() {
-            let obvious =
-                ways[at].first().is_some_and(|way| way.method == Method::Tile && way.layout.run >= frame.lanes.len());
-            for pick in (0..ways[at].len()).filter(|_| !obvious || ways.len() <= 8) {
+            for pick in 0..ways[at].len() {
                 if pick == picks[at] || best.recipe.transfers[at].is_none() {
                     continue;
                 }
@@ -175,9 +178,8 @@ impl Search<'_> {
     }
 
     fn resized(&self, mut best: Scored, rivals: &mut Rivals) -> Scored {
-        for cores in self.core_counts() {
-            let before = best.cycles;
-            for waves in WAVES.into_iter().filter(|_| self.wishes.waves.is_none()).chain(self.wishes.waves) {
+        for cores in self.core_counts(best.cycles) { let before = best.cycles;
+            for waves in WAVES {
                 let recipe = TileRecipe { cores, waves, ..best.recipe.clone() };
                 self.improve(&mut best, recipe, rivals);
             }
@@ -219,7 +221,24 @@ fn note(rivals: &mut Rivals, at: usize, strategy: Strategy, cycles: f64) {
     *best = Some(best.map_or(cycles, |best| best.min(cycles)));
 }
 
+impl Recipe {
+    /// By what factor this recipe has to win. The model counts little of a thread's arithmetic, so threads take a
+    /// regular nest only if they win clearly.
+    pub fn handicap(&self, subject: &Subject) -> f64 {
+        match self {
+            Self::Threads { .. } if subject.accesses.iter().all(|access| access.map.irregular.is(0)) => 1.2,
+            Self::Threads { .. } => 1.02,
+            Self::Tiles(recipe) => recipe.handicap(subject),
+        }
+    }
+}
+
 impl TileRecipe {
+    /// Reading rows again counts on L2, which other work shares, so it too has to win clearly.
+    fn handicap(&self, subject: &Subject) -> f64 {
+        if self.frame.chunked && subject.repeats.iter().any(|&passes| passes > 1.0) { 1.6 } else { 1.0 }
+    }
+
     /// The value that an access's buffer stands for.
     pub fn supplied(&self, subject: &Subject, at: usize) -> Option<usize> {
         let access = &subject.accesses[at];

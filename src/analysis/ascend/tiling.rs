@@ -9,7 +9,7 @@ use crate::target::ascend::{Ascend, BLOCK_BYTES};
 /// Loop counters in vector functions have 16 bits.
 const LONGEST_LOOP: i64 = 1 << 15;
 /// Gathers and scatters of 8- and 16-bit elements take 16-bit offsets.
-const NARROW_OFFSETS: i64 = 1 << 16;
+pub(crate) const NARROW_OFFSETS: i64 = 1 << 16;
 /// Below this a tile costs as much as one of this size.
 const LEAST_POSITIONS: i64 = 512;
 
@@ -266,7 +266,8 @@ impl<'a> Sizer<'a> {
     fn narrow_buffers(&self) -> impl Iterator<Item = usize> {
         (0..self.weights.len()).filter(|&at| {
             let access = &self.subject.accesses[at];
-            let narrow = access.dtype.bytes() < 4 || access.chain.is_some();
+            // Loads beyond that reach are gathered in pieces.
+let narrow = access.dtype.bytes() < 4 && access.is_store();
             narrow
                 && self.device.has_simt()
                 && self.recipe.transfers[at].as_ref().is_some_and(|way| way.method.reads_indices())
@@ -317,6 +318,9 @@ impl<'a> Sizer<'a> {
         let mut share = nest.positions(peers).ceil_div(pieces).ceil_div(others(peers));
         if !(recipe.frame.chunked && has(self.kept, axis)) {
             share = share.at_least(Expr::from(LEAST_POSITIONS).floor_div(others(AxisSet::MAX)));
+        }
+        if let Some(elements) = recipe.tile_elements.filter(|_| !(recipe.frame.chunked && has(self.kept, axis))) {
+            share = Expr::from(elements).floor_div(others(AxisSet::MAX));
         }
         let alone = recipe.frame.lanes == [axis];
         let granule = if alone { LANES } else { 1 };

@@ -145,7 +145,8 @@ impl Chooser<'_> {
             let forms = [Some(nest), online.as_ref().filter(|online| *online != nest)];
             let whole =
                 forms.into_iter().flatten().filter_map(|form| self.search(form, self.args, &variant.sizes, general));
-            let whole = whole.min_by(|(_, a), (_, b)| a.unwanted.cmp(&b.unwanted).then(a.cycles.total_cmp(&b.cycles)));
+            let weighed = |(subject, choice): &(Subject, Choice)| choice.cycles * choice.recipe.handicap(subject);
+            let whole = whole.min_by(|a, b| a.1.unwanted.cmp(&b.1.unwanted).then(weighed(a).total_cmp(&weighed(b))));
             let split = online.filter(|_| may_split).and_then(|online| self.split(&online, &variant));
             let stages = match (whole, split) {
                 // Another launch must win clearly, and a third all the more.

@@ -5,6 +5,7 @@
 
 mod axes;
 mod build;
+mod clamp;
 mod online;
 mod pieces;
 mod print;

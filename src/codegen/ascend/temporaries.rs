@@ -101,9 +101,8 @@ impl Printer<'_> {
                 let dtype = if result.dtype == DType::F32 { DType::F32 } else { moved };
                 format!("Duplicate({}, {}, {count})", self.tensor(result.read_as(dtype)), self.scalar(operand, dtype))
             }
-            Op::Iota => format!("CreateVecIndex({to}, 0, {count})"),
-            Op::Gather { memory, offsets } => {
-                let source = self.tile(&instr.memories[*memory], &0.into(), moved);
+            Op::Iota => format!("{}({to}, {count})", self.helper("CountUp")),
+            Op::Gather { memory, base, offsets } => { let source = self.tile(&instr.memories[*memory], &(*base).into(), moved);
                 format!(
                     "Gather({}, {source}, {}, 0, {count})",
                     as_moved(self, result),

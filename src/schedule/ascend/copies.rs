@@ -3,7 +3,7 @@
 use super::ir::{Copy, Entry, Function, Memory, Pipe, Reorder, Stmt, Unit};
 use super::scalar::Scalars;
 use super::sync::Step;
-use super::tile::{THREADS, Tile};
+use super::tile::Tile;
 use crate::analysis::ascend::{Coordinate, Method, NDDMA_AXES, Role, Scope, has};
 use crate::analysis::cost::typical;
 use crate::analysis::loops::ValueOp;
@@ -24,6 +24,15 @@ struct Stretch {
 
 impl Tile<'_> {
     pub fn transfer(&self, at: usize, entry: &mut Entry) -> Option<Step> {
+        // A buffer may outlive a short tile, so what is repeated along an axis fills that axis's full length.
+        let (mut tile, moving) = (self.clone(), self.recipe.moving_axes(self.subject, at));
+        for axis in (0..self.lengths.len()).filter(|&axis| !has(moving, axis)) {
+            tile.lengths[axis] = self.tiling.tile[axis].clone();
+        }
+        tile.copy(at, entry)
+    }
+
+    fn copy(&self, at: usize, entry: &mut Entry) -> Option<Step> {
         let (access, (method, layout, placed)) = (&self.subject.accesses[at], self.layout(at)?);
         let buffer = self.buffers[at].as_ref()?;
         if method == Method::Elements {
@@ -139,10 +148,9 @@ impl Tile<'_> {
         let (piece, memories, unit) =
             (local.builder.finish(), [self.args, std::slice::from_ref(buffer)].concat(), self.element_unit());
         let scalars = Scalars::new(&piece, &memories, unit);
-        let body = if unit == Unit::Scalar {
-            scalars.serial()
-        } else {
-            scalars.threaded(Expr::ZERO, piece.positions(u64::MAX), THREADS)
+        let body = match unit {
+            Unit::Threads { count, .. } => scalars.threaded(Expr::ZERO, piece.positions(u64::MAX), count),
+            _ => scalars.serial(),
         };
         let purpose = format!("Fills {} from global memory, element by element.", buffer.name);
         let call = entry.call(Function { name: "Fetch".into(), purpose, unit, registers: Vec::new(), body });

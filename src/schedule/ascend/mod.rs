@@ -22,7 +22,7 @@ use crate::target::ascend::{Ascend, WARP_THREADS};
 use ir::{Entry, Function, Memory, Stmt, Unit};
 use names::Names;
 use std::sync::Arc;
-use tile::THREADS;
+
 use tile_loop::TileLoop;
 
 /// Scratch tensors start on a cache line.
@@ -184,7 +184,7 @@ impl Context<'_> {
         let wanted = rows.ceil_div(LEAST_PER_CORE).at_most(most_cores).at_least(1);
         let share = lets.define(|| "share".into(), rows.ceil_div(wanted).round_up(WARP_THREADS as i64).at_least(1));
         let cores = lets.define(|| "cores".into(), rows.ceil_div(&share));
-        let count = share.as_const().map_or(THREADS, |share| share.min(THREADS));
+        let count = share.as_const().unwrap_or(i64::MAX).min(ascend::thread_count(nest, wide));
         let (first, unit) = (Expr::symbol("first"), Unit::Threads { count, wide });
         let body =
             scalar::Scalars::new(nest, &self.memories, unit).threaded(first.clone(), Expr::symbol("last"), count);

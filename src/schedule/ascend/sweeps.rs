@@ -265,8 +265,7 @@ impl Tile<'_> {
         } else {
             let sweep = Sweep {
                 nest: &nest,
-                memories: &memories,
-                flag,
+                memories: &memories, capacities: memories.iter().map(|memory| self.capacity(memory)).collect(), flag,
                 exact_division: self.wishes.strict_rounding,
                 temporaries: self.temporaries.clone(),
             };

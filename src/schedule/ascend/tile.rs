@@ -1,15 +1,15 @@
 //! One tiled nest, as its copies and sweeps see it: where the current tile starts, how long it is, and its buffers.
 
 use super::ir::{Entry, Function, Memory, Stmt, Unit};
-use crate::analysis::ascend::{Coordinate, Layout, Method, Placed, Subject, TileRecipe, Tiling, Wishes, has};
+use crate::analysis::ascend::{Coordinate, Layout, Method, Placed, Subject, TileRecipe, Tiling, Wishes, has, thread_count};
 use crate::analysis::loops::{Axis, AxisKind, AxisSet, NestBuilder};
 use crate::graph::Expr;
 use crate::graph::expr::{Atom, Var};
 use crate::target::ascend::Ascend;
 
-/// More would leave each thread only 16 registers.
-pub(super) const THREADS: i64 = 1024;
 
+
+#[derive(Clone)]
 pub(super) struct Tile<'a> {
     pub subject: &'a Subject,
     pub recipe: &'a TileRecipe,
@@ -115,9 +115,16 @@ impl Tile<'_> {
         Expr::sum(terms).recombined() + if dense { local.lane.clone() } else { Expr::ZERO }
     }
 
+    /// The most elements that a buffer can have.
+    pub fn capacity(&self, buffer: &Memory) -> i64 {
+        let holds = |&at: &usize| [&self.buffers[at], &self.worked[at]].into_iter().flatten().any(|known| known == buffer);
+        let known = (0..self.buffers.len()).find(holds).and_then(|at| self.layout(at)?.2.elements.as_const());
+        known.unwrap_or(self.device.ub_bytes as i64 / buffer.dtype.bytes() as i64 )
+    }
+
     /// What reads single elements from global memory.
     pub fn element_unit(&self) -> Unit {
-        if self.device.has_simt() { Unit::Threads { count: THREADS, wide: self.recipe.wide } } else { Unit::Scalar }
+        if self.device.has_simt() { Unit::Threads { count: thread_count(&self.subject.nest, self.recipe.wide), wide: self.recipe.wide } } else { Unit::Scalar }
     }
 }
 

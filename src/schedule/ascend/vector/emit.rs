@@ -107,10 +107,8 @@ impl Emitter {
         let mut depth = inputs.chain(op.scalar().map(|expr| self.depth_of_scalar(expr))).max().unwrap_or(0);
         // A wide constant that outlived its strip would shorten every strip, for want of room.
         let is_constant = matches!(op, Op::Splat(Operand::Literal(_) | Operand::Index(_)));
-        if varies && is_constant && !self.has_registers {
-            depth = self.depth();
-        }
-        let key = (op, dtype, varies);
+        
+        if is_constant && varies && !self.has_registers { depth = self.depth(); } let key = (op, dtype, varies);
         if let Some(&reg) = self.scopes[depth].known.get(&key) {
             return reg;
         }

@@ -3,6 +3,7 @@
 use super::emit::Emitter;
 use super::operators::held_as;
 use super::*;
+use crate::analysis::ascend::NARROW_OFFSETS;
 
 /// Where the lanes of a value lie in a tile.
 pub(super) enum Address {
@@ -10,7 +11,8 @@ pub(super) enum Address {
     Aligned(Expr),
     /// All at one element. On `dav-2201`, and for a store, it starts a block.
     Single(Expr),
-    Scattered(Reg),
+    /// At these offsets, all of which are below the number.
+Scattered(Reg, i64),
 }
 
 impl Emitter {
@@ -29,12 +31,30 @@ impl Emitter {
         let (op, varies) = match address {
             Address::Aligned(offset) => (Op::Load { memory, offset }, true),
             Address::Single(offset) if dtype.bytes() < 8 => (Op::Broadcast { memory, offset }, false),
-            Address::Single(offset) => (Op::Gather { memory, offsets: self.in_register(offset, false) }, false),
-            Address::Scattered(offsets) => (Op::Gather { memory, offsets }, self.registers[offsets.id].varies),
+            Address::Single(offset) => (Op::Gather { memory, base: 0, offsets: self.in_register(offset, false) }, false),
+            Address::Scattered(offsets, reach) if dtype.bytes() < 4 && reach > NARROW_OFFSETS => {
+                let value = self.gather_in_pieces(memory, offsets, reach, held_as(dtype));
+                return self.extended(value, dtype);
+            }
+            Address::Scattered(offsets, _) => (Op::Gather { memory, base: 0, offsets }, self.registers[offsets.id].varies),
         };
         let zero_extended = !matches!(op, Op::Broadcast { .. });
         let value = self.emit(op, held_as(dtype), varies);
         if zero_extended && !dtype.is_signed_int() { value } else { self.extended(value, dtype) }
+    }
+
+    fn gather_in_pieces(&mut self, memory: usize, offsets: Reg, reach: i64, dtype: DType) -> Reg {
+        let (varies, number) = (self.registers[offsets.id].varies, self.shift_down(offsets, NARROW_OFFSETS.trailing_zeros() as i32));
+        let piece = |this: &mut Self, base: i64| {
+            let inside = this.compare(CompareOp::Eq, number, (base / NARROW_OFFSETS) as i32);
+            let offsets = this.select(inside, offsets, 0);
+            (inside, this.emit(Op::Gather { memory, base, offsets }, dtype, varies))
+        };
+        let first = piece(self, 0).1;
+        (NARROW_OFFSETS..reach).step_by(NARROW_OFFSETS as usize).fold(first, |value, base| {
+            let (inside, found) = piece(self, base);
+            self.select(inside, found, value)
+        })
     }
 
     /// A 64-bit integer, which can only be an index here, comes back saturated to 32 bits.
@@ -42,8 +62,8 @@ impl Emitter {
         let (op, single) = match address {
             Address::Aligned(offset) => (Op::Load { memory, offset }, false),
             Address::Single(offset) => (Op::Load { memory, offset }, true),
-            Address::Scattered(offsets) => {
-                (Op::Gather { memory, offsets: self.mul(offsets, dtype.bytes() as i32) }, false)
+            Address::Scattered(offsets, _) => {
+                (Op::Gather { memory, base: 0, offsets: self.mul(offsets, dtype.bytes() as i32) }, false)
             }
         };
         let varies = !single && op.inputs().iter().all(|offsets| self.registers[offsets.id].varies);
@@ -102,7 +122,7 @@ impl Emitter {
             }
         }
         match address {
-            Address::Scattered(offsets) => self.effect(None, Op::Scatter { memory, offsets, value }, span),
+            Address::Scattered(offsets, _) => self.effect(None, Op::Scatter { memory, offsets, value }, span),
             Address::Aligned(offset) if !self.has_registers && self.can_rehome(value) => {
                 self.registers[value.id].home = Home::Tile(self.memories[memory].clone(), offset);
             }

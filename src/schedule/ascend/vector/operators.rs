@@ -132,6 +132,16 @@ impl Emitter {
         if to == DType::Bool {
             return self.compare(CompareOp::Ne, value, int(source, 0));
         }
+        if (from, to) == (DType::U32, DType::F32) {
+            let wide = self.cast(value, from, DType::I64);
+            return self.convert(wide, to);
+        }
+        if (from, to) == (DType::F32, DType::U32) {
+            let whole = self.convert(value, DType::I64);
+            let whole = self.binary(Binary::Max, whole, int(DType::I64, 0));
+            let whole = self.binary(Binary::Min, whole, int(DType::I64, u32::MAX.into()));
+            return self.cast(whole.into(), DType::I64, to);
+        }
         if from.is_float() && !to.is_float() && to.bytes() < 4 {
             let (whole, (least, most)) = (self.convert(value, DType::I32), to.int_range());
             let whole = self.binary(Binary::Max, whole, least as i32);

@@ -8,10 +8,10 @@ use crate::schedule::ascend::ir::Stmt;
 /// One repeat: a comparison reads that much even of a value that is the same in all lanes.
 const NARROW_BYTES: i64 = 4 * LANES;
 /// Two rounds of `ReduceRepeat` fold this many.
-const LONGEST_STRIP: i64 = LANES * LANES;
+pub(super) const LONGEST_STRIP: i64 = LANES * LANES;
 
-/// Returns the length of a strip.
-pub(super) fn assign(body: &[Stmt], registers: &mut [Register], byte_offset: &Expr, bytes: i64) -> Result<i64, String> {
+/// Returns the length of a strip, if that can be `least` or more.
+pub(super) fn assign(body: &[Stmt], registers: &mut [Register], byte_offset: &Expr, bytes: i64, least: i64) -> Result<i64, String> {
     let mut lives: Vec<Option<(usize, usize)>> = vec![None; registers.len()];
     measure(body, &mut 0, &mut lives);
     let mut order: Vec<(usize, usize, usize)> =
@@ -29,7 +29,7 @@ pub(super) fn assign(body: &[Stmt], registers: &mut [Register], byte_offset: &Ex
     }
     let (narrow, wide) = (busy_until[0].len() as i64 * NARROW_BYTES, busy_until[1].len().max(1) as i64);
     let width = ((bytes - narrow) / (4 * wide) / LANES * LANES).min(LONGEST_STRIP);
-    if width < LANES {
+    if width < least {
         return Err(format!("its {wide} live values do not fit in UB; give it more with --ub-bytes, or use --no-fuse"));
     }
     for (id, slot) in slots {

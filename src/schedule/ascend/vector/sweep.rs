@@ -15,7 +15,9 @@ use crate::target::ascend::BLOCK_BYTES;
 pub(in crate::schedule::ascend) struct Sweep<'a> {
     pub nest: &'a Nest,
     pub memories: &'a [Memory],
-    /// The f32 block that takes the code of a failed index check, among `memories`.
+    /// For each memory, the most elements that it can have.
+pub capacities: Vec<i64>,
+/// The f32 block that takes the code of a failed index check, among `memories`.
     pub flag: Option<usize>,
     pub exact_division: bool,
     /// The offset and size of the UB for temporaries, on `dav-2201`.
@@ -29,11 +31,18 @@ struct Lowering<'a> {
     /// The values that feed a jump, where the last bit of a quotient decides the result.
     delicate: Vec<bool>,
     width: Expr,
-    failures: Option<Reg>,
-}
+    failures: Option<Reg>, one_strip: bool, }
 
 impl Sweep<'_> {
     pub fn lower(&self) -> Result<(Vec<Register>, Vec<Stmt>), String> {
+        let lanes = self.nest.axes[self.nest.axes.len() - 1].extent.as_const();
+        let longest = if self.temporaries.is_some() { super::slots::LONGEST_STRIP } else { LANES };
+        let at_once = lanes.filter(|&lanes| lanes <= longest).and_then(|lanes| self.in_strips(Some(lanes)).ok());
+        at_once.map_or_else(|| self.in_strips(None), Ok)
+    }
+
+    /// With all the lanes in one strip of length `whole`, values last from pass to pass and from row to row.
+    fn in_strips(&self, whole: Option<i64>) -> Result<(Vec<Register>, Vec<Stmt>), String> {
         let nest = self.nest;
         let jumps = |id: &ValueId| match nest.values[*id].op {
             ValueOp::Unary(op, _) => matches!(op, UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Trunc | UnaryOp::Round),
@@ -47,12 +56,16 @@ impl Sweep<'_> {
             values: vec![None; nest.values.len()],
             delicate: nest.reached((0..nest.values.len()).filter(|id| self.exact_division || jumps(id)), |_| false),
             width: if self.temporaries.is_none() { LANES.into() } else { Expr::symbol("width") },
-            failures: None,
-        };
+            failures: None, one_strip: whole.is_some(), };
+        if let Some(lanes) = whole {
+            lowering.emitter.strip_depth = Some(0);
+            lowering.emitter.push(Stmt::Lanes(lanes.into()));
+            lowering.emitter.push(Stmt::NextStrip);
+        }
         lowering.all();
         let (mut body, mut registers) = (lowering.emitter.close(), lowering.emitter.registers);
         if let Some((byte_offset, bytes)) = &self.temporaries {
-            let width = super::slots::assign(&body, &mut registers, byte_offset, *bytes)?;
+            let width = super::slots::assign(&body, &mut registers, byte_offset, *bytes, whole.unwrap_or(LANES))?;
             let widest = nest.axes[nest.axes.len() - 1].extent.round_up(LANES).at_most(width);
             body.splice(0..0, [Stmt::Let("width".into(), width.into()), Stmt::Let("widest".into(), widest)]);
         }
@@ -65,12 +78,16 @@ impl Lowering<'_> {
         self.sweep.nest.axes.len() - 1
     }
 
+    fn strip_start(&self) -> Expr {
+        if self.one_strip { Expr::ZERO } else { Expr::symbol("strip") * &self.width }
+    }
+
     fn all(&mut self) {
         let nest = self.sweep.nest;
         let checks = nest.values.iter().any(|value| matches!(value.op, ValueOp::Index { .. }));
         if checks && self.sweep.flag.is_some() {
             self.emitter.label = "failures".into();
-            self.failures = Some(self.accumulator(0.0.into()));
+            self.failures = Some(self.accumulator(0.0.into(), true));
         }
         let kept = !nest.reduced_axes() & ((1 << nest.axes.len()) - 1);
         self.within(kept, &mut Self::row);
@@ -85,7 +102,7 @@ impl Lowering<'_> {
 
     /// Runs `body` inside loops over `axes`.
     fn within(&mut self, axes: AxisSet, body: &mut dyn FnMut(&mut Self)) {
-        let Some(axis) = axes_of(axes).next() else { return body(self) };
+        let Some(axis) = axes_of(axes).find(|&axis| !self.one_strip || axis != self.lane_axis()) else { return body(self) };
         let (extent, is_lanes) = (&self.sweep.nest.axes[axis].extent, axis == self.lane_axis());
         let (label, counter) =
             if is_lanes { ("lanes".into(), "strip".into()) } else { (format!("rows{axis}"), format!("i{axis}")) };
@@ -114,7 +131,7 @@ impl Lowering<'_> {
         for pass in 0..=passes.iter().copied().max().unwrap_or(0) {
             let stores: Vec<&Store> =
                 nest.stores.iter().filter(|store| in_row(store) && passes[store.value] == pass).collect();
-            let mut sums = Vec::new();
+            let (mut sums, mut ready) = (Vec::new(), Vec::new());
             for (id, value) in nest.values.iter().enumerate().filter(|&(id, _)| passes[id] == pass + 1) {
                 if let ValueOp::Reduce(Reducer::Plain(op), term) = value.op {
                     self.emitter.label = value.name.0.clone();
@@ -130,10 +147,16 @@ impl Lowering<'_> {
                         } else {
                             ordered_as(value.dtype)
                         });
-                    sums.push((id, op, term, self.accumulator(start.clone()), start));
+                    if self.folds_at_once() && value.dtype != DType::Bool {
+                        let terms = self.value(term).read_as(start.dtype());
+                        let terms = self.emitter.in_register(terms, true);
+                        ready.push((id, op, terms));
+                    } else {
+                        sums.push((id, op, term, self.accumulator(start.clone(), reduced >> self.lane_axis() == 1), start));
+                    }
                 }
             }
-            if sums.is_empty() && stores.is_empty() {
+            if sums.is_empty() && ready.is_empty() && stores.is_empty() {
                 continue;
             }
             self.within(reduced, &mut |this| {
@@ -146,7 +169,7 @@ impl Lowering<'_> {
                 }
                 stores.iter().for_each(|store| this.store(store));
             });
-            for (id, op, _, sum, _) in sums {
+            for (id, op, sum) in sums.into_iter().map(|(id, op, _, sum, _)| (id, op, sum)).chain(ready) {
                 let dtype = nest.values[id].dtype;
                 self.emitter.label = nest.values[id].name.0.clone();
                 let total = if reduced >> self.lane_axis() == 1 { self.folded(op, sum) } else { sum };
@@ -161,9 +184,16 @@ impl Lowering<'_> {
         nest.stores.iter().filter(|store| !in_row(store)).for_each(|store| self.store(store));
     }
 
-    fn accumulator(&mut self, start: Operand) -> Reg {
+    /// Whether a row is one strip of whole registers, which needs no accumulator.
+    fn folds_at_once(&self) -> bool {
+        let (nest, lanes) = (self.sweep.nest, self.lane_axis());
+        self.one_strip && nest.reduced_axes() == 1 << lanes && nest.axes[lanes].extent.exact_div(&LANES.into()).is_some()
+    }
+
+    /// `across` says that it will be folded across the lanes, so that all of them need a value.
+    fn accumulator(&mut self, start: Operand, across: bool) -> Reg {
         let depth = self.emitter.depth();
-        let (sum, span) = (self.emitter.register(start.dtype(), true, depth), self.emitter.span(true, depth));
+        let (sum, span) = (self.emitter.register(start.dtype(), true, depth), if across { Span::Widest } else { self.emitter.span(true, depth) });
         self.emitter.effect(Some(sum), Op::Splat(start), span);
         sum
     }
@@ -214,20 +244,20 @@ impl Lowering<'_> {
         let aligned = start.exact_div(&block).is_some();
         let stride = &map.strides[lanes];
         if map.irregular.is(0) && stride.is(1) && aligned {
-            return Address::Aligned(self.counters(&start) + Expr::symbol("strip") * &self.width);
+            return Address::Aligned(self.counters(&start) + self.strip_start());
         }
         if map.irregular.is(0) && stride.is(0) && (aligned || self.emitter.has_registers && !stores) {
             return Address::Single(self.counters(&start));
         }
         let offsets = self.index(offset);
-        Address::Scattered(self.emitter.in_register(offsets, false))
+        Address::Scattered(self.emitter.in_register(offsets, false), self.sweep.capacities[memory])
     }
 
     /// The expression with each loop's counter for its axis, and the lane's number within its strip as the variable.
     fn counters(&self, expr: &Expr) -> Expr {
         expr.replace(&|atom| match atom {
             Atom::Var(Var::Axis(axis), _) if *axis == self.lane_axis() => {
-                Some(Expr::symbol("strip") * &self.width + Expr::var(Var::Axis(*axis), &self.width))
+                Some(self.strip_start() + Expr::var(Var::Axis(*axis), &self.width))
             }
             Atom::Var(Var::Axis(axis), _) => Some(Expr::symbol(&format!("i{axis}"))),
             _ => None,

@@ -1,0 +1,33 @@
+//! Trades a load's guards for clamped coordinates, so that it can be read from a box that is known to be in range.
+
+use super::*;
+
+impl Nest {
+    /// The same nest, in which a guarded load reads the nearest element that exists wherever that can be proved.
+    pub fn clamped(self, args: &[Arg]) -> Nest {
+        let guarded = |value: &Value| matches!(&value.op, ValueOp::Load { guards, .. } if !guards.is_empty());
+        if !self.values.iter().any(guarded) {
+            return self;
+        }
+        let mut nest = self;
+        for value in &mut nest.values {
+            let ValueOp::Load { arg, offset, guards } = &mut value.op else { continue };
+            let clamped = guards.iter().rev().try_fold(offset.clone(), |offset, guard| clamp(offset, guard));
+            if let Some(clamped) = clamped.filter(|clamped| clamped.stays_below(&args[*arg].elements)) {
+                (*offset, *guards) = (clamped, Vec::new());
+            }
+        }
+        nest.over(nest.axes.clone(), |new| (0..new.axes.len()).map(|axis| new.axis_var(axis)).collect())
+    }
+}
+
+/// Where the guard holds, clamping changes nothing, so any stride is right; the aim is one that bounds the offset.
+fn clamp(offset: Expr, guard: &Guard) -> Option<Expr> {
+    Expr::ONE.never_exceeds(&guard.extent).then_some(())?;
+    let term = guard.coordinate.terms().iter().find(|term| term.factors.iter().any(Atom::has_vars))?;
+    let varying: Vec<&Atom> = term.factors.iter().filter(|atom| atom.has_vars()).collect();
+    let alike = offset.terms().iter().filter(|other| other.factors.iter().filter(|atom| atom.has_vars()).eq(varying.iter().copied()));
+    let stride = Expr::from_terms(alike.cloned().collect(), 0).exact_div(&term.clone().into())?;
+    let nearest = guard.coordinate.at_least(0).at_most(&guard.extent - 1);
+    Some(offset + stride * (nearest - &guard.coordinate))
+}
