@@ -35,9 +35,9 @@ mod runtime;
 mod schedule;
 mod target;
 
-pub use api::{Settings, TunedKernel, Tuning, tune, 
+pub use api::{
     CallStats, Compiled, Device, Divergence, Error, Ir, KernelStats, Minimized, Options, Report, RunOptions, Session,
-    Stats, Strategy, Target, Timing, build_for_simulator, compile, doctor, dump,
+    Settings, Stats, Strategy, Target, Timing, TunedKernel, Tuning, build_for_simulator, compile, doctor, dump, tune,
 };
 pub use codegen::{SourceFile, plan};
 pub use graph::{Builder, DType, Dims, Expr, Graph, GraphError, LoadOptions, PadMode, Tensor, Tensors, Value};

@@ -31,7 +31,6 @@ impl Session {
         Ok(timings)
     }
 
-
     /// `None` on a device whose times are measured.
     fn simulated_clock(&self) -> Result<Option<f64>, Error> {
         Ok(match (&self.compiled.machine, self.device) {
@@ -81,6 +80,7 @@ impl Session {
         b.output("to", from);
         let options =
             Options { cores: Some(plan.cores), ub_bytes: plan.ub_bytes, ..Options::new(plan.target.parse()?) };
-        super::compile(&b.finish()?, &options)?.load(&RunOptions { estimate_only: self.runner.estimates, ..RunOptions::default() })
+        super::compile(&b.finish()?, &options)?
+            .load(&RunOptions { estimate_only: self.runner.estimates, ..RunOptions::default() })
     }
 }

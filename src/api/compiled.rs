@@ -22,7 +22,7 @@ pub struct Compiled {
     pub(super) machine: Machine,
     /// The graph whose nodes the plan names.
     pub(super) graph: Arc<Graph>,
-pub(super) warnings: Vec<String>,
+    pub(super) warnings: Vec<String>,
 }
 
 /// Fuses a graph into kernels and generates their source. The same graph and options give the same bytes.
@@ -33,7 +33,9 @@ pub fn compile(graph: &Graph, options: &Options) -> Result<Compiled, Error> {
     let program = program(graph, options, &machine)?;
     let hints = ModelHints::new(&program, graph.unroll.iter().chain(&options.unroll)).map_err(Error::Options)?;
     let wishes = wishes(&program, options);
-    let source = |launch: &&Launch| kernel_source(&program, launch, &machine, options, &wishes[launch.kernel], &hints.kernels[launch.kernel]);
+    let source = |launch: &&Launch| {
+        kernel_source(&program, launch, &machine, options, &wishes[launch.kernel], &hints.kernels[launch.kernel])
+    };
     let kernels: Vec<Result<KernelSource, String>> = program.first_launches().par_iter().map(source).collect();
     let kernels = kernels.into_iter().collect::<Result<Vec<_>, _>>().map_err(Error::Unsupported)?;
 
@@ -67,7 +69,12 @@ pub(super) fn program(graph: &Graph, options: &Options, machine: &Machine) -> Re
 /// For each kernel. A node's strategy outranks the general one, which outranks the tuning file.
 fn wishes(program: &Program, options: &Options) -> Vec<Wishes> {
     let of_kernel = |kernel| {
-        let tuned = options.tuning.as_ref().and_then(|tuning| tuning.settings(kernel)).map(Settings::wishes).unwrap_or_default();
+        let tuned = options
+            .tuning
+            .as_ref()
+            .and_then(|tuning| tuning.settings(kernel))
+            .map(Settings::wishes)
+            .unwrap_or_default();
         Wishes { strategy: options.strategy.or(tuned.strategy), strict_rounding: options.strict_rounding, ..tuned }
     };
     let mut wishes: Vec<Wishes> = program.kernels.iter().map(of_kernel).collect();
@@ -78,10 +85,18 @@ fn wishes(program: &Program, options: &Options) -> Vec<Wishes> {
     wishes
 }
 
-fn kernel_source(program: &Program, launch: &Launch, machine: &Machine, options: &Options, wishes: &Wishes, hints: &Hints) -> Result<KernelSource, String> {
+fn kernel_source(
+    program: &Program,
+    launch: &Launch,
+    machine: &Machine,
+    options: &Options,
+    wishes: &Wishes,
+    hints: &Hints,
+) -> Result<KernelSource, String> {
     match machine {
         Machine::Ascend(device) => {
-            let scheduled = schedule::ascend::schedule(&program.kernels[launch.kernel], &program.dims, device, wishes, hints);
+            let scheduled =
+                schedule::ascend::schedule(&program.kernels[launch.kernel], &program.dims, device, wishes, hints);
             let (kernel, reports) = scheduled.map_err(|why| format!("kernel `{}`: {why}", launch.name))?;
             Ok(ascend::kernel_source(program, launch, &kernel, reports, device, &options.prefix))
         }

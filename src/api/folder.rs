@@ -90,7 +90,14 @@ impl Compiled {
         let constants =
             plan.constants.iter().map(|constant| read_constant(folder, constant)).collect::<Result<_, _>>()?;
         let (files, machine) = (read_sources(folder, &plan)?, options.machine()?);
-        Ok(Self { plan: Arc::new(plan), files, constants, machine, graph: Arc::new(graph.simplified()) })
+        Ok(Self {
+            plan: Arc::new(plan),
+            files,
+            constants,
+            machine,
+            graph: Arc::new(graph.simplified()),
+            warnings: Vec::new(),
+        })
     }
 
     /// The sizes that the sources fix for dimensions which the graph given to [`Compiled::read`] leaves unbound.

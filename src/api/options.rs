@@ -66,7 +66,9 @@ impl Default for Options {
             strict_rounding: false,
             prefix: "ascfuse".to_owned(),
             cores: None,
-            ub_bytes: None, unroll: Vec::new(), tuning: None,
+            ub_bytes: None,
+            unroll: Vec::new(),
+            tuning: None,
         }
     }
 }
@@ -137,7 +139,9 @@ impl Options {
         }
         if let Some(tuning) = self.tuning.as_ref().filter(|tuning| tuning.target != self.target.name()) {
             let (tuned, wanted) = (&tuning.target, self.target.name());
-            return Err(Error::Options(format!("the tuning file is for {tuned}, not for {wanted}; tune again with --target {wanted}")));
+            return Err(Error::Options(format!(
+                "the tuning file is for {tuned}, not for {wanted}; tune again with --target {wanted}"
+            )));
         }
         let nodes = || graph.nodes.iter().map(|node| &*node.origin);
         match self.apart.iter().chain(self.node_strategies.keys()).find(|name| !nodes().any(|node| node == *name)) {

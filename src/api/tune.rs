@@ -13,7 +13,7 @@ const LEAST_GAIN: f64 = 0.005;
 type Change = Box<dyn Fn(&mut Settings)>;
 
 /// Times every legal strategy, nine tile sizes, four core counts and both buffering depths for each kernel of a graph,
-/// at the sizes of `inputs`. 
+/// at the sizes of `inputs`.
 pub fn tune(graph: &Graph, options: &Options, run: &RunOptions, inputs: &Tensors) -> Result<Tuning, Error> {
     let mut options = Options { tuning: None, ..options.clone() };
     let machine = options.machine()?;
@@ -31,21 +31,29 @@ pub fn tune(graph: &Graph, options: &Options, run: &RunOptions, inputs: &Tensors
         Device::Npu => "npu",
         Device::Cuda => "cuda",
     };
-    let mut best = Tuning::new(options.target.name(), device, program.first_launches().into_iter().map(untimed).collect());
+    let mut best =
+        Tuning::new(options.target.name(), device, program.first_launches().into_iter().map(untimed).collect());
     let mut seen = BTreeSet::new();
-for round in rounds(&machine) {
+    for round in rounds(&machine) {
         let start = best.clone();
         for change in round {
             let mut trial = start.clone();
             trial.kernels.iter_mut().for_each(|kernel| change(&mut kernel.settings));
             options.tuning = Some(trial.clone());
             let compiled = compile(graph, &options)?;
-            let source = |kernel: &TunedKernel| compiled.files().iter().find(|file| file.name.split('.').next() == Some(&kernel.name));
-            let new: Vec<bool> = trial.kernels.iter().map(|kernel| seen.insert(source(kernel).map(|file| file.text.clone()))).collect();
+            let source = |kernel: &TunedKernel| {
+                compiled.files().iter().find(|file| file.name.split('.').next() == Some(&kernel.name))
+            };
+            let new: Vec<bool> =
+                trial.kernels.iter().map(|kernel| seen.insert(source(kernel).map(|file| file.text.clone()))).collect();
             if new.contains(&true) {
                 let times = compiled.load(run)?.kernel_times(inputs, &Dims::new())?;
-                for ((kernel, tried), _) in best.kernels.iter_mut().zip(trial.kernels).zip(new).filter(|(_, new)| *new) {
-                    let Some(time) = times.iter().find(|time| time.name == kernel.name).map(|time| time.microseconds) else { continue };
+                for ((kernel, tried), _) in best.kernels.iter_mut().zip(trial.kernels).zip(new).filter(|(_, new)| *new)
+                {
+                    let Some(time) = times.iter().find(|time| time.name == kernel.name).map(|time| time.microseconds)
+                    else {
+                        continue;
+                    };
                     kernel.untuned_microseconds = if kernel.trials == 0 { time } else { kernel.untuned_microseconds };
                     kernel.trials += 1;
                     if time < kernel.microseconds * (1.0 - LEAST_GAIN) {
@@ -53,7 +61,6 @@ for round in rounds(&machine) {
                     }
                 }
             }
-            
         }
     }
     Ok(best)
@@ -62,14 +69,19 @@ for round in rounds(&machine) {
 /// Each round starts from the best settings of the rounds before it.
 fn rounds(machine: &Machine) -> Vec<Vec<Change>> {
     fn round<T: Copy + 'static>(values: impl IntoIterator<Item = T>, set: fn(&mut Settings, T)) -> Vec<Change> {
-        values.into_iter().map(|value| Box::new(move |settings: &mut Settings| set(settings, value)) as Change).collect()
+        values
+            .into_iter()
+            .map(|value| Box::new(move |settings: &mut Settings| set(settings, value)) as Change)
+            .collect()
     }
     let (strategies, cores) = match machine {
         Machine::Ascend(device) => (if device.has_simt() { &Strategy::ALL[..] } else { &[] }, device.cores),
         Machine::Cuda(gpu) => (&[][..], gpu.multiprocessors as u64),
     };
     vec![
-        round([None].into_iter().chain(strategies.iter().copied().map(Some)), |settings, strategy| settings.strategy = strategy),
+        round([None].into_iter().chain(strategies.iter().copied().map(Some)), |settings, strategy| {
+            settings.strategy = strategy
+        }),
         round((9..=17).map(|power| 1 << power), |settings, elements| settings.tile_elements = Some(elements)),
         round([1, 2, 4, 16].map(|part| cores.div_ceil(part) as u32), |settings, cores| settings.cores = Some(cores)),
         round([1, 2], |settings, depth| settings.buffering = Some(depth)),

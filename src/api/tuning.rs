@@ -73,12 +73,17 @@ impl Tuning {
             version: u32,
         }
         let path = path.as_ref();
-        let foreign = |why: serde_json::Error| Error::folder(path, format!("not a tuning file ({why}); `ascfuse tune` writes one"));
+        let foreign = |why: serde_json::Error| {
+            Error::folder(path, format!("not a tuning file ({why}); `ascfuse tune` writes one"))
+        };
         let text = std::fs::read_to_string(path).map_err(|why| Error::folder(path, why))?;
         let text = text.trim_start_matches('\u{feff}');
         match serde_json::from_str::<Versioned>(text).map_err(foreign)?.version {
             VERSION => serde_json::from_str(text).map_err(foreign),
-            other => Err(Error::folder(path, format!("its version is {other}, and this ascfuse reads {VERSION}; upgrade, or tune again"))),
+            other => Err(Error::folder(
+                path,
+                format!("its version is {other}, and this ascfuse reads {VERSION}; upgrade, or tune again"),
+            )),
         }
     }
 
@@ -90,7 +95,8 @@ impl Tuning {
     /// A warning, if the file is of no use for this program.
     pub(super) fn misfit(&self, program: &Program) -> Option<String> {
         let fits = program.kernels.iter().any(|kernel| self.settings(kernel).is_some());
-        (!fits && !self.kernels.is_empty()).then(|| "no kernel of the tuning file is in this model at these sizes; tune it again".into())
+        (!fits && !self.kernels.is_empty())
+            .then(|| "no kernel of the tuning file is in this model at these sizes; tune it again".into())
     }
 
     pub(super) fn settings(&self, kernel: &Kernel) -> Option<&Settings> {

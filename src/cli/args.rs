@@ -333,7 +333,8 @@ impl Flags {
         options.ub_bytes = self.ub_bytes;
         options.unroll.clone_from(&self.unroll);
         options.tuning = self.tuning.as_ref().map(ascfuse::Tuning::read).transpose()?;
-        Ok(options) }
+        Ok(options)
+    }
 }
 
 fn dimension(text: &str) -> Result<(String, i64), String> {

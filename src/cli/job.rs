@@ -13,8 +13,9 @@ pub struct Job<'a> {
     pub graph: Graph,
     pub inputs: Tensors,
     pub dims: Dims,
-/// Whether the simulator is only to estimate times.
-estimates: bool, }
+    /// Whether the simulator is only to estimate times.
+    estimates: bool,
+}
 
 impl Model {
     pub fn dims(&self) -> Result<Dims> {
@@ -58,7 +59,9 @@ impl<'a> Job<'a> {
     }
 
     fn new(model: &'a Model, place: &'a Place, data: &Data, estimates: bool) -> Result<Self> {
-        if let Some(path) = &data.inputs { return Ok(Self { estimates, ..Self::with_file(model, place, path)? }); }
+        if let Some(path) = &data.inputs {
+            return Ok(Self { estimates, ..Self::with_file(model, place, path)? });
+        }
         let mut dims = model.dims()?;
         let partly_bound = load(model, dims.clone(), None, true)?;
         let unbound = partly_bound.dims();
@@ -108,7 +111,7 @@ impl<'a> Job<'a> {
     pub fn run_options(&self) -> RunOptions {
         let mut options = RunOptions::default();
         options.timeout = self.place.timeout;
-options.estimate_only = self.estimates;
+        options.estimate_only = self.estimates;
         options.trace.clone_from(&self.place.trace);
         options.device = match self.place.on {
             On::Sim | On::Reference => Device::Simulator,

@@ -33,7 +33,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Run(args) => run(&args),
         Command::Explain(args) => explain(&args),
         Command::Bench(args) => bench(&args),
-Command::Tune(args) => tune::tune(&args),
+        Command::Tune(args) => tune::tune(&args),
         Command::BuildSim(args) => {
             let options = ascfuse::Options::new(args.target.unwrap_or_default());
             Ok(working("Building", || ascfuse::build_for_simulator(&args.arguments, &args.output, &options))?)

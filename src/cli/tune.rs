@@ -19,7 +19,10 @@ pub fn tune(args: &Tune) -> Result<()> {
     let mut table = format!("{:width$} {:>12} {:>10} {:>7}  settings\n", "kernel", "untuned us", "tuned us", "trials");
     for kernel in &tuning.kernels {
         let (name, settings) = (&kernel.name, serde_json::to_string(&kernel.settings)?);
-        table += &format!("{name:width$} {:>12.1} {:>10.1} {:>7}  {settings}\n", kernel.untuned_microseconds, kernel.microseconds, kernel.trials);
+        table += &format!(
+            "{name:width$} {:>12.1} {:>10.1} {:>7}  {settings}\n",
+            kernel.untuned_microseconds, kernel.microseconds, kernel.trials
+        );
     }
     if args.place.on == On::Sim {
         table += "These times are the simulator's estimates, not measurements.\n";

@@ -42,7 +42,8 @@ fn drawn(graph: &Graph, seed: u64, floats: bool) -> Result<Tensors> {
             let shape: Vec<usize> =
                 node.buffer_shape().iter().map(|dim| dim.as_const().unwrap_or(0) as usize).collect();
             if node.dtype.is_float() && !floats {
-                let zeros = vec![0; Tensor::reserve(node.dtype, &shape).and_then(|_| Tensor::byte_size(node.dtype, &shape))?];
+                let zeros =
+                    vec![0; Tensor::reserve(node.dtype, &shape).and_then(|_| Tensor::byte_size(node.dtype, &shape))?];
                 inputs.insert(node.name.to_string(), Tensor::new(node.dtype, shape, zeros)?);
                 continue;
             }

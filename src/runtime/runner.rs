@@ -21,9 +21,9 @@ pub(crate) struct Runner {
     driver: Driver,
     constants: Vec<Address>,
     timeout: Option<Duration>,
-/// Whether the simulator only estimates, so that it needs no data but indices.
-pub estimates: bool,
-/// The Ascend simulator appends a line to it for each launch.
+    /// Whether the simulator only estimates, so that it needs no data but indices.
+    pub estimates: bool,
+    /// The Ascend simulator appends a line to it for each launch.
     counts: tempfile::NamedTempFile,
 }
 
@@ -46,7 +46,7 @@ impl Runner {
         let mut driver = Driver::start(&executable, &plan.prefix, timeout.unwrap_or_default().max(BASE_PATIENCE * 2))?;
         let constants = constants.iter().map(|bytes| copied(&mut driver, bytes)).collect::<Result<_, _>>()?;
         let estimates = executable.env.iter().any(|(name, _)| name == "ASCFUSE_SIM_ESTIMATE");
-Ok(Self { driver, constants, timeout, estimates, counts })
+        Ok(Self { driver, constants, timeout, estimates, counts })
     }
 
     /// `dims` and `inputs` are in the order of the plan.
@@ -71,7 +71,11 @@ Ok(Self { driver, constants, timeout, estimates, counts })
         }
         for input in inputs {
             let unread = self.estimates && input.dtype().is_float();
-launch.inputs.push(if unread { self.driver.allocate(input.bytes().len())? } else { copied(&mut self.driver, input.bytes())? });
+            launch.inputs.push(if unread {
+                self.driver.allocate(input.bytes().len())?
+            } else {
+                copied(&mut self.driver, input.bytes())?
+            });
         }
         launch.inputs.extend(&self.constants);
         launch.workspace = self.driver.allocate(workspace_bytes)?;

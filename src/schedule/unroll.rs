@@ -62,11 +62,14 @@ pub(crate) struct ModelHints {
 impl ModelHints {
     /// A later hint replaces an earlier one for the same loop.
     pub fn new<'a>(program: &Program, hints: impl IntoIterator<Item = &'a (String, String)>) -> Result<Self, String> {
-        let mut model = Self { kernels: vec![Hints::default(); program.kernels.len()], warnings: Vec::new(), given: Vec::new() };
+        let mut model =
+            Self { kernels: vec![Hints::default(); program.kernels.len()], warnings: Vec::new(), given: Vec::new() };
         for (name, value) in hints {
             let hint: Unroll = value.parse().map_err(|why| format!("loop `{name}`: {why}"))?;
             let (owner, label) = name.rsplit_once('.').map_or((None, &**name), |(owner, label)| (Some(owner), label));
-            let owns = |launch: &&Launch| owner.is_none_or(|owner| launch.name == owner || launch.nodes.iter().any(|node| **node == *owner));
+            let owns = |launch: &&Launch| {
+                owner.is_none_or(|owner| launch.name == owner || launch.nodes.iter().any(|node| **node == *owner))
+            };
             let mut kernels: Vec<usize> = program.launches().filter(owns).map(|launch| launch.kernel).collect();
             kernels.sort_unstable();
             kernels.dedup();
@@ -90,7 +93,9 @@ impl ModelHints {
                 known.sort();
                 known.dedup();
                 let choices = if known.is_empty() { String::new() } else { format!(" ({})", known.join(", ")) };
-                return Err(format!("there is no loop `{name}` to unroll; `ascfuse explain` lists the kernels and their loops{choices}"));
+                return Err(format!(
+                    "there is no loop `{name}` to unroll; `ascfuse explain` lists the kernels and their loops{choices}"
+                ));
             }
         }
         Ok(())

@@ -58,6 +58,8 @@ pub(crate) struct Subject {
     pub vectorises: Vec<bool>,
     /// For each value, in how many passes it is computed.
     pub repeats: Vec<f64>,
+    /// The values that later passes need again and that cost more than reading them back.
+    pub stashed: Vec<ValueId>,
     /// What must hold for 32-bit addresses.
     pub narrow: Vec<Condition>,
     /// What must hold for positions, guards and indices to be computed in 32-bit lanes.
@@ -67,7 +69,7 @@ pub(crate) struct Subject {
 impl Subject {
     pub fn new(nest: Nest, args: &[Arg], device: &Ascend) -> Self {
         let nest = nest.clamped(args);
-let (variation, passes) = (nest.variation(), nest.passes_before());
+        let (variation, passes) = (nest.variation(), nest.passes_before());
         let operands: Vec<Vec<ValueId>> = nest.values.iter().map(|value| value.op.operands()).collect();
         let vectorises: Vec<bool> =
             (0..nest.values.len()).map(|id| support::vectorises(device.arch, &nest, id)).collect();
@@ -83,6 +85,7 @@ let (variation, passes) = (nest.variation(), nest.passes_before());
             accesses: Vec::new(),
             supplier: vec![None; nest.values.len()],
             repeats: repeats(&nest, &passes),
+            stashed: Vec::new(),
             nest,
             variation,
             passes,
@@ -105,6 +108,7 @@ let (variation, passes) = (nest.variation(), nest.passes_before());
             subject.supplier[id] = Some(subject.accesses.len());
             subject.accesses.push(access);
         }
+        subject.stashed = subject.worth_stashing();
         for (at, store) in subject.nest.stores.iter().enumerate() {
             subject.accesses.push(subject.access(Role::Store(at), store.arg, &store.offset, args, device));
         }
@@ -135,6 +139,29 @@ let (variation, passes) = (nest.variation(), nest.passes_before());
             address_work,
             address_loads,
         }
+    }
+
+    fn worth_stashing(&self) -> Vec<ValueId> {
+        let (nest, reduced) = (&self.nest, self.nest.reduced_axes());
+        let worth = |&id: &ValueId| {
+            let along_the_row =
+                nest.values[id].dtype == DType::F32 && self.variation[id] & reduced != 0 && self.repeats[id] > 1.0;
+            // It is the last of its chain: some user is computed in fewer passes.
+            let last = || {
+                (id + 1..nest.values.len()).any(|user| {
+                    self.operands[user].contains(&id) && self.passes[user] > self.passes[id] && !nest.is_reduction(user)
+                })
+            };
+            along_the_row && last() && {
+                let behind = self.reached([id], |earlier| self.variation[earlier] & reduced == 0);
+                (0..=id)
+                    .filter(|&earlier| behind[earlier] && self.variation[earlier] & reduced != 0)
+                    .map(|earlier| self.weight(earlier))
+                    .sum::<f64>()
+                    >= 3.0
+            }
+        };
+        (0..nest.values.len()).filter(worth).take(2).collect()
     }
 
     fn foreign(&self, id: ValueId) -> Access {
@@ -252,7 +279,7 @@ let (variation, passes) = (nest.variation(), nest.passes_before());
     pub fn class(&self, access: &Access) -> &'static str {
         let last = (0..self.nest.axes.len()).rev().find(|&axis| super::has(access.axes, axis));
         let repeated = |axis: usize| !super::has(access.axes, axis) && self.nest.axes[axis].kind != AxisKind::Part;
-let every = !(0..self.nest.axes.len()).any(repeated);
+        let every = !(0..self.nest.axes.len()).any(repeated);
         let unit = access.map.strides.iter().position(|stride| stride.is(1));
         let dense =
             |axis: usize| access.map.strides[axis] == self.nest.positions(access.axes >> axis >> 1 << axis << 1);

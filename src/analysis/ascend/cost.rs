@@ -28,7 +28,9 @@ pub(super) fn threads(subject: &Subject, wide: bool, cores: i64, device: &Ascend
         waits += if access.is_store() { 0.0 } else { times * costs.simt_latency };
         traffic.add(subject, access, load.bytes * cores);
     }
-    let work = |id: usize| subject.weight(id).min(costs.simt_math * 4.0) / 4.0 * per_row(subject.variation[id], subject.repeats[id]);
+    let work = |id: usize| {
+        subject.weight(id).min(costs.simt_math * 4.0) / 4.0 * per_row(subject.variation[id], subject.repeats[id])
+    };
     issue += (0..nest.values.len()).map(work).sum::<f64>() * own_rows / warp * if wide { 2.0 } else { 1.0 };
     let busy = costs.simt_start + issue.hypot(waits * (own_rows / thread_count(nest, wide) as f64).ceil());
     finished(cores, busy, traffic.cycles(device), device)
@@ -62,20 +64,29 @@ impl Model<'_> {
     }
 
     fn tiles_along(&self, axes: AxisSet) -> f64 {
-        axes_of(axes).filter(|&axis| axis < self.tiling.counts.len()).map(|axis| number(&self.tiling.counts[axis])).product()
+        axes_of(axes)
+            .filter(|&axis| axis < self.tiling.counts.len())
+            .map(|axis| number(&self.tiling.counts[axis]))
+            .product()
     }
 
     pub fn cycles(&self) -> f64 {
         let (costs, subject, nest) = (&self.device.costs, self.subject, &self.subject.nest);
         let (tiles, cores) = (number(&self.tiling.tiles).max(1.0), number(&self.tiling.cores).max(1.0));
         let rounds = (tiles / cores).ceil();
-        let chunks = (self.tiles_along(nest.reduced_axes()) / self.tiles_along(nest.axes_of_kind(AxisKind::Part))).ceil().max(1.0);
+        let chunks = (self.tiles_along(nest.reduced_axes()) / self.tiles_along(nest.axes_of_kind(AxisKind::Part)))
+            .ceil()
+            .max(1.0);
         let passes = if self.recipe.frame.chunked { subject.repeats.iter().copied().fold(1.0, f64::max) } else { 1.0 };
         let (mut core, mut traffic, mut stalls, mut latency) = (Load::default(), Traffic::default(), 0.0, 0.0f64);
         let mut read_share = [0.0; 2];
         for (at, access) in subject.accesses.iter().enumerate() {
             let (Some(transfer), Some(placed)) = (&self.recipe.transfers[at], &self.tiling.placed[at]) else {
-                traffic.add(subject, access, if access.arg.is_some() { subject.count(access.axes) * access.dtype.bytes() as f64 } else { 0.0 });
+                traffic.add(
+                    subject,
+                    access,
+                    if access.arg.is_some() { subject.count(access.axes) * access.dtype.bytes() as f64 } else { 0.0 },
+                );
                 continue;
             };
             let once = self.transfer(access, transfer);
@@ -85,7 +96,9 @@ impl Model<'_> {
                 (Scope::Tile, _) => rounds,
                 (Scope::Held, _) if self.tiles_along(self.recipe.moving_axes(subject, at)) == 1.0 => 1.0,
                 (Scope::Held, _) => {
-                    let reloads = (1.0 + (rounds - 1.0) / self.recipe.fastest.map_or(1.0, |axis| self.tiles_along(1 << axis))).ceil();
+                    let reloads = (1.0
+                        + (rounds - 1.0) / self.recipe.fastest.map_or(1.0, |axis| self.tiles_along(1 << axis)))
+                    .ceil();
                     stalls += (reloads - 0.5) * (costs.load_latency + once.inbound);
                     reloads
                 }
@@ -110,8 +123,17 @@ impl Model<'_> {
             1 => one_way.max(core.vector + outbound + steps * costs.store_latency).max(slowest) + outbound / steps,
             _ => (slowest + ends).max(one_way / 2.0 + ends / 2.0),
         };
-        let drains = if self.recipe.frame.chunked { (rounds * passes - 1.0) * ends + 3.0 * rounds * costs.vector_start } else { 0.0 };
-        finished(cores, steady + drains + stalls * (1.0 + ends / latency.max(1.0) / 2.0), traffic.cycles(self.device), self.device)
+        let drains = if self.recipe.frame.chunked {
+            (rounds * passes - 1.0) * ends + 3.0 * rounds * costs.vector_start
+        } else {
+            0.0
+        };
+        finished(
+            cores,
+            steady + drains + stalls * (1.0 + ends / latency.max(1.0) / 2.0),
+            traffic.cycles(self.device),
+            self.device,
+        )
     }
 
     /// For `operations` simple operations on `rows` rows of `lanes` elements.
@@ -128,10 +150,16 @@ impl Model<'_> {
         let lanes = self.positions(lane_set);
         // Registers reach UB on a port of their own, beside the arithmetic.
         let (mut load, mut port) = (Load::default(), 0.0);
+        let once = self.recipe.stashes || frame.keeps_rows_in_registers(subject, self.device);
         let mut charge = |axes: AxisSet, operations: f64, reach: f64, repeats: f64| {
             let (in_rows, uniform) = (axes & reduced == 0, axes & lane_set == 0);
-            let rows = self.positions(!lane_set & if in_rows { !reduced } else { AxisSet::MAX }) * if in_rows { 1.0 } else { repeats };
-            let rows = if uniform && lane_set & reduced == 0 && !in_rows { rows * (lanes / if registers { LANES as f64 } else { TYPICAL_STRIP }).ceil() } else { rows };
+            let rows = self.positions(!lane_set & if in_rows { !reduced } else { AxisSet::MAX })
+                * if in_rows || once { 1.0 } else { repeats };
+            let rows = if uniform && lane_set & reduced == 0 && !in_rows {
+                rows * (lanes / if registers { LANES as f64 } else { TYPICAL_STRIP }).ceil()
+            } else {
+                rows
+            };
             let lanes = if uniform { 1.0 } else { lanes };
             if self.recipe.engine == Engine::Scalar {
                 load.scalar += rows * lanes * (operations * SCALAR_OPERATION + reach.min(1.0) * costs.scalar_access);
@@ -143,25 +171,52 @@ impl Model<'_> {
         for id in (0..self.computed.len()).filter(|&id| self.computed[id] && subject.supplier[id].is_none()) {
             if let ValueOp::Reduce(_, term) = subject.nest.values[id].op {
                 charge(subject.variation[term] | reduced | lane_set, 2.0, 0.0, 1.0);
-                charge(0, if reduced & lane_set == 0 { 0.0 } else { 8.0 }, 0.0, 1.0);
+                // The fence after a stash exposes the latency that the next row would have hidden.
+                let exposed = if self.recipe.stashes && registers {
+                    6.0 * costs.vector_slow_latency / costs.vector_simple
+                } else {
+                    0.0
+                };
+                charge(0, if reduced & lane_set == 0 { 0.0 } else { 8.0 + exposed }, 0.0, 1.0);
             } else {
                 let weight = subject.weight(id);
-                charge(subject.variation[id], if weight == 4.0 { costs.vector_slow / costs.vector_simple } else { weight }, 0.0, subject.repeats[id]);
+                charge(
+                    subject.variation[id],
+                    if weight == 4.0 { costs.vector_slow / costs.vector_simple } else { weight },
+                    0.0,
+                    subject.repeats[id],
+                );
             }
         }
         for (at, access) in subject.accesses.iter().enumerate() {
-            let (Some(transfer), Some(placed)) = (&self.recipe.transfers[at], &self.tiling.placed[at]) else { continue };
+            let (Some(transfer), Some(placed)) = (&self.recipe.transfers[at], &self.tiling.placed[at]) else {
+                continue;
+            };
             let repeats = match access.role {
-                Role::Load(id) | Role::Foreign(id) if self.computed[id] || matches!(transfer.method, Method::Window { before: true, .. }) => subject.repeats[id],
+                Role::Load(id) | Role::Foreign(id)
+                    if self.computed[id] || matches!(transfer.method, Method::Window { before: true, .. }) =>
+                {
+                    subject.repeats[id]
+                }
                 Role::Store(_) if placed.shares.is_none() => 1.0,
                 _ => continue,
             };
             if transfer.method.reads_indices() {
-                let divisions = frame.lanes.len().saturating_sub(1) as f64 + if access.indirect { 0.0 } else { access.map.irregular.terms().len() as f64 };
+                let divisions = frame.lanes.len().saturating_sub(1) as f64
+                    + if access.indirect { 0.0 } else { access.map.irregular.terms().len() as f64 };
                 // Lanes that go down a column, or anywhere, meet in the banks.
                 let crowded = access.indirect || transfer.layout.skewed;
-                let turns = if crowded { LANES as f64 / costs.ub_bank_groups * costs.vector_access * if access.indirect { 1.3 } else { 1.0 } } else { 0.0 };
-                charge(access.axes, 2.0 + 7.0 * divisions, costs.vector_gather.max(turns), repeats);
+                let turns = if crowded {
+                    LANES as f64 / costs.ub_bank_groups * costs.vector_access * if access.indirect { 1.3 } else { 1.0 }
+                } else {
+                    0.0
+                };
+                charge(
+                    access.axes,
+                    if registers { 1.0 } else { 3.0 } + 7.0 * divisions,
+                    costs.vector_gather.max(turns),
+                    repeats,
+                );
             } else if registers || self.recipe.engine == Engine::Scalar {
                 charge(access.axes, 0.0, costs.vector_access, repeats);
             } else if access.axes & lane_set == 0 {

@@ -1,13 +1,16 @@
 //! The shapes that a tile can take: which axes lie along the lanes, which are looped over, and which are kept whole.
 
 use super::access::number;
-use super::{Access, LANES, Role, Subject, axes_of, has};
+use super::{Access, LANES, Role, Subject, UNROLLED_STRIPS, axes_of, has};
 use crate::analysis::loops::{AxisKind, AxisSet};
+use crate::target::ascend::{Ascend, SECTOR_BYTES};
 
 /// A vector function has four loop levels, and the lanes take one.
 const MOST_LOOPS: usize = 3;
 /// Rows of a transposed tile are made this long, so that both sides move in long bursts.
-const BURST_BYTES: i64 = 256;
+const BURST_BYTES: [i64; 2] = [256, 128];
+/// A load that is repeated along an axis is used this many times, at least, for each time that it is fetched.
+const REUSE: i64 = 4;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Frame {
@@ -18,6 +21,8 @@ pub(crate) struct Frame {
     pub whole: AxisSet,
     /// For each axis, the length that it gets before any axis grows.
     pub seeds: Vec<i64>,
+    /// For each axis, what its length should be a multiple of, to fill registers and sectors.
+    pub granules: Vec<i64>,
     /// Whether rows pass through UB in chunks, once for each pass.
     pub chunked: bool,
 }
@@ -25,6 +30,15 @@ pub(crate) struct Frame {
 impl Frame {
     pub fn lane_set(&self) -> AxisSet {
         self.lanes.iter().map(|axis| 1 << axis).sum()
+    }
+
+    /// Whether a whole row stays in vector registers or temporaries from pass to pass.
+    pub fn keeps_rows_in_registers(&self, subject: &Subject, device: &Ascend) -> bool {
+        let (reduced, longest) =
+            (subject.nest.reduced_axes(), if device.has_simt() { UNROLLED_STRIPS * LANES } else { 2048 });
+        !self.chunked
+            && self.lane_set() == reduced
+            && subject.nest.positions(reduced).as_const().is_some_and(|row| row <= longest)
     }
 
     pub fn tiled(&self) -> AxisSet {
@@ -66,11 +80,12 @@ pub(super) fn frames(subject: &Subject, sized: &Subject) -> Vec<Frame> {
             if sized.count(inner) > 8.0 * LANES as f64 {
                 break;
             }
-            for (chunked, seeded) in [(false, true), (true, true), (false, false), (true, false)] {
-                let seeding: &[&Access] = if seeded { &major } else { &[] };
-                let frame = frame(subject, sized, order, length, chunked, seeding);
-                let useful = !chunked || nest.reduced_axes() != 0;
-                frames.extend(frame.filter(|frame| useful && !frames.contains(frame)));
+            let chunkings = [false, true].into_iter().take(if nest.reduced_axes() == 0 { 1 } else { 2 });
+            for (chunked, burst) in
+                chunkings.flat_map(|chunked| BURST_BYTES.into_iter().chain([0]).map(move |burst| (chunked, burst)))
+            {
+                let frame = frame(subject, sized, (order, length), chunked, (&major, burst));
+                frames.extend(frame.filter(|frame| !frames.contains(frame)));
             }
         }
     }
@@ -80,14 +95,13 @@ pub(super) fn frames(subject: &Subject, sized: &Subject) -> Vec<Frame> {
 fn frame(
     subject: &Subject,
     sized: &Subject,
-    order: &[usize],
-    length: usize,
+    (order, length): (&[usize], usize),
     chunked: bool,
-    major: &[&Access],
+    (major, burst_bytes): (&[&Access], i64),
 ) -> Option<Frame> {
     let lanes = order[..length].to_vec();
     let mut whole: AxisSet = lanes.iter().rev().skip(1).map(|axis| 1 << axis).sum();
-    let mut seeds = vec![1; sized.nest.axes.len()];
+    let (mut seeds, mut granules) = (vec![1; sized.nest.axes.len()], vec![1; sized.nest.axes.len()]);
     if let Some(&outer) = lanes.last() {
         seeds[outer] = (LANES as f64 / sized.count(whole)).ceil() as i64;
     }
@@ -99,7 +113,10 @@ fn frame(
         for lookup in access.lookups.iter().flatten().filter(|lookup| lookup.stride.is(1)) {
             run = number(&lookup.extent) as i64;
         }
-        let burst = BURST_BYTES / access.dtype.bytes() as i64;
+        let burst = burst_bytes / access.dtype.bytes() as i64;
+        for axis in axes_of(access.axes).filter(|&axis| access.map.strides[axis].is(1)) {
+            granules[axis] = granules[axis].max(SECTOR_BYTES as i64 / access.dtype.bytes() as i64);
+        }
         while run < burst
             && let Some(&axis) = order.iter().find(|&&axis| number(&access.map.strides[axis]).abs() == run as f64)
         {
@@ -111,8 +128,20 @@ fn frame(
         }
     }
     let mut loops: Vec<usize> = order[length..].to_vec();
+    if burst_bytes == BURST_BYTES[0] && lanes.len() > 1 {
+        let expanded = |axis: usize| {
+            sized
+                .accesses
+                .iter()
+                .any(|load| !has(load.axes, axis) && has(load.axes, lanes[0]) != has(load.axes, lanes[1]))
+        };
+        loops.iter().filter(|&&axis| expanded(axis)).for_each(|&axis| seeds[axis] = seeds[axis].max(REUSE));
+    }
+    if let [alone] = lanes[..] {
+        granules[alone] = granules[alone].max(LANES);
+    }
     loops.sort_by_key(|&axis| !(has(whole, axis) || seeds[axis] > 1));
     loops.truncate(MOST_LOOPS);
-    let frame = Frame { lanes, loops, whole, seeds, chunked };
+    let frame = Frame { lanes, loops, whole, seeds, granules, chunked };
     axes_of(whole).all(|axis| has(frame.tiled(), axis)).then_some(frame)
 }

@@ -5,6 +5,8 @@ use super::{Access, Engine, Frame, Role, Strategy, Subject, axes_of, has};
 use crate::graph::Expr;
 use crate::target::ascend::{Ascend, BLOCK_BYTES};
 
+/// The transpose instruction takes this many rows at a time.
+pub(crate) const SQUARE: i64 = 16;
 /// The most axes of one NDDMA copy.
 pub(crate) const NDDMA_AXES: usize = 5;
 
@@ -19,6 +21,8 @@ pub(crate) enum Method {
     /// All that the tile can touch, in the tensor's own order; the lanes gather from it, or scatter to it.
     /// With `before`, the work on the loaded value is done on the window, ahead of the gather.
     Window { nddma: bool, before: bool },
+    /// DMA in the tensor's own order, then the transpose instruction of `dav-2201`, into the order of the lanes.
+    Transposed,
     /// Element by element: by SIMT threads or, without them, by the scalar unit.
     Elements,
 }
@@ -50,6 +54,8 @@ pub(crate) struct Layout {
     pub compact: bool,
     /// Whether padded pitches are an odd number of blocks, so that a gather down a column meets every bank.
     pub skewed: bool,
+    /// Whether the first two dimensions are each padded to whole squares of the transpose instruction, and a block more.
+    pub squares: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -98,7 +104,7 @@ impl Layout {
         let dim = |padded| move |&axis: &usize| Dim { coordinate: Coordinate::Axis(axis), padded, reversed: false };
         let looped = frame.loops.iter().filter(|&&axis| has(axes, axis));
         let dims = in_lanes.iter().map(dim(false)).chain(looped.map(dim(true))).collect();
-        Self { dims, step: 1, run: 0, compact: false, skewed: false }
+        Self { dims, step: 1, run: 0, compact: false, skewed: false, squares: false }
     }
 }
 
@@ -110,8 +116,8 @@ pub(super) struct Ways<'a> {
     pub access: &'a Access,
     pub frame: &'a Frame,
     pub engine: Engine,
-/// Plain DMA has no rivals unless one is asked for.
-pub wanted: Option<Strategy>,
+    /// Plain DMA has no rivals unless one is asked for.
+    pub wanted: Option<Strategy>,
     pub device: &'a Ascend,
 }
 
@@ -122,7 +128,7 @@ impl Ways<'_> {
         let (load, affine) = (!access.is_store(), access.map.irregular.is(0));
         let mut ways = Vec::new();
         let mut plain = false;
-let mut add = |method, layout: Option<Layout>| ways.extend(layout.map(|layout| Transfer { method, layout }));
+        let mut add = |method, layout: Option<Layout>| ways.extend(layout.map(|layout| Transfer { method, layout }));
         if !access.guarded {
             let uniform = access.axes & self.frame.lane_set() == 0;
             // Registers can repeat an element from any address, so such a value keeps the tensor's order.
@@ -130,8 +136,23 @@ let mut add = |method, layout: Option<Layout>| ways.extend(layout.map(|layout| T
             let direct = packed.or_else(|| self.in_lanes());
             plain = direct.as_ref().is_some_and(|layout| layout.run == self.frame.lanes.len() || uniform) && affine;
             add(if affine { Method::Tile } else { Method::Rows }, direct);
-            if simt && load && affine && (!plain || self.wanted == Some(Strategy::Nddma) || super::reasons::is_short_broadcast(self.subject, access)) {
+            if simt
+                && load
+                && affine
+                && (!plain
+                    || self.wanted == Some(Strategy::Nddma)
+                    || super::reasons::is_short_broadcast(self.subject, access))
+            {
                 add(Method::Reorder, self.reordered());
+            }
+            if !simt
+                && load
+                && affine
+                && !plain
+                && self.engine == Engine::Vector
+                && (2..=4).contains(&access.dtype.bytes())
+            {
+                add(Method::Transposed, self.transposed());
             }
             let addressable = self.engine == Engine::Scalar || simt || load && (2..=4).contains(&access.dtype.bytes());
             for nddma in [false, true].into_iter().filter(|&nddma| !nddma || simt && load && !affine) {
@@ -142,7 +163,10 @@ let mut add = |method, layout: Option<Layout>| ways.extend(layout.map(|layout| T
                 add(Method::Window { nddma, before: false }, window);
             }
         }
-        if load && self.subject.passes[self.value()] == 0 && (!plain || !simt && access.dtype.bytes() == 8 || self.wanted == Some(Strategy::Simt)) {
+        if load
+            && self.subject.passes[self.value()] == 0
+            && (!plain || !simt && access.dtype.bytes() == 8 || self.wanted == Some(Strategy::Simt))
+        {
             add(Method::Elements, Some(Layout::of_lanes(self.frame, access.axes)));
         }
         ways
@@ -198,6 +222,19 @@ let mut add = |method, layout: Option<Layout>| ways.extend(layout.map(|layout| T
         (run + 1..dims.len()).all(|at| self.starts_on_a_block(dims, at)).then_some(layout)
     }
 
+    /// The tensor's contiguous axis first, and the lanes' second: each such plane is transposed.
+    fn transposed(&self) -> Option<Layout> {
+        let (lanes, mut layout) = (&self.frame.lanes, Layout::of_lanes(self.frame, self.access.axes));
+        let contiguous = layout.dims.iter().position(|dim| self.access.stride(dim.coordinate).is(1))?;
+        // The lanes may run on from one transposed row to the next, if those need no padding.
+        let dense = || contiguous == 1 && self.subject.extent(lanes[0]).exact_div(&SQUARE.into()).is_some();
+        (has(self.access.axes, *lanes.first()?) && contiguous > 0 && (lanes.len() == 1 || lanes.len() == 2 && dense()))
+            .then_some(())?;
+        layout.dims[..=contiguous].rotate_right(1);
+        layout.dims.iter_mut().enumerate().for_each(|(at, dim)| dim.padded = at > 0);
+        Some(Layout { run: 1, squares: true, ..layout })
+    }
+
     fn reordered(&self) -> Option<Layout> {
         let layout = Layout::of_lanes(self.frame, self.access.axes);
         let forwards = layout.dims.iter().all(|dim| self.access.stride(dim.coordinate).never_negative());
@@ -211,7 +248,7 @@ let mut add = |method, layout: Option<Layout>| ways.extend(layout.map(|layout| T
         let lookups = (0..access.lookups.as_ref()?.len()).map(Coordinate::Lookup);
         let mut order: Vec<Coordinate> = axes.chain(lookups).filter(|&at| !access.stride(at).is(0)).collect();
         order.sort_by_key(|&at| number(self.sized.stride(at)).abs() as u64);
-        let mut layout = Layout { dims: Vec::new(), step: 1, run: 0, compact: false, skewed: false };
+        let mut layout = Layout { dims: Vec::new(), step: 1, run: 0, compact: false, skewed: false, squares: false };
         if nddma {
             // What the lanes walk goes innermost, so that they gather from neighbouring banks.
             let walked = |at: &Coordinate| match *at {

@@ -18,7 +18,7 @@ use super::loops::{Nest, Value, ValueOp};
 use crate::graph::Expr;
 pub(crate) use access::{Access, Role, Subject};
 pub(crate) use frame::Frame;
-pub(crate) use layout::{Coordinate, Dim, Layout, Method, NDDMA_AXES, Transfer};
+pub(crate) use layout::{Coordinate, Dim, Layout, Method, NDDMA_AXES, SQUARE, Transfer};
 pub(crate) use reasons::explain;
 pub(crate) use search::Choice;
 pub(crate) use support::Engine;
@@ -27,6 +27,8 @@ pub(crate) use variants::{KernelChoice, choose, most_scratch_bytes};
 
 /// Every value in a vector function has this many lanes, whatever its type.
 pub(crate) const LANES: i64 = 64;
+/// A row of up to this many registers stays in them between passes, which leaves most of the 32 for the work.
+pub(crate) const UNROLLED_STRIPS: i64 = 8;
 
 /// How an Ascend kernel reaches a tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
@@ -106,6 +108,8 @@ pub(crate) struct TileRecipe {
     pub tile_elements: Option<i64>,
     pub cores: i64,
     pub buffering: i64,
+    /// Whether a row's costlier values wait in UB for later passes, instead of being computed again.
+    pub stashes: bool,
     /// Whether SIMT addresses need 64 bits.
     pub wide: bool,
 }

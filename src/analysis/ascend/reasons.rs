@@ -65,6 +65,9 @@ pub(crate) fn explain(subject: &Subject, choice: &Choice, at: usize, device: &As
                 }
                 (Some(Method::Tile), _) => ("tile", "contiguous runs, copied by DMA"),
                 (Some(Method::Rows), _) => ("rows", "each gathered run is contiguous, so DMA copies it as a row"),
+                (Some(Method::Transposed), _) => {
+                    ("transpose", "copied in the tensor's own order, and transposed in UB")
+                }
                 (Some(Method::Reorder), _) => ("reorder", "NDDMA reorders or repeats it while it loads"),
                 (Some(Method::Window { .. }), _) if access.is_store() => {
                     ("scatter", "scattered in UB into the tensor's order, then copied by DMA")

@@ -42,6 +42,10 @@ struct Scored {
 }
 
 impl Scored {
+    fn or_better(self, other: Self) -> Self {
+        if other.beats(&self) { other } else { self }
+    }
+
     fn beats(&self, other: &Scored) -> bool {
         (self.unwanted, self.cycles) < (other.unwanted, other.cycles)
     }
@@ -57,8 +61,14 @@ impl Search<'_> {
         for engine in [Engine::Vector, Engine::Scalar] {
             if found.is_empty() && (engine == Engine::Vector || !self.device.has_simt()) {
                 // A row that fits only once is still better kept than read again.
-                let depths = |frame: &Frame| [2, 1].into_iter().take(if frame.whole & self.subject.nest.reduced_axes() == 0 { 1 } else { 2 });
-                found.extend(frames.iter().filter_map(|frame| depths(frame).find_map(|depth| self.under(frame, engine, depth, &mut rivals))));
+                let depths = |frame: &Frame| {
+                    [2, 1].into_iter().take(if frame.whole & self.subject.nest.reduced_axes() == 0 { 1 } else { 2 })
+                };
+                found.extend(
+                    frames.iter().filter_map(|frame| {
+                        depths(frame).find_map(|depth| self.under(frame, engine, depth, &mut rivals))
+                    }),
+                );
             }
         }
         let weighed = |found: &Scored| found.cycles * found.recipe.handicap(self.subject);
@@ -100,7 +110,8 @@ impl Search<'_> {
         }
         let wide = self.is_wide();
         let timed = |cores: i64| (cores, cost::threads(self.sized, wide, cores, self.device));
-        let (cores, cycles) = self.core_counts(timed(self.all_cores()).1).into_iter().map(timed).min_by(|a, b| a.1.total_cmp(&b.1))?;
+        let (cores, cycles) =
+            self.core_counts(timed(self.all_cores()).1).into_iter().map(timed).min_by(|a, b| a.1.total_cmp(&b.1))?;
         (0..rivals.len()).for_each(|at| note(rivals, at, Strategy::Simt, cycles));
         let unwanted = (0..rivals.len()).filter(|&at| self.is_unwanted(at, Strategy::Simt)).count();
         Some((Recipe::Threads { wide, cores }, unwanted, cycles))
@@ -131,7 +142,8 @@ impl Search<'_> {
         }
         let ways = |at: usize| {
             let (access, sized) = (&subject.accesses[at], &self.sized.accesses[at]);
-            let mut ways = Ways { subject, sized, access, frame, engine, wanted: self.wishes.strategy, device: self.device }.all();
+            let mut ways =
+                Ways { subject, sized, access, frame, engine, wanted: self.wishes.strategy, device: self.device }.all();
             ways.sort_by_key(|way| self.is_unwanted(at, way.method.strategy(self.device)));
             ways
         };
@@ -141,14 +153,33 @@ impl Search<'_> {
             engine,
             transfers: Vec::new(),
             fastest: None,
-            waves: 4, tile_elements: self.wishes.tile_elements,
+            waves: 4,
+            tile_elements: self.wishes.tile_elements,
             cores: self.all_cores(),
             buffering: self.wishes.buffering.map_or(depth, |wanted| wanted.clamp(1, depth)),
             wide: self.is_wide(),
+            stashes: false,
         };
+        let in_registers = frame.keeps_rows_in_registers(subject, self.device);
+        let can_stash =
+            across && engine == Engine::Vector && !frame.chunked && !in_registers && !subject.stashed.is_empty();
+        let moving = !frame.whole & !nest.reduced_axes() & ((1 << nest.axes.len()) - 1);
         let mut score = |picks: &[usize]| {
             let transfers = ways.iter().zip(picks).map(|(ways, &pick)| ways.get(pick).cloned()).collect();
-            self.score(TileRecipe { transfers, ..recipe.clone() }, rivals)
+            let mut recipe = TileRecipe { transfers, ..recipe.clone() };
+            // Hold the largest window, or else the most that is repeated, from tile to tile.
+            let held = |axis: usize| {
+                let stays = (0..ways.len()).filter(|&at| !has(recipe.moving_axes(subject, at), axis));
+                stays.map(|at| self.sized.count(subject.accesses[at].axes & frame.tiled())).sum::<f64>()
+            };
+            let fastest = axes_of(moving).filter(|&axis| held(axis) > 0.0).max_by(|&a, &b| held(a).total_cmp(&held(b)));
+            let stashing =
+                can_stash.then(|| self.score(TileRecipe { stashes: true, ..recipe.clone() }, rivals)).flatten();
+            let fresh = stashing.into_iter().chain(self.score(recipe.clone(), rivals)).reduce(Scored::or_better);
+            recipe.stashes = fresh.as_ref().is_some_and(|fresh| fresh.recipe.stashes);
+            recipe.fastest = fastest;
+            let kept = fastest.and_then(|_| self.score(recipe, rivals));
+            fresh.into_iter().chain(kept).reduce(Scored::or_better)
         };
         // A window may not fit, so start without any if need be.
         let first = vec![0; ways.len()];
@@ -168,17 +199,21 @@ impl Search<'_> {
                 }
             }
         }
-        let moving = !frame.whole & !nest.reduced_axes() & ((1 << nest.axes.len()) - 1);
-        let start = best.recipe.clone();
-        for axis in axes_of(moving).filter(|&axis| (0..ways.len()).any(|at| !has(start.moving_axes(subject, at), axis)))
-        {
-            self.improve(&mut best, TileRecipe { fastest: Some(axis), ..start.clone() }, rivals);
-        }
         Some(best)
     }
 
     fn resized(&self, mut best: Scored, rivals: &mut Rivals) -> Scored {
-        for cores in self.core_counts(best.cycles) { let before = best.cycles;
+        let (start, nest) = (best.recipe.clone(), &self.subject.nest);
+        let loads = || (0..start.transfers.len()).map(|at| start.moving_axes(self.subject, at));
+        for axis in (0..nest.axes.len())
+            .filter(|&axis| !has(start.frame.whole | nest.reduced_axes(), axis) && start.fastest != Some(axis))
+        {
+            if loads().any(|moving| !has(moving, axis)) {
+                self.improve(&mut best, TileRecipe { fastest: Some(axis), ..start.clone() }, rivals);
+            }
+        }
+        for cores in self.core_counts(best.cycles) {
+            let before = best.cycles;
             for waves in WAVES {
                 let recipe = TileRecipe { cores, waves, ..best.recipe.clone() };
                 self.improve(&mut best, recipe, rivals);

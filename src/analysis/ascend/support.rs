@@ -39,7 +39,8 @@ pub(super) fn vectorises(arch: Arch, nest: &Nest, id: ValueId) -> bool {
         ValueOp::Binary(BinaryOp::Shl | BinaryOp::Shr, ..) => registers && value.dtype.bytes() < 8,
         ValueOp::Binary(..) => true,
         ValueOp::Cast(a) => {
-            let unsigned_float = |a: DType, b: DType| a == DType::F32 && (b == DType::U64 || b == DType::U32 && !registers);
+            let unsigned_float =
+                |a: DType, b: DType| a == DType::F32 && (b == DType::U64 || b == DType::U32 && !registers);
             held(dtype(a)) && !unsigned_float(dtype(a), value.dtype) && !unsigned_float(value.dtype, dtype(a))
         }
         ValueOp::Reduce(..) => registers || value.dtype != DType::U32,

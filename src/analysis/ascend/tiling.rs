@@ -1,7 +1,7 @@
 //! Works a recipe out into sizes. With every dimension known they are constants; otherwise the same arithmetic leaves
 //! expressions, which the host evaluates at launch.
 
-use super::{Condition, Coordinate, Engine, LANES, Layout, Method, Role, Subject, TileRecipe, axes_of, has};
+use super::{Condition, Coordinate, Engine, LANES, Layout, Method, Role, SQUARE, Subject, TileRecipe, axes_of, has};
 use crate::analysis::loops::{AxisKind, AxisSet, Reducer, ValueOp};
 use crate::graph::{DType, Expr};
 use crate::target::ascend::{Ascend, BLOCK_BYTES};
@@ -52,8 +52,19 @@ pub(crate) struct Placed {
     /// In elements, for each dimension of the layout.
     pub pitches: Vec<Expr>,
     pub elements: Expr,
+    /// For a layout of squares, the padded length of its second dimension.
+    pub plane_rows: Expr,
     /// For a store that is copied straight from a loaded tile: that access.
     pub shares: Option<usize>,
+}
+
+impl Placed {
+    /// For a layout of squares: the same planes, transposed.
+    pub fn turned(&self) -> Self {
+        let mut turned = self.clone();
+        turned.pitches[..2].clone_from_slice(&[self.plane_rows.clone(), Expr::ONE]);
+        turned
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -67,6 +78,8 @@ pub(crate) struct Tiling {
     pub placed: Vec<Option<Placed>>,
     /// The running results of a chunked reduction.
     pub state: Option<(Layout, Placed)>,
+    /// The buffer of one row, for each stashed value.
+    pub stash: Option<(Layout, Placed)>,
     /// UB that is kept for temporaries and the bad-index flags.
     pub reserved_bytes: i64,
     pub conditions: Vec<Condition>,
@@ -110,7 +123,8 @@ impl TileRecipe {
         let Role::Store(store) = subject.accesses[at].role else { return None };
         let source = subject.supplier[subject.nest.stores[store].value]?;
         let (from, to) = (self.transfers[source].as_ref()?, self.transfers[at].as_ref()?);
-        let direct = !from.method.reads_indices() && !to.method.reads_indices() && from.layout.step == 1;
+        let direct =
+            !from.method.reads_indices() && !to.method.reads_indices() && from.layout.step == 1 && !from.layout.squares;
         (direct && from.layout.dims == to.layout.dims && self.scope(subject, source) == self.scope(subject, at))
             .then_some(source)
     }
@@ -158,9 +172,13 @@ impl TileRecipe {
         let state = sizer.state.clone().map(|layout| {
             let (pitches, elements) =
                 sizer.pitches(&layout, None, &tile, |size| align(size, sizer.state_alignment(), false, lets));
-            (layout, Placed { scope: Scope::Tile, pitches, elements, shares: None })
+            (layout, Placed { scope: Scope::Tile, pitches, elements, plane_rows: Expr::ZERO, shares: None })
         });
-        Tiling { tile, counts, tiles, cores, placed, state, reserved_bytes: sizer.reserved, conditions }
+        let stash = sizer.stash.clone().map(|layout| {
+            let (pitches, elements) = sizer.pitches(&layout, None, &tile, |size| align(size, LANES, false, lets));
+            (layout, Placed { scope: Scope::Held, pitches, elements, plane_rows: Expr::ZERO, shares: None })
+        });
+        Tiling { tile, counts, tiles, cores, placed, state, stash, reserved_bytes: sizer.reserved, conditions }
     }
 }
 
@@ -181,6 +199,7 @@ struct Sizer<'a> {
     weights: Vec<i64>,
     state: Option<Layout>,
     state_bytes: i64,
+    stash: Option<Layout>,
 }
 
 impl<'a> Sizer<'a> {
@@ -192,6 +211,7 @@ impl<'a> Sizer<'a> {
             let copies = if recipe.scope(subject, at) == Scope::Held { 1 } else { recipe.buffering };
             let worked = match (transfer.method, access.chain) {
                 (Method::Window { before: true, .. }, Some((last, _))) => nest.values[last].dtype.bytes() as i64,
+                (Method::Transposed, _) => access.dtype.bytes() as i64,
                 _ => 0,
             };
             if recipe.shared(subject, at).is_some() { 0 } else { copies * (access.dtype.bytes() as i64 + worked) }
@@ -208,7 +228,18 @@ impl<'a> Sizer<'a> {
         };
         let state = recipe.frame.chunked.then(|| Layout::of_lanes(&recipe.frame, kept));
         let state_bytes = nest.values.iter().map(running).sum();
-        Self { recipe, subject, device, kept, capacity: ub - reserved, reserved, weights, state, state_bytes }
+        Self {
+            recipe,
+            subject,
+            device,
+            kept,
+            capacity: ub - reserved,
+            reserved,
+            weights,
+            state,
+            state_bytes,
+            stash: recipe.stashes.then(|| Layout::of_lanes(&recipe.frame, nest.reduced_axes())),
+        }
     }
 
     /// A load past the end of one row of the state must not reach the next, which the same loop writes.
@@ -219,6 +250,7 @@ impl<'a> Sizer<'a> {
     fn alignment(&self, at: usize) -> i64 {
         let access = &self.subject.accesses[at];
         match self.recipe.transfers[at].as_ref().map(|transfer| transfer.method) {
+            Some(Method::Transposed) => SQUARE,
             Some(Method::Window { before: true, .. }) => access.per_block().max(BLOCK_BYTES as i64 / 2),
             _ => access.per_block(),
         }
@@ -233,16 +265,16 @@ impl<'a> Sizer<'a> {
     ) -> (Vec<Expr>, Expr) {
         let (mut pitch, mut padded) = (Expr::from(layout.step), false);
         let mut pitches = Vec::with_capacity(layout.dims.len());
-        for dim in &layout.dims {
+        for (order, dim) in layout.dims.iter().enumerate() {
             if dim.padded && !padded {
                 (pitch, padded) = (pad(pitch), true);
             }
             pitches.push(pitch.clone());
-            pitch = pitch
-                * match (dim.coordinate, at.and_then(|at| self.subject.accesses[at].lookups.as_ref())) {
-                    (Coordinate::Lookup(lookup), Some(lookups)) => &lookups[lookup].extent,
-                    (Coordinate::Axis(axis) | Coordinate::Lookup(axis), _) => &tile[axis],
-                };
+            let length = match (dim.coordinate, at.and_then(|at| self.subject.accesses[at].lookups.as_ref())) {
+                (Coordinate::Lookup(lookup), Some(lookups)) => lookups[lookup].extent.clone(),
+                (Coordinate::Axis(axis) | Coordinate::Lookup(axis), _) => tile[axis].clone(),
+            };
+            pitch = pitch * if layout.squares && order == 1 { pad(length) } else { length };
         }
         (pitches, if padded { pitch } else { pad(pitch) })
     }
@@ -250,7 +282,7 @@ impl<'a> Sizer<'a> {
     /// No fewer than the buffer's elements, and linear in each of the tile's sizes.
     fn bound(&self, at: usize, tile: &[Expr]) -> Expr {
         let Some(transfer) = &self.recipe.transfers[at] else { return Expr::ZERO };
-        let slack = self.alignment(at) * (1 + i64::from(transfer.layout.skewed));
+        let slack = self.alignment(at) * (1 + i64::from(transfer.layout.skewed || transfer.layout.squares));
         self.pitches(&transfer.layout, Some(at), tile, |size| size + (slack - 1)).1
     }
 
@@ -260,14 +292,21 @@ impl<'a> Sizer<'a> {
             .as_ref()
             .map(|layout| self.pitches(layout, None, tile, |size| size + (self.state_alignment() - 1)).1);
         let buffers = self.weights.iter().enumerate().map(|(at, &weight)| self.bound(at, tile) * weight);
-        buffers.fold(state.unwrap_or(Expr::ZERO) * self.state_bytes, |sum, bytes| sum + bytes)
+        let stash = self
+            .stash
+            .as_ref()
+            .map_or(Expr::ZERO, |layout| self.pitches(layout, None, tile, |size| size + (LANES - 1)).1);
+        buffers.fold(
+            state.unwrap_or(Expr::ZERO) * self.state_bytes + stash * (4 * self.subject.stashed.len() as i64),
+            |sum, bytes| sum + bytes,
+        )
     }
 
     fn narrow_buffers(&self) -> impl Iterator<Item = usize> {
         (0..self.weights.len()).filter(|&at| {
             let access = &self.subject.accesses[at];
             // Loads beyond that reach are gathered in pieces.
-let narrow = access.dtype.bytes() < 4 && access.is_store();
+            let narrow = access.dtype.bytes() < 4 && access.is_store();
             narrow
                 && self.device.has_simt()
                 && self.recipe.transfers[at].as_ref().is_some_and(|way| way.method.reads_indices())
@@ -322,8 +361,8 @@ let narrow = access.dtype.bytes() < 4 && access.is_store();
         if let Some(elements) = recipe.tile_elements.filter(|_| !(recipe.frame.chunked && has(self.kept, axis))) {
             share = Expr::from(elements).floor_div(others(AxisSet::MAX));
         }
-        let alone = recipe.frame.lanes == [axis];
-        let granule = if alone { LANES } else { 1 };
+        let granule = recipe.frame.granules[axis];
+        let granule = if longest.as_const().is_some_and(|longest| longest < granule) { 1 } else { granule };
         longest = longest.at_most(share.round_up(granule));
         if !recipe.frame.lanes.contains(&axis) {
             longest = longest.at_most(LONGEST_LOOP);
@@ -337,12 +376,19 @@ let narrow = access.dtype.bytes() < 4 && access.is_store();
 
     fn placed(&self, at: usize, tile: &[Expr], lets: &mut Lets) -> Option<Placed> {
         let layout = &self.recipe.transfers[at].as_ref()?.layout;
+        let spare = if layout.squares { self.subject.accesses[at].per_block() } else { 0 };
         let (pitches, elements) =
-            self.pitches(layout, Some(at), tile, |size| align(size, self.alignment(at), layout.skewed, lets));
+            self.pitches(layout, Some(at), tile, |size| align(size, self.alignment(at), layout.skewed, lets) + spare);
+        let plane_rows = match layout.dims.get(1).map(|dim| dim.coordinate) {
+            Some(Coordinate::Axis(axis)) if layout.squares && self.recipe.frame.lanes.len() > 1 => tile[axis].clone(),
+            Some(Coordinate::Axis(axis)) if layout.squares => align(tile[axis].clone(), SQUARE, false, lets) + spare,
+            _ => Expr::ZERO,
+        };
         Some(Placed {
             scope: self.recipe.scope(self.subject, at),
             pitches,
             elements,
+            plane_rows,
             shares: self.recipe.shared(self.subject, at),
         })
     }

@@ -26,7 +26,10 @@ fn clamp(offset: Expr, guard: &Guard) -> Option<Expr> {
     Expr::ONE.never_exceeds(&guard.extent).then_some(())?;
     let term = guard.coordinate.terms().iter().find(|term| term.factors.iter().any(Atom::has_vars))?;
     let varying: Vec<&Atom> = term.factors.iter().filter(|atom| atom.has_vars()).collect();
-    let alike = offset.terms().iter().filter(|other| other.factors.iter().filter(|atom| atom.has_vars()).eq(varying.iter().copied()));
+    let alike = offset
+        .terms()
+        .iter()
+        .filter(|other| other.factors.iter().filter(|atom| atom.has_vars()).eq(varying.iter().copied()));
     let stride = Expr::from_terms(alike.cloned().collect(), 0).exact_div(&term.clone().into())?;
     let nearest = guard.coordinate.at_least(0).at_most(&guard.extent - 1);
     Some(offset + stride * (nearest - &guard.coordinate))

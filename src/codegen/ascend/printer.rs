@@ -292,6 +292,14 @@ impl<'a> Printer<'a> {
             }
             Stmt::Copy(copy) => self.copy(copy),
             Stmt::Reorder(reorder) => self.reorder(reorder),
+            Stmt::Transpose { from, to, offset, sizes } => {
+                let ([to, from], sizes) = (
+                    [to, from].map(|memory| self.at(memory, offset, false)),
+                    sizes.each_ref().map(|size| self.expr(size)),
+                );
+                let text = format!("{}({to}, {from}, {});", self.helper("TransposePlane"), sizes.join(", "));
+                self.line(text);
+            }
             Stmt::Set(flag) => self.flag("SetFlag", flag),
             Stmt::Wait(flag) => self.flag("WaitFlag", flag),
             Stmt::Barrier => self.line("PipeBarrier<PIPE_ALL>();"),
@@ -329,6 +337,10 @@ impl<'a> Printer<'a> {
                 let width = self.symbol("width");
                 self.line(format!("const int32_t count = left < {width} ? left : {width};"));
                 self.line("left -= count;");
+            }
+            Stmt::Fence { after_stores } => {
+                let (first, then) = if *after_stores { ("STORE", "LOAD") } else { ("LOAD", "STORE") };
+                self.line(format!("Reg::LocalMemBar<Reg::MemType::VEC_{first}, Reg::MemType::VEC_{then}>();"));
             }
             Stmt::Vector(instr) => match self.unit {
                 Unit::Registers => self.on_registers(instr),

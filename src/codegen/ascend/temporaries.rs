@@ -102,7 +102,8 @@ impl Printer<'_> {
                 format!("Duplicate({}, {}, {count})", self.tensor(result.read_as(dtype)), self.scalar(operand, dtype))
             }
             Op::Iota => format!("{}({to}, {count})", self.helper("CountUp")),
-            Op::Gather { memory, base, offsets } => { let source = self.tile(&instr.memories[*memory], &(*base).into(), moved);
+            Op::Gather { memory, base, offsets } => {
+                let source = self.tile(&instr.memories[*memory], &(*base).into(), moved);
                 format!(
                     "Gather({}, {source}, {}, 0, {count})",
                     as_moved(self, result),

@@ -114,6 +114,24 @@ impl Tile<'_> {
         })
     }
 
+    /// Turns each plane of a loaded tile into the order of the lanes.
+    pub fn transposition(&self, at: usize) -> Option<Step> {
+        let ((_, layout, placed), from, to) = (
+            self.layout(at).filter(|(method, ..)| *method == Method::Transposed)?,
+            self.buffers[at].clone()?,
+            self.worked[at].clone()?,
+        );
+        let (reads, writes, length) =
+            (vec![from.name.clone()], vec![to.name.clone()], |dim: usize| self.length(at, layout.dims[dim].coordinate));
+        let counter = |dim: usize| format!("plane{dim}");
+        let offset = Expr::sum((2..layout.dims.len()).map(|dim| Expr::symbol(&counter(dim)) * &placed.pitches[dim]));
+        let sizes = [length(1), length(0), placed.pitches[1].clone(), placed.plane_rows.clone()];
+        let call = vec![Stmt::Transpose { from, to, offset, sizes }];
+        let stmts = (2..layout.dims.len())
+            .fold(call, |body, dim| vec![Stmt::counted("planes", &counter(dim), length(dim), body)]);
+        Some(Step { pipe: Pipe::Vector, reads, writes, stmts })
+    }
+
     /// Whether each byte is read once, so that keeping it in L2 would only push out something useful.
     fn is_streamed(&self, at: usize) -> bool {
         let (access, nest) = (&self.subject.accesses[at], &self.subject.nest);

@@ -106,6 +106,13 @@ pub(crate) enum Stmt {
     },
     Copy(Box<Copy>),
     Reorder(Box<Reorder>),
+    /// Transposes the plane at `offset`. `sizes` are its rows and columns, and the pitches of `from` and `to`.
+    Transpose {
+        from: Memory,
+        to: Memory,
+        offset: Expr,
+        sizes: [Expr; 4],
+    },
     Set(Flag),
     Wait(Flag),
     /// Waits for every pipe.
@@ -131,6 +138,10 @@ pub(crate) enum Stmt {
     /// Starts a strip: declares what is left of the lanes before the loop, or takes the next strip inside it.
     Lanes(Expr),
     NextStrip,
+    /// Orders the loads of a register-level function after its stores, or else its stores after its loads.
+    Fence {
+        after_stores: bool,
+    },
     Vector(Instr),
 }
 

@@ -7,7 +7,7 @@ use super::scalar::Scalars;
 use super::sync::Step;
 use super::tile::{Local, Tile};
 use super::vector::Sweep;
-use crate::analysis::ascend::{Engine, Role};
+use crate::analysis::ascend::{Engine, Method, Role};
 use crate::analysis::loops::{Axis, AxisKind, AxisSet, NestBuilder, Reducer, ValueId, ValueOp};
 use crate::graph::expr::{Atom, Var};
 use crate::graph::{BinaryOp, DType, Expr, ReduceOp};
@@ -122,6 +122,12 @@ impl Tile<'_> {
                 local.builder.store(arg, offset, copies[value]);
             }
         }
+        for (&id, buffer) in self.subject.stashed.iter().zip(&self.stash).filter(|&(&id, _)| needed[id]) {
+            if let Some((layout, placed)) = &self.tiling.stash {
+                let (offset, arg) = (self.offset_in((layout, placed), &local, &[]), local.arg(buffer));
+                local.builder.store(arg, offset, copies[id]);
+            }
+        }
         let (name, purpose) = match phase {
             Phase::Whole => ("Compute", "Computes one tile.".to_owned()),
             Phase::Pass(pass) => ("Pass", format!("Pass {} over one chunk of the rows.", pass + 1)),
@@ -142,7 +148,9 @@ impl Tile<'_> {
         let lookups: Vec<(Expr, Expr)> =
             lookups.map(|lookup| (lookup.coordinate.replace(&here), lookup.extent.clone())).collect();
         let buffer = self.worked[at].as_ref().or(self.buffers[at].as_ref())?;
-        let (offset, arg) = (self.offset_in((layout, placed), local, &lookups), local.arg(buffer));
+        let turned = layout.squares.then(|| placed.turned());
+        let (offset, arg) =
+            (self.offset_in((layout, turned.as_ref().unwrap_or(placed)), local, &lookups), local.arg(buffer));
         let value = local.builder.load(arg, offset, buffer.dtype);
         Some(match &self.subject.nest.values[id].op {
             // It has been checked already, but expressions can only name an index.
@@ -234,7 +242,9 @@ impl Tile<'_> {
             &self.buffers[at],
             &self.worked[at],
         );
-        let (Role::Load(load), Some(last), Some((.., placed)), Some(window), Some(worked)) = parts else {
+        let (Role::Load(load), Some(last), Some((Method::Window { .. }, _, placed)), Some(window), Some(worked)) =
+            parts
+        else {
             return Ok(None);
         };
         let mut builder = NestBuilder::new(vec![Axis { extent: placed.elements.clone(), kind: AxisKind::Kept }]);
@@ -265,7 +275,10 @@ impl Tile<'_> {
         } else {
             let sweep = Sweep {
                 nest: &nest,
-                memories: &memories, capacities: memories.iter().map(|memory| self.capacity(memory)).collect(), flag,
+                memories: &memories,
+                capacities: memories.iter().map(|memory| self.capacity(memory)).collect(),
+                stash: (0..memories.len()).filter(|&arg| self.stash.contains(&memories[arg])).collect(),
+                flag,
                 exact_division: self.wishes.strict_rounding,
                 temporaries: self.temporaries.clone(),
             };

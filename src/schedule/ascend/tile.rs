@@ -1,13 +1,13 @@
 //! One tiled nest, as its copies and sweeps see it: where the current tile starts, how long it is, and its buffers.
 
 use super::ir::{Entry, Function, Memory, Stmt, Unit};
-use crate::analysis::ascend::{Coordinate, Layout, Method, Placed, Subject, TileRecipe, Tiling, Wishes, has, thread_count};
+use crate::analysis::ascend::{
+    Coordinate, Layout, Method, Placed, Subject, TileRecipe, Tiling, Wishes, has, thread_count,
+};
 use crate::analysis::loops::{Axis, AxisKind, AxisSet, NestBuilder};
 use crate::graph::Expr;
 use crate::graph::expr::{Atom, Var};
 use crate::target::ascend::Ascend;
-
-
 
 #[derive(Clone)]
 pub(super) struct Tile<'a> {
@@ -25,6 +25,8 @@ pub(super) struct Tile<'a> {
     pub worked: Vec<Option<Memory>>,
     /// For each reduction of a chunked nest, its running result, and for a deviation its count.
     pub state: Vec<Vec<Memory>>,
+    /// For each of the subject's stashed values, the buffer of one row.
+    pub stash: Vec<Memory>,
     pub flag: Option<Memory>,
     pub temporaries: Option<(Expr, i64)>,
 }
@@ -117,14 +119,19 @@ impl Tile<'_> {
 
     /// The most elements that a buffer can have.
     pub fn capacity(&self, buffer: &Memory) -> i64 {
-        let holds = |&at: &usize| [&self.buffers[at], &self.worked[at]].into_iter().flatten().any(|known| known == buffer);
+        let holds =
+            |&at: &usize| [&self.buffers[at], &self.worked[at]].into_iter().flatten().any(|known| known == buffer);
         let known = (0..self.buffers.len()).find(holds).and_then(|at| self.layout(at)?.2.elements.as_const());
-        known.unwrap_or(self.device.ub_bytes as i64 / buffer.dtype.bytes() as i64 )
+        known.unwrap_or(self.device.ub_bytes as i64 / buffer.dtype.bytes() as i64)
     }
 
     /// What reads single elements from global memory.
     pub fn element_unit(&self) -> Unit {
-        if self.device.has_simt() { Unit::Threads { count: thread_count(&self.subject.nest, self.recipe.wide), wide: self.recipe.wide } } else { Unit::Scalar }
+        if self.device.has_simt() {
+            Unit::Threads { count: thread_count(&self.subject.nest, self.recipe.wide), wide: self.recipe.wide }
+        } else {
+            Unit::Scalar
+        }
     }
 }
 

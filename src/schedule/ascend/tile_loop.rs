@@ -81,6 +81,10 @@ impl<'a> TileLoop<'a> {
                 || Some(allocate(name, access.dtype, placed.scope, &placed.elements, slots)),
                 |source| buffers[source].clone(),
             );
+            if transfer.method == Method::Transposed {
+                worked[at] =
+                    Some(allocate(&format!("{name}_turned"), access.dtype, placed.scope, &placed.elements, slots));
+            }
             if let (Method::Window { before: true, .. }, Some((last, _))) = (transfer.method, access.chain) {
                 worked[at] = Some(allocate(
                     &nest.values[last].name.0,
@@ -104,6 +108,11 @@ impl<'a> TileLoop<'a> {
         };
         let state = nest.values.iter().map(running).collect();
 
+        let rows = subject.stashed.iter().zip(tiling.stash.iter().cycle());
+        let stash = rows
+            .map(|(&id, (_, row))| allocate(&nest.values[id].name.0, DType::F32, Scope::Held, &row.elements, 1))
+            .collect();
+
         let along = |axis: usize| {
             let (count, length) = (&tiling.counts[axis], &tiling.tile[axis]);
             let ragged = !count.is(1) && !length.is(1) && count * length != *subject.extent(axis);
@@ -125,6 +134,7 @@ impl<'a> TileLoop<'a> {
             buffers,
             worked,
             state,
+            stash,
             flag,
             temporaries,
         };
@@ -241,6 +251,7 @@ impl<'a> TileLoop<'a> {
         let mut steps = Vec::new();
         for at in accesses {
             steps.extend(self.tile.transfer(at, entry));
+            steps.extend(self.tile.transposition(at));
             steps.extend(self.tile.work_on_window(at, entry)?);
         }
         Ok(steps)

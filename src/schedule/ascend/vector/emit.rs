@@ -23,6 +23,8 @@ pub(super) struct Emitter {
     pub label: Arc<str>,
     /// The depth of the loop over strips, while inside it.
     pub strip_depth: Option<usize>,
+    /// Keeps what varies along the lanes in the current loop: hoisting several strips of it would spill registers.
+    pub stays_in_row: bool,
     scopes: Vec<Scope>,
     depths: Vec<usize>,
     /// The registers that a comparison reads, which must stay in temporaries: it reads on to a whole repeat.
@@ -38,6 +40,7 @@ impl Emitter {
             registers: Vec::new(),
             label: "".into(),
             strip_depth: None,
+            stays_in_row: false,
             scopes: vec![Scope::default()],
             depths: Vec::new(),
             compared: Vec::new(),
@@ -107,8 +110,16 @@ impl Emitter {
         let mut depth = inputs.chain(op.scalar().map(|expr| self.depth_of_scalar(expr))).max().unwrap_or(0);
         // A wide constant that outlived its strip would shorten every strip, for want of room.
         let is_constant = matches!(op, Op::Splat(Operand::Literal(_) | Operand::Index(_)));
-        
-        if is_constant && varies && !self.has_registers { depth = self.depth(); } let key = (op, dtype, varies);
+
+        if is_constant && varies && !self.has_registers {
+            depth = self.depth();
+        }
+        if varies && self.stays_in_row && op != Op::Iota {
+            depth = self.depth();
+        }
+        // What is the same in all lanes serves other strips too, so a short strip's mask must not clip it.
+        let span = span.or((self.stays_in_row && (!varies || op == Op::Iota)).then_some(Span::Widest));
+        let key = (op, dtype, varies);
         if let Some(&reg) = self.scopes[depth].known.get(&key) {
             return reg;
         }

@@ -12,7 +12,7 @@ pub(super) enum Address {
     /// All at one element. On `dav-2201`, and for a store, it starts a block.
     Single(Expr),
     /// At these offsets, all of which are below the number.
-Scattered(Reg, i64),
+    Scattered(Reg, i64),
 }
 
 impl Emitter {
@@ -27,16 +27,28 @@ impl Emitter {
         if dtype == DType::Bool { self.compare(CompareOp::Ne, value, 0) } else { value }
     }
 
+    /// Reads what this function has stored, so the read must stay where it stands.
+    pub fn reload(&mut self, memory: usize, address: Address) -> Reg {
+        let outside = std::mem::replace(&mut self.stays_in_row, true);
+        let value = self.load(memory, address);
+        self.stays_in_row = outside;
+        value
+    }
+
     fn load_register(&mut self, memory: usize, address: Address, dtype: DType) -> Reg {
         let (op, varies) = match address {
             Address::Aligned(offset) => (Op::Load { memory, offset }, true),
             Address::Single(offset) if dtype.bytes() < 8 => (Op::Broadcast { memory, offset }, false),
-            Address::Single(offset) => (Op::Gather { memory, base: 0, offsets: self.in_register(offset, false) }, false),
+            Address::Single(offset) => {
+                (Op::Gather { memory, base: 0, offsets: self.in_register(offset, false) }, false)
+            }
             Address::Scattered(offsets, reach) if dtype.bytes() < 4 && reach > NARROW_OFFSETS => {
                 let value = self.gather_in_pieces(memory, offsets, reach, held_as(dtype));
                 return self.extended(value, dtype);
             }
-            Address::Scattered(offsets, _) => (Op::Gather { memory, base: 0, offsets }, self.registers[offsets.id].varies),
+            Address::Scattered(offsets, _) => {
+                (Op::Gather { memory, base: 0, offsets }, self.registers[offsets.id].varies)
+            }
         };
         let zero_extended = !matches!(op, Op::Broadcast { .. });
         let value = self.emit(op, held_as(dtype), varies);
@@ -44,7 +56,8 @@ impl Emitter {
     }
 
     fn gather_in_pieces(&mut self, memory: usize, offsets: Reg, reach: i64, dtype: DType) -> Reg {
-        let (varies, number) = (self.registers[offsets.id].varies, self.shift_down(offsets, NARROW_OFFSETS.trailing_zeros() as i32));
+        let (varies, number) =
+            (self.registers[offsets.id].varies, self.shift_down(offsets, NARROW_OFFSETS.trailing_zeros() as i32));
         let piece = |this: &mut Self, base: i64| {
             let inside = this.compare(CompareOp::Eq, number, (base / NARROW_OFFSETS) as i32);
             let offsets = this.select(inside, offsets, 0);

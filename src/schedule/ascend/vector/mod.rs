@@ -116,7 +116,11 @@ pub(crate) enum Op {
         offset: Expr,
     },
     /// Offsets count elements on `dav-3510`, and bytes on `dav-2201`.
-    Gather { memory: usize, base: i64, offsets: Reg },
+    Gather {
+        memory: usize,
+        base: i64,
+        offsets: Reg,
+    },
     /// Lane 0 of `source` in every lane; `zeros` are the offsets that `dav-2201` gathers it with.
     Repeat {
         source: Reg,

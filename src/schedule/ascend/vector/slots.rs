@@ -11,7 +11,13 @@ const NARROW_BYTES: i64 = 4 * LANES;
 pub(super) const LONGEST_STRIP: i64 = LANES * LANES;
 
 /// Returns the length of a strip, if that can be `least` or more.
-pub(super) fn assign(body: &[Stmt], registers: &mut [Register], byte_offset: &Expr, bytes: i64, least: i64) -> Result<i64, String> {
+pub(super) fn assign(
+    body: &[Stmt],
+    registers: &mut [Register],
+    byte_offset: &Expr,
+    bytes: i64,
+    least: i64,
+) -> Result<i64, String> {
     let mut lives: Vec<Option<(usize, usize)>> = vec![None; registers.len()];
     measure(body, &mut 0, &mut lives);
     let mut order: Vec<(usize, usize, usize)> =

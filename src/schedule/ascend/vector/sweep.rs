@@ -4,10 +4,10 @@ use super::emit::Emitter;
 use super::memory::Address;
 use super::operators::{held_as, literal, ordered_as};
 use super::*;
-use crate::analysis::ascend::{LANES, axes_of};
+use crate::analysis::ascend::{LANES, UNROLLED_STRIPS, axes_of};
 use crate::analysis::loops::{AxisSet, Guard, Nest, Reducer, Store, ValueId, ValueOp, axes_in};
-use crate::graph::UnaryOp;
 use crate::graph::expr::{Atom, Var};
+use crate::graph::{BinaryOp, UnaryOp};
 use crate::schedule::ascend::ir::Stmt;
 use crate::target::ascend::BLOCK_BYTES;
 
@@ -16,8 +16,10 @@ pub(in crate::schedule::ascend) struct Sweep<'a> {
     pub nest: &'a Nest,
     pub memories: &'a [Memory],
     /// For each memory, the most elements that it can have.
-pub capacities: Vec<i64>,
-/// The f32 block that takes the code of a failed index check, among `memories`.
+    pub capacities: Vec<i64>,
+    /// The memories that hold one row, for later passes to read back what an earlier one stored.
+    pub stash: Vec<usize>,
+    /// The f32 block that takes the code of a failed index check, among `memories`.
     pub flag: Option<usize>,
     pub exact_division: bool,
     /// The offset and size of the UB for temporaries, on `dav-2201`.
@@ -30,18 +32,31 @@ struct Lowering<'a> {
     values: Vec<Option<Operand>>,
     /// The values that feed a jump, where the last bit of a quotient decides the result.
     delicate: Vec<bool>,
+    passes: Vec<usize>,
     width: Expr,
-    failures: Option<Reg>, one_strip: bool, }
+    failures: Option<Reg>,
+    /// The number of strips, if they are laid out one after another instead of in a loop, and the current one.
+    unrolled: Option<(i64, i64)>,
+    /// The stashed values that earlier passes have stored.
+    readable: Vec<Store>,
+}
 
 impl Sweep<'_> {
     pub fn lower(&self) -> Result<(Vec<Register>, Vec<Stmt>), String> {
         let lanes = self.nest.axes[self.nest.axes.len() - 1].extent.as_const();
-        let longest = if self.temporaries.is_some() { super::slots::LONGEST_STRIP } else { LANES };
+        let only_lanes = self.nest.reduced_axes() == 1 << (self.nest.axes.len() - 1);
+        let longest = if self.temporaries.is_some() {
+            super::slots::LONGEST_STRIP
+        } else if only_lanes {
+            UNROLLED_STRIPS * LANES
+        } else {
+            LANES
+        };
         let at_once = lanes.filter(|&lanes| lanes <= longest).and_then(|lanes| self.in_strips(Some(lanes)).ok());
         at_once.map_or_else(|| self.in_strips(None), Ok)
     }
 
-    /// With all the lanes in one strip of length `whole`, values last from pass to pass and from row to row.
+    /// With a short row of length `whole` there is no loop over strips, so values last from pass to pass.
     fn in_strips(&self, whole: Option<i64>) -> Result<(Vec<Register>, Vec<Stmt>), String> {
         let nest = self.nest;
         let jumps = |id: &ValueId| match nest.values[*id].op {
@@ -56,10 +71,15 @@ impl Sweep<'_> {
             values: vec![None; nest.values.len()],
             delicate: nest.reached((0..nest.values.len()).filter(|id| self.exact_division || jumps(id)), |_| false),
             width: if self.temporaries.is_none() { LANES.into() } else { Expr::symbol("width") },
-            failures: None, one_strip: whole.is_some(), };
+            failures: None,
+            passes: nest.passes_before(),
+            unrolled: whole.map(|lanes| (if self.temporaries.is_some() { 1 } else { (lanes + LANES - 1) / LANES }, 0)),
+            readable: Vec::new(),
+        };
         if let Some(lanes) = whole {
-            lowering.emitter.strip_depth = Some(0);
-            lowering.emitter.push(Stmt::Lanes(lanes.into()));
+            let strips = lowering.unrolled.map_or(1, |(strips, _)| strips);
+            lowering.emitter.strip_depth = (strips == 1).then_some(0);
+            lowering.emitter.push(Stmt::Lanes((lanes - (strips - 1) * LANES).into()));
             lowering.emitter.push(Stmt::NextStrip);
         }
         lowering.all();
@@ -79,7 +99,7 @@ impl Lowering<'_> {
     }
 
     fn strip_start(&self) -> Expr {
-        if self.one_strip { Expr::ZERO } else { Expr::symbol("strip") * &self.width }
+        self.unrolled.map_or(Expr::symbol("strip"), |(_, strip)| strip.into()) * &self.width
     }
 
     fn all(&mut self) {
@@ -102,7 +122,10 @@ impl Lowering<'_> {
 
     /// Runs `body` inside loops over `axes`.
     fn within(&mut self, axes: AxisSet, body: &mut dyn FnMut(&mut Self)) {
-        let Some(axis) = axes_of(axes).find(|&axis| !self.one_strip || axis != self.lane_axis()) else { return body(self) };
+        let Some(axis) = axes_of(axes).next() else { return body(self) };
+        if let Some((strips, _)) = self.unrolled.filter(|_| axis == self.lane_axis()) {
+            return if strips == 1 { body(self) } else { self.each_strip(strips, body) };
+        }
         let (extent, is_lanes) = (&self.sweep.nest.axes[axis].extent, axis == self.lane_axis());
         let (label, counter) =
             if is_lanes { ("lanes".into(), "strip".into()) } else { (format!("rows{axis}"), format!("i{axis}")) };
@@ -122,6 +145,20 @@ impl Lowering<'_> {
         } else {
             self.emitter.push(Stmt::counted(&label, &counter, extent.clone(), stmts));
         }
+    }
+
+    /// Equal instructions are emitted once, so a later pass finds what an earlier one left in registers.
+    fn each_strip(&mut self, strips: i64, body: &mut dyn FnMut(&mut Self)) {
+        let (outside, ragged) =
+            (self.values.clone(), self.sweep.nest.axes[self.lane_axis()].extent.exact_div(&LANES.into()).is_none());
+        for strip in 0..strips {
+            self.unrolled = Some((strips, strip));
+            self.emitter.strip_depth = (ragged && strip + 1 == strips).then(|| self.emitter.depth());
+            self.emitter.stays_in_row = true;
+            body(self);
+            self.values.clone_from(&outside);
+        }
+        (self.emitter.strip_depth, self.emitter.stays_in_row) = (None, false);
     }
 
     fn row(&mut self) {
@@ -152,7 +189,13 @@ impl Lowering<'_> {
                         let terms = self.emitter.in_register(terms, true);
                         ready.push((id, op, terms));
                     } else {
-                        sums.push((id, op, term, self.accumulator(start.clone(), reduced >> self.lane_axis() == 1), start));
+                        sums.push((
+                            id,
+                            op,
+                            term,
+                            self.accumulator(start.clone(), reduced >> self.lane_axis() == 1),
+                            start,
+                        ));
                     }
                 }
             }
@@ -169,6 +212,13 @@ impl Lowering<'_> {
                 }
                 stores.iter().for_each(|store| this.store(store));
             });
+            let stashed =
+                stores.iter().filter(|store| self.sweep.stash.contains(&store.arg)).map(|&store| store.clone());
+            let before = self.readable.len();
+            self.readable.extend(stashed.collect::<Vec<_>>());
+            if self.readable.len() > before && self.emitter.has_registers {
+                self.emitter.push(Stmt::Fence { after_stores: true });
+            }
             for (id, op, sum) in sums.into_iter().map(|(id, op, _, sum, _)| (id, op, sum)).chain(ready) {
                 let dtype = nest.values[id].dtype;
                 self.emitter.label = nest.values[id].name.0.clone();
@@ -182,18 +232,26 @@ impl Lowering<'_> {
             }
         }
         nest.stores.iter().filter(|store| !in_row(store)).for_each(|store| self.store(store));
+        if !std::mem::take(&mut self.readable).is_empty() && self.emitter.has_registers {
+            self.emitter.push(Stmt::Fence { after_stores: false });
+        }
     }
 
     /// Whether a row is one strip of whole registers, which needs no accumulator.
     fn folds_at_once(&self) -> bool {
         let (nest, lanes) = (self.sweep.nest, self.lane_axis());
-        self.one_strip && nest.reduced_axes() == 1 << lanes && nest.axes[lanes].extent.exact_div(&LANES.into()).is_some()
+        self.unrolled.is_some_and(|(strips, _)| strips == 1)
+            && nest.reduced_axes() == 1 << lanes
+            && nest.axes[lanes].extent.exact_div(&LANES.into()).is_some()
     }
 
     /// `across` says that it will be folded across the lanes, so that all of them need a value.
     fn accumulator(&mut self, start: Operand, across: bool) -> Reg {
         let depth = self.emitter.depth();
-        let (sum, span) = (self.emitter.register(start.dtype(), true, depth), if across { Span::Widest } else { self.emitter.span(true, depth) });
+        let (sum, span) = (
+            self.emitter.register(start.dtype(), true, depth),
+            if across { Span::Widest } else { self.emitter.span(true, depth) },
+        );
         self.emitter.effect(Some(sum), Op::Splat(start), span);
         sum
     }
@@ -318,6 +376,11 @@ impl Lowering<'_> {
         }
         let nest = self.sweep.nest;
         let (value, dtype) = (&nest.values[id], nest.values[id].dtype);
+        if let Some(Store { arg, offset, .. }) = self.readable.iter().find(|store| store.value == id).cloned() {
+            self.emitter.label = value.name.0.clone();
+            let address = self.address(arg, &offset, false);
+            return self.emitter.reload(arg, address).into();
+        }
         let operands: Vec<Operand> = value.op.operands().into_iter().map(|operand| self.value(operand)).collect();
         let operand = |at: usize| operands[at].clone();
         self.emitter.label = value.name.0.clone();
@@ -334,6 +397,17 @@ impl Lowering<'_> {
             }
             ValueOp::Index { extent, check, guards, .. } => self.checked(operand(0), extent, *check, guards).into(),
             &ValueOp::Unary(op, _) => self.emitter.unary_operator(op, operand(0), dtype),
+            // One reciprocal for a row saves a division for each of its elements.
+            &ValueOp::Binary(BinaryOp::Div, _, by)
+                if dtype == DType::F32
+                    && !self.delicate[id]
+                    && self.passes[by] > 0
+                    && self.emitter.varies(&operands[0])
+                    && !self.emitter.varies(&operands[1]) =>
+            {
+                let reciprocal = self.emitter.binary(Binary::Div, 1.0, operand(1));
+                self.emitter.mul(operand(0), reciprocal).into()
+            }
             &ValueOp::Binary(op, ..) => {
                 self.emitter.binary_operator(op, operand(0), operand(1), dtype, self.delicate[id]).into()
             }
