@@ -35,8 +35,6 @@ pub(crate) struct Cuda {
     pub column_width: i64,
     pub tile_threads: i64,
     pub tile_elements: i64,
-    /// The contiguous bytes of each table row in a gather window.
-    pub window_run_bytes: i64,
 }
 
 pub(crate) fn knob(name: &str, default: i64) -> i64 {
@@ -50,7 +48,7 @@ impl Cuda {
             shared_bytes: 99 << 10,
             streamed_bytes: 8 << 20,
             map_threads: knob("map_threads", 256),
-            map_bytes: knob("map_bytes", 32),
+            map_bytes: knob("map_bytes", 16),
             row_threads: knob("row_threads", 128),
             row_elements: knob("row_elements", 32),
             loop_threads: knob("loop_threads", 256),
@@ -60,7 +58,6 @@ impl Cuda {
             column_width: knob("column_width", 16),
             tile_threads: knob("tile_threads", 256),
             tile_elements: knob("tile_elements", 4096),
-            window_run_bytes: knob("window_run_bytes", 64),
         }
     }
 

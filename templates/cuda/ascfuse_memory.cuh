@@ -33,8 +33,10 @@ template <class To, class From> ASCFUSE_INLINE To bits_as(const From &from) {
 template <class T> __host__ ASCFUSE_INLINE T least(T a, T b) { return b < a ? b : a; }
 template <class T> __host__ ASCFUSE_INLINE T greatest(T a, T b) { return a < b ? b : a; }
 
-// N neighbouring elements, moved 16 bytes at a time.
-template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
+__host__ __device__ constexpr size_t word_dividing(size_t bytes) { return bytes % 16 ? bytes & -bytes : 16; }
+
+// N neighbouring elements, moved up to 16 bytes at a time.
+template <class T, int N> struct alignas(word_dividing(sizeof(T) * N)) Pack {
     T lanes[N];
     ASCFUSE_INLINE T &operator[](int lane) { return lanes[lane]; }
     ASCFUSE_INLINE const T &operator[](int lane) const { return lanes[lane]; }
@@ -55,87 +57,96 @@ template <> struct WordOf<16> { using Type = uint4; };
 // A pack as the widest words that the hardware moves.
 template <class P> using Words = Pack<typename WordOf<alignof(P)>::Type, sizeof(P) / alignof(P)>;
 
-// `Once` marks data that this kernel does not touch again, so that it displaces nothing from the caches.
-enum Use { Again, Once };
-
-template <class Word> ASCFUSE_INLINE Word read_once(const Word *from) { return *from; }
-template <class Word> ASCFUSE_INLINE void write_once(Word *to, Word word) { *to = word; }
-#ifdef ASCFUSE_PTX
-ASCFUSE_INLINE uint64_t evict_first() {
-    uint64_t policy;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-    return policy;
-}
-// Volatile keeps the loads together, ahead of their first use, so that all are in flight at once.
-#define ASCFUSE_READ "ld.global.nc.L1::no_allocate.L2::cache_hint"
-ASCFUSE_INLINE uint16_t read_once(const uint16_t *from) {
-    uint16_t w;
-    asm volatile(ASCFUSE_READ ".b16 %0, [%1], %2;" : "=h"(w) : "l"(from), "l"(evict_first()));
-    return w;
-}
-ASCFUSE_INLINE uint32_t read_once(const uint32_t *from) {
-    uint32_t w;
-    asm volatile(ASCFUSE_READ ".b32 %0, [%1], %2;" : "=r"(w) : "l"(from), "l"(evict_first()));
-    return w;
-}
-ASCFUSE_INLINE uint2 read_once(const uint2 *from) {
-    uint2 w;
-    asm volatile(ASCFUSE_READ ".v2.b32 {%0, %1}, [%2], %3;" : "=r"(w.x), "=r"(w.y) : "l"(from), "l"(evict_first()));
-    return w;
-}
-ASCFUSE_INLINE uint4 read_once(const uint4 *from) {
-    uint4 w;
-    asm volatile(ASCFUSE_READ ".v4.b32 {%0, %1, %2, %3}, [%4], %5;"
-                 : "=r"(w.x), "=r"(w.y), "=r"(w.z), "=r"(w.w)
-                 : "l"(from), "l"(evict_first()));
-    return w;
-}
-ASCFUSE_INLINE void write_once(uint32_t *to, uint32_t word) { __stcs(to, word); }
-ASCFUSE_INLINE void write_once(uint2 *to, uint2 word) { __stcs(to, word); }
-ASCFUSE_INLINE void write_once(uint4 *to, uint4 word) { __stcs(to, word); }
-#endif
-
-template <int N, Use use = Again, class T> ASCFUSE_INLINE Pack<T, N> load(const T *from) {
+template <int N, class T> ASCFUSE_INLINE Words<Pack<T, N>> load_words(const T *from) {
     Words<Pack<T, N>> words;
     const auto *source = reinterpret_cast<const typename WordOf<alignof(Pack<T, N>)>::Type *>(from);
-    UNROLL for (int i = 0; i < int(sizeof words / sizeof *source); ++i) {
-        words[i] = use == Once ? read_once(source + i) : source[i];
+    UNROLL for (int i = 0; i < int(sizeof words / sizeof *source); ++i) words[i] = source[i];
+    return words;
+}
+
+template <int N, class T> ASCFUSE_INLINE Pack<T, N> load(const T *from) {
+    return bits_as<Pack<T, N>>(load_words<N>(from));
+}
+
+// Paths must meet on whole words. Were the lanes unpacked first, each load would be waited for in its own branch.
+template <class T, int N> ASCFUSE_INLINE Words<Pack<T, N>> as_words(const Pack<T, N> &pack) {
+#ifdef ASCFUSE_PTX
+    if constexpr (sizeof(T) < 4 && sizeof pack >= 4) {
+        auto opaque = bits_as<Pack<uint32_t, sizeof pack / 4>>(pack);
+        UNROLL for (int i = 0; i < int(sizeof pack / 4); ++i) asm("" : "+r"(opaque[i]));
+        return bits_as<Words<Pack<T, N>>>(opaque);
+    }
+#endif
+    return bits_as<Words<Pack<T, N>>>(pack);
+}
+
+template <int N, class T> ASCFUSE_INLINE Pack<T, N> load_if(bool wanted, const T *from, T otherwise) {
+    Words<Pack<T, N>> words = as_words(splat<T, N>(otherwise));
+    if (wanted) words = load_words<N>(from);
+    return bits_as<Pack<T, N>>(words);
+}
+
+// A `Streamed` store is the first to leave L2, which keeps room there for data that the kernel reads again.
+enum Hint { Cached, Streamed };
+
+template <Hint hint = Cached, class T, int N> ASCFUSE_INLINE void store(T *to, const Pack<T, N> &pack) {
+    const auto words = bits_as<Words<Pack<T, N>>>(pack);
+    auto *target = reinterpret_cast<typename WordOf<alignof(Pack<T, N>)>::Type *>(to);
+    UNROLL for (int i = 0; i < int(sizeof words / sizeof *target); ++i) {
+#ifdef ASCFUSE_PTX
+        if (hint == Streamed) {
+            __stcs(target + i, words[i]);
+            continue;
+        }
+#endif
+        target[i] = words[i];
+    }
+}
+
+// The lanes of a vector that lie inside a run whose ends are not aligned, one bit each.
+struct Lanes {
+    uint32_t bits;
+    ASCFUSE_INLINE bool has(int lane) const { return bits >> lane & 1; }
+    ASCFUSE_INLINE Lanes only_if(bool wanted) const { return {wanted ? bits : 0}; }
+};
+
+// Written without a clamp: ptxas 13.0 miscompiles `min(max(x, 0), n) == n` for sm_90.
+template <int N, class Index> ASCFUSE_INLINE Lanes lanes_inside(Index at, Index length) {
+    const uint32_t before_end = at + N <= length ? (1u << N) - 1 : at < length ? (1u << (length - at)) - 1 : 0;
+    return {at < 0 ? before_end & ~0u << -at : before_end};
+}
+
+// An aligned vector at an end of its run. The other lanes may read the neighbouring run, but never leave the tensor.
+template <int N, class T, class Index>
+ASCFUSE_INLINE Pack<T, N> load_run(Lanes lanes, const T *tensor, Index at, Index elements, T otherwise) {
+    Words<Pack<T, N>> words = as_words(splat<T, N>(otherwise));
+    if (lanes.bits && at + N <= elements) words = load_words<N>(tensor + at);
+    if (lanes.bits && at + N > elements) {
+        Pack<T, N> pack;
+        UNROLL for (int l = 0; l < N; ++l) pack[l] = lanes.has(l) ? tensor[at + l] : otherwise;
+        words = as_words(pack);
     }
     return bits_as<Pack<T, N>>(words);
 }
 
-template <Use use = Again, class T, int N> ASCFUSE_INLINE void store(T *to, const Pack<T, N> &pack) {
-    const auto words = bits_as<Words<Pack<T, N>>>(pack);
-    auto *target = reinterpret_cast<typename WordOf<alignof(Pack<T, N>)>::Type *>(to);
-    UNROLL for (int i = 0; i < int(sizeof words / sizeof *target); ++i) {
-        if (use == Once) write_once(target + i, words[i]);
-        else target[i] = words[i];
-    }
-}
-
-// The lanes of a vector that lie inside a run whose ends are not aligned.
-struct Lanes {
-    int first, end;
-    ASCFUSE_INLINE bool has(int lane) const { return lane >= first && lane < end; }
-};
-
-template <int N, class Index> ASCFUSE_INLINE Lanes lanes_inside(Index at, Index length) {
-    return {int(greatest<Index>(-at, 0)), int(greatest<Index>(least<Index>(length - at, N), 0))};
-}
-
-// Lanes outside the run are not touched, and read as zero.
-template <int N, Use use = Again, class T> ASCFUSE_INLINE Pack<T, N> load(const T *from, Lanes lanes) {
-    if (lanes.end - lanes.first == N) return load<N, use>(from);
-    Pack<T, N> pack;
-    UNROLL for (int l = 0; l < N; ++l) pack[l] = lanes.has(l) ? from[l] : T{};
-    return pack;
-}
-
-template <Use use = Again, class T, int N> ASCFUSE_INLINE void store(T *to, const Pack<T, N> &pack, Lanes lanes) {
-    if (lanes.end - lanes.first == N) return store<use>(to, pack);
+template <Hint hint = Cached, class T, int N> ASCFUSE_INLINE void store(T *to, const Pack<T, N> &pack, Lanes lanes) {
+    if (lanes.bits == (1u << N) - 1) return store<hint>(to, pack);
     UNROLL for (int l = 0; l < N; ++l) {
         if (lanes.has(l)) to[l] = pack[l];
     }
+}
+
+// Asks for an aligned run to be brought to L2, by `team` threads together.
+template <class T, class Index> ASCFUSE_INLINE void prefetch(const T *from, Index elements, Index member, Index team) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+    constexpr Index piece = 4096 / sizeof(T);
+    for (Index at = member * piece; at < elements; at += team * piece) {
+        const uint32_t bytes = least<Index>(elements - at, piece) * sizeof(T);
+        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from + at), "r"(bytes));
+    }
+#else
+    (void)from, (void)elements, (void)member, (void)team;
+#endif
 }
 
 template <class T> ASCFUSE_INLINE T *shared_at(int byte) {
@@ -147,8 +158,7 @@ template <int N, class T> ASCFUSE_INLINE void stage(T *to, const T *from) {
 #ifdef ASCFUSE_PTX
     if (sizeof(T) * N == 16) {
         const uint32_t address = __cvta_generic_to_shared(to);
-        asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(address), "l"(from),
-                     "l"(evict_first()));
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(from));
         return;
     }
 #endif

@@ -23,6 +23,8 @@ struct Min {
 struct ExpSum {
     float peak, result;
 
+    ASCFUSE_INLINE float implied() const { return peak; }
+
     // While the peak is -inf, every term must count as zero.
     static ASCFUSE_INLINE float base(float peak) { return peak == -INFINITY ? 0.0f : peak; }
 
@@ -44,6 +46,8 @@ struct ExpSum {
 // The sum of squared distances from the mean, in one pass and without cancellation (Chan, Golub and LeVeque, 1979).
 struct Spread {
     float count, mean, result, padding;
+
+    ASCFUSE_INLINE float implied() const { return mean * count; }
 
     static ASCFUSE_INLINE Spread of(Spread a, Spread b) {
         const float count = a.count + b.count, share = reciprocal(greatest(count, 1.0f)), gap = b.mean - a.mean;

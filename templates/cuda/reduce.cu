@@ -47,6 +47,11 @@ for (Index step = {{ steps.first }}; step < {{ steps.end }}; step += {{ steps.st
 {%- if split && !pass.sums.is_empty() %}
 }
 {%- endif %}
+{%- if loop.first %}
+{%- for line in prefetches %}
+{{ line }}
+{%- endfor %}
+{%- endif %}
 {%- for sum in pass.sums %}
 {%- if alone %}
 {%- else if columns %}

@@ -69,6 +69,7 @@ struct Split {
 /// What the skeletons' printers share.
 struct Context<'a> {
     indexer: &'a Indexer<'a>,
+    args: &'a [Arg],
     pointers: &'a [String],
     strict_rounding: bool,
 }
@@ -102,7 +103,7 @@ pub(crate) fn kernel_source(program: &Program, launch: &Launch, kernel: &Kernel,
     let mut names = FxHashSet::default();
     let mut function = |joint: &Joint| {
         let indexer = Indexer::new(&dims, joint.is_wide());
-        let context = Context { indexer: &indexer, pointers: &pointers, strict_rounding: kernel.strict_rounding };
+        let context = Context { indexer: &indexer, args, pointers: &pointers, strict_rounding: kernel.strict_rounding };
         let mut name = if let [only] = &joint.0[..] { only.title() } else { "side_by_side".to_owned() };
         if !names.insert(name.clone()) {
             name += &format!("_v{}", names.len());

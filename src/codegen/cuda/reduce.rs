@@ -1,11 +1,11 @@
 //! Prints the reduction skeleton: for each pass a walk along the row, then the meeting of the team.
 
 use super::segment::{Frame, Goal};
-use super::values::{Values, all};
+use super::values::{Values, all, when};
 use super::{Context, map, scalar};
 use crate::analysis::loops::{Reducer, ValueId, ValueOp};
 use crate::graph::Expr;
-use crate::schedule::cuda::{Pass, Reduce, Residence, Variant};
+use crate::schedule::cuda::{Pass, Prefetch, Reduce, Residence, Variant};
 use askama::Template;
 
 #[derive(Template)]
@@ -28,6 +28,7 @@ struct Text {
     parts: String,
     steps: Option<Steps>,
     declarations: Vec<String>,
+    prefetches: Vec<String>,
     passes: Vec<PassText>,
     after: String,
 }
@@ -111,6 +112,7 @@ pub(super) fn body(variant: &Variant, reduce: &Reduce, context: &Context) -> Str
         split,
         parts: indexer.size(&reduce.parts),
         steps,
+        prefetches: reduce.prefetches.iter().map(|prefetch| printer.prefetch(prefetch)).collect(),
         declarations: printer.declarations,
         passes,
         after,
@@ -121,7 +123,13 @@ pub(super) fn body(variant: &Variant, reduce: &Reduce, context: &Context) -> Str
 impl Printer<'_> {
     fn pass(&mut self, number: usize, pass: &Pass) -> PassText {
         let (body, waits) = (self.values.body, self.values.body.nest.passes_before());
-        let before = self.values.shared_values(|id| waits[id] <= number);
+        let terms = pass.reductions.iter().map(|&id| body.nest.values[id].op.operands()[0]);
+        let stored = pass.stores.iter().map(|&store| body.nest.stores[store].value);
+        let needed = body.nest.reached(terms.chain(stored).chain(pass.kept.iter().copied()), |_| false);
+        // A load that waits for nothing may as well be under way during the walk.
+        let is_free =
+            |id: ValueId| matches!(&body.nest.values[id].op, op @ ValueOp::Load { .. } if op.operands().is_empty());
+        let before = self.values.shared_values(|id| waits[id] <= number && (needed[id] || is_free(id)));
         let sums: Vec<Sum> = pass.reductions.iter().map(|&id| self.sum(id)).collect();
         let (mut opening, mut closing) = (Vec::new(), Vec::new());
         let mut goals: Vec<Goal> = pass.kept.iter().map(|&id| Goal::Keep(id)).collect();
@@ -131,7 +139,6 @@ impl Printer<'_> {
         }
         goals.extend(pass.stores.iter().map(|&store| Goal::Store(store)));
 
-        self.frame.repeated.clone_from(&pass.repeated);
         let held = self.hold(pass, &mut goals);
         let outside = self.values.known.clone();
         let walk = [opening.join("\n"), self.values.segment(&self.frame, &goals), closing.join("\n")];
@@ -143,10 +150,23 @@ impl Printer<'_> {
             self.values.known[id] =
                 Some(format!("{}{}{}", sum.state, self.own_lane(), if sum.online { ".result" } else { "" }));
         }
+        for &(id, online) in &pass.implied {
+            self.values.known[id] = Some(format!("{}{}.implied()", self.values.name(online), self.own_lane()));
+        }
         let reduced = pass.reductions.iter().map(|&id| self.values.name(id));
         let stored = pass.stores.iter().map(|&store| self.values.pointers[body.nest.stores[store].arg].clone());
         let title = format!("Pass {number}: {}", reduced.chain(stored).collect::<Vec<_>>().join(", "));
         PassText { before, title, sums, walk: walk.join("\n").trim().to_owned() }
+    }
+
+    fn prefetch(&self, Prefetch { arg, rows_ahead, start }: &Prefetch) -> String {
+        let (indexer, axes) = (self.values.indexer, &self.values.body.nest.axes);
+        let offset = indexer.print(start, &|_| "next_row".to_owned());
+        let (rows, length, team) =
+            (indexer.size(&axes[0].extent), indexer.size(&axes[1].extent), indexer.size(&self.reduce.team));
+        let request =
+            format!("prefetch({} + ({offset}), Index({length}), member, Index({team}));", self.values.pointers[*arg]);
+        format!("if (const Index next_row = row + {rows_ahead}; next_row < {rows}) {{\n{request}\n}}")
     }
 
     /// Across columns each lane has a state of its own.
@@ -220,15 +240,21 @@ impl Printer<'_> {
                 (format!("{}_held", self.values.name(*load)), self.values.type_of(*load), self.values.body.width);
             self.declarations
                 .push(format!("{dtype} *const {name} = shared_at<{dtype}>({});", self.values.indexer.size(byte)));
-            let (save, recall) = match width {
-                1 => (format!("{name}[slot] = VALUE;"), format!("{name}[slot]")),
-                _ => (
+            let live = if self.values.body.ragged { Some("lanes.bits") } else { self.frame.live.as_deref() };
+            let (save, recall) = match (width, live) {
+                (1, None) => (format!("{name}[slot] = VALUE;"), format!("{name}[slot]")),
+                (1, Some(live)) => (format!("{name}[slot] = VALUE;"), format!("{live} ? {name}[slot] : {dtype}{{}}")),
+                (_, None) => (
                     format!("store({name} + slot * {width}, VALUE);"),
                     format!("load<{width}>({name} + slot * {width})"),
                 ),
+                (_, Some(live)) => (
+                    format!("store({name} + slot * {width}, VALUE);"),
+                    format!("load_if<{width}>({live}, {name} + slot * {width}, {dtype}{{}})"),
+                ),
             };
+            let save = when(live, &save);
             goals.push(Goal::EachSlot(*load, save));
-            self.frame.repeated.retain(|other| other != load);
             recalled.push((*load, recall));
         }
         recalled

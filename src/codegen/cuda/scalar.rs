@@ -49,6 +49,8 @@ pub(super) struct Latitude {
     pub contracts: bool,
     /// Whether many elements share its second operand.
     pub shared_divisor: bool,
+    /// Whether that operand's reciprocal is known not to overflow.
+    pub tame_divisor: bool,
 }
 
 pub(super) fn unary(op: UnaryOp, dtype: DType, a: &str, latitude: Latitude) -> String {
@@ -91,6 +93,9 @@ pub(super) fn binary(op: BinaryOp, dtype: DType, a: &str, b: &str, latitude: Lat
         (BinaryOp::Mul, true) if latitude.contracts => return infix("*"),
         (BinaryOp::Mul, true) => "__fmul_rn",
         (BinaryOp::Div, true) if !latitude.shared_divisor => return infix("/"),
+        (BinaryOp::Div, true) if latitude.coarse && latitude.tame_divisor => {
+            return format!("__fmul_rn({a}, reciprocal({b}))");
+        }
         (BinaryOp::Div, true) if latitude.coarse => "divide_coarse",
         (BinaryOp::Div, true) => "divide_shared",
         (BinaryOp::Rem, true) => "fmodf",

@@ -18,8 +18,6 @@ pub(super) struct Frame {
     pub live: Option<String>,
     /// A further condition on stores.
     pub stores_if: Option<String>,
-    /// Loads that will be made again, and so should stay cached.
-    pub repeated: Vec<ValueId>,
     /// Loads that are not made, but taken from this expression.
     pub recalled: Vec<(ValueId, String)>,
     /// Whether shared memory is still being filled.
@@ -139,7 +137,7 @@ impl Values<'_> {
                 code.push("staged();".to_owned());
             }
             self.live = if per_lane { self.lane_live(frame) } else { frame.live.clone() };
-            let definition = format!("const {} {name} = {};", self.type_of(id), self.definition(id, false));
+            let definition = format!("const {} {name} = {};", self.type_of(id), self.definition(id));
             if per_lane { &mut out.in_lanes } else { &mut out.before_lanes }.push(definition);
             self.known[id] = Some(name);
         }
@@ -190,7 +188,7 @@ impl Values<'_> {
     }
 
     fn fetch(&self, frame: &Frame, load: ValueId, out: &mut Statements) {
-        let (name, source) = (self.name(load), self.definition(load, !frame.repeated.contains(&load)));
+        let (name, source) = (self.name(load), self.definition(load));
         match (&self.body.loads[load].form, &frame.slot) {
             (Form::Lanes, _) => out.in_lanes.push(format!("{} = {source};", self.element(frame, &name, load))),
             (_, Some(_)) => out.before_lanes.push(format!("{name}[u] = {source};")),
@@ -237,7 +235,7 @@ impl Values<'_> {
         out.in_lanes.push(format!("{name}[l] = {value};"));
         let vector = if narrowed.is_some() { format!("narrow<{}>({name})", self.type_of(store.value)) } else { name };
         let (hint, lanes) =
-            (if access.once { "<Once>" } else { "" }, if frame.lane.is_some() { ", lanes" } else { "" });
+            (if access.streamed { "<Streamed>" } else { "" }, if frame.lane.is_some() { ", lanes" } else { "" });
         let statement = format!("store{hint}({}, {vector}{lanes});", self.address(store.arg, start));
         out.after_lanes
             .push(when(condition(frame.live.clone().filter(|_| frame.lane.is_none())).as_deref(), &statement));

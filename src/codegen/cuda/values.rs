@@ -2,15 +2,16 @@
 
 use super::index::Indexer;
 use super::scalar::{self, Latitude, c_type};
-use crate::analysis::loops::{AxisSet, Guard, ValueId, ValueOp};
+use crate::analysis::loops::{Arg, AxisSet, Guard, ValueId, ValueOp};
 use crate::codegen::c;
 use crate::graph::expr::Var;
-use crate::graph::{BinaryOp, Expr};
+use crate::graph::{BinaryOp, Expr, Scalar, UnaryOp};
 use crate::schedule::cuda::{Body, Form};
 
 pub(super) struct Values<'a> {
     pub body: &'a Body,
     pub indexer: &'a Indexer<'a>,
+    args: &'a [Arg],
     /// By argument.
     pub pointers: &'a [String],
     /// The skeleton's axes, then the lane.
@@ -37,6 +38,7 @@ impl<'a> Values<'a> {
         Self {
             body,
             indexer: context.indexer,
+            args: context.args,
             pointers: context.pointers,
             axis_names: [axes, &[if body.ragged { "at" } else { "l" }]].concat(),
             known: nest.values.iter().map(|value| literal(&value.op)).collect(),
@@ -80,20 +82,24 @@ impl<'a> Values<'a> {
     }
 
     /// The right-hand side that gives the value, for one lane; for a vector load, for all.
-    pub fn definition(&self, id: ValueId, streams: bool) -> String {
+    pub fn definition(&self, id: ValueId) -> String {
         let (nest, value) = (&self.body.nest, &self.body.nest.values[id]);
+        let divisor = if let ValueOp::Binary(BinaryOp::Div, _, by) = value.op { Some(by) } else { None };
         let latitude = Latitude {
             coarse: self.body.coarse[id],
             // A product that is used twice must be the same number both times.
             contracts: !self.strict_rounding && self.users[id] == 1,
-            shared_divisor: !self.strict_rounding
-                && matches!(value.op, ValueOp::Binary(BinaryOp::Div, _, divisor) if self.per_slot[id] && !self.per_slot[divisor]),
+            shared_divisor: !self.strict_rounding && divisor.is_some_and(|by| self.per_slot[id] && !self.per_slot[by]),
+            tame_divisor: divisor.is_some_and(|by| match nest.values[by].op {
+                ValueOp::Const(by) => (1e-30..1e30).contains(&by.to_f64().abs()),
+                ref op => matches!(op, ValueOp::Unary(UnaryOp::Sqrt, _)),
+            }),
         };
         match &value.op {
             ValueOp::Const(_) | ValueOp::Reduce(..) => self.text(id).to_owned(),
             ValueOp::Position(expr) => self.index(expr),
             ValueOp::Inside(guard) => self.guard(guard),
-            ValueOp::Load { arg, offset, guards } => self.load(id, *arg, offset, guards, streams),
+            ValueOp::Load { arg, offset, guards } => self.load(id, *arg, offset, guards),
             ValueOp::Index { value, extent, check, guards } => {
                 let used = all(guards.iter().map(|guard| self.guard(guard)).chain(self.live.clone()));
                 let used = used.as_deref().unwrap_or("true");
@@ -109,27 +115,30 @@ impl<'a> Values<'a> {
         }
     }
 
-    fn load(&self, id: ValueId, arg: usize, offset: &Expr, guards: &[Guard], streams: bool) -> String {
-        let (access, dtype, width) = (&self.body.loads[id], self.type_of(id), self.body.width);
-        let (read, nothing) = match &access.form {
+    fn load(&self, id: ValueId, arg: usize, offset: &Expr, guards: &[Guard]) -> String {
+        let (access, value, width) = (&self.body.loads[id], &self.body.nest.values[id], self.body.width);
+        let holds = all(guards.iter().map(|guard| self.guard(guard)));
+        // What is not loaded is never used, but it is computed on: zero would take the slow path of a square root.
+        let otherwise = scalar::literal(Scalar::from_int(value.dtype, value.dtype.is_float().into()));
+        match &access.form {
             Form::Staged(stage) => {
-                let index = self.body.nest.values[id].op.operands().first().map_or("", |&index| self.text(index));
-                return self.staged[*stage].replace("INDEX", index);
+                self.staged[*stage].replace("INDEX", value.op.operands().first().map_or("", |&index| self.text(index)))
             }
-            Form::Vector(start) => {
-                let hint = if access.once && streams { ", Once" } else { "" };
-                let lanes = if self.body.ragged { ", lanes" } else { "" };
-                (
-                    format!("load<{width}{hint}>({}{lanes})", self.address(arg, start)),
-                    format!("Pack<{dtype}, {width}>{{}}"),
-                )
+            Form::Vector(start) if self.body.ragged => {
+                let lanes = holds.map_or("lanes".to_owned(), |holds| format!("lanes.only_if({holds})"));
+                let (pointer, start, end) =
+                    (&self.pointers[arg], self.index(start), self.index(&self.args[arg].elements));
+                format!("load_run<{width}>({lanes}, {pointer}, Index({start}), Index({end}), {otherwise})")
             }
+            Form::Vector(start) => match (holds, self.address(arg, start)) {
+                (Some(holds), address) => format!("load_if<{width}>({holds}, {address}, {otherwise})"),
+                (None, address) => format!("load<{width}>({address})"),
+            },
             Form::Single | Form::Lanes => {
-                (format!("{}[{}]", self.pointers[arg], self.index(offset)), format!("{dtype}{{}}"))
+                let read = format!("{}[{}]", self.pointers[arg], self.index(offset));
+                holds.map_or(read.clone(), |holds| format!("{holds} ? {read} : {otherwise}"))
             }
-        };
-        all(guards.iter().map(|guard| self.guard(guard)))
-            .map_or(read.clone(), |holds| format!("{holds} ? {read} : {nothing}"))
+        }
     }
 }
 

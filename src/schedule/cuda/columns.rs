@@ -44,6 +44,7 @@ fn in_registers(gpu: &Cuda, mut packed: Packed) -> Option<Variant> {
         residence: Residence::Registers,
         parts: Expr::ONE,
         accumulators: Vec::new(),
+        prefetches: Vec::new(),
     };
     Some(variant(packed, sizes, reduce, (2 * THREADS, 1)))
 }
@@ -65,18 +66,20 @@ fn streamed(gpu: &Cuda, mut packed: Packed) -> Variant {
     let team = sizes.name("team", Expr::from(THREADS).floor_div(&teams));
     let parts = reduce::parts(gpu, &mut sizes, &vectors.ceil_div(&teams), &length.floor_div(&team * body.slots));
     let passes = reduce::passes(body, false);
-    let reduce =
-        Reduce { columns: true, team, teams, passes, residence: Residence::Streamed, parts, accumulators: Vec::new() };
+    let reduce = Reduce {
+        columns: true,
+        team,
+        teams,
+        passes,
+        residence: Residence::Streamed,
+        parts,
+        accumulators: Vec::new(),
+        prefetches: Vec::new(),
+    };
     variant(packed, sizes, reduce, (THREADS, gpu.split_blocks.min(4)))
 }
 
-fn variant(
-    Packed { mut body, when, aligned }: Packed,
-    sizes: Sizes,
-    mut reduce: Reduce,
-    bounds: (i64, i64),
-) -> Variant {
-    body.keep_shared_sectors(&reduce.teams);
+fn variant(Packed { body, when, aligned }: Packed, sizes: Sizes, mut reduce: Reduce, bounds: (i64, i64)) -> Variant {
     reduce.accumulators = reduce::accumulators(&body.nest, &reduce.parts, 0);
     let threads = &reduce.team * &reduce.teams;
     let state_bytes = reduce.accumulators.iter().map(|each| reduce::state_bytes(&body.nest, each.value)).max();

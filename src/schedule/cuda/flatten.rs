@@ -98,31 +98,15 @@ pub(super) fn with_exprs(
 }
 
 /// How much each load and store moves. Their forms are settled later.
-pub(super) fn accesses(Problem { nest, args, gpu, .. }: Problem) -> (Vec<Access>, Vec<Access>) {
+pub(super) fn accesses(Problem { nest, .. }: Problem) -> (Vec<Access>, Vec<Access>) {
     let (variation, every) = (nest.variation(), all_axes(nest));
-    let mut readers = vec![0; args.len()];
-    for value in &nest.values {
-        if let ValueOp::Load { arg, .. } = value.op {
-            readers[arg] += 1;
-        }
-    }
-    let is_large =
-        |arg: usize| !(&args[arg].elements * args[arg].dtype.bytes() as i64).never_exceeds(&gpu.streamed_bytes.into());
+    let access =
+        |offset: &Expr| Access { form: Form::Single, streamed: false, heavy: axes_in(offset, &variation) == every };
     let loads = nest.values.iter().map(|value| match &value.op {
-        ValueOp::Load { arg, offset, guards } => {
-            let heavy = axes_in(offset, &variation) == every;
-            let no_overlap = (nest.positions(every) * readers[*arg]).never_exceeds(&args[*arg].elements);
-            let distinct =
-                nest.strides(offset).irregular.is(0) && (no_overlap || readers[*arg] == 1 && !guards.is_empty());
-            Access { form: Form::Single, once: heavy && distinct && is_large(*arg), heavy }
-        }
-        _ => Access { form: Form::Single, once: false, heavy: false },
+        ValueOp::Load { offset, .. } => access(offset),
+        _ => Access { form: Form::Single, streamed: false, heavy: false },
     });
-    let stores = nest.stores.iter().map(|store| {
-        let heavy = axes_in(&store.offset, &variation) == every;
-        Access { form: Form::Single, once: heavy && is_large(store.arg), heavy }
-    });
-    (loads.collect(), stores.collect())
+    (loads.collect(), nest.stores.iter().map(|store| access(&store.offset)).collect())
 }
 
 pub(super) fn all_axes(nest: &Nest) -> AxisSet {

@@ -39,7 +39,7 @@ pub(super) fn best(problem: Problem, flat: &Flat, axis: usize, ragged: bool) -> 
     for packed in packings.filter_map(|packing| pack(problem, flat, axis, packing)) {
         let unbeatable = packed.when.is_empty() && !packed.body.accesses().any(|access| access.form == Form::Lanes);
         all.push(packed);
-        if unbeatable && all.len() == 1 {
+        if unbeatable && all[0].body.width == widest && all.len() == 1 {
             return all;
         }
     }
@@ -91,7 +91,7 @@ pub(super) fn pack(problem: Problem, flat: &Flat, axis: usize, packing: Packing)
             _ if varies(offset) || guards_vary => Form::Lanes,
             _ => Form::Single,
         };
-        Access { once: access.once && matches!(form, Form::Vector(_)), form, heavy: access.heavy }
+        Access { form, ..access.clone() }
     };
     let loads = (nest.values.iter().zip(&flat.loads))
         .map(|(value, access)| match &value.op {
@@ -251,7 +251,7 @@ impl Body {
     /// Memory and address instructions per element, in 32nds. Lane by lane a warp's accesses have gaps, which costs
     /// most for a store, since it then writes parts of sectors.
     fn cost(&self) -> i64 {
-        let slot_overhead = if self.ragged { 8 } else { 4 };
+        let slot_overhead = if self.ragged { 12 } else { 4 };
         let by_lane = |accesses: &[Access]| accesses.iter().filter(|access| access.form == Form::Lanes).count() as i64;
         let (loads, stores) = (by_lane(&self.loads), by_lane(&self.stores));
         let by_slot = self.accesses().count() as i64 - loads - stores;

@@ -82,8 +82,8 @@ pub(crate) struct Body {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Access {
     pub form: Form,
-    /// The kernel touches these bytes once.
-    pub once: bool,
+    /// A large result that should leave L2 early, since the kernel reads other data from there again.
+    pub streamed: bool,
     /// It moves about as many elements as the nest has positions.
     pub heavy: bool,
 }
@@ -120,15 +120,25 @@ pub(crate) struct Reduce {
     /// Blocks that share each row. With more than one, every pass is a launch and leaves its partial results in scratch.
     pub parts: Expr,
     pub accumulators: Vec<Accumulator>,
+    /// Loads of the row that will take this block's place, to be brought to L2 while this one is computed.
+    pub prefetches: Vec<Prefetch>,
+}
+
+pub(crate) struct Prefetch {
+    pub arg: ArgId,
+    pub rows_ahead: i64,
+    pub start: Expr,
 }
 
 /// One walk along the rows.
 pub(crate) struct Pass {
     pub reductions: Vec<ValueId>,
+    /// Reductions that need no work of their own, each with the online one whose state holds its result.
+    pub implied: Vec<(ValueId, ValueId)>,
     pub stores: Vec<usize>,
     /// Values that stay in registers for later passes.
     pub kept: Vec<ValueId>,
-    /// Loads that a later pass repeats.
+    /// Otherwise, the loads that a later pass needs too.
     pub repeated: Vec<ValueId>,
 }
 
@@ -205,6 +215,21 @@ pub(crate) fn schedule(kernel: &super::Kernel, gpu: &Cuda, strict_rounding: bool
     Kernel { jobs: joint::jobs(nests), scratch_bytes, strict_rounding }
 }
 
+impl Variant {
+    /// Evicting results early is slower, except where it saves a table's rows or a prefetched row from eviction.
+    fn stream_results(&mut self, Problem { args, gpu, .. }: Problem) {
+        let prefetches = matches!(&self.skeleton, Skeleton::Reduce(reduce) if !reduce.prefetches.is_empty());
+        let mut loads = self.body.nest.values.iter().zip(&self.body.loads);
+        let gathers = loads.any(|(value, access)| {
+            access.heavy && !matches!(access.form, Form::Staged(_)) && !value.op.operands().is_empty()
+        });
+        for (store, access) in self.body.nest.stores.iter().zip(&mut self.body.stores) {
+            let bytes = &args[store.arg].elements * args[store.arg].dtype.bytes() as i64;
+            access.streamed = (prefetches || gathers) && !bytes.never_exceeds(&gpu.streamed_bytes.into());
+        }
+    }
+}
+
 /// The variants that some launch can take, each with its index width. `plain` has no conditions.
 fn reachable(problem: Problem, fast: Vec<Variant>, mut plain: Variant) -> Vec<Variant> {
     let bounds = problem.nest.index_bounds(problem.args);
@@ -214,6 +239,7 @@ fn reachable(problem: Problem, fast: Vec<Variant>, mut plain: Variant) -> Vec<Va
     let mut variants: Vec<Variant> = Vec::new();
     for mut variant in fast {
         variant.wide = too_large;
+        variant.stream_results(problem);
         variant.when.extend(fits.iter().filter(|_| !too_large).cloned());
         let Some(open) = sizes::undecided(std::mem::take(&mut variant.when)) else { continue };
         variant.when = open;

@@ -2,10 +2,10 @@
 
 use super::flatten::{Flat, accesses, all_axes, flatten, listed};
 use super::sizes::Sizes;
-use super::{Accumulator, Body, Form, Pass, Problem, Residence, Skeleton, Variant, columns, rows};
+use super::{Accumulator, Body, Pass, Problem, Residence, Skeleton, Variant, columns, rows};
 use crate::analysis::loops::{AxisKind, Nest, Reducer, ValueId, ValueOp};
 use crate::graph::Expr;
-use crate::target::cuda::{Cuda, SECTOR_BYTES, VECTOR_BYTES};
+use crate::target::cuda::{Cuda, VECTOR_BYTES};
 
 /// The axes of the skeleton.
 pub(super) const ROW: usize = 0;
@@ -54,12 +54,17 @@ pub(super) fn passes(body: &Body, held: bool) -> Vec<Pass> {
     let mut passes: Vec<Pass> = (0..=before.iter().copied().max().unwrap_or(0))
         .map(|pass| Pass {
             reductions: values().filter(|&id| nest.is_reduction(id) && before[id] == pass + 1).collect(),
+            implied: Vec::new(),
             stores: stores_in(pass),
             kept: Vec::new(),
             repeated: Vec::new(),
         })
         .filter(|pass| !pass.reductions.is_empty() || !pass.stores.is_empty())
         .collect();
+    for pass in &mut passes {
+        pass.implied = pass.reductions.iter().filter_map(|&id| Some((implied_by(nest, id)?, id))).collect();
+        pass.reductions.retain(|id| !pass.implied.iter().any(|(implied, _)| implied == id));
+    }
     let roots = |pass: &Pass| -> Vec<ValueId> {
         let terms = pass.reductions.iter().map(|&id| nest.values[id].op.operands()[0]);
         terms.chain(pass.stores.iter().map(|&store| nest.stores[store].value)).collect()
@@ -68,7 +73,7 @@ pub(super) fn passes(body: &Body, held: bool) -> Vec<Pass> {
     let mut done = vec![false; nest.values.len()];
     for at in 0..passes.len() {
         // A stream that only a later pass needs is fetched with the first, so that its latency overlaps.
-        let early = values().filter(|&id| held && at == 0 && body.loads[id].once && before[id] == 0);
+        let early = values().filter(|&id| held && at == 0 && body.loads[id].heavy && before[id] == 0);
         let own = nest.reached(roots(&passes[at]).into_iter().chain(early), |id| !in_row[id] || done[id]);
         let known = |id: ValueId| !in_row[id] || held && (own[id] || done[id]);
         let later = nest.reached(passes[at + 1..].iter().flat_map(roots), known);
@@ -81,6 +86,19 @@ pub(super) fn passes(body: &Body, held: bool) -> Vec<Pass> {
         }
     }
     passes
+}
+
+/// The plain reduction whose result an online one tracks anyway.
+fn implied_by(nest: &Nest, online: ValueId) -> Option<ValueId> {
+    match nest.values[online].op {
+        ValueOp::Reduce(Reducer::ExpSum { max }, _) => Some(max),
+        // An infinite sum comes out as NaN, which shows only in a result that does not use the deviation too.
+        ValueOp::Reduce(Reducer::Deviation { sum }, _) => {
+            let uses = nest.stores.iter().map(|store| nest.reached([store.value], |_| false));
+            uses.into_iter().all(|used| !used[sum] || used[online]).then_some(sum)
+        }
+        _ => None,
+    }
 }
 
 /// The bytes of a reduction's running state. Those of [`Nest::online`] hold several floats.
@@ -129,14 +147,4 @@ pub(super) fn scratch_bytes(variant: &Variant, gpu: &Cuda) -> Expr {
             .iter()
             .map(|each| Expr::from(states * state_bytes(nest, each.value)).round_up(VECTOR_BYTES)),
     )
-}
-
-impl Body {
-    /// Where few neighbouring threads read together, the rest of a sector is another slot's and must stay cached.
-    pub(super) fn keep_shared_sectors(&mut self, neighbours: &Expr) {
-        for (value, access) in self.nest.values.iter().zip(&mut self.loads) {
-            let run = neighbours * (self.width * value.dtype.bytes() as i64);
-            access.once &= matches!(access.form, Form::Vector(_)) && !run.never_exceeds(&(SECTOR_BYTES - 1).into());
-        }
-    }
 }

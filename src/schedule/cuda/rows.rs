@@ -1,11 +1,13 @@
 //! Reductions along the contiguous axis. A row stays in registers if it fits, else in shared memory, else it streams.
 
-use super::flatten::Flat;
+use super::flatten::{Flat, linear_in};
 use super::lanes::{self, Packed};
 use super::reduce::{self, POSITION, ROW};
 use super::sizes::{Sizes, power_of_two};
-use super::{Body, Condition, Form, Grid, Problem, Reduce, Residence, Skeleton, Variant};
+use super::{Body, Condition, Form, Grid, Prefetch, Problem, Reduce, Residence, Skeleton, Variant};
+use crate::analysis::loops::{ValueId, ValueOp};
 use crate::graph::Expr;
+use crate::graph::expr::Var;
 use crate::target::cuda::{Cuda, VECTOR_BYTES, WARP};
 
 /// A larger team would leave a multiprocessor one block, which could not load while it reduces.
@@ -15,7 +17,13 @@ const MEETING_BYTES: i64 = WARP * VECTOR_BYTES;
 
 pub(super) fn variants(problem: Problem, held: &Flat, looped: &Flat) -> (Vec<Variant>, Variant) {
     let (gpu, packings) = (problem.gpu, |flat| lanes::best(problem, flat, POSITION, true));
-    let mut fast: Vec<Variant> = packings(held).into_iter().filter_map(|packed| in_registers(gpu, packed)).collect();
+    // A known row that is walked several times is faster element by element, where offsets are constants, than peeled.
+    let peels = held.nest.axes[POSITION].extent.as_const().is_none()
+        || looped.nest.passes_before().into_iter().max() == Some(1) && held.stores.iter().all(|store| !store.heavy);
+    let mut fast: Vec<Variant> = lanes::best(problem, held, POSITION, peels)
+        .into_iter()
+        .filter_map(|packed| in_registers(gpu, packed))
+        .collect();
     fast.extend(packings(looped).into_iter().take(1).filter_map(|packed| in_shared_memory(gpu, packed)));
     fast.extend(packings(looped).into_iter().map(|packed| streamed(gpu, packed)));
     (fast, streamed(gpu, lanes::scalar(problem, looped, POSITION)))
@@ -72,6 +80,7 @@ fn in_registers(gpu: &Cuda, Packed { mut body, mut when, aligned }: Packed) -> O
         residence: Residence::Registers,
         parts: Expr::ONE,
         accumulators: Vec::new(),
+        prefetches: Vec::new(),
     };
     Some(variant(Packed { body, when, aligned }, sizes, reduce, (MOST_HOLDING_THREADS, 1), Expr::ZERO))
 }
@@ -83,7 +92,7 @@ fn in_shared_memory(gpu: &Cuda, Packed { mut body, mut when, aligned }: Packed) 
         let padded = |slots: i64| (vectors as u64).next_multiple_of((gpu.stash_threads * slots) as u64);
         body.slots = (gpu.loop_slots / 2..=gpu.loop_slots + 1).rev().min_by_key(|&slots| padded(slots.max(1)))?.max(1);
     }
-    let positions = vectors(&body).round_up(gpu.stash_threads * body.slots) * body.width;
+    let positions = vectors(&body) * body.width;
     let mut repeated: Vec<usize> = passes.iter().flat_map(|pass| pass.repeated.clone()).collect();
     repeated.sort_unstable();
     repeated.dedup();
@@ -91,7 +100,7 @@ fn in_shared_memory(gpu: &Cuda, Packed { mut body, mut when, aligned }: Packed) 
     let (mut held, mut end) = (Vec::new(), Expr::from(meeting_bytes(&body)));
     for load in repeated {
         held.push((load, end.clone()));
-        end = end + &positions * body.nest.values[load].dtype.bytes() as i64;
+        end = end + (&positions * body.nest.values[load].dtype.bytes() as i64).round_up(VECTOR_BYTES);
     }
     when.push(Condition::at_most(&end, gpu.shared_bytes));
     when.push(Condition::at_most(gpu.multiprocessors / 4, &body.nest.axes[ROW].extent));
@@ -99,17 +108,34 @@ fn in_shared_memory(gpu: &Cuda, Packed { mut body, mut when, aligned }: Packed) 
     if held.is_empty() || crate::target::cuda::knob("stash", 1) == 0 {
         return None;
     }
-    let (team, residence) = (gpu.stash_threads.into(), Residence::Shared(held));
+    let prefetches = held
+        .iter()
+        .filter_map(|(load, _)| prefetch(&body, *load, crate::target::cuda::knob("ahead", 2 * gpu.multiprocessors)))
+        .collect();
+    let (team, teams, residence) = (gpu.stash_threads.into(), Expr::ONE, Residence::Shared(held));
     let reduce = Reduce {
         columns: false,
         team,
-        teams: Expr::ONE,
+        teams,
         passes,
         residence,
         parts: Expr::ONE,
         accumulators: Vec::new(),
+        prefetches,
     };
     Some(variant(Packed { body, when, aligned }, Sizes::default(), reduce, (gpu.stash_threads, 2), end))
+}
+
+/// Only two such blocks fit a multiprocessor, so memory would idle while both compute.
+fn prefetch(body: &Body, load: ValueId, rows_ahead: i64) -> Option<Prefetch> {
+    let value = &body.nest.values[load];
+    let (ValueOp::Load { arg, guards, .. }, Form::Vector(first)) = (&value.op, &body.loads[load].form) else {
+        return None;
+    };
+    let (stride, start) = linear_in(first, Var::Axis(POSITION))?;
+    let is_whole_words = !body.ragged && body.width * value.dtype.bytes() as i64 % VECTOR_BYTES == 0;
+    let is_plain = guards.is_empty() && value.op.operands().is_empty() && stride.is(1);
+    (is_whole_words && is_plain).then(|| Prefetch { arg: *arg, rows_ahead, start })
 }
 
 fn streamed(gpu: &Cuda, mut packed: Packed) -> Variant {
@@ -120,8 +146,16 @@ fn streamed(gpu: &Cuda, mut packed: Packed) -> Variant {
     let blocks = body.nest.axes[ROW].extent.ceil_div(&teams);
     let parts = reduce::parts(gpu, &mut sizes, &blocks, &vectors(body).floor_div(gpu.loop_threads * body.slots));
     let passes = reduce::passes(body, false);
-    let reduce =
-        Reduce { columns: false, team, teams, passes, residence: Residence::Streamed, parts, accumulators: Vec::new() };
+    let reduce = Reduce {
+        columns: false,
+        team,
+        teams,
+        passes,
+        residence: Residence::Streamed,
+        parts,
+        accumulators: Vec::new(),
+        prefetches: Vec::new(),
+    };
     variant(packed, sizes, reduce, (gpu.loop_threads.max(gpu.row_threads), 1024 / gpu.loop_threads), Expr::ZERO)
 }
 
@@ -130,8 +164,7 @@ fn meeting_bytes(body: &Body) -> i64 {
 }
 
 fn variant(packed: Packed, sizes: Sizes, mut reduce: Reduce, bounds: (i64, i64), shared_bytes: Expr) -> Variant {
-    let Packed { mut body, when, aligned } = packed;
-    body.keep_shared_sectors(&reduce.team);
+    let Packed { body, when, aligned } = packed;
     reduce.accumulators = reduce::accumulators(&body.nest, &reduce.parts, MEETING_BYTES);
     let threads = &reduce.team * &reduce.teams;
     let meets = !reduce.team.never_exceeds(&WARP.into());

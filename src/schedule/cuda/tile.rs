@@ -131,9 +131,12 @@ fn spans(problem: Problem, flat: &Flat, window: Option<Window>, width: i64) -> [
         let fitting = window_bytes.map_or(2, |bytes| power_of_two(gpu.shared_bytes / 8 / bytes.max(1)));
         return [up_to(A, (elements / b).min(fitting)).max(WARP * width / b), b];
     }
-    let roomy =
-        window_bytes.is_none_or(|row| row.saturating_mul(gpu.window_run_bytes) / bytes <= gpu.shared_bytes * 2 / 3);
-    let run = up_to(window.along, if roomy { gpu.window_run_bytes } else { SECTOR_BYTES } / bytes).max(width);
+    // Whole cache lines of each table row are best. A table of unknown length gets half, so that longer ones fit.
+    let fits = |run: &i64| {
+        window_bytes.map_or(*run < LINE_BYTES, |one| one.saturating_mul(run / bytes) <= gpu.shared_bytes * 2 / 3)
+    };
+    let run_bytes = [LINE_BYTES, LINE_BYTES / 2].into_iter().find(fits).unwrap_or(SECTOR_BYTES);
+    let run = up_to(window.along, run_bytes / bytes).max(width);
     let swept = span(extent(A + B - window.along), WARP, elements / run);
     if window.along == A { [run, swept] } else { [swept, run] }
 }
@@ -198,7 +201,6 @@ fn variant(problem: Problem, flat: &Flat, layout: &Layout, packed: Packed, may_a
     let vectors = spans[0] * spans[1] / body.width;
     let threads = vectors.min(gpu.tile_threads);
     body.slots = vectors / threads;
-    body.keep_shared_sectors(&run.min(WARP).into());
     let blocks = extent(0) * extent(A).ceil_div(&reach[0]) * extent(B).ceil_div(&reach[1]);
     let grid = Grid { blocks, threads: threads.into(), bounds: (threads, 1), shared_bytes };
     let skeleton = Skeleton::Tile(Tile { spans, run, reach, sweep, stages });
