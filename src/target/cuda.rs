@@ -29,8 +29,8 @@ pub(crate) struct Cuda {
     pub loop_slots: i64,
     /// The block that holds a row in shared memory.
     pub stash_threads: i64,
-    /// Blocks per multiprocessor when few rows are split to fill the device.
-    pub split_blocks: i64,
+    /// The threads of 64 registers that a multiprocessor holds. Few rows are split until there are that many.
+    pub resident_threads: i64,
     /// Neighbouring threads that read one row of a column reduction.
     pub column_width: i64,
     pub tile_threads: i64,
@@ -54,7 +54,7 @@ impl Cuda {
             loop_threads: knob("loop_threads", 256),
             loop_slots: knob("loop_slots", 4),
             stash_threads: knob("stash_threads", 512),
-            split_blocks: knob("split_blocks", 4),
+            resident_threads: 1024,
             column_width: knob("column_width", 16),
             tile_threads: knob("tile_threads", 256),
             tile_elements: knob("tile_elements", 4096),

@@ -113,7 +113,7 @@ struct Lanes {
 // Written without a clamp: ptxas 13.0 miscompiles `min(max(x, 0), n) == n` for sm_90.
 template <int N, class Index> ASCFUSE_INLINE Lanes lanes_inside(Index at, Index length) {
     const uint32_t before_end = at + N <= length ? (1u << N) - 1 : at < length ? (1u << (length - at)) - 1 : 0;
-    return {at < 0 ? before_end & ~0u << -at : before_end};
+    return {at >= 0 ? before_end : at > -N ? before_end & ~0u << -at : 0};
 }
 
 // An aligned vector at an end of its run. The other lanes may read the neighbouring run, but never leave the tensor.
@@ -136,39 +136,32 @@ template <Hint hint = Cached, class T, int N> ASCFUSE_INLINE void store(T *to, c
     }
 }
 
-// Asks for an aligned run to be brought to L2, by `team` threads together.
-template <class T, class Index> ASCFUSE_INLINE void prefetch(const T *from, Index elements, Index member, Index team) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-    constexpr Index piece = 4096 / sizeof(T);
-    for (Index at = member * piece; at < elements; at += team * piece) {
-        const uint32_t bytes = least<Index>(elements - at, piece) * sizeof(T);
-        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from + at), "r"(bytes));
-    }
-#else
-    (void)from, (void)elements, (void)member, (void)team;
-#endif
-}
-
 template <class T> ASCFUSE_INLINE T *shared_at(int byte) {
     return reinterpret_cast<T *>(reinterpret_cast<char *>(shared_memory) + byte);
 }
 
-// Copies N elements to shared memory; whole 16-byte words bypass the registers. `staged` waits for all of them.
+// Copies N elements to shared memory; whole 16-byte words bypass the registers.
 template <int N, class T> ASCFUSE_INLINE void stage(T *to, const T *from) {
 #ifdef ASCFUSE_PTX
     if (sizeof(T) * N == 16) {
         const uint32_t address = __cvta_generic_to_shared(to);
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(from));
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(from) : "memory");
         return;
     }
 #endif
     store(to, load<N>(from));
 }
 
-ASCFUSE_INLINE void staged() {
+// Waits for this thread's copies.
+ASCFUSE_INLINE void own_staged() {
 #ifdef ASCFUSE_PTX
     asm volatile("cp.async.wait_all;" ::: "memory");
 #endif
+}
+
+// Waits for the whole block's.
+ASCFUSE_INLINE void staged() {
+    own_staged();
     __syncthreads();
 }
 

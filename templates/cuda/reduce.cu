@@ -1,3 +1,16 @@
+{%- if let Some(holding) = holding %}
+const Index member = threadIdx.x;
+{%- for line in declarations %}
+{{ line }}
+{%- endfor %}
+
+// Each thread reads only what it copied itself, so the copies need no barrier.
+for (Index step = 0; step < {{ holding.end }}; step += {{ holding.stride }}) {
+{{ holding.first }}
+}
+for (Index row = block; row < {{ rows }}; row += {{ holding.blocks }}) {
+own_staged();
+{%- else %}
 const Index thread = threadIdx.x;
 {%- if columns %}
 const Index member = {{ thread_over }};
@@ -16,6 +29,7 @@ const Index row = own_row;
 {%- for line in declarations %}
 {{ line }}
 {%- endfor %}
+{%- endif %}
 {%- for pass in passes %}
 {%- let number = loop.index0 %}
 {{ pass.before }}
@@ -39,18 +53,26 @@ for (Index part = member; part < {{ parts }}; part += {{ team }}) {
 {%- endif %}
 {%- if let Some(steps) = steps %}
 for (Index step = {{ steps.first }}; step < {{ steps.end }}; step += {{ steps.stride }}) {
+{%- if let Some(interior) = pass.interior %}
+if ({{ steps.is_interior }}) {
+{{ interior }}
+} else {
 {{ pass.walk }}
+}
+{%- else %}
+{{ pass.walk }}
+{%- endif %}
+{%- if let Some(holding) = holding %}{% if loop.last %}
+if (const Index next_row = row + {{ holding.blocks }}; next_row < {{ rows }}) {
+{{ holding.next }}
+}
+{%- endif %}{% endif %}
 }
 {%- else %}
 {{ pass.walk }}
 {%- endif %}
 {%- if split && !pass.sums.is_empty() %}
 }
-{%- endif %}
-{%- if loop.first %}
-{%- for line in prefetches %}
-{{ line }}
-{%- endfor %}
 {%- endif %}
 {%- for sum in pass.sums %}
 {%- if alone %}
@@ -74,3 +96,7 @@ return;
 {%- endif %}
 {%- endfor %}
 {{ after }}
+{%- if holding.is_some() %}
+__syncthreads();
+}
+{%- endif %}

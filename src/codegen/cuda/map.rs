@@ -21,8 +21,18 @@ pub(super) fn body(variant: &Variant, context: &Context) -> String {
 pub(super) fn shift(values: &Values) -> String {
     match &values.body.shift {
         shift if shift.is(0) => String::new(),
-        shift => format!("const Index shift = ({}) & {};", values.index(shift), values.body.width - 1),
+        shift => format!("const Index shift = ({}) & {};", values.index(shift), values.body.period - 1),
     }
+}
+
+/// Slots of a ragged body that are known to lie wholly inside the axis.
+pub(super) fn interior(values: &Values, name: &str, slot: &str) -> Frame {
+    let shift = if values.body.shift.is(0) { "" } else { " - shift" };
+    let lines = vec![
+        format!("const Index slot = {slot};"),
+        format!("const Index {name} = slot * {}{shift};", values.body.width),
+    ];
+    Frame { slot: Some(lines), lane: Some(format!("const Index at = {name} + l;")), ..Frame::default() }
 }
 
 /// Slots of `width` along the axis `name`, which the threads cover `step` at a time. A slot past the end repeats the
@@ -33,6 +43,7 @@ pub(super) fn along(values: &Values, name: &str, slot: &str, extent: &Expr, widt
     let mut lines = vec![format!("const Index slot = {slot};")];
     let mut frame = Frame::default();
     if values.body.ragged {
+        frame.overhangs = true;
         lines.push(format!("const Index {name} = {first}{};", if values.body.shift.is(0) { "" } else { " - shift" }));
         lines.push(format!("const Lanes lanes = lanes_inside<{width}, Index>({name}, {size});"));
         frame.lane = Some(format!(

@@ -4,8 +4,8 @@ use super::segment::{Frame, Goal};
 use super::values::{Values, all, when};
 use super::{Context, map, scalar};
 use crate::analysis::loops::{Reducer, ValueId, ValueOp};
-use crate::graph::Expr;
-use crate::schedule::cuda::{Pass, Prefetch, Reduce, Residence, Variant};
+use crate::graph::expr::Var;
+use crate::schedule::cuda::{Held, Pass, Reduce, Residence, Variant};
 use askama::Template;
 
 #[derive(Template)]
@@ -28,7 +28,7 @@ struct Text {
     parts: String,
     steps: Option<Steps>,
     declarations: Vec<String>,
-    prefetches: Vec<String>,
+    holding: Option<Holding>,
     passes: Vec<PassText>,
     after: String,
 }
@@ -37,6 +37,17 @@ struct Steps {
     first: String,
     end: String,
     stride: String,
+    is_interior: String,
+}
+
+/// The loop over rows that are held in shared memory.
+struct Holding {
+    blocks: String,
+    end: String,
+    stride: String,
+    /// The copies of the block's first row, and of its next.
+    first: String,
+    next: String,
 }
 
 struct PassText {
@@ -44,6 +55,8 @@ struct PassText {
     title: String,
     sums: Vec<Sum>,
     walk: String,
+    /// The same for a step that touches neither end of a ragged row.
+    interior: Option<String>,
 }
 
 /// A reduction's running state.
@@ -62,6 +75,7 @@ struct Printer<'a> {
     values: Values<'a>,
     reduce: &'a Reduce,
     frame: Frame,
+    interior: Option<Frame>,
     declarations: Vec<String>,
 }
 
@@ -80,14 +94,31 @@ pub(super) fn body(variant: &Variant, reduce: &Reduce, context: &Context) -> Str
     let steps = loops.then(|| Steps {
         first: if split { format!("blockIdx.y * {}", indexer.size(&span)) } else { "0".to_owned() },
         // An empty row has no vector, whatever its alignment.
-        end: indexer.size(
-            &(length + if body.shift.is(0) { Expr::ZERO } else { length.at_most(1) * (body.width - 1) })
-                .ceil_div(col_width),
+        end: indexer.size(&(length + length.at_most(1) * body.most_shift()).ceil_div(col_width)),
+        is_interior: format!(
+            "step * {col_width} >= {} && (step + {}) * {col_width} <= {}",
+            body.most_shift(),
+            indexer.size(&span),
+            indexer.size(length)
         ),
         stride: indexer.size(&(&span * &reduce.parts)),
     });
 
-    let mut printer = Printer { declarations: vec![map::shift(&values)], values, reduce, frame };
+    let interior = (loops && body.ragged)
+        .then(|| Frame { stores_if: frame.stores_if.clone(), ..map::interior(&values, "col", &slot) });
+    let mut printer = Printer { declarations: vec![map::shift(&values)], values, reduce, frame, interior };
+    let mut holding = None;
+    if let (Residence::Shared(held), Some(Steps { end, stride, .. })) = (&reduce.residence, &steps) {
+        held.iter().for_each(|held| printer.recall(held));
+        let (first, next) = (printer.copy(held, "block"), printer.copy(held, "next_row"));
+        holding = Some(Holding {
+            blocks: indexer.size(&variant.grid.blocks),
+            end: end.clone(),
+            stride: stride.clone(),
+            first,
+            next,
+        });
+    }
     let passes = reduce.passes.iter().enumerate().map(|(number, pass)| printer.pass(number, pass)).collect();
     let row_stores: Vec<Goal> =
         (0..body.stores.len()).filter(|&at| body.nest.stores_rows(&body.nest.stores[at])).map(Goal::Store).collect();
@@ -112,7 +143,7 @@ pub(super) fn body(variant: &Variant, reduce: &Reduce, context: &Context) -> Str
         split,
         parts: indexer.size(&reduce.parts),
         steps,
-        prefetches: reduce.prefetches.iter().map(|prefetch| printer.prefetch(prefetch)).collect(),
+        holding,
         declarations: printer.declarations,
         passes,
         after,
@@ -139,13 +170,15 @@ impl Printer<'_> {
         }
         goals.extend(pass.stores.iter().map(|&store| Goal::Store(store)));
 
-        let held = self.hold(pass, &mut goals);
-        let outside = self.values.known.clone();
-        let walk = [opening.join("\n"), self.values.segment(&self.frame, &goals), closing.join("\n")];
-        self.frame.recalled.extend(held);
-        if self.reduce.residence != Residence::Registers {
-            self.values.known = outside;
-        }
+        let mut walk = |frame: &Frame| {
+            let outside = self.values.known.clone();
+            let code = [opening.join("\n"), self.values.segment(frame, &goals), closing.join("\n")].join("\n");
+            if self.reduce.residence != Residence::Registers {
+                self.values.known = outside;
+            }
+            code.trim().to_owned()
+        };
+        let (walk, interior) = (walk(&self.frame), self.interior.as_ref().map(walk));
         for (&id, sum) in pass.reductions.iter().zip(&sums) {
             self.values.known[id] =
                 Some(format!("{}{}{}", sum.state, self.own_lane(), if sum.online { ".result" } else { "" }));
@@ -156,17 +189,7 @@ impl Printer<'_> {
         let reduced = pass.reductions.iter().map(|&id| self.values.name(id));
         let stored = pass.stores.iter().map(|&store| self.values.pointers[body.nest.stores[store].arg].clone());
         let title = format!("Pass {number}: {}", reduced.chain(stored).collect::<Vec<_>>().join(", "));
-        PassText { before, title, sums, walk: walk.join("\n").trim().to_owned() }
-    }
-
-    fn prefetch(&self, Prefetch { arg, rows_ahead, start }: &Prefetch) -> String {
-        let (indexer, axes) = (self.values.indexer, &self.values.body.nest.axes);
-        let offset = indexer.print(start, &|_| "next_row".to_owned());
-        let (rows, length, team) =
-            (indexer.size(&axes[0].extent), indexer.size(&axes[1].extent), indexer.size(&self.reduce.team));
-        let request =
-            format!("prefetch({} + ({offset}), Index({length}), member, Index({team}));", self.values.pointers[*arg]);
-        format!("if (const Index next_row = row + {rows_ahead}; next_row < {rows}) {{\n{request}\n}}")
+        PassText { before, title, sums, walk, interior }
     }
 
     /// Across columns each lane has a state of its own.
@@ -227,36 +250,30 @@ impl Printer<'_> {
         format!("{state}_terms{at} = VALUE;\n{state}_counted{at} = LIVE;")
     }
 
-    /// Puts the loads that this pass is first to make into shared memory. Gives how later passes get them back.
-    fn hold(&mut self, pass: &Pass, goals: &mut Vec<Goal>) -> Vec<(ValueId, String)> {
-        let Residence::Shared(held) = &self.reduce.residence else { return Vec::new() };
-        let is_new = |load: &ValueId| {
-            pass.repeated.contains(load) && !self.frame.recalled.iter().any(|(known, _)| known == load)
+    /// The loop over slots that copies `row` to shared memory.
+    fn copy(&self, held: &[Held], row: &str) -> String {
+        let (body, indexer) = (self.values.body, self.values.indexer);
+        let copy = |Held { load, arg, start, .. }: &Held| {
+            let offset = indexer.print(start, &|var| if var == Var::Axis(0) { row } else { "col" }.to_owned());
+            let (name, pointer, width) = (self.values.name(*load), &self.values.pointers[*arg], body.width);
+            when(
+                self.frame.live.as_deref(),
+                &format!("stage<{width}>({name}_held + slot * {width}, {pointer} + ({offset}));"),
+            )
         };
-        let new: Vec<&(ValueId, Expr)> = held.iter().filter(|(load, _)| is_new(load)).collect();
-        let mut recalled = Vec::new();
-        for (load, byte) in new {
-            let (name, dtype, width) =
-                (format!("{}_held", self.values.name(*load)), self.values.type_of(*load), self.values.body.width);
-            self.declarations
-                .push(format!("{dtype} *const {name} = shared_at<{dtype}>({});", self.values.indexer.size(byte)));
-            let live = if self.values.body.ragged { Some("lanes.bits") } else { self.frame.live.as_deref() };
-            let (save, recall) = match (width, live) {
-                (1, None) => (format!("{name}[slot] = VALUE;"), format!("{name}[slot]")),
-                (1, Some(live)) => (format!("{name}[slot] = VALUE;"), format!("{live} ? {name}[slot] : {dtype}{{}}")),
-                (_, None) => (
-                    format!("store({name} + slot * {width}, VALUE);"),
-                    format!("load<{width}>({name} + slot * {width})"),
-                ),
-                (_, Some(live)) => (
-                    format!("store({name} + slot * {width}, VALUE);"),
-                    format!("load_if<{width}>({live}, {name} + slot * {width}, {dtype}{{}})"),
-                ),
-            };
-            let save = when(live, &save);
-            goals.push(Goal::EachSlot(*load, save));
-            recalled.push((*load, recall));
-        }
-        recalled
+        let lines: Vec<String> = self.frame.slot.iter().flatten().cloned().chain(held.iter().map(copy)).collect();
+        format!("UNROLL for (Index u = 0; u < {}; ++u) {{\n{}\n}}", body.slots, lines.join("\n"))
+    }
+
+    /// Makes the passes take a load from shared memory.
+    fn recall(&mut self, Held { load, shared_byte, .. }: &Held) {
+        let (name, dtype) = (format!("{}_held", self.values.name(*load)), self.values.type_of(*load));
+        let (byte, width) = (self.values.indexer.size(shared_byte), self.values.body.width);
+        self.declarations.push(format!("{dtype} *const {name} = shared_at<{dtype}>({byte});"));
+        let source = match &self.frame.live {
+            Some(live) => format!("load_if<{width}>({live}, {name} + slot * {width}, {dtype}{{}})"),
+            None => format!("load<{width}>({name} + slot * {width})"),
+        };
+        self.frame.recalled.push((*load, source));
     }
 }

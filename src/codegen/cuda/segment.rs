@@ -14,6 +14,8 @@ pub(super) struct Frame {
     pub slot: Option<Vec<String>>,
     /// The line that places lane `l` of a ragged vector.
     pub lane: Option<String>,
+    /// Whether only the slot's `lanes` count.
+    pub overhangs: bool,
     /// When the slot counts.
     pub live: Option<String>,
     /// A further condition on stores.
@@ -30,8 +32,6 @@ pub(super) enum Goal {
     Store(usize),
     /// A statement for each lane, with `VALUE` and `LIVE` to fill in.
     EachLane(ValueId, String),
-    /// A statement for each slot, with `VALUE` for a load's whole vector.
-    EachSlot(ValueId, String),
 }
 
 /// The statements of one loop over slots.
@@ -47,6 +47,7 @@ impl Values<'_> {
     pub fn segment(&mut self, frame: &Frame, goals: &[Goal]) -> String {
         let roots: Vec<ValueId> = goals.iter().map(|goal| self.operand_of(goal)).collect();
         let (mut code, mut staging) = (Vec::new(), frame.staging);
+        self.overhangs = frame.overhangs;
         for loads in self.rounds(frame, &roots) {
             let operands: Vec<ValueId> =
                 loads.iter().flat_map(|&load| self.body.nest.values[load].op.operands()).collect();
@@ -78,7 +79,7 @@ impl Values<'_> {
 
     fn operand_of(&self, goal: &Goal) -> ValueId {
         match *goal {
-            Goal::Keep(id) | Goal::EachLane(id, _) | Goal::EachSlot(id, _) => id,
+            Goal::Keep(id) | Goal::EachLane(id, _) => id,
             Goal::Store(at) => self.narrowed_by(at).unwrap_or(self.body.nest.stores[at].value),
         }
     }
@@ -166,7 +167,7 @@ impl Values<'_> {
     }
 
     fn lane_live(&self, frame: &Frame) -> Option<String> {
-        if frame.lane.is_some() { Some("lanes.has(l)".to_owned()) } else { frame.live.clone() }
+        if frame.overhangs { Some("lanes.has(l)".to_owned()) } else { frame.live.clone() }
     }
 
     fn declaration(&self, frame: &Frame, name: &str, id: ValueId) -> String {
@@ -208,9 +209,6 @@ impl Values<'_> {
                 let live = self.lane_live(frame).unwrap_or("true".to_owned());
                 each_lane(out, statement.replace("LIVE", &live).replace("if (true) ", "").replace("VALUE", value));
             }
-            Goal::EachSlot(id, statement) => {
-                out.after_lanes.push(statement.replace("VALUE", &format!("{}[u]", self.name(*id))))
-            }
             &Goal::Store(at) => self.store(frame, at, value, out),
         }
     }
@@ -235,10 +233,9 @@ impl Values<'_> {
         out.in_lanes.push(format!("{name}[l] = {value};"));
         let vector = if narrowed.is_some() { format!("narrow<{}>({name})", self.type_of(store.value)) } else { name };
         let (hint, lanes) =
-            (if access.streamed { "<Streamed>" } else { "" }, if frame.lane.is_some() { ", lanes" } else { "" });
+            (if access.streamed { "<Streamed>" } else { "" }, if frame.overhangs { ", lanes" } else { "" });
         let statement = format!("store{hint}({}, {vector}{lanes});", self.address(store.arg, start));
-        out.after_lanes
-            .push(when(condition(frame.live.clone().filter(|_| frame.lane.is_none())).as_deref(), &statement));
+        out.after_lanes.push(when(condition(frame.live.clone()).as_deref(), &statement));
     }
 
     /// The values that all of a thread's slots share and that `ready` admits, as far as they are not known yet.

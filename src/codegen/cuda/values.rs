@@ -24,6 +24,8 @@ pub(super) struct Values<'a> {
     pub staged: Vec<String>,
     /// The condition under which the current lane counts, if it may not.
     pub live: Option<String>,
+    /// Whether the current slot may overhang an end of its axis.
+    pub overhangs: bool,
     strict_rounding: bool,
     users: Vec<usize>,
 }
@@ -45,6 +47,7 @@ impl<'a> Values<'a> {
             per_slot: nest.variation().iter().map(|axes| axes & slot_axes != 0).collect(),
             staged: Vec::new(),
             live: None,
+            overhangs: false,
             strict_rounding: context.strict_rounding,
             users,
         }
@@ -124,7 +127,7 @@ impl<'a> Values<'a> {
             Form::Staged(stage) => {
                 self.staged[*stage].replace("INDEX", value.op.operands().first().map_or("", |&index| self.text(index)))
             }
-            Form::Vector(start) if self.body.ragged => {
+            Form::Vector(start) if self.overhangs => {
                 let lanes = holds.map_or("lanes".to_owned(), |holds| format!("lanes.only_if({holds})"));
                 let (pointer, start, end) =
                     (&self.pointers[arg], self.index(start), self.index(&self.args[arg].elements));

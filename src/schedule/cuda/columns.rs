@@ -44,7 +44,6 @@ fn in_registers(gpu: &Cuda, mut packed: Packed) -> Option<Variant> {
         residence: Residence::Registers,
         parts: Expr::ONE,
         accumulators: Vec::new(),
-        prefetches: Vec::new(),
     };
     Some(variant(packed, sizes, reduce, (2 * THREADS, 1)))
 }
@@ -64,19 +63,16 @@ fn streamed(gpu: &Cuda, mut packed: Packed) -> Variant {
     let width = if body.width == 1 { WARP } else { gpu.column_width };
     let teams = sizes.power_of_two("teams", vectors.at_most(width).at_least(alone.at_most(1) * THREADS));
     let team = sizes.name("team", Expr::from(THREADS).floor_div(&teams));
-    let parts = reduce::parts(gpu, &mut sizes, &vectors.ceil_div(&teams), &length.floor_div(&team * body.slots));
+    let parts = reduce::parts(
+        &mut sizes,
+        gpu.multiprocessors * gpu.resident_threads / THREADS,
+        &vectors.ceil_div(&teams),
+        &length.floor_div(&team * body.slots),
+    );
     let passes = reduce::passes(body, false);
-    let reduce = Reduce {
-        columns: true,
-        team,
-        teams,
-        passes,
-        residence: Residence::Streamed,
-        parts,
-        accumulators: Vec::new(),
-        prefetches: Vec::new(),
-    };
-    variant(packed, sizes, reduce, (THREADS, gpu.split_blocks.min(4)))
+    let reduce =
+        Reduce { columns: true, team, teams, passes, residence: Residence::Streamed, parts, accumulators: Vec::new() };
+    variant(packed, sizes, reduce, (THREADS, gpu.resident_threads / THREADS))
 }
 
 fn variant(Packed { body, when, aligned }: Packed, sizes: Sizes, mut reduce: Reduce, bounds: (i64, i64)) -> Variant {

@@ -108,7 +108,7 @@ pub(super) fn pack(problem: Problem, flat: &Flat, axis: usize, packing: Packing)
     aligned.sort_unstable();
     aligned.dedup();
     let coarse = precision::coarse(&nest, problem.strict_rounding);
-    let body = Body { nest, width, slots: 1, ragged, shift, loads, stores, per_lane, coarse };
+    let body = Body { nest, width, slots: 1, ragged, shift, period: width, loads, stores, per_lane, coarse };
     Some(Packed { body, when: cutter.multiples.conditions(), aligned })
 }
 
@@ -236,6 +236,10 @@ impl Body {
     pub(crate) fn accesses(&self) -> impl Iterator<Item = &Access> {
         let is_load = |(value, _): &(&crate::analysis::loops::Value, _)| matches!(value.op, ValueOp::Load { .. });
         self.nest.values.iter().zip(&self.loads).filter(is_load).map(|(_, access)| access).chain(&self.stores)
+    }
+
+    pub(crate) fn most_shift(&self) -> i64 {
+        if self.shift.is(0) { 0 } else { self.period - 1 }
     }
 
     /// The bytes that heavy loads bring for one slot.

@@ -68,8 +68,10 @@ pub(crate) struct Body {
     pub slots: i64,
     /// Whether vectors may overhang the ends of their axis. The lane axis then holds the whole position along it.
     pub ragged: bool,
-    /// How far the first vector starts before its axis does, modulo `width`.
+    /// How far the first vector starts before its axis does, modulo `period`.
     pub shift: Expr,
+    /// A multiple of `width`.
+    pub period: i64,
     /// By value; `Form::Single` for a value that is no load.
     pub loads: Vec<Access>,
     pub stores: Vec<Access>,
@@ -120,14 +122,6 @@ pub(crate) struct Reduce {
     /// Blocks that share each row. With more than one, every pass is a launch and leaves its partial results in scratch.
     pub parts: Expr,
     pub accumulators: Vec<Accumulator>,
-    /// Loads of the row that will take this block's place, to be brought to L2 while this one is computed.
-    pub prefetches: Vec<Prefetch>,
-}
-
-pub(crate) struct Prefetch {
-    pub arg: ArgId,
-    pub rows_ahead: i64,
-    pub start: Expr,
 }
 
 /// One walk along the rows.
@@ -146,10 +140,19 @@ pub(crate) struct Pass {
 pub(crate) enum Residence {
     /// A team's slots cover the row.
     Registers,
-    /// Passes loop. These loads are made once and then held in shared memory, from the given byte.
-    Shared(Vec<(ValueId, Expr)>),
+    /// Passes loop over a copy in shared memory. A block takes row after row, and its last pass fetches the next.
+    Shared(Vec<Held>),
     /// Passes loop, and load again what they need.
     Streamed,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Held {
+    pub load: ValueId,
+    pub arg: ArgId,
+    /// The offset of a slot's vector.
+    pub start: Expr,
+    pub shared_byte: Expr,
 }
 
 pub(crate) struct Accumulator {
@@ -216,16 +219,16 @@ pub(crate) fn schedule(kernel: &super::Kernel, gpu: &Cuda, strict_rounding: bool
 }
 
 impl Variant {
-    /// Evicting results early is slower, except where it saves a table's rows or a prefetched row from eviction.
+    /// Evicting results early is slower, except beside a gather, whose rows it spares, and for rows in shared memory.
     fn stream_results(&mut self, Problem { args, gpu, .. }: Problem) {
-        let prefetches = matches!(&self.skeleton, Skeleton::Reduce(reduce) if !reduce.prefetches.is_empty());
+        let holds_rows = matches!(&self.skeleton, Skeleton::Reduce(Reduce { residence: Residence::Shared(_), .. }));
         let mut loads = self.body.nest.values.iter().zip(&self.body.loads);
         let gathers = loads.any(|(value, access)| {
             access.heavy && !matches!(access.form, Form::Staged(_)) && !value.op.operands().is_empty()
         });
         for (store, access) in self.body.nest.stores.iter().zip(&mut self.body.stores) {
             let bytes = &args[store.arg].elements * args[store.arg].dtype.bytes() as i64;
-            access.streamed = (prefetches || gathers) && !bytes.never_exceeds(&gpu.streamed_bytes.into());
+            access.streamed = (holds_rows || gathers) && !bytes.never_exceeds(&gpu.streamed_bytes.into());
         }
     }
 }

@@ -122,11 +122,11 @@ pub(super) fn accumulators(nest: &Nest, parts: &Expr, shared_step: i64) -> Vec<A
     reductions.map(place).collect()
 }
 
-/// How many blocks share each row, given the loop steps that one alone would take.
-pub(super) fn parts(gpu: &Cuda, sizes: &mut Sizes, blocks: &Expr, steps: &Expr) -> Expr {
+/// How many blocks share each row, given the blocks that fill the device and the steps that one alone would take.
+pub(super) fn parts(sizes: &mut Sizes, filling: i64, blocks: &Expr, steps: &Expr) -> Expr {
     /// With fewer steps left to each, a second launch costs more than it saves.
     const LEAST_STEPS: i64 = 8;
-    let to_fill = Expr::from(gpu.multiprocessors * gpu.split_blocks).floor_div(blocks.at_least(1));
+    let to_fill = Expr::from(filling).floor_div(blocks.at_least(1));
     let worthwhile = steps.floor_div(LEAST_STEPS).at_most(1) * steps.floor_div(2);
     sizes.name("parts", to_fill.at_most(worthwhile).at_least(1))
 }
@@ -138,8 +138,8 @@ pub(super) fn scratch_bytes(variant: &Variant, gpu: &Cuda) -> Expr {
         return Expr::ZERO;
     }
     let nest = &variant.body.nest;
-    let rows_per_block = variant.grid.bounds.0 * if reduce.columns { variant.body.width } else { 1 };
-    let most = gpu.multiprocessors * gpu.split_blocks * rows_per_block;
+    // No more threads run than the device holds, and each has at most one state for each lane.
+    let most = 2 * gpu.multiprocessors * gpu.resident_threads * if reduce.columns { variant.body.width } else { 1 };
     let states = (&reduce.parts * &nest.axes[ROW].extent).as_const().unwrap_or(most);
     Expr::sum(
         reduce

@@ -1,17 +1,18 @@
 //! Reductions along the contiguous axis. A row stays in registers if it fits, else in shared memory, else it streams.
 
-use super::flatten::{Flat, linear_in};
+use super::flatten::Flat;
 use super::lanes::{self, Packed};
 use super::reduce::{self, POSITION, ROW};
 use super::sizes::{Sizes, power_of_two};
-use super::{Body, Condition, Form, Grid, Prefetch, Problem, Reduce, Residence, Skeleton, Variant};
+use super::{Body, Condition, Form, Grid, Held, Problem, Reduce, Residence, Skeleton, Variant};
 use crate::analysis::loops::{ValueId, ValueOp};
 use crate::graph::Expr;
-use crate::graph::expr::Var;
-use crate::target::cuda::{Cuda, VECTOR_BYTES, WARP};
+use crate::target::cuda::{Cuda, LINE_BYTES, VECTOR_BYTES, WARP};
+use std::collections::BTreeSet;
 
 /// A larger team would leave a multiprocessor one block, which could not load while it reduces.
 const MOST_HOLDING_THREADS: i64 = 512;
+const LIGHT_VALUES: usize = 20;
 /// Each reduction's room in shared memory: a state for every warp.
 const MEETING_BYTES: i64 = WARP * VECTOR_BYTES;
 
@@ -24,13 +25,18 @@ pub(super) fn variants(problem: Problem, held: &Flat, looped: &Flat) -> (Vec<Var
         .into_iter()
         .filter_map(|packed| in_registers(gpu, packed))
         .collect();
-    fast.extend(packings(looped).into_iter().take(1).filter_map(|packed| in_shared_memory(gpu, packed)));
+    fast.extend(
+        lanes::best(problem, looped, POSITION, false)
+            .into_iter()
+            .take(1)
+            .filter_map(|packed| in_shared_memory(gpu, packed)),
+    );
     fast.extend(packings(looped).into_iter().map(|packed| streamed(gpu, packed)));
     (fast, streamed(gpu, lanes::scalar(problem, looped, POSITION)))
 }
 
 fn vectors(body: &Body) -> Expr {
-    (&body.nest.axes[POSITION].extent + if body.shift.is(0) { 0 } else { body.width - 1 }).ceil_div(body.width)
+    (&body.nest.axes[POSITION].extent + body.most_shift()).ceil_div(body.width)
 }
 
 /// The least team of at least `threads`: a power of two up to a warp, or whole warps.
@@ -68,7 +74,7 @@ fn in_registers(gpu: &Cuda, Packed { mut body, mut when, aligned }: Packed) -> O
     }
     body.slots = crate::target::cuda::knob("slots", slots_to_hold(gpu, &body));
     let (mut sizes, length) = (Sizes::default(), body.nest.axes[POSITION].extent.clone());
-    let room = MOST_HOLDING_THREADS * body.slots * body.width - if body.shift.is(0) { 0 } else { body.width - 1 };
+    let room = MOST_HOLDING_THREADS * body.slots * body.width - body.most_shift();
     when.extend([Condition::at_most(1, &length), Condition::at_most(length, room)]);
     let team = team(&mut sizes, vectors(&body).ceil_div(body.slots));
     let teams = sizes.name("teams", Expr::from(gpu.row_threads).floor_div(&team).at_least(1));
@@ -80,83 +86,70 @@ fn in_registers(gpu: &Cuda, Packed { mut body, mut when, aligned }: Packed) -> O
         residence: Residence::Registers,
         parts: Expr::ONE,
         accumulators: Vec::new(),
-        prefetches: Vec::new(),
     };
     Some(variant(Packed { body, when, aligned }, sizes, reduce, (MOST_HOLDING_THREADS, 1), Expr::ZERO))
 }
 
 fn in_shared_memory(gpu: &Cuda, Packed { mut body, mut when, aligned }: Packed) -> Option<Variant> {
-    let passes = reduce::passes(&body, false);
+    let (passes, rows) = (reduce::passes(&body, false), body.nest.axes[ROW].extent.clone());
+    let length = body.nest.axes[POSITION].extent.clone();
     body.slots = gpu.loop_slots;
     if let Some(vectors) = vectors(&body).as_const() {
-        let padded = |slots: i64| (vectors as u64).next_multiple_of((gpu.stash_threads * slots) as u64);
-        body.slots = (gpu.loop_slots / 2..=gpu.loop_slots + 1).rev().min_by_key(|&slots| padded(slots.max(1)))?.max(1);
+        let padded = |&slots: &i64| (vectors as u64).next_multiple_of((gpu.stash_threads * slots) as u64);
+        body.slots = (gpu.loop_slots / 2..=gpu.loop_slots + 1).rev().filter(|&slots| slots > 0).min_by_key(padded)?;
     }
-    let positions = vectors(&body) * body.width;
-    let mut repeated: Vec<usize> = passes.iter().flat_map(|pass| pass.repeated.clone()).collect();
-    repeated.sort_unstable();
-    repeated.dedup();
-    repeated.retain(|&load| body.loads[load].heavy && (body.loads[load].form != Form::Single || body.width == 1));
+    let repeated: BTreeSet<ValueId> = passes.iter().flat_map(|pass| pass.repeated.iter().copied()).collect();
     let (mut held, mut end) = (Vec::new(), Expr::from(meeting_bytes(&body)));
-    for load in repeated {
-        held.push((load, end.clone()));
-        end = end + (&positions * body.nest.values[load].dtype.bytes() as i64).round_up(VECTOR_BYTES);
+    for load in repeated.into_iter().filter(|&load| body.loads[load].heavy) {
+        let value = &body.nest.values[load];
+        let (ValueOp::Load { arg, guards, .. }, Form::Vector(start)) = (&value.op, &body.loads[load].form) else {
+            return None;
+        };
+        // The next row's address must be known before any of its values.
+        if !guards.is_empty() || !value.op.operands().is_empty() {
+            return None;
+        }
+        held.push(Held { load, arg: *arg, start: start.clone(), shared_byte: end.clone() });
+        end = end + (&length * value.dtype.bytes() as i64).round_up(VECTOR_BYTES);
     }
     when.push(Condition::at_most(&end, gpu.shared_bytes));
-    when.push(Condition::at_most(gpu.multiprocessors / 4, &body.nest.axes[ROW].extent));
-    when.push(Condition::at_most(gpu.stash_threads * body.width, &body.nest.axes[POSITION].extent));
-    if held.is_empty() || crate::target::cuda::knob("stash", 1) == 0 {
+    when.push(Condition::at_most(gpu.multiprocessors / 4, &rows));
+    when.push(Condition::at_most(gpu.stash_threads * body.width, length));
+    if held.is_empty() {
         return None;
     }
-    let prefetches = held
-        .iter()
-        .filter_map(|(load, _)| prefetch(&body, *load, crate::target::cuda::knob("ahead", 2 * gpu.multiprocessors)))
-        .collect();
     let (team, teams, residence) = (gpu.stash_threads.into(), Expr::ONE, Residence::Shared(held));
-    let reduce = Reduce {
-        columns: false,
-        team,
-        teams,
-        passes,
-        residence,
-        parts: Expr::ONE,
-        accumulators: Vec::new(),
-        prefetches,
-    };
-    Some(variant(Packed { body, when, aligned }, Sizes::default(), reduce, (gpu.stash_threads, 2), end))
-}
-
-/// Only two such blocks fit a multiprocessor, so memory would idle while both compute.
-fn prefetch(body: &Body, load: ValueId, rows_ahead: i64) -> Option<Prefetch> {
-    let value = &body.nest.values[load];
-    let (ValueOp::Load { arg, guards, .. }, Form::Vector(first)) = (&value.op, &body.loads[load].form) else {
-        return None;
-    };
-    let (stride, start) = linear_in(first, Var::Axis(POSITION))?;
-    let is_whole_words = !body.ragged && body.width * value.dtype.bytes() as i64 % VECTOR_BYTES == 0;
-    let is_plain = guards.is_empty() && value.op.operands().is_empty() && stride.is(1);
-    (is_whole_words && is_plain).then(|| Prefetch { arg: *arg, rows_ahead, start })
+    let reduce = Reduce { columns: false, team, teams, passes, residence, parts: Expr::ONE, accumulators: Vec::new() };
+    let mut variant = variant(Packed { body, when, aligned }, Sizes::default(), reduce, (gpu.stash_threads, 2), end);
+    variant.grid.blocks = rows.at_most(2 * gpu.multiprocessors);
+    Some(variant)
 }
 
 fn streamed(gpu: &Cuda, mut packed: Packed) -> Variant {
     let (body, mut sizes) = (&mut packed.body, Sizes::default());
-    body.slots = vectors(body).as_const().map_or(gpu.loop_slots, |vectors| vectors.clamp(1, gpu.loop_slots));
-    let team = team(&mut sizes, vectors(body).ceil_div(body.slots).at_most(gpu.loop_threads));
-    let teams = sizes.name("teams", Expr::from(gpu.row_threads).floor_div(&team).at_least(1));
-    let blocks = body.nest.axes[ROW].extent.ceil_div(&teams);
-    let parts = reduce::parts(gpu, &mut sizes, &blocks, &vectors(body).floor_div(gpu.loop_threads * body.slots));
     let passes = reduce::passes(body, false);
-    let reduce = Reduce {
-        columns: false,
-        team,
-        teams,
-        passes,
-        residence: Residence::Streamed,
-        parts,
-        accumulators: Vec::new(),
-        prefetches: Vec::new(),
+    // A walk that only reads one tensor fits 32 registers, and then twice the threads with half the slots do best.
+    let is_light = passes.len() == 1
+        && body.width > 1
+        && body.accesses().filter(|access| access.heavy).count() == 1
+        && body.nest.values.len() <= LIGHT_VALUES
+        && crate::target::cuda::knob("light", 1) == 1;
+    let (threads, slots, resident) = match is_light {
+        true => (gpu.row_threads, gpu.loop_slots / 2, 2 * gpu.resident_threads),
+        false => (gpu.loop_threads, gpu.loop_slots, gpu.resident_threads),
     };
-    variant(packed, sizes, reduce, (gpu.loop_threads.max(gpu.row_threads), 1024 / gpu.loop_threads), Expr::ZERO)
+    if !body.shift.is(0) {
+        // A long row starts its vectors on a cache line, so that no two warps share one.
+        body.period = body.width * LINE_BYTES / VECTOR_BYTES;
+    }
+    body.slots = vectors(body).as_const().map_or(slots, |vectors| vectors.clamp(1, slots));
+    let team = team(&mut sizes, vectors(body).ceil_div(body.slots).at_most(threads));
+    let teams = sizes.name("teams", Expr::from(gpu.row_threads).floor_div(&team).at_least(1));
+    let (blocks, steps) = (body.nest.axes[ROW].extent.ceil_div(&teams), vectors(body).floor_div(threads * body.slots));
+    let parts = reduce::parts(&mut sizes, gpu.multiprocessors * resident / threads, &blocks, &steps);
+    let reduce =
+        Reduce { columns: false, team, teams, passes, residence: Residence::Streamed, parts, accumulators: Vec::new() };
+    variant(packed, sizes, reduce, (threads.max(gpu.row_threads), resident / threads), Expr::ZERO)
 }
 
 fn meeting_bytes(body: &Body) -> i64 {
