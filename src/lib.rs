@@ -29,6 +29,7 @@
 mod analysis;
 mod api;
 mod codegen;
+mod ffi;
 mod graph;
 pub mod reference;
 mod runtime;

@@ -2,7 +2,7 @@
 
 use super::{CallStats, Compiled, Device, Error, KernelStats, RunOptions, Stats};
 use crate::codegen::plan::{self, Size, Step};
-use crate::graph::{Dims, LibraryCall, NodeId, Op, Tensor, Tensors};
+use crate::graph::{Dims, LibraryCall, Node, NodeId, Op, Tensor, Tensors};
 use crate::reference::{self, Comparison};
 use crate::runtime::cache::Cache;
 use crate::runtime::error::{RunError, Stage};
@@ -220,8 +220,8 @@ impl Session {
                 .ok_or_else(|| stale(format!("the sources take a dimension `{name}` that has no value")))
         };
         let sizes = plan.dims.iter().map(size).collect::<Result<_, _>>()?;
-        let tensors =
-            plan.inputs.iter().map(|name| fitting(&plan, name, inputs, &dims)).collect::<Result<Vec<_>, _>>()?;
+        let graph = &self.compiled.graph;
+let tensors = graph.inputs.iter().map(|&input| fitting(&plan, &graph[input], inputs, &dims)).collect::<Result<Vec<_>, _>>()?;
         let mut bound = self.runner.bind(&plan, sizes, &tensors)?;
         let result = work(self, &mut bound, &dims);
         let released = self.runner.release(bound);
@@ -263,12 +263,13 @@ pub(super) fn value(size: &Size, dims: &Dims) -> Option<i64> {
 }
 
 /// The graph has vetted the input. Sources that were read from a folder may be for other sizes, though.
-fn fitting<'a>(plan: &plan::Plan, name: &str, inputs: &'a Tensors, dims: &Dims) -> Result<&'a Tensor, Error> {
+fn fitting<'a>(plan: &plan::Plan, node: &Node, inputs: &'a Tensors, dims: &Dims) -> Result<&'a Tensor, Error> {
+ let name = &*node.name;
     let (wanted, given) =
         plan.tensor(name).zip(inputs.get(name)).ok_or_else(|| stale(format!("the input `{name}` is unknown")))?;
     let sizes: Option<Vec<i64>> = wanted.shape.iter().map(|size| value(size, dims)).collect();
     let fits = sizes.as_ref().is_none_or(|sizes| {
-        let is_buffer = matches!(sizes[..], [span] if span <= given.elements() as i64);
+        let is_buffer = node.op != Op::Input(None) && matches!(sizes[..], [span] if span <= given.elements() as i64);
         is_buffer || sizes.iter().copied().eq(given.shape().iter().map(|&size| size as i64))
     });
     if fits && wanted.dtype == given.dtype().name() {

@@ -37,27 +37,23 @@ pub(crate) struct Cuda {
     pub tile_elements: i64,
 }
 
-pub(crate) fn knob(name: &str, default: i64) -> i64 {
-    std::env::var(format!("K_{name}")).map_or(default, |text| text.parse().unwrap())
-}
-
 impl Cuda {
     pub fn h100() -> Self {
         Self {
             multiprocessors: 132,
             shared_bytes: 99 << 10,
             streamed_bytes: 8 << 20,
-            map_threads: knob("map_threads", 256),
-            map_bytes: knob("map_bytes", 16),
-            row_threads: knob("row_threads", 128),
-            row_elements: knob("row_elements", 32),
-            loop_threads: knob("loop_threads", 256),
-            loop_slots: knob("loop_slots", 4),
-            stash_threads: knob("stash_threads", 512),
+            map_threads: 256,
+            map_bytes: 16,
+            row_threads: 128,
+            row_elements: 32,
+            loop_threads: 256,
+            loop_slots: 4,
+            stash_threads: 512,
             resident_threads: 1024,
-            column_width: knob("column_width", 16),
-            tile_threads: knob("tile_threads", 256),
-            tile_elements: knob("tile_elements", 4096),
+            column_width: 16,
+            tile_threads: 256,
+            tile_elements: 4096,
         }
     }
 

@@ -1,7 +1,11 @@
 //! The integration tests, as one program: linking is slow.
 
+mod cli;
+mod cuda;
 mod front_end;
 mod fuzz;
+mod layers;
+mod linking;
 mod npu;
 mod onnx_models;
 mod random;

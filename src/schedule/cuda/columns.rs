@@ -52,10 +52,7 @@ fn streamed(gpu: &Cuda, mut packed: Packed) -> Variant {
     let (body, mut sizes) = (&mut packed.body, Sizes::default());
     let (vectors, length) = (body.nest.axes[ROW].extent.ceil_div(body.width), body.nest.axes[POSITION].extent.clone());
     let slots = (gpu.loop_slots * 32 / body.slot_bytes().max(1)).clamp(2, 8).min(gpu.row_elements / body.width);
-    body.slots = crate::target::cuda::knob(
-        "slots",
-        length.as_const().map_or(slots, |length| slots.min(power_of_two(length)).min(length)),
-    );
+    body.slots = length.as_const().map_or(slots, |length| slots.min(power_of_two(length)).min(length));
     // 1 where a thread to each row fills the device, or the rows are too short to share.
     let alone = vectors
         .floor_div(gpu.multiprocessors * THREADS * 2)

@@ -30,7 +30,7 @@ pub(super) struct Packed {
 
 /// The packings worth a variant, best first: the cheapest of all, and if that has conditions the cheapest without.
 pub(super) fn best(problem: Problem, flat: &Flat, axis: usize, ragged: bool) -> Vec<Packed> {
-    let widest = crate::target::cuda::knob("width", flat.widest(axis));
+    let widest = flat.widest(axis);
     let extent = &flat.nest.axes[axis].extent;
     let ragged = ragged && !extent.never_exceeds(&(4 * widest).into());
     let widths = std::iter::successors(Some(widest), |width| (*width > 1).then_some(width / 2));

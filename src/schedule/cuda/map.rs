@@ -43,7 +43,6 @@ fn variant(Problem { gpu, .. }: Problem, Packed { mut body, when, aligned }: Pac
     // A small tensor is better spread over the device than batched.
     let spread = vectors.as_const().map_or(MOST_SLOTS, |vectors| vectors / (gpu.map_threads * gpu.multiprocessors * 4));
     body.slots = wanted.min(spread).min(MOST_ELEMENTS / body.width).clamp(1, MOST_SLOTS);
-    body.slots = crate::target::cuda::knob("slots", body.slots);
     let blocks = vectors.ceil_div(gpu.map_threads * body.slots);
     let grid = Grid { blocks, threads: gpu.map_threads.into(), bounds: (gpu.map_threads, 1), shared_bytes: Expr::ZERO };
     Variant { when, aligned, wide: false, sizes: Vec::new(), grid, body, skeleton: Skeleton::Map }

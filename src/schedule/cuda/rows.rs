@@ -72,7 +72,7 @@ fn in_registers(gpu: &Cuda, Packed { mut body, mut when, aligned }: Packed) -> O
     if passes.len() == 1 && fixed.is_none() || fixed.is_some_and(|vectors| vectors > 1 << 20) {
         return None;
     }
-    body.slots = crate::target::cuda::knob("slots", slots_to_hold(gpu, &body));
+    body.slots = slots_to_hold(gpu, &body);
     let (mut sizes, length) = (Sizes::default(), body.nest.axes[POSITION].extent.clone());
     let room = MOST_HOLDING_THREADS * body.slots * body.width - body.most_shift();
     when.extend([Condition::at_most(1, &length), Condition::at_most(length, room)]);
@@ -93,11 +93,7 @@ fn in_registers(gpu: &Cuda, Packed { mut body, mut when, aligned }: Packed) -> O
 fn in_shared_memory(gpu: &Cuda, Packed { mut body, mut when, aligned }: Packed) -> Option<Variant> {
     let (passes, rows) = (reduce::passes(&body, false), body.nest.axes[ROW].extent.clone());
     let length = body.nest.axes[POSITION].extent.clone();
-    body.slots = gpu.loop_slots;
-    if let Some(vectors) = vectors(&body).as_const() {
-        let padded = |&slots: &i64| (vectors as u64).next_multiple_of((gpu.stash_threads * slots) as u64);
-        body.slots = (gpu.loop_slots / 2..=gpu.loop_slots + 1).rev().filter(|&slots| slots > 0).min_by_key(padded)?;
-    }
+    body.slots = (gpu.loop_slots / 2).max(1);
     let repeated: BTreeSet<ValueId> = passes.iter().flat_map(|pass| pass.repeated.iter().copied()).collect();
     let (mut held, mut end) = (Vec::new(), Expr::from(meeting_bytes(&body)));
     for load in repeated.into_iter().filter(|&load| body.loads[load].heavy) {
@@ -128,14 +124,13 @@ fn in_shared_memory(gpu: &Cuda, Packed { mut body, mut when, aligned }: Packed) 
 fn streamed(gpu: &Cuda, mut packed: Packed) -> Variant {
     let (body, mut sizes) = (&mut packed.body, Sizes::default());
     let passes = reduce::passes(body, false);
-    // A walk that only reads one tensor fits 32 registers, and then twice the threads with half the slots do best.
+    // A peeled walk that only reads one tensor fits 32 registers, and then twice the threads with half the slots do best.
     let is_light = passes.len() == 1
-        && body.width > 1
+        && body.ragged
         && body.accesses().filter(|access| access.heavy).count() == 1
-        && body.nest.values.len() <= LIGHT_VALUES
-        && crate::target::cuda::knob("light", 1) == 1;
+        && body.nest.values.len() <= LIGHT_VALUES;
     let (threads, slots, resident) = match is_light {
-        true => (gpu.row_threads, gpu.loop_slots / 2, 2 * gpu.resident_threads),
+        true => (gpu.row_threads, (gpu.loop_slots / 2).max(1), 2 * gpu.resident_threads),
         false => (gpu.loop_threads, gpu.loop_slots, gpu.resident_threads),
     };
     if !body.shift.is(0) {

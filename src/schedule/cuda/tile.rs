@@ -10,7 +10,7 @@ use super::{Condition, Form, Grid, Problem, Side, Skeleton, Stage, Tile, Variant
 use crate::analysis::loops::{AxisKind, Nest, ValueId, ValueOp, axes_in};
 use crate::graph::Expr;
 use crate::graph::expr::Var;
-use crate::target::cuda::{LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, WARP, knob};
+use crate::target::cuda::{LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, WARP};
 
 const A: usize = 1;
 const B: usize = 2;
@@ -47,7 +47,7 @@ pub(super) fn variants(problem: Problem) -> Vec<Variant> {
         let stored = flat.nest.stores.iter().map(|store| flat.nest.values[store.value].dtype.bytes() as i64).max();
         let widest =
             if layout.window.is_some() { flat.widest(B) } else { VECTOR_BYTES / stored.unwrap_or(4).clamp(2, 4) };
-        let widths = [knob("width", widest), widest / 2].into_iter();
+        let widths = [widest, widest / 2].into_iter();
         let vectors = widths.filter_map(|width| lanes::pack(problem, &flat, B, Packing::Aligned(width))).take(1);
         let attempts = vectors.map(|packed| (packed, true)).chain([(lanes::scalar(problem, &flat, B), false)]);
         variants
@@ -87,7 +87,7 @@ fn gathered(nest: &Nest, load: ValueId) -> Option<Layout> {
     let (variation, last) = (nest.variation(), nest.axes.len() - 1);
     let moves = axes_in(&rest, &variation);
     let sweep = listed(all_axes(nest) & !moves);
-    if moves == 0 || sweep.is_empty() || knob("window", 1) == 0 {
+    if moves == 0 || sweep.is_empty() {
         return None;
     }
     let window = |along| Some(Window { load, index: *index, along, contiguous: stride.is(1) });
@@ -120,7 +120,7 @@ fn spans(problem: Problem, flat: &Flat, window: Option<Window>, width: i64) -> [
     let up_to = |axis: usize, most: i64| extent(axis).as_const().map_or(most, |extent| power_of_two(extent).min(most));
     let elements = gpu.tile_elements.min(gpu.tile_threads * width * 8);
     let Some(window) = window else {
-        let a = span(extent(A), up_to(A, WARP), knob("side", SIDE));
+        let a = span(extent(A), up_to(A, WARP), SIDE);
         let b = span(extent(B), up_to(B, WARP), elements / a).max(width);
         return [span(extent(A), a, elements / b), b];
     };

@@ -1,0 +1,149 @@
+//! Each CUDA skeleton on the host emulation, with fixed and with dynamic shapes.
+
+use ascfuse::{
+    Builder, Compiled, DType, Dims, Expr, Graph, LoadOptions, Options, RunOptions, Target, Tensor, reference,
+};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+#[derive(serde::Deserialize)]
+struct Case {
+    /// The device function that these sizes must get.
+    function: String,
+    dims: Dims,
+}
+
+fn cases() -> Vec<(Graph, Vec<Case>)> {
+    let folder = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/data/cuda");
+    let listed: BTreeMap<String, Vec<Case>> =
+        serde_json::from_slice(&std::fs::read(folder.join("schedules.json")).unwrap()).unwrap();
+    listed
+        .into_iter()
+        .map(|(model, cases)| (Graph::load(folder.join(model), &LoadOptions::default()).unwrap(), cases))
+        .collect()
+}
+
+/// On one multiprocessor, small tensors get the schedules of large ones.
+fn compile(graph: &Graph) -> Compiled {
+    let mut options = Options::new(Target::Cuda);
+    options.cores = Some(1);
+    ascfuse::compile(graph, &options).unwrap()
+}
+
+fn assert_right(graph: &Graph, compiled: &Compiled, sizes: &[&Dims]) {
+    let mut session = compiled.load(&RunOptions::default()).unwrap();
+    for dims in sizes {
+        let bound = graph.bind(dims).unwrap();
+        let inputs = reference::random_inputs(&bound, 3).unwrap();
+        let comparison = reference::compare(&bound, &inputs, &session.run(&inputs).unwrap()).unwrap();
+        assert!(comparison.passed(), "{dims:?}: {comparison}");
+    }
+}
+
+fn first_function(compiled: &Compiled) -> &str {
+    let launch = compiled.files()[0].text.split(" launch(").nth(1).unwrap();
+    &launch[..launch.find(',').unwrap()]
+}
+
+#[test]
+fn fixed_shapes_get_their_skeleton_and_the_right_values() {
+    for (graph, cases) in cases() {
+        for Case { function, dims } in cases {
+            let compiled = compile(&graph.bind(&dims).unwrap());
+            assert_eq!(first_function(&compiled), function, "{dims:?}");
+            assert_right(&graph, &compiled, &[&dims]);
+        }
+    }
+}
+
+#[test]
+fn one_dynamic_build_serves_every_size() {
+    for (graph, cases) in cases() {
+        let ones: Dims = graph.dims().into_iter().map(|name| (name, 1)).collect();
+        let emptied = ones.keys().map(|name| ones.clone().into_iter().chain([(name.clone(), 0)]).collect::<Dims>());
+        let is_valid = |dims: &Dims| {
+            graph.bind(dims).is_ok_and(|bound| {
+                reference::random_inputs(&bound, 3).is_ok_and(|inputs| reference::run(&bound, &inputs).is_ok())
+            })
+        };
+        let emptied: Vec<Dims> = emptied.filter(is_valid).collect();
+        let sizes: Vec<&Dims> = cases.iter().map(|case| &case.dims).chain([&ones]).chain(&emptied).collect();
+        assert_right(&graph, &compile(&graph), &sizes);
+    }
+}
+
+#[test]
+fn division_and_softmax_keep_zeros_infinities_and_nan() {
+    let special = [0.0, -0.0, 1.0, -3.0, 1e-42, 3e38, f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
+    let mut b = Builder::new();
+    let x = b.input("x", DType::F32, [9, 9]).unwrap();
+    let divisor = b.input("divisor", DType::F32, [9, 1]).unwrap();
+    let quotient = b.div(x, divisor).unwrap();
+    let peak = b.reduce_max(quotient, &[1], true).unwrap();
+    let logits = b.input("logits", DType::F32, [Expr::from(3), Expr::symbol("N")]).unwrap();
+    let softmax = b.softmax(logits, 1).unwrap();
+    [("quotient", quotient), ("peak", peak), ("softmax", softmax)]
+        .into_iter()
+        .for_each(|(name, value)| b.output(name, value));
+    let graph = b.finish().unwrap();
+
+    // Rows too long to hold: masked but for the last element, wholly masked, and with one infinity.
+    const N: usize = 30_001;
+    let logit = |at: usize| match (at / N, at % N == N - 1) {
+        (0, true) | (2, false) => 1.0,
+        (2, true) => f64::INFINITY,
+        _ => f64::NEG_INFINITY,
+    };
+    let inputs = [
+        ("x".to_owned(), Tensor::from_f64(DType::F32, vec![9, 9], special.repeat(9)).unwrap()),
+        ("divisor".to_owned(), Tensor::from_f64(DType::F32, vec![9, 1], special).unwrap()),
+        ("logits".to_owned(), Tensor::from_f64(DType::F32, vec![3, N], (0..3 * N).map(logit)).unwrap()),
+    ];
+    let (compiled, inputs) = (compile(&graph), inputs.into());
+    assert!(compiled.files().iter().any(|file| file.name.starts_with('k') && file.text.contains("divide_shared")));
+    let outputs = compiled.load(&RunOptions::default()).unwrap().run(&inputs).unwrap();
+    let comparison = reference::compare(&graph, &inputs, &outputs).unwrap();
+    assert!(comparison.passed(), "{comparison}");
+}
+
+#[test]
+fn offsets_take_64_bits_only_past_2_to_the_31() {
+    let (graph, _) = cases().into_iter().find(|(graph, _)| graph.dims() == ["C", "R"]).unwrap();
+    for (rows, index) in [(1 << 10, "int32_t"), (1 << 12, "int64_t")] {
+        let compiled = compile(&graph.bind(&[("R".to_owned(), rows), ("C".to_owned(), 1 << 20)].into()).unwrap());
+        let types: Vec<&str> =
+            compiled.files()[0].text.split("using Index = ").skip(1).map(|rest| &rest[..7]).collect();
+        assert!(!types.is_empty() && types.iter().all(|found| *found == index), "{types:?}");
+    }
+}
+
+/// Plants a fault in a good kernel, and gives the emulation's verdict.
+fn planted(model: &str, dims: &[(&str, i64)], file: &str, (good, bad): (&str, &str)) -> Result<bool, String> {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/data/workloads/{model}.onnx"));
+    let dims: Dims = dims.iter().map(|&(name, size)| (name.to_owned(), size)).collect();
+    let (graph, folder) =
+        (Graph::load(path, &LoadOptions::default()).unwrap().bind(&dims).unwrap(), tempfile::tempdir().unwrap());
+    let compiled = compile(&graph);
+    compiled.write(folder.path()).unwrap();
+    let source = compiled.files().iter().find(|source| source.name.starts_with(file)).unwrap();
+    assert!(source.text.contains(good), "{}", source.text);
+    std::fs::write(folder.path().join(&source.name), source.text.replace(good, bad)).unwrap();
+    let inputs = reference::random_inputs(&graph, 0).unwrap();
+    let mut session = Compiled::read(folder.path(), &graph).unwrap().load(&RunOptions::default()).unwrap();
+    let outputs = session.run(&inputs).map_err(|error| error.to_string())?;
+    Ok(reference::compare(&graph, &inputs, &outputs).unwrap().passed())
+}
+
+#[test]
+fn the_emulation_catches_planted_faults() {
+    let tiled = |change| planted("nchw_to_nhwc", &[("N", 1), ("C", 64), ("H", 8), ("W", 8)], "k0", change);
+    assert_eq!(tiled(("staged();", "")), Ok(false));
+    for (change, fault) in [
+        (("staged();", "if (thread < 32) staged();"), "only part of a block reached a barrier"),
+        (("store(y_out +", "store(y_out + 1 +"), "a misaligned access"),
+        (("store(y_out +", "store(y_out + 8 +"), "an access outside every buffer"),
+        (("shared_bytes = 16384", "shared_bytes = 16000"), "a write past the shared memory"),
+    ] {
+        assert!(tiled(change).unwrap_err().contains(fault), "{fault}");
+    }
+}

@@ -1,0 +1,127 @@
+//! The two C interfaces, from real C and C++ programs: a compiled model's `model.h`, and the compiler's own.
+
+use ascfuse::{Builder, DType, Expr, Graph, GraphError, Options, Target, Tensor};
+use std::path::Path;
+use std::process::Command;
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+const STRICT: [&str; 3] = ["-Wall", "-Wextra", "-Werror"];
+
+fn compiler(folder: &Path) -> Command {
+    let mut command = Command::new(std::env::var("CXX").unwrap_or("c++".to_owned()));
+    command.current_dir(folder).args(STRICT);
+    command
+}
+
+fn succeed(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success(), "{command:?}\n{text}");
+    text
+}
+
+fn lookup() -> Result<Graph, GraphError> {
+    let mut b = Builder::new();
+    let table = b.input("table", DType::F32, [Expr::symbol("V"), 8.into()])?;
+    let ids = b.input("ids", DType::I32, [Expr::symbol("N")])?;
+    let rows = b.named("rows", |b| b.gather(table, ids, 0))?;
+    let small = b.constant(&Tensor::from_i64(DType::F32, vec![8], 1..9)?)?;
+    let y = b.add(rows, small)?;
+    b.output("y", y);
+    b.finish()
+}
+
+fn dense() -> Result<Graph, GraphError> {
+    let mut b = Builder::new();
+    let x = b.input("x", DType::F32, [Expr::symbol("N"), 2.into()])?;
+    let w = b.input("w", DType::F32, [2, 2])?;
+    let product = b.named("product \"1\"", |b| b.matmul(x, w))?;
+    let y = b.relu(product)?;
+    b.output("y", y);
+    b.finish()
+}
+
+#[test]
+fn two_models_link_into_one_program() {
+    let (folder, emulation) = (tempfile::tempdir().unwrap(), format!("{ROOT}/src/runtime/cuda/emulation"));
+    let mut build = compiler(folder.path());
+    build.args(["-std=c++17", "-I.", "-I", &emulation, "-o", "program", "-xc++"]);
+    for (prefix, graph) in [("lookup", lookup()), ("dense", dense())] {
+        let mut options = Options::new(Target::Cuda);
+        options.prefix = prefix.to_owned();
+        let compiled = ascfuse::compile(&graph.unwrap(), &options).unwrap();
+        compiled.write(folder.path().join(prefix)).unwrap();
+        build.args(
+            compiled
+                .files()
+                .iter()
+                .filter(|file| file.name.ends_with(".cu"))
+                .map(|file| format!("{prefix}/{}", file.name)),
+        );
+        succeed(compiler(folder.path()).args([
+            "-xc",
+            "-std=c99",
+            "-pedantic",
+            "-fsyntax-only",
+            &format!("{prefix}/model.h"),
+        ]));
+    }
+    succeed(build.args([format!("{emulation}/emulation.cpp"), format!("{ROOT}/tests/data/cuda/two_models.cpp")]));
+    succeed(&mut Command::new(folder.path().join("program")));
+}
+
+#[test]
+fn the_cpp_example_compiles_a_model_through_the_c_abi() {
+    let (folder, test_program) = (tempfile::tempdir().unwrap(), std::env::current_exe().unwrap());
+    // Cargo leaves the shared library beside the test programs.
+    let libraries = test_program.parent().unwrap().display();
+    let link = [format!("-L{libraries}"), format!("-Wl,-rpath,{libraries}"), "-lascfuse".to_owned()];
+    let source = [format!("-I{ROOT}/include"), format!("{ROOT}/examples/link_from_cpp.cpp")];
+    succeed(compiler(folder.path()).args(["-std=c++17", "-o", "example"]).args(source).args(link));
+    succeed(compiler(folder.path()).args(["-xc", "-std=c99", "-fsyntax-only", &format!("{ROOT}/include/ascfuse.h")]));
+
+    let example = |model: &str, options: &str| {
+        let mut command = Command::new(folder.path().join("example"));
+        command.current_dir(folder.path()).args([&format!("{ROOT}/{model}"), "out", options]);
+        command
+    };
+    let model = "tests/data/workloads/add_rmsnorm.onnx";
+    let listing = succeed(&mut example(model, r#"{"target": "Ascend910B3", "dims": {"H": 512}}"#));
+    assert!(listing.contains(".asc") && listing.contains("model.h"), "{listing}");
+    let plan: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(folder.path().join("out/plan.json")).unwrap()).unwrap();
+    assert_eq!((&plan["target"], &plan["dims"]), (&"ascend910b".into(), &vec!["T"].into()));
+    for (model, options, complaint) in [(model, r#"{"targte": "cuda"}"#, "targte"), ("LICENSE", "{}", "ONNX")] {
+        let output = example(model, options).output().unwrap();
+        assert_eq!(output.status.code(), Some(2));
+        assert!(String::from_utf8_lossy(&output.stderr).contains(complaint), "{output:?}");
+    }
+}
+
+/// `UPDATE_HEADER=1 cargo test header` writes it anew.
+#[test]
+fn the_c_header_is_generated_from_the_source() {
+    let mut config = cbindgen::Config {
+        language: cbindgen::Language::C,
+        header: Some("// The C interface of the ascfuse compiler. Generated from src/ffi.rs; do not edit.".to_owned()),
+        include_guard: Some("ASCFUSE_H".to_owned()),
+        documentation_style: cbindgen::DocumentationStyle::C99,
+        line_length: 120,
+        cpp_compat: true,
+        usize_is_size_t: true,
+        ..Default::default()
+    };
+    config.export.rename.insert("Outcome".to_owned(), "ascfuse_result".to_owned());
+    let mut header = Vec::new();
+    cbindgen::Builder::new()
+        .with_config(config)
+        .with_src(format!("{ROOT}/src/ffi.rs"))
+        .generate()
+        .unwrap()
+        .write(&mut header);
+    let path = format!("{ROOT}/include/ascfuse.h");
+    if std::env::var_os("UPDATE_HEADER").is_some() {
+        std::fs::write(&path, &header).unwrap();
+    }
+    assert_eq!(String::from_utf8(header).unwrap(), std::fs::read_to_string(path).unwrap());
+}
