@@ -221,7 +221,11 @@ impl Session {
         };
         let sizes = plan.dims.iter().map(size).collect::<Result<_, _>>()?;
         let graph = &self.compiled.graph;
-let tensors = graph.inputs.iter().map(|&input| fitting(&plan, &graph[input], inputs, &dims)).collect::<Result<Vec<_>, _>>()?;
+        let tensors = graph
+            .inputs
+            .iter()
+            .map(|&input| fitting(&plan, &graph[input], inputs, &dims))
+            .collect::<Result<Vec<_>, _>>()?;
         let mut bound = self.runner.bind(&plan, sizes, &tensors)?;
         let result = work(self, &mut bound, &dims);
         let released = self.runner.release(bound);
@@ -264,7 +268,7 @@ pub(super) fn value(size: &Size, dims: &Dims) -> Option<i64> {
 
 /// The graph has vetted the input. Sources that were read from a folder may be for other sizes, though.
 fn fitting<'a>(plan: &plan::Plan, node: &Node, inputs: &'a Tensors, dims: &Dims) -> Result<&'a Tensor, Error> {
- let name = &*node.name;
+    let name = &*node.name;
     let (wanted, given) =
         plan.tensor(name).zip(inputs.get(name)).ok_or_else(|| stale(format!("the input `{name}` is unknown")))?;
     let sizes: Option<Vec<i64>> = wanted.shape.iter().map(|size| value(size, dims)).collect();

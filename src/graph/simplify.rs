@@ -117,6 +117,12 @@ impl Simplifier {
                 Op::Iota { start: size.clone(), steps: vec![Expr::ZERO; node.shape.len()] }
             }
             _ if matches!(node.op, Op::Constant(_)) => return None,
+            // What follows from positions alone is cheaper to compute than to load, as an argmax's positions are.
+            _ if !node.operands.iter().any(|id| matches!(self.nodes[id.index()].op, Op::Constant(_)))
+                && (node.op == Op::Cast || values.len() * node.dtype.bytes() > Constant::SMALL_BYTES) =>
+            {
+                return None;
+            }
             _ => {
                 let numbers: Vec<Scalar> = values.iter().map(Element::number).collect::<Option<_>>()?;
                 let tensor = Tensor::from_scalars(node.dtype, node.static_shape()?, numbers.into_iter()).ok()?;
