@@ -12,6 +12,8 @@ pub(crate) const RANK: usize = 32;
 pub(crate) const NESTING: usize = 32;
 /// Terms and factors in one symbolic dimension.
 pub(crate) const DIMENSION_ATOMS: usize = 256;
+/// Conditions on the dimensions. Making two sizes agree visits the whole graph, and adds two.
+pub(crate) const REQUIREMENTS: usize = 4096;
 /// An input, output or constant.
 pub(crate) const TENSOR_BYTES: u64 = 1 << 40;
 /// Any value, even one that is never stored. Byte offsets then fit an i64 with room to spare.

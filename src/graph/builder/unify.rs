@@ -6,7 +6,7 @@
 use super::{Builder, Value};
 use crate::graph::error::{Result, ensure, error};
 use crate::graph::expr::Atom;
-use crate::graph::{Expr, Requirement};
+use crate::graph::{Expr, Requirement, limits};
 
 impl Builder {
     /// Records that `low <= high` must hold.
@@ -14,6 +14,11 @@ impl Builder {
         ensure!(!(&high + 1).never_exceeds(&low), "it needs {low} <= {high}, which never holds");
         let recorded = self.graph.requirements.iter().any(|it| it.low == low && it.high == high);
         if !recorded && !low.never_exceeds(&high) {
+            let most = limits::REQUIREMENTS;
+            ensure!(
+                self.graph.requirements.len() < most,
+                "over {most} conditions relate the sizes; bind some with --dim"
+            );
             let origin = self.origin.clone().unwrap_or_default();
             self.graph.requirements.push(Requirement { low, high, origin });
         }

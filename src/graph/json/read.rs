@@ -60,12 +60,26 @@ fn parse(text: &str) -> Result<GraphFile> {
             }
             (Some("missing field "), Some(key)) => format!("the key `{key}` is missing"),
             _ if cause.is_eof() => format!("the file ends too soon ({message}); is it truncated?"),
-            _ if cause.is_syntax() => format!("this is not valid JSON: {message}, at column {}", cause.column()),
+            _ if cause.is_syntax() => {
+                let hint = syntax_hint(text.lines().nth(cause.line().saturating_sub(1)).unwrap_or_default());
+                format!("this is not valid JSON: {message}, at column {}{hint}", cause.column())
+            }
             _ => message
                 .replace("struct GraphFile", "a graph: an object with `version`, `inputs`, `nodes` and `outputs`"),
         };
         GraphError::new(message).at_line(Some(cause.line()))
     })
+}
+
+/// For what other tools write, and JSON does not have.
+fn syntax_hint(line: &str) -> &'static str {
+    let has = |parts: &[&str]| parts.iter().any(|part| line.contains(part));
+    match () {
+        () if has(&["NaN", "Infinity"]) => "; write \"nan\", \"inf\" or \"-inf\", in quotes",
+        () if has(&["```"]) => "; remove the Markdown fence",
+        () if has(&["//", "/*", "#"]) => "; JSON has no comments, so put notes under \"doc\"",
+        () => "",
+    }
 }
 
 /// The line on which `"name": name` stands.
