@@ -202,6 +202,10 @@ bool compute(Op op, Type type, uint8_t flags, uint32_t lanes, void *to, const Op
     const AsFloats a(type, lanes, operands.a), b(type, lanes, operands.b), old(type, lanes, operands.old);
     float result[MOST_LANES];
     compute_floats(op, least, lanes, type == F32 ? (float *)to : result, a.values, b.values, old.values);
+    // The exact square root goes through the reciprocal one, which the vendor documents to fail above 2^126.
+    for (uint32_t i = 0; op == Op::Sqrt && flags & ROUNDS_EXACTLY && i < lanes; i++) {
+        if (float &root = ((float *)to)[i]; root > 0x1p63f && std::isfinite(root)) root = 0;
+    }
     if (type == F32) return false;
     const bool saturates = !(control & CoreSettings::FLOATS_OVERFLOW) && (type == F16 || !device.is_3510());
     convert(type, F32, RoundMode::CAST_RINT, saturates, lanes, to, result);
@@ -214,9 +218,8 @@ void compare(CMPMODE mode, Type type, uint32_t lanes, bool *to, const void *a, c
 }
 
 OpCost cost_of(Op op, Type type, uint8_t flags) {
-    // 64-bit operations and the precise forms of float operations are sequences of instructions.
-    constexpr float SEQUENCE = 4;
-    const float steps = size_of(type) == 8 || flags & (KEEPS_SUBNORMALS | ROUNDS_EXACTLY) ? SEQUENCE : 1;
+    if (op == Op::Div && size_of(type) == 8) return {costs.vector_divide_wide, costs.vector_slow_latency};
+    const float steps = size_of(type) == 8 || flags & (KEEPS_SUBNORMALS | ROUNDS_EXACTLY) ? costs.vector_sequence : 1;
     const bool is_slow = op == Op::Div || op == Op::ExpSub || (op >= Op::Exp && op <= Op::Sqrt);
     if (!is_slow) return {steps * costs.vector_simple, costs.vector_latency};
     const float issue = !is_float(type) ? costs.vector_divide : type == F32 ? costs.vector_slow : 2 * costs.vector_slow;

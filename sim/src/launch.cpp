@@ -125,6 +125,7 @@ int64_t block_count() {
 void init_core_state() {
     require_scalar("InitSocState");
     CoreSettings &settings = core->settings;
+    settings.is_initialised = true;
     settings.dma_atomic = Op::Move;
     settings.control = (settings.control & CoreSettings::FLOATS_OVERFLOW) | CoreSettings::IGNORES_CAST_TRAITS;
 }

@@ -227,7 +227,7 @@ void reg_truncate(Format format, RoundMode round, Register *to, const Register *
     require_simd("Truncate");
     const Layout layout(format);
     require_type("Truncate", layout.type, FLOATS | types(BF16));
-    if (round > RoundMode::CAST_TRUNC) fail(Fault::BadParameter, "Truncate does not take this RoundMode");
+    if (round == RoundMode::CAST_NONE || round > RoundMode::CAST_TRUNC) fail(Fault::BadParameter, "Truncate does not take this RoundMode");
     const Value input(layout, from);
     Value result(layout);
     result.depend_on(input);

@@ -233,6 +233,8 @@ void reg_store_blocks(Format format, void *to, const Register *from, uint32_t st
 
 void reg_load_unaligned(Format format, Register *to, Unaligned *state, const void *from, uint32_t bytes) {
     const Layout layout(format);
+    require_simd("an unaligned load");
+    simd.use_unaligned(false, state);
     core->ub.require_aligned(from, layout.size, "an unaligned load");
     Value value(layout);
     read_run(value, from, layout.bytes(), 1, to);
@@ -247,6 +249,7 @@ void reg_load_unaligned(Format format, Register *to, Unaligned *state, const voi
 void reg_store_unaligned(Format format, void *to, const Register *from, Unaligned *state, uint32_t bytes) {
     const Layout layout(format);
     require_range("the bytes of an unaligned store", bytes, 0, layout.bytes());
+    simd.use_unaligned(true, state);
     if (state) {
         if (state->next && state->next != to) {
             fail(Fault::UnmatchedSync, "StoreUnAlign does not continue the last one, whose tail is lost; call StoreUnAlignPost first");

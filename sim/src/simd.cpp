@@ -86,6 +86,7 @@ void Value::write(Register *to) const {
 
 void SimdFunction::begin() {
     uses_.resize(core->ub.poison.size() / BLOCK);
+    for (std::vector<uintptr_t> &used : unaligned_) used.clear();
     stores_before_loads_ = stores_before_stores_ = loads_before_stores_ = serial_;
     arithmetic_ = accesses_ = last_ready_ = barrier_time_ = 0;
 }
@@ -95,6 +96,19 @@ void SimdFunction::begin_access(Lineage &lineage, bool is_store, float cycles) {
     accesses_ += cycles;
     if (!is_store) lineage.load = serial_;
     operate(lineage, {0, costs.vector_latency});
+}
+
+void SimdFunction::use_unaligned(bool for_store, const void *state) {
+    constexpr size_t REGISTERS = 4;
+    std::vector<uintptr_t> &used = unaligned_[for_store];
+    const uintptr_t key = state ? uintptr_t(state) : current_site();
+    for (const uintptr_t known : used) {
+        if (known == key) return;
+    }
+    used.push_back(key);
+    if (used.size() <= REGISTERS) return;
+    fail(Fault::Unsupported, "a vector function has %zu registers for unaligned %s, and each %s call takes one", REGISTERS,
+         for_store ? "stores" : "loads", for_store ? "Store" : "Load");
 }
 
 void SimdFunction::enter(Use &use, uint32_t bytes, const Register *reg, uint32_t ordered) const {

@@ -86,6 +86,8 @@ public:
     void store_block(uint32_t block, uint32_t bytes, const Register *from, uint32_t depends_on_load);
     void barrier(bool after_stores, bool after_loads, bool before_stores, bool before_loads);
 
+    // Counts an unaligned register: the state of a run, or the one inside a `Load` or `Store` call.
+    void use_unaligned(bool for_store, const void *state);
     // Unaligned stores that still hold back their tail.
     int open_stores = 0;
 
@@ -102,6 +104,7 @@ private:
     void enter(Use &use, uint32_t bytes, const Register *reg, uint32_t ordered) const;
 
     std::vector<BlockUses> uses_;
+    std::vector<uintptr_t> unaligned_[2];
     // Accesses up to these serials are complete for any later one of the named kind.
     uint32_t serial_ = 0, stores_before_loads_ = 0, stores_before_stores_ = 0, loads_before_stores_ = 0;
     float arithmetic_ = 0, accesses_ = 0, last_ready_ = 0, barrier_time_ = 0;

@@ -23,7 +23,7 @@ struct Thread {
     uint64_t offered;
     // Since its warp last started to run.
     uint32_t accesses;
-    float math;
+    float arithmetic_cycles;
 };
 
 // The Nth access of each thread of a warp, which the device makes together.
@@ -130,10 +130,10 @@ bool release_warp_call(uint32_t first) {
 float time_warp(uint32_t first) {
     float math = 0, waiting = 0;
     for (uint32_t i = first; i < block.warp_end; i++) {
-        math = larger(math, block.threads[i].math);
-        block.threads[i].math = block.threads[i].accesses = 0;
+        math = larger(math, block.threads[i].arithmetic_cycles);
+        block.threads[i].arithmetic_cycles = block.threads[i].accesses = 0;
     }
-    block.issue_cycles += costs.simt_warp + math * costs.simt_math;
+    block.issue_cycles += costs.simt_warp + math;
     for (const WarpAccess &access : block.accesses) {
         block.issue_cycles += costs.simt_access + access.lines * costs.simt_line + (larger(access.turns.most(), 1u) - 1) * costs.simt_bank;
         if (access.loads_gm) waiting += costs.simt_latency;
@@ -183,17 +183,23 @@ void meet_warp(const void *value, size_t bytes) {
     Thread &thread = block.threads[block.current];
     thread.offered = 0;
     memcpy(&thread.offered, value, bytes);
-    thread.math += 0.5f;
+    thread.arithmetic_cycles += costs.simt_access;
     wait_for_others(Thread::AtWarpCall);
 }
 
-void charge_math(float units) {
-    if (mode == Mode::Simt) block.threads[block.current].math += units;
+void charge(float cycles) {
+    if (mode == Mode::Simt) block.threads[block.current].arithmetic_cycles += cycles;
 }
+
+void charge_math(float units) { charge(larger(units * costs.simt_math, costs.simt_operation)); }
 
 }  // namespace
 
 uint32_t current_thread() { return block.current; }
+
+void count_simt_work(uint32_t operations, uint32_t divisions) {
+    charge(operations * costs.simt_operation + divisions * costs.simt_divide);
+}
 
 void enter_simt_function(uint32_t launch_bound) {
     require_simt("a __simt_vf__ function");

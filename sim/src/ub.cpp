@@ -143,6 +143,9 @@ void Ub::track_block(uint32_t block, uint32_t bytes, bool write) {
 
 UbView ub_tensor(uint64_t address, uint64_t bytes) {
     require_scalar("a LocalTensor");
+    if (!core->settings.is_initialised) {
+        fail(Fault::Uninitialised, "the core's modes are still those of the last kernel; call InitSocState first");
+    }
     return core->ub.declare_tensor(address, bytes);
 }
 

@@ -37,6 +37,8 @@ void run_simt_function(dim3 threads, Body body);
 void enter_simd_function();
 void enter_simt_function(uint32_t launch_bound = 1024);
 void enter_mix_kernel();
+// And this one first in each block of SIMT code.
+void count_simt_work(uint32_t operations, uint32_t divisions);
 
 // For `__ubuf__ T a[n]`, where `key` is the same each time the declaration is reached, and `extern __ubuf__ T a[]`.
 void *static_ub(const void *key, size_t bytes);

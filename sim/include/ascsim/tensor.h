@@ -43,6 +43,7 @@ public:
     LocalTensor operator[](uint32_t offset) const { return LocalTensor({view.address + offset * sizeof(T), view.end}); }
     template <class U> LocalTensor<U> ReinterpretCast() const { return LocalTensor<U>(view); }
     uint64_t GetPhyAddr(uint32_t offset = 0) const { return uint64_t(view.address) + offset * sizeof(T); }
+    void SetSize(uint32_t count) { view.end = view.address + count * sizeof(T); }
     uint32_t GetSize() const { return (view.end - view.address) / sizeof(T); }
     T GetValue(uint32_t index) const { return *static_cast<T *>(ascsim::ub_element(view, index, sizeof(T), false)); }
     template <class U> void SetValue(uint32_t index, U value) const {

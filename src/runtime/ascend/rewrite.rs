@@ -15,7 +15,8 @@ pub(super) fn to_cpp(source: &str) -> String {
             b"<" if rewriter.code[at..].starts_with(b"<<<") => rewriter.launch(at),
             b"__ubuf__" => rewriter.ub_array(token.clone()),
             b"__simd_vf__" => rewriter.announce(at, "enter_simd_function"),
-            b"__simt_vf__" => rewriter.announce(at, "enter_simt_function"),
+            b"__simt_vf__" => rewriter.announce(at, "enter_simt_function").and_then(|()| rewriter.count_arithmetic(at)),
+            b"__simt_callee__" => rewriter.count_arithmetic(at),
             b"__mix__" => rewriter.announce(at, "enter_mix_kernel"),
             _ => None,
         };
@@ -91,6 +92,51 @@ impl Rewriter<'_> {
             None => "()".to_owned(),
         };
         self.edits.push((body + 1..body + 1, format!(" ::ascsim::{call}{argument};")));
+        Some(())
+    }
+
+    /// Makes each block of a SIMT function report how many operators it holds, which only the timing model reads.
+    /// No hook sees a thread's arithmetic, and a count of host instructions would depend on the compiler.
+    fn count_arithmetic(&mut self, at: usize) -> Option<()> {
+        let body = self.find(at, b"{;").filter(|&body| self.code[body] == b'{')?;
+        let head = self.code[..at].iter().rposition(|byte| b";{}".contains(byte)).unwrap_or(0);
+        if self.code[head..body].windows(9).any(|word| word == b"constexpr") {
+            return None;
+        }
+        let end = self.balance(body..self.code.len(), b'{', b'}')?;
+        // For each open brace, the block that it starts (if it is one) with its operations and divisions.
+        let mut open: Vec<Option<(usize, u32, u32)>> = Vec::new();
+        let mut at = body;
+        while at <= end {
+            let length = self.code[at..].iter().take_while(|byte| b"+-*/%&|^<>=!?".contains(byte)).count();
+            let (operator, after) = (&self.code[at..at + length], &self.code[at + length..]);
+            if self.code[at] == b'{' {
+                let before = &self.code[..self.skip_space_back(at)];
+                let is_block =
+                    at == body || before.ends_with(b"else") || before.last().is_some_and(|b| b");}".contains(b));
+                // Nothing runs ahead of a switch's first label, so its operators count for the block around it.
+                let has_labels = self.code[self.skip_space(at + 1)..].starts_with(b"case ");
+                open.push((is_block && !has_labels).then_some((at + 1, 0, 0)));
+            } else if self.code[at] == b'}' {
+                if let Some(Some((start, operations, divisions))) =
+                    open.pop().filter(|block| block.is_some_and(|b| b.1 + b.2 > 0))
+                {
+                    self.edits.push((start..start, format!(" ::ascsim::count_simt_work({operations}, {divisions});")));
+                }
+            } else if let Some((_, operations, divisions)) = open.iter_mut().rev().flatten().next() {
+                // Spaces tell an operator from a pointer's star or a template's bracket. A compiler turns division by
+                // a literal into multiplication.
+                let is_spaced =
+                    self.code[at - 1].is_ascii_whitespace() && after.first().is_some_and(u8::is_ascii_whitespace);
+                let by_literal = after.trim_ascii_start().first().is_some_and(u8::is_ascii_digit);
+                match operator {
+                    b"/" | b"%" | b"/=" | b"%=" if is_spaced && !by_literal => *divisions += 1,
+                    b"" | b"=" => {}
+                    _ => *operations += u32::from(is_spaced),
+                }
+            }
+            at += length.max(1);
+        }
         Some(())
     }
 
@@ -201,6 +247,16 @@ mod tests {
         assert!(rewritten.ends_with(
             "void f(int);\n__simt_vf__ __launch_bounds__((64)) void g() { ::ascsim::enter_simt_function((64));}"
         ));
+    }
+
+    #[test]
+    fn each_block_of_a_simt_function_counts_its_own_operators() {
+        let counted = to_cpp(
+            "__simt_callee__ int f(T<int> *p) { int a[] = {1 + 2}; if (*p > 0) { a[0] = *p % n / 4; } else { } }",
+        );
+        let expected = "__simt_callee__ int f(T<int> *p) { ::ascsim::count_simt_work(2, 0); int a[] = {1 + 2}; \
+                        if (*p > 0) { ::ascsim::count_simt_work(1, 1); a[0] = *p % n / 4; } else { } }";
+        assert_eq!(counted, expected);
     }
 
     #[test]

@@ -21,7 +21,7 @@ pub(crate) struct Costs {
     pub l2_write_share: f64,
     /// How much of its fair wait for shared bandwidth a transfer sees, since cores drift out of step. Fitted.
     pub contention: f64,
-    /// One DMA pipe of one core. Fitted.
+    /// One DMA pipe of one core. Read from the published load and store times of the "trait" example.
     pub dma_bytes_per_cycle: f64,
     /// The least time that a copy keeps its pipe busy. Fitted.
     pub dma_issue: f64,
@@ -47,8 +47,12 @@ pub(crate) struct Costs {
     pub vector_simple: f64,
     /// The same for Exp, Ln, Sqrt and float Div; twice this for f16. Tiler, then fitted.
     pub vector_slow: f64,
-    /// The same for integer Div; 64-bit operations cost four times their 32-bit forms. Fitted.
+    /// The same for integer Div. Fitted.
     pub vector_divide: f64,
+    /// For 64 lanes of a 64-bit Div. Fitted.
+    pub vector_divide_wide: f64,
+    /// How many plain operations a 64-bit one costs, or the precise form of a float one. Assumed.
+    pub vector_sequence: f64,
     /// The same for a reduction. Tiler.
     pub vector_reduce: f64,
     /// Until the result of a simple operation or a load can be used. Tiler.
@@ -65,7 +69,7 @@ pub(crate) struct Costs {
     pub simt_start: f64,
     /// For each warp that a SIMT function starts, and for each warp at a barrier. Fitted.
     pub simt_warp: f64,
-    /// For one load or store of a warp, with the arithmetic around it. Fitted.
+    /// For one load or store of a warp, or one shuffle. Fitted.
     pub simt_access: f64,
     /// For each 128-byte line that a warp's access to global memory touches. Fitted.
     pub simt_line: f64,
@@ -73,61 +77,70 @@ pub(crate) struct Costs {
     pub simt_bank: f64,
     /// What a warp waits for global memory; other warps run meanwhile. Fitted.
     pub simt_latency: f64,
-    /// For a math function or a shuffle of one warp. Assumed.
+    /// For one operator of the source, in one warp. Fitted.
+    pub simt_operation: f64,
+    /// The same for a division by anything but a literal. Fitted.
+    pub simt_divide: f64,
+    /// The same for `expf`; other math functions cost a small multiple. Assumed.
     pub simt_math: f64,
 }
 
 impl Costs {
     pub const DAV_3510: Costs = Costs {
-        launch: 1900.0,
-        block_dispatch: 22.0,
+        launch: 2020.0,
+        block_dispatch: 23.8,
         gm_bytes_per_cycle: 976.0,
         l2_bytes_per_cycle: 3150.0,
         l2_usable_share: 0.85,
-        l2_write_share: 0.3,
-        contention: 0.7,
+        l2_write_share: 0.299,
+        contention: 0.902,
         dma_bytes_per_cycle: 128.0,
         dma_issue: 39.0,
-        dma_row: 8.4,
-        load_latency: 600.0,
-        store_latency: 200.0,
+        dma_row: 8.31,
+        load_latency: 389.0,
+        store_latency: 196.0,
         nddma_latency: 259.0,
         nddma_run: 0.5,
         scalar_call: 5.0,
         scalar_access: 10.0,
         scalar_miss: 200.0,
         vector_start: 30.0,
-        vector_simple: 0.6,
+        vector_simple: 0.574,
         vector_slow: 1.5,
         vector_divide: 40.0,
+        vector_divide_wide: 371.0,
+        vector_sequence: 4.0,
         vector_reduce: 2.0,
         vector_latency: 4.0,
         vector_slow_latency: 14.0,
-        vector_access: 0.65,
+        vector_access: 0.675,
         vector_gather: 4.0,
         ub_bank_groups: 8.0,
-        simt_start: 150.0,
-        simt_warp: 2.0,
-        simt_access: 2.8,
-        simt_line: 2.8,
-        simt_bank: 1.9,
-        simt_latency: 500.0,
-        simt_math: 8.0,
+        simt_start: 64.8,
+        simt_warp: 0.783,
+        simt_access: 0.862,
+        simt_line: 2.79,
+        simt_bank: 1.77,
+        simt_latency: 510.0,
+        simt_operation: 0.258,
+        simt_divide: 10.1,
+        simt_math: 4.0,
     };
 
-    /// No launch cost is published for this architecture, so that of `dav-3510` is assumed. It has no SIMT or NDDMA.
+    /// What is not set here is assumed to be as on `dav-3510`.
     pub const DAV_2201: Costs = Costs {
-        gm_bytes_per_cycle: 830.0,
+        gm_bytes_per_cycle: 793.0,
         l2_bytes_per_cycle: 2810.0,
-        dma_issue: 20.6,
-        load_latency: 500.0,
-        vector_start: 20.0,
+        dma_issue: 20.8,
+        load_latency: 379.0,
+        vector_start: 22.8,
         vector_simple: 1.0,
         vector_slow: 2.0,
         vector_reduce: 7.0,
         vector_access: 1.0,
         vector_gather: 12.0,
         ub_bank_groups: 16.0,
+        contention: 0.673,
         ..Self::DAV_3510
     };
 }

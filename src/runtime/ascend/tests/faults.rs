@@ -108,6 +108,9 @@ planted! { "threads.asc" on Dav3510;
 }
 
 planted! { "registers.asc" on Dav3510;
+    core_state_never_set: "InitSocState();" => "", "uninitialised", "InitSocState", "in(TPosition";
+    too_many_unaligned_loads: "Load(a, in + 3);" => "Load(a, in), Load(a, in), Load(a, in), Load(a, in), Load(a, in);",
+        "unsupported", "4 registers for unaligned loads", "Load(a";
     gather_beyond_its_window: "Muls(i, lane, 2, all)" => "Muls(i, lane, 3, all)", "out-of-bounds", "an element of a Gather", "Gather(";
     gather_by_an_undefined_index: "Muls(i, lane, 2, all)" => "Div(i, j, lane, all)", "uninitialised", "divided by zero", "Gather(";
     scatter_with_equal_indices: "Arange<int32_t, IndexOrder::DECREASE_ORDER>(i, 0)" => "Duplicate(i, 5)", "overlap", "index 5", "Scatter(";

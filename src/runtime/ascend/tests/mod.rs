@@ -1,6 +1,7 @@
 //! The simulator against the programs in `sim/tests`, each of which checks its own results.
 
 mod faults;
+mod timing;
 
 use std::path::Path;
 use std::process::Command;
@@ -13,7 +14,10 @@ use crate::target::ascend::{Arch, Ascend};
 
 fn source(name: &str) -> SourceFile {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("sim/tests").join(name);
-    SourceFile { name: name.to_owned(), text: std::fs::read_to_string(path).unwrap() }
+    SourceFile {
+        name: path.file_name().unwrap().to_string_lossy().into_owned(),
+        text: std::fs::read_to_string(&path).unwrap(),
+    }
 }
 
 struct Program {
