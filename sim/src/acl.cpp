@@ -6,23 +6,29 @@
 #include <cstring>
 
 #include "core.h"
+#include "timing.h"
 
 namespace ascsim {
 namespace {
 
 struct Host {
     bool initialised = false, has_device = false;
-    int streams = 0;
+    int streams = 0, events = 0, buffers = 0;
     char message[160] = "";
 
     // With ASCFUSE_SIM_LEAKS set, a process must give back all that it took, however it ends.
     ~Host() {
-        if (!getenv("ASCFUSE_SIM_LEAKS") || !(initialised || has_device || streams || buffers)) return;
-        fail(Fault::Leak, "the process ends with %d buffers, %d streams, %d devices and %d uses of aclInit open", buffers,
-             streams, has_device, initialised);
+        if (!getenv("ASCFUSE_SIM_LEAKS") || !(initialised || has_device || streams || events || buffers)) return;
+        fail(Fault::Leak, "the process ends with %d buffers, %d streams, %d events, %d devices and %d uses of aclInit open",
+             buffers, streams, events, has_device, initialised);
     }
-    int buffers = 0;
 } host;
+
+struct Event {
+    double cycles = 0;
+    // In which stretch between waits for the stream it was recorded.
+    uint64_t stretch = UINT64_MAX;
+};
 
 aclError refuse(aclError code, const char *call, const char *why) {
     snprintf(host.message, sizeof host.message, "%s: %s", call, why);
@@ -58,6 +64,7 @@ GmRange claim(const void *address, size_t bytes, bool write, bool on_stream, con
         require_idle(range, write, call);
         return range;
     }
+    if (device.arch) stream_cycles += bytes / costs.gm_bytes_per_cycle;
     range.allocation.used_in = stream_stretch;
     if (write) range.allocation.written_in = stream_stretch;
     return range;
@@ -181,6 +188,36 @@ aclError aclrtSynchronizeStream(aclrtStream) {
 aclError aclrtSynchronizeDevice() {
     stream_stretch++;
     return enter(__func__, true);
+}
+
+aclError aclrtCreateEvent(aclrtEvent *event) {
+    ASCSIM_ENTER(true);
+    *event = new Event;
+    host.events++;
+    return ACL_SUCCESS;
+}
+
+aclError aclrtDestroyEvent(aclrtEvent event) {
+    if (!event) return refuse(ACL_ERROR_INVALID_PARAM, __func__, "a null pointer");
+    delete (Event *)event;
+    host.events--;
+    return enter(__func__, false);
+}
+
+aclError aclrtRecordEvent(aclrtEvent event, aclrtStream) {
+    ASCSIM_ENTER(true);
+    *(Event *)event = {stream_cycles, stream_stretch};
+    return ACL_SUCCESS;
+}
+
+aclError aclrtEventElapsedTime(float *milliseconds, aclrtEvent start, aclrtEvent end) {
+    ASCSIM_ENTER(true);
+    const Event &first = *(Event *)start, &last = *(Event *)end;
+    if (larger(first.stretch, last.stretch) >= stream_stretch) {
+        return refuse(ACL_ERROR_INVALID_PARAM, __func__, "an event has not been recorded and waited for");
+    }
+    *milliseconds = (last.cycles - first.cycles) / device.clock_mhz / 1000;
+    return ACL_SUCCESS;
 }
 
 aclError aclrtMalloc(void **address, size_t bytes, aclrtMemMallocPolicy) {

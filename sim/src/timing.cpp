@@ -6,6 +6,9 @@
 #include <cstring>
 
 namespace ascsim {
+
+double stream_cycles = 0;
+
 namespace {
 
 // A launch's traffic, all blocks together.
@@ -131,7 +134,6 @@ void write_trace(const BlockRecord &block, ByteTimes times, double cycles) {
 
 void report_launch(const std::vector<BlockRecord> &blocks) {
     const Totals totals = add_up(blocks);
-    if (!device.stats_path && !device.trace_path) return;
     auto times_at = [&](double contention) {
         return ByteTimes{totals.per_byte.read * totals.sharers * contention, totals.per_byte.written * totals.sharers * contention};
     };
@@ -145,6 +147,7 @@ void report_launch(const std::vector<BlockRecord> &blocks) {
         times = times_at(smaller(1.0, costs.contention * floor / result.cycles));
         result = schedule(blocks, times);
     }
+    stream_cycles += cycles;
     if (device.trace_path) write_trace(blocks[result.slowest], times, cycles);
     if (!device.stats_path) return;
     FILE *file = open_report(device.stats_path, "a");

@@ -31,6 +31,9 @@ struct Timeline {
     double busy[PIPES] = {};
 };
 
+// The estimated time of all that the stream has done.
+extern double stream_cycles;
+
 Timeline replay(const std::vector<Instruction> &instructions, ByteTimes times);
 void report_launch(const std::vector<BlockRecord> &blocks);
 

@@ -10,8 +10,8 @@ use std::collections::BTreeMap;
 const REPEATS: usize = 15;
 
 impl Session {
-    /// One timing for each kernel. On a GPU it is the median of 15 launches, each after the L2 cache has been
-    /// overwritten; on the Ascend simulator it is the timing model's estimate.
+    /// One timing for each kernel. On an NPU or a GPU it is the median of 15 launches, each after the L2 cache has
+    /// been overwritten; on the Ascend simulator it is the timing model's estimate.
     pub fn bench(&mut self, inputs: &Tensors, dims: &Dims) -> Result<Vec<Timing>, Error> {
         let (mut timings, clock_mhz) = (self.kernel_times(inputs, dims)?, self.simulated_clock()?);
         let mut copies: BTreeMap<u64, f64> = timings.iter().map(|timing| (timing.bytes, 0.0)).collect();
@@ -35,10 +35,10 @@ impl Session {
     fn simulated_clock(&self) -> Result<Option<f64>, Error> {
         Ok(match (&self.compiled.machine, self.device) {
             (Machine::Ascend(ascend), Device::Simulator) => Some(ascend.clock_mhz as f64),
-            (_, Device::Cuda) => None,
+            (_, Device::Cuda | Device::Npu) => None,
             _ => {
                 return Err(Error::Options(
-                    "timing needs --on cuda, or the simulator with an Ascend target".to_owned(),
+                    "timing needs --on npu or --on cuda, or the simulator with an Ascend target".to_owned(),
                 ));
             }
         })
@@ -54,10 +54,9 @@ impl Session {
                 session.steps(bound, at..at + 1)?;
                 let Step::Kernel(kernel) = *step else { continue };
                 let (name, bytes) = (plan.kernels[kernel].name.clone(), value(&plan.kernels[kernel].least_bytes, dims));
+                let launches = if clock_mhz.is_some() { session.counts(&name)? } else { Vec::new() };
                 let microseconds = match clock_mhz {
-                    Some(clock) => {
-                        session.counts(&name)?.iter().map(|launch| launch.estimated_cycles as f64 / clock).sum()
-                    }
+                    Some(clock) => launches.iter().map(|launch| launch.estimated_cycles as f64 / clock).sum(),
                     None => session.runner.time(bound, at, REPEATS)?.as_secs_f64() * 1e6,
                 };
                 let bytes = bytes.unwrap_or(0).max(0) as u64;
@@ -67,6 +66,7 @@ impl Session {
                     estimated: clock_mhz.is_some(),
                     bytes,
                     copy_microseconds: 0.0,
+                    launches,
                 });
             }
             Ok(timings)

@@ -47,7 +47,7 @@ pub struct CallStats {
 pub struct Timing {
     /// The kernel's name in the plan.
     pub name: String,
-    /// Measured on a GPU, or estimated by the simulator.
+    /// Measured on a device, or estimated by the simulator.
     pub microseconds: f64,
     /// Whether it is an estimate.
     pub estimated: bool,
@@ -55,4 +55,7 @@ pub struct Timing {
     pub bytes: u64,
     /// The time of a copy with as much traffic.
     pub copy_microseconds: f64,
+    /// On the Ascend simulator, what it counted for each of the kernel's launches.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub launches: Vec<KernelStats>,
 }

@@ -75,6 +75,24 @@ public:
         CHECK(aclrtMemcpy, to, n, from, n, ACL_MEMCPY_DEVICE_TO_HOST);
     }
     void wait() { CHECK(aclrtSynchronizeStream, stream); }
+    void clear(void *to, size_t n) { CHECK(aclrtMemsetAsync, to, n, 0, n, stream); }
+    void copy(void *to, const void *from, size_t n) {
+        CHECK(aclrtMemcpyAsync, to, n, from, n, ACL_MEMCPY_DEVICE_TO_DEVICE, stream);
+    }
+};
+
+class Moment {
+    aclrtEvent event = nullptr;
+
+public:
+    Moment() { CHECK(aclrtCreateEvent, &event); }
+    ~Moment() { RELEASE(aclrtDestroyEvent, event); }
+    void record(Device &device) { CHECK(aclrtRecordEvent, event, device.stream); }
+    float milliseconds_since(const Moment &earlier) const {
+        float elapsed = 0;
+        CHECK(aclrtEventElapsedTime, &elapsed, earlier.event, event);
+        return elapsed;
+    }
 };
 #else
 struct Device {
@@ -104,6 +122,24 @@ struct Device {
         wait();
     }
     void wait() { CHECK(cudaStreamSynchronize, stream); }
+    void clear(void *to, size_t n) { CHECK(cudaMemsetAsync, to, 0, n, stream); }
+    void copy(void *to, const void *from, size_t n) {
+        CHECK(cudaMemcpyAsync, to, from, n, cudaMemcpyDeviceToDevice, stream);
+    }
+};
+
+class Moment {
+    cudaEvent_t event{};
+
+public:
+    Moment() { CHECK(cudaEventCreate, &event); }
+    ~Moment() { RELEASE(cudaEventDestroy, event); }
+    void record(Device &device) { CHECK(cudaEventRecord, event, device.stream); }
+    float milliseconds_since(const Moment &earlier) const {
+        float elapsed = 0;
+        CHECK(cudaEventElapsedTime, &elapsed, earlier.event, event);
+        return elapsed;
+    }
 };
 #endif
 
@@ -235,31 +271,25 @@ class Server {
         send(text.data(), text.size());
     }
 
-#ifdef ASCFUSE_CUDA
     // The median nanoseconds of `work`. Overwriting a large buffer first empties the L2 cache, and keeps the device
     // busy while the host enqueues, so that the events measure no launch latency.
     template <class F> void time(F work) {
         constexpr size_t flush_bytes = 256 << 20;
         void *flush = allocate(flush_bytes);
-        cudaEvent_t before, after;
-        CHECK(cudaEventCreate, &before);
-        CHECK(cudaEventCreate, &after);
+        Moment before, after;
         std::vector<float> milliseconds(receive_word());
         for (float &sample : milliseconds) {
-            CHECK(cudaMemsetAsync, flush, 0, flush_bytes, device.stream);
-            CHECK(cudaEventRecord, before, device.stream);
+            device.clear(flush, flush_bytes);
+            before.record(device);
             work();
-            CHECK(cudaEventRecord, after, device.stream);
+            after.record(device);
             device.wait();
-            CHECK(cudaEventElapsedTime, &sample, before, after);
+            sample = after.milliseconds_since(before);
         }
-        CHECK(cudaEventDestroy, before);
-        CHECK(cudaEventDestroy, after);
         release(flush);
         std::sort(milliseconds.begin(), milliseconds.end());
         send_word(milliseconds[milliseconds.size() / 2] * 1e6);
     }
-#endif
 
 public:
     void open(const char *path, const std::string &prefix) {
@@ -315,7 +345,6 @@ public:
                 break;
             }
             case Launch: launch(); break;
-#ifdef ASCFUSE_CUDA
             case Time: {
                 const LaunchRequest steps;
                 time([&] {
@@ -328,12 +357,12 @@ public:
             case TimeCopy: {
                 const size_t bytes = receive_word();
                 void *from = allocate(bytes), *to = allocate(bytes);
-                time([&] { CHECK(cudaMemcpyAsync, to, from, bytes, cudaMemcpyDeviceToDevice, device.stream); });
+                device.clear(from, bytes);
+                time([&] { device.copy(to, from, bytes); });
                 release(from);
                 release(to);
                 break;
             }
-#endif
             case Resume:
             case Quit: return;
             default: std::fprintf(stderr, "unknown request\n"); throw Failure{};

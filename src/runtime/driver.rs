@@ -152,7 +152,7 @@ impl Driver {
         self.event()
     }
 
-    /// The median device time of steps that hold no library call. CUDA only.
+    /// The median device time of steps that hold no library call.
     pub fn time(&mut self, launch: &Launch, repeats: usize) -> Result<Duration, RunError> {
         self.send(Request::Time, &[launch.words(), vec![repeats as i64]].concat())?;
         Ok(Duration::from_nanos(self.word()? as u64))

@@ -80,6 +80,20 @@ fn a_model_with_library_calls_and_a_gather_is_checked_on_both_architectures() {
 }
 
 #[test]
+fn bench_times_kernels_by_the_devices_events() {
+    let machine = Machine::new();
+    let microseconds = |device: &str| {
+        let output = machine.ascfuse(&format!("bench model.json --json --on {device}")).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert_eq!(report["kernels"][0]["estimated"], device == "sim");
+        report["kernels"][0]["microseconds"].as_f64().unwrap()
+    };
+    // The stand-in's events read the simulator's clock.
+    assert!((microseconds("npu") / microseconds("sim") - 1.0).abs() < 0.01);
+}
+
+#[test]
 fn compile_builds_a_library_without_a_device() {
     let machine = Machine::new();
     ends_with(0, machine.ascfuse("compile model.json -o out --build").env("ASCFUSE_SIM_FAIL", "aclInit"));

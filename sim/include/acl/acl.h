@@ -11,6 +11,7 @@ extern "C" {
 
 typedef int aclError;
 typedef void *aclrtContext;
+typedef void *aclrtEvent;
 typedef void *aclrtStream;
 
 enum {
@@ -51,6 +52,12 @@ aclError aclrtDestroyContext(aclrtContext context);
 aclError aclrtCreateStream(aclrtStream *stream);
 aclError aclrtDestroyStream(aclrtStream stream);
 aclError aclrtSynchronizeStream(aclrtStream stream);
+
+/* Events read the timing model's clock. */
+aclError aclrtCreateEvent(aclrtEvent *event);
+aclError aclrtDestroyEvent(aclrtEvent event);
+aclError aclrtRecordEvent(aclrtEvent event, aclrtStream stream);
+aclError aclrtEventElapsedTime(float *milliseconds, aclrtEvent start, aclrtEvent end);
 
 aclError aclrtMalloc(void **address, size_t bytes, aclrtMemMallocPolicy policy);
 aclError aclrtFree(void *address);
