@@ -1,6 +1,6 @@
 //! The C ABI: a serialized graph in, the plan and the sources out. `include/ascfuse.h` is generated from this file.
 
-use crate::{Compiled, Dims, Error, Graph, LoadOptions, Options};
+use crate::{Compiled, Dims, Error, Graph, LoadOptions, Options, Tuning};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, CString, OsStr, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
@@ -37,6 +37,8 @@ struct Request {
     prefix: Option<String>,
     cores: Option<u64>,
     ub_bytes: Option<u64>,
+    unroll: BTreeMap<String, String>,
+    tuning: Option<Tuning>,
 }
 
 fn compile(model: &[u8], options: &[u8]) -> Result<Compiled, Error> {
@@ -55,6 +57,8 @@ fn compile(model: &[u8], options: &[u8]) -> Result<Compiled, Error> {
         prefix: request.prefix.unwrap_or(usual.prefix),
         cores: request.cores,
         ub_bytes: request.ub_bytes,
+        unroll: request.unroll.into_iter().collect(),
+        tuning: request.tuning,
         ..usual
     };
     crate::compile(

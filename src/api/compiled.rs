@@ -101,7 +101,10 @@ fn kernel_source(
             Ok(ascend::kernel_source(program, launch, &kernel, reports, device, &options.prefix))
         }
         Machine::Cuda(gpu) => {
-            let kernel = schedule::cuda::schedule(&program.kernels[launch.kernel], gpu, options.strict_rounding);
+            let gpu = gpu.tuned(wishes.tile_elements, wishes.cores, wishes.buffering);
+            let scheduled =
+                schedule::cuda::schedule(&program.kernels[launch.kernel], &gpu, options.strict_rounding, hints);
+            let kernel = scheduled.map_err(|why| format!("kernel `{}`: {why}", launch.name))?;
             Ok(cuda::kernel_source(program, launch, &kernel, &options.prefix))
         }
     }

@@ -57,6 +57,26 @@ impl Cuda {
         }
     }
 
+    /// The choices as a tuning file overrides them: about how many elements a block takes at once, the multiprocessors
+    /// to fill, and a factor on what each thread keeps in flight.
+    pub fn tuned(&self, elements: Option<i64>, multiprocessors: Option<i64>, depth: Option<i64>) -> Self {
+        let mut gpu = self.clone();
+        if let Some(elements) = elements.map(|elements| 1i64 << elements.clamp(512, 1 << 15).ilog2()) {
+            let threads = (elements / 8).min(512);
+            (gpu.map_threads, gpu.row_threads, gpu.loop_threads, gpu.tile_threads) =
+                (threads, threads, threads, threads);
+            let each = elements / threads;
+            (gpu.map_bytes, gpu.row_elements, gpu.loop_slots) = (2 * each, 2 * each, each / 4);
+            gpu.tile_elements = (2 * elements).min(1 << 14);
+        }
+        let depth = depth.unwrap_or(1).clamp(1, 2);
+        gpu.map_bytes *= depth;
+        gpu.row_elements = (gpu.row_elements * depth).min(64);
+        gpu.loop_slots = (gpu.loop_slots * depth).min(8);
+        gpu.multiprocessors = multiprocessors.map_or(gpu.multiprocessors, |count| count.clamp(1, gpu.multiprocessors));
+        gpu
+    }
+
     pub fn with_multiprocessors(self, count: u64) -> Result<Self, String> {
         match count {
             1..=4096 => Ok(Self { multiprocessors: count as i64, ..self }),

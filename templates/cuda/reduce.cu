@@ -52,7 +52,15 @@ for (Index part = member; part < {{ parts }}; part += {{ team }}) {
 } else {
 {%- endif %}
 {%- if let Some(steps) = steps %}
-for (Index step = {{ steps.first }}; step < {{ steps.end }}; step += {{ steps.stride }}) {
+{% if unrolling.pragma %}UNROLL {% endif %}for (Index step = {{ steps.first }}; step < {{ steps.end }}; step += {{ steps.stride }}) {
+{%- let is_last_pass = loop.last %}
+{%- for copy in 0..=unrolling.repeats %}
+{%- if copy > 0 %}
+if ((step += {{ steps.stride }}) >= {{ steps.end }}) break;
+{%- endif %}
+{%- if unrolling.repeats > 0 %}
+{
+{%- endif %}
 {%- if let Some(interior) = pass.interior %}
 if ({{ steps.is_interior }}) {
 {{ interior }}
@@ -62,11 +70,15 @@ if ({{ steps.is_interior }}) {
 {%- else %}
 {{ pass.walk }}
 {%- endif %}
-{%- if let Some(holding) = holding %}{% if loop.last %}
+{%- if let Some(holding) = holding %}{% if is_last_pass %}
 if (const Index next_row = row + {{ holding.blocks }}; next_row < {{ rows }}) {
 {{ holding.next }}
 }
 {%- endif %}{% endif %}
+{%- if unrolling.repeats > 0 %}
+}
+{%- endif %}
+{%- endfor %}
 }
 {%- else %}
 {{ pass.walk }}

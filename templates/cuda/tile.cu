@@ -19,16 +19,31 @@ const Index across = {{ stage.across }};
 }
 {%- endmacro %}
 {%- for stage in stages %}{% if stage.is_window %}{% call copy(stage) %}{% endcall %}{% endif %}{% endfor %}
-{%- if let Some(sweep) = sweep %}
-
-for (Index {{ sweep.origin }} = start; {{ sweep.origin }} < least<Index>(start + {{ sweep.reach }}, {{ sweep.extent }}); {{ sweep.origin }} += {{ sweep.span }}) {
-{%- endif %}
+{%- macro one_tile() %}
 {%- for stage in stages %}{% if !stage.is_window %}{% call copy(stage) %}{% endcall %}{% endif %}{% endfor %}
 
 {{ compute }}
+{%- endmacro %}
 {%- if let Some(sweep) = sweep %}
+
+const Index end = least<Index>(start + {{ sweep.reach }}, {{ sweep.extent }});
+{% if unrolling.pragma %}UNROLL {% endif %}for (Index {{ sweep.origin }} = start; {{ sweep.origin }} < end; {{ sweep.origin }} += {{ sweep.span }}) {
+{%- for repeat in 0..=unrolling.repeats %}
+{%- if repeat > 0 %}
+if (({{ sweep.origin }} += {{ sweep.span }}) >= end) break;
+{%- endif %}
+{%- if unrolling.repeats > 0 %}
+{
+{%- endif %}
+{%- call one_tile() %}{% endcall %}
 {%- if sweep.restages %}
 __syncthreads();
 {%- endif %}
+{%- if unrolling.repeats > 0 %}
 }
+{%- endif %}
+{%- endfor %}
+}
+{%- else %}
+{%- call one_tile() %}{% endcall %}
 {%- endif %}

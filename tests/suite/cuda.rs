@@ -119,10 +119,7 @@ fn offsets_take_64_bits_only_past_2_to_the_31() {
 
 /// Plants a fault in a good kernel, and gives the emulation's verdict.
 fn planted(model: &str, dims: &[(&str, i64)], file: &str, (good, bad): (&str, &str)) -> Result<bool, String> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/data/workloads/{model}.onnx"));
-    let dims: Dims = dims.iter().map(|&(name, size)| (name.to_owned(), size)).collect();
-    let (graph, folder) =
-        (Graph::load(path, &LoadOptions::default()).unwrap().bind(&dims).unwrap(), tempfile::tempdir().unwrap());
+    let (graph, folder) = (workload(model, dims), tempfile::tempdir().unwrap());
     let compiled = compile(&graph);
     compiled.write(folder.path()).unwrap();
     let source = compiled.files().iter().find(|source| source.name.starts_with(file)).unwrap();
@@ -146,4 +143,38 @@ fn the_emulation_catches_planted_faults() {
     ] {
         assert!(tiled(change).unwrap_err().contains(fault), "{fault}");
     }
+}
+
+fn workload(name: &str, dims: &[(&str, i64)]) -> Graph {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/data/workloads/{name}.onnx"));
+    let dims: Dims = dims.iter().map(|&(name, size)| (name.to_owned(), size)).collect();
+    Graph::load(path, &LoadOptions::default()).unwrap().bind(&dims).unwrap()
+}
+
+#[test]
+fn unroll_hints_copy_the_body_or_pass_on_a_pragma() {
+    let hinted = |graph: &Graph, name: &str, hint: &str| {
+        let mut options = Options::new(Target::Cuda);
+        (options.cores, options.unroll) = (Some(1), vec![(name.to_owned(), hint.to_owned())]);
+        ascfuse::compile(graph, &options)
+    };
+    // Five trips each, so that a factor of two leaves a remainder.
+    let rows = workload("cross_entropy", &[("T", 4), ("V", 36_000)]);
+    let window = workload("gather_both_transposed", &[("B", 1), ("N", 40), ("C", 32), ("K", 640)]);
+    for (graph, name) in [(&rows, "step"), (&window, "sweep")] {
+        for (hint, breaks) in [("enable", 0), ("2", 1), ("full", 4)] {
+            let compiled = hinted(graph, name, hint).unwrap();
+            let first = compiled.files()[0].text.split("__global__").nth(1).unwrap();
+            assert_eq!(first.matches("break;").count(), breaks, "{first}");
+            assert_eq!(
+                first.contains("UNROLL for (Index step") || first.contains("UNROLL for (Index first_b"),
+                hint == "enable"
+            );
+            if hint == "2" {
+                assert_right(graph, &compiled, &[&Dims::new()]);
+            }
+        }
+    }
+    let error = hinted(&workload("cross_entropy", &[]), "step", "full").unwrap_err();
+    assert!(error.to_string().contains("unknown length"), "{error}");
 }

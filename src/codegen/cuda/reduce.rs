@@ -5,7 +5,7 @@ use super::values::{Values, all, when};
 use super::{Context, map, scalar};
 use crate::analysis::loops::{Reducer, ValueId, ValueOp};
 use crate::graph::expr::Var;
-use crate::schedule::cuda::{Held, Pass, Reduce, Residence, Variant};
+use crate::schedule::cuda::{Held, Pass, Reduce, Residence, Unrolling, Variant};
 use askama::Template;
 
 #[derive(Template)]
@@ -31,6 +31,7 @@ struct Text {
     holding: Option<Holding>,
     passes: Vec<PassText>,
     after: String,
+    unrolling: Unrolling,
 }
 
 struct Steps {
@@ -147,6 +148,7 @@ pub(super) fn body(variant: &Variant, reduce: &Reduce, context: &Context) -> Str
         declarations: printer.declarations,
         passes,
         after,
+        unrolling: variant.unrolling,
     };
     text.to_string()
 }

@@ -6,7 +6,7 @@ use super::values::{Values, all, when};
 use crate::analysis::loops::ValueOp;
 use crate::graph::Expr;
 use crate::graph::expr::Var;
-use crate::schedule::cuda::{Side, Stage, Tile, Variant};
+use crate::schedule::cuda::{Side, Stage, Tile, Unrolling, Variant};
 use askama::Template;
 
 const AXES: [&str; 3] = ["outer", "a", "b"];
@@ -24,6 +24,7 @@ struct Text {
     stages: Vec<StageText>,
     sweep: Option<Sweep>,
     compute: String,
+    unrolling: Unrolling,
 }
 
 struct Sweep {
@@ -82,6 +83,7 @@ pub(super) fn body(variant: &Variant, tile: &Tile, context: &Context) -> String 
         }),
         stages,
         compute,
+        unrolling: variant.unrolling,
     };
     text.to_string()
 }

@@ -83,5 +83,14 @@ fn variant(Packed { body, when, aligned }: Packed, sizes: Sizes, mut reduce: Red
         threads,
         shared_bytes: if reduce.team.is(1) { Expr::ZERO } else { meeting },
     };
-    Variant { when, aligned, wide: false, sizes: sizes.0, grid, body, skeleton: Skeleton::Reduce(reduce) }
+    Variant {
+        when,
+        aligned,
+        wide: false,
+        unrolling: Default::default(),
+        sizes: sizes.0,
+        grid,
+        body,
+        skeleton: Skeleton::Reduce(reduce),
+    }
 }

@@ -45,5 +45,14 @@ fn variant(Problem { gpu, .. }: Problem, Packed { mut body, when, aligned }: Pac
     body.slots = wanted.min(spread).min(MOST_ELEMENTS / body.width).clamp(1, MOST_SLOTS);
     let blocks = vectors.ceil_div(gpu.map_threads * body.slots);
     let grid = Grid { blocks, threads: gpu.map_threads.into(), bounds: (gpu.map_threads, 1), shared_bytes: Expr::ZERO };
-    Variant { when, aligned, wide: false, sizes: Vec::new(), grid, body, skeleton: Skeleton::Map }
+    Variant {
+        when,
+        aligned,
+        wide: false,
+        unrolling: Default::default(),
+        sizes: Vec::new(),
+        grid,
+        body,
+        skeleton: Skeleton::Map,
+    }
 }

@@ -5,6 +5,7 @@
 
 mod columns;
 mod flatten;
+mod hints;
 mod joint;
 mod lanes;
 mod map;
@@ -19,7 +20,9 @@ use crate::analysis::cost::Rates;
 use crate::analysis::loops::{Arg, ArgId, Nest, ValueId};
 use crate::graph::Expr;
 use crate::graph::expr::Var;
+use crate::schedule::unroll::Hints;
 use crate::target::cuda::Cuda;
+pub(crate) use hints::Unrolling;
 pub(crate) use sizes::{Condition, Size};
 use std::sync::Arc;
 
@@ -50,6 +53,7 @@ pub(crate) struct Variant {
     pub grid: Grid,
     pub body: Body,
     pub skeleton: Skeleton,
+    pub unrolling: Unrolling,
 }
 
 pub(crate) struct Grid {
@@ -203,7 +207,12 @@ struct Problem<'a> {
     strict_rounding: bool,
 }
 
-pub(crate) fn schedule(kernel: &super::Kernel, gpu: &Cuda, strict_rounding: bool) -> Kernel {
+pub(crate) fn schedule(
+    kernel: &super::Kernel,
+    gpu: &Cuda,
+    strict_rounding: bool,
+    hints: &Hints,
+) -> Result<Kernel, String> {
     let variants = |nest: &Nest| {
         let problem = Problem { nest, args: &kernel.args, gpu, strict_rounding };
         let (fast, plain) = match nest.reduced_axes() {
@@ -212,10 +221,13 @@ pub(crate) fn schedule(kernel: &super::Kernel, gpu: &Cuda, strict_rounding: bool
         };
         reachable(problem, fast, plain)
     };
-    let nests: Vec<Vec<Variant>> = kernel.nests.iter().flat_map(map::pieces).map(|nest| variants(&nest)).collect();
+    let mut nests: Vec<Vec<Variant>> = kernel.nests.iter().flat_map(map::pieces).map(|nest| variants(&nest)).collect();
+    for (at, variant) in nests.iter_mut().flat_map(|variants| variants.iter_mut().enumerate()) {
+        variant.take_hint(hints, at == 0)?;
+    }
     let scratch_bytes =
         nests.iter().flatten().fold(Expr::ZERO, |most, variant| most.at_least(reduce::scratch_bytes(variant, gpu)));
-    Kernel { jobs: joint::jobs(nests), scratch_bytes, strict_rounding }
+    Ok(Kernel { jobs: joint::jobs(nests), scratch_bytes, strict_rounding })
 }
 
 impl Variant {

@@ -26,6 +26,7 @@ impl Joint {
             tiling: self.0.iter().flat_map(|variant| variant.tiling()).collect(),
             cores: self.blocks().as_const().map(|blocks| blocks as u64),
             buffering: self.0[0].body.slots as u64,
+            loops: self.0.iter().filter_map(|variant| Some(variant.hinted_loop()?.0.to_owned())).collect(),
             ..schedule::Variant::default()
         }
     }

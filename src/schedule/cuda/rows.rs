@@ -162,5 +162,14 @@ fn variant(packed: Packed, sizes: Sizes, mut reduce: Reduce, bounds: (i64, i64),
         threads,
         shared_bytes: shared_bytes.at_least(if meets { meeting_bytes(&body) } else { 0 }),
     };
-    Variant { when, aligned, wide: false, sizes: sizes.0, grid, body, skeleton: Skeleton::Reduce(reduce) }
+    Variant {
+        when,
+        aligned,
+        wide: false,
+        unrolling: Default::default(),
+        sizes: sizes.0,
+        grid,
+        body,
+        skeleton: Skeleton::Reduce(reduce),
+    }
 }

@@ -204,7 +204,7 @@ fn variant(problem: Problem, flat: &Flat, layout: &Layout, packed: Packed, may_a
     let blocks = extent(0) * extent(A).ceil_div(&reach[0]) * extent(B).ceil_div(&reach[1]);
     let grid = Grid { blocks, threads: threads.into(), bounds: (threads, 1), shared_bytes };
     let skeleton = Skeleton::Tile(Tile { spans, run, reach, sweep, stages });
-    Some(Variant { when, aligned, wide: false, sizes: sizes.0, grid, body, skeleton })
+    Some(Variant { when, aligned, wide: false, unrolling: Default::default(), sizes: sizes.0, grid, body, skeleton })
 }
 
 /// A load that is contiguous along a, over enough of it to fill sectors, and that moves along b.
