@@ -4,7 +4,7 @@ use ascfuse::{Compiled, DType, Device, Dims, Graph, LoadOptions, Options, RunOpt
 use libtest_mimic::Failed;
 use serde::Deserialize;
 use serde_json::Value;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 /// The `test` section.
@@ -26,6 +26,12 @@ struct Expectations {
     expected: BTreeMap<String, Vec<Value>>,
     #[serde(default)]
     allow_global_scratch: bool,
+    #[serde(default)]
+    fused_dots: BTreeSet<String>,
+    staging_bytes: Option<u64>,
+    /// Text that `explain` must print.
+    #[serde(default)]
+    explains: Vec<String>,
     /// Text that the emitted kernels must hold, and must not.
     #[serde(default)]
     source_has: Vec<String>,
@@ -70,6 +76,7 @@ impl Case {
         let mut options = Options::new(target.parse()?);
         options.strategy = strategy.map(str::parse).transpose()?;
         options.allow_global_scratch = self.test.allow_global_scratch;
+        (options.fused_dots, options.staging_bytes) = (self.test.fused_dots.clone(), self.test.staging_bytes);
         let graph = Graph::load(&self.path, &LoadOptions::default())?;
         ascfuse::compile(&graph, &options).map(|compiled| (graph, compiled))
     }
@@ -111,6 +118,10 @@ impl Case {
             }
             require(found.contains(&wanted), || format!("`{tensor}` is accessed by {found:?} instead of {wanted}"))?;
         }
+        self.test
+            .explains
+            .iter()
+            .try_for_each(|text| require(plan.to_string().contains(text), || format!("`explain` lacks `{text}`")))?;
         let emits = |text: &str| plan.kernels.iter().any(|kernel| source(&kernel.source).contains(text));
         self.test.source_has.iter().try_for_each(|text| require(emits(text), || format!("no kernel has `{text}`")))?;
         self.test.source_lacks.iter().try_for_each(|text| require(!emits(text), || format!("a kernel has `{text}`")))

@@ -13,6 +13,16 @@ pub(crate) struct Rates {
     /// Simple operations on single elements, over the whole device.
     pub operations_per_us: f64,
     pub launch_us: f64,
+    /// `None` where a library always does a MatMul better.
+    pub dots: Option<DotRates>,
+}
+
+/// For a MatMul with one thread for each result.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct DotRates {
+    /// From one term of a sum to the next.
+    pub step_us: f64,
+    pub products_per_us: f64,
 }
 
 impl Rates {

@@ -1,5 +1,6 @@
 //! From a graph to sources: the whole pipeline.
 
+use super::options::ALL_DOTS;
 use super::{Error, Options, Settings};
 use crate::analysis::ascend::Wishes;
 use crate::codegen::host::{Host, Layout};
@@ -10,6 +11,7 @@ use crate::schedule::unroll::{Hints, ModelHints};
 use crate::schedule::{self, Fusion, Launch, Program};
 use crate::target::Machine;
 use rayon::prelude::*;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// A model's sources and plan, ready to be written to a folder or run.
@@ -61,9 +63,29 @@ pub(super) fn program(graph: &Graph, options: &Options, machine: &Machine) -> Re
         Machine::Ascend(device) => schedule::ascend::rates(device),
         Machine::Cuda(_) => schedule::cuda::RATES,
     };
-    let fusion =
-        Fusion { rates, enabled: options.fuse, apart: options.apart.clone(), strict_rounding: options.strict_rounding };
-    Program::plan(&graph.simplified(), &fusion).map_err(Error::Unsupported)
+    let matmuls = graph.nodes.iter().filter(|node| schedule::is_matmul(node)).map(|node| node.origin.to_string());
+    let mut fusion = Fusion {
+        rates,
+        enabled: options.fuse,
+        apart: options.apart.clone(),
+        strict_rounding: options.strict_rounding,
+        dots: matmuls
+            .filter(|name| options.fused_dots.contains(name) || options.fused_dots.contains(ALL_DOTS))
+            .collect(),
+        cuts: BTreeMap::new(),
+    };
+    let simplified = graph.simplified();
+    // Only a whole kernel shows what it would have to stage; what has no room there becomes a boundary.
+    loop {
+        let program = Program::plan(&simplified, &fusion).map_err(Error::Unsupported)?;
+        let known = fusion.cuts.len();
+        if let Machine::Ascend(device) = machine {
+            fusion.cuts.extend(schedule::ascend::unstaged(&program, options.staging_rules(), device));
+        }
+        if fusion.cuts.len() == known {
+            return Ok(program);
+        }
+    }
 }
 
 /// For each kernel. A node's strategy outranks the general one, which outranks the tuning file.
@@ -78,7 +100,9 @@ fn wishes(program: &Program, options: &Options) -> Vec<Wishes> {
         Wishes { strategy: options.strategy.or(tuned.strategy), strict_rounding: options.strict_rounding, ..tuned }
     };
     let mut wishes: Vec<Wishes> = program.kernels.iter().map(of_kernel).collect();
-    for launch in program.launches().filter(|_| !options.node_strategies.is_empty()) {
+    for launch in program.launches() {
+        wishes[launch.kernel].staging =
+            launch.has_dot.then(|| options.staging_rules()).or(wishes[launch.kernel].staging);
         let forced = launch.nodes.iter().find_map(|node| options.node_strategies.get(&**node).copied());
         wishes[launch.kernel].strategy = forced.or(wishes[launch.kernel].strategy);
     }

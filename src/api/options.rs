@@ -1,6 +1,7 @@
 //! What a caller can ask of `compile` and of a run.
 
 use super::{Error, Tuning};
+use crate::analysis::ascend::StagingRules;
 pub use crate::analysis::ascend::Strategy;
 use crate::graph::Graph;
 use crate::graph::error::suggestion;
@@ -10,6 +11,9 @@ use crate::target::cuda::Cuda;
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 use std::time::Duration;
+
+/// In [`Options::fused_dots`], every MatMul.
+pub(super) const ALL_DOTS: &str = "all";
 
 /// The kind of device that code is generated for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -40,6 +44,10 @@ pub struct Options {
     pub apart: BTreeSet<String>,
     /// Lets a kernel stage data in the workspace when on-chip memory is too small.
     pub allow_global_scratch: bool,
+    /// The on-chip memory that a fused MatMul may stage in; by default all that SIMT leaves free.
+    pub staging_bytes: Option<u64>,
+    /// MatMul nodes to generate and fuse instead of calling a library, or `all`.
+    pub fused_dots: BTreeSet<String>,
     /// Rounds after every operator, so that fusion changes no bit of an elementwise result.
     pub strict_rounding: bool,
     /// What the names in `model.h` start with.
@@ -63,6 +71,8 @@ impl Default for Options {
             fuse: true,
             apart: BTreeSet::new(),
             allow_global_scratch: false,
+            staging_bytes: None,
+            fused_dots: BTreeSet::new(),
             strict_rounding: false,
             prefix: "ascfuse".to_owned(),
             cores: None,
@@ -107,6 +117,13 @@ impl Options {
         Self { target, ..Self::default() }
     }
 
+    pub(super) fn staging_rules(&self) -> StagingRules {
+        StagingRules {
+            budget_bytes: self.staging_bytes.unwrap_or(u64::MAX),
+            allow_global_scratch: self.allow_global_scratch,
+        }
+    }
+
     pub(super) fn machine(&self) -> Result<Machine, Error> {
         let arch = match self.target {
             Target::Ascend950 => Arch::Dav3510,
@@ -141,6 +158,15 @@ impl Options {
             let (tuned, wanted) = (&tuning.target, self.target.name());
             return Err(Error::Options(format!(
                 "the tuning file is for {tuned}, not for {wanted}; tune again with --target {wanted}"
+            )));
+        }
+        let matmuls = || graph.nodes.iter().filter(|node| crate::schedule::is_matmul(node)).map(|node| &*node.origin);
+        if let Some(name) =
+            self.fused_dots.iter().find(|name| *name != ALL_DOTS && !matmuls().any(|node| node == *name))
+        {
+            return Err(Error::Options(format!(
+                "the graph has no MatMul `{name}` to fuse{}",
+                suggestion(name, matmuls())
             )));
         }
         let nodes = || graph.nodes.iter().map(|node| &*node.origin);

@@ -255,6 +255,12 @@ pub struct Flags {
     /// Let kernels stage data in the workspace when on-chip memory is too small
     #[arg(long)]
     pub allow_global_scratch: bool,
+    /// Generate this MatMul, or `all`, and fuse it, instead of calling a library
+    #[arg(long, value_name = "NODE")]
+    pub fuse_dot: Vec<String>,
+    /// The on-chip memory that a fused MatMul may stage its operands and results in
+    #[arg(long, value_name = "N")]
+    pub staging_bytes: Option<u64>,
     /// Round after every operator, so that fusion changes no bit of an elementwise result
     #[arg(long)]
     pub strict_rounding: bool,
@@ -327,6 +333,8 @@ impl Flags {
         options.fuse = !self.no_fuse;
         options.apart = self.keep_apart.iter().cloned().collect();
         options.allow_global_scratch = self.allow_global_scratch;
+        options.fused_dots = self.fuse_dot.iter().cloned().collect();
+        options.staging_bytes = self.staging_bytes;
         options.strict_rounding = self.strict_rounding;
         options.prefix.clone_from(&self.prefix);
         options.cores = self.cores;

@@ -9,7 +9,7 @@ pub(crate) mod unroll;
 mod workspace;
 
 pub(crate) use identifier::stem;
-pub(crate) use partition::Fusion;
+pub(crate) use partition::{Fusion, is_matmul};
 pub(crate) use program::*;
 pub(crate) use report::*;
 pub(crate) mod cuda;

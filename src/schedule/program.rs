@@ -70,6 +70,8 @@ pub(crate) struct Launch {
     pub nodes: Vec<Arc<str>>,
     /// The node that each of the kernel's index checks speaks for.
     pub checks: Vec<Arc<str>>,
+    /// Whether one of the nodes is a MatMul.
+    pub has_dot: bool,
 }
 
 #[derive(Debug)]
@@ -126,7 +128,8 @@ impl Step {
 impl Program {
     /// Partitions a verified graph and lowers its kernels. An error is a fault of ours, not of the graph.
     pub fn plan(graph: &Graph, fusion: &Fusion) -> Result<Self, String> {
-        let mut graph = partition::prepared(graph);
+        let (mut graph, dots) = partition::prepared(graph, fusion);
+        let fusion = &Fusion { dots, ..fusion.clone() };
         graph.requirements.extend(tables_not_empty(&graph));
         let (units, mut boundaries) = partition::units(&graph, fusion);
         let lowered: Vec<_> = units.par_iter().map(|unit| lower_unit(&graph, unit, fusion)).collect();
@@ -148,6 +151,7 @@ impl Program {
                 kernel: *kernels.entry(kernel).or_insert(next),
                 buffers: signature.tensors.iter().map(|&node| buffers.of(&graph, node)).collect(),
                 members: unit.members,
+                has_dot: nodes.iter().any(|node| fusion.dots.contains(&**node)),
                 nodes,
                 checks: signature.checks,
             }));

@@ -278,7 +278,11 @@ impl Subject {
 
     pub fn class(&self, access: &Access) -> &'static str {
         let last = (0..self.nest.axes.len()).rev().find(|&axis| super::has(access.axes, axis));
-        let repeated = |axis: usize| !super::has(access.axes, axis) && self.nest.axes[axis].kind != AxisKind::Part;
+        let repeated = |axis: usize| {
+            !super::has(access.axes, axis)
+                && matches!(self.nest.axes[axis].kind, AxisKind::Kept | AxisKind::Reduced)
+                && !self.extent(axis).is(1)
+        };
         let every = !(0..self.nest.axes.len()).any(repeated);
         let unit = access.map.strides.iter().position(|stride| stride.is(1));
         let dense =

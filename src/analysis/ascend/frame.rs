@@ -49,7 +49,7 @@ impl Frame {
 /// `sized` is `subject` at the sizes to plan for.
 pub(super) fn frames(subject: &Subject, sized: &Subject) -> Vec<Frame> {
     let nest = &sized.nest;
-    let usable = !nest.axes_of_kind(AxisKind::Part);
+    let usable = nest.axes_of_kind(AxisKind::Kept) | nest.reduced_axes();
     let bytes = |access: &Access| sized.count(access.axes) * access.dtype.bytes() as f64;
     let most = sized.accesses.iter().map(bytes).fold(0.0, f64::max);
     // Stores first, so that their order wins ties.

@@ -10,6 +10,7 @@ mod layout;
 mod memory_cost;
 mod reasons;
 mod search;
+mod staging;
 mod support;
 mod tiling;
 mod variants;
@@ -21,6 +22,7 @@ pub(crate) use frame::Frame;
 pub(crate) use layout::{Coordinate, Dim, Layout, Method, NDDMA_AXES, SQUARE, Transfer};
 pub(crate) use reasons::explain;
 pub(crate) use search::Choice;
+pub(crate) use staging::{Route, Stage, Staging, StagingRules};
 pub(crate) use support::Engine;
 pub(crate) use tiling::{Lets, NARROW_OFFSETS, Placed, Scope, Tiling};
 pub(crate) use variants::{KernelChoice, choose, most_scratch_bytes};
@@ -65,6 +67,8 @@ pub(crate) struct Wishes {
     pub tile_elements: Option<i64>,
     pub cores: Option<i64>,
     pub buffering: Option<i64>,
+    /// For a kernel with a fused MatMul.
+    pub staging: Option<StagingRules>,
 }
 
 /// `low <= high`, over the dimensions.

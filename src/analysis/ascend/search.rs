@@ -82,6 +82,12 @@ impl Search<'_> {
         Some(Choice { recipe, cycles, unwanted, rivals })
     }
 
+    pub fn on_threads(&self) -> Option<Choice> {
+        let mut rivals: Rivals = vec![[None; 3]; self.subject.accesses.len()];
+        let (recipe, unwanted, cycles) = self.threads(&mut rivals)?;
+        Some(Choice { recipe, cycles, unwanted, rivals })
+    }
+
     fn all_cores(&self) -> i64 {
         self.wishes.cores.map_or(self.device.cores as i64, |cores| cores.clamp(1, self.device.cores as i64))
     }
@@ -163,7 +169,7 @@ impl Search<'_> {
         let in_registers = frame.keeps_rows_in_registers(subject, self.device);
         let can_stash =
             across && engine == Engine::Vector && !frame.chunked && !in_registers && !subject.stashed.is_empty();
-        let moving = !frame.whole & !nest.reduced_axes() & ((1 << nest.axes.len()) - 1);
+        let moving = !frame.whole & nest.axes_of_kind(AxisKind::Kept);
         let mut score = |picks: &[usize]| {
             let transfers = ways.iter().zip(picks).map(|(ways, &pick)| ways.get(pick).cloned()).collect();
             let mut recipe = TileRecipe { transfers, ..recipe.clone() };
@@ -205,9 +211,9 @@ impl Search<'_> {
     fn resized(&self, mut best: Scored, rivals: &mut Rivals) -> Scored {
         let (start, nest) = (best.recipe.clone(), &self.subject.nest);
         let loads = || (0..start.transfers.len()).map(|at| start.moving_axes(self.subject, at));
-        for axis in (0..nest.axes.len())
-            .filter(|&axis| !has(start.frame.whole | nest.reduced_axes(), axis) && start.fastest != Some(axis))
-        {
+        for axis in (0..nest.axes.len()).filter(|&axis| {
+            has(!start.frame.whole & nest.axes_of_kind(AxisKind::Kept), axis) && start.fastest != Some(axis)
+        }) {
             if loads().any(|moving| !has(moving, axis)) {
                 self.improve(&mut best, TileRecipe { fastest: Some(axis), ..start.clone() }, rivals);
             }

@@ -214,7 +214,7 @@ impl<'a> Sizer<'a> {
                 (Method::Transposed, _) => access.dtype.bytes() as i64,
                 _ => 0,
             };
-            if recipe.shared(subject, at).is_some() { 0 } else { copies * (access.dtype.bytes() as i64 + worked) }
+            if recipe.shared(subject, at).is_some() { 0 } else { copies * access.dtype.bytes() as i64 + worked }
         };
         let weights: Vec<i64> = (0..recipe.transfers.len()).map(weight).collect();
         let computes = subject.accesses.iter().zip(&weights).any(|(access, &weight)| access.is_store() && weight > 0);
@@ -282,7 +282,12 @@ impl<'a> Sizer<'a> {
     /// No fewer than the buffer's elements, and linear in each of the tile's sizes.
     fn bound(&self, at: usize, tile: &[Expr]) -> Expr {
         let Some(transfer) = &self.recipe.transfers[at] else { return Expr::ZERO };
-        let slack = self.alignment(at) * (1 + i64::from(transfer.layout.skewed || transfer.layout.squares));
+        let spare = if transfer.layout.squares {
+            self.subject.accesses[at].per_block()
+        } else {
+            self.alignment(at) * i64::from(transfer.layout.skewed)
+        };
+        let slack = self.alignment(at) + spare;
         self.pitches(&transfer.layout, Some(at), tile, |size| size + (slack - 1)).1
     }
 

@@ -3,7 +3,7 @@
 
 use super::access::number;
 use super::search::Search;
-use super::{Choice, Condition, LANES, Lets, Recipe, Subject, Wishes, axes_of};
+use super::{Choice, Condition, LANES, Lets, Recipe, Route, Stage, Staging, Strategy, Subject, Wishes, axes_of};
 use crate::analysis::loops::{Arg, AxisSet, Nest};
 use crate::graph::Expr;
 use crate::target::ascend::Ascend;
@@ -24,7 +24,9 @@ pub(crate) struct KernelChoice {
     /// Launches, in order; the nests of one are independent.
     pub stages: Vec<Vec<(Subject, Choice)>>,
     /// Numbered after the kernel's arguments.
-    pub scratch: Vec<Arg>,
+    pub scratch: Vec<(Arg, Route)>,
+    /// What is staged between the nests of a launch, which then all run on the same cores, in order.
+    pub staged: Vec<Stage>,
     /// The size of each symbol that the estimates assume.
     pub sizes: Sizes,
 }
@@ -118,7 +120,7 @@ pub(crate) fn choose(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wis
 
 /// A bound on a variant's scratch for all sizes at which it is used.
 pub(crate) fn most_scratch_bytes(choice: &KernelChoice, device: &Ascend) -> i64 {
-    choice.scratch.iter().map(|arg| MOST_SPLIT_ROWS * device.cores as i64 * arg.dtype.bytes() as i64 + 512).sum()
+    choice.scratch.iter().map(|(arg, _)| MOST_SPLIT_ROWS * device.cores as i64 * arg.dtype.bytes() as i64 + 512).sum()
 }
 
 impl KernelChoice {
@@ -139,8 +141,13 @@ impl Chooser<'_> {
         general: bool,
         may_split: bool,
     ) -> Option<KernelChoice> {
-        let mut variant = KernelChoice { suits, stages: vec![Vec::new()], scratch: Vec::new(), sizes };
+        let mut variant =
+            KernelChoice { suits, stages: vec![Vec::new()], scratch: Vec::new(), staged: Vec::new(), sizes };
         for nest in nests {
+            if let Some(staging) = self.wishes.staging.and_then(|rules| Staging::of(nest, rules, self.device)) {
+                self.stage(staging, &mut variant)?;
+                continue;
+            }
             let online = Some(nest).filter(|nest| nest.reduced_axes() != 0).map(Nest::online);
             let forms = [Some(nest), online.as_ref().filter(|online| *online != nest)];
             let whole =
@@ -156,7 +163,7 @@ impl Chooser<'_> {
                         cycles * if stages.len() > 2 { 4.0 } else { 1.1 } < whole.cycles
                     }) =>
                 {
-                    variant.scratch.extend(scratch);
+                    variant.scratch.extend(scratch.into_iter().map(|arg| (arg, Route::GlobalScratch)));
                     let few = Condition::at_most(nest.positions(!nest.reduced_axes()), MOST_SPLIT_ROWS);
                     let implied = |known: &Condition| known.low == few.low && known.high.never_exceeds(&few.high);
                     if !few.always() && !variant.suits.iter().any(implied) {
@@ -170,6 +177,27 @@ impl Chooser<'_> {
             variant.stages.iter_mut().zip(stages).for_each(|(stage, nest)| stage.push(nest));
         }
         Some(variant)
+    }
+
+    fn args_of(&self, variant: &KernelChoice) -> Vec<Arg> {
+        self.args.iter().chain(variant.scratch.iter().map(|(arg, _)| arg)).cloned().collect()
+    }
+
+    /// What goes through global scratch is moved in tiles by DMA; threads do the rest.
+    fn stage(&self, staging: Staging, variant: &mut KernelChoice) -> Option<()> {
+        let (nests, tensors) = staging.nests(self.args.len() + variant.scratch.len());
+        variant.scratch.extend(tensors);
+        let args = self.args_of(variant);
+        for (nest, may_tile) in nests {
+            let subject = Subject::new(nest, &args, self.device);
+            let wishes = Wishes { strategy: Some(Strategy::Simd), cores: Some(staging.cores), ..self.wishes.clone() };
+            let search =
+                Search { subject: &subject, sized: &subject, device: self.device, wishes: &wishes, general: false };
+            let choice = if may_tile { search.best() } else { search.on_threads() }?;
+            variant.stages[0].push((subject, choice));
+        }
+        variant.staged.extend(staging.stages);
+        Some(())
     }
 
     fn search(&self, nest: &Nest, args: &[Arg], sizes: &Sizes, general: bool) -> Option<(Subject, Choice)> {
@@ -188,7 +216,7 @@ impl Chooser<'_> {
         if row < LEAST_SPLIT || rows > MOST_SPLIT_ROWS {
             return None;
         }
-        let known = [self.args, &variant.scratch].concat();
+        let known = self.args_of(variant);
         // Either each row, or each wide strip of columns, is shared by several cores.
         let mut part_counts = vec![(cores / rows.max(1)).max(2), (cores * 2048 / rows.max(1)).min(cores)];
         part_counts.dedup();

@@ -66,6 +66,8 @@ pub(crate) enum AxisKind {
     Reduced,
     /// Only from [`Nest::staged`]: its positions share out the reduced range, in any way that the back end likes.
     Part,
+    /// Only from staging, as the first axis: each position is the work of one core.
+    Core,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -39,6 +39,7 @@ impl fmt::Display for Nest {
                 AxisKind::Kept => "for",
                 AxisKind::Reduced => "reduce",
                 AxisKind::Part => "part",
+                AxisKind::Core => "core",
             };
             write!(f, " {kind} i{at} < {}", axis.extent)?;
         }

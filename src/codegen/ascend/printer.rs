@@ -338,6 +338,7 @@ impl<'a> Printer<'a> {
                 self.line(format!("const int32_t count = left < {width} ? left : {width};"));
                 self.line("left -= count;");
             }
+            Stmt::Publish => self.line("asc_threadfence();"),
             Stmt::Fence { after_stores } => {
                 let (first, then) = if *after_stores { ("STORE", "LOAD") } else { ("LOAD", "STORE") };
                 self.line(format!("Reg::LocalMemBar<Reg::MemType::VEC_{first}, Reg::MemType::VEC_{then}>();"));

@@ -108,9 +108,13 @@ impl Printer<'_> {
                     if spread == "DIST_NORM" { String::new() } else { format!("<{kind}, Reg::LoadDist::{spread}>") };
                 format!("Reg::LoadAlign{how}({to}, {})", self.at(memory, offset, true))
             }
-            Op::Gather { memory, base, offsets } => {
+            Op::Gather { memory, offsets } | Op::GatherPiece { memory, offsets, .. } => {
+                let (base, mask) = match instr.op {
+                    Op::GatherPiece { base, inside, .. } => (base, self.register(inside)),
+                    _ => (0, mask.to_owned()),
+                };
                 let memory = &instr.memories[*memory];
-                let (name, offsets) = (self.at(memory, &(*base).into(), true), self.offsets(*offsets, memory.dtype));
+                let (name, offsets) = (self.at(memory, &base.into(), true), self.offsets(*offsets, memory.dtype));
                 match memory.dtype.bytes() {
                     1 => format!(
                         "Reg::Gather({}, (__ubuf__ uint8_t *){name}, {offsets}, {mask})",

@@ -67,8 +67,7 @@ impl Printer<'_> {
         let call = match (&instr.op, instr.result) {
             (Op::Store { memory, offset, value }, _) => {
                 let (memory, dtype) = (&instr.memories[*memory], copied_as(value.dtype));
-                // Bytes go in pairs, for which the padding of each row has room.
-                let count = if memory.dtype.bytes() == 1 { format!("({count} + 1) / 2") } else { count };
+
                 Some(format!(
                     "Adds({}, {}, {}, {count})",
                     self.tile(memory, offset, dtype),
@@ -102,8 +101,8 @@ impl Printer<'_> {
                 format!("Duplicate({}, {}, {count})", self.tensor(result.read_as(dtype)), self.scalar(operand, dtype))
             }
             Op::Iota => format!("{}({to}, {count})", self.helper("CountUp")),
-            Op::Gather { memory, base, offsets } => {
-                let source = self.tile(&instr.memories[*memory], &(*base).into(), moved);
+            Op::Gather { memory, offsets } => {
+                let source = self.tile(&instr.memories[*memory], &0.into(), moved);
                 format!(
                     "Gather({}, {source}, {}, 0, {count})",
                     as_moved(self, result),
@@ -171,6 +170,7 @@ impl Printer<'_> {
             | Op::Store { .. }
             | Op::Broadcast { .. }
             | Op::Scatter { .. }
+            | Op::GatherPiece { .. }
             | Op::Quotient(..)
             | Op::Call(..) => return None,
         })

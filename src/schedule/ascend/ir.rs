@@ -138,6 +138,8 @@ pub(crate) enum Stmt {
     /// Starts a strip: declares what is left of the lanes before the loop, or takes the next strip inside it.
     Lanes(Expr),
     NextStrip,
+    /// Makes a thread's stores visible to the core's other pipes.
+    Publish,
     /// Orders the loads of a register-level function after its stores, or else its stores after its loads.
     Fence {
         after_stores: bool,

@@ -13,9 +13,11 @@ mod unroll;
 pub(crate) mod vector;
 mod verify;
 
-use crate::analysis::ascend::{self, Choice, Condition, LANES, Lets, Recipe, Subject, Wishes};
-use crate::analysis::cost::Rates;
-use crate::analysis::loops::{Guard, Nest};
+use crate::analysis::ascend::{
+    self, Choice, Condition, LANES, Lets, Recipe, Route, Scope, Staging, StagingRules, Subject, Wishes,
+};
+use crate::analysis::cost::{DotRates, Rates};
+use crate::analysis::loops::{Arg, AxisKind, Guard, Nest};
 use crate::graph::Expr;
 use crate::schedule::unroll::Hints;
 use crate::target::ascend::{Ascend, WARP_THREADS};
@@ -23,7 +25,7 @@ use ir::{Entry, Function, Memory, Stmt, Unit};
 use names::Names;
 use std::sync::Arc;
 
-use tile_loop::TileLoop;
+use tile_loop::{Allocation, TileLoop};
 
 /// Scratch tensors start on a cache line.
 const SCRATCH_ALIGNMENT: i64 = 512;
@@ -36,7 +38,39 @@ pub(crate) fn rates(device: &Ascend) -> Rates {
         bytes_per_us: costs.gm_bytes_per_cycle * clock,
         operations_per_us: (device.cores as i64 * LANES) as f64 * clock / costs.vector_simple,
         launch_us: (costs.launch + device.cores as f64 * costs.block_dispatch) / clock,
+        dots: device.has_simt().then(|| DotRates {
+            step_us: costs.simt_latency / clock,
+            products_per_us: (device.cores * WARP_THREADS) as f64 * clock
+                / (2.0 * (costs.simt_access + costs.simt_line)),
+        }),
     }
+}
+
+/// The tensors that fused MatMuls would need to stage but cannot, each with the reason.
+pub(crate) fn unstaged(program: &super::Program, rules: StagingRules, device: &Ascend) -> Vec<(String, String)> {
+    let mut cuts = Vec::new();
+    for launch in program.launches().filter(|launch| launch.has_dot) {
+        let (kernel, first) = (
+            &program.kernels[launch.kernel],
+            program.launches().find(|first| first.kernel == launch.kernel).unwrap_or(launch),
+        );
+        let stages = kernel
+            .nests
+            .iter()
+            .flat_map(Nest::pieces)
+            .filter_map(|nest| Staging::of(&nest, rules, device))
+            .flat_map(|staging| staging.stages);
+        for stage in stages.filter(|stage| stage.route == Route::Split) {
+            // A shared kernel carries the names of its first launch.
+            let member = first
+                .members
+                .iter()
+                .position(|&id| program.graph[id].name == stage.name.0)
+                .and_then(|at| launch.members.get(at));
+            cuts.extend(member.map(|&id| (program.graph[id].name.to_string(), stage.to_string())));
+        }
+    }
+    cuts
 }
 
 /// What all the nests of one variant share.
@@ -46,6 +80,10 @@ struct Context<'a> {
     /// The kernel's arguments, then the variant's scratch tensors.
     memories: Vec<Memory>,
     tensor_names: Vec<Arc<str>>,
+    /// The tensors that are staged in UB.
+    on_chip: Vec<Allocation>,
+    /// Whether each core passes results from one nest to the next.
+    in_order: bool,
 }
 
 /// The kernel's IR, and a report on each of its variants. `dims` are the program's.
@@ -64,12 +102,12 @@ pub(crate) fn schedule(
         kernel.nests.iter().map(|nest| if dims.is_empty() { nest.clone() } else { nest.bound(&ours) }).collect();
     let mut args = kernel.args.clone();
     args.iter_mut().for_each(|arg| arg.elements = arg.elements.bind(&ours));
-    let mut global = |arg: &crate::analysis::loops::Arg| Memory {
-        name: names.fresh(&arg.name.0, "gm"),
+    let mut named = |arg: &Arg, global| Memory {
+        name: names.fresh(&arg.name.0, if global { "gm" } else { "ub" }),
         dtype: arg.dtype,
-        global: true,
+        global,
     };
-    let memories: Vec<Memory> = args.iter().map(&mut global).collect();
+    let memories: Vec<Memory> = args.iter().map(|arg| named(arg, true)).collect();
 
     let choices = ascend::choose(&nests, &args, device, wishes)
         .ok_or("no schedule fits in UB; give it more with --ub-bytes, or use --no-fuse")?;
@@ -78,9 +116,23 @@ pub(crate) fn schedule(
     let mut reports = Vec::new();
     for choice in &choices {
         let (mut scratch, mut end) = (Vec::new(), Expr::ZERO);
-        for arg in &choice.scratch {
-            scratch.push((global(arg), end.clone()));
-            end = end + (&arg.elements * arg.dtype.bytes() as i64).round_up(SCRATCH_ALIGNMENT);
+        let (mut own, mut on_chip, mut on_chip_end) = (Vec::new(), Vec::new(), Expr::ZERO);
+        for (arg, route) in &choice.scratch {
+            let (memory, bytes) = (named(arg, *route != Route::OnChip), &arg.elements * arg.dtype.bytes() as i64);
+            own.push(memory.clone());
+            if memory.global {
+                scratch.push((memory, end.clone()));
+                end = end + bytes.round_up(SCRATCH_ALIGNMENT);
+            } else {
+                on_chip.push(Allocation {
+                    memory,
+                    scope: Scope::Held,
+                    byte_offset: on_chip_end.clone(),
+                    elements: arg.elements.clone(),
+                    slots: 1,
+                });
+                on_chip_end = on_chip_end + bytes;
+            }
         }
         // A variant with scratch runs only while its rows are few, so other sizes need not pay for it.
         let needed =
@@ -89,8 +141,14 @@ pub(crate) fn schedule(
         let context = Context {
             device,
             wishes,
-            memories: memories.iter().chain(scratch.iter().map(|(memory, _)| memory)).cloned().collect(),
-            tensor_names: args.iter().chain(&choice.scratch).map(|arg| arg.name.0.clone()).collect(),
+            memories: [&memories[..], &own].concat(),
+            on_chip,
+            in_order: !choice.staged.is_empty(),
+            tensor_names: args
+                .iter()
+                .chain(choice.scratch.iter().map(|(arg, _)| arg))
+                .map(|arg| arg.name.0.clone())
+                .collect(),
         };
         let mut variant =
             ir::Variant { conditions: choice.suits.clone(), lets: Lets::default(), scratch, entries: Vec::new() };
@@ -115,7 +173,9 @@ impl Context<'_> {
         report: &mut report::Report,
     ) -> Result<Entry, String> {
         let mut entry = Entry { blocks: Expr::ZERO, declared_ub: None, functions: Vec::new(), body: Vec::new() };
-        let (mut taken, mut ub_bytes, mut simt) = (Expr::ZERO, Expr::ZERO, false);
+        entry.body.extend(self.on_chip.iter().map(|part| part.binding(&Expr::ZERO)));
+        let (mut taken, mut ub_bytes, mut simt) =
+            (Expr::ZERO, Expr::sum(self.on_chip.iter().map(Allocation::bytes)), false);
         let mut parts = Vec::new();
         for (subject, choice) in stage {
             let core = Expr::symbol("core");
@@ -137,8 +197,10 @@ impl Context<'_> {
             let new: Vec<Condition> =
                 conditions.into_iter().filter(|condition| !variant.conditions.contains(condition)).collect();
             variant.conditions.extend(new);
-            parts.push((taken.clone(), cores.clone(), stmts));
-            taken = variant.lets.define(|| "cores_taken".into(), taken + cores);
+            parts.push((if self.in_order { Expr::ZERO } else { taken.clone() }, cores.clone(), stmts));
+            taken = variant
+                .lets
+                .define(|| "cores_taken".into(), if self.in_order { taken.at_least(cores) } else { taken + cores });
         }
         let blocks = variant.lets.define(|| "blocks_launched".into(), taken.at_most(self.device.cores as i64));
         for (number, (before, cores, stmts)) in parts.into_iter().enumerate() {
@@ -182,13 +244,17 @@ impl Context<'_> {
     ) -> (Expr, Vec<Stmt>) {
         let rows = nest.positions(!nest.reduced_axes());
         let wanted = rows.ceil_div(LEAST_PER_CORE).at_most(most_cores).at_least(1);
-        let share = lets.define(|| "share".into(), rows.ceil_div(wanted).round_up(WARP_THREADS as i64).at_least(1));
+        let dealt = nest.axes_of_kind(AxisKind::Core);
+        let even = rows.ceil_div(wanted).round_up(WARP_THREADS as i64).at_least(1);
+        let share =
+            lets.define(|| "share".into(), if dealt == 0 { even } else { rows.floor_div(nest.positions(dealt)) });
         let cores = lets.define(|| "cores".into(), rows.ceil_div(&share));
         let count = share.as_const().unwrap_or(i64::MAX).min(ascend::thread_count(nest, wide));
         let (first, unit) = (Expr::symbol("first"), Unit::Threads { count, wide });
-        let body =
+        let mut body =
             scalar::Scalars::new(nest, &self.memories, unit).threaded(first.clone(), Expr::symbol("last"), count);
-        let purpose = "Each thread computes elements of this core's share, from and to global memory.".into();
+        body.extend(self.in_order.then_some(Stmt::Publish));
+        let purpose = "Each thread computes elements of this core's share, without tiles.".into();
         let call = entry.call(Function { name: "Threads".into(), purpose, unit, registers: Vec::new(), body });
         (
             cores,

@@ -50,6 +50,7 @@ impl<'a> Report<'a> {
             AxisKind::Kept => sizes(at),
             AxisKind::Reduced => format!("{} reduced", sizes(at)),
             AxisKind::Part => format!("{} parts", sizes(at)),
+            AxisKind::Core => format!("{} cores", sizes(at)),
         };
         format!("[{}]", subject.nest.axes.iter().enumerate().map(axis).collect::<Vec<_>>().join(", "))
     }
@@ -116,6 +117,10 @@ impl<'a> Report<'a> {
         let buffering = if recipe.buffering > 1 { "double-buffered" } else { "single-buffered" };
         self.variant.tiling.push(format!("loops {loops} in {count}tiles of {tile}{lanes}{rows}; {cores}, {buffering}"));
         self.variant.buffering = self.variant.buffering.max(recipe.buffering as u64);
+        self.regions(ub, lets);
+    }
+
+    fn regions(&mut self, ub: &[Allocation], lets: &Lets) {
         for part in ub {
             let (offset, bytes) = (self.number(&part.byte_offset, lets), self.number(&part.bytes(), lets));
             let name = |slot: u64| {
@@ -130,6 +135,8 @@ impl<'a> Report<'a> {
     }
 
     pub fn finish(mut self, variant: &ir::Variant, loops: Vec<String>) -> Variant {
+        self.regions(&self.context.on_chip, &variant.lets);
+        self.variant.tiling.extend(self.choice.staged.iter().map(ToString::to_string));
         let conditions: Vec<String> = variant
             .conditions
             .iter()

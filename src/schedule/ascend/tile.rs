@@ -2,7 +2,7 @@
 
 use super::ir::{Entry, Function, Memory, Stmt, Unit};
 use crate::analysis::ascend::{
-    Coordinate, Layout, Method, Placed, Subject, TileRecipe, Tiling, Wishes, has, thread_count,
+    Coordinate, Layout, Method, Placed, Scope, Subject, TileRecipe, Tiling, Wishes, has, thread_count,
 };
 use crate::analysis::loops::{Axis, AxisKind, AxisSet, NestBuilder};
 use crate::graph::Expr;
@@ -121,8 +121,10 @@ impl Tile<'_> {
     pub fn capacity(&self, buffer: &Memory) -> i64 {
         let holds =
             |&at: &usize| [&self.buffers[at], &self.worked[at]].into_iter().flatten().any(|known| known == buffer);
-        let known = (0..self.buffers.len()).find(holds).and_then(|at| self.layout(at)?.2.elements.as_const());
-        known.unwrap_or(self.device.ub_bytes as i64 / buffer.dtype.bytes() as i64)
+        let placed = (0..self.buffers.len()).find(holds).and_then(|at| self.layout(at)).map(|(.., placed)| placed);
+        let slots = if placed.is_some_and(|placed| placed.scope != Scope::Held) { self.recipe.buffering } else { 1 };
+        let most = self.device.ub_bytes as i64 / buffer.dtype.bytes() as i64 / slots;
+        placed.and_then(|placed| placed.elements.as_const()).unwrap_or(most)
     }
 
     /// What reads single elements from global memory.

@@ -31,6 +31,14 @@ pub(super) struct TileLoop<'a> {
 }
 
 impl Allocation {
+    pub fn binding(&self, slot: &Expr) -> Stmt {
+        Stmt::Buffer {
+            memory: self.memory.clone(),
+            byte_offset: &self.byte_offset + slot * self.bytes(),
+            elements: self.elements.clone(),
+        }
+    }
+
     pub fn bytes(&self) -> Expr {
         &self.elements * self.memory.dtype.bytes() as i64
     }
@@ -82,16 +90,15 @@ impl<'a> TileLoop<'a> {
                 |source| buffers[source].clone(),
             );
             if transfer.method == Method::Transposed {
-                worked[at] =
-                    Some(allocate(&format!("{name}_turned"), access.dtype, placed.scope, &placed.elements, slots));
+                worked[at] = Some(allocate(&format!("{name}_turned"), access.dtype, Scope::Held, &placed.elements, 1));
             }
             if let (Method::Window { before: true, .. }, Some((last, _))) = (transfer.method, access.chain) {
                 worked[at] = Some(allocate(
                     &nest.values[last].name.0,
                     nest.values[last].dtype,
-                    placed.scope,
+                    Scope::Held,
                     &placed.elements,
-                    slots,
+                    1,
                 ));
             }
         }
@@ -220,12 +227,7 @@ impl<'a> TileLoop<'a> {
     }
 
     fn bindings(&self, scope: Scope, slot: &Expr) -> Vec<Stmt> {
-        let bind = |part: &Allocation| Stmt::Buffer {
-            memory: part.memory.clone(),
-            byte_offset: &part.byte_offset + slot * part.bytes(),
-            elements: part.elements.clone(),
-        };
-        self.allocations.iter().filter(|part| part.scope == scope).map(bind).collect()
+        self.allocations.iter().filter(|part| part.scope == scope).map(|part| part.binding(slot)).collect()
     }
 
     fn is_load(&self, at: usize, scope: Scope) -> bool {

@@ -54,7 +54,7 @@ fn unrolled(looped: Loop, hints: &Hints) -> Result<Vec<Stmt>, String> {
         Some(Unroll::By(factor)) => {
             // Both loops count from 0 by 1, as a hardware loop must.
             let (group, left) = (format!("{}_group", looped.counter), format!("{}_left", looped.counter));
-            let trips = if trips.as_const().is_some() { trips.at_least(0) } else { trips };
+            let trips = (&looped.to - &looped.from + (looped.step - 1)).at_least(0).floor_div(looped.step);
             let copies = (0..factor).map(|member| copy(at(Expr::symbol(&group) * factor + member))).collect();
             let (groups, rest) = (trips.floor_div(factor), trips.modulo(factor));
             let remainder = Stmt::counted(
@@ -69,4 +69,86 @@ fn unrolled(looped: Loop, hints: &Hints) -> Result<Vec<Stmt>, String> {
                 .collect()
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::loops::Guard;
+    use crate::schedule::ascend::ir::walk;
+    use std::collections::BTreeMap;
+
+    fn hinted(mut stmts: Vec<Stmt>, label: &str, hint: Unroll) -> Result<Vec<Stmt>, String> {
+        unroll_in(&mut stmts, &Hints(vec![(label.into(), hint)]), &mut Vec::new()).map(|()| stmts)
+    }
+
+    /// A loop that notes each value of its counter.
+    fn visiting(from: Expr, to: Expr, step: i64) -> Vec<Stmt> {
+        let body = vec![Stmt::Let("visited".into(), Expr::symbol("i"))];
+        vec![Stmt::Loop(Loop { label: "inner".into(), counter: "i".into(), from, to, step, unroll: None, body })]
+    }
+
+    fn run(stmts: &[Stmt], scope: &mut BTreeMap<String, i64>, visited: &mut Vec<i64>) {
+        let eval = |expr: &Expr, scope: &BTreeMap<String, i64>| expr.eval(&|name| scope.get(name).copied()).unwrap();
+        for stmt in stmts {
+            match stmt {
+                Stmt::Let(name, value) if name == "visited" => visited.push(eval(value, scope)),
+                Stmt::Let(name, value) => drop(scope.insert(name.clone(), eval(value, scope))),
+                Stmt::Loop(Loop { counter, from, to, step, body, .. }) => {
+                    for value in (eval(from, scope)..eval(to, scope)).step_by(*step as usize) {
+                        scope.insert(counter.clone(), value);
+                        run(body, scope, visited);
+                    }
+                }
+                other => run(other.body(), scope, visited),
+            }
+        }
+    }
+
+    fn pragmas(stmts: &[Stmt]) -> Vec<(String, Option<Unroll>)> {
+        let mut loops = Vec::new();
+        walk(stmts, &mut |stmt| {
+            loops.extend(if let Stmt::Loop(it) = stmt { Some((it.label.clone(), it.unroll)) } else { None })
+        });
+        loops
+    }
+
+    #[test]
+    fn a_factor_visits_the_same_values_in_order() {
+        for (from, step, factor) in [(0, 1, 4), (5, 3, 2), (31, 32, 3)] {
+            let stmts =
+                hinted(visiting(Expr::symbol("from"), Expr::symbol("to"), step), "inner", Unroll::By(factor)).unwrap();
+            for to in 0..200 {
+                let mut visited = Vec::new();
+                run(&stmts, &mut [("from".into(), from), ("to".into(), to)].into(), &mut visited);
+                assert_eq!(visited, (from..to).step_by(step as usize).collect::<Vec<_>>());
+            }
+        }
+    }
+
+    #[test]
+    fn full_leaves_no_loop_and_needs_a_known_length() {
+        let (stmts, mut visited) =
+            (hinted(visiting(2.into(), 9.into(), 3), "inner", Unroll::Full).unwrap(), Vec::new());
+        run(&stmts, &mut BTreeMap::new(), &mut visited);
+        assert_eq!((pragmas(&stmts), visited), (vec![], vec![2, 5, 8]));
+        let unknown = hinted(visiting(0.into(), Expr::symbol("n"), 1), "inner", Unroll::Full);
+        assert!(unknown.unwrap_err().contains("only known at run time"));
+    }
+
+    #[test]
+    fn enable_survives_on_an_empty_loop_inside_conditions_and_other_loops() {
+        let empty = vec![Stmt::counted("inner", "i", Expr::symbol("n"), Vec::new())];
+        let guarded = vec![Stmt::Block(vec![Guard { coordinate: Expr::symbol("j"), extent: 2.into() }], empty)];
+        let reloading = vec![Stmt::WhenChanged { last: "held".into(), key: Expr::symbol("j"), body: guarded }];
+        let mut stmts = vec![Stmt::counted("outer", "j", 2.into(), reloading)];
+        let inner = ("inner".to_owned(), Some(Unroll::Enable));
+        assert_eq!(
+            pragmas(&hinted(stmts.clone(), "inner", Unroll::Enable).unwrap()),
+            [("outer".into(), None), inner.clone()]
+        );
+        let both = Hints(vec![("inner".into(), Unroll::Enable), ("outer".into(), Unroll::Full)]);
+        unroll_in(&mut stmts, &both, &mut Vec::new()).unwrap();
+        assert_eq!(pragmas(&stmts), [inner.clone(), inner]);
+    }
 }

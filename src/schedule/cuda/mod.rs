@@ -27,7 +27,7 @@ pub(crate) use sizes::{Condition, Size};
 use std::sync::Arc;
 
 /// The H100's copy bandwidth, its rate of simple instructions, and the gap between two launches.
-pub(crate) const RATES: Rates = Rates { bytes_per_us: 3.0e6, operations_per_us: 2.5e7, launch_us: 2.5 };
+pub(crate) const RATES: Rates = Rates { bytes_per_us: 3.0e6, operations_per_us: 2.5e7, launch_us: 2.5, dots: None };
 
 /// Threads past the end of a nest still form positions, which must fit too.
 const MOST_NARROW_INDEX: i64 = i32::MAX as i64 - (1 << 24);

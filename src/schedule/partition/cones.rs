@@ -41,7 +41,7 @@ struct Effort {
 
 /// The cones in topological order.
 pub(super) fn cones(graph: &Graph, fusion: &Fusion) -> Vec<Cone> {
-    let mut pinned = pinned(graph);
+    let mut pinned = pinned(graph, fusion);
     let efforts = efforts(graph, &pinned);
     let mut uses: Vec<Vec<Use>> = vec![Vec::new(); graph.nodes.len()];
     let mut walk = Walk { graph, fusion, efforts, cones: Vec::new(), frontiers: Vec::new() };
@@ -115,7 +115,7 @@ impl Walk<'_> {
                 && cone.size + same.len() <= room
                 && frontier.len() + node.operands.len() <= MOST_TENSORS
                 && same.iter().all(|reader| reader.scrambles <= MOST_SCRAMBLES)
-                && (is_view || !self.repeats_too_much(node, effort, root))
+                && (is_view || self.fusion.dots.contains(&*root.origin) || !self.repeats_too_much(node, effort, root))
         };
         let (cones, stored) = (by_cone().count() as f64, typical(&node.elements()) * node.dtype.bytes() as f64);
         let cheaper_again = effort.operations <= CHEAP && (cones - 1.0) * effort.bytes <= (cones + 1.0) * stored;
@@ -149,7 +149,7 @@ impl Use {
     }
 }
 
-fn pinned(graph: &Graph) -> Vec<Option<Option<Boundary>>> {
+fn pinned(graph: &Graph, fusion: &Fusion) -> Vec<Option<Option<Boundary>>> {
     let mut pinned = vec![None; graph.nodes.len()];
     graph.outputs.iter().for_each(|output| pinned[storage(graph, output.node).index()] = Some(None));
     for node in &graph.nodes {
@@ -159,6 +159,9 @@ fn pinned(graph: &Graph) -> Vec<Option<Option<Boundary>>> {
                 .for_each(|&operand| pinned[storage(graph, operand).index()] = Some(Some(Boundary::LibraryCall)));
         }
         node.after.iter().for_each(|earlier| pinned[earlier.index()] = Some(Some(Boundary::ControlEdge)));
+    }
+    for (pinned, node) in pinned.iter_mut().zip(&graph.nodes).filter(|_| !fusion.cuts.is_empty()) {
+        *pinned = fusion.cuts.get(&*node.name).map(|why| Some(Boundary::Cut(why.clone()))).or(pinned.take());
     }
     pinned
 }

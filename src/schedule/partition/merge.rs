@@ -205,6 +205,13 @@ impl Merger<'_> {
         if a.after.iter().chain(&b.after).any(inside) {
             return Err(Boundary::ControlEdge);
         }
+        for cone in a.cones.iter().chain(&b.cones).map(|&cone| &self.cones[cone]) {
+            if let Some(Some(cut @ Boundary::Cut(_))) = &cone.pinned
+                && (a.reads.contains(&cone.root) || b.reads.contains(&cone.root))
+            {
+                return Err(cut.clone());
+            }
+        }
         let joined = |a: &[NodeId], b: &[NodeId]| {
             let mut nodes = [a, b].concat();
             nodes.sort_unstable();

@@ -4,15 +4,17 @@
 //! down again merges cones into kernels wherever they can be lowered together and the model says that it pays.
 
 mod cones;
+mod dots;
 mod merge;
 mod prepare;
 
 use crate::analysis::cost::Rates;
 use crate::analysis::lower::Refusal;
 use crate::graph::{Graph, NodeId, Op};
+pub(crate) use dots::is_matmul;
 pub(super) use prepare::prepared;
 use rustc_hash::FxHashMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Bounds on one kernel, which keep compile time linear and the kernel within a device's registers and arguments.
 const MOST_NODES: usize = 256;
@@ -27,6 +29,10 @@ pub(crate) struct Fusion {
     /// The user's nodes that get a kernel of their own.
     pub apart: BTreeSet<String>,
     pub strict_rounding: bool,
+    /// The MatMul nodes that are generated whatever they cost.
+    pub dots: BTreeSet<String>,
+    /// Tensors, by name, that must pass through memory between kernels, each with the reason.
+    pub cuts: BTreeMap<String, String>,
 }
 
 impl Fusion {
@@ -52,6 +58,8 @@ pub(crate) enum Boundary {
     Cost { apart: f64, fused: f64 },
     #[error("{0}")]
     Loops(Refusal),
+    #[error("{0}")]
+    Cut(String),
 }
 
 /// One kernel, or one library call followed by its further results. Both lists are sorted.

@@ -1,17 +1,28 @@
 //! Adds the nodes that partitioning relies on, so that every output has a buffer of its own, every library operand is
 //! dense, and no node has more operands than a kernel can take.
 
-use super::{MOST_TENSORS, storage};
+use super::{Fusion, MOST_TENSORS, dots, storage};
 use crate::graph::{Expr, Graph, Node, NodeId, Op};
 use rustc_hash::FxHashSet;
+use std::collections::BTreeSet;
 
 const MOST_PIECES: usize = MOST_TENSORS - 8;
 
-pub(in crate::schedule) fn prepared(source: &Graph) -> Graph {
-    let mut graph = source.clone();
+/// Also gives the names of the MatMul nodes that are now products and sums.
+pub(in crate::schedule) fn prepared(source: &Graph, fusion: &Fusion) -> (Graph, BTreeSet<String>) {
+    let (mut graph, mut fused_dots, mut feeds_a_kernel) =
+        (source.clone(), BTreeSet::new(), vec![false; source.nodes.len()]);
+    for node in source.nodes.iter().filter(|node| !matches!(node.op, Op::Library(_) | Op::Reshape)) {
+        node.operands.iter().for_each(|&operand| feeds_a_kernel[storage(source, operand).index()] = true);
+    }
     let mut moved: Vec<NodeId> = Vec::with_capacity(graph.nodes.len());
     for mut node in std::mem::take(&mut graph.nodes) {
         node.operands.iter_mut().chain(&mut node.after).for_each(|id| *id = moved[id.index()]);
+        if dots::is_wanted(&graph, &node, feeds_a_kernel[moved.len()], fusion) {
+            fused_dots.insert(node.origin.to_string());
+            moved.push(dots::expand(&mut graph, node));
+            continue;
+        }
         match node.op {
             Op::Library(_) => {
                 for operand in &mut node.operands {
@@ -40,10 +51,10 @@ pub(in crate::schedule) fn prepared(source: &Graph) -> Graph {
         }
         graph.outputs[at].node = node;
     }
-    graph
+    (graph, fused_dots)
 }
 
-fn push(graph: &mut Graph, node: Node) -> NodeId {
+pub(super) fn push(graph: &mut Graph, node: Node) -> NodeId {
     graph.nodes.push(node);
     NodeId(graph.nodes.len() as u32 - 1)
 }

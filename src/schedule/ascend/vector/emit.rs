@@ -27,8 +27,8 @@ pub(super) struct Emitter {
     pub stays_in_row: bool,
     scopes: Vec<Scope>,
     depths: Vec<usize>,
-    /// The registers that a comparison reads, which must stay in temporaries: it reads on to a whole repeat.
-    compared: Vec<bool>,
+    /// The registers that must stay in temporaries, because an instruction runs on to a whole repeat in them.
+    overruns: Vec<bool>,
     names: Names,
 }
 
@@ -43,7 +43,7 @@ impl Emitter {
             stays_in_row: false,
             scopes: vec![Scope::default()],
             depths: Vec::new(),
-            compared: Vec::new(),
+            overruns: Vec::new(),
             names: Names::default(),
         }
     }
@@ -84,7 +84,7 @@ impl Emitter {
         let name = self.names.fresh(&self.label, if dtype == DType::Bool { "m" } else { "v" });
         self.registers.push(Register { name, dtype, varies, home: Home::Undecided });
         self.depths.push(depth);
-        self.compared.push(false);
+        self.overruns.push(false);
         Reg { id: self.registers.len() - 1, dtype }
     }
 
@@ -157,7 +157,10 @@ impl Emitter {
             }
             operand => {
                 let dtype = operand.dtype();
-                self.emit(Op::Splat(operand), dtype, wide)
+                let spreads = matches!(operand, Operand::Reg(_));
+                let reg = self.emit(Op::Splat(operand), dtype, wide);
+                self.overruns[reg.id] |= spreads;
+                reg
             }
         }
     }
@@ -167,7 +170,7 @@ impl Emitter {
         let register = &self.registers[reg.id];
         register.varies
             && register.home == Home::Undecided
-            && !self.compared[reg.id]
+            && !self.overruns[reg.id]
             && self.depths[reg.id] == self.depth()
     }
 
@@ -268,7 +271,7 @@ impl Emitter {
         if matches!(self.registers[reg.id].home, Home::Tile(..)) {
             reg = self.add(reg.read_as(DType::I32), 0).read_as(reg.dtype);
         }
-        self.compared[reg.id] = true;
+        self.overruns[reg.id] = true;
         reg
     }
 

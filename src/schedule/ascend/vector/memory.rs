@@ -39,16 +39,12 @@ impl Emitter {
         let (op, varies) = match address {
             Address::Aligned(offset) => (Op::Load { memory, offset }, true),
             Address::Single(offset) if dtype.bytes() < 8 => (Op::Broadcast { memory, offset }, false),
-            Address::Single(offset) => {
-                (Op::Gather { memory, base: 0, offsets: self.in_register(offset, false) }, false)
-            }
+            Address::Single(offset) => (Op::Gather { memory, offsets: self.in_register(offset, false) }, false),
             Address::Scattered(offsets, reach) if dtype.bytes() < 4 && reach > NARROW_OFFSETS => {
                 let value = self.gather_in_pieces(memory, offsets, reach, held_as(dtype));
                 return self.extended(value, dtype);
             }
-            Address::Scattered(offsets, _) => {
-                (Op::Gather { memory, base: 0, offsets }, self.registers[offsets.id].varies)
-            }
+            Address::Scattered(offsets, _) => (Op::Gather { memory, offsets }, self.registers[offsets.id].varies),
         };
         let zero_extended = !matches!(op, Op::Broadcast { .. });
         let value = self.emit(op, held_as(dtype), varies);
@@ -60,14 +56,14 @@ impl Emitter {
             (self.registers[offsets.id].varies, self.shift_down(offsets, NARROW_OFFSETS.trailing_zeros() as i32));
         let piece = |this: &mut Self, base: i64| {
             let inside = this.compare(CompareOp::Eq, number, (base / NARROW_OFFSETS) as i32);
-            let offsets = this.select(inside, offsets, 0);
-            (inside, this.emit(Op::Gather { memory, base, offsets }, dtype, varies))
+            this.emit(Op::GatherPiece { memory, base, offsets, inside }, dtype, varies).read_as(DType::I32)
         };
-        let first = piece(self, 0).1;
-        (NARROW_OFFSETS..reach).step_by(NARROW_OFFSETS as usize).fold(first, |value, base| {
-            let (inside, found) = piece(self, base);
-            self.select(inside, found, value)
-        })
+        let first = piece(self, 0);
+        let joined = (NARROW_OFFSETS..reach).step_by(NARROW_OFFSETS as usize).fold(first, |value, base| {
+            let found = piece(self, base);
+            self.binary(Binary::Or, value, found)
+        });
+        joined.read_as(dtype)
     }
 
     /// A 64-bit integer, which can only be an index here, comes back saturated to 32 bits.
@@ -76,7 +72,7 @@ impl Emitter {
             Address::Aligned(offset) => (Op::Load { memory, offset }, false),
             Address::Single(offset) => (Op::Load { memory, offset }, true),
             Address::Scattered(offsets, _) => {
-                (Op::Gather { memory, base: 0, offsets: self.mul(offsets, dtype.bytes() as i32) }, false)
+                (Op::Gather { memory, offsets: self.mul(offsets, dtype.bytes() as i32) }, false)
             }
         };
         let varies = !single && op.inputs().iter().all(|offsets| self.registers[offsets.id].varies);
@@ -119,7 +115,7 @@ impl Emitter {
         let varies = !matches!(address, Address::Single(_));
         let value = if dtype == DType::Bool { self.select(value, 1, 0).into() } else { value };
         let mut value = self.in_register(value, varies);
-        let span = if varies { Span::Strip } else { Span::First };
+        let span = if varies { self.span(true, self.depth()) } else { Span::First };
         if !self.has_registers {
             let steps: &[DType] = match dtype {
                 DType::I8 => &[DType::F32, DType::F16, DType::I8],
@@ -131,6 +127,13 @@ impl Emitter {
                 value = self.extended(value, DType::I16);
             }
             for &step in steps {
+                if step.bytes() == 1 {
+                    // No call copies single bytes, so the last cast writes the tile itself.
+                    let (Address::Aligned(offset) | Address::Single(offset)) = address else { return };
+                    let bytes = self.register(step, varies, self.depth());
+                    self.registers[bytes.id].home = Home::Tile(self.memories[memory].clone(), offset);
+                    return self.effect(Some(bytes), Op::Convert { value, wraps: false }, span);
+                }
                 value = self.convert(value, step);
             }
         }

@@ -118,8 +118,14 @@ pub(crate) enum Op {
     /// Offsets count elements on `dav-3510`, and bytes on `dav-2201`.
     Gather {
         memory: usize,
+        offsets: Reg,
+    },
+    /// The same from `base` elements on, for the lanes that are `inside`; the others become zero.
+    GatherPiece {
+        memory: usize,
         base: i64,
         offsets: Reg,
+        inside: Reg,
     },
     /// Lane 0 of `source` in every lane; `zeros` are the offsets that `dav-2201` gathers it with.
     Repeat {
@@ -193,7 +199,9 @@ impl Op {
             Self::Splat(operand) => register(operand).into_iter().collect(),
             Self::Gather { offsets: a, .. } | Self::Store { value: a, .. } | Self::Convert { value: a, .. } => vec![*a],
             Self::Unary(_, a) | Self::Quotient(a, _) => vec![*a],
-            Self::Repeat { source: a, zeros: b } | Self::Scatter { offsets: a, value: b, .. } => vec![*a, *b],
+            Self::Repeat { source: a, zeros: b }
+            | Self::GatherPiece { offsets: a, inside: b, .. }
+            | Self::Scatter { offsets: a, value: b, .. } => vec![*a, *b],
             Self::Binary(_, a, b) | Self::Compare(_, a, b) => [*a].into_iter().chain(register(b)).collect(),
             Self::Select(a, b, c) => vec![*a, *b, *c],
             Self::Fold { value, partials, .. } => [*value].into_iter().chain(*partials).collect(),
