@@ -4,12 +4,13 @@
 
 pub mod generator;
 
-use ascfuse::{Dims, Graph, Options, RunOptions, Strategy, Target, Tensors, reference};
+use ascfuse::{Dims, Graph, Options, RunOptions, Target, Tensors, reference};
 use std::ops::Range;
 use std::path::PathBuf;
 
 /// Graphs in one build.
 const BATCH: u64 = 10;
+const SMALL_UB: u64 = 64 << 10;
 
 fn inputs(graph: &Graph, dims: &Dims) -> Tensors {
     reference::random_inputs(&graph.bind(dims).unwrap(), 7).unwrap()
@@ -41,16 +42,16 @@ fn save(seeds: Range<u64>) -> String {
 }
 
 /// Checks the seeds in batches. A batch that fails is reported by its graphs that fail alone, if any do.
-fn failures(seeds: Range<u64>, options: &Options) -> usize {
+fn failures(seeds: Range<u64>, target: Target) -> usize {
     let mut count = 0;
     for batch in batches(seeds) {
+        let (options, flags) = &options(target, batch.start / BATCH);
         let Err(fault) = check(batch.clone(), options) else { continue };
         let alone = batch.clone().filter_map(|seed| Some((seed..seed + 1, check(seed..seed + 1, options).err()?)));
         let mut faults: Vec<_> = alone.collect();
         faults.extend(faults.is_empty().then_some((batch, fault)));
         for (seeds, fault) in faults {
-            let strategy = options.strategy.map(|it| format!(" --strategy {it:?}").to_lowercase()).unwrap_or_default();
-            println!("FAILED: ascfuse check {} --target {}{strategy}\n{fault}\n", save(seeds), options.target.name());
+            println!("FAILED: ascfuse check {} {flags}\n{fault}\n", save(seeds));
             count += 1;
         }
     }
@@ -61,29 +62,43 @@ fn batches(seeds: Range<u64>) -> impl Iterator<Item = Range<u64>> {
     seeds.clone().step_by(BATCH as usize).map(move |first| first..seeds.end.min(first + BATCH))
 }
 
-fn options(target: Target, strategy: Option<Strategy>) -> Options {
-    let mut options = Options::new(target);
-    options.strategy = strategy;
-    options
+/// A batch's options, and the flags that say the same. Batches take turns at the strategies. Two in three get a small
+/// device, on which these small tensors take many tiles; one in seven is not fused.
+fn options(target: Target, batch: u64) -> (Options, String) {
+    let (mut options, mut flags) = (Options::new(target), format!("--target {}", target.name()));
+    let strategy = [None, Some("simd"), Some("simt"), Some("nddma")][(batch % 4) as usize];
+    if let Some(name) = strategy.filter(|_| target == Target::Ascend950) {
+        options.strategy = Some(name.parse().unwrap());
+        flags += &format!(" --strategy {name}");
+    }
+    if let cores @ 1.. = batch % 3 {
+        options.cores = Some(cores);
+        flags += &format!(" --cores {cores}");
+    }
+    if batch % 3 == 1 && target != Target::Cuda {
+        options.ub_bytes = Some(SMALL_UB);
+        flags += &format!(" --ub-bytes {SMALL_UB}");
+    }
+    if batch % 7 == 6 {
+        options.fuse = false;
+        flags += " --no-fuse";
+    }
+    (options, flags)
 }
-
-const STRATEGIES: [Option<Strategy>; 4] = [None, Some(Strategy::Simd), Some(Strategy::Simt), Some(Strategy::Nddma)];
 
 #[test]
 fn agree_on_the_950_under_each_strategy() {
-    for (first, strategy) in (0..).step_by(BATCH as usize).zip(STRATEGIES) {
-        assert_eq!(failures(first..first + BATCH, &options(Target::Ascend950, strategy)), 0);
-    }
+    assert_eq!(failures(0..4 * BATCH, Target::Ascend950), 0);
 }
 
 #[test]
 fn agree_on_a2() {
-    assert_eq!(failures(100..100 + BATCH, &options(Target::Ascend910b, None)), 0);
+    assert_eq!(failures(100..100 + BATCH, Target::Ascend910b), 0);
 }
 
 #[test]
 fn agree_on_cuda() {
-    assert_eq!(failures(200..200 + BATCH, &options(Target::Cuda, None)), 0);
+    assert_eq!(failures(200..200 + BATCH, Target::Cuda), 0);
 }
 
 #[test]
@@ -107,15 +122,14 @@ fn seeds_from_environment() -> Range<u64> {
     first.parse().unwrap()..end.parse().unwrap()
 }
 
-/// Takes `SEEDS` and `TARGET` from the environment. Batches take turns at the strategies.
+/// Takes `SEEDS` and `TARGET` from the environment.
 #[test]
 #[ignore = "a long run"]
 fn long_run() {
     let target = std::env::var("TARGET").map_or(Target::default(), |name| name.parse().unwrap());
     let mut count = 0;
     for batch in batches(seeds_from_environment()) {
-        let strategy = STRATEGIES[(batch.start / BATCH % 4) as usize].filter(|_| target == Target::Ascend950);
-        count += failures(batch.clone(), &options(target, strategy));
+        count += failures(batch.clone(), target);
         println!("up to seed {}: {count} failures", batch.end);
     }
     assert_eq!(count, 0);
