@@ -94,6 +94,15 @@ ASCFUSE_INLINE float sigmoid(float x) {
 ASCFUSE_INLINE float exp_coarse(float x) { return exp2_unit(x * 1.44269504f); }
 ASCFUSE_INLINE float sigmoid_coarse(float x) { return reciprocal_unit(1.0f + exp_coarse(-x)); }
 
+// Where 1 is added to the result, as in GELU: within 2e-7 of erf, though not relative to it near zero.
+// The polynomial is a minimax fit of log2(erfc(x)) / x on [0, 4].
+ASCFUSE_INLINE float erf_coarse(float x) {
+    const float t = minimum(fabsf(x), 4.0f);
+    const float high = fmaf(fmaf(fmaf(5.07247678e-5f, t, -1.70481289e-4f), t, -2.94355094e-3f), t, 3.0116098e-2f);
+    const float fit = fmaf(fmaf(fmaf(high, t, -0.149293751f), t, -0.918257236f), t, -1.6279186f);
+    return copysignf(1.0f - exp2_unit(fit * t), x);
+}
+
 // Division by a number that many elements share, whose reciprocal the compiler then forms once. Scaling keeps that
 // reciprocal a normal number. Zeros, infinities and NaN behave as in plain division.
 ASCFUSE_INLINE float safe_scale(float d) { return fabsf(d) < 0x1p-100f ? 0x1p64f : fabsf(d) > 0x1p100f ? 0x1p-16f : 1.0f; }

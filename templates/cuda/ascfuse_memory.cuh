@@ -165,13 +165,6 @@ ASCFUSE_INLINE void staged() {
     __syncthreads();
 }
 
-// Where element (row, column) of a transposed tile lies. Each row's columns are permuted in steps of `Step`, so that
-// threads which read one column from rows `Apart` apart meet different banks.
-template <class T, int Width, int Apart, int Step> ASCFUSE_INLINE int swizzled(int row, int column) {
-    constexpr unsigned banks = Width * sizeof(T) < 128 ? Width : 128 / sizeof(T);
-    return row * Width + (column ^ (unsigned(row) / Apart * Step % banks));
-}
-
 // Division of 31-bit numbers by a size known at launch, as a multiplication (Granlund and Montgomery, 1994).
 struct Divisor {
     uint32_t divisor, multiplier, shift = 0;

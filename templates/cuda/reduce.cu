@@ -29,6 +29,9 @@ const Index row = own_row;
 {%- for line in declarations %}
 {{ line }}
 {%- endfor %}
+const Index first_row = block * {{ teams }};
+const Index first_col = 0;
+{{ staging.declarations }}{{ staging.loads }}
 {%- endif %}
 {%- for pass in passes %}
 {%- let number = loop.index0 %}
@@ -108,6 +111,7 @@ return;
 {%- endif %}
 {%- endfor %}
 {{ after }}
+{{ staging.stores }}
 {%- if holding.is_some() %}
 __syncthreads();
 }

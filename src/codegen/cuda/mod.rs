@@ -5,6 +5,7 @@ mod map;
 mod reduce;
 mod scalar;
 mod segment;
+mod stage;
 mod text;
 mod tile;
 mod values;

@@ -1,6 +1,7 @@
 //! Prints the reduction skeleton: for each pass a walk along the row, then the meeting of the team.
 
 use super::segment::{Frame, Goal};
+use super::stage::Staging;
 use super::values::{Values, all, when};
 use super::{Context, map, scalar};
 use crate::analysis::loops::{Reducer, ValueId, ValueOp};
@@ -31,6 +32,7 @@ struct Text {
     holding: Option<Holding>,
     passes: Vec<PassText>,
     after: String,
+    staging: Staging,
     unrolling: Unrolling,
 }
 
@@ -82,7 +84,7 @@ struct Printer<'a> {
 
 pub(super) fn body(variant: &Variant, reduce: &Reduce, context: &Context) -> String {
     let (body, indexer) = (&variant.body, context.indexer);
-    let values = Values::new(body, context, &["row", "col"], body.nest.reduced_axes());
+    let mut values = Values::new(body, context, &["row", "col"], body.nest.reduced_axes());
     let (rows, length) = (&body.nest.axes[0].extent, &body.nest.axes[1].extent);
     let (row_width, col_width) = if reduce.columns { (body.width, 1) } else { (1, body.width) };
     let (team, span) = (indexer.size(&reduce.team), &reduce.team * body.slots);
@@ -105,6 +107,8 @@ pub(super) fn body(variant: &Variant, reduce: &Reduce, context: &Context) -> Str
         stride: indexer.size(&(&span * &reduce.parts)),
     });
 
+    let staging = values.stage(&reduce.stages, &variant.grid.threads, &["(row - first_row)", "col"]);
+    frame.staging = !staging.loads.is_empty();
     let interior = (loops && body.ragged)
         .then(|| Frame { stores_if: frame.stores_if.clone(), ..map::interior(&values, "col", &slot) });
     let mut printer = Printer { declarations: vec![map::shift(&values)], values, reduce, frame, interior };
@@ -148,6 +152,7 @@ pub(super) fn body(variant: &Variant, reduce: &Reduce, context: &Context) -> Str
         declarations: printer.declarations,
         passes,
         after,
+        staging,
         unrolling: variant.unrolling,
     };
     text.to_string()
@@ -181,6 +186,7 @@ impl Printer<'_> {
             code.trim().to_owned()
         };
         let (walk, interior) = (walk(&self.frame), self.interior.as_ref().map(walk));
+        self.frame.staging = false;
         for (&id, sum) in pass.reductions.iter().zip(&sums) {
             self.values.known[id] =
                 Some(format!("{}{}{}", sum.state, self.own_lane(), if sum.online { ".result" } else { "" }));

@@ -72,6 +72,7 @@ pub(super) fn unary(op: UnaryOp, dtype: DType, a: &str, latitude: Latitude) -> S
         UnaryOp::Sigmoid if latitude.coarse => "sigmoid_coarse",
         UnaryOp::Sigmoid => "sigmoid",
         UnaryOp::Tanh => "tanhf",
+        UnaryOp::Erf if latitude.coarse => "erf_coarse",
         UnaryOp::Erf => "erff",
         UnaryOp::Sin => "sinf",
         UnaryOp::Cos => "cosf",

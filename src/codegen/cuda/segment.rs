@@ -217,6 +217,11 @@ impl Values<'_> {
         let (store, access) = (&self.body.nest.stores[at], &self.body.stores[at]);
         let pointer = &self.pointers[store.arg];
         let condition = |live: Option<String>| all(frame.stores_if.clone().into_iter().chain(live));
+        if let Form::Staged(stage) = access.form {
+            let statement =
+                when(condition(frame.live.clone()).as_deref(), &format!("{} = {value};", self.staged[stage]));
+            return if self.body.width > 1 { out.in_lanes.push(statement) } else { out.after_lanes.push(statement) };
+        }
         let Form::Vector(start) = &access.form else {
             let statement = format!("{pointer}[{}] = {value};", self.index(&store.offset));
             return match access.form {

@@ -44,6 +44,7 @@ fn in_registers(gpu: &Cuda, mut packed: Packed) -> Option<Variant> {
         residence: Residence::Registers,
         parts: Expr::ONE,
         accumulators: Vec::new(),
+        stages: Vec::new(),
     };
     Some(variant(packed, sizes, reduce, (2 * THREADS, 1)))
 }
@@ -67,8 +68,16 @@ fn streamed(gpu: &Cuda, mut packed: Packed) -> Variant {
         &length.floor_div(&team * body.slots),
     );
     let passes = reduce::passes(body, false);
-    let reduce =
-        Reduce { columns: true, team, teams, passes, residence: Residence::Streamed, parts, accumulators: Vec::new() };
+    let reduce = Reduce {
+        columns: true,
+        team,
+        teams,
+        passes,
+        residence: Residence::Streamed,
+        parts,
+        accumulators: Vec::new(),
+        stages: Vec::new(),
+    };
     variant(packed, sizes, reduce, (THREADS, gpu.resident_threads / THREADS))
 }
 

@@ -5,9 +5,10 @@
 
 use super::flatten::{Flat, linear_in, with_exprs};
 use super::{Access, Body, Condition, Form, Problem, precision};
-use crate::analysis::loops::{ArgId, Axis, AxisKind, Guard, Nest, ValueOp};
+use crate::analysis::loops::{ArgId, Axis, AxisKind, AxisSet, Guard, Nest, Value, ValueOp};
 use crate::graph::Expr;
 use crate::graph::expr::{Atom, Term, Var};
+use crate::target::cuda::{LINE_BYTES, WARP};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
@@ -112,6 +113,25 @@ pub(super) fn pack(problem: Problem, flat: &Flat, axis: usize, packing: Packing)
     Some(Packed { body, when: cutter.multiples.conditions(), aligned })
 }
 
+/// What the launch must grant for `offset` to be aligned vectors along `var`, over these extents; `None` if it cannot.
+pub(super) fn makes_vectors(
+    offset: &Expr,
+    var: Var,
+    extents: &[&Expr],
+    width: i64,
+    may_assume: bool,
+) -> Option<Vec<Condition>> {
+    let lane = Var::Axis(AxisSet::BITS as usize - 1);
+    let cutter = Cutter {
+        multiples: Multiples::new(var, width, may_assume),
+        lane,
+        lane_value: Expr::var(lane, &width.into()),
+        ragged: false,
+    };
+    let (stride, start) = linear_in(&cutter.expr(offset), lane)?;
+    (stride.is(1) && cutter.multiples.all_hold(&[extents, &[&start]].concat())).then(|| cutter.multiples.conditions())
+}
+
 fn per_lane(nest: &Nest, lane: Var, width: i64) -> Vec<bool> {
     let lanes_are_rows = width > 1 && nest.axes.last().is_some_and(|axis| axis.kind == AxisKind::Kept);
     let mut per_lane = Vec::with_capacity(nest.values.len());
@@ -132,7 +152,7 @@ fn varies_by_lane(expr: &Expr, lane: Var, per_lane: &[bool]) -> bool {
 }
 
 /// Proves that expressions are multiples of a width, given that one variable is.
-pub(super) struct Multiples {
+struct Multiples {
     var: Var,
     width: i64,
     may_assume: bool,
@@ -234,7 +254,7 @@ impl Cutter {
 
 impl Body {
     pub(crate) fn accesses(&self) -> impl Iterator<Item = &Access> {
-        let is_load = |(value, _): &(&crate::analysis::loops::Value, _)| matches!(value.op, ValueOp::Load { .. });
+        let is_load = |(value, _): &(&Value, _)| matches!(value.op, ValueOp::Load { .. });
         self.nest.values.iter().zip(&self.loads).filter(is_load).map(|(_, access)| access).chain(&self.stores)
     }
 
@@ -252,13 +272,22 @@ impl Body {
             .sum()
     }
 
-    /// Memory and address instructions per element, in 32nds. Lane by lane a warp's accesses have gaps, which costs
-    /// most for a store, since it then writes parts of sectors.
+    /// Memory and address instructions per element, in 32nds. Lane by lane a warp's accesses have gaps: a load then
+    /// costs more for each cache line that it spans, and a store most of all, since it writes parts of sectors.
     fn cost(&self) -> i64 {
-        let slot_overhead = if self.ragged { 12 } else { 4 };
-        let by_lane = |accesses: &[Access]| accesses.iter().filter(|access| access.form == Form::Lanes).count() as i64;
-        let (loads, stores) = (by_lane(&self.loads), by_lane(&self.stores));
-        let by_slot = self.accesses().count() as i64 - loads - stores;
-        32 * (slot_overhead + by_slot) / self.width + 48 * loads + 64 * self.width * stores
+        let lane = Var::Axis(self.nest.axes.len() - 1);
+        let load = |(value, access): (&Value, &Access)| match (&value.op, &access.form) {
+            (ValueOp::Load { offset, .. }, Form::Lanes) => {
+                let stride = linear_in(offset, lane).and_then(|(stride, _)| stride.as_const()).unwrap_or(0);
+                let lines = stride.abs().min(LINE_BYTES) * self.width * value.dtype.bytes() as i64 * WARP / LINE_BYTES;
+                16 * lines.clamp(3, WARP)
+            }
+            (ValueOp::Load { .. }, _) => 32 / self.width,
+            _ => 0,
+        };
+        let store = |access: &Access| if access.form == Form::Lanes { 64 * self.width } else { 32 / self.width };
+        let slot_overhead = 32 * if self.ragged { 12 } else { 4 } / self.width;
+        slot_overhead
+            + self.nest.values.iter().zip(&self.loads).map(load).chain(self.stores.iter().map(store)).sum::<i64>()
     }
 }

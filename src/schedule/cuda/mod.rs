@@ -14,16 +14,17 @@ mod reduce;
 mod report;
 mod rows;
 mod sizes;
+mod staging;
 mod tile;
 
 use crate::analysis::cost::Rates;
 use crate::analysis::loops::{Arg, ArgId, Nest, ValueId};
 use crate::graph::Expr;
-use crate::graph::expr::Var;
 use crate::schedule::unroll::Hints;
 use crate::target::cuda::Cuda;
 pub(crate) use hints::Unrolling;
 pub(crate) use sizes::{Condition, Size};
+pub(crate) use staging::{Moved, Side, Stage};
 use std::sync::Arc;
 
 /// The H100's copy bandwidth, its rate of simple instructions, and the gap between two launches.
@@ -102,7 +103,7 @@ pub(crate) enum Form {
     Vector(Expr),
     /// An element for each lane.
     Lanes,
-    /// From the tile's stage of this number.
+    /// Through the skeleton's stage of this number.
     Staged(usize),
 }
 
@@ -126,6 +127,8 @@ pub(crate) struct Reduce {
     /// Blocks that share each row. With more than one, every pass is a launch and leaves its partial results in scratch.
     pub parts: Expr,
     pub accumulators: Vec<Accumulator>,
+    /// The accesses that are contiguous across a block's rows rather than along them.
+    pub stages: Vec<Stage>,
 }
 
 /// One walk along the rows.
@@ -177,25 +180,6 @@ pub(crate) struct Tile {
     /// The axis along which that takes more than one tile.
     pub sweep: Option<usize>,
     pub stages: Vec<Stage>,
-}
-
-/// A two-dimensional piece of a tensor in shared memory, copied along its contiguous side.
-pub(crate) struct Stage {
-    pub load: ValueId,
-    pub offset: Expr,
-    pub rows: Side,
-    pub columns: Side,
-    /// Elements in one copy.
-    pub width: i64,
-    /// The step by which columns are permuted against bank conflicts. A gather window has none.
-    pub swizzle: Option<i64>,
-    pub shared_byte: Expr,
-}
-
-pub(crate) struct Side {
-    pub var: Var,
-    pub span: Expr,
-    pub extent: Expr,
 }
 
 /// What every skeleton is planned from.

@@ -14,5 +14,12 @@ pub(super) fn coarse(nest: &Nest, strict_rounding: bool) -> Vec<bool> {
         _ => false,
     });
     let exact = nest.reached(stored.chain(jumps.flat_map(|value| value.op.operands())), |_| false);
-    exact.into_iter().map(|exact| !exact && !strict_rounding).collect()
+    let mut coarse: Vec<bool> = exact.into_iter().map(|exact| !exact && !strict_rounding).collect();
+    // The short erf is only absolutely accurate, which is enough where 1 is added to it.
+    let is_one = |id: usize| matches!(nest.values[id].op, ValueOp::Const(value) if value.to_f64() == 1.0);
+    let adds_one = |op: &ValueOp| matches!(*op, ValueOp::Binary(BinaryOp::Add, a, b) if is_one(a) || is_one(b));
+    for operand in nest.values.iter().filter(|value| !adds_one(&value.op)).flat_map(|value| value.op.operands()) {
+        coarse[operand] &= !matches!(nest.values[operand].op, ValueOp::Unary(UnaryOp::Erf, _));
+    }
+    coarse
 }

@@ -2,7 +2,7 @@
 
 use super::flatten::{Flat, accesses, all_axes, flatten, listed};
 use super::sizes::Sizes;
-use super::{Accumulator, Body, Pass, Problem, Residence, Skeleton, Variant, columns, rows};
+use super::{Accumulator, Body, Form, Pass, Problem, Residence, Skeleton, Variant, columns, rows};
 use crate::analysis::loops::{AxisKind, Nest, Reducer, ValueId, ValueOp};
 use crate::graph::Expr;
 use crate::target::cuda::{Cuda, VECTOR_BYTES};
@@ -14,31 +14,34 @@ pub(super) const POSITION: usize = 1;
 /// The fast variants and the plain one.
 pub(super) fn variants(problem: Problem) -> (Vec<Variant>, Variant) {
     let online = problem.nest.online();
-    let (contiguous, reduced) = (contiguous_axis(problem), problem.nest.reduced_axes());
-    let groups =
-        [(all_axes(problem.nest) & !reduced, AxisKind::Kept), (reduced, AxisKind::Reduced)].map(|(axes, kind)| {
+    let (nest, bytes) = (problem.nest, contiguous_bytes(problem));
+    let groups = [(all_axes(nest) & !nest.reduced_axes(), AxisKind::Kept), (nest.reduced_axes(), AxisKind::Reduced)]
+        .map(|(axes, kind)| {
             let mut axes = listed(axes);
-            axes.sort_by_key(|&axis| Some(axis) == contiguous);
+            axes.sort_by_key(|&axis| bytes[axis]);
             (axes, kind)
         });
+    let [across, along] = [0, 1].map(|group| groups[group].0.last().map_or(0, |&axis| bytes[axis]));
     let (held, looped) = (flatten(problem, &groups), flatten(Problem { nest: &online, ..problem }, &groups));
-    match contiguous {
-        Some(axis) if reduced >> axis & 1 == 0 => columns::variants(problem, &held, &looped),
-        _ => rows::variants(problem, &held, &looped),
+    // With traffic both ways, rows that are short enough take the other way's through shared memory.
+    let may_cross = along > 0 && !Expr::from(rows::MOST_CROSSED + 1).never_exceeds(&held.nest.axes[POSITION].extent);
+    if across > along && !may_cross {
+        columns::variants(problem, &held, &looped)
+    } else {
+        rows::variants(problem, &held, &looped)
     }
 }
 
-/// The axis along which most of the traffic is contiguous.
-fn contiguous_axis(problem: Problem) -> Option<usize> {
-    let nest = problem.nest;
-    let (loads, stores) = accesses(problem);
+/// By axis: the bytes, for each position, that are contiguous along it.
+fn contiguous_bytes(problem: Problem) -> Vec<i64> {
+    let (nest, (loads, stores)) = (problem.nest, accesses(problem));
     let mut bytes = vec![0; nest.axes.len()];
     for (offset, size) in (Flat { nest: nest.clone(), loads, stores }).heavy() {
         if let Some(axis) = nest.strides(offset).strides.iter().rposition(|stride| stride.is(1) || stride.is(-1)) {
             bytes[axis] += size;
         }
     }
-    (0..bytes.len()).filter(|&axis| bytes[axis] > 0).max_by_key(|&axis| bytes[axis])
+    bytes
 }
 
 /// The walks along a row. With `held`, what one computes for another stays in registers.
@@ -70,10 +73,12 @@ pub(super) fn passes(body: &Body, held: bool) -> Vec<Pass> {
         terms.chain(pass.stores.iter().map(|&store| nest.stores[store].value)).collect()
     };
     let is_load = |id: ValueId| matches!(nest.values[id].op, ValueOp::Load { .. });
+    let is_early =
+        |id: ValueId| body.loads[id].heavy && before[id] == 0 || matches!(body.loads[id].form, Form::Staged(_));
     let mut done = vec![false; nest.values.len()];
     for at in 0..passes.len() {
         // A stream that only a later pass needs is fetched with the first, so that its latency overlaps.
-        let early = values().filter(|&id| held && at == 0 && body.loads[id].heavy && before[id] == 0);
+        let early = values().filter(|&id| held && at == 0 && is_early(id));
         let own = nest.reached(roots(&passes[at]).into_iter().chain(early), |id| !in_row[id] || done[id]);
         let known = |id: ValueId| !in_row[id] || held && (own[id] || done[id]);
         let later = nest.reached(passes[at + 1..].iter().flat_map(roots), known);

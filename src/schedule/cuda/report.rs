@@ -43,6 +43,7 @@ impl Variant {
             Skeleton::Map => "flat",
             Skeleton::Tile(_) => "tiled",
             Skeleton::Reduce(reduce) => match (&reduce.residence, reduce.columns) {
+                _ if !reduce.stages.is_empty() => "rows_crossed",
                 (Residence::Registers, false) => "rows_in_registers",
                 (Residence::Registers, true) => "columns_in_registers",
                 (Residence::Shared(_), _) => "rows_in_shared",
@@ -114,7 +115,7 @@ impl Variant {
             Form::Staged(_) if gathered => {
                 ("indirect", "window", "all that the tile's indices can name fits in shared memory")
             }
-            Form::Staged(_) => ("transposed", "tile", "it is contiguous along another axis than the output"),
+            Form::Staged(_) => ("transposed", "tile", "it is contiguous along another axis than the threads"),
             Form::Vector(_) if access.streamed => {
                 ("contiguous", "vectors", "aligned, and streamed so that L2 keeps what is read again")
             }

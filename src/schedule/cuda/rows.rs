@@ -1,17 +1,21 @@
 //! Reductions along the contiguous axis. A row stays in registers if it fits, else in shared memory, else it streams.
 
 use super::flatten::Flat;
-use super::lanes::{self, Packed};
+use super::lanes::{self, Packed, Packing};
 use super::reduce::{self, POSITION, ROW};
 use super::sizes::{Sizes, power_of_two};
-use super::{Body, Condition, Form, Grid, Held, Problem, Reduce, Residence, Skeleton, Variant};
+use super::staging::Stager;
+use super::{Body, Condition, Form, Grid, Held, Problem, Reduce, Residence, Side, Skeleton, Variant};
 use crate::analysis::loops::{ValueId, ValueOp};
 use crate::graph::Expr;
-use crate::target::cuda::{Cuda, LINE_BYTES, VECTOR_BYTES, WARP};
+use crate::graph::expr::Var;
+use crate::target::cuda::{Cuda, LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, WARP};
 use std::collections::BTreeSet;
 
 /// A larger team would leave a multiprocessor one block, which could not load while it reduces.
 const MOST_HOLDING_THREADS: i64 = 512;
+/// The longest row that a block can hold enough of to transpose.
+pub(super) const MOST_CROSSED: i64 = 2048;
 const LIGHT_VALUES: usize = 20;
 /// Each reduction's room in shared memory: a state for every warp.
 const MEETING_BYTES: i64 = WARP * VECTOR_BYTES;
@@ -21,10 +25,8 @@ pub(super) fn variants(problem: Problem, held: &Flat, looped: &Flat) -> (Vec<Var
     // A known row that is walked several times is faster element by element, where offsets are constants, than peeled.
     let peels = held.nest.axes[POSITION].extent.as_const().is_none()
         || looped.nest.passes_before().into_iter().max() == Some(1) && held.stores.iter().all(|store| !store.heavy);
-    let mut fast: Vec<Variant> = lanes::best(problem, held, POSITION, peels)
-        .into_iter()
-        .filter_map(|packed| in_registers(gpu, packed))
-        .collect();
+    let mut fast = crossed(problem, held);
+    fast.extend(lanes::best(problem, held, POSITION, peels).into_iter().filter_map(|packed| in_registers(gpu, packed)));
     fast.extend(
         lanes::best(problem, looped, POSITION, false)
             .into_iter()
@@ -57,11 +59,12 @@ fn slots_to_hold(gpu: &Cuda, body: &Body) -> i64 {
     // Few rows cannot fill the device unless each has more threads.
     let filling =
         body.nest.axes[ROW].extent.as_const().map(|rows| rows.saturating_mul(vectors) / (gpu.multiprocessors * 512));
-    // Neighbours in a team should cover a cache line between them.
     let target = usual.min(filling.unwrap_or(usual)).min(vectors / 8).max(1);
     let badness = |&slots: &i64| {
         let waste = 100 * (team(slots) * slots - vectors) / vectors.max(1);
-        (team(slots) > MOST_HOLDING_THREADS, waste + 12 * (slots - target).abs() / slots.min(target))
+        // Neighbours in a team should cover a cache line between them.
+        let scatter = if team(slots) < 8 && vectors >= 16 { 30 } else { 0 };
+        (team(slots) > MOST_HOLDING_THREADS, waste + scatter + 12 * (slots - target).abs() / slots.min(target))
     };
     (1..=usual + usual / 4).min_by_key(badness).unwrap_or(usual)
 }
@@ -86,8 +89,51 @@ fn in_registers(gpu: &Cuda, Packed { mut body, mut when, aligned }: Packed) -> O
         residence: Residence::Registers,
         parts: Expr::ONE,
         accumulators: Vec::new(),
+        stages: Vec::new(),
     };
     Some(variant(Packed { body, when, aligned }, sizes, reduce, (MOST_HOLDING_THREADS, 1), Expr::ZERO))
+}
+
+/// Rows in registers, with the accesses that are contiguous across rows transposed in shared memory.
+fn crossed(problem: Problem, flat: &Flat) -> Vec<Variant> {
+    let (gpu, [rows, length]) = (problem.gpu, [ROW, POSITION].map(|axis| flat.nest.axes[axis].extent.clone()));
+    let crossing = flat.crossing(ROW, POSITION);
+    let Some(narrowest) = crossing.iter().map(|&moved| flat.element_bytes(moved)).min() else { return Vec::new() };
+    let is_short = length.never_exceeds(&(MOST_CROSSED / 4).into());
+    let teams = (if is_short { 2 * SECTOR_BYTES } else { SECTOR_BYTES } / narrowest).clamp(8, WARP);
+    let vectors =
+        lanes::pack(problem, flat, POSITION, Packing::Aligned(flat.widest(POSITION))).map(|packed| (packed, true));
+    let one = |(mut packed, may_assume): (Packed, bool)| {
+        let (width, mut sizes) = (packed.body.width, Sizes::default());
+        let (most_team, most_slots) = ((MOST_HOLDING_THREADS / teams).min(WARP), 32 / width);
+        let team = sizes
+            .power_of_two("team", length.ceil_div(width * (most_slots / 2)).at_least(WARP / teams).at_most(most_team));
+        let needed = length.ceil_div(&team * width).as_const();
+        packed.body.slots = needed.map_or(most_slots, |slots| slots.clamp(1, 2 * most_slots));
+        let room = &team * (packed.body.slots * width);
+        packed.when.extend([Condition::at_most(1, &length), Condition::at_most(teams / 2, &rows)]);
+        packed.when.push(Condition::at_most(&length, room.as_const().unwrap_or(most_team * packed.body.slots * width)));
+        let (run, end) = (team.as_const().unwrap_or(most_team), meeting_bytes(&packed.body).into());
+        let mut stager = Stager { flat, may_assume, run, stages: Vec::new(), end };
+        let side = |axis, span: Expr, extent: &Expr| Side { var: Var::Axis(axis), span, extent: extent.clone() };
+        for &moved in &crossing {
+            stager.add(&mut packed, moved, side(POSITION, length.clone(), &length), side(ROW, teams.into(), &rows));
+        }
+        packed.when.push(stager.fits(gpu.shared_bytes));
+        let (passes, residence) = (reduce::passes(&packed.body, true), Residence::Registers);
+        let reduce = Reduce {
+            columns: false,
+            team,
+            teams: teams.into(),
+            passes,
+            residence,
+            parts: Expr::ONE,
+            accumulators: Vec::new(),
+            stages: stager.stages,
+        };
+        variant(packed, sizes, reduce, (MOST_HOLDING_THREADS, 1), stager.end)
+    };
+    vectors.into_iter().chain([(lanes::scalar(problem, flat, POSITION), false)]).map(one).collect()
 }
 
 fn in_shared_memory(gpu: &Cuda, Packed { mut body, mut when, aligned }: Packed) -> Option<Variant> {
@@ -115,7 +161,16 @@ fn in_shared_memory(gpu: &Cuda, Packed { mut body, mut when, aligned }: Packed) 
         return None;
     }
     let (team, teams, residence) = (gpu.stash_threads.into(), Expr::ONE, Residence::Shared(held));
-    let reduce = Reduce { columns: false, team, teams, passes, residence, parts: Expr::ONE, accumulators: Vec::new() };
+    let reduce = Reduce {
+        columns: false,
+        team,
+        teams,
+        passes,
+        residence,
+        parts: Expr::ONE,
+        accumulators: Vec::new(),
+        stages: Vec::new(),
+    };
     let mut variant = variant(Packed { body, when, aligned }, Sizes::default(), reduce, (gpu.stash_threads, 2), end);
     variant.grid.blocks = rows.at_most(2 * gpu.multiprocessors);
     Some(variant)
@@ -142,8 +197,16 @@ fn streamed(gpu: &Cuda, mut packed: Packed) -> Variant {
     let teams = sizes.name("teams", Expr::from(gpu.row_threads).floor_div(&team).at_least(1));
     let (blocks, steps) = (body.nest.axes[ROW].extent.ceil_div(&teams), vectors(body).floor_div(threads * body.slots));
     let parts = reduce::parts(&mut sizes, gpu.multiprocessors * resident / threads, &blocks, &steps);
-    let reduce =
-        Reduce { columns: false, team, teams, passes, residence: Residence::Streamed, parts, accumulators: Vec::new() };
+    let reduce = Reduce {
+        columns: false,
+        team,
+        teams,
+        passes,
+        residence: Residence::Streamed,
+        parts,
+        accumulators: Vec::new(),
+        stages: Vec::new(),
+    };
     variant(packed, sizes, reduce, (threads.max(gpu.row_threads), resident / threads), Expr::ZERO)
 }
 

@@ -1,12 +1,13 @@
-//! Two-dimensional tiles, for loads that would not be coalesced in the order of the output.
+//! Two-dimensional tiles, for accesses that would not be coalesced in the order of the output.
 //!
-//! A transposed load is copied to shared memory along its own contiguous side. So is the window of a table that the
+//! A transposed access passes through shared memory along its own contiguous side. So is the window of a table that the
 //! tile's indices can name, which one block then keeps while it sweeps along the indices.
 
 use super::flatten::{Flat, accesses, all_axes, flatten, linear_in, listed};
-use super::lanes::{self, Multiples, Packed, Packing};
+use super::lanes::{self, Packed, Packing};
 use super::sizes::{Sizes, power_of_two};
-use super::{Condition, Form, Grid, Problem, Side, Skeleton, Stage, Tile, Variant};
+use super::staging::Stager;
+use super::{Condition, Grid, Moved, Problem, Side, Skeleton, Tile, Variant};
 use crate::analysis::loops::{AxisKind, Nest, ValueId, ValueOp, axes_in};
 use crate::graph::Expr;
 use crate::graph::expr::Var;
@@ -18,6 +19,8 @@ const B: usize = 2;
 const SIDE: i64 = 64;
 /// With a shorter b, a warp of the flat skeleton already reads a few contiguous runs.
 const LEAST_B: i64 = 8;
+/// A smaller matrix lies within a block of the flat skeleton, whose L1 then transposes it.
+const LEAST_AREA: i64 = 768;
 
 /// Which axes of the nest make a and b, and the gather whose window is staged.
 struct Layout {
@@ -37,32 +40,43 @@ struct Window {
 }
 
 pub(super) fn variants(problem: Problem) -> Vec<Variant> {
-    let (nest, (loads, _)) = (problem.nest, accesses(problem));
-    let heavy = || (0..loads.len()).filter(|&id| loads[id].heavy && !nest.axes.is_empty());
-    let layouts = [heavy().find_map(|load| gathered(nest, load)), heavy().find_map(|load| transposed(nest, load))];
+    let (nest, (loads, stores)) = (problem.nest, accesses(problem));
+    if nest.axes.is_empty() {
+        return Vec::new();
+    }
+    let window = (0..loads.len()).filter(|&id| loads[id].heavy).find_map(|load| gathered(nest, load));
+    let transpose = Flat { nest: nest.clone(), loads, stores }.heavy().find_map(|(offset, _)| transposed(nest, offset));
     let mut variants = Vec::new();
-    for layout in layouts.into_iter().flatten() {
+    for layout in window.into_iter().chain(transpose) {
         let outer = (0..nest.axes.len()).filter(|axis| !layout.a.contains(axis) && !layout.b.contains(axis)).collect();
         let flat = flatten(problem, &[outer, layout.a.clone(), layout.b.clone()].map(|axes| (axes, AxisKind::Kept)));
         let stored = flat.nest.stores.iter().map(|store| flat.nest.values[store.value].dtype.bytes() as i64).max();
         let widest =
             if layout.window.is_some() { flat.widest(B) } else { VECTOR_BYTES / stored.unwrap_or(4).clamp(2, 4) };
-        let widths = [widest, widest / 2].into_iter();
-        let vectors = widths.filter_map(|width| lanes::pack(problem, &flat, B, Packing::Aligned(width))).take(1);
-        let attempts = vectors.map(|packed| (packed, true)).chain([(lanes::scalar(problem, &flat, B), false)]);
-        variants
-            .extend(attempts.filter_map(|(packed, may_assume)| variant(problem, &flat, &layout, packed, may_assume)));
+        let vectors = match layout.window.is_some() || !staged_transposes(&flat).is_empty() {
+            true => [widest, widest / 2]
+                .into_iter()
+                .find_map(|width| lanes::pack(problem, &flat, B, Packing::Aligned(width))),
+            false => lanes::best(problem, &flat, B, false).into_iter().next(),
+        };
+        let attempts =
+            vectors.map(|packed| (packed, true)).into_iter().chain([(lanes::scalar(problem, &flat, B), false)]);
+        variants.extend(attempts.map(|(packed, may_assume)| variant(problem, &flat, &layout, packed, may_assume)));
     }
     variants
 }
 
-fn offset_of(nest: &Nest, load: ValueId) -> Option<&Expr> {
-    if let ValueOp::Load { offset, .. } = &nest.values[load].op { Some(offset) } else { None }
+/// Where a is too short to fill a sector, the tile's order alone does the work, through L1.
+fn staged_transposes(flat: &Flat) -> Vec<Moved> {
+    let is_short = |moved: &Moved| {
+        (&flat.nest.axes[A].extent * flat.element_bytes(*moved)).never_exceeds(&(SECTOR_BYTES / 2).into())
+    };
+    flat.crossing(A, B).into_iter().filter(|moved| matches!(moved, Moved::Store(_)) || !is_short(moved)).collect()
 }
 
 /// Short axes are joined to their neighbours in memory until each side is long enough for a tile.
-fn transposed(nest: &Nest, load: ValueId) -> Option<Layout> {
-    let (strides, last) = (nest.strides(offset_of(nest, load)?).strides, nest.axes.len() - 1);
+fn transposed(nest: &Nest, offset: &Expr) -> Option<Layout> {
+    let (strides, last) = (nest.strides(offset).strides, nest.axes.len() - 1);
     let extent = |axes: &[usize]| Expr::product(axes.iter().map(|&axis| &nest.axes[axis].extent));
     let is_short = |axes: &[usize]| extent(axes).never_exceeds(&(SIDE - 1).into());
     let mut a = vec![strides.iter().position(|stride| stride.is(1)).filter(|&axis| axis != last)?];
@@ -145,74 +159,51 @@ fn index_extent(nest: &Nest, index: ValueId) -> Expr {
     if let ValueOp::Index { extent, .. } = &nest.values[index].op { extent.clone() } else { Expr::ZERO }
 }
 
-fn variant(problem: Problem, flat: &Flat, layout: &Layout, packed: Packed, may_assume: bool) -> Option<Variant> {
-    let (gpu, nest, Packed { mut body, mut when, mut aligned }) = (problem.gpu, &flat.nest, packed);
-    let spans = spans(problem, flat, layout.window, body.width);
+fn variant(problem: Problem, flat: &Flat, layout: &Layout, mut packed: Packed, may_assume: bool) -> Variant {
+    let (gpu, nest, width) = (problem.gpu, &flat.nest, packed.body.width);
+    let spans = spans(problem, flat, layout.window, width);
     let extent = |axis: usize| nest.axes[axis].extent.clone();
     let side = |axis: usize| Side { var: Var::Axis(axis), span: spans[axis - A].into(), extent: extent(axis) };
-    let transposes: Vec<ValueId> = (0..nest.values.len()).filter(|&id| is_transposed(flat, id, spans[0])).collect();
-    let stored = nest.stores.iter().map(|store| nest.values[store.value].dtype.bytes() as i64).max()?;
-    let line = if transposes.is_empty() { i64::MAX } else { (LINE_BYTES / stored / body.width).clamp(1, WARP) };
-    let run = line.min(spans[1] / body.width);
+    let transposes = staged_transposes(flat);
+    let stored = nest.stores.iter().map(|store| nest.values[store.value].dtype.bytes() as i64).max().unwrap_or(1);
+    let line = if transposes.is_empty() { i64::MAX } else { (LINE_BYTES / stored / width).clamp(1, WARP) };
+    let run = line.min(spans[1] / width);
+    let mut stager = Stager { flat, may_assume, run, stages: Vec::new(), end: Expr::ZERO };
+    transposes.into_iter().for_each(|moved| stager.add(&mut packed, moved, side(B), side(A)));
 
-    let mut pieces: Vec<(ValueId, Side, Side, bool)> =
-        transposes.iter().map(|&id| (id, side(B), side(A), true)).collect();
     let (mut sizes, mut reach, mut sweep) = (Sizes::default(), spans.map(Expr::from), None);
     if let Some(window) = layout.window {
         let (entries, swept) = (index_extent(nest, window.index), A + B - window.along);
         let named = Side { var: Var::Index(window.index), span: entries.clone(), extent: entries.clone() };
         let (rows, columns) = if window.contiguous { (side(A), named) } else { (named, side(window.along)) };
-        pieces.push((window.load, rows, columns, false));
-        // Each index costs a sector when it is not staged, and that against half of the window is the break-even.
+        stager.add(&mut packed, Moved::Window(window.load), rows, columns);
         let window_bytes = &entries * nest.values[window.load].dtype.bytes() as i64;
-        when.extend([
+        let windows = extent(0) * extent(window.along).ceil_div(spans[window.along - A]);
+        packed.when.extend([
             Condition::at_most(1, &entries),
+            // Unstaged, each index costs a sector. Staging pays once those add up to twice the window.
             Condition::at_most(window_bytes, extent(swept) * (SECTOR_BYTES / 2)),
+            Condition::at_most(spans[swept - A] / 4, extent(swept)),
+            Condition::at_most(gpu.multiprocessors / 2, windows),
         ]);
-        when.push(Condition::at_most(spans[swept - A] / 4, extent(swept)));
-        when.push(Condition::at_most(
-            gpu.multiprocessors / 2,
-            extent(0) * extent(window.along).ceil_div(spans[window.along - A]),
-        ));
         let length = extent(swept).at_most((entries * 4).at_least(gpu.tile_elements)).at_least(1);
         reach[swept - A] = sizes.name("reach", length.round_up(spans[swept - A]));
         sweep = Some(swept).filter(|_| !reach[swept - A].is(spans[swept - A]));
     } else {
-        when.extend([Condition::at_most(LEAST_B, extent(B)), Condition::at_most(spans[0] / 4, extent(A))]);
+        packed.when.extend([
+            Condition::at_most(LEAST_B, extent(B)),
+            Condition::at_most(spans[0] / 4, extent(A)),
+            Condition::at_most(LEAST_AREA, extent(A) * extent(B)),
+        ]);
     }
 
-    let (mut stages, mut shared_bytes) = (Vec::new(), Expr::ZERO);
-    for (load, rows, columns, is_transposed) in pieces {
-        let ValueOp::Load { arg, offset, .. } = &nest.values[load].op else { continue };
-        let bytes = nest.values[load].dtype.bytes() as i64;
-        let multiples = Multiples::new(columns.var, VECTOR_BYTES / bytes, may_assume);
-        let (_, rest) = linear_in(offset, columns.var)?;
-        let width = if multiples.all_hold(&[&rest, &columns.extent, &columns.span]) { VECTOR_BYTES / bytes } else { 1 };
-        when.extend(multiples.conditions());
-        aligned.extend((width > 1 && !aligned.contains(arg)).then_some(*arg));
-        let swizzle = is_transposed.then(|| width.max(WARP / run).max(4 / bytes));
-        let end = (&shared_bytes + &rows.span * &columns.span * bytes).round_up(VECTOR_BYTES);
-        let shared_byte = std::mem::replace(&mut shared_bytes, end);
-        body.loads[load].form = Form::Staged(stages.len());
-        stages.push(Stage { load, offset: offset.clone(), rows, columns, width, swizzle, shared_byte });
-    }
-    when.push(Condition::at_most(&shared_bytes, gpu.shared_bytes));
-
-    let vectors = spans[0] * spans[1] / body.width;
+    let Packed { mut body, mut when, aligned } = packed;
+    when.push(stager.fits(gpu.shared_bytes));
+    let vectors = spans[0] * spans[1] / width;
     let threads = vectors.min(gpu.tile_threads);
     body.slots = vectors / threads;
     let blocks = extent(0) * extent(A).ceil_div(&reach[0]) * extent(B).ceil_div(&reach[1]);
-    let grid = Grid { blocks, threads: threads.into(), bounds: (threads, 1), shared_bytes };
-    let skeleton = Skeleton::Tile(Tile { spans, run, reach, sweep, stages });
-    Some(Variant { when, aligned, wide: false, unrolling: Default::default(), sizes: sizes.0, grid, body, skeleton })
-}
-
-/// A load that is contiguous along a, over enough of it to fill sectors, and that moves along b.
-fn is_transposed(flat: &Flat, id: ValueId, span: i64) -> bool {
-    let value = &flat.nest.values[id];
-    let ValueOp::Load { offset, guards, .. } = &value.op else { return false };
-    let is_plain = guards.is_empty() && value.op.operands().is_empty();
-    let crosses = linear_in(offset, Var::Axis(A)).is_some_and(|(stride, rest)| stride.is(1) && rest.uses(Var::Axis(B)));
-    let along_b = linear_in(offset, Var::Axis(B)).is_some_and(|(stride, _)| stride.is(1));
-    is_plain && crosses && !along_b && span * value.dtype.bytes() as i64 >= SECTOR_BYTES
+    let grid = Grid { blocks, threads: threads.into(), bounds: (threads, 1), shared_bytes: stager.end };
+    let skeleton = Skeleton::Tile(Tile { spans, run, reach, sweep, stages: stager.stages });
+    Variant { when, aligned, wide: false, unrolling: Default::default(), sizes: sizes.0, grid, body, skeleton }
 }
