@@ -17,7 +17,7 @@
 #define UNROLL_8
 #endif
 
-extern __shared__ uint4 shared_memory[];
+extern __shared__ __align__(128) uint4 shared_memory[];
 
 namespace ascfuse_cuda {
 
@@ -164,6 +164,9 @@ ASCFUSE_INLINE void staged() {
     own_staged();
     __syncthreads();
 }
+
+// Permutes the columns within each 128 bytes, which is one word from every bank.
+template <class T> ASCFUSE_INLINE int swizzled(int column, unsigned key) { return column ^ (key % unsigned(128 / sizeof(T))); }
 
 // Division of 31-bit numbers by a size known at launch, as a multiplication (Granlund and Montgomery, 1994).
 struct Divisor {

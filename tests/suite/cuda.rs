@@ -139,7 +139,7 @@ fn the_emulation_catches_planted_faults() {
         (("staged();", "if (thread < 32) staged();"), "only part of a block reached a barrier"),
         (("store(y_out +", "store(y_out + 1 +"), "a misaligned access"),
         (("store(y_out +", "store(y_out + 8 +"), "an access outside every buffer"),
-        (("shared_bytes = 16512", "shared_bytes = 16000"), "a write past the shared memory"),
+        (("shared_bytes = 16384", "shared_bytes = 16000"), "a write past the shared memory"),
     ] {
         assert!(tiled(change).unwrap_err().contains(fault), "{fault}");
     }

@@ -4,7 +4,7 @@ use super::scalar::c_type;
 use super::values::{Values, all, when};
 use crate::graph::Expr;
 use crate::graph::expr::Var;
-use crate::schedule::cuda::{Moved, Side, Stage};
+use crate::schedule::cuda::{Banking, Moved, Side, Stage};
 use askama::Template;
 
 #[derive(Template)]
@@ -63,10 +63,14 @@ impl Values<'_> {
     }
 
     fn place(&self, stage: &Stage, row: &str, column: &str) -> String {
-        let plain = format!("{row} * {} + {column}", self.indexer.size(&stage.columns.span));
-        match stage.padding {
-            0 => plain,
-            padding => format!("{plain} + {} * {padding}", self.indexer.quotient(row, &self.body.width.into())),
+        let start = format!("{row} * {}", self.indexer.size(&stage.columns.span));
+        let group = self.indexer.quotient(row, &self.body.width.into());
+        match stage.banking {
+            Banking::Plain => format!("{start} + {column}"),
+            Banking::Swizzled(step) => {
+                format!("{start} + swizzled<{}>({column}, {group} * {step})", c_type(stage.dtype))
+            }
+            Banking::Padded(step) => format!("{start} + {column} + {group} * {step}"),
         }
     }
 

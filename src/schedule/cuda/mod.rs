@@ -24,7 +24,7 @@ use crate::schedule::unroll::Hints;
 use crate::target::cuda::Cuda;
 pub(crate) use hints::Unrolling;
 pub(crate) use sizes::{Condition, Size};
-pub(crate) use staging::{Moved, Side, Stage};
+pub(crate) use staging::{Banking, Moved, Side, Stage};
 use std::sync::Arc;
 
 /// The H100's copy bandwidth, its rate of simple instructions, and the gap between two launches.

@@ -6,7 +6,7 @@ use super::{Condition, Form};
 use crate::analysis::loops::{ArgId, ValueId, ValueOp};
 use crate::graph::expr::{Atom, Var};
 use crate::graph::{DType, Expr};
-use crate::target::cuda::{VECTOR_BYTES, WARP};
+use crate::target::cuda::{LINE_BYTES, VECTOR_BYTES, WARP};
 
 /// A two-dimensional piece of a tensor in shared memory, copied along its columns.
 pub(crate) struct Stage {
@@ -18,9 +18,19 @@ pub(crate) struct Stage {
     pub columns: Side,
     /// Elements in one copy.
     pub width: i64,
-    /// Unused elements after the rows that one slot's lanes take, so that neighbouring threads meet different banks.
-    pub padding: i64,
+    pub banking: Banking,
     pub shared_byte: Expr,
+}
+
+/// How neighbouring threads, which read one column from rows a slot's lanes apart, come to meet different banks.
+#[derive(Clone, Copy)]
+pub(crate) enum Banking {
+    /// A window is read at random, so nothing would help.
+    Plain,
+    /// Each group of rows has its columns permuted by a further step. Rows stay on whole lines, which copies prefer.
+    Swizzled(i64),
+    /// Each group of rows is followed by this many unused elements: for rows shorter than a line.
+    Padded(i64),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -103,11 +113,15 @@ impl Stager<'_> {
         let width = if conditions.is_some() { widest } else { 1 };
         packed.aligned.extend((width > 1 && !packed.aligned.contains(&arg)).then_some(arg));
         packed.when.extend(conditions.into_iter().flatten());
-        let padding =
-            if matches!(moved, Moved::Window(_)) { 0 } else { width.max(WARP / self.run.min(WARP)).max(4 / bytes) };
+        let step = width.max(WARP / self.run.min(WARP)).max(4 / bytes);
+        let (banking, padding) = match moved {
+            Moved::Window(_) => (Banking::Plain, 0),
+            _ if Expr::from(LINE_BYTES / bytes).never_exceeds(&columns.span) => (Banking::Swizzled(step), 0),
+            _ => (Banking::Padded(step), step),
+        };
         let elements = &rows.span * &columns.span + rows.span.ceil_div(packed.body.width) * padding;
-        let end = (&self.end + elements * bytes).round_up(VECTOR_BYTES);
-        let shared_byte = std::mem::replace(&mut self.end, end);
+        let shared_byte = self.end.round_up(LINE_BYTES);
+        self.end = &shared_byte + elements * bytes;
         match moved {
             Moved::Load(id) | Moved::Window(id) => &mut packed.body.loads[id],
             Moved::Store(at) => &mut packed.body.stores[at],
@@ -121,7 +135,7 @@ impl Stager<'_> {
             rows,
             columns,
             width,
-            padding,
+            banking,
             shared_byte,
         });
     }

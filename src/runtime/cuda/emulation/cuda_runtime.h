@@ -11,6 +11,7 @@
 #define __host__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
+#define __align__(bytes)
 // One host thread runs a whole block, so what is local to it is shared by the block.
 #define __shared__ __thread
 
