@@ -1,5 +1,6 @@
 //! The integration tests, as one program: linking is slow.
 
+mod ascend;
 mod cli;
 mod cuda;
 mod front_end;

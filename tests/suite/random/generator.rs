@@ -10,6 +10,9 @@ type Binary = fn(&mut Builder, Value, Value) -> Drawn;
 
 /// Keeps the reference quick, and is still several tiles on a few cores.
 const MAX_ELEMENTS: i64 = 6000;
+/// From this seed on, tensors are larger and have longer axes, for rows that do not fit on chip.
+const FIRST_LARGE_SEED: u64 = 1_000_000;
+const LARGE_SIZES: [i64; 6] = [64, 256, 515, 2048, 5003, 40_001];
 const SIZES: [i64; 20] = [1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 13, 16, 17, 32, 33, 65, 130, 777];
 const DTYPES: [DType; 20] = {
     use DType::*;
@@ -43,9 +46,13 @@ fn is_float(dtype: DType) -> bool {
 }
 
 impl Draw<'_> {
+    fn most_elements(&self) -> i64 {
+        if self.seed < FIRST_LARGE_SEED { MAX_ELEMENTS } else { 20 * MAX_ELEMENTS }
+    }
+
     fn graph(&mut self) -> Result<(), GraphError> {
         let rank = self.pick(&[0, 1, 1, 2, 2, 2, 2, 2, 3, 3, 3, 3, 3, 4, 4, 4, 5, 6, 8]);
-        let (mut shape, mut room) = (Vec::new(), MAX_ELEMENTS);
+        let (mut shape, mut room) = (Vec::new(), self.most_elements());
         for _ in 0..rank {
             shape.push(self.extent(room.min(if rank > 4 { 4 } else { room })));
             room /= self.size(&shape[shape.len() - 1]).max(1);
@@ -87,10 +94,13 @@ impl Draw<'_> {
 
     /// By how much `x` may still grow.
     fn room(&self, x: Value) -> i64 {
-        (MAX_ELEMENTS / self.elements(&self.b.shape(x))).max(1)
+        (self.most_elements() / self.elements(&self.b.shape(x))).max(1)
     }
 
     fn fixed_extent(&mut self, most: i64) -> i64 {
+        if self.seed >= FIRST_LARGE_SEED && self.rng.u8(..3) == 0 {
+            return self.pick(&LARGE_SIZES).min(most).max(1);
+        }
         self.pick(&SIZES[..SIZES.partition_point(|&size| size <= most.max(1))])
     }
 
@@ -139,7 +149,7 @@ impl Draw<'_> {
                 perm.iter().zip(&shape).for_each(|(&axis, size)| from[axis as usize] = size.clone());
                 self.chain(dtype, from, depth - 1).and_then(|x| self.b.transpose(x, &perm))
             }
-            2 if self.elements(&shape) < MAX_ELEMENTS => {
+            2 if self.elements(&shape) < self.most_elements() => {
                 let (start, step) = (self.rng.i64(0..4), self.pick(&[1, 1, 2, 3]));
                 let end = &shape[axis] * step + start;
                 from[axis] = &end + self.rng.i64(0..3);

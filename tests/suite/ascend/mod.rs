@@ -1,0 +1,5 @@
+//! The Ascend back end's own promises: accurate math, the least traffic, full use of the cores, and tuning.
+
+mod math;
+mod plans;
+mod tuning;

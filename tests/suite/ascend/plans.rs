@@ -1,0 +1,101 @@
+//! What the schedules promise at real sizes, by the plan and by the simulator's counts.
+
+use ascfuse::{Builder, DType, Dims, Graph, LoadOptions, Options, RunOptions, Target, reference};
+use serde_json::Value;
+
+const ASCEND: [Target; 2] = [Target::Ascend950, Target::Ascend910b];
+
+fn workload(name: &str, dims: Dims) -> Graph {
+    let mut options = LoadOptions::default();
+    options.dims = dims;
+    Graph::load(format!("{}/tests/data/workloads/{name}.onnx", env!("CARGO_MANIFEST_DIR")), &options).unwrap()
+}
+
+#[test]
+fn full_sizes_use_every_core_and_overlap_copies_with_compute() {
+    let workloads: serde_json::Map<String, Value> =
+        serde_json::from_str(include_str!("../../data/workloads/workloads.json")).unwrap();
+    for (name, sizes) in workloads {
+        let graph = workload(&name, serde_json::from_value(sizes["full"].clone()).unwrap());
+        for target in ASCEND {
+            let compiled = ascfuse::compile(&graph, &Options::new(target)).unwrap();
+            let variant = &compiled.plan().kernels[0].variants[0];
+            assert_eq!(variant.cores, Some(compiled.plan().cores), "{name} on {target:?}");
+            // Threads have no copies to overlap, and a row that fills UB cannot be held twice.
+            let excused = |line: &String| line.contains("on SIMT threads") || line.contains("rows held in UB");
+            assert!(variant.buffering == 2 || variant.tiling.iter().all(excused), "{name} on {target:?}");
+        }
+    }
+}
+
+#[test]
+fn sixteen_megabytes_cross_memory_about_once() {
+    let cases: [(&str, &[(&str, i64)]); 14] = [
+        ("bias_gelu", &[("T", 1367), ("H", 3072)]),
+        ("swiglu", &[("T", 257), ("W", 22016), ("H", 11008)]),
+        ("rope_transpose", &[("B", 2), ("S", 2001), ("A", 7)]),
+        ("nchw_to_nhwc", &[("N", 4), ("C", 250), ("H", 55), ("W", 53)]),
+        ("broadcast_short_tail", &[("A", 88), ("B", 96), ("C", 100)]),
+        ("concat_features", &[("B", 12007)]),
+        ("adamw", &[("N", 600_011)]),
+        ("add_rmsnorm", &[("T", 513), ("H", 4096)]),
+        ("add_layernorm", &[("T", 3641), ("H", 768)]),
+        ("masked_softmax", &[("B", 2), ("A", 8), ("S", 509)]),
+        ("bias_grad", &[("T", 2731), ("H", 1024)]),
+        ("groupnorm_silu", &[("N", 13), ("C", 320), ("H", 32), ("W", 32)]),
+        ("dynamic_quant", &[("T", 1400), ("H", 4099)]),
+        ("grad_norm", &[("N", 8_388_617)]),
+    ];
+    let mut faults = Vec::new();
+    for (name, dims) in cases {
+        let graph = workload(name, dims.iter().map(|&(dim, size)| (dim.to_owned(), size)).collect());
+        let inputs = reference::random_indices(&graph, 0).unwrap();
+        let mut session = ascfuse::compile(&graph, &Options::default()).unwrap().load(&RunOptions::default()).unwrap();
+        let (outputs, stats) = session.run_counted(&inputs, &Dims::new()).unwrap();
+        let least: usize = inputs.values().chain(outputs.values()).map(|tensor| tensor.bytes().len()).sum();
+        let moved: u64 = stats.kernels.iter().map(|launch| launch.gm_read_bytes + launch.gm_write_bytes).sum();
+        let ratio = moved as f64 / least as f64;
+        faults.extend((!(1.0..=1.05).contains(&ratio)).then(|| format!("{name} moves {ratio:.3} times the least")));
+    }
+    assert!(faults.is_empty(), "{faults:#?}");
+}
+
+#[test]
+fn addresses_widen_only_past_two_billion_elements() {
+    for (rows, wide) in [(1 << 15, false), (1 << 17, true)] {
+        let mut b = Builder::new();
+        let (table, ids) =
+            (b.input("table", DType::U8, [rows, 1 << 15]).unwrap(), b.input("ids", DType::I64, [1, 1 << 15]).unwrap());
+        let y = b.indirect_load(table, ids, 0).unwrap();
+        b.output("y", y);
+        let compiled = ascfuse::compile(&b.finish().unwrap(), &Options::default()).unwrap();
+        assert_eq!(compiled.files()[0].text.contains("Checked<int64_t>"), wide);
+    }
+}
+
+#[test]
+fn a_wide_concat_and_a_long_chain_are_cut_rather_than_refused() {
+    let mut b = Builder::new();
+    let pieces: Vec<_> = (0..70).map(|at| b.input(&format!("x{at}"), DType::I16, [3, 1 + at % 5]).unwrap()).collect();
+    let joined = b.concat(&pieces, 1).unwrap();
+    let y = (0..300).fold(joined, |y, at| if at % 2 == 0 { b.mul(y, joined) } else { b.sub(joined, y) }.unwrap());
+    b.output("y", y);
+    let graph = b.finish().unwrap();
+    let (compiled, inputs) =
+        (ascfuse::compile(&graph, &Options::default()).unwrap(), reference::random_inputs(&graph, 0).unwrap());
+    assert!((2..=6).contains(&compiled.plan().kernels.len()), "{}", compiled.plan());
+    let outputs = compiled.load(&RunOptions::default()).unwrap().run(&inputs).unwrap();
+    assert!(reference::compare(&graph, &inputs, &outputs).unwrap().passed());
+}
+
+#[test]
+fn the_same_graph_gives_the_same_bytes_on_any_number_of_threads() {
+    let graph =
+        Graph::load(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/models/bert.onnx"), &LoadOptions::default())
+            .unwrap();
+    let on = |threads| {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+        pool.install(|| ascfuse::compile(&graph, &Options::default()).unwrap().files().to_vec())
+    };
+    assert!(on(1) == on(3));
+}

@@ -1,0 +1,59 @@
+//! Tuning files and unroll hints, through the library.
+
+use ascfuse::{Builder, DType, Graph, Options, RunOptions, Target, Tuning, reference};
+
+fn transpose(rows: i64) -> Graph {
+    let mut b = Builder::new();
+    let y = b.input("x", DType::F32, [rows, 300]).and_then(|x| b.transpose(x, &[1, 0])).unwrap();
+    b.output("y", y);
+    b.finish().unwrap()
+}
+
+#[test]
+fn what_is_tuned_is_saved_and_used_again() {
+    let (graph, mut options, mut run) = (transpose(700), Options::default(), RunOptions::default());
+    run.estimate_only = true;
+    let tuning = ascfuse::tune(&graph, &options, &run, &reference::random_indices(&graph, 0).unwrap()).unwrap();
+    let kernel = &tuning.kernels[0];
+    assert!(kernel.trials >= 8 && kernel.microseconds <= kernel.untuned_microseconds, "{kernel:?}");
+
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, tuning.to_json()).unwrap();
+    let mut saved = Tuning::read(&file).unwrap();
+    assert_eq!(saved, tuning);
+    (saved.kernels[0].settings.cores, saved.kernels[0].settings.buffering) = (Some(3), Some(1));
+    options.tuning = Some(saved);
+    let compiled = ascfuse::compile(&graph, &options).unwrap();
+    let variant = &compiled.plan().kernels[0].variants[0];
+    assert_eq!((variant.cores, variant.buffering, compiled.warnings()), (Some(3), 1, &[][..]));
+    let inputs = reference::random_inputs(&graph, 0).unwrap();
+    let outputs = compiled.load(&RunOptions::default()).unwrap().run(&inputs).unwrap();
+    assert!(reference::compare(&graph, &inputs, &outputs).unwrap().passed());
+
+    assert!(ascfuse::compile(&transpose(701), &options).unwrap().warnings()[0].contains("tune it again"));
+    options.target = Target::Ascend910b;
+    assert!(ascfuse::compile(&graph, &options).unwrap_err().to_string().contains("is for ascend950"));
+}
+
+#[test]
+fn foreign_and_newer_tuning_files_are_refused() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for (text, complaint) in [("[]", "not a tuning file"), (r#"{"version": 2}"#, "its version is 2")] {
+        std::fs::write(&file, text).unwrap();
+        assert!(Tuning::read(&file).unwrap_err().to_string().contains(complaint));
+    }
+}
+
+#[test]
+fn a_hint_that_replaces_another_gives_a_warning() {
+    let mut b = Builder::new();
+    let y = b.input("x", DType::F32, [1 << 20]).and_then(|x| b.exp(x)).unwrap();
+    b.output("y", y);
+    b.unroll("lanes", "4");
+    let mut options = Options::default();
+    options.unroll.push(("k0_exp.lanes".into(), "enable".into()));
+    let compiled = ascfuse::compile(&b.finish().unwrap(), &options).unwrap();
+    assert_eq!(compiled.warnings(), ["loop `k0_exp.lanes`: the unroll hint `enable` replaces `4`"]);
+    assert_eq!(compiled.files()[0].text.matches("#pragma unroll").count(), 1);
+    assert!(!compiled.files()[0].text.contains("strip_group"));
+}
