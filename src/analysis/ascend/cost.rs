@@ -29,9 +29,12 @@ pub(super) fn threads(subject: &Subject, wide: bool, cores: i64, device: &Ascend
         traffic.add(subject, access, load.bytes * cores);
     }
     let work = |id: usize| {
-        subject.weight(id).min(costs.simt_math * 4.0) / 4.0 * per_row(subject.variation[id], subject.repeats[id])
+        (2.0 * subject.weight(id) * costs.simt_operation).min(costs.simt_math)
+            * per_row(subject.variation[id], subject.repeats[id])
     };
-    issue += (0..nest.values.len()).map(work).sum::<f64>() * own_rows / warp * if wide { 2.0 } else { 1.0 };
+    let addressing = (4 * (subject.accesses.len() + 1) * nest.axes.len()) as f64 * costs.simt_operation;
+    issue +=
+        ((0..nest.values.len()).map(work).sum::<f64>() + addressing) * own_rows / warp * if wide { 2.0 } else { 1.0 };
     let busy = costs.simt_start + issue.hypot(waits * (own_rows / thread_count(nest, wide) as f64).ceil());
     finished(cores, busy, traffic.cycles(device), device)
 }

@@ -114,6 +114,8 @@ pub(crate) struct TileRecipe {
     pub buffering: i64,
     /// Whether a row's costlier values wait in UB for later passes, instead of being computed again.
     pub stashes: bool,
+    /// Whether another nest of the launch may run SIMT functions, whose cache takes a part of UB.
+    pub shares_launch: bool,
     /// Whether SIMT addresses need 64 bits.
     pub wide: bool,
 }

@@ -32,6 +32,7 @@ pub(super) struct Search<'a> {
     pub wishes: &'a Wishes,
     /// Whether the recipe has to hold for every size, not only for these.
     pub general: bool,
+    pub shares_launch: bool,
 }
 
 #[derive(Clone)]
@@ -165,6 +166,7 @@ impl Search<'_> {
             buffering: self.wishes.buffering.map_or(depth, |wanted| wanted.clamp(1, depth)),
             wide: self.is_wide(),
             stashes: false,
+            shares_launch: self.shares_launch,
         };
         let in_registers = frame.keeps_rows_in_registers(subject, self.device);
         let can_stash =

@@ -218,7 +218,11 @@ impl<'a> Sizer<'a> {
         };
         let weights: Vec<i64> = (0..recipe.transfers.len()).map(weight).collect();
         let computes = subject.accesses.iter().zip(&weights).any(|(access, &weight)| access.is_store() && weight > 0);
-        let ub = if recipe.uses_simt(device) { device.ub_bytes_beside_simt() } else { device.ub_bytes } as i64;
+        let ub = if recipe.shares_launch || recipe.uses_simt(device) {
+            device.ub_bytes_beside_simt()
+        } else {
+            device.ub_bytes
+        } as i64;
         let temporaries = !device.has_simt() && computes && recipe.engine == Engine::Vector;
         let reserved = if temporaries { ub / 3 / 256 * 256 } else { 4 * LANES + BLOCK_BYTES as i64 };
         let running = |value: &crate::analysis::loops::Value| match value.op {

@@ -58,12 +58,13 @@ struct Chooser<'a> {
     args: &'a [Arg],
     device: &'a Ascend,
     wishes: &'a Wishes,
+    shares_launch: bool,
 }
 
 /// The variants in the order in which they are tried; the last serves every size. `None` if some nest cannot run at all.
 pub(crate) fn choose(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wishes) -> Option<Vec<KernelChoice>> {
-    let chooser = Chooser { args, device, wishes };
     let pieces: Vec<Nest> = nests.iter().flat_map(Nest::pieces).collect();
+    let chooser = Chooser { args, device, wishes, shares_launch: pieces.len() > 1 };
     let mut symbols = BTreeSet::new();
     args.iter().for_each(|arg| arg.elements.collect_symbols(&mut symbols));
     for nest in &pieces {
@@ -90,8 +91,15 @@ pub(crate) fn choose(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wis
             _ => false,
         });
         let (few, long) = if columns { (cores * LANES * 4, LEAST_SPLIT) } else { (cores / 2, 16 * LEAST_SPLIT) };
+        // Storing elements takes a third launch, which only far longer rows pay for.
+        let passes = lead.passes_before();
+        let long = if lead.stores.iter().any(|store| passes[store.value] > 0 && !lead.stores_rows(store)) {
+            long.max(2 * LONG)
+        } else {
+            long
+        };
         let suits = vec![Condition::at_most(&rows, few), Condition::at_most(long, &row)];
-        probes.push((Sizes::default().with(lead, reduced, LONG).with(lead, !reduced, few / 16), suits, true));
+        probes.push((Sizes::default().with(lead, reduced, long.max(LONG)).with(lead, !reduced, few / 16), suits, true));
     }
     let short = vec![Condition::at_most(lead.positions(last), LANES / 2)];
     if lead.axes.len() > 1 && lead.positions(last).as_const().is_none() {
@@ -160,7 +168,7 @@ impl Chooser<'_> {
                 (whole, Some((stages, scratch)))
                     if whole.as_ref().is_none_or(|(_, whole)| {
                         let cycles: f64 = stages.iter().map(|(_, choice)| choice.cycles).sum();
-                        cycles * if stages.len() > 2 { 4.0 } else { 1.1 } < whole.cycles
+                        cycles * if stages.len() > 2 { 2.0 } else { 1.1 } < whole.cycles
                     }) =>
                 {
                     variant.scratch.extend(scratch.into_iter().map(|arg| (arg, Route::GlobalScratch)));
@@ -191,8 +199,14 @@ impl Chooser<'_> {
         for (nest, may_tile) in nests {
             let subject = Subject::new(nest, &args, self.device);
             let wishes = Wishes { strategy: Some(Strategy::Simd), cores: Some(staging.cores), ..self.wishes.clone() };
-            let search =
-                Search { subject: &subject, sized: &subject, device: self.device, wishes: &wishes, general: false };
+            let search = Search {
+                subject: &subject,
+                sized: &subject,
+                device: self.device,
+                wishes: &wishes,
+                general: false,
+                shares_launch: true,
+            };
             let choice = if may_tile { search.best() } else { search.on_threads() }?;
             variant.stages[0].push((subject, choice));
         }
@@ -204,8 +218,15 @@ impl Chooser<'_> {
         let subject = Subject::new(nest.clone(), args, self.device);
         let mut sized = subject.at(&|size| sizes.bind(size));
         sized.nest.axes.iter_mut().for_each(|axis| axis.extent = axis.extent.at_least(1));
-        let choice =
-            Search { subject: &subject, sized: &sized, device: self.device, wishes: self.wishes, general }.best()?;
+        let choice = Search {
+            subject: &subject,
+            sized: &sized,
+            device: self.device,
+            wishes: self.wishes,
+            general,
+            shares_launch: self.shares_launch,
+        }
+        .best()?;
         Some((subject, choice))
     }
 
