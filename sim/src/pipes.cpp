@@ -164,6 +164,7 @@ void pipe_barrier(pipe_t pipe) {
     require_scalar("PipeBarrier");
     if (pipe == PIPE_S) fail(Fault::BadParameter, "PipeBarrier<PIPE_S> is a hardware error");
     pipe == PIPE_ALL ? core->pipes.drain_all() : core->pipes.drain(pipe);
+    if (pipe == PIPE_ALL) core->ub.allow_new_layout();
 }
 
 uint32_t raise_ticket(pipe_t pipe) {

@@ -32,6 +32,7 @@ Ub::Ub(uint32_t core_index) {
 void Ub::begin_block() {
     memset(poison.data(), UNWRITTEN_UB, used_bytes_);
     memset(tensor_ends_.data(), 0, round_up(tensor_bytes_, BLOCK) / BLOCK * sizeof(uint32_t));
+    allow_new_layout();
     statics_.clear();
     static_bytes_ = used_bytes_ = tensor_bytes_ = 0;
     dynamic_offset_ = -1;
@@ -54,9 +55,10 @@ UbView Ub::declare_tensor(uint64_t offset, uint64_t bytes) {
     if (offset + bytes > device.ub_bytes) fail_overflow("a LocalTensor", offset, bytes);
     // Copies and vector calls work in whole blocks, so the rest of its last block belongs to a tensor.
     const uint32_t end = round_up(offset + bytes, BLOCK);
-    if (bytes && tensor_ends_[offset / BLOCK] < end) {
+    if (bytes && (tensor_ends_[offset / BLOCK] < end || !freshly_declared_[offset / BLOCK])) {
         for (uint32_t block = offset / BLOCK; block < end / BLOCK; block++) {
-            tensor_ends_[block] = larger(tensor_ends_[block], end);
+            tensor_ends_[block] = freshly_declared_[block] ? larger(tensor_ends_[block], end) : end;
+            freshly_declared_[block] = true;
         }
         tensor_bytes_ = larger(tensor_bytes_, end);
     }

@@ -31,6 +31,8 @@ public:
     void begin_block();
 
     UbView declare_tensor(uint64_t offset, uint64_t bytes);
+    // Once every pipe is idle UB may be laid out anew, so later tensors replace the ones that they overlap.
+    void allow_new_layout() { freshly_declared_.assign(tensor_ends_.size(), false); }
     void *declare_static(const void *key, size_t bytes);
     void *dynamic_start();
     uint32_t static_bytes() const { return static_bytes_; }
@@ -69,6 +71,8 @@ private:
 
     std::vector<BlockUses> uses_;
     std::vector<uint32_t> tensor_ends_;
+    // For each block, whether its tensor was declared since the last barrier on all pipes.
+    std::vector<bool> freshly_declared_;
     std::vector<StaticArray> statics_;
     uint32_t static_bytes_ = 0, used_bytes_ = 0, tensor_bytes_ = 0;
     int64_t dynamic_offset_ = -1;

@@ -85,6 +85,9 @@ impl Model<'_> {
         let mut read_share = [0.0; 2];
         for (at, access) in subject.accesses.iter().enumerate() {
             let (Some(transfer), Some(placed)) = (&self.recipe.transfers[at], &self.tiling.placed[at]) else {
+                if self.recipe.engine == Engine::Scalar && access.arg.is_some() {
+                    core.scalar += subject.count(access.axes) / cores * costs.scalar_miss / 4.0;
+                }
                 traffic.add(
                     subject,
                     access,

@@ -53,7 +53,7 @@ pub(crate) fn explain(subject: &Subject, choice: &Choice, at: usize, device: &As
             let repeated = axes_of(recipe.frame.tiled()).any(|axis| !has(access.axes, axis)) && !access.is_store();
             let way = match (recipe.transfers[at].as_ref().map(|way| way.method), recipe.method(subject, at)) {
                 (None, Some(Method::Elements)) if device.has_simt() => ("direct", "the threads that need it read it"),
-                (None, _) => ("scalar", "the scalar unit reads it to form addresses"),
+                (None, _) => ("scalar", "the scalar unit reads it where it needs it"),
                 (Some(Method::Tile), _) if access.axes == 0 && uniform => {
                     ("splat", "one element, repeated in every lane")
                 }
@@ -116,7 +116,8 @@ fn obstacle(access: &Access, strategy: Strategy, device: &Ascend) -> &'static st
         Strategy::Nddma if !access.map.strides.iter().all(|stride| stride.never_negative()) => {
             "it cannot walk backwards"
         }
-        _ if !access.map.irregular.is(0) => "its window does not fit in UB",
+        _ if access.lookups.is_none() => "no window is provably inside the tensor",
+_ if !access.map.irregular.is(0) => "its window does not fit in UB, or the vector unit lacks an operator that follows",
         _ => "no schedule that was tried admits it",
     }
 }

@@ -193,11 +193,14 @@ impl Search<'_> {
         let first = vec![0; ways.len()];
         let unboxed: Vec<usize> =
             ways.iter().map(|ways| ways.iter().position(|way| !way.method.reads_indices()).unwrap_or(0)).collect();
+        // The scalar unit can also read global memory as it goes, which needs no room at all.
+        let none = |access: &super::Access| if access.is_store() { 0 } else { usize::MAX };
+        let unbuffered = (engine == Engine::Scalar).then(|| subject.accesses.iter().map(none).collect());
         let (mut picks, mut best) =
-            [first, unboxed].into_iter().find_map(|picks| score(&picks).map(|best| (picks, best)))?;
+            [first, unboxed].into_iter().chain(unbuffered).find_map(|picks| score(&picks).map(|best| (picks, best)))?;
         for at in (0..ways.len()).rev() {
             for pick in 0..ways[at].len() {
-                if pick == picks[at] || best.recipe.transfers[at].is_none() {
+                if pick == picks[at] || engine == Engine::Vector && best.recipe.transfers[at].is_none() {
                     continue;
                 }
                 let before = std::mem::replace(&mut picks[at], pick);
@@ -311,7 +314,8 @@ impl TileRecipe {
         for (at, access) in subject.accesses.iter().enumerate() {
             match access.role {
                 Role::Load(id) | Role::Foreign(id) if !needed[id] => self.transfers[at] = None,
-                _ => self.transfers[at].as_ref().map(|_| ())?,
+                Role::Load(_) | Role::Foreign(_) if self.engine == Engine::Scalar => {}
+_ => self.transfers[at].as_ref().map(|_| ())?,
             }
         }
         let narrowed = |id: usize| {

@@ -8,7 +8,7 @@ use super::sync::Step;
 use super::tile::{Local, Tile};
 use super::vector::Sweep;
 use crate::analysis::ascend::{Engine, Method, Role};
-use crate::analysis::loops::{Axis, AxisKind, AxisSet, NestBuilder, Reducer, ValueId, ValueOp};
+use crate::analysis::loops::{Axis, AxisKind, AxisSet, NestBuilder, Reducer, Value, ValueId, ValueOp};
 use crate::graph::expr::{Atom, Var};
 use crate::graph::{BinaryOp, DType, Expr, ReduceOp};
 
@@ -104,6 +104,10 @@ impl Tile<'_> {
             let copy = match (suppliers[id], &value.op) {
                 _ if !needed[id] => Some(ValueId::MAX),
                 (Some(at), _) => self.read(at, id, &copies, &mut local),
+                (None, ValueOp::Load { arg, offset, guards }) => {
+                    let op = ValueOp::Load { arg: local.arg(&self.args[*arg]), offset: offset.clone(), guards: guards.clone() };
+                    Some(local.builder.copy(&Value { op, ..value.clone() }, &copies, &positions))
+                }
                 _ if self.is_in_state(id, phase) => {
                     self.state_at(id, 0, &mut local).map(|(arg, at)| local.builder.load(arg, at, value.dtype))
                 }
