@@ -146,7 +146,8 @@ pub fn sample_sizes(graph: &Graph) -> Result<Dims> {
         let candidates = [odd, 6, 8, 12, 16, 32, 64, 96, 128, 224, 256, 512, 768, 1024]
             .into_iter()
             .chain(earlier)
-            .chain([4, 3, 2, 1]);
+            .chain((1..=4).rev())
+            .chain(5..2048);
         let with = |size: i64| chosen.clone().into_iter().chain([(name.clone(), size)]).collect::<Dims>();
         let accepted = candidates.map(with).find(|dims| graph.bind(dims).is_ok());
         chosen = accepted

@@ -74,7 +74,7 @@ impl Builder {
     }
 
     /// The row-major position in `extents` of the coordinates on the last axis. Each is wrapped and checked alone.
-    fn linear_index(&mut self, coordinates: Value, extents: &[Expr]) -> Result<Value> {
+    pub(in crate::graph) fn linear_index(&mut self, coordinates: Value, extents: &[Expr]) -> Result<Value> {
         let last = self.rank(coordinates) - 1;
         let mut linear = None;
         for (position, extent) in extents.iter().enumerate() {

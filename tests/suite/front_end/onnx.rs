@@ -231,3 +231,27 @@ fn composite_and_library_operators_give_known_values() {
     let row = [integers("to", &[1, 1, 2, 1]), node("Reshape", "x|to", "q", &[]), node("Sub", "q|q", "k", &[])].concat();
     check(&[2], &[row, node("Attention", "q|k|q", "y", &[int_attribute("is_causal", 1)])], &[0.0, 0.5]);
 }
+
+#[test]
+fn generated_scatters_and_scans_agree_with_the_library_calls() {
+    let data = [floats("u", &[3, 2], &[10.0, -20.0, 30.0, 1.0, 0.5, 60.0]), integers("axis", &[0])].concat();
+    let indices = |shape: &[i64], values: &[i64]| {
+        initializer("i", INT64, shape, values.iter().flat_map(|&it| int(7, it)).collect())
+    };
+    let mut cases = Vec::new();
+    for reduction in ["none", "add", "mul", "max", "min", "mean"].map(|name| [text_attribute("reduction", name)]) {
+        cases
+            .push([indices(&[3, 2], &[3, 0, -1, 2, 1, 0]), node("ScatterElements", "x|i|u", "y", &reduction)].concat());
+        cases.push([indices(&[3, 1], &[2, -4, 2]), node("ScatterND", "x|i|u", "y", &reduction)].concat());
+    }
+    for (op, flag) in [("CumSum", "reverse"), ("CumSum", "exclusive"), ("CumProd", "reverse")] {
+        cases.push(node(op, "x|axis", "y", &[int_attribute(flag, 1)]));
+    }
+    for case in cases {
+        let [generated, called] = ["4", "N"].map(|rows| {
+            load(model(29, &[input("x", FLOAT, &[rows, "2"]), data.clone(), case.clone(), output("y")])).unwrap()
+        });
+        assert!(!generated.to_json().contains("library") && called.to_json().contains("library"));
+        assert_eq!(y(&generated, &counting(&[4, 2])), y(&called, &counting(&[4, 2])));
+    }
+}

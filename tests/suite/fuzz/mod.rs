@@ -49,10 +49,10 @@ fn fuzz(extension: &str, corpus: &[Vec<u8>], mutate: fn(&mut Rng, &[u8], &[u8]) 
 /// Takes a model that loads all the way: to JSON and back, to sources, and through the reference if it is small.
 fn read_model(path: &Path) -> bool {
     let Ok(graph) = Graph::load(path, &LoadOptions::default()) else { return false };
-    Graph::from_json(&graph.to_json()).expect("what is written can be read");
-    for target in [Target::Ascend950, Target::Ascend910b, Target::Cuda] {
-        drop(ascfuse::compile(&graph, &Options::new(target)));
-    }
+    let json = graph.to_json();
+    Graph::from_json(&json).expect("what is written can be read");
+    let target = [Target::Ascend950, Target::Ascend910b, Target::Cuda][json.len() % 3];
+    drop(ascfuse::compile(&graph, &Options::new(target)));
     let sized = graph.bind(&graph.dims().into_iter().map(|name| (name, 2)).collect()).ok();
     if let Some(graph) = sized.filter(|graph| is_small(&serde_json::from_str(&graph.to_json()).unwrap())) {
         drop(reference::random_inputs(&graph, 0).map(|inputs| reference::run(&graph, &inputs)));

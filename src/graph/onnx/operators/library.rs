@@ -9,21 +9,16 @@ pub const OPERATORS: Table = &[
     ("AveragePool", Many(call)),
     ("Conv", Many(call)),
     ("ConvTranspose", Many(call)),
-    ("CumProd", Many(call)),
-    ("CumSum", Many(call)),
     ("Gemm", One(gemm)),
     ("LpPool", Many(call)),
     ("MatMul", Many(call)),
     ("MaxPool", Many(call)),
-    ("Scatter", Many(call)),
-    ("ScatterElements", Many(call)),
-    ("ScatterND", Many(call)),
     ("TopK", Many(top_k)),
 ];
 
-fn call(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+pub fn call(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     // Inference replaces these; only their number counts.
-    with_results(b, n, vec![(DType::F32, Vec::new()); n.outputs])
+    with_results(b, n, vec![(DType::F32, Vec::new()); n.outputs.max(1)])
 }
 
 fn with_results(b: &mut Builder, n: &Node, results: Vec<(DType, Vec<Expr>)>) -> Result<Vec<Value>> {

@@ -10,6 +10,7 @@ mod normalization;
 mod quantization;
 mod reduction;
 mod resize;
+mod scatter;
 mod values;
 
 use super::node::Node;
@@ -40,6 +41,7 @@ const FAMILIES: &[(&str, Table)] = &[
     ("Constants, shapes and branches", values::OPERATORS),
     ("Quantisation", quantization::OPERATORS),
     ("Generated around `MatMul` library calls", attention::OPERATORS),
+    ("Generated at small fixed sizes, else library calls that the host can run", scatter::OPERATORS),
     ("Library calls that the host can run", library::OPERATORS),
 ];
 
