@@ -54,7 +54,9 @@ def fit(programs: Path, rows: list[Row], start: dict[str, float]) -> dict[str, f
         here = errors(point)
         slopes = np.array([(errors(point + step * unit) - here) / step for unit in np.eye(len(point))])
         weighted = slopes / np.maximum(np.abs(here) / 0.1, 1)
-        change = np.linalg.solve(weighted @ slopes.T + pull * np.eye(len(point)), weighted @ here + pull * (point - first))
+        change = np.linalg.solve(
+            weighted @ slopes.T + pull * np.eye(len(point)), weighted @ here + pull * (point - first)
+        )
         point -= np.clip(change, -0.5, 0.5)
     return constants(point)
 
@@ -68,7 +70,9 @@ def report(programs: Path, rows: list[Row], constants: dict[str, float]) -> None
         print(f"{label} {published:10.2f} {estimated:10.2f} {estimated / published - 1:+6.0%}")
     for use, found in errors.items():
         median, ninth = statistics.median(found), statistics.quantiles(found, n=10)[-1]
-        print(f"{use}: {len(found)} timings, median error {median:.1%}, 90th percentile {ninth:.1%}, worst {max(found):.1%}")
+        print(
+            f"{use}: {len(found)} timings, median error {median:.1%}, 90th percentile {ninth:.1%}, worst {max(found):.1%}"
+        )
 
 
 def main() -> None:

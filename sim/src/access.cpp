@@ -36,15 +36,16 @@ void access_gm(const void *address, uint32_t bytes, GmUse use, const char *what)
     if (use == GmUse::Write) {
         gm_set_defined(range, true);
     } else if (gm_first_undefined(range) < bytes) {
-        fail(Fault::Uninitialised, "%s reads byte %lu of a %lu-byte buffer in global memory, which nothing has written", what,
-             range.offset, range.allocation.bytes);
+        fail(Fault::Uninitialised, "%s reads byte %lu of a %lu-byte buffer in global memory, which nothing has written",
+             what, range.offset, range.allocation.bytes);
     }
 }
 
 [[gnu::noinline]] void access_device(const void *address, size_t bytes, size_t alignment, GmUse use) {
     require_device("a pointer to device memory");
     const char *what = use == GmUse::Read ? "a load" : use == GmUse::Write ? "a store" : "an atomic";
-    if (uintptr_t(address) & (alignment - 1)) fail(Fault::Misaligned, "%s of %zu bytes is at %p, which is no multiple of that", what, bytes, address);
+    if (uintptr_t(address) & (alignment - 1))
+        fail(Fault::Misaligned, "%s of %zu bytes is at %p, which is no multiple of that", what, bytes, address);
     if (bytes) in_ub(address) ? access_ub(address, bytes, use, what) : access_gm(address, bytes, use, what);
 }
 
@@ -65,7 +66,8 @@ void atomic(Atomic kind, Type type, void *address, void *value, const void *expe
     const bool on_bits = kind == Atomic::And || kind == Atomic::Or || kind == Atomic::Xor;
     const bool takes_halves = kind == Atomic::Add || kind == Atomic::Max || kind == Atomic::Min;
     require_type(in_ub(address) ? "this atomic on UB" : "this atomic", type,
-                 types(I32, U32) | (in_ub(address) ? 0 : WIDE) | (on_bits ? 0 : types(F32)) | (takes_halves ? types(F16, BF16) : 0));
+                 types(I32, U32) | (in_ub(address) ? 0 : WIDE) | (on_bits ? 0 : types(F32)) |
+                     (takes_halves ? types(F16, BF16) : 0));
     const uint32_t size = size_of(type);
     access_device(address, size, size, GmUse::Atomic);
     uint64_t old = 0;

@@ -19,8 +19,9 @@ struct Host {
     // With ASCFUSE_SIM_LEAKS set, a process must give back all that it took, however it ends.
     ~Host() {
         if (!getenv("ASCFUSE_SIM_LEAKS") || !(initialised || has_device || streams || events || buffers)) return;
-        fail(Fault::Leak, "the process ends with %d buffers, %d streams, %d events, %d devices and %d uses of aclInit open",
-             buffers, streams, events, has_device, initialised);
+        fail(Fault::Leak,
+             "the process ends with %d buffers, %d streams, %d events, %d devices and %d uses of aclInit open", buffers,
+             streams, events, has_device, initialised);
     }
 } host;
 
@@ -47,7 +48,8 @@ bool fails_on_request(const char *call) {
 
 aclError enter(const char *call, bool needs_device) {
     if (mode != Mode::Host) fail_context(call, "host code");
-    if (fails_on_request(call)) return refuse(ACL_ERROR_INTERNAL_ERROR, call, "failed because ASCFUSE_SIM_FAIL says so");
+    if (fails_on_request(call))
+        return refuse(ACL_ERROR_INTERNAL_ERROR, call, "failed because ASCFUSE_SIM_FAIL says so");
     if (needs_device && !host.has_device) return refuse(ACL_ERROR_RT_CONTEXT_NULL, call, "no device is set");
     return ACL_SUCCESS;
 }
@@ -55,7 +57,8 @@ aclError enter(const char *call, bool needs_device) {
 // A call without a stream does not wait for any.
 void require_idle(const GmRange &range, bool write, const char *call) {
     if ((write ? range.allocation.used_in : range.allocation.written_in) != stream_stretch) return;
-    fail(Fault::MissingSync, "%s touches a buffer that the stream may still be using; call aclrtSynchronizeStream first", call);
+    fail(Fault::MissingSync,
+         "%s touches a buffer that the stream may still be using; call aclrtSynchronizeStream first", call);
 }
 
 GmRange claim(const void *address, size_t bytes, bool write, bool on_stream, const char *call) {
@@ -70,11 +73,13 @@ GmRange claim(const void *address, size_t bytes, bool write, bool on_stream, con
     return range;
 }
 
-aclError copy(void *to, size_t room, const void *from, size_t bytes, aclrtMemcpyKind kind, bool on_stream, const char *call) {
+aclError copy(void *to, size_t room, const void *from, size_t bytes, aclrtMemcpyKind kind, bool on_stream,
+              const char *call) {
     const bool to_device = kind == ACL_MEMCPY_HOST_TO_DEVICE || kind == ACL_MEMCPY_DEVICE_TO_DEVICE;
     const bool from_device = kind == ACL_MEMCPY_DEVICE_TO_HOST || kind == ACL_MEMCPY_DEVICE_TO_DEVICE;
     if (bytes == 0) return ACL_SUCCESS;
-    if (!to || !from || bytes > room) return refuse(ACL_ERROR_INVALID_PARAM, call, "a null pointer, or too little room");
+    if (!to || !from || bytes > room)
+        return refuse(ACL_ERROR_INVALID_PARAM, call, "a null pointer, or too little room");
     if (on_device(to) != to_device || on_device(from) != from_device) {
         return refuse(ACL_ERROR_INVALID_PARAM, call, "the kind of copy does not match its pointers");
     }
@@ -83,7 +88,8 @@ aclError copy(void *to, size_t room, const void *from, size_t bytes, aclrtMemcpy
         const GmRange source = claim(from, bytes, false, on_stream, call);
         defined = gm_first_undefined(source);
         if (defined < bytes && !to_device) {
-            fail(Fault::Uninitialised, "the host reads byte %lu of a %lu-byte buffer in global memory, which nothing has written",
+            fail(Fault::Uninitialised,
+                 "the host reads byte %lu of a %lu-byte buffer in global memory, which nothing has written",
                  source.offset + defined, source.allocation.bytes);
         }
     }
@@ -155,7 +161,8 @@ aclError aclrtResetDevice(int32_t) {
 
 aclError aclrtGetDeviceInfo(uint32_t, aclrtDevAttr attribute, int64_t *value) {
     ASCSIM_ENTER(false);
-    if (attribute != ACL_DEV_ATTR_VECTOR_CORE_NUM) return refuse(ACL_ERROR_INVALID_PARAM, __func__, "an unknown attribute");
+    if (attribute != ACL_DEV_ATTR_VECTOR_CORE_NUM)
+        return refuse(ACL_ERROR_INVALID_PARAM, __func__, "an unknown attribute");
     *value = device.cores;
     return ACL_SUCCESS;
 }
@@ -224,7 +231,8 @@ aclError aclrtMalloc(void **address, size_t bytes, aclrtMemMallocPolicy) {
     ASCSIM_ENTER(true);
     if (!address || bytes == 0) return refuse(ACL_ERROR_INVALID_PARAM, __func__, "a null pointer, or no bytes");
     *address = gm_allocate(bytes);
-    if (!*address) return refuse(ACL_ERROR_RT_MEMORY_ALLOCATION, __func__, "the host has too little memory to simulate this");
+    if (!*address)
+        return refuse(ACL_ERROR_RT_MEMORY_ALLOCATION, __func__, "the host has too little memory to simulate this");
     host.buffers++;
     return ACL_SUCCESS;
 }

@@ -19,7 +19,8 @@ int64_t load_integer(Type type, const void *from, uint32_t i) {
     case U16: return ((const uint16_t *)from)[i];
     case I32: return ((const int32_t *)from)[i];
     case U32: return ((const uint32_t *)from)[i];
-    case I64: case U64: return ((const int64_t *)from)[i];
+    case I64:
+    case U64: return ((const int64_t *)from)[i];
     default: return ((const uint8_t *)from)[i];
     }
 }
@@ -91,12 +92,17 @@ bool convert_quickly(Type to_type, Type from_type, RoundMode round, uint32_t lan
     };
     float *floats = (float *)to;
     uint16_t *halves = (uint16_t *)to;
-    if (to_type == F32 && from_type == F16) return each(floats, (const uint16_t *)from, [](uint16_t x) { return HalfFormat::widen(x); });
-    if (to_type == F32 && from_type == BF16) return each(floats, (const uint16_t *)from, [](uint16_t x) { return BrainFormat::widen(x); });
+    if (to_type == F32 && from_type == F16)
+        return each(floats, (const uint16_t *)from, [](uint16_t x) { return HalfFormat::widen(x); });
+    if (to_type == F32 && from_type == BF16)
+        return each(floats, (const uint16_t *)from, [](uint16_t x) { return BrainFormat::widen(x); });
     if (round > RoundMode::CAST_RINT) return false;
-    if (to_type == F16 && from_type == F32) return each(halves, (const float *)from, [](float x) { return HalfFormat::narrow(x); });
-    if (to_type == BF16 && from_type == F32) return each(halves, (const float *)from, [](float x) { return BrainFormat::narrow(x); });
-    if (to_type == F32 && from_type == I32) return each(floats, (const int32_t *)from, [](int32_t x) { return float(x); });
+    if (to_type == F16 && from_type == F32)
+        return each(halves, (const float *)from, [](float x) { return HalfFormat::narrow(x); });
+    if (to_type == BF16 && from_type == F32)
+        return each(halves, (const float *)from, [](float x) { return BrainFormat::narrow(x); });
+    if (to_type == F32 && from_type == I32)
+        return each(floats, (const int32_t *)from, [](int32_t x) { return float(x); });
     return false;
 }
 
@@ -117,7 +123,8 @@ void convert(Type to_type, Type from_type, RoundMode round, bool saturate, uint3
     if (is_float(to_type)) {
         const bool done = convert_quickly(to_type, from_type, round, lanes, to, from);
         for (uint32_t i = 0; !done && i < lanes; i++) {
-            const Exact value = is_float(from_type) ? Exact(load_float(from_type, from, i)) : Exact(load_integer(from_type, from, i));
+            const Exact value =
+                is_float(from_type) ? Exact(load_float(from_type, from, i)) : Exact(load_integer(from_type, from, i));
             const uint32_t bits = round_to_float(to_type, value, round);
             copy_lane((uint8_t *)to + i * size, &bits, size);
         }

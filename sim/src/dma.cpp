@@ -46,7 +46,8 @@ void pad(uint32_t offset, uint32_t bytes, const void *value, uint32_t element_by
     if (!bytes) return;
     if (!value && !filler) filler = origin_here("it is the filler that a copy adds to a row");
     memset(&core->ub.poison[offset], value ? DEFINED : filler, bytes);
-    for (uint32_t i = 0; value && i < bytes; i += element_bytes) memcpy(core->ub.data + offset + i, value, element_bytes);
+    for (uint32_t i = 0; value && i < bytes; i += element_bytes)
+        memcpy(core->ub.data + offset + i, value, element_bytes);
 }
 
 void store_row(const GmRange &target, uint32_t offset) {
@@ -122,8 +123,8 @@ void copy_out(const GmView &to, const UbView &from, const Rows &rows) {
     const uint64_t pitch = rows.compact ? rows.bytes : round_up(rows.bytes, BLOCK) + rows.ub_gap * BLOCK;
     for_each_turn(false, [&](uint64_t source_offset, uint64_t target_offset) {
         ub.require_aligned(from.address + source_offset, BLOCK, "the source of a copy");
-        const uint32_t start =
-            ub.locate(from.address + source_offset, (rows.count - 1) * pitch + rows.bytes, from.end, "the source of a copy");
+        const uint32_t start = ub.locate(from.address + source_offset, (rows.count - 1) * pitch + rows.bytes, from.end,
+                                         "the source of a copy");
         for (int64_t row = 0; row < rows.count; row++) {
             const uint8_t *address = to.address + target_offset + row * (rows.bytes + rows.gm_gap);
             const GmRange target = gm_locate(address, rows.bytes, "the target of a copy");
@@ -134,7 +135,8 @@ void copy_out(const GmView &to, const UbView &from, const Rows &rows) {
     transfer.finish("copy out");
 }
 
-void copy_within_ub(const UbView &to, const UbView &from, int64_t rows, int64_t blocks, int64_t from_gap, int64_t to_gap) {
+void copy_within_ub(const UbView &to, const UbView &from, int64_t rows, int64_t blocks, int64_t from_gap,
+                    int64_t to_gap) {
     require_scalar("a copy");
     require_range("blockCount", rows, 0, MOST_ROWS);
     Ub &ub = core->ub;
@@ -143,8 +145,10 @@ void copy_within_ub(const UbView &to, const UbView &from, int64_t rows, int64_t 
     core->now = core->pipes.issue(PIPE_V);
     const uint32_t bytes = blocks * BLOCK;
     for (int64_t row = 0; row < rows; row++) {
-        const uint32_t source = ub.locate(from.address + row * (bytes + from_gap * BLOCK), bytes, from.end, "the source of a copy");
-        const uint32_t target = ub.locate(to.address + row * (bytes + to_gap * BLOCK), bytes, to.end, "the target of a copy");
+        const uint32_t source =
+            ub.locate(from.address + row * (bytes + from_gap * BLOCK), bytes, from.end, "the source of a copy");
+        const uint32_t target =
+            ub.locate(to.address + row * (bytes + to_gap * BLOCK), bytes, to.end, "the target of a copy");
         if (source != target && source < target + bytes && target < source + bytes) {
             fail(Fault::Overlap, "the source and the target of a copy within UB overlap in part");
         }
@@ -154,14 +158,17 @@ void copy_within_ub(const UbView &to, const UbView &from, int64_t rows, int64_t 
         memmove(&ub.poison[target], &ub.poison[source], bytes);
     }
     const float vectors = rows * (round_up(bytes, VECTOR) / VECTOR);
-    core->pipes.retire({Instruction::Work, PIPE_V, 0, "copy within UB", 0, costs.vector_start + 2 * vectors * costs.vector_access});
+    core->pipes.retire(
+        {Instruction::Work, PIPE_V, 0, "copy within UB", 0, costs.vector_start + 2 * vectors * costs.vector_access});
 }
 
-Rows rows_by_pitch(int64_t count, int64_t bytes, uint32_t padding, int64_t gm_pitch, int64_t ub_pitch, uint32_t element_bytes) {
+Rows rows_by_pitch(int64_t count, int64_t bytes, uint32_t padding, int64_t gm_pitch, int64_t ub_pitch,
+                   uint32_t element_bytes) {
     require_3510("this form of the C API's copies");
     if (count == 1) return {count, bytes, 0, 0, element_bytes, false};
     const bool compact = ub_pitch == bytes && bytes % BLOCK;
-    if (!compact && ub_pitch % BLOCK) fail(Fault::Misaligned, "a pitch of %ld bytes in UB is no multiple of %u", ub_pitch, BLOCK);
+    if (!compact && ub_pitch % BLOCK)
+        fail(Fault::Misaligned, "a pitch of %ld bytes in UB is no multiple of %u", ub_pitch, BLOCK);
     const int64_t ub_gap = compact ? 0 : (ub_pitch - int64_t(round_up(bytes + padding * element_bytes, BLOCK))) / BLOCK;
     return {count, bytes, gm_pitch - bytes, ub_gap, element_bytes, compact};
 }
@@ -177,7 +184,8 @@ void set_copy_loops(bool inward, const CopyLoops &loops) {
     require_3510("SetLoopModePara");
     for (int i = 0; i < 2; i++) {
         require_range("a loop's size", loops.size[i], 0, MOST_ROW_BYTES);
-        require_range("a loop's stride in UB", (inward ? loops.target_pitch : loops.source_pitch)[i], 0, MOST_ROW_BYTES);
+        require_range("a loop's stride in UB", (inward ? loops.target_pitch : loops.source_pitch)[i], 0,
+                      MOST_ROW_BYTES);
         require_range("a loop's stride in global memory", (inward ? loops.source_pitch : loops.target_pitch)[i], 0,
                       (int64_t{1} << 40) - 1);
     }

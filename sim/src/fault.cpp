@@ -54,7 +54,8 @@ void look_up(const void *return_address, char (&line)[1024]) {
     if (!dladdr(return_address, &image) || pipe(ends) != 0) return;
     const bool is_relocated = ((const Elf64_Ehdr *)image.dli_fbase)->e_type == ET_DYN;
     char offset[32];
-    snprintf(offset, sizeof offset, "%#lx", uintptr_t(return_address) - 1 - (is_relocated ? uintptr_t(image.dli_fbase) : 0));
+    snprintf(offset, sizeof offset, "%#lx",
+             uintptr_t(return_address) - 1 - (is_relocated ? uintptr_t(image.dli_fbase) : 0));
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);

@@ -38,7 +38,8 @@ struct ByteSet {
         }
     }
     void assign(uint32_t begin, uint32_t end, bool member) {
-        for_each_word(begin, end, [&](uint32_t i, uint64_t bits) { words[i] = member ? words[i] | bits : words[i] & ~bits; });
+        for_each_word(begin, end,
+                      [&](uint32_t i, uint64_t bits) { words[i] = member ? words[i] | bits : words[i] & ~bits; });
     }
     bool any(uint32_t begin, uint32_t end) const {
         uint64_t found = 0;
@@ -130,7 +131,8 @@ uint64_t lines_of(uint32_t begin, uint32_t end, uint32_t line) {
 CacheLines &cache_lines(Page &page, bool simt) {
     CacheLines &lines = page.caches[simt];
     if (lines.block_run != core->run) lines = {core->run};
-    if (lines.filling != core->cache_filling[simt]) lines.filling = core->cache_filling[simt], lines.held = lines.stale = 0;
+    if (lines.filling != core->cache_filling[simt])
+        lines.filling = core->cache_filling[simt], lines.held = lines.stale = 0;
     return lines;
 }
 
@@ -141,7 +143,8 @@ void check_pair(Page &page, const Access &earlier, const Access &now, const GmRa
     const bool writes = now.use != GmUse::Read, wrote = earlier.use != GmUse::Read;
     const bool concurrent = earlier.block != now.block && earlier.phase == now.phase;
     if (!overlaps) {
-        const bool shares_line = lines_of(earlier.begin, earlier.end, SCALAR_LINE) & lines_of(now.begin, now.end, SCALAR_LINE);
+        const bool shares_line =
+            lines_of(earlier.begin, earlier.end, SCALAR_LINE) & lines_of(now.begin, now.end, SCALAR_LINE);
         if (concurrent && shares_line && writes && wrote && (is_scalar_write(earlier) || is_scalar_write(now))) {
             fail(Fault::CoreRace, earlier.site,
                  "blocks %u and %u write to one 64-byte line of global memory, and a scalar write stores all of it",
@@ -150,8 +153,10 @@ void check_pair(Page &page, const Access &earlier, const Access &now, const GmRa
         return;
     }
     if (earlier.use == GmUse::Atomic && now.use == GmUse::Atomic) return;
-    const bool unordered = earlier.block == now.block && !core->pipes.has_finished(earlier.pipe, earlier.serial, core->now);
-    const bool unflushed = earlier.dirty && (earlier.block != now.block || now.pipe != PIPE_S || now.use == GmUse::Atomic);
+    const bool unordered =
+        earlier.block == now.block && !core->pipes.has_finished(earlier.pipe, earlier.serial, core->now);
+    const bool unflushed =
+        earlier.dirty && (earlier.block != now.block || now.pipe != PIPE_S || now.use == GmUse::Atomic);
     const bool stale = !writes && now.pipe <= PIPE_V &&
                        (cache_lines(page, now.pipe == PIPE_V).stale & lines_of(now.begin, now.end, SCALAR_LINE));
     if (!concurrent && !unordered && !unflushed && !stale) return;
@@ -231,7 +236,8 @@ uint64_t gm_first_undefined(const GmRange &range) {
 void gm_set_defined(const GmRange &range, bool defined) {
     Allocation &allocation = range.allocation;
     auto assign = [](const GmRange &part, bool value) {
-        for_each_page(part, [&](Page &page, uint32_t begin, uint32_t end, uint64_t) { page.defined.assign(begin, end, value); });
+        for_each_page(
+            part, [&](Page &page, uint32_t begin, uint32_t end, uint64_t) { page.defined.assign(begin, end, value); });
     };
     if (defined && (allocation.all_defined || range.bytes == allocation.bytes)) {
         allocation.all_defined = true;
@@ -252,8 +258,9 @@ void gm_track(const GmRange &range, GmUse use) {
         page.launch = launch.serial;
         page.read_phase = launch.phase;
 
-        Access now = {uint16_t(begin), uint16_t(end), uint16_t(core->block), stamp.pipe, use, stamp.serial, launch.phase,
-                      stamp.site, false};
+        Access now = {uint16_t(begin), uint16_t(end), uint16_t(core->block),
+                      stamp.pipe,      use,           stamp.serial,
+                      launch.phase,    stamp.site,    false};
         if (is_scalar_write(now)) {
             now.dirty = page.has_scalar_write = true;
             if (core->dirty_pages.empty() || core->dirty_pages.back() != &page) core->dirty_pages.push_back(&page);
@@ -330,7 +337,8 @@ uint32_t gm_cached_transfer(const GmRange &range, bool write) {
 void gm_invalidate(bool simt, const void *address) {
     auto write_back = [](Page &page, uint64_t lines) {
         for (Access &access : page.writes.list) {
-            if (access.block == core->block && (lines_of(access.begin, access.end, SCALAR_LINE) & lines)) access.dirty = false;
+            if (access.block == core->block && (lines_of(access.begin, access.end, SCALAR_LINE) & lines))
+                access.dirty = false;
         }
     };
     if (!address) {
@@ -340,13 +348,14 @@ void gm_invalidate(bool simt, const void *address) {
         core->dirty_pages.clear();
         return;
     }
-    for_each_page(gm_locate(address, 1, "the line to invalidate"), [&](Page &page, uint32_t begin, uint32_t end, uint64_t) {
-        const uint64_t dropped = lines_of(begin, end, simt ? SECTOR : SCALAR_LINE);
-        CacheLines &lines = cache_lines(page, simt);
-        lines.held &= ~dropped;
-        lines.stale &= ~dropped;
-        if (!simt) write_back(page, dropped);
-    });
+    for_each_page(gm_locate(address, 1, "the line to invalidate"),
+                  [&](Page &page, uint32_t begin, uint32_t end, uint64_t) {
+                      const uint64_t dropped = lines_of(begin, end, simt ? SECTOR : SCALAR_LINE);
+                      CacheLines &lines = cache_lines(page, simt);
+                      lines.held &= ~dropped;
+                      lines.stale &= ~dropped;
+                      if (!simt) write_back(page, dropped);
+                  });
 }
 
 }  // namespace ascsim

@@ -17,15 +17,12 @@ namespace {
 float flushed(float x, float least) { return std::fabs(x) < least ? std::copysign(0.0f, x) : x; }
 
 // NaN wins, and +0 is above -0.
-float float_max(float a, float b) {
-    return a != a ? a : a == b ? float_of(bits_of(a) & bits_of(b)) : a > b ? a : b;
-}
-float float_min(float a, float b) {
-    return a != a ? a : a == b ? float_of(bits_of(a) | bits_of(b)) : a < b ? a : b;
-}
+float float_max(float a, float b) { return a != a ? a : a == b ? float_of(bits_of(a) & bits_of(b)) : a > b ? a : b; }
+float float_min(float a, float b) { return a != a ? a : a == b ? float_of(bits_of(a) | bits_of(b)) : a < b ? a : b; }
 
 #ifdef __x86_64__
-[[gnu::target("fma")]] void multiply_add_in_hardware(uint32_t lanes, float *to, const float *a, const float *b, const float *c) {
+[[gnu::target("fma")]] void multiply_add_in_hardware(uint32_t lanes, float *to, const float *a, const float *b,
+                                                     const float *c) {
     for (uint32_t i = 0; i < lanes; i++) to[i] = __builtin_fmaf(a[i], b[i], c[i]);
 }
 #endif
@@ -158,8 +155,9 @@ void write_identity(ReduceType kind, Type type, void *to) {
 }  // namespace
 
 const char *name_of(Type type) {
-    static const char *const names[] = {"bool",     "int8_t", "uint8_t",    "int16_t", "uint16_t", "int32_t", "uint32_t", "int64_t",
-                                        "uint64_t", "half",   "bfloat16_t", "float",   "double",   "this type"};
+    static const char *const names[] = {"bool",       "int8_t",   "uint8_t", "int16_t",  "uint16_t",
+                                        "int32_t",    "uint32_t", "int64_t", "uint64_t", "half",
+                                        "bfloat16_t", "float",    "double",  "this type"};
     return names[type];
 }
 
@@ -170,7 +168,8 @@ const char *name_of(Op op) {
 }
 
 void require_type(const char *what, Type type, TypeSet allowed) {
-    if (!(allowed >> type & 1)) fail(Fault::Unsupported, "%s does not take %s on dav-%u", what, name_of(type), device.arch);
+    if (!(allowed >> type & 1))
+        fail(Fault::Unsupported, "%s does not take %s on dav-%u", what, name_of(type), device.arch);
 }
 
 const char *is_undefined(Op op, Type type, const void *b) {
@@ -182,7 +181,8 @@ const char *is_undefined(Op op, Type type, const void *b) {
 
 bool compute(Op op, Type type, uint8_t flags, uint32_t lanes, void *to, const Operands &operands) {
     const uint32_t size = size_of(type);
-    if (compute_bits(op, lanes * size, (uint8_t *)to, (const uint8_t *)operands.a, (const uint8_t *)operands.b)) return false;
+    if (compute_bits(op, lanes * size, (uint8_t *)to, (const uint8_t *)operands.a, (const uint8_t *)operands.b))
+        return false;
     const uint64_t control = core->settings.control;
     if (!is_float(type)) {
         if (control & CoreSettings::INTEGER_OPS_SATURATE) {
@@ -213,8 +213,10 @@ bool compute(Op op, Type type, uint8_t flags, uint32_t lanes, void *to, const Op
 }
 
 void compare(CMPMODE mode, Type type, uint32_t lanes, bool *to, const void *a, const void *b) {
-    if (is_float(type)) return compare_as(mode, lanes, to, AsFloats(type, lanes, a).values, AsFloats(type, lanes, b).values);
-    with_integer(type, [&](auto zero) { compare_as(mode, lanes, to, (const decltype(zero) *)a, (const decltype(zero) *)b); });
+    if (is_float(type))
+        return compare_as(mode, lanes, to, AsFloats(type, lanes, a).values, AsFloats(type, lanes, b).values);
+    with_integer(type,
+                 [&](auto zero) { compare_as(mode, lanes, to, (const decltype(zero) *)a, (const decltype(zero) *)b); });
 }
 
 OpCost cost_of(Op op, Type type, uint8_t flags) {

@@ -24,6 +24,20 @@ inline void copy_lane(void *to, const void *from, uint32_t size) {
     else if (size == 1) __builtin_memcpy(to, from, 1);
     else __builtin_memcpy(to, from, size);
 }
+// Copies `count` pieces of `size` bytes between places with the given pitches.
+inline void copy_lanes(void *to, uint32_t to_pitch, const void *from, uint32_t from_pitch, uint32_t size,
+                       uint32_t count) {
+    auto each = [&](auto piece) {
+        for (uint32_t i = 0; i < count; i++) {
+            __builtin_memcpy((uint8_t *)to + i * to_pitch, (const uint8_t *)from + i * from_pitch, sizeof piece);
+        }
+    };
+    if (to_pitch == size && from_pitch == size) __builtin_memcpy(to, from, count * size);
+    else if (size == 1) each(uint8_t{});
+    else if (size == 2) each(uint16_t{});
+    else if (size == 4) each(uint32_t{});
+    else each(uint64_t{});
+}
 const char *name_of(Type type);
 const char *name_of(Op op);
 

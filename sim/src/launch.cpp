@@ -42,7 +42,9 @@ void run_block() {
 // Each block that is run stands for those up to the next.
 std::vector<BlockRecord> blocks_to_run() {
     const uint32_t count = device.estimate_only ? smaller(launch.blocks, SAMPLED_BLOCKS) : launch.blocks;
-    auto nth = [&](uint64_t i) { return i == count ? launch.blocks : uint32_t(i * (launch.blocks - 1) / larger(count - 1, 1u)); };
+    auto nth = [&](uint64_t i) {
+        return i == count ? launch.blocks : uint32_t(i * (launch.blocks - 1) / larger(count - 1, 1u));
+    };
     std::vector<BlockRecord> blocks(count);
     for (uint32_t i = 0; i < count; i++) blocks[i] = {nth(i), nth(i + 1) - nth(i), {}, {}};
     return blocks;
@@ -58,7 +60,8 @@ void run_kernel(const char *name, const LaunchShape &shape, Body body) {
     const double l2_time = launch.l2_time + (stretch == stream_stretch ? 0 : 4.0 * device.l2_bytes);
     stretch = stream_stretch;
     const uint32_t count = shape.blocks;
-    launch = {name, launch.serial + 1, count, smaller(count, device.cores), uint32_t(shape.dynamic_ub_bytes), 0, l2_time};
+    launch = {name,   launch.serial + 1, count, smaller(count, device.cores), uint32_t(shape.dynamic_ub_bytes), 0,
+              l2_time};
     kernel = body;
     block_num = count;
     forget_origins();
@@ -87,7 +90,8 @@ void run_kernel(const char *name, const LaunchShape &shape, Body body) {
 }
 
 void check_kernel_pointer(const volatile void *pointer) {
-    if (pointer && !in_gm(pointer)) fail(Fault::BadParameter, "a kernel is handed %p, which is not device memory", pointer);
+    if (pointer && !in_gm(pointer))
+        fail(Fault::BadParameter, "a kernel is handed %p, which is not device memory", pointer);
 }
 
 void enter_mix_kernel() {
@@ -101,7 +105,8 @@ void sync_cores() {
         fail(Fault::WrongContext, "SyncAll needs a kernel that is declared __mix__(0, 1)");
     }
     if (launch.blocks > device.cores) {
-        fail(Fault::UnmatchedSync, "SyncAll would hang: %u blocks cannot all run on %u cores", launch.blocks, device.cores);
+        fail(Fault::UnmatchedSync, "SyncAll would hang: %u blocks cannot all run on %u cores", launch.blocks,
+             device.cores);
     }
     core->pipes.drain_all(Instruction::SyncCores);
     Fiber::yield();
@@ -136,7 +141,8 @@ uint64_t control_bits(int low, int high) {
     require_scalar("the control register");
     const bool on_3510 = low == 50 || low == 53 || low == 59 || low == 60;
     if (low != high || (low != 48 && !(on_3510 && device.is_3510()))) {
-        fail(Fault::Unsupported, "bits %d to %d of the control register cannot be used on dav-%u", low, high, device.arch);
+        fail(Fault::Unsupported, "bits %d to %d of the control register cannot be used on dav-%u", low, high,
+             device.arch);
     }
     return bit_span(low, high + 1);
 }

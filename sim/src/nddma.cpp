@@ -83,7 +83,8 @@ struct Mover {
         uint8_t *const ub = core->ub.data;
         for (int64_t i = -axis.left; i < axis.size + axis.right; i++, target += axis.target_stride) {
             const int64_t nearest = std::clamp<int64_t>(i, 0, axis.size - 1);
-            const int64_t at = source < 0 || (i != nearest && !copy.pad_with_edge) ? -1 : source + nearest * axis.source_stride;
+            const int64_t at =
+                source < 0 || (i != nearest && !copy.pad_with_edge) ? -1 : source + nearest * axis.source_stride;
             const void *value = at < 0 ? copy.constant : allocation.data + at;
             if (rank > 1) move(rank - 1, at, target);
             else if (at >= 0 && !source_is_defined) load_bytes(target, {allocation, uint64_t(at), bytes});
@@ -103,10 +104,12 @@ CopyAxis checked_axis(const NdCopy &copy, uint32_t i) {
     require_range("loopLpSize", left, 0, UINT8_MAX);
     require_range("loopRpSize", right, 0, UINT8_MAX);
     const bool pads_with_nonzero = copy.element_bytes == 8 && (copy.pad_with_edge || *(const uint64_t *)copy.constant);
-    if ((left || right) && pads_with_nonzero) fail(Fault::BadParameter, "NDDMA pads 64-bit types with the constant 0 only");
+    if ((left || right) && pads_with_nonzero)
+        fail(Fault::BadParameter, "NDDMA pads 64-bit types with the constant 0 only");
     const CopyAxis axis = {copy.size[i], left, right, int64_t(copy.source_stride[i] * copy.element_bytes),
                            int64_t(copy.target_stride[i]) * copy.element_bytes};
-    if (axis.padded() > 1 && !axis.target_stride) fail(Fault::Overlap, "axis %u of an NDDMA copy has a loopDstStride of 0", i);
+    if (axis.padded() > 1 && !axis.target_stride)
+        fail(Fault::Overlap, "axis %u of an NDDMA copy has a loopDstStride of 0", i);
     return axis;
 }
 

@@ -21,7 +21,8 @@ void Pipes::end_block() {
             for (int id = 0; id < EVENT_IDS; id++) {
                 if (!flags_[from][to][id].raised) continue;
                 fail(Fault::UnmatchedSync, flags_[from][to][id].site,
-                     "the kernel ends with flag %s_%s %d set, which can break the next one; every SetFlag needs a WaitFlag",
+                     "the kernel ends with flag %s_%s %d set, which can break the next one; every SetFlag needs a "
+                     "WaitFlag",
                      PIPE_NAMES[from], PIPE_NAMES[to], id);
             }
         }
@@ -134,8 +135,9 @@ void fail_unordered(const char *place, bool writes, const Stamp &earlier, bool w
     const char *from = PIPE_NAMES[earlier.pipe], *to = PIPE_NAMES[core->now.pipe];
     char cure[64];
     snprintf(cure, sizeof cure, from == to ? "PipeBarrier<PIPE_%s>" : "SetFlag and WaitFlag on %s_%s", from, to);
-    fail(Fault::MissingSync, earlier.site, "PIPE_%s %s %s while an earlier %s by PIPE_%s may be under way; put %s between them",
-         to, writes ? "writes" : "reads", place, wrote ? "write" : "read", from, cure);
+    fail(Fault::MissingSync, earlier.site,
+         "PIPE_%s %s %s while an earlier %s by PIPE_%s may be under way; put %s between them", to,
+         writes ? "writes" : "reads", place, wrote ? "write" : "read", from, cure);
 }
 
 // The calls of the API.

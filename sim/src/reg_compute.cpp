@@ -12,16 +12,23 @@ constexpr TypeSet SIGNED = types(I8, I16, I32, I64), OVER_8_BITS = ~BYTES;
 
 TypeSet register_types(Op op, bool with_scalar) {
     switch (op) {
-    case Op::Add: case Op::Sub: case Op::Max: case Op::Min: return NUMBERS;
+    case Op::Add:
+    case Op::Sub:
+    case Op::Max:
+    case Op::Min: return NUMBERS;
     case Op::Mul: return (with_scalar ? FLOATS | INTEGERS : NUMBERS) & OVER_8_BITS;
     case Op::MulAddDst: return with_scalar ? FLOATS | WIDE : NUMBERS & OVER_8_BITS;
     case Op::MulDstAdd: return FLOATS | types(BF16);
     case Op::MulHigh: return types(I32, U32);
     case Op::Div: return (FLOATS | INTEGERS) & OVER_8_BITS;
-    case Op::And: case Op::Or: case Op::Xor: return INTEGERS | types(Bool);
-    case Op::ShiftLeft: case Op::ShiftRight: return INTEGERS;
+    case Op::And:
+    case Op::Or:
+    case Op::Xor: return INTEGERS | types(Bool);
+    case Op::ShiftLeft:
+    case Op::ShiftRight: return INTEGERS;
     case Op::Not: return INTEGERS | FLOATS;
-    case Op::Abs: case Op::Neg: return SIGNED | FLOATS;
+    case Op::Abs:
+    case Op::Neg: return SIGNED | FLOATS;
     case Op::AbsSub: return FLOATS | types(I64);
     case Op::Relu: return FLOATS | types(I32, I64);
     case Op::Move: return NUMBERS | types(Bool);
@@ -93,7 +100,8 @@ uint8_t cast_needs(Type to, Type from) {
     };
     for (const Row &row : rows) {
         if (row.from != from) continue;
-        const uint8_t needs = ((row.saturating | row.both) >> to & 1) * SATURATION | ((row.rounding | row.both) >> to & 1) * ROUNDING;
+        const uint8_t needs =
+            ((row.saturating | row.both) >> to & 1) * SATURATION | ((row.rounding | row.both) >> to & 1) * ROUNDING;
         return needs || row.plain >> to & 1 ? EXISTS | needs : NO_SUCH_CAST;
     }
     return NO_SUCH_CAST;
@@ -101,14 +109,17 @@ uint8_t cast_needs(Type to, Type from) {
 
 uint8_t check_cast(const Layout &to, const Layout &from, const CastTrait &trait, uint32_t ratio) {
     const uint8_t needs = cast_needs(to.type, from.type);
-    auto refuse = [&](Fault fault, const char *why) { fail(fault, "Cast from %s to %s %s", name_of(from.type), name_of(to.type), why); };
+    auto refuse = [&](Fault fault, const char *why) {
+        fail(fault, "Cast from %s to %s %s", name_of(from.type), name_of(to.type), why);
+    };
     if (!needs) refuse(Fault::Unsupported, "does not exist; on the device it compiles and does nothing");
     if (trait.mrgMode != MaskMergeMode::ZEROING) refuse(Fault::BadParameter, "needs MaskMergeMode::ZEROING");
     if (ratio > 1 && uint32_t(trait.layoutMode) >= ratio) refuse(Fault::BadParameter, "does not take this RegLayout");
     if (needs & SATURATION && trait.satMode == SatMode::UNKNOWN) refuse(Fault::BadParameter, "needs a SatMode");
     const RoundMode round = trait.roundMode;
     const bool to_half = from.type == F32 && to.type == F16, from_half = from.type == F16 && to.size == 1;
-    const bool rounds = (round >= RoundMode::CAST_RINT && round <= RoundMode::CAST_TRUNC) || (round == RoundMode::CAST_ODD && to_half) ||
+    const bool rounds = (round >= RoundMode::CAST_RINT && round <= RoundMode::CAST_TRUNC) ||
+                        (round == RoundMode::CAST_ODD && to_half) ||
                         (round == RoundMode::CAST_NONE && (to_half || from_half));
     if (needs & ROUNDING && !rounds) refuse(Fault::BadParameter, "does not take this RoundMode");
     return needs;
@@ -124,7 +135,8 @@ void reg_op(Op op, Format format, uint8_t flags, Register *to, const Register *a
     operate(op, flags, to, Value(layout, a), &second, mask);
 }
 
-void reg_scalar_op(Op op, Format format, uint8_t flags, Register *to, const Register *a, const void *scalar, const Mask *mask) {
+void reg_scalar_op(Op op, Format format, uint8_t flags, Register *to, const Register *a, const void *scalar,
+                   const Mask *mask) {
     const Layout layout(format);
     check_operation(op, layout.type, flags, true);
     Value spread(layout);
@@ -133,7 +145,8 @@ void reg_scalar_op(Op op, Format format, uint8_t flags, Register *to, const Regi
     finish(spread, to, mask, flags, simple_cost(layout));
 }
 
-void reg_multiply_wide(Format format, Register *low, Register *high, const Register *a, const Register *b, const Mask &mask) {
+void reg_multiply_wide(Format format, Register *low, Register *high, const Register *a, const Register *b,
+                       const Mask &mask) {
     const Layout layout(format);
     require_simd("Mull");
     require_type("Mull", layout.type, register_types(Op::MulHigh, false));
@@ -142,7 +155,8 @@ void reg_multiply_wide(Format format, Register *low, Register *high, const Regis
     operate(Op::MulHigh, 0, high, first, &second, &mask);
 }
 
-void reg_compare(CMPMODE mode, Format format, Mask &to, const Register *a, const Register *b, const void *scalar, const Mask &mask) {
+void reg_compare(CMPMODE mode, Format format, Mask &to, const Register *a, const Register *b, const void *scalar,
+                 const Mask &mask) {
     const Layout layout(format);
     require_simd("Compare");
     require_type("Compare", layout.type, NUMBERS);
@@ -192,26 +206,35 @@ void reg_arange(Format format, bool decreasing, Register *to, const void *start)
 }
 
 // Lanes do not move: the narrow type takes one of the slots that a lane of the wide type covers.
-void reg_cast(Format to_format, Format from_format, const CastTrait &trait, Register *to, const Register *from, const Mask &mask) {
+void reg_cast(Format to_format, Format from_format, const CastTrait &trait, Register *to, const Register *from,
+              const Mask &mask) {
     require_simd("Cast");
     const Layout target(to_format), source(from_format);
     const uint32_t lanes = smaller(target.lanes, source.lanes), ratio = larger(target.lanes, source.lanes) / lanes;
     const uint8_t needs = check_cast(target, source, trait, ratio);
     const uint32_t slot = ratio > 1 ? uint32_t(trait.layoutMode) : 0;
-    auto place = [&](const Layout &layout, uint32_t lane) { return layout.lanes == lanes ? lane : lane * ratio + slot; };
+    auto place = [&](const Layout &layout, uint32_t lane) {
+        return layout.lanes == lanes ? lane : lane * ratio + slot;
+    };
 
     const Value input(source, from);
     alignas(8) uint8_t dense[2 * VECTOR], converted[2 * VECTOR];
-    for (uint32_t lane = 0; lane < lanes; lane++) {
-        copy_lane(dense + lane * source.size, input.bytes + place(source, lane) * source.size, source.size);
-    }
-    const bool saturates = needs & SATURATION ? cast_saturates(target.type, trait.satMode == SatMode::SAT) : !is_float(target.type);
-    convert(target.type, source.type, needs & ROUNDING ? trait.roundMode : RoundMode::CAST_NONE, saturates, lanes, converted, dense);
+    copy_lanes(dense, source.size, input.bytes + place(source, 0) * source.size, source.bytes() / lanes, source.size,
+               lanes);
+    const bool saturates =
+        needs & SATURATION ? cast_saturates(target.type, trait.satMode == SatMode::SAT) : !is_float(target.type);
+    convert(target.type, source.type, needs & ROUNDING ? trait.roundMode : RoundMode::CAST_NONE, saturates, lanes,
+            converted, dense);
 
     Value result(target);
     result.clear();
     result.lineage = joined(input.lineage, mask.lineage);
-    for (uint32_t lane = 0; lane < lanes; lane++) {
+    const bool is_plain = !input.tainted && place(source, 0) == 0 && enables_all(mask, VECTOR / lanes);
+    if (is_plain) {
+        copy_lanes(result.bytes + place(target, 0) * target.size, target.bytes() / lanes, converted, target.size,
+                   target.size, lanes);
+    }
+    for (uint32_t lane = 0; !is_plain && lane < lanes; lane++) {
         const uint32_t read = place(source, lane), written = place(target, lane);
         if (bit(mask.undefined, read * source.mask_step)) {
             result.taint(written, mask.origin);
@@ -227,26 +250,33 @@ void reg_truncate(Format format, RoundMode round, Register *to, const Register *
     require_simd("Truncate");
     const Layout layout(format);
     require_type("Truncate", layout.type, FLOATS | types(BF16));
-    if (round == RoundMode::CAST_NONE || round > RoundMode::CAST_TRUNC) fail(Fault::BadParameter, "Truncate does not take this RoundMode");
+    if (round == RoundMode::CAST_NONE || round > RoundMode::CAST_TRUNC)
+        fail(Fault::BadParameter, "Truncate does not take this RoundMode");
     const Value input(layout, from);
     Value result(layout);
     result.depend_on(input);
     float values[MOST_LANES];
     convert(F32, layout.type, RoundMode::CAST_NONE, false, layout.lanes, values, input.bytes);
     for (uint32_t lane = 0; lane < layout.lanes; lane++) values[lane] = round_to_integer(values[lane], round);
-    convert(layout.type, F32, RoundMode::CAST_RINT, !(core->settings.control & CoreSettings::FLOATS_OVERFLOW), layout.lanes,
-            result.bytes, values);
+    convert(layout.type, F32, RoundMode::CAST_RINT, !(core->settings.control & CoreSettings::FLOATS_OVERFLOW),
+            layout.lanes, result.bytes, values);
     finish(result, to, &mask, 0, simple_cost(layout));
 }
 
-void reg_reduce(ReduceType kind, uint32_t group_bytes, Format to_format, Format from_format, Register *to, const Register *from,
-                const Mask &mask) {
+void reg_reduce(ReduceType kind, uint32_t group_bytes, Format to_format, Format from_format, Register *to,
+                const Register *from, const Mask &mask) {
     require_simd("Reduce");
     const Layout target(to_format), source(from_format);
     const bool whole = group_bytes >= VECTOR;
-    require_type("Reduce", source.type, whole ? (FLOATS | INTEGERS) & OVER_8_BITS : group_bytes < BLOCK ? FLOATS : (FLOATS | INTEGERS) & OVER_8_BITS & ~WIDE);
+    require_type("Reduce", source.type,
+                 whole                 ? (FLOATS | INTEGERS) & OVER_8_BITS
+                 : group_bytes < BLOCK ? FLOATS
+                                       : (FLOATS | INTEGERS) & OVER_8_BITS & ~WIDE);
     const bool widens = kind == ReduceType::SUM && source.size == 2 && !is_float(source.type);
-    require_type("the result of this Reduce", target.type, types(!widens ? source.type : source.type == I16 ? I32 : U32));
+    require_type("the result of this Reduce", target.type,
+                 types(!widens              ? source.type
+                       : source.type == I16 ? I32
+                                            : U32));
 
     const Value input(source, from);
     alignas(8) uint8_t widened[2 * VECTOR];
@@ -334,7 +364,8 @@ void reg_permute(Format format, Format index_format, Register *to, const Registe
     result.lineage = input.lineage;
     for (uint32_t lane = 0; lane < layout.lanes; lane++) {
         // Indices count modulo the number of lanes, which their low byte decides.
-        result.take(lane * layout.size, input, places.bytes[lane * layout.size] % layout.lanes * layout.size, layout.size);
+        result.take(lane * layout.size, input, places.bytes[lane * layout.size] % layout.lanes * layout.size,
+                    layout.size);
     }
     result.depend_on(places);
     finish(result, to, nullptr, 0, {costs.vector_reduce, costs.vector_latency});

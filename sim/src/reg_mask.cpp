@@ -24,7 +24,8 @@ Mask first_lanes(uint32_t lane_bytes, uint32_t count) {
 
 void inherit(Mask &result, const Mask &source) {
     result.lineage = joined(result.lineage, source.lineage);
-    if (source.undefined[0] | source.undefined[1] | source.undefined[2] | source.undefined[3]) result.origin = source.origin;
+    if (source.undefined[0] | source.undefined[1] | source.undefined[2] | source.undefined[3])
+        result.origin = source.origin;
 }
 
 void move_bit(Mask &to, uint32_t index, const Mask &from, uint32_t from_index) {
@@ -45,7 +46,8 @@ Mask mask_pattern(uint32_t lane_bytes, MaskPattern pattern) {
     const uint32_t lanes = VECTOR / lane_bytes;
     if (pattern == MaskPattern::M3 || pattern == MaskPattern::M4) {
         Mask mask = empty_mask("a mask");
-        for (uint32_t lane = 0; lane < lanes; lane += pattern == MaskPattern::M3 ? 3 : 4) set_bit(mask.bits, lane * lane_bytes, true);
+        for (uint32_t lane = 0; lane < lanes; lane += pattern == MaskPattern::M3 ? 3 : 4)
+            set_bit(mask.bits, lane * lane_bytes, true);
         return mask;
     }
     const uint32_t counts[] = {lanes, 1, 2, 3, 4, 8, 16, 32, 64, 128, 0, 0, lanes / 2, lanes / 4, 0};
@@ -64,7 +66,9 @@ void mask_op(Op op, Mask &to, const Mask &a, const Mask &b, const Mask *mask) {
         const uint64_t x = a.bits[i], y = b.bits[i];
         result.bits[i] = op == Op::And ? x & y : op == Op::Or ? x | y : op == Op::Xor ? x ^ y : op == Op::Not ? ~x : x;
         // A known 0 decides an And, and a known 1 an Or.
-        auto deciding = [&](const Mask &side) { return ~side.undefined[i] & (op == Op::And ? ~side.bits[i] : op == Op::Or ? side.bits[i] : 0); };
+        auto deciding = [&](const Mask &side) {
+            return ~side.undefined[i] & (op == Op::And ? ~side.bits[i] : op == Op::Or ? side.bits[i] : 0);
+        };
         result.undefined[i] = (a.undefined[i] | b.undefined[i]) & ~deciding(a) & ~deciding(b);
         if (!mask) continue;
         result.undefined[i] = (result.undefined[i] & mask->bits[i]) | mask->undefined[i];
@@ -78,7 +82,8 @@ void mask_select(Mask &to, const Mask &set, const Mask &clear, const Mask &mask)
     Mask result = empty_mask("Select");
     for (int i = 0; i < 4; i++) {
         result.bits[i] = (set.bits[i] & mask.bits[i]) | (clear.bits[i] & ~mask.bits[i]);
-        result.undefined[i] = (set.undefined[i] & mask.bits[i]) | (clear.undefined[i] & ~mask.bits[i]) | mask.undefined[i];
+        result.undefined[i] =
+            (set.undefined[i] & mask.bits[i]) | (clear.undefined[i] & ~mask.bits[i]) | mask.undefined[i];
     }
     inherit(result, mask);
     finish(to, result, set, clear);

@@ -19,8 +19,10 @@ void read_bytes(Value &into, uint32_t at, uint32_t offset, uint32_t bytes, const
     for_each_block(offset, bytes, [&](uint32_t block, uint32_t wanted) {
         uint32_t racing = simd.load_block(block, wanted, reg);
         if (!racing) return;
-        const Origin origin = origin_here("its load may overtake a store; put LocalMemBar<VEC_STORE, VEC_LOAD> between them", Fault::MissingSync);
-        for (; racing; racing &= racing - 1) into.taint_bytes(at + block * BLOCK + __builtin_ctz(racing) - offset, 1, origin);
+        const Origin origin = origin_here(
+            "its load may overtake a store; put LocalMemBar<VEC_STORE, VEC_LOAD> between them", Fault::MissingSync);
+        for (; racing; racing &= racing - 1)
+            into.taint_bytes(at + block * BLOCK + __builtin_ctz(racing) - offset, 1, origin);
     });
 }
 
@@ -30,7 +32,8 @@ void read_run(Value &into, const void *from, uint32_t bytes, uint32_t alignment,
     Ub &ub = core->ub;
     ub.require_aligned(from, alignment, "a register load");
     const uint32_t offset = ub.locate(from, 0, nullptr, "a register load"), found = ub.loadable(offset, bytes);
-    simd.begin_access(into.lineage, false, costs.vector_access * (round_up(bytes, VECTOR) / VECTOR + (alignment == 1 && bytes >= VECTOR)));
+    simd.begin_access(into.lineage, false,
+                      costs.vector_access * (round_up(bytes, VECTOR) / VECTOR + (alignment == 1 && bytes >= VECTOR)));
     read_bytes(into, 0, offset, found, reg);
     if (found == bytes) return;
     memset(into.bytes + found, 0, bytes - found);
@@ -53,7 +56,9 @@ public:
     uint32_t write(uint64_t place, uint32_t at, uint32_t bytes, Origin doubt = DEFINED) {
         Ub &ub = core->ub;
         const uint32_t offset = ub.locate(base_ + place, bytes, end_, "a register store");
-        for_each_block(offset, bytes, [&](uint32_t block, uint32_t mask) { simd.store_block(block, mask, reg_, value_.lineage.load); });
+        for_each_block(offset, bytes, [&](uint32_t block, uint32_t mask) {
+            simd.store_block(block, mask, reg_, value_.lineage.load);
+        });
         copy_lane(ub.data + offset, value_.bytes + at, bytes);
         if (value_.tainted && !doubt) memcpy(&ub.poison[offset], value_.poison + at, bytes);
         else memset(&ub.poison[offset], doubt, bytes);
@@ -61,12 +66,17 @@ public:
     }
 
     // Lanes of `size` bytes from `first` on, in runs of those that the mask treats alike.
-    void write_masked(uint64_t place, uint32_t first, uint32_t lanes, uint32_t size, const Mask &mask, uint32_t mask_step) {
+    void write_masked(uint64_t place, uint32_t first, uint32_t lanes, uint32_t size, const Mask &mask,
+                      uint32_t mask_step) {
         if (enables_all(mask, mask_step)) return void(write(place, first * size, lanes * size));
-        auto state = [&](uint32_t lane) { return bit(mask.undefined, lane * mask_step) ? 2 : bit(mask.bits, lane * mask_step); };
+        auto state = [&](uint32_t lane) {
+            return bit(mask.undefined, lane * mask_step) ? 2 : bit(mask.bits, lane * mask_step);
+        };
         for (uint32_t begin = first, end; begin < first + lanes; begin = end) {
             for (end = begin + 1; end < first + lanes && state(end) == state(begin);) end++;
-            if (state(begin)) write(place + (begin - first) * size, begin * size, (end - begin) * size, state(begin) == 2 ? mask.origin : DEFINED);
+            if (state(begin))
+                write(place + (begin - first) * size, begin * size, (end - begin) * size,
+                      state(begin) == 2 ? mask.origin : DEFINED);
         }
     }
 
@@ -89,8 +99,10 @@ LoadPattern pattern_of(LoadDist dist) {
     case LoadDist::DIST_BRC_B32: return {4, 4, 64, 1};
     case LoadDist::DIST_US_B8: return {1, 1, 2, 1};
     case LoadDist::DIST_US_B16: return {2, 2, 2, 1};
-    case LoadDist::DIST_DS_B8: case LoadDist::DIST_DINTLV_B8: return {1, 1, 1, 2};
-    case LoadDist::DIST_DS_B16: case LoadDist::DIST_DINTLV_B16: return {2, 2, 1, 2};
+    case LoadDist::DIST_DS_B8:
+    case LoadDist::DIST_DINTLV_B8: return {1, 1, 1, 2};
+    case LoadDist::DIST_DS_B16:
+    case LoadDist::DIST_DINTLV_B16: return {2, 2, 1, 2};
     case LoadDist::DIST_DINTLV_B32: return {4, 4, 1, 2};
     case LoadDist::DIST_UNPACK_B8: return {1, 2, 1, 1};
     case LoadDist::DIST_UNPACK_B16: return {2, 4, 1, 1};
@@ -114,7 +126,8 @@ StorePattern pattern_of(StoreDist dist) {
 }
 
 void require_pairing(bool interleaves, const Register *second) {
-    if (interleaves != (second != nullptr)) fail(Fault::BadParameter, "the interleaving modes, and only they, take two registers");
+    if (interleaves != (second != nullptr))
+        fail(Fault::BadParameter, "the interleaving modes, and only they, take two registers");
 }
 
 // The index of an enabled lane, which as an address must be defined.
@@ -132,7 +145,10 @@ bool is_enabled(const Mask &mask, uint32_t index) {
 
 void check_indices(const char *what, uint32_t size, const Layout &indices, uint32_t lanes) {
     require_simd(what);
-    require_type("the index of this Gather or Scatter", indices.type, size <= 2 ? types(U16) : size == 4 ? types(U32) : types(U32, U64));
+    require_type("the index of this Gather or Scatter", indices.type,
+                 size <= 2   ? types(U16)
+                 : size == 4 ? types(U32)
+                             : types(U32, U64));
     if (indices.lanes < lanes) fail(Fault::Unsupported, "%s has fewer indices than lanes", what);
 }
 
@@ -159,13 +175,19 @@ void reg_load(Format format, LoadDist dist, Register *to, Register *second, cons
         Value value(layout);
         value.clear();
         value.lineage = raw.lineage;
-        const uint32_t shift = __builtin_ctz(pattern.copies);
-        for (uint32_t i = 0; i < slots; i++) value.take(i * pattern.pitch, raw, ((i * pattern.step >> shift) + part) * pattern.size, pattern.size);
+        if (pattern.size < BLOCK && (pattern.copies == 1 || pattern.copies == slots)) {
+            const uint32_t pitch = pattern.copies == 1 ? pattern.step * pattern.size : 0;
+            value.take_pieces(pattern.pitch, raw, part * pattern.size, pitch, pattern.size, slots);
+        } else {
+            for (uint32_t i = 0; i < slots; i++)
+                value.take(i * pattern.pitch, raw, i / pattern.copies * pattern.size, pattern.size);
+        }
         value.write(part ? second : to);
     }
 }
 
-void reg_store(Format format, StoreDist dist, void *to, const Register *from, const Register *second, const Mask &mask) {
+void reg_store(Format format, StoreDist dist, void *to, const Register *from, const Register *second,
+               const Mask &mask) {
     const Layout layout(format);
     require_pairing(dist >= StoreDist::DIST_INTLV_B8, second);
     Value value(layout, from);
@@ -190,11 +212,12 @@ void reg_store(Format format, StoreDist dist, void *to, const Register *from, co
         Store(to, BLOCK, packed, from, nullptr, 2 * costs.vector_access).write(0, 0, 2 * VECTOR);
         return;
     }
-    for (uint32_t i = 0; i < lanes; i++) packed.take(i * kept, value, i * size, kept);
+    packed.take_pieces(kept, value, 0, size, kept, lanes);
     Store(to, BLOCK, packed, from, &mask, costs.vector_access).write_masked(0, 0, lanes, kept, mask, size);
 }
 
-void reg_load_blocks(Format format, Register *to, const void *from, uint32_t stride, const Register *offsets, const Mask &mask) {
+void reg_load_blocks(Format format, Register *to, const void *from, uint32_t stride, const Register *offsets,
+                     const Mask &mask) {
     require_simd("a register load");
     const Layout layout(format);
     if (!offsets || layout.paired) require_type("a load by blocks", layout.type, ~WIDE);
@@ -228,7 +251,8 @@ void reg_store_blocks(Format format, void *to, const Register *from, uint32_t st
     for (uint32_t i = 0; i < VECTOR / BLOCK; i++) turns.add(i * stride);
     Store store(to, BLOCK, value, from, &mask, turns.most() * costs.vector_access);
     const uint32_t lanes = BLOCK / layout.size;
-    for (uint32_t i = 0; i < VECTOR / BLOCK; i++) store.write_masked(uint64_t{i} * stride * BLOCK, i * lanes, lanes, layout.size, mask, layout.size);
+    for (uint32_t i = 0; i < VECTOR / BLOCK; i++)
+        store.write_masked(uint64_t{i} * stride * BLOCK, i * lanes, lanes, layout.size, mask, layout.size);
 }
 
 void reg_load_unaligned(Format format, Register *to, Unaligned *state, const void *from, uint32_t bytes) {
@@ -252,26 +276,30 @@ void reg_store_unaligned(Format format, void *to, const Register *from, Unaligne
     simd.use_unaligned(true, state);
     if (state) {
         if (state->next && state->next != to) {
-            fail(Fault::UnmatchedSync, "StoreUnAlign does not continue the last one, whose tail is lost; call StoreUnAlignPost first");
+            fail(Fault::UnmatchedSync,
+                 "StoreUnAlign does not continue the last one, whose tail is lost; call StoreUnAlignPost first");
         }
         simd.open_stores += !state->next;
         state->next = (uint8_t *)to + bytes;
     }
     Value value(layout, from);
-    Store(to, layout.size, value, from, nullptr, costs.vector_access * (layout.registers() + !state)).write(0, 0, bytes);
+    Store(to, layout.size, value, from, nullptr, costs.vector_access * (layout.registers() + !state))
+        .write(0, 0, bytes);
 }
 
 void reg_finish_unaligned(void *to, Unaligned &state) {
     require_simd("StoreUnAlignPost");
     if (!state.next) return;
-    if (state.next != to) fail(Fault::BadParameter, "StoreUnAlignPost needs the address at which the last StoreUnAlign ended");
+    if (state.next != to)
+        fail(Fault::BadParameter, "StoreUnAlignPost needs the address at which the last StoreUnAlign ended");
     state.next = nullptr;
     simd.open_stores--;
     Lineage none{};
     simd.begin_access(none, true, costs.vector_access);
 }
 
-void reg_gather(Format format, Type memory_type, Format index_format, Register *to, const void *base, const Register *index, const Mask &mask) {
+void reg_gather(Format format, Type memory_type, Format index_format, Register *to, const void *base,
+                const Register *index, const Mask &mask) {
     const Layout layout(format);
     const Value indices(Layout(index_format), index);
     const uint32_t size = size_of(memory_type);
@@ -286,7 +314,8 @@ void reg_gather(Format format, Type memory_type, Format index_format, Register *
     BankTurns turns;
     for (uint32_t lane = 0; lane < layout.lanes; lane++) {
         if (!is_enabled(mask, lane * layout.mask_step)) continue;
-        offsets[lane] = ub.locate((const uint8_t *)base + index_at(indices, lane) * size, size, end, "an element of a Gather");
+        offsets[lane] =
+            ub.locate((const uint8_t *)base + index_at(indices, lane) * size, size, end, "an element of a Gather");
         turns.add(offsets[lane] / BLOCK);
     }
     Value value(layout);
@@ -299,11 +328,13 @@ void reg_gather(Format format, Type memory_type, Format index_format, Register *
     value.write(to);
 }
 
-void reg_scatter(Format format, Format index_format, void *base, const Register *from, const Register *index, const Mask &mask) {
+void reg_scatter(Format format, Format index_format, void *base, const Register *from, const Register *index,
+                 const Mask &mask) {
     const Layout layout(format);
     const Value indices(Layout(index_format), index);
     // Of 8-bit data, the even lanes are stored.
-    const uint32_t pitch = larger(layout.size, 2u), lanes = layout.bytes() / pitch, mask_step = larger(layout.mask_step, 2u);
+    const uint32_t pitch = larger(layout.size, 2u), lanes = layout.bytes() / pitch,
+                   mask_step = larger(layout.mask_step, 2u);
     check_indices("Scatter", layout.size, indices.layout, lanes);
     BankTurns turns;
     for (uint32_t lane = 0; lane < lanes; lane++) {
@@ -318,7 +349,8 @@ void reg_scatter(Format format, Format index_format, void *base, const Register 
     for (uint32_t lane = 0; lane < lanes; lane++) {
         if (!bit(mask.bits, lane * mask_step)) continue;
         const uint32_t offset = store.write(index_at(indices, lane) * layout.size, lane * pitch, layout.size);
-        if (scattered_by[offset] == scatters) fail(Fault::Overlap, "two lanes of a Scatter have the index %lu", index_at(indices, lane));
+        if (scattered_by[offset] == scatters)
+            fail(Fault::Overlap, "two lanes of a Scatter have the index %lu", index_at(indices, lane));
         scattered_by[offset] = scatters;
     }
 }
@@ -341,7 +373,8 @@ void mask_load(MaskDist dist, Mask &to, const void *from) {
 }
 
 void mask_store(MaskDist dist, void *to, const Mask &from) {
-    if (dist != MaskDist::DIST_NORM && dist != MaskDist::DIST_PACK) fail(Fault::BadParameter, "a mask store does not take this MaskDist");
+    if (dist != MaskDist::DIST_NORM && dist != MaskDist::DIST_PACK)
+        fail(Fault::BadParameter, "a mask store does not take this MaskDist");
     const uint32_t step = dist == MaskDist::DIST_PACK ? 2 : 1;
     Value raw(TWO_REGISTERS);
     raw.clear();

@@ -16,11 +16,13 @@ public:
     Timeline run() {
         for (;;) {
             // Work is taken earliest first, because the order in which it reaches memory matters.
-            while (advance_scalar() | advance_without_work()) continue;
+            while (advance_scalar() || advance_without_work()) continue;
             int earliest = PIPE_S;
             for (int pipe = PIPE_S + 1; pipe < PIPES; pipe++) {
                 const Instruction *next = head(pipe);
-                if (next && next->kind == Instruction::Work && (earliest == PIPE_S || start_of(pipe) < start_of(earliest))) earliest = pipe;
+                if (next && next->kind == Instruction::Work &&
+                    (earliest == PIPE_S || start_of(pipe) < start_of(earliest)))
+                    earliest = pipe;
             }
             if (earliest == PIPE_S) break;
             work(earliest);
@@ -39,12 +41,15 @@ private:
     };
 
     const Instruction *head(int pipe) const {
-        return pipes_[pipe].next < pipes_[pipe].queue.size() ? &instructions_[pipes_[pipe].queue[pipes_[pipe].next]] : nullptr;
+        return pipes_[pipe].next < pipes_[pipe].queue.size() ? &instructions_[pipes_[pipe].queue[pipes_[pipe].next]]
+                                                             : nullptr;
     }
     // Until an instruction starts, its span's start holds the time of its issue.
     Timeline::Span &head_span(int pipe) { return timeline_.spans[pipes_[pipe].queue[pipes_[pipe].next]]; }
     double start_of(int pipe) { return larger(head_span(pipe).start, pipes_[pipe].free); }
-    double memory_time(const Instruction &work) const { return work.read_bytes * times_.read + work.written_bytes * times_.written; }
+    double memory_time(const Instruction &work) const {
+        return work.read_bytes * times_.read + work.written_bytes * times_.written;
+    }
 
     bool advance_scalar() {
         const size_t before = issued_;
@@ -82,7 +87,8 @@ private:
         for (int index = PIPE_S + 1; index < PIPES; index++) {
             Pipe &pipe = pipes_[index];
             for (const Instruction *next; (next = head(index)) && next->kind != Instruction::Work; pipe.next++) {
-                const double awaited = next->kind == Instruction::Wait ? timeline_.spans[next->signal].end : pipe.complete;
+                const double awaited =
+                    next->kind == Instruction::Wait ? timeline_.spans[next->signal].end : pipe.complete;
                 if (awaited == PENDING) break;
                 const double end = head_span(index).end = larger(start_of(index), awaited);
                 // A signal is raised when earlier work completes, but holds nothing up.
@@ -118,6 +124,8 @@ private:
 
 }  // namespace
 
-Timeline replay(const std::vector<Instruction> &instructions, ByteTimes times) { return Replay(instructions, times).run(); }
+Timeline replay(const std::vector<Instruction> &instructions, ByteTimes times) {
+    return Replay(instructions, times).run();
+}
 
 }  // namespace ascsim

@@ -36,7 +36,8 @@ void Value::fill(const void *scalar) {
 void Value::load_poison(uint32_t at, uint32_t offset, uint32_t count) {
     const Origin *source = &core->ub.poison[offset];
     const bool any_unwritten = memchr(source, UNWRITTEN_UB, count);
-    const Origin unwritten = any_unwritten ? origin_here("it was loaded from a part of UB that nothing has written") : DEFINED;
+    const Origin unwritten =
+        any_unwritten ? origin_here("it was loaded from a part of UB that nothing has written") : DEFINED;
     taint_bytes(at, count, UNWRITTEN_UB);
     for (uint32_t i = 0; i < count; i++) poison[at + i] = source[i] == UNWRITTEN_UB ? unwritten : source[i];
 }
@@ -107,8 +108,8 @@ void SimdFunction::use_unaligned(bool for_store, const void *state) {
     }
     used.push_back(key);
     if (used.size() <= REGISTERS) return;
-    fail(Fault::Unsupported, "a vector function has %zu registers for unaligned %s, and each %s call takes one", REGISTERS,
-         for_store ? "stores" : "loads", for_store ? "Store" : "Load");
+    fail(Fault::Unsupported, "a vector function has %zu registers for unaligned %s, and each %s call takes one",
+         REGISTERS, for_store ? "stores" : "loads", for_store ? "Store" : "Load");
 }
 
 void SimdFunction::enter(Use &use, uint32_t bytes, const Register *reg, uint32_t ordered) const {
@@ -151,7 +152,9 @@ void SimdFunction::barrier(bool after_stores, bool after_loads, bool before_stor
 void reg_barrier(AscendC::Reg::MemType earlier, AscendC::Reg::MemType later) {
     using Kind = AscendC::Reg::MemType;
     require_simd("LocalMemBar");
-    auto is_scalar = [](Kind kind) { return kind == Kind::SCALAR_STORE || kind == Kind::SCALAR_LOAD || kind == Kind::SCALAR_ALL; };
+    auto is_scalar = [](Kind kind) {
+        return kind == Kind::SCALAR_STORE || kind == Kind::SCALAR_LOAD || kind == Kind::SCALAR_ALL;
+    };
     auto stores = [](Kind kind) { return kind != Kind::VEC_LOAD && kind != Kind::SCALAR_LOAD; };
     auto loads = [](Kind kind) { return kind != Kind::VEC_STORE && kind != Kind::SCALAR_STORE; };
     const bool mixes_all = (earlier >= Kind::VEC_ALL) != (later >= Kind::VEC_ALL);
@@ -162,17 +165,27 @@ void reg_barrier(AscendC::Reg::MemType earlier, AscendC::Reg::MemType later) {
     simd.barrier(stores(earlier), loads(earlier), stores(later), loads(later));
 }
 
-void enter_simd_function() { require_simd("a __simd_vf__ function"); }
+namespace {
 
-void run_simd_function(Body body) {
-    require_scalar("asc_vf_call");
+// `asc_vf_call` and the function that it calls each open a scope.
+int simd_scopes = 0;
+
+}  // namespace
+
+SimdScope::SimdScope() {
+    if (simd_scopes++) return;
+    require_scalar("a SIMD function");
     require_3510("register-level vector functions");
     core->now = core->pipes.issue(PIPE_V);
     simd.begin();
     mode = Mode::Simd;
-    body.run(body.closure);
+}
+
+SimdScope::~SimdScope() {
+    if (--simd_scopes) return;
     mode = Mode::Scalar;
-    if (simd.open_stores) fail(Fault::UnmatchedSync, "a vector function ends without the StoreUnAlignPost that writes its last bytes");
+    if (simd.open_stores)
+        fail(Fault::UnmatchedSync, "a vector function ends without the StoreUnAlignPost that writes its last bytes");
     core->pipes.retire({Instruction::Work, PIPE_V, 0, "SIMD function", 0, simd.cycles()});
 }
 

@@ -15,14 +15,19 @@ struct Layout {
     uint32_t size, lanes, mask_step;
 
     explicit Layout(Format format)
-        : type(Type(format & ~PAIRED)), paired(format & PAIRED), size(size_of(type)),
-          lanes((paired ? 2 * VECTOR : VECTOR) / size), mask_step(paired ? 4 : size) {}
+        : type(Type(format & ~PAIRED)),
+          paired(format & PAIRED),
+          size(size_of(type)),
+          lanes((paired ? 2 * VECTOR : VECTOR) / size),
+          mask_step(paired ? 4 : size) {}
     uint32_t bytes() const { return lanes * size; }
     float registers() const { return paired ? 2 : 1; }
 };
 
 inline bool bit(const uint64_t (&words)[4], uint32_t index) { return words[index / 64] >> index % 64 & 1; }
-inline void set_bit(uint64_t (&words)[4], uint32_t index, bool value) { words[index / 64] |= uint64_t{value} << index % 64; }
+inline void set_bit(uint64_t (&words)[4], uint32_t index, bool value) {
+    words[index / 64] |= uint64_t{value} << index % 64;
+}
 // The bits of a mask's word that govern lanes.
 inline uint64_t lane_bits(uint32_t mask_step) { return ~uint64_t{0} / bit_span(0, mask_step); }
 inline bool enables_all(const Mask &mask, uint32_t mask_step) {
@@ -45,7 +50,9 @@ struct Value {
 
     void fill(const void *scalar);
     void clear() { memset(bytes, 0, layout.bytes()); }
-    Origin lane_poison(uint32_t lane) const { return tainted ? first_poison(poison + lane * layout.size, layout.size) : DEFINED; }
+    Origin lane_poison(uint32_t lane) const {
+        return tainted ? first_poison(poison + lane * layout.size, layout.size) : DEFINED;
+    }
     void taint_bytes(uint32_t offset, uint32_t count, Origin origin) {
         if (!tainted && !origin) return;
         if (!tainted) memset(poison, DEFINED, sizeof poison);
@@ -61,7 +68,16 @@ struct Value {
     void take(uint32_t offset, const Value &source, uint32_t source_offset, uint32_t count) {
         copy_lane(bytes + offset, source.bytes + source_offset, count);
         if (!tainted && !source.tainted) return;
-        for (uint32_t i = 0; i < count; i++) taint_bytes(offset + i, 1, source.tainted ? source.poison[source_offset + i] : DEFINED);
+        for (uint32_t i = 0; i < count; i++)
+            taint_bytes(offset + i, 1, source.tainted ? source.poison[source_offset + i] : DEFINED);
+    }
+    // The same for `pieces` of `size` bytes, from the start of both values.
+    void take_pieces(uint32_t pitch, const Value &source, uint32_t source_start, uint32_t source_pitch, uint32_t size,
+                     uint32_t pieces) {
+        copy_lanes(bytes, pitch, source.bytes + source_start, source_pitch, size, pieces);
+        if (!source.tainted) return;
+        taint_bytes(0, 0, UNWRITTEN_REGISTER);
+        copy_lanes(poison, pitch, source.poison + source_start, source_pitch, size, pieces);
     }
     // Disabled lanes become zero, or those of `kept`.
     void apply_mask(const Mask &mask, const Value *kept = nullptr);
@@ -113,7 +129,7 @@ private:
 extern SimdFunction simd;
 
 inline void require_simd(const char *what) {
-    if (mode != Mode::Simd) fail_context(what, "a SIMD function that asc_vf_call starts");
+    if (mode != Mode::Simd) fail_context(what, "a __simd_vf__ function");
 }
 
 // How many turns the busiest bank group needs to serve some blocks of UB.

@@ -73,8 +73,8 @@ void judge_rival_store() {
     RivalStore &store = block.rival_store;
     if (!store.bytes) return;
     if (memcmp(core->ub.data + store.offset, &store.old_value, store.bytes)) {
-        fail(Fault::ThreadRace, store.site, "threads %u and %u store different values to byte %u of UB", store.rival, block.current,
-             store.offset);
+        fail(Fault::ThreadRace, store.site, "threads %u and %u store different values to byte %u of UB", store.rival,
+             block.current, store.offset);
     }
     store.bytes = 0;
 }
@@ -82,7 +82,8 @@ void judge_rival_store() {
 void make_current(uint32_t index) {
     const dim3 &size = coordinates.threads;
     block.current = index;
-    coordinates.thread = size.x == block.count ? dim3(index, 0, 0) : dim3(index % size.x, index / size.x % size.y, index / size.x / size.y);
+    coordinates.thread = size.x == block.count ? dim3(index, 0, 0)
+                                               : dim3(index % size.x, index / size.x % size.y, index / size.x / size.y);
 }
 
 void run_new_threads() {
@@ -118,7 +119,8 @@ bool release_warp_call(uint32_t first) {
     }
     uint32_t lanes = 0;
     for (uint32_t i = first; i < block.warp_end; i++) {
-        lanes |= uint32_t(block.threads[i].state == Thread::AtWarpCall && block.threads[i].waits_at == site) << (i - first);
+        lanes |= uint32_t(block.threads[i].state == Thread::AtWarpCall && block.threads[i].waits_at == site)
+                 << (i - first);
         block.offers[i - first] = block.threads[i].offered;
     }
     block.active_lanes = lanes;
@@ -135,7 +137,8 @@ float time_warp(uint32_t first) {
     }
     block.issue_cycles += costs.simt_warp + math;
     for (const WarpAccess &access : block.accesses) {
-        block.issue_cycles += costs.simt_access + access.lines * costs.simt_line + (larger(access.turns.most(), 1u) - 1) * costs.simt_bank;
+        block.issue_cycles += costs.simt_access + access.lines * costs.simt_line +
+                              (larger(access.turns.most(), 1u) - 1) * costs.simt_bank;
         if (access.loads_gm) waiting += costs.simt_latency;
     }
     block.accesses.clear();
@@ -163,7 +166,8 @@ bool run_stretch() {
     const Thread &leader = block.threads[0];
     for (uint32_t i = 1; i < block.count; i++) {
         const Thread &thread = block.threads[i];
-        if (thread.state == leader.state && (thread.state == Thread::Ended || thread.waits_at == leader.waits_at)) continue;
+        if (thread.state == leader.state && (thread.state == Thread::Ended || thread.waits_at == leader.waits_at))
+            continue;
         block.current = leader.state == Thread::Ended ? 0 : i;
         fail(Fault::UnmatchedSync, (leader.state == Thread::Ended ? thread : leader).waits_at,
              "asc_syncthreads would hang: this thread does not reach the one at which others wait");
@@ -211,7 +215,8 @@ void enter_simt_function(uint32_t launch_bound) {
 void run_simt_function(dim3 threads, Body body) {
     require_scalar("asc_vf_call");
     require_3510("SIMT");
-    for (const uint32_t size : {threads.x, threads.y, threads.z}) require_range("a number of threads", size, 1, MOST_THREADS);
+    for (const uint32_t size : {threads.x, threads.y, threads.z})
+        require_range("a number of threads", size, 1, MOST_THREADS);
     require_range("the number of threads", uint64_t{threads.x} * threads.y * threads.z, 1, MOST_THREADS);
     core->ub.share_with_simt();
     core->now = core->pipes.issue(PIPE_V);
@@ -225,7 +230,8 @@ void run_simt_function(dim3 threads, Body body) {
     mode = Mode::Scalar;
     // Warps hide each other's waits, fully only when there is far more of one kind of time than of the other.
     const float busy = costs.simt_start + std::hypot(block.issue_cycles, block.longest_wait);
-    core->pipes.retire({Instruction::Work, PIPE_V, 0, "SIMT function", 0, busy, 0, block.read_bytes, block.written_bytes});
+    core->pipes.retire(
+        {Instruction::Work, PIPE_V, 0, "SIMT function", 0, busy, 0, block.read_bytes, block.written_bytes});
 }
 
 void simt_ub_access(uint32_t offset, uint32_t bytes, bool write, bool atomic) {
@@ -279,9 +285,10 @@ void warp_shuffle(Shuffle kind, void *value, size_t bytes, int64_t operand, int3
     }
     meet_warp(value, bytes);
     const int64_t lane = block.current % WARP, first = lane / width * width;
-    int64_t source = kind == Shuffle::Index ? first + (operand & (width - 1))
-                     : kind == Shuffle::Up  ? lane - operand
-                     : kind == Shuffle::Down ? lane + operand : lane ^ (operand & (WARP - 1));
+    int64_t source = kind == Shuffle::Index  ? first + (operand & (width - 1))
+                     : kind == Shuffle::Up   ? lane - operand
+                     : kind == Shuffle::Down ? lane + operand
+                                             : lane ^ (operand & (WARP - 1));
     if (source >= first + width || (source < first && kind != Shuffle::Xor)) source = lane;
     // An inactive lane gives garbage, which a kernel may ignore. Make it a NaN, so that any use shows.
     const uint64_t garbage = 0x7fff'7fff'7fff'7fff;
@@ -301,7 +308,10 @@ void warp_reduce(Op op, Type type, void *value) {
             copy_lane(values + lane * size, &block.offers[lane], size);
             enabled[lane] = block.active_lanes >> lane & 1;
         }
-        reduce(op == Op::Add ? ReduceType::SUM : op == Op::Max ? ReduceType::MAX : ReduceType::MIN, type, WARP, enabled, &result, values);
+        reduce(op == Op::Add   ? ReduceType::SUM
+               : op == Op::Max ? ReduceType::MAX
+                               : ReduceType::MIN,
+               type, WARP, enabled, &result, values);
     }
     memcpy(value, &result, size);
 }

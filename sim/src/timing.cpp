@@ -35,7 +35,8 @@ Totals add_up(const std::vector<BlockRecord> &blocks) {
     for (Allocation *allocation : gm_allocations()) {
         // The blocks that an estimate skips miss like those that it runs, until a buffer that fits is all in L2.
         const double misses = double(allocation->missed_bytes) * launch.blocks / blocks.size();
-        kept_misses += allocation->bytes <= usable ? smaller<double>(misses, round_up(allocation->bytes, SECTOR)) : misses;
+        kept_misses +=
+            allocation->bytes <= usable ? smaller<double>(misses, round_up(allocation->bytes, SECTOR)) : misses;
         allocation->missed_bytes = 0;
     }
     const double missed = smaller(read, kept_misses + sum(&Traffic::bypassing_missed_bytes));
@@ -46,10 +47,12 @@ Totals add_up(const std::vector<BlockRecord> &blocks) {
     launch.l2_time += kept_misses + kept_writes;
 
     totals.read_cycles = missed / costs.gm_bytes_per_cycle + (read - missed) / costs.l2_bytes_per_cycle;
-    totals.write_cycles = stored / costs.gm_bytes_per_cycle + (written - stored) / costs.l2_bytes_per_cycle * costs.l2_write_share;
+    totals.write_cycles =
+        stored / costs.gm_bytes_per_cycle + (written - stored) / costs.l2_bytes_per_cycle * costs.l2_write_share;
     totals.per_byte = {read ? totals.read_cycles / read : 0, written ? totals.write_cycles / written : 0};
     double most = 1;
-    for (const BlockRecord &block : blocks) most = larger<double>(most, block.traffic.l2_read_bytes + block.traffic.l2_written_bytes);
+    for (const BlockRecord &block : blocks)
+        most = larger<double>(most, block.traffic.l2_read_bytes + block.traffic.l2_written_bytes);
     totals.sharers = smaller<double>(launch.concurrent_blocks, (read + written) / most);
     return totals;
 }
@@ -105,16 +108,20 @@ void write_trace(const BlockRecord &block, ByteTimes times, double cycles) {
         fseek(file, -long(strlen(ENDING)), SEEK_END);
     } else {
         file = open_report(device.trace_path, "w");
-        fprintf(file, "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n"
-                      "{\"ph\":\"M\",\"pid\":0,\"name\":\"process_name\",\"args\":{\"name\":\"dav-%u, estimated\"}}", device.arch);
+        fprintf(file,
+                "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n"
+                "{\"ph\":\"M\",\"pid\":0,\"name\":\"process_name\",\"args\":{\"name\":\"dav-%u, estimated\"}}",
+                device.arch);
         for (int track = 0; track <= PIPES; track++) {
-            fprintf(file, ",\n{\"ph\":\"M\",\"pid\":0,\"tid\":%d,\"name\":\"thread_name\",\"args\":{\"name\":\"%s\"}}", track,
-                    track ? PIPE_NAMES[track - 1] : "kernels");
+            fprintf(file, ",\n{\"ph\":\"M\",\"pid\":0,\"tid\":%d,\"name\":\"thread_name\",\"args\":{\"name\":\"%s\"}}",
+                    track, track ? PIPE_NAMES[track - 1] : "kernels");
         }
     }
     auto event = [&](int track, const char *name, double start, double length, const char *detail, double value) {
-        fprintf(file, ",\n{\"ph\":\"X\",\"pid\":0,\"tid\":%d,\"name\":\"%s\",\"ts\":%.4f,\"dur\":%.4f,\"args\":{\"%s\":%.0f}}", track, name,
-                (launched_at + start) / device.clock_mhz, length / device.clock_mhz, detail, value);
+        fprintf(
+            file,
+            ",\n{\"ph\":\"X\",\"pid\":0,\"tid\":%d,\"name\":\"%s\",\"ts\":%.4f,\"dur\":%.4f,\"args\":{\"%s\":%.0f}}",
+            track, name, (launched_at + start) / device.clock_mhz, length / device.clock_mhz, detail, value);
     };
     event(0, launch.name, 0, cycles, "block", block.block);
     const Timeline timeline = replay(block.instructions, times);
@@ -122,7 +129,8 @@ void write_trace(const BlockRecord &block, ByteTimes times, double cycles) {
         const Instruction &work = block.instructions[i];
         if (work.kind != Instruction::Work) continue;
         const auto [start, end] = timeline.spans[i];
-        event(work.pipe + 1, work.name, costs.launch + start, end - start, "bytes", work.read_bytes + work.written_bytes);
+        event(work.pipe + 1, work.name, costs.launch + start, end - start, "bytes",
+              work.read_bytes + work.written_bytes);
         events++;
     }
     launched_at += cycles;
@@ -135,7 +143,8 @@ void write_trace(const BlockRecord &block, ByteTimes times, double cycles) {
 void report_launch(const std::vector<BlockRecord> &blocks) {
     const Totals totals = add_up(blocks);
     auto times_at = [&](double contention) {
-        return ByteTimes{totals.per_byte.read * totals.sharers * contention, totals.per_byte.written * totals.sharers * contention};
+        return ByteTimes{totals.per_byte.read * totals.sharers * contention,
+                         totals.per_byte.written * totals.sharers * contention};
     };
     const double memory_cycles = totals.read_cycles + totals.write_cycles;
     // Cores that drift out of step wait less than their share, but together they never beat the memory system.
@@ -151,12 +160,15 @@ void report_launch(const std::vector<BlockRecord> &blocks) {
     if (device.trace_path) write_trace(blocks[result.slowest], times, cycles);
     if (!device.stats_path) return;
     FILE *file = open_report(device.stats_path, "a");
-    fprintf(file,
-            "{\"name\":\"%s\",\"gm_read_bytes\":%lu,\"gm_write_bytes\":%lu,\"estimated_cycles\":%.0f,\"cores\":%u,\"blocks\":%u,"
-            "\"blocks_run\":%zu,\"memory_cycles\":%.0f,\"scalar_cycles\":%.0f,\"vector_cycles\":%.0f,\"load_cycles\":%.0f,"
-            "\"store_cycles\":%.0f}\n",
-            launch.name, totals.read_bytes, totals.written_bytes, cycles, launch.concurrent_blocks, launch.blocks, blocks.size(),
-            memory_cycles, result.busy[PIPE_S], result.busy[PIPE_V], result.busy[PIPE_MTE2], result.busy[PIPE_MTE3]);
+    fprintf(
+        file,
+        "{\"name\":\"%s\",\"gm_read_bytes\":%lu,\"gm_write_bytes\":%lu,\"estimated_cycles\":%.0f,\"cores\":%u,"
+        "\"blocks\":%u,"
+        "\"blocks_run\":%zu,\"memory_cycles\":%.0f,\"scalar_cycles\":%.0f,\"vector_cycles\":%.0f,\"load_cycles\":%.0f,"
+        "\"store_cycles\":%.0f}\n",
+        launch.name, totals.read_bytes, totals.written_bytes, cycles, launch.concurrent_blocks, launch.blocks,
+        blocks.size(), memory_cycles, result.busy[PIPE_S], result.busy[PIPE_V], result.busy[PIPE_MTE2],
+        result.busy[PIPE_MTE3]);
     if (fclose(file) != 0) fail(Fault::Setup, "cannot write `%s`: %s", device.stats_path, strerror(errno));
 }
 

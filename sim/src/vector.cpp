@@ -12,9 +12,16 @@ constexpr TypeSet ARITHMETIC = FLOATS | types(I16, I32), MOVABLE = NUMBERS & ~BY
 
 TypeSet vector_types(Op op) {
     switch (op) {
-    case Op::Add: case Op::Sub: case Op::Mul: case Op::Max: case Op::Min: return ARITHMETIC;
-    case Op::And: case Op::Or: case Op::Not: return types(I16, U16);
-    case Op::ShiftLeft: case Op::ShiftRight: return types(I16, U16, I32, U32);
+    case Op::Add:
+    case Op::Sub:
+    case Op::Mul:
+    case Op::Max:
+    case Op::Min: return ARITHMETIC;
+    case Op::And:
+    case Op::Or:
+    case Op::Not: return types(I16, U16);
+    case Op::ShiftLeft:
+    case Op::ShiftRight: return types(I16, U16, I32, U32);
     case Op::Relu: return FLOATS | types(I32);
     case Op::Move: return device.is_3510() ? NUMBERS : MOVABLE;
     default: return FLOATS;
@@ -46,8 +53,11 @@ void write_logic(VectorCall &call, Op op, const Strided &to, const Value &result
         memcpy(core->ub.data + offset, result.bytes + at, bytes);
         for (uint32_t j = at; j < at + bytes; j++) {
             // A known 0 decides an And, and a known 1 an Or.
-            auto deciding = [&](int i) { return ~unknown[i][j] & (op == Op::And ? ~values[i]->bytes[j] : op == Op::Or ? values[i]->bytes[j] : 0); };
-            write_bits(offset + j - at, (unknown[0][j] | unknown[1][j]) & ~deciding(0) & ~deciding(1), result.poison[j]);
+            auto deciding = [&](int i) {
+                return ~unknown[i][j] & (op == Op::And ? ~values[i]->bytes[j] : op == Op::Or ? values[i]->bytes[j] : 0);
+            };
+            write_bits(offset + j - at, (unknown[0][j] | unknown[1][j]) & ~deciding(0) & ~deciding(1),
+                       result.poison[j]);
         }
     });
 }
@@ -83,7 +93,8 @@ uint32_t cast_modes(Type to, Type from) {
     return 0;
 }
 
-void write_result(VectorCall &call, const UbView &to, uint64_t start, const void *value, uint32_t bytes, Origin origin) {
+void write_result(VectorCall &call, const UbView &to, uint64_t start, const void *value, uint32_t bytes,
+                  Origin origin) {
     const uint32_t offset = call.claim(to, start, bytes, true);
     memcpy(core->ub.data + offset, value, bytes);
     memset(&core->ub.poison[offset], origin, bytes);
@@ -95,13 +106,15 @@ void vector_op(const char *name, Op op, const Extent &extent, const Strided &to,
     require_type(name, to.type, vector_types(op));
     const Layout layout(to.type);
     if (op == Op::ShiftLeft || op == Op::ShiftRight) {
-        require_range("the shift", layout.size == 2 ? *(const int16_t *)b.scalar : *(const int32_t *)b.scalar, 0, 8 * layout.size);
+        require_range("the shift", layout.size == 2 ? *(const int16_t *)b.scalar : *(const int32_t *)b.scalar, 0,
+                      8 * layout.size);
     }
     if (op == Op::Move) require_range("a repeat stride", larger(to.repeat_stride, a.repeat_stride), 0, 4095);
     const bool binary = b.type != OtherType, reads_target = op == Op::MulAddDst || op == Op::MulDstAdd;
     const bool is_logic = op == Op::And || op == Op::Or || op == Op::Not || op == Op::Move;
     // The one documented way for repeats to feed each other: the second source is a target that does not move.
-    const bool accumulates = op <= Op::Min && op != Op::Div && to.type != I16 && (b.repeat_stride == 0 || to.repeat_stride == 0);
+    const bool accumulates =
+        op <= Op::Min && op != Op::Div && to.type != I16 && (b.repeat_stride == 0 || to.repeat_stride == 0);
     Value first(layout), second(layout), old(layout);
     for (VectorCall call(name, extent, layout.size, cost_of(op, to.type, 0).issue); call.next();) {
         call.check_overlap(to, a);
@@ -110,7 +123,8 @@ void vector_op(const char *name, Op op, const Extent &extent, const Strided &to,
         if (binary) call.read(second, b, accumulates);
         if (reads_target) call.read(old, to);
         Value result(layout);
-        compute(op, to.type, 0, layout.lanes, result.bytes, {first.bytes, binary ? second.bytes : nullptr, reads_target ? old.bytes : nullptr});
+        compute(op, to.type, 0, layout.lanes, result.bytes,
+                {first.bytes, binary ? second.bytes : nullptr, reads_target ? old.bytes : nullptr});
         for (const Value *source : {&first, &second, &old}) result.depend_on(*source);
         if (is_logic && result.tainted) write_logic(call, op, to, result, {&a, &b}, {&first, &second});
         else call.write(to, result);
@@ -120,8 +134,8 @@ void vector_op(const char *name, Op op, const Extent &extent, const Strided &to,
 void vector_cast(RoundMode round, const Extent &extent, const Strided &to, const Strided &from) {
     const uint32_t modes = cast_modes(to.type, from.type);
     if (round > RoundMode::CAST_ODD || !(modes >> int(round) & 1)) {
-        fail(modes ? Fault::BadParameter : Fault::Unsupported, "Cast from %s to %s %s on dav-%u", name_of(from.type), name_of(to.type),
-             modes ? "does not take this RoundMode" : "does not exist", device.arch);
+        fail(modes ? Fault::BadParameter : Fault::Unsupported, "Cast from %s to %s %s on dav-%u", name_of(from.type),
+             name_of(to.type), modes ? "does not take this RoundMode" : "does not exist", device.arch);
     }
     const Layout target(to.type), source(from.type);
     Value input(source);
@@ -130,7 +144,8 @@ void vector_cast(RoundMode round, const Extent &extent, const Strided &to, const
         call.read(input, from);
         Value result(target);
         if (to.type == from.type) {
-            for (uint32_t i = 0; i < call.lanes(); i++) ((float *)result.bytes)[i] = round_to_integer(((const float *)input.bytes)[i], round);
+            for (uint32_t i = 0; i < call.lanes(); i++)
+                ((float *)result.bytes)[i] = round_to_integer(((const float *)input.bytes)[i], round);
         } else {
             convert(to.type, from.type, round, cast_saturates(to.type, false), call.lanes(), result.bytes, input.bytes);
         }
@@ -144,11 +159,13 @@ void vector_compare(CMPMODE mode, const Extent &extent, const UbView &bits, cons
                  device.is_3510() ? NUMBERS : FLOATS | (mode == CMPMODE::EQ ? types(I32) : 0));
     const Layout layout(a.type);
     if (extent.is_count && extent.mask.first % layout.lanes) {
-        fail(Fault::BadParameter, "Compare skips what does not fill 256 bytes; its count must be a multiple of %u", layout.lanes);
+        fail(Fault::BadParameter, "Compare skips what does not fill 256 bytes; its count must be a multiple of %u",
+             layout.lanes);
     }
     Value first(layout), second(layout);
     // The mask of the strided form has no effect.
-    for (VectorCall call("Compare", extent.is_count ? extent : Extent(layout.lanes, extent.repeats), layout.size, costs.vector_simple);
+    for (VectorCall call("Compare", extent.is_count ? extent : Extent(layout.lanes, extent.repeats), layout.size,
+                         costs.vector_simple);
          call.next();) {
         core->ub.require_aligned(bits.address, BLOCK, "the result of Compare");
         call.read(first, a);
@@ -159,14 +176,16 @@ void vector_compare(CMPMODE mode, const Extent &extent, const UbView &bits, cons
         const uint32_t bytes = layout.lanes / 8, offset = call.claim(bits, call.repeat() * bytes, bytes, true);
         for (uint32_t byte = 0; byte < bytes; byte++) {
             uint8_t found = 0, unknown = 0;
-            for (uint32_t i = 0; i < 8; i++) found |= holds[8 * byte + i] << i, unknown |= bool(first.lane_poison(8 * byte + i)) << i;
+            for (uint32_t i = 0; i < 8; i++)
+                found |= holds[8 * byte + i] << i, unknown |= bool(first.lane_poison(8 * byte + i)) << i;
             core->ub.data[offset + byte] = found;
             write_bits(offset + byte, unknown, first.lane_poison(8 * byte));
         }
     }
 }
 
-void vector_select(SELMODE mode, const Extent &extent, const UbView &bits, const Strided &to, const Strided &a, const Strided &b) {
+void vector_select(SELMODE mode, const Extent &extent, const UbView &bits, const Strided &to, const Strided &a,
+                   const Strided &b) {
     require_type("Select", to.type, device.is_3510() ? NUMBERS : FLOATS);
     if ((mode == SELMODE::VSEL_TENSOR_SCALAR_MODE) != (b.scalar != nullptr)) {
         fail(Fault::BadParameter, "Select takes a scalar in VSEL_TENSOR_SCALAR_MODE, and only then");
@@ -186,7 +205,8 @@ void vector_select(SELMODE mode, const Extent &extent, const UbView &bits, const
         for (uint32_t lane = 0; lane < used; lane++) {
             const uint32_t byte = offset + lane / 8;
             if (unknown_bits(byte) >> lane % 8 & 1) set.taint(lane, core->ub.poison[byte]);
-            else if (!(core->ub.data[byte] >> lane % 8 & 1)) set.take(lane * layout.size, clear, lane * layout.size, layout.size);
+            else if (!(core->ub.data[byte] >> lane % 8 & 1))
+                set.take(lane * layout.size, clear, lane * layout.size, layout.size);
         }
         call.write(to, set);
     }
@@ -218,7 +238,8 @@ void vector_gather(const Extent &extent, const Strided &to, const UbView &from, 
     require_type("Gather", to.type, MOVABLE);
     const Layout layout(to.type);
     // The vendor's count form keeps its repeats in a byte.
-    if (extent.is_count && !device.is_3510()) require_range("the count of Gather", extent.mask.first, 0, 256 * layout.lanes - 1);
+    if (extent.is_count && !device.is_3510())
+        require_range("the count of Gather", extent.mask.first, 0, 256 * layout.lanes - 1);
     if (to.view.address == from.address) fail(Fault::Overlap, "Gather cannot work in place");
     const Strided dense_offsets(AscendC::LocalTensor<uint32_t>(offsets.view), 1, layout.lanes * 4 / BLOCK);
     Value places(Layout(U32 | PAIRED));
@@ -234,7 +255,8 @@ void vector_gather(const Extent &extent, const Strided &to, const UbView &from, 
             ub.require_aligned(from.address + start, layout.size, "an element of Gather, whose offsets count bytes,");
             const uint32_t offset = call.claim(from, start, layout.size, false);
             copy_lane(result.bytes + lane * layout.size, ub.data + offset, layout.size);
-            if (first_poison(&ub.poison[offset], layout.size)) result.load_poison(lane * layout.size, offset, layout.size);
+            if (first_poison(&ub.poison[offset], layout.size))
+                result.load_poison(lane * layout.size, offset, layout.size);
         }
         call.write(to, result);
     }
@@ -252,26 +274,34 @@ void vector_spread_blocks(int64_t repeats, const Strided &to, const UbView &from
         Value result(layout);
         for (uint32_t block = 0; block < BLOCKS; block++) {
             const uint32_t offset = start + block * layout.size;
-            for (uint32_t i = 0; i < BLOCK; i += layout.size) copy_lane(result.bytes + block * BLOCK + i, ub.data + offset, layout.size);
+            for (uint32_t i = 0; i < BLOCK; i += layout.size)
+                copy_lane(result.bytes + block * BLOCK + i, ub.data + offset, layout.size);
             result.taint_bytes(block * BLOCK, BLOCK, first_poison(&ub.poison[offset], layout.size));
         }
         call.write(to, result);
     }
 }
 
-void vector_reduce(ReduceType kind, ReduceUnit unit, ReduceOrder order, const Extent &extent, const Strided &to, const Strided &from) {
+void vector_reduce(ReduceType kind, ReduceUnit unit, ReduceOrder order, const Extent &extent, const Strided &to,
+                   const Strided &from) {
     static const char *const names[] = {"ReducePairElem", "ReduceDataBlock", "ReduceRepeat"};
     const char *name = names[int(unit)];
     require_type(name, to.type, FLOATS);
-    for (const int64_t stride : {to.repeat_stride, from.block_stride, from.repeat_stride}) require_range("a stride", stride, 0, UINT16_MAX);
+    for (const int64_t stride : {to.repeat_stride, from.block_stride, from.repeat_stride})
+        require_range("a stride", stride, 0, UINT16_MAX);
     if (unit == ReduceUnit::Pair && kind != ReduceType::SUM) fail(Fault::Unsupported, "ReducePairElem only sums");
     const Layout layout(to.type);
     if (unit != ReduceUnit::Repeat || kind == ReduceType::SUM) order = ReduceOrder::ORDER_ONLY_VALUE;
-    const uint32_t size = layout.size, group = unit == ReduceUnit::Pair ? 2 : unit == ReduceUnit::Block ? BLOCK / size : layout.lanes;
-    const uint32_t result_bytes = order == ReduceOrder::ORDER_ONLY_VALUE ? size : order == ReduceOrder::ORDER_ONLY_INDEX ? 4 : 2 * size;
+    const uint32_t size = layout.size, group = unit == ReduceUnit::Pair    ? 2
+                                               : unit == ReduceUnit::Block ? BLOCK / size
+                                                                           : layout.lanes;
+    const uint32_t result_bytes = order == ReduceOrder::ORDER_ONLY_VALUE   ? size
+                                  : order == ReduceOrder::ORDER_ONLY_INDEX ? 4
+                                                                           : 2 * size;
     const uint32_t repeat_bytes = layout.lanes / group * result_bytes;
     Value input(layout);
-    for (VectorCall call(name, extent, size, unit == ReduceUnit::Repeat ? costs.vector_reduce : costs.vector_simple); call.next();) {
+    for (VectorCall call(name, extent, size, unit == ReduceUnit::Repeat ? costs.vector_reduce : costs.vector_simple);
+         call.next();) {
         core->ub.require_aligned(to.view.address, smaller(repeat_bytes, BLOCK), "the result of a reduction");
         call.read(input, from);
         for (uint32_t first = 0; first < layout.lanes; first += group) {
@@ -290,11 +320,13 @@ void vector_reduce(ReduceType kind, ReduceUnit unit, ReduceOrder order, const Ex
 }
 
 // Element `j` of source block `i` becomes element `i` of row `j`. A row is one target block, or two, or half of one.
-void vector_transpose(Type type, const uint64_t *to, const uint64_t *from, const AscendC::TransDataTo5HDParams &params) {
+void vector_transpose(Type type, const uint64_t *to, const uint64_t *from,
+                      const AscendC::TransDataTo5HDParams &params) {
     constexpr uint32_t BLOCKS = AscendC::NCHW_CONV_ADDR_LIST_SIZE;
     require_type("TransDataTo5HD", type, (INTEGERS & ~WIDE) | FLOATS | (device.is_3510() ? types(BF16) : 0));
     const uint32_t size = size_of(type), rows = smaller(BLOCKS, BLOCK / size);
-    const uint32_t from_start = size == 1 && params.srcHighHalf ? BLOCK / 2 : 0, to_start = size == 1 && params.dstHighHalf ? BLOCK / 2 : 0;
+    const uint32_t from_start = size == 1 && params.srcHighHalf ? BLOCK / 2 : 0,
+                   to_start = size == 1 && params.dstHighHalf ? BLOCK / 2 : 0;
     for (VectorCall call("TransDataTo5HD", {1, params.repeatTimes}, size, 2 * costs.vector_simple); call.next();) {
         Ub &ub = core->ub;
         // With a single repeat, the strides offset it.
@@ -307,10 +339,12 @@ void vector_transpose(Type type, const uint64_t *to, const uint64_t *from, const
             memcpy(data[i], ub.data + offset, BLOCK);
             memcpy(poison[i], &ub.poison[offset], BLOCK);
         }
-        for (uint32_t i = 0; i < BLOCKS; i++) targets[i] = call.claim_block((const void *)(to[i] + step * params.dstRepStride), true);
+        for (uint32_t i = 0; i < BLOCKS; i++)
+            targets[i] = call.claim_block((const void *)(to[i] + step * params.dstRepStride), true);
         for (uint32_t row = 0; row < rows; row++) {
             for (uint32_t i = 0; i < BLOCKS; i++) {
-                const uint32_t offset = size == 4 ? targets[2 * row + i / 8] + i % 8 * size : targets[row] + to_start + i * size;
+                const uint32_t offset =
+                    size == 4 ? targets[2 * row + i / 8] + i % 8 * size : targets[row] + to_start + i * size;
                 copy_lane(ub.data + offset, data[i] + from_start + row * size, size);
                 copy_lane(&ub.poison[offset], poison[i] + from_start + row * size, size);
             }

@@ -38,7 +38,9 @@ VectorCall::VectorCall(const char *name, const Extent &extent, uint32_t lane_byt
     core->now = core->pipes.issue(PIPE_V);
 }
 
-VectorCall::~VectorCall() { core->pipes.retire({Instruction::Work, PIPE_V, 0, name_, 0, costs.vector_start + cycles_}); }
+VectorCall::~VectorCall() {
+    core->pipes.retire({Instruction::Work, PIPE_V, 0, name_, 0, costs.vector_start + cycles_});
+}
 
 bool VectorCall::next() {
     if (repeat_ >= 0) time_repeat();
@@ -49,7 +51,8 @@ bool VectorCall::next() {
 
 // dav-2201 reads all sources of a repeat at once, so they compete for bank groups; dav-3510 loads them one by one.
 void VectorCall::time_repeat() {
-    const float access = device.is_3510() ? round_up(moved_bytes_, VECTOR) / VECTOR : larger(turns_[0].most(), turns_[1].most());
+    const float access =
+        device.is_3510() ? round_up(moved_bytes_, VECTOR) / VECTOR : larger(turns_[0].most(), turns_[1].most());
     cycles_ += larger(issue_cycles_, access * costs.vector_access);
     turns_[0] = turns_[1] = {};
     moved_bytes_ = 0;
@@ -66,7 +69,8 @@ uint32_t VectorCall::claim(const UbView &view, uint64_t start, uint32_t bytes, b
         const bool written = last.call == vector_calls;
         if (write) last = {vector_calls, uint32_t(repeat_), written ? last.bytes | mask : mask};
         if (write || !written || last.repeat == repeat_ || !(last.bytes & mask) || may_accumulate) return;
-        fail(Fault::Overlap, "repeat %ld of %s reads byte %u of UB, which repeat %u writes", repeat_, name_, block * BLOCK, last.repeat);
+        fail(Fault::Overlap, "repeat %ld of %s reads byte %u of UB, which repeat %u writes", repeat_, name_,
+             block * BLOCK, last.repeat);
     });
     return offset;
 }
@@ -102,14 +106,16 @@ void VectorCall::write(const Strided &to, const Value &value) {
 void VectorCall::check_overlap(const Strided &to, const Strided &from) const {
     if (from.scalar || !from.view.address) return;
     const uint32_t used = bits_ ? lanes_ : prefix_, to_size = size_of(to.type), from_size = size_of(from.type);
-    const int64_t to_blocks = round_up(used * to_size, BLOCK) / BLOCK, from_blocks = round_up(used * from_size, BLOCK) / BLOCK;
+    const int64_t to_blocks = round_up(used * to_size, BLOCK) / BLOCK,
+                  from_blocks = round_up(used * from_size, BLOCK) / BLOCK;
     const int64_t distance = (to.view.address + start_of(to) - (from.view.address + start_of(from))) / BLOCK;
     if (distance > (from_blocks - 1) * from.block_stride || -distance > (to_blocks - 1) * to.block_stride) return;
     if (distance == 0 && to_size <= from_size && (to.block_stride == from.block_stride || to_blocks == 1)) return;
     for (int64_t i = 0; i < to_blocks; i++) {
         for (int64_t j = 0; j < from_blocks; j++) {
             if (distance + i * to.block_stride != j * from.block_stride) continue;
-            fail(Fault::Overlap, "the target and a source of %s overlap in part; they must be the same or apart", name_);
+            fail(Fault::Overlap, "the target and a source of %s overlap in part; they must be the same or apart",
+                 name_);
         }
     }
 }

@@ -38,11 +38,13 @@ public:
             end = lane + 1;
             if (!is_enabled(lane)) continue;
             // Dense operands go in one piece.
-            const uint32_t stop = operand.block_stride == 1 ? limit : smaller(limit, (lane / per_block + 1) * per_block);
+            const uint32_t stop =
+                operand.block_stride == 1 ? limit : smaller(limit, (lane / per_block + 1) * per_block);
             if (!bits_) end = stop;
             while (end < stop && is_enabled(end)) end++;
             const uint64_t place = start + lane / per_block * operand.block_stride * BLOCK + lane % per_block * size;
-            visit(claim(operand.view, place, (end - lane) * size, write, may_accumulate), lane * size, (end - lane) * size);
+            visit(claim(operand.view, place, (end - lane) * size, write, may_accumulate), lane * size,
+                  (end - lane) * size);
         }
     }
 

@@ -33,7 +33,8 @@ struct CopyLoops {
 
 void copy_in(const UbView &to, const GmView &from, const Rows &rows, const Padding &padding);
 void copy_out(const GmView &to, const UbView &from, const Rows &rows);
-void copy_within_ub(const UbView &to, const UbView &from, int64_t rows, int64_t blocks, int64_t from_gap, int64_t to_gap);
+void copy_within_ub(const UbView &to, const UbView &from, int64_t rows, int64_t blocks, int64_t from_gap,
+                    int64_t to_gap);
 void copy_nd(const UbView &to, const GmView &from, const NdCopy &copy);
 void invalidate_nddma_cache();
 void set_pad_value(const void *value, size_t bytes);
@@ -151,10 +152,10 @@ void DataCopy(const To<T> &to, const From<T> &from, uint32_t count) {
 template <class T, uint8_t rank, const NdDmaConfig &config = kDefaultNdDmaConfig>
 void DataCopy(const LocalTensor<T> &to, const GlobalTensor<T> &from, const NdDmaParams<T, rank> &p) {
     const NdDmaLoopInfo<rank> &loops = p.loopInfo;
-    ascsim::copy_nd(to.view, from.view,
-                    {rank, sizeof(T), loops.loopSrcStride, loops.loopDstStride, loops.loopSize, loops.loopLpSize,
-                     loops.loopRpSize, config.loopLpSize, config.loopRpSize, config.isNearestValueMode,
-                     &p.constantValue});
+    ascsim::copy_nd(
+        to.view, from.view,
+        {rank, sizeof(T), loops.loopSrcStride, loops.loopDstStride, loops.loopSize, loops.loopLpSize, loops.loopRpSize,
+         config.loopLpSize, config.loopRpSize, config.isNearestValueMode, &p.constantValue});
 }
 inline void NdDmaDci() { ascsim::invalidate_nddma_cache(); }
 

@@ -21,8 +21,8 @@ struct LaunchShape {
     uint64_t blocks;
     uint64_t dynamic_ub_bytes;
     void *stream;
-    template <class N, class B = int> LaunchShape(N blocks, B bytes = 0, void *stream = nullptr)
-        : blocks(blocks), dynamic_ub_bytes(0), stream(stream) {
+    template <class N, class B = int>
+    LaunchShape(N blocks, B bytes = 0, void *stream = nullptr) : blocks(blocks), dynamic_ub_bytes(0), stream(stream) {
         if constexpr (!same<B, decltype(nullptr)>) dynamic_ub_bytes = bytes;
     }
 };
@@ -30,11 +30,14 @@ struct LaunchShape {
 bool describe_device(const char *description);
 void check_kernel_pointer(const volatile void *pointer);
 void run_kernel(const char *name, const LaunchShape &shape, Body body);
-void run_simd_function(Body body);
 void run_simt_function(dim3 threads, Body body);
 
 // The rewriter puts one of these first in each function that has the qualifier.
-void enter_simd_function();
+// A SIMD function may also be called directly, so it is this scope that starts it.
+struct SimdScope {
+    SimdScope();
+    ~SimdScope();
+};
 void enter_simt_function(uint32_t launch_bound = 1024);
 void enter_mix_kernel();
 // And this one first in each block of SIMT code.
@@ -71,8 +74,8 @@ template <class... Parameters> constexpr bool takes_plain_values(void (*)(Parame
 
 template <auto function, class... Arguments> void asc_vf_call(Arguments... arguments) {
     static_assert(ascsim::takes_plain_values(function), "a vector function takes only UB pointers and scalars");
-    auto call = [&] { function(arguments...); };
-    ascsim::run_simd_function({ascsim::run_closure<decltype(call)>, &call});
+    ascsim::SimdScope scope;
+    function(arguments...);
 }
 
 template <auto function, class... Arguments> void asc_vf_call(dim3 threads, Arguments... arguments) {

@@ -78,7 +78,8 @@ public:
         buffer.view = ub_.Alloc<uint8_t>(bytes).view;
         return true;
     }
-    template <TPosition position, int32_t depth> bool InitBuffer(TQue<position, depth> &queue, uint8_t count, uint32_t bytes) {
+    template <TPosition position, int32_t depth>
+    bool InitBuffer(TQue<position, depth> &queue, uint8_t count, uint32_t bytes) {
         ascsim::require_queue(count >= 1 && count <= queue.MOST_BUFFERS, "a queue has 1 to 8 buffers");
         for (; queue.count_ < count; queue.count_++) queue.buffers_[queue.count_].view = ub_.Alloc<uint8_t>(bytes).view;
         return true;

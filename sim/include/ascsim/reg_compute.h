@@ -188,7 +188,8 @@ void Truncate(R &to, R &from, MaskReg &mask) {
 template <ReduceType kind = ReduceType::SUM, class T = DefaultType, class U = DefaultType, class R, class S>
 void Reduce(R &to, const S &from, const MaskReg &mask) {
     ASCSIM_HOLDS(R, T);
-    ascsim::reg_reduce(kind, sizeof from.reg / sizeof(ascsim::Register) * 256, R::format, S::format, to.reg, from.reg, mask);
+    ascsim::reg_reduce(kind, sizeof from.reg / sizeof(ascsim::Register) * 256, R::format, S::format, to.reg, from.reg,
+                       mask);
 }
 template <ReduceType kind = ReduceType::SUM, class T = DefaultType, class U = DefaultType, class R, class S>
 void ReduceDataBlock(R &to, const S &from, const MaskReg &mask) {
@@ -224,19 +225,26 @@ template <class T = DefaultType, class U = DefaultType, class R, class I> void G
     ascsim::reg_permute(R::format, I::format, to.reg, from.reg, index.reg);
 }
 
-template <class T, MaskPattern pattern = MaskPattern::ALL, const RegTrait &trait = RegTraitNumOne> MaskReg CreateMask() {
+template <class T, MaskPattern pattern = MaskPattern::ALL, const RegTrait &trait = RegTraitNumOne>
+MaskReg CreateMask() {
     return ascsim::mask_pattern(sizeof(T) / trait.REG_NUM, pattern);
 }
 template <class T, const RegTrait &trait = RegTraitNumOne> MaskReg UpdateMask(uint32_t &remaining) {
     return ascsim::mask_count_down(sizeof(T) / trait.REG_NUM, remaining);
 }
 inline void Not(MaskReg &to, MaskReg &a, MaskReg &mask) { ascsim::mask_op(ascsim::Op::Not, to, a, a, &mask); }
-inline void And(MaskReg &to, MaskReg &a, MaskReg &b, MaskReg &mask) { ascsim::mask_op(ascsim::Op::And, to, a, b, &mask); }
+inline void And(MaskReg &to, MaskReg &a, MaskReg &b, MaskReg &mask) {
+    ascsim::mask_op(ascsim::Op::And, to, a, b, &mask);
+}
 inline void Or(MaskReg &to, MaskReg &a, MaskReg &b, MaskReg &mask) { ascsim::mask_op(ascsim::Op::Or, to, a, b, &mask); }
-inline void Xor(MaskReg &to, MaskReg &a, MaskReg &b, MaskReg &mask) { ascsim::mask_op(ascsim::Op::Xor, to, a, b, &mask); }
+inline void Xor(MaskReg &to, MaskReg &a, MaskReg &b, MaskReg &mask) {
+    ascsim::mask_op(ascsim::Op::Xor, to, a, b, &mask);
+}
 inline void Move(MaskReg &to, MaskReg &a, MaskReg &mask) { ascsim::mask_op(ascsim::Op::Move, to, a, a, &mask); }
 inline void Move(MaskReg &to, MaskReg &a) { ascsim::mask_op(ascsim::Op::Move, to, a, a, nullptr); }
-inline void Select(MaskReg &to, MaskReg &set, MaskReg &clear, MaskReg &mask) { ascsim::mask_select(to, set, clear, mask); }
+inline void Select(MaskReg &to, MaskReg &set, MaskReg &clear, MaskReg &mask) {
+    ascsim::mask_select(to, set, clear, mask);
+}
 template <HighLowPart part = HighLowPart::LOWEST> void Pack(MaskReg &to, MaskReg &from) {
     ascsim::mask_resize(false, part == HighLowPart::HIGHEST, to, from);
 }

@@ -26,7 +26,9 @@ void mask_load(AscendC::Reg::MaskDist dist, Mask &to, const void *from);
 void mask_store(AscendC::Reg::MaskDist dist, void *to, const Mask &from);
 void reg_barrier(AscendC::Reg::MemType earlier, AscendC::Reg::MemType later);
 
-template <class T> T *moved(T *address, AscendC::Reg::AddrReg offset) { return (T *)((uint8_t *)address + offset.bytes); }
+template <class T> T *moved(T *address, AscendC::Reg::AddrReg offset) {
+    return (T *)((uint8_t *)address + offset.bytes);
+}
 // The address of an access whose stride either moves the pointer afterwards or is an offset.
 template <AscendC::Reg::PostLiteral mode, class T> T *stepped(T *&address, int64_t stride) {
     if (mode == AscendC::Reg::PostLiteral::POST_MODE_NORMAL) return address + stride;
@@ -105,10 +107,12 @@ template <class T, MaskDist dist = MaskDist::DIST_NORM> void LoadAlign(MaskReg &
 template <class T, MaskDist dist = MaskDist::DIST_NORM> void LoadAlign(MaskReg &to, T *from, AddrReg offset) {
     ascsim::mask_load(dist, to, ascsim::moved(from, offset));
 }
-template <class T, PostLiteral post, MaskDist dist = MaskDist::DIST_NORM> void LoadAlign(MaskReg &to, T *&from, int32_t stride) {
+template <class T, PostLiteral post, MaskDist dist = MaskDist::DIST_NORM>
+void LoadAlign(MaskReg &to, T *&from, int32_t stride) {
     ascsim::mask_load(dist, to, ascsim::stepped<post>(from, stride));
 }
-template <class T, PostLiteral post, MaskDist dist = MaskDist::DIST_NORM> void StoreAlign(T *&to, MaskReg &from, int32_t stride) {
+template <class T, PostLiteral post, MaskDist dist = MaskDist::DIST_NORM>
+void StoreAlign(T *&to, MaskReg &from, int32_t stride) {
     ascsim::mask_store(dist, ascsim::stepped<post>(to, stride), from);
 }
 template <class T, MaskDist dist = MaskDist::DIST_NORM> void StoreAlign(T *to, MaskReg &from, AddrReg offset = {}) {

@@ -12,10 +12,15 @@ constexpr int32_t NCHW_CONV_ADDR_LIST_SIZE = 16;
 
 // Strides are pitches in blocks: between the blocks of one repeat, and from one repeat to the next.
 struct BinaryRepeatParams {
-    uint8_t dstBlkStride = 1, src0BlkStride = 1, src1BlkStride = 1, dstRepStride = 8, src0RepStride = 8, src1RepStride = 8;
+    uint8_t dstBlkStride = 1, src0BlkStride = 1, src1BlkStride = 1, dstRepStride = 8, src0RepStride = 8,
+            src1RepStride = 8;
     BinaryRepeatParams() {}
     BinaryRepeatParams(uint8_t to, uint8_t a, uint8_t b, uint8_t to_repeat, uint8_t a_repeat, uint8_t b_repeat)
-        : dstBlkStride(to), src0BlkStride(a), src1BlkStride(b), dstRepStride(to_repeat), src0RepStride(a_repeat),
+        : dstBlkStride(to),
+          src0BlkStride(a),
+          src1BlkStride(b),
+          dstRepStride(to_repeat),
+          src0RepStride(a_repeat),
           src1RepStride(b_repeat) {}
 };
 struct UnaryRepeatParams {
@@ -41,8 +46,13 @@ struct TransDataTo5HDParams {
     uint8_t repeatTimes = 1;
     uint16_t dstRepStride = 0, srcRepStride = 0;
     constexpr TransDataTo5HDParams() {}
-    constexpr TransDataTo5HDParams(bool to_high, bool from_high, uint8_t repeats, uint16_t to_repeat, uint16_t from_repeat)
-        : dstHighHalf(to_high), srcHighHalf(from_high), repeatTimes(repeats), dstRepStride(to_repeat), srcRepStride(from_repeat) {}
+    constexpr TransDataTo5HDParams(bool to_high, bool from_high, uint8_t repeats, uint16_t to_repeat,
+                                   uint16_t from_repeat)
+        : dstHighHalf(to_high),
+          srcHighHalf(from_high),
+          repeatTimes(repeats),
+          dstRepStride(to_repeat),
+          srcRepStride(from_repeat) {}
 };
 
 }  // namespace AscendC
@@ -74,7 +84,8 @@ struct Strided {
     int64_t block_stride = 1, repeat_stride = 8;
     const void *scalar = nullptr;
     Strided() {}
-    template <class T> Strided(const AscendC::LocalTensor<T> &tensor, int64_t block_stride = 1, int64_t repeat_stride = 8)
+    template <class T>
+    Strided(const AscendC::LocalTensor<T> &tensor, int64_t block_stride = 1, int64_t repeat_stride = 8)
         : view(tensor.view), type(type_of<T>), block_stride(block_stride), repeat_stride(repeat_stride) {}
     template <class T> Strided(const T *scalar) : type(type_of<T>), scalar(scalar) {}
 };
@@ -83,7 +94,8 @@ enum class ReduceUnit { Pair, Block, Repeat };
 
 void vector_op(const char *name, Op op, const Extent &extent, const Strided &to, const Strided &a, const Strided &b);
 void vector_cast(AscendC::RoundMode round, const Extent &extent, const Strided &to, const Strided &from);
-void vector_compare(AscendC::CMPMODE mode, const Extent &extent, const UbView &bits, const Strided &a, const Strided &b);
+void vector_compare(AscendC::CMPMODE mode, const Extent &extent, const UbView &bits, const Strided &a,
+                    const Strided &b);
 void vector_select(AscendC::SELMODE mode, const Extent &extent, const UbView &bits, const Strided &to, const Strided &a,
                    const Strided &b);
 void vector_index(const Extent &extent, const Strided &to, const void *first);
@@ -175,7 +187,8 @@ template <class T> void CreateVecIndex(ASCSIM_IN(T, to), ASCSIM_SCALAR(first), u
     ascsim::vector_index(count, to, &first);
 }
 template <class T>
-void CreateVecIndex(ASCSIM_IN(T, to), ASCSIM_SCALAR(first), ASCSIM_REPEATS, uint16_t block_stride, uint8_t repeat_stride) {
+void CreateVecIndex(ASCSIM_IN(T, to), ASCSIM_SCALAR(first), ASCSIM_REPEATS, uint16_t block_stride,
+                    uint8_t repeat_stride) {
     ascsim::vector_index({mask, repeats}, {to, block_stride, repeat_stride}, &first);
 }
 
@@ -187,18 +200,22 @@ void Cast(ASCSIM_IN(T, to), ASCSIM_IN(U, a), RoundMode round, ASCSIM_REPEATS, co
     ascsim::vector_cast(round, {mask, repeats}, ASCSIM_TO, ASCSIM_FROM);
 }
 
-template <class T, class U> void Compare(ASCSIM_IN(U, bits), ASCSIM_IN(T, a), ASCSIM_IN(T, b), CMPMODE mode, uint32_t count) {
+template <class T, class U>
+void Compare(ASCSIM_IN(U, bits), ASCSIM_IN(T, a), ASCSIM_IN(T, b), CMPMODE mode, uint32_t count) {
     ascsim::vector_compare(mode, count, bits.view, a, b);
 }
 template <class T, class U>
-void Compare(ASCSIM_IN(U, bits), ASCSIM_IN(T, a), ASCSIM_IN(T, b), CMPMODE mode, ASCSIM_REPEATS, const BinaryRepeatParams &p) {
+void Compare(ASCSIM_IN(U, bits), ASCSIM_IN(T, a), ASCSIM_IN(T, b), CMPMODE mode, ASCSIM_REPEATS,
+             const BinaryRepeatParams &p) {
     ascsim::vector_compare(mode, {mask, repeats}, bits.view, ASCSIM_A, ASCSIM_B);
 }
-template <class T, class U> void Compares(ASCSIM_IN(U, bits), ASCSIM_IN(T, a), ASCSIM_SCALAR(b), CMPMODE mode, uint32_t count) {
+template <class T, class U>
+void Compares(ASCSIM_IN(U, bits), ASCSIM_IN(T, a), ASCSIM_SCALAR(b), CMPMODE mode, uint32_t count) {
     ascsim::vector_compare(mode, count, bits.view, a, &b);
 }
 template <class T, class U>
-void Compares(ASCSIM_IN(U, bits), ASCSIM_IN(T, a), ASCSIM_SCALAR(b), CMPMODE mode, ASCSIM_REPEATS, const UnaryRepeatParams &p) {
+void Compares(ASCSIM_IN(U, bits), ASCSIM_IN(T, a), ASCSIM_SCALAR(b), CMPMODE mode, ASCSIM_REPEATS,
+              const UnaryRepeatParams &p) {
     ascsim::vector_compare(mode, {mask, repeats}, bits.view, ASCSIM_FROM, &b);
 }
 
@@ -221,7 +238,8 @@ void Select(ASCSIM_IN(T, to), ASCSIM_IN(U, bits), ASCSIM_IN(T, a), ASCSIM_SCALAR
     ascsim::vector_select(mode, {mask, repeats}, bits.view, ASCSIM_TO, ASCSIM_A, &b);
 }
 
-template <class T> void Gather(ASCSIM_IN(T, to), ASCSIM_IN(T, a), ASCSIM_IN(uint32_t, offsets), uint32_t base, uint32_t count) {
+template <class T>
+void Gather(ASCSIM_IN(T, to), ASCSIM_IN(T, a), ASCSIM_IN(uint32_t, offsets), uint32_t base, uint32_t count) {
     ascsim::vector_gather(count, to, a.view, offsets, base);
 }
 template <class T>

@@ -10,8 +10,8 @@ enum mem_dsb_t { DSB_ALL, DSB_DDR, DSB_UB };
 
 inline void asc_init() { ascsim::init_core_state(); }
 constexpr int64_t asc_get_vf_len() { return AscendC::GetVecLen(); }
-inline void asc_sync_notify(pipe_t from, pipe_t to, event_t id) { ascsim::set_flag(from, to, id); }
-inline void asc_sync_wait(pipe_t from, pipe_t to, event_t id) { ascsim::wait_flag(from, to, id); }
+inline void asc_sync_notify(pipe_t from, pipe_t to, int32_t id) { ascsim::set_flag(from, to, id); }
+inline void asc_sync_wait(pipe_t from, pipe_t to, int32_t id) { ascsim::wait_flag(from, to, id); }
 inline void asc_sync_data_barrier(mem_dsb_t) {}
 inline void asc_lock(pipe_t pipe, uint8_t id) { ascsim::lock_mutex(pipe, id); }
 inline void asc_unlock(pipe_t pipe, uint8_t id) { ascsim::unlock_mutex(pipe, id); }
@@ -19,7 +19,8 @@ inline void asc_unlock(pipe_t pipe, uint8_t id) { ascsim::unlock_mutex(pipe, id)
 namespace ascsim {
 
 // The C API gives pitches in bytes, where DataCopyPad gives gaps.
-Rows rows_by_pitch(int64_t count, int64_t bytes, uint32_t padding, int64_t gm_pitch, int64_t ub_pitch, uint32_t element_bytes);
+Rows rows_by_pitch(int64_t count, int64_t bytes, uint32_t padding, int64_t gm_pitch, int64_t ub_pitch,
+                   uint32_t element_bytes);
 
 }  // namespace ascsim
 
@@ -27,12 +28,14 @@ template <class T>
 void asc_copy_gm2ub_align(T *to, T *from, uint16_t rows, uint32_t bytes, uint8_t left, uint8_t right, bool,
                           asc_load_l2_cache_mode cache, uint64_t from_pitch, uint32_t to_pitch) {
     ascsim::copy_in({(uint8_t *)to, nullptr}, {(uint8_t *)from, cache == asc_load_l2_cache_mode::NOTALLOC_KEEP, false},
-                    ascsim::rows_by_pitch(rows, bytes, left + right, from_pitch, to_pitch, sizeof(T)), {left, right, nullptr});
+                    ascsim::rows_by_pitch(rows, bytes, left + right, from_pitch, to_pitch, sizeof(T)),
+                    {left, right, nullptr});
 }
 template <class T>
-void asc_copy_ub2gm_align(T *to, T *from, uint16_t rows, uint32_t bytes, asc_store_l2_cache_mode cache, uint64_t to_pitch,
-                          uint32_t from_pitch) {
-    ascsim::copy_out({(uint8_t *)to, false, cache == asc_store_l2_cache_mode::NOTALLOC_CLEAN}, {(uint8_t *)from, nullptr},
+void asc_copy_ub2gm_align(T *to, T *from, uint16_t rows, uint32_t bytes, asc_store_l2_cache_mode cache,
+                          uint64_t to_pitch, uint32_t from_pitch) {
+    ascsim::copy_out({(uint8_t *)to, false, cache == asc_store_l2_cache_mode::NOTALLOC_CLEAN},
+                     {(uint8_t *)from, nullptr},
                      ascsim::rows_by_pitch(rows, bytes, 0, to_pitch, from_pitch, sizeof(T)));
 }
 

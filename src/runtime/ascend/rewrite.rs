@@ -14,7 +14,7 @@ pub(super) fn to_cpp(source: &str) -> String {
         let _ = match &rewriter.code[token.clone()] {
             b"<" if rewriter.code[at..].starts_with(b"<<<") => rewriter.launch(at),
             b"__ubuf__" => rewriter.ub_array(token.clone()),
-            b"__simd_vf__" => rewriter.announce(at, "enter_simd_function"),
+            b"__simd_vf__" => rewriter.open_simd_scope(at),
             b"__simt_vf__" => rewriter.announce(at, "enter_simt_function").and_then(|()| rewriter.count_arithmetic(at)),
             b"__simt_callee__" => rewriter.count_arithmetic(at),
             b"__mix__" => rewriter.announce(at, "enter_mix_kernel"),
@@ -66,8 +66,10 @@ impl Rewriter<'_> {
         let name_end = self.skip_space_back(bracket);
         let name_start = name_end - self.code[..name_end].iter().rev().take_while(|&&b| is_name_byte(b)).count();
         let name = &self.source[name_start..name_end];
-        let place = if is_dynamic {
+        if is_dynamic || self.code[..before].ends_with(b"static") {
             self.edits.push((before - "extern".len()..before, String::new()));
+        }
+        let place = if is_dynamic {
             "::ascsim::dynamic_ub()".to_owned()
         } else {
             format!("::ascsim::static_ub(&{name}_key_, sizeof({name}_type_))")
@@ -79,11 +81,16 @@ impl Rewriter<'_> {
         Some(())
     }
 
+    fn open_simd_scope(&mut self, at: usize) -> Option<()> {
+        let body = self.body_after(at)?;
+        self.edits.push((body + 1..body + 1, " ::ascsim::SimdScope scope_;".to_owned()));
+        Some(())
+    }
+
     /// Makes the function with a qualifier at `at` tell the simulator of it, and of its launch bound.
     fn announce(&mut self, at: usize, call: &str) -> Option<()> {
         const BOUNDS: &[u8] = b"__launch_bounds__";
-        let body = self.find(at, b"{;").filter(|&body| self.code[body] == b'{')?;
-        let head = self.code[..at].iter().rposition(|byte| b";{}".contains(byte)).unwrap_or(0);
+        let (head, body) = (self.declaration_start(at), self.body_after(at)?);
         let argument = match (head..body).find(|&at| self.code[at..].starts_with(BOUNDS)) {
             Some(bounds) => {
                 let open = self.skip_space(bounds + BOUNDS.len());
@@ -98,8 +105,7 @@ impl Rewriter<'_> {
     /// Makes each block of a SIMT function report how many operators it holds, which only the timing model reads.
     /// No hook sees a thread's arithmetic, and a count of host instructions would depend on the compiler.
     fn count_arithmetic(&mut self, at: usize) -> Option<()> {
-        let body = self.find(at, b"{;").filter(|&body| self.code[body] == b'{')?;
-        let head = self.code[..at].iter().rposition(|byte| b";{}".contains(byte)).unwrap_or(0);
+        let (head, body) = (self.declaration_start(at), self.body_after(at)?);
         if self.code[head..body].windows(9).any(|word| word == b"constexpr") {
             return None;
         }
@@ -138,6 +144,15 @@ impl Rewriter<'_> {
             at += length.max(1);
         }
         Some(())
+    }
+
+    fn declaration_start(&self, at: usize) -> usize {
+        self.code[..at].iter().rposition(|byte| b";{}".contains(byte)).unwrap_or(0)
+    }
+
+    /// The opening brace of the function with a qualifier at `at`, unless it is only declared.
+    fn body_after(&self, at: usize) -> Option<usize> {
+        self.find(at, b"{;").filter(|&body| self.code[body] == b'{')
     }
 
     fn find(&self, from: usize, any_of: &[u8]) -> Option<usize> {
@@ -257,6 +272,16 @@ mod tests {
         let expected = "__simt_callee__ int f(T<int> *p) { ::ascsim::count_simt_work(2, 0); int a[] = {1 + 2}; \
                         if (*p > 0) { ::ascsim::count_simt_work(1, 1); a[0] = *p % n / 4; } else { } }";
         assert_eq!(counted, expected);
+    }
+
+    #[test]
+    fn any_jumble_of_tokens_keeps_its_lines() {
+        let tokens = "<<<|>>>|<|>|(|)|{|}|[|]|;|\n| |k|名|::|*|/|\"|'|\\|__ubuf__ |extern |__simt_vf__ |__simd_vf__ |__launch_bounds__|case ";
+        let (tokens, mut random): (Vec<&str>, _) = (tokens.split('|').collect(), fastrand::Rng::with_seed(1));
+        for _ in 0..20_000 {
+            let text: String = (0..random.usize(..24)).map(|_| tokens[random.usize(..tokens.len())]).collect();
+            assert_eq!(to_cpp(&text).matches('\n').count(), text.matches('\n').count(), "{text:?}");
+        }
     }
 
     #[test]
