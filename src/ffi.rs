@@ -37,6 +37,8 @@ struct Request {
     prefix: Option<String>,
     cores: Option<u64>,
     ub_bytes: Option<u64>,
+    staging_bytes: Option<u64>,
+    fused_dots: BTreeSet<String>,
     unroll: BTreeMap<String, String>,
     tuning: Option<Tuning>,
 }
@@ -59,7 +61,8 @@ fn compile(model: &[u8], options: &[u8]) -> Result<Compiled, Error> {
         ub_bytes: request.ub_bytes,
         unroll: request.unroll.into_iter().collect(),
         tuning: request.tuning,
-        ..usual
+        staging_bytes: request.staging_bytes,
+        fused_dots: request.fused_dots,
     };
     crate::compile(
         &Graph::from_bytes(model.to_vec(), &LoadOptions { dims: request.dims, ..LoadOptions::default() })?,

@@ -19,7 +19,7 @@ import statistics
 import subprocess
 import time
 from collections.abc import Callable
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,7 @@ import jax.numpy as jnp
 import numpy as np
 import onnx
 import torch
+import torch.nn.functional as F  # noqa: F401 - the generated code uses it
 from onnx import helper, numpy_helper
 from torch.profiler import ProfilerActivity, profile
 
@@ -160,11 +161,15 @@ def relative_error(got: Tensor, want: Tensor) -> float:
     return float((got - want).norm() / want.norm())
 
 
+def build(folder: Path) -> float:
+    """Builds one compiled model, and returns the seconds that took."""
+    nvcc = ["nvcc", "-O3", "-arch=sm_90", "-shared", "-Xcompiler", "-fPIC", "-o", str(folder / "model.so")]
+    return timed(lambda: subprocess.run([*nvcc, *folder.glob("*.cu")], check=True))[1]
+
+
 def load_ours(folder: Path, dims: dict[str, int], inputs: Tensors, like: Tensors) -> Callable[[], list[Tensor]]:
-    """Builds one compiled model; returns a call that launches it and gives its outputs."""
+    """Loads one built model; returns a call that launches it and gives its outputs."""
     plan, library = json.loads((folder / "plan.json").read_text()), (folder / "model.so").resolve()
-    nvcc = ["nvcc", "-O3", "-arch=sm_90", "-shared", "-Xcompiler", "-fPIC", "-o", str(library)]
-    subprocess.run([*nvcc, *folder.glob("*.cu")], check=True)
     model = ctypes.CDLL(str(library))
     model.ascfuse_workspace_bytes.restype = ctypes.c_int64
     sizes = (ctypes.c_int64 * len(plan["dims"]))(*(dims[name] for name in plan["dims"]))
@@ -209,7 +214,7 @@ def measure(
         row[f"{peer}_us"], row[f"{peer}_kernels"] = device_time(call)
     named = dict(zip(inputs, on_torch)), dict(zip((o.name for o in graph.output), want))
     for kind, sources in ours.items():
-        launch, row[f"{kind}_nvcc_s"] = timed(partial(load_ours, sources / name, spec["full"], *named))
+        launch = load_ours(sources / name, spec["full"], *named)
         row[f"{kind}_us"], row[f"{kind}_kernels"] = device_time(launch)
         error = max(map(relative_error, launch(), want))
         assert error < 5e-3, f"{name}: {kind} differs from eager by {error}"
@@ -228,6 +233,9 @@ def main() -> None:
     args = parser.parse_args()
     ours = {kind: sources for kind, sources in (("ours", args.ours), ("dynamic", args.dynamic)) if sources}
     folder, out, only = args.folder, args.out, args.only
+    with ThreadPoolExecutor(max((os.cpu_count() or 1) // 2, 1)) as pool:
+        folders = [model for sources in ours.values() for model in sources.iterdir() if not only or model.name in only]
+        nvcc_seconds = dict(zip(folders, pool.map(build, folders)))
     source = torch.randn(1 << 28, device="cuda")
     target = torch.empty_like(source)
     bytes_per_us = 2 * source.nbytes / device_time(lambda: torch.neg(source, out=target))[0]
@@ -237,6 +245,7 @@ def main() -> None:
         if not only or name in only:
             try:
                 rows.append(measure(folder, name, spec, bytes_per_us, ours))
+                rows[-1].update({f"{kind}_nvcc_s": nvcc_seconds[sources / name] for kind, sources in ours.items()})
                 print(*rows[-1].values(), flush=True)
             except Exception as error:  # noqa: BLE001 - one peer's failure must not cost the other rows
                 print(name, "FAILED", repr(error)[:300], flush=True)

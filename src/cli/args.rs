@@ -92,8 +92,6 @@ pub struct Format {
 
 #[derive(Args)]
 pub struct Compile {
-    #[command(flatten)]
-    pub model: Model,
     /// The folder to write. An earlier model's files in it are replaced
     #[arg(short, long, value_name = "DIR")]
     pub output: PathBuf,
@@ -108,12 +106,12 @@ pub struct Compile {
     pub dynamic: bool,
     #[command(flatten)]
     pub format: Format,
+    #[command(flatten)]
+    pub model: Model,
 }
 
 #[derive(Args)]
 pub struct Run {
-    #[command(flatten)]
-    pub model: Model,
     /// A .npz or .safetensors file, keyed by tensor name
     #[arg(long, value_name = "IN")]
     pub inputs: PathBuf,
@@ -125,12 +123,12 @@ pub struct Run {
     pub stats: Option<PathBuf>,
     #[command(flatten)]
     pub place: Place,
+    #[command(flatten)]
+    pub model: Model,
 }
 
 #[derive(Args)]
 pub struct Check {
-    #[command(flatten)]
-    pub model: Model,
     #[command(flatten)]
     pub data: Data,
     /// Write what the Ascend simulator counted, as JSON
@@ -140,42 +138,42 @@ pub struct Check {
     #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "minimized.json")]
     pub minimize: Option<PathBuf>,
     #[command(flatten)]
+    pub format: Format,
+    #[command(flatten)]
     pub place: Place,
     #[command(flatten)]
-    pub format: Format,
+    pub model: Model,
 }
 
 #[derive(Args)]
 pub struct Bench {
     #[command(flatten)]
-    pub model: Model,
-    #[command(flatten)]
     pub data: Data,
+    #[command(flatten)]
+    pub format: Format,
     #[command(flatten)]
     pub place: Place,
     #[command(flatten)]
-    pub format: Format,
+    pub model: Model,
 }
 
 #[derive(Args)]
 pub struct Tune {
-    #[command(flatten)]
-    pub model: Model,
     /// The tuning file to write
     #[arg(short, long, value_name = "FILE", default_value = "tuning.json")]
     pub output: PathBuf,
     #[command(flatten)]
     pub data: Data,
     #[command(flatten)]
+    pub format: Format,
+    #[command(flatten)]
     pub place: Place,
     #[command(flatten)]
-    pub format: Format,
+    pub model: Model,
 }
 
 #[derive(Args)]
 pub struct Explain {
-    #[command(flatten)]
-    pub model: Model,
     /// Tensors that settle the dimensions, and any axes, shapes or pads that are graph inputs
     #[arg(long, value_name = "IN")]
     pub inputs: Option<PathBuf>,
@@ -193,6 +191,8 @@ pub struct Explain {
     pub dump: Option<Stage>,
     #[command(flatten)]
     pub format: Format,
+    #[command(flatten)]
+    pub model: Model,
 }
 
 #[derive(Args)]
@@ -228,7 +228,7 @@ pub struct Place {
 #[derive(Args)]
 pub struct Model {
     /// An .onnx or .json file
-    #[arg(value_name = "MODEL")]
+    #[arg(value_name = "MODEL", help_heading = None)]
     pub path: PathBuf,
     #[command(flatten)]
     pub flags: Flags,

@@ -1,5 +1,5 @@
 //! An NVIDIA GPU as data. Sizes are the H100 SXM's, from the CUDA programming guide's table of compute capabilities;
-//! the choices below them were measured on that card with `benches/cuda/`.
+//! the block sizes and depths are those that measured best on that card.
 
 pub(crate) const WARP: i64 = 32;
 /// The widest access of one thread.
@@ -14,8 +14,11 @@ pub(crate) struct Cuda {
     pub multiprocessors: i64,
     /// The most that a block asks for. Two such blocks share a multiprocessor, and it fits every GPU since Ampere.
     pub shared_bytes: i64,
+    /// L1 and shared memory together.
+    pub l1_bytes: i64,
     /// A tensor under this size may as well stay in L2 for the next kernel.
     pub streamed_bytes: i64,
+    /// The block of an elementwise kernel.
     pub map_threads: i64,
     /// What each thread of an elementwise kernel keeps in flight.
     pub map_bytes: i64,
@@ -33,6 +36,7 @@ pub(crate) struct Cuda {
     pub resident_threads: i64,
     /// Neighbouring threads that read one row of a column reduction.
     pub column_width: i64,
+    /// The block and the size of a two-dimensional tile.
     pub tile_threads: i64,
     pub tile_elements: i64,
 }
@@ -42,6 +46,7 @@ impl Cuda {
         Self {
             multiprocessors: 132,
             shared_bytes: 99 << 10,
+            l1_bytes: 256 << 10,
             streamed_bytes: 8 << 20,
             map_threads: 256,
             map_bytes: 16,

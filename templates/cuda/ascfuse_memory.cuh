@@ -68,6 +68,21 @@ template <int N, class T> ASCFUSE_INLINE Pack<T, N> load(const T *from) {
     return bits_as<Pack<T, N>>(load_words<N>(from));
 }
 
+// A 16-byte vector that is the last to leave L2.
+template <int N, class T> ASCFUSE_INLINE Pack<T, N> load_retained(const T *from) {
+#ifdef ASCFUSE_PTX
+    uint64_t policy;
+    uint4 w;
+    asm("createpolicy.fractional.L2::evict_last.b64 %0, 1.0;" : "=l"(policy));
+    asm("ld.global.nc.L2::cache_hint.v4.b32 {%0, %1, %2, %3}, [%4], %5;"
+        : "=r"(w.x), "=r"(w.y), "=r"(w.z), "=r"(w.w)
+        : "l"(from), "l"(policy));
+    return bits_as<Pack<T, N>>(w);
+#else
+    return load<N>(from);
+#endif
+}
+
 // Paths must meet on whole words. Were the lanes unpacked first, each load would be waited for in its own branch.
 template <class T, int N> ASCFUSE_INLINE Words<Pack<T, N>> as_words(const Pack<T, N> &pack) {
 #ifdef ASCFUSE_PTX

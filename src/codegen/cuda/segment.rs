@@ -238,7 +238,7 @@ impl Values<'_> {
         out.in_lanes.push(format!("{name}[l] = {value};"));
         let vector = if narrowed.is_some() { format!("narrow<{}>({name})", self.type_of(store.value)) } else { name };
         let (hint, lanes) =
-            (if access.streamed { "<Streamed>" } else { "" }, if frame.overhangs { ", lanes" } else { "" });
+            (if access.hinted { "<Streamed>" } else { "" }, if frame.overhangs { ", lanes" } else { "" });
         let statement = format!("store{hint}({}, {vector}{lanes});", self.address(store.arg, start));
         out.after_lanes.push(when(condition(frame.live.clone()).as_deref(), &statement));
     }

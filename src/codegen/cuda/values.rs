@@ -135,6 +135,7 @@ impl<'a> Values<'a> {
             }
             Form::Vector(start) => match (holds, self.address(arg, start)) {
                 (Some(holds), address) => format!("load_if<{width}>({holds}, {address}, {otherwise})"),
+                (None, address) if access.hinted => format!("load_retained<{width}>({address})"),
                 (None, address) => format!("load<{width}>({address})"),
             },
             Form::Single | Form::Lanes => {

@@ -101,10 +101,10 @@ pub(super) fn with_exprs(
 pub(super) fn accesses(Problem { nest, .. }: Problem) -> (Vec<Access>, Vec<Access>) {
     let (variation, every) = (nest.variation(), all_axes(nest));
     let access =
-        |offset: &Expr| Access { form: Form::Single, streamed: false, heavy: axes_in(offset, &variation) == every };
+        |offset: &Expr| Access { form: Form::Single, hinted: false, heavy: axes_in(offset, &variation) == every };
     let loads = nest.values.iter().map(|value| match &value.op {
         ValueOp::Load { offset, .. } => access(offset),
-        _ => Access { form: Form::Single, streamed: false, heavy: false },
+        _ => Access { form: Form::Single, hinted: false, heavy: false },
     });
     (loads.collect(), nest.stores.iter().map(|store| access(&store.offset)).collect())
 }

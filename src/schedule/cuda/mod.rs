@@ -18,10 +18,10 @@ mod staging;
 mod tile;
 
 use crate::analysis::cost::Rates;
-use crate::analysis::loops::{Arg, ArgId, Nest, ValueId};
+use crate::analysis::loops::{Arg, ArgId, Nest, ValueId, ValueOp};
 use crate::graph::Expr;
 use crate::schedule::unroll::Hints;
-use crate::target::cuda::Cuda;
+use crate::target::cuda::{Cuda, VECTOR_BYTES};
 pub(crate) use hints::Unrolling;
 pub(crate) use sizes::{Condition, Size};
 pub(crate) use staging::{Banking, Moved, Side, Stage};
@@ -89,8 +89,8 @@ pub(crate) struct Body {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Access {
     pub form: Form,
-    /// A large result that should leave L2 early, since the kernel reads other data from there again.
-    pub streamed: bool,
+    /// Whether it has a cache hint: a load is then the last to leave L2, and a store the first.
+    pub hinted: bool,
     /// It moves about as many elements as the nest has positions.
     pub heavy: bool,
 }
@@ -215,16 +215,24 @@ pub(crate) fn schedule(
 }
 
 impl Variant {
+    /// A broadcast table too large for L1 is kept in L2 while the large tensors stream past it.
     /// Evicting results early is slower, except beside a gather, whose rows it spares, and for rows in shared memory.
-    fn stream_results(&mut self, Problem { args, gpu, .. }: Problem) {
+    fn hint_caches(&mut self, Problem { args, gpu, .. }: Problem) {
         let holds_rows = matches!(&self.skeleton, Skeleton::Reduce(Reduce { residence: Residence::Shared(_), .. }));
         let mut loads = self.body.nest.values.iter().zip(&self.body.loads);
         let gathers = loads.any(|(value, access)| {
             access.heavy && !matches!(access.form, Form::Staged(_)) && !value.op.operands().is_empty()
         });
+        for (value, access) in self.body.nest.values.iter().zip(&mut self.body.loads) {
+            let ValueOp::Load { arg, .. } = value.op else { continue };
+            let (size, elements) = (value.dtype.bytes() as i64, args[arg].elements.as_const());
+            let is_table =
+                elements.is_some_and(|elements| (gpu.l1_bytes..gpu.streamed_bytes).contains(&(elements * size)));
+            access.hinted = is_table && !access.heavy && size * self.body.width == VECTOR_BYTES;
+        }
         for (store, access) in self.body.nest.stores.iter().zip(&mut self.body.stores) {
             let bytes = &args[store.arg].elements * args[store.arg].dtype.bytes() as i64;
-            access.streamed = (holds_rows || gathers) && !bytes.never_exceeds(&gpu.streamed_bytes.into());
+            access.hinted = (holds_rows || gathers) && !bytes.never_exceeds(&gpu.streamed_bytes.into());
         }
     }
 }
@@ -238,7 +246,7 @@ fn reachable(problem: Problem, fast: Vec<Variant>, mut plain: Variant) -> Vec<Va
     let mut variants: Vec<Variant> = Vec::new();
     for mut variant in fast {
         variant.wide = too_large;
-        variant.stream_results(problem);
+        variant.hint_caches(problem);
         variant.when.extend(fits.iter().filter(|_| !too_large).cloned());
         let Some(open) = sizes::undecided(std::mem::take(&mut variant.when)) else { continue };
         variant.when = open;

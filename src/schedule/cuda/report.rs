@@ -116,8 +116,8 @@ impl Variant {
                 ("indirect", "window", "all that the tile's indices can name fits in shared memory")
             }
             Form::Staged(_) => ("transposed", "tile", "it is contiguous along another axis than the threads"),
-            Form::Vector(_) if access.streamed => {
-                ("contiguous", "vectors", "aligned, and streamed so that L2 keeps what is read again")
+            Form::Vector(_) if access.hinted => {
+                ("contiguous", "vectors", "aligned, with a hint so that L2 keeps what is read again")
             }
             Form::Vector(_) => ("contiguous", "vectors", "a thread's elements are neighbours, and aligned"),
             Form::Lanes => ("strided", "elements", "a thread's elements are not one aligned vector"),
