@@ -5,6 +5,7 @@ pub(crate) mod cuda;
 
 /// The device that a model is compiled for.
 #[derive(Clone, Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "there is one for each compile")]
 pub(crate) enum Machine {
     Ascend(ascend::Ascend),
     Cuda(cuda::Cuda),

@@ -5,8 +5,11 @@ use crate::analysis::loops::ArgId;
 use crate::graph::Expr;
 use std::sync::Arc;
 
+/// One nest's variants, in order of preference.
+type Choices = Vec<Arc<Variant>>;
+
 pub(super) fn jobs(nests: Vec<Vec<Variant>>) -> Vec<Vec<Joint>> {
-    let mut groups: Vec<(Option<i64>, Vec<Vec<Arc<Variant>>>)> = Vec::new();
+    let mut groups: Vec<(Option<i64>, Vec<Choices>)> = Vec::new();
     for variants in nests {
         let threads = common_threads(&variants);
         let variants = variants.into_iter().map(Arc::new).collect();
@@ -29,7 +32,7 @@ fn common_threads(variants: &[Variant]) -> Option<i64> {
 }
 
 /// The members' first choices together, then their second choices, and so on.
-fn launches(members: &[Vec<Arc<Variant>>]) -> Vec<Joint> {
+fn launches(members: &[Choices]) -> Vec<Joint> {
     let choices = members.iter().map(Vec::len).max().unwrap_or(0);
     let joint =
         |choice: usize| members.iter().map(|variants| variants[choice.min(variants.len() - 1)].clone()).collect();
