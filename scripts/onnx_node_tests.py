@@ -75,7 +75,9 @@ def run(case: TestCase, command: list[str]) -> Outcome:
             arguments = [str(model), "--inputs", str(inputs), "--outputs", str(outputs), *counting]
             done = subprocess.run(command + arguments, capture_output=True, text=True, check=False)
             if done.returncode != 0:
-                return Outcome("refused" if done.returncode == 2 else "crashed", done.stderr.replace(folder, "").strip())
+                return Outcome(
+                    "refused" if done.returncode == 2 else "crashed", done.stderr.replace(folder, "").strip()
+                )
             results = common.load(outputs)
             for info, value in zip(graph.output, wanted, strict=True):
                 expected = as_array(value)

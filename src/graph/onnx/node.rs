@@ -146,6 +146,12 @@ impl Node<'_> {
         let text = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).into_owned();
         let attributes = self.attributes.iter().map(|(name, it)| {
             let value = match it.kind {
+                // An empty list has no element type in a graph file.
+                proto::Attribute::FLOATS | proto::Attribute::STRINGS
+                    if it.floats.is_empty() && it.strings.is_empty() =>
+                {
+                    Attribute::Ints(Vec::new())
+                }
                 proto::Attribute::FLOAT => Attribute::Float(float(it.f)),
                 proto::Attribute::INT => Attribute::Int(it.i),
                 proto::Attribute::STRING => Attribute::Text(text(&it.s)),

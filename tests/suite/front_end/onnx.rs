@@ -169,6 +169,8 @@ fn unsupported_operators_are_listed_at_once() {
 #[test]
 fn invalid_models_are_refused() {
     let with = |nodes: &[Fields]| model(18, &[input("x", FLOAT, &["2", "3"]), nodes.concat(), output("y")]);
+    let no_floats = nested(5, [nested(1, "strides"), int(20, 6)].concat());
+    let pool = node("MaxPool", "x", "y", &[ints_attribute("kernel_shape", &[2]), no_floats]);
     let relu = with(&[node("Relu", "x", "y", &[])]);
     for (bytes, part) in [
         (relu[..20].to_vec(), "truncated"),
@@ -178,6 +180,7 @@ fn invalid_models_are_refused() {
         (with(&[node("Softmax", "x", "y", &[text_attribute("axis", "1")])]), "`axis` must be an integer"),
         (with(&[integers("s", &[1 << 40, 1 << 40]), node("ConstantOfShape", "s", "y", &[])]), "overflows"),
         (with(&[floats("w", &[3], &[1.0]), node("Add", "x|w", "y", &[])]), "takes 12 bytes, but 4 are given"),
+        (model(18, &[input("x", FLOAT, &["1", "1", "4"]), pool, output("y")]), "`strides` is [], but needs 1"),
         (model(99, &[]), "opset 99 is not supported"),
         (with(&[nested(1, []).repeat(6_000_000)]), "takes over 1024 MiB of memory"),
     ] {
