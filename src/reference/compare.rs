@@ -46,6 +46,8 @@ pub struct OutputComparison {
     pub elements: usize,
     /// How many of them are wrong.
     pub mismatches: usize,
+    /// How many are NaN in the reference. They match any NaN, and so show little.
+    pub nans: usize,
     /// The largest absolute difference among finite elements.
     pub max_error: f64,
     /// The wrong element that is furthest off.
@@ -80,7 +82,7 @@ impl fmt::Display for Comparison {
 
 impl fmt::Display for OutputComparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { name, elements, mismatches, max_error, worst } = self;
+        let Self { name, elements, nans, mismatches, max_error, worst } = self;
         match worst {
             Some(Mismatch { position, expected, actual }) => write!(
                 f,
@@ -88,7 +90,8 @@ impl fmt::Display for OutputComparison {
             ),
             None if *max_error == 0.0 => write!(f, "`{name}`: {elements} elements match exactly"),
             None => write!(f, "`{name}`: {elements} elements match (largest difference {max_error:.2e})"),
-        }
+        }?;
+        if *nans > 0 { write!(f, "; {nans} are NaN in the reference") } else { Ok(()) }
     }
 }
 
@@ -208,6 +211,7 @@ impl<'a> Trial<'a> {
             name: self.name.to_owned(),
             elements: self.expected.elements(),
             mismatches: self.suspects.len(),
+            nans: self.expected.scalars().filter(|value| value.to_f64().is_nan()).count(),
             max_error: (0..self.expected.elements()).map(error).filter(|error| error.is_finite()).fold(0.0, f64::max),
             worst: worst.map(|at| Mismatch {
                 position: coordinates(at, self.expected.shape()),

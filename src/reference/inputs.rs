@@ -1,4 +1,5 @@
-//! Seeded inputs that suit a graph: indices fall inside the tables that they reach, and roots get positive numbers.
+//! Seeded inputs that suit a graph: indices fall inside the tables that they reach, masks hold 0 and 1,
+//! and roots get positive numbers.
 
 use super::{ReferenceError, run};
 use crate::graph::error::{Result, error, quoted};
@@ -11,6 +12,8 @@ struct Need {
     /// Whole numbers in this closed range.
     range: Option<(i64, i64)>,
     positive: bool,
+    /// Scaled by a huge negative number, as attention masks are: anything but 0 and 1 would overflow.
+    is_mask: bool,
 }
 
 /// Random values for every input of `graph`, whose dimensions must be bound. One seed always gives the same values.
@@ -63,6 +66,7 @@ fn drawn(graph: &Graph, seed: u64, floats: bool) -> Result<Tensors> {
 fn draw(rng: &mut Rng, dtype: DType, need: Need) -> Scalar {
     let (low, high) = match (need.range, dtype) {
         (Some(range), _) => range,
+        (None, _) if need.is_mask => (0, 1),
         (None, _) if dtype.is_float() => {
             // Close to a standard normal.
             let value = 2.0 * (rng.f64() + rng.f64() + rng.f64() - 1.5);
@@ -94,10 +98,22 @@ fn needs(graph: &Graph) -> (Vec<Need>, bool) {
             is_guess |= !is_sure;
             let need = &mut needs[operand.index()];
             need.positive |= operand_is_positive(node, slot, own.positive);
+            need.is_mask |= operand_is_mask(graph, node, own.is_mask);
             need.range = [need.range, range].into_iter().flatten().reduce(|a, b| (a.0.max(b.0), a.1.min(b.1)));
         }
     }
     (needs, is_guess)
+}
+
+fn operand_is_mask(graph: &Graph, node: &Node, result_is: bool) -> bool {
+    let mut numbers =
+        node.operands.iter().filter_map(|&id| if let Op::Fill(value) = graph[id].op { Some(value) } else { None });
+    match node.op {
+        Op::Binary(BinaryOp::Mul) => result_is || numbers.any(|factor| factor.to_f64() <= -1e4),
+        Op::Binary(BinaryOp::Sub | BinaryOp::Add) => result_is && numbers.next().is_some(),
+        Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Reduce { .. } | Op::Library(_) => false,
+        _ => result_is,
+    }
 }
 
 fn operand_is_positive(node: &Node, slot: usize, result_is: bool) -> bool {

@@ -87,3 +87,14 @@ fn random_indices_cover_the_table_and_bad_ones_are_reported() {
     inputs.extend(named("i", DType::I64, &[200], [5.0; 200]));
     assert_refused(reference::run(&graph, &inputs), "node `y`: the index 5 is out of range for an axis of size 5");
 }
+
+#[test]
+fn random_masks_do_not_overflow_and_nans_are_counted() {
+    let nodes = r#"{"name": "f", "op": "cast", "inputs": ["x"], "dtype": "f32"}, {"name": "off", "op": "sub", "inputs": [1, "f"]},
+                   {"name": "bias", "op": "mul", "inputs": ["off", -3.4e38]}, {"name": "y", "op": "softmax", "inputs": ["bias"]}"#;
+    let graph = on_vector(DType::I64, 20, nodes);
+    let report =
+        |inputs: &Tensors| reference::compare(&graph, inputs, &reference::run(&graph, inputs).unwrap()).unwrap();
+    assert_eq!(report(&reference::random_inputs(&graph, 0).unwrap()).outputs[0].nans, 0);
+    assert!(report(&named("x", DType::I64, &[20], [9.0; 20])).to_string().ends_with("20 are NaN in the reference"));
+}
