@@ -1,7 +1,7 @@
 //! The shapes that a tile can take: which axes lie along the lanes, which are looped over, and which are kept whole.
 
 use super::access::number;
-use super::{Access, LANES, Role, Subject, UNROLLED_STRIPS, axes_of, has};
+use super::{Access, Engine, LANES, Role, Subject, UNROLLED_STRIPS, axes_of, has};
 use crate::analysis::loops::{AxisKind, AxisSet};
 use crate::target::ascend::{Ascend, SECTOR_BYTES};
 
@@ -47,7 +47,7 @@ impl Frame {
 }
 
 /// `sized` is `subject` at the sizes to plan for.
-pub(super) fn frames(subject: &Subject, sized: &Subject) -> Vec<Frame> {
+pub(super) fn frames(subject: &Subject, sized: &Subject, engine: Engine) -> Vec<Frame> {
     let nest = &sized.nest;
     let usable = nest.axes_of_kind(AxisKind::Kept) | nest.reduced_axes();
     let bytes = |access: &Access| sized.count(access.axes) * access.dtype.bytes() as f64;
@@ -75,7 +75,8 @@ pub(super) fn frames(subject: &Subject, sized: &Subject) -> Vec<Frame> {
     let mut frames = Vec::new();
     for order in &orders {
         let same_kind = order.iter().take_while(|&&axis| nest.axes[axis].kind == nest.axes[order[0]].kind).count();
-        for length in same_kind.min(1)..=same_kind {
+        // The scalar unit needs no lanes, and without them any store can be made element by element.
+        for length in same_kind.min(usize::from(engine == Engine::Vector))..=same_kind {
             let inner: AxisSet = order[..length.saturating_sub(1)].iter().map(|axis| 1 << axis).sum();
             if sized.count(inner) > 8.0 * LANES as f64 {
                 break;

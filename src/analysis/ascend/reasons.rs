@@ -117,7 +117,9 @@ fn obstacle(access: &Access, strategy: Strategy, device: &Ascend) -> &'static st
             "it cannot walk backwards"
         }
         _ if access.lookups.is_none() => "no window is provably inside the tensor",
-_ if !access.map.irregular.is(0) => "its window does not fit in UB, or the vector unit lacks an operator that follows",
+        _ if !access.map.irregular.is(0) => {
+            "its window does not fit in UB, or the vector unit lacks an operator that follows"
+        }
         _ => "no schedule that was tried admits it",
     }
 }

@@ -57,23 +57,34 @@ type Rivals = Vec<[Option<f64>; 3]>;
 impl Search<'_> {
     pub fn best(&self) -> Option<Choice> {
         let mut rivals: Rivals = vec![[None; 3]; self.subject.accesses.len()];
-        let frames = frames(self.subject, self.sized);
-        let mut found = Vec::new();
+        let mut found: Vec<Scored> = Vec::new();
         for engine in [Engine::Vector, Engine::Scalar] {
             if found.is_empty() && (engine == Engine::Vector || !self.device.has_simt()) {
+                let frames = frames(self.subject, self.sized, engine);
                 // A row that fits only once is still better kept than read again.
                 let depths = |frame: &Frame| {
                     [2, 1].into_iter().take(if frame.whole & self.subject.nest.reduced_axes() == 0 { 1 } else { 2 })
                 };
-                found.extend(
-                    frames.iter().filter_map(|frame| {
-                        depths(frame).find_map(|depth| self.under(frame, engine, depth, &mut rivals))
-                    }),
-                );
+                for frame in &frames {
+                    // Rows that are read twice rarely beat the same lanes with the rows kept.
+                    let kept = |other: &Scored| {
+                        !other.recipe.frame.chunked
+                            && other.recipe.frame.lanes == frame.lanes
+                            && other.recipe.frame.lane_set() & self.subject.nest.reduced_axes() != 0
+                    };
+                    if !(frame.chunked
+                        && self.subject.repeats.iter().any(|&passes| passes > 1.0)
+                        && found.iter().any(kept))
+                    {
+                        found.extend(depths(frame).find_map(|depth| self.under(frame, engine, depth, &mut rivals)));
+                    }
+                }
             }
         }
         let weighed = |found: &Scored| found.cycles * found.recipe.handicap(self.subject);
         found.sort_by(|a, b| a.unwanted.cmp(&b.unwanted).then(weighed(a).total_cmp(&weighed(b))));
+        let leading = found.first().map_or(0.0, weighed);
+        found.retain(|other| weighed(other) < 1.3 * leading);
         found.truncate(FINALISTS);
         let finalists: Vec<Scored> = found.into_iter().map(|start| self.resized(start, &mut rivals)).collect();
         let tiles = finalists.into_iter().map(|found| (Recipe::Tiles(found.recipe), found.unwanted, found.cycles));
@@ -225,9 +236,11 @@ impl Search<'_> {
         }
         for cores in self.core_counts(best.cycles) {
             let before = best.cycles;
-            for waves in WAVES {
+            for waves in WAVES.into_iter().filter(|_| self.wishes.tile_elements.is_none()) {
                 let recipe = TileRecipe { cores, waves, ..best.recipe.clone() };
-                self.improve(&mut best, recipe, rivals);
+                if recipe != best.recipe {
+                    self.improve(&mut best, recipe, rivals);
+                }
             }
             if best.cycles == before && cores != self.all_cores() {
                 break;
@@ -315,7 +328,7 @@ impl TileRecipe {
             match access.role {
                 Role::Load(id) | Role::Foreign(id) if !needed[id] => self.transfers[at] = None,
                 Role::Load(_) | Role::Foreign(_) if self.engine == Engine::Scalar => {}
-_ => self.transfers[at].as_ref().map(|_| ())?,
+                _ => self.transfers[at].as_ref().map(|_| ())?,
             }
         }
         let narrowed = |id: usize| {
@@ -342,8 +355,7 @@ _ => self.transfers[at].as_ref().map(|_| ())?,
 
     fn always_fits(&self, subject: &Subject, device: &Ascend) -> bool {
         let unbound = |axis: usize| subject.extent(axis).as_const().is_none();
-        !axes_of(self.frame.whole).any(unbound)
-            && self.tiling(subject, device, &mut Lets::default()).conditions.is_empty()
+        !axes_of(self.frame.whole).any(unbound) && self.conditions(subject, device).is_empty()
     }
 
     /// An access without a transfer is read by whatever computes the address that needs it.

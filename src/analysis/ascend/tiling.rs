@@ -129,15 +129,20 @@ impl TileRecipe {
             .then_some(source)
     }
 
-    pub fn tiling(&self, subject: &Subject, device: &Ascend, lets: &mut Lets) -> Tiling {
-        let sizer = Sizer::new(self, subject, device);
+    /// What must hold of the dimensions for this recipe to be legal.
+    pub fn conditions(&self, subject: &Subject, device: &Ascend) -> Vec<Condition> {
+        self.seeded(subject, device, &Sizer::new(self, subject, device)).1
+    }
+
+    /// The smallest tile, and the conditions under which it works.
+    fn seeded(&self, subject: &Subject, device: &Ascend, sizer: &Sizer) -> (Vec<Expr>, Vec<Condition>) {
         let (frame, nest) = (&self.frame, &subject.nest);
         let seed = |axis: usize, extent: Expr| match () {
             () if has(frame.whole, axis) => extent,
             () if has(frame.tiled(), axis) => extent.at_most(frame.seeds[axis]).at_least(1),
             () => Expr::ONE,
         };
-        let mut tile: Vec<Expr> = (0..nest.axes.len()).map(|axis| seed(axis, subject.extent(axis).clone())).collect();
+        let tile: Vec<Expr> = (0..nest.axes.len()).map(|axis| seed(axis, subject.extent(axis).clone())).collect();
         let worst = |(axis, size): (usize, &Expr)| {
             if size.as_const().is_none() && !has(frame.whole, axis) { frame.seeds[axis].into() } else { size.clone() }
         };
@@ -156,6 +161,12 @@ impl TileRecipe {
             conditions.extend_from_slice(&subject.narrow);
         }
         conditions.retain(|condition| !condition.always());
+        (tile, conditions)
+    }
+
+    pub fn tiling(&self, subject: &Subject, device: &Ascend, lets: &mut Lets) -> Tiling {
+        let (sizer, frame) = (Sizer::new(self, subject, device), &self.frame);
+        let (mut tile, conditions) = self.seeded(subject, device, &sizer);
 
         for &axis in frame.lanes.last().into_iter().chain(&frame.loops).filter(|&&axis| !has(frame.whole, axis)) {
             tile[axis] = sizer.grown(axis, &tile, lets);
@@ -265,22 +276,36 @@ impl<'a> Sizer<'a> {
         layout: &Layout,
         at: Option<usize>,
         tile: &[Expr],
-        mut pad: impl FnMut(Expr) -> Expr,
+        pad: impl FnMut(Expr) -> Expr,
     ) -> (Vec<Expr>, Expr) {
-        let (mut pitch, mut padded) = (Expr::from(layout.step), false);
         let mut pitches = Vec::with_capacity(layout.dims.len());
+        let elements = self.elements(layout, at, tile, pad, |pitch| pitches.push(pitch.clone()));
+        (pitches, elements)
+    }
+
+    /// The size of a buffer for access `at`; `note` is told each dimension's pitch.
+    fn elements(
+        &self,
+        layout: &Layout,
+        at: Option<usize>,
+        tile: &[Expr],
+        mut pad: impl FnMut(Expr) -> Expr,
+        mut note: impl FnMut(&Expr),
+    ) -> Expr {
+        let (mut pitch, mut padded) = (Expr::from(layout.step), false);
+        let lookups = at.and_then(|at| self.subject.accesses[at].lookups.as_ref());
         for (order, dim) in layout.dims.iter().enumerate() {
             if dim.padded && !padded {
                 (pitch, padded) = (pad(pitch), true);
             }
-            pitches.push(pitch.clone());
-            let length = match (dim.coordinate, at.and_then(|at| self.subject.accesses[at].lookups.as_ref())) {
-                (Coordinate::Lookup(lookup), Some(lookups)) => lookups[lookup].extent.clone(),
-                (Coordinate::Axis(axis) | Coordinate::Lookup(axis), _) => tile[axis].clone(),
+            note(&pitch);
+            let length = match (dim.coordinate, lookups) {
+                (Coordinate::Lookup(lookup), Some(lookups)) => &lookups[lookup].extent,
+                (Coordinate::Axis(axis) | Coordinate::Lookup(axis), _) => &tile[axis],
             };
-            pitch = pitch * if layout.squares && order == 1 { pad(length) } else { length };
+            pitch = if layout.squares && order == 1 { pitch * pad(length.clone()) } else { pitch * length };
         }
-        (pitches, if padded { pitch } else { pad(pitch) })
+        if padded { pitch } else { pad(pitch) }
     }
 
     /// No fewer than the buffer's elements, and linear in each of the tile's sizes.
@@ -292,19 +317,19 @@ impl<'a> Sizer<'a> {
             self.alignment(at) * i64::from(transfer.layout.skewed)
         };
         let slack = self.alignment(at) + spare;
-        self.pitches(&transfer.layout, Some(at), tile, |size| size + (slack - 1)).1
+        self.elements(&transfer.layout, Some(at), tile, |size| size + (slack - 1), |_| ())
     }
 
     fn bytes(&self, tile: &[Expr]) -> Expr {
         let state = self
             .state
             .as_ref()
-            .map(|layout| self.pitches(layout, None, tile, |size| size + (self.state_alignment() - 1)).1);
+            .map(|layout| self.elements(layout, None, tile, |size| size + (self.state_alignment() - 1), |_| ()));
         let buffers = self.weights.iter().enumerate().map(|(at, &weight)| self.bound(at, tile) * weight);
         let stash = self
             .stash
             .as_ref()
-            .map_or(Expr::ZERO, |layout| self.pitches(layout, None, tile, |size| size + (LANES - 1)).1);
+            .map_or(Expr::ZERO, |layout| self.elements(layout, None, tile, |size| size + (LANES - 1), |_| ()));
         buffers.fold(
             state.unwrap_or(Expr::ZERO) * self.state_bytes + stash * (4 * self.subject.stashed.len() as i64),
             |sum, bytes| sum + bytes,
@@ -349,7 +374,8 @@ impl<'a> Sizer<'a> {
                 (Expr::from(capacity) - &fixed).floor_div(each - fixed)
             }
         };
-        let mut longest = room(&|tile| self.bytes(tile), self.capacity);
+        let mut longest =
+            lets.define(|| format!("room{axis}"), room(&|tile| self.bytes(tile), self.capacity).at_least(0));
         for at in self.narrow_buffers() {
             longest = longest.at_most(room(&|tile| self.bound(at, tile), NARROW_OFFSETS));
         }
@@ -372,7 +398,7 @@ impl<'a> Sizer<'a> {
         }
         let granule = recipe.frame.granules[axis];
         let granule = if longest.as_const().is_some_and(|longest| longest < granule) { 1 } else { granule };
-        longest = longest.at_most(share.round_up(granule));
+        longest = longest.at_most(lets.define(|| format!("share{axis}"), share.round_up(granule)));
         if !recipe.frame.lanes.contains(&axis) {
             longest = longest.at_most(LONGEST_LOOP);
         }

@@ -3,8 +3,8 @@
 
 use super::access::number;
 use super::search::Search;
-use super::{Choice, Condition, LANES, Lets, Recipe, Route, Stage, Staging, Strategy, Subject, Wishes, axes_of};
-use crate::analysis::loops::{Arg, AxisSet, Nest};
+use super::{Choice, Condition, LANES, Recipe, Route, Stage, Staging, Strategy, Subject, Wishes, axes_of};
+use crate::analysis::loops::{Arg, AxisSet, Nest, ValueOp};
 use crate::graph::Expr;
 use crate::target::ascend::Ascend;
 use std::collections::BTreeSet;
@@ -82,15 +82,8 @@ pub(crate) fn choose(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wis
     let last: AxisSet = 1 << lead.axes.len() >> 1;
     let mut probes = Vec::new();
     if reduced != 0 {
-        let columns = lead.values.iter().any(|value| match &value.op {
-            crate::analysis::loops::ValueOp::Load { offset, .. } => {
-                let strides = lead.strides(offset).strides;
-                axes_of(reduced).all(|axis| !strides[axis].is(0) && !strides[axis].is(1))
-                    && strides.iter().any(|stride| stride.is(1))
-            }
-            _ => false,
-        });
-        let (few, long) = if columns { (cores * LANES * 4, LEAST_SPLIT) } else { (cores / 2, 16 * LEAST_SPLIT) };
+        let (few, long) =
+            if walks_columns(lead) { (cores * LANES * 4, LEAST_SPLIT) } else { (cores / 2, 16 * LEAST_SPLIT) };
         // Storing elements takes a third launch, which only far longer rows pay for.
         let passes = lead.passes_before();
         let long = if lead.stores.iter().any(|store| passes[store.value] > 0 && !lead.stores_rows(store)) {
@@ -126,6 +119,16 @@ pub(crate) fn choose(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wis
     Some(variants)
 }
 
+/// Whether some load is contiguous across the rows rather than along them.
+fn walks_columns(nest: &Nest) -> bool {
+    nest.values.iter().any(|value| {
+        let ValueOp::Load { offset, .. } = &value.op else { return false };
+        let strides = nest.strides(offset).strides;
+        axes_of(nest.reduced_axes()).all(|axis| !strides[axis].is(0) && !strides[axis].is(1))
+            && strides.iter().any(|stride| stride.is(1))
+    })
+}
+
 /// A bound on a variant's scratch for all sizes at which it is used.
 pub(crate) fn most_scratch_bytes(choice: &KernelChoice, device: &Ascend) -> i64 {
     choice.scratch.iter().map(|(arg, _)| MOST_SPLIT_ROWS * device.cores as i64 * arg.dtype.bytes() as i64 + 512).sum()
@@ -135,7 +138,7 @@ impl KernelChoice {
     fn always_fits(&self, device: &Ascend) -> bool {
         self.stages.iter().flatten().all(|(subject, choice)| match &choice.recipe {
             Recipe::Threads { wide, .. } => *wide || subject.narrow.is_empty(),
-            Recipe::Tiles(recipe) => recipe.tiling(subject, device, &mut Lets::default()).conditions.is_empty(),
+            Recipe::Tiles(recipe) => recipe.conditions(subject, device).is_empty(),
         })
     }
 }
@@ -157,11 +160,17 @@ impl Chooser<'_> {
                 continue;
             }
             let online = Some(nest).filter(|nest| nest.reduced_axes() != 0).map(Nest::online);
-            let forms = [Some(nest), online.as_ref().filter(|online| *online != nest)];
-            let whole =
-                forms.into_iter().flatten().filter_map(|form| self.search(form, self.args, &variant.sizes, general));
-            let weighed = |(subject, choice): &(Subject, Choice)| choice.cycles * choice.recipe.handicap(subject);
-            let whole = whole.min_by(|a, b| a.1.unwanted.cmp(&b.1.unwanted).then(weighed(a).total_cmp(&weighed(b))));
+            let weighed = |(subject, choice): &(Subject, Choice)| {
+                (choice.unwanted, choice.cycles * choice.recipe.handicap(subject))
+            };
+            let mut whole = self.search(nest, self.args, &variant.sizes, general);
+            let resident = whole
+                .as_ref()
+                .is_some_and(|(_, choice)| matches!(&choice.recipe, Recipe::Tiles(recipe) if !recipe.frame.chunked));
+            if let Some(online) = online.as_ref().filter(|online| *online != nest && !resident) {
+                let other = self.search(online, self.args, &variant.sizes, general);
+                whole = whole.into_iter().chain(other).reduce(|a, b| if weighed(&b) < weighed(&a) { b } else { a });
+            }
             let split = online.filter(|_| may_split).and_then(|online| self.split(&online, &variant));
             let stages = match (whole, split) {
                 // Another launch must win clearly, and a third all the more.
@@ -234,7 +243,7 @@ impl Chooser<'_> {
         let (reduced, cores) = (nest.reduced_axes(), self.device.cores as i64);
         let size = |axes: AxisSet| number(&variant.sizes.bind(&nest.positions(axes))) as i64;
         let (rows, row) = (size(!reduced), size(reduced));
-        if row < LEAST_SPLIT || rows > MOST_SPLIT_ROWS {
+        if row < LEAST_SPLIT || rows > if walks_columns(nest) { MOST_SPLIT_ROWS } else { 2 * cores } {
             return None;
         }
         let known = self.args_of(variant);

@@ -85,7 +85,8 @@ pub(crate) fn lower(graph: &Graph, group: Group, strict_rounding: bool) -> Resul
         let mut refusal = None;
         let mut stores = Vec::new();
         pending.retain(|&id| {
-            let Some(at) = places.of(graph, id) else { return true };
+            let needs_the_rows = || first_reduction(graph, group.members, &[id]).is_some();
+            let Some(at) = places.of(graph, id, needs_the_rows) else { return true };
             match evaluator.value(id, &at, &[]) {
                 Ok(value) => stores.push((id, at, value)),
                 Err(why) => refusal = Some(why),
@@ -126,7 +127,6 @@ struct Places {
     known: FxHashMap<NodeId, Position>,
     /// The seed's own shapes and positions: for nodes that are not joined to it but have as many elements.
     frames: Vec<(Vec<Expr>, Position)>,
-    reduces: bool,
 }
 
 impl Places {
@@ -150,7 +150,6 @@ impl Places {
         let mut places = Self {
             known: [(whole, at.clone()), (seed, row.clone())].into_iter().collect(),
             frames: vec![(shape.clone(), at), (graph[seed].shape.clone(), row)],
-            reduces: whole != seed,
         };
         members.iter().rev().for_each(|&id| places.spread_back(graph, id));
         members.iter().for_each(|&id| places.spread_forward(graph, id));
@@ -190,10 +189,10 @@ impl Places {
         self.known.extend(at.map(|at| (id, at)));
     }
 
-    fn of(&self, graph: &Graph, id: NodeId) -> Option<Position> {
+    /// Another shape can make a store irregular, which is worth it only for a node that `needs_the_rows`.
+    fn of(&self, graph: &Graph, id: NodeId, needs_the_rows: impl Fn() -> bool) -> Option<Position> {
         let node = &graph[id];
-        let fits =
-            |shape: &[Expr]| if self.reduces { Expr::product(shape) == node.elements() } else { shape == node.shape };
+        let fits = |shape: &[Expr]| shape == node.shape || Expr::product(shape) == node.elements() && needs_the_rows();
         let framed =
             || self.frames.iter().find(|(shape, _)| fits(shape)).map(|(shape, at)| at.reshaped(shape, &node.shape));
         self.known.get(&id).cloned().or_else(framed)

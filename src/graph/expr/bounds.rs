@@ -17,7 +17,14 @@ impl Expr {
     }
 
     pub(crate) fn never_negative(&self) -> bool {
-        self.lowest().is_some_and(|lowest| lowest.proves_non_negative(PROOF_DEPTH))
+        // Most claims are false, and a counterexample is far quicker to find than a proof is to miss.
+        let refuted = |lowest: &Expr| {
+            [1, 1 << 12].iter().any(|&size| lowest.eval(&|_| Some(size)).is_some_and(|value| value < 0))
+        };
+        match self.as_const() {
+            Some(value) => value >= 0,
+            None => self.lowest().is_some_and(|lowest| !refuted(&lowest) && lowest.proves_non_negative(PROOF_DEPTH)),
+        }
     }
 
     pub(crate) fn never_exceeds(&self, other: &Expr) -> bool {

@@ -333,24 +333,30 @@ impl From<Term> for Expr {
 }
 
 macro_rules! operator {
-    ($name:ident, $method:ident, $inner:ident) => {
+    ($name:ident, $method:ident, $inner:ident, $on_constants:ident) => {
         impl<T: Into<Expr>> $name<T> for Expr {
             type Output = Expr;
+            #[inline]
             fn $method(self, other: T) -> Expr {
-                self.$inner(&other.into())
+                (&self).$method(other)
             }
         }
         impl<T: Into<Expr>> $name<T> for &Expr {
             type Output = Expr;
+            #[inline]
             fn $method(self, other: T) -> Expr {
-                self.$inner(&other.into())
+                let other = other.into();
+                match (&self.0, &other.0) {
+                    (Repr::Const(a), Repr::Const(b)) => a.$on_constants(*b).into(),
+                    _ => self.$inner(&other),
+                }
             }
         }
     };
 }
-operator!(Add, add, plus);
-operator!(Sub, sub, minus);
-operator!(Mul, mul, times);
+operator!(Add, add, plus, saturating_add);
+operator!(Sub, sub, minus, saturating_sub);
+operator!(Mul, mul, times, saturating_mul);
 
 impl Neg for Expr {
     type Output = Expr;

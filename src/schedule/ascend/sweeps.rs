@@ -105,7 +105,11 @@ impl Tile<'_> {
                 _ if !needed[id] => Some(ValueId::MAX),
                 (Some(at), _) => self.read(at, id, &copies, &mut local),
                 (None, ValueOp::Load { arg, offset, guards }) => {
-                    let op = ValueOp::Load { arg: local.arg(&self.args[*arg]), offset: offset.clone(), guards: guards.clone() };
+                    let op = ValueOp::Load {
+                        arg: local.arg(&self.args[*arg]),
+                        offset: offset.clone(),
+                        guards: guards.clone(),
+                    };
                     Some(local.builder.copy(&Value { op, ..value.clone() }, &copies, &positions))
                 }
                 _ if self.is_in_state(id, phase) => {
