@@ -260,7 +260,7 @@ impl Ways<'_> {
             layout.dims = order.iter().enumerate().map(dim).collect();
             return order.iter().all(|&at| access.stride(at).never_negative()).then_some(layout);
         }
-        let mut span = None;
+        let (mut span, innermost) = (None, self.frame.lanes.first().map(|&axis| Coordinate::Axis(axis)));
         for (at, &coordinate) in order.iter().enumerate() {
             let stride = access.stride(coordinate);
             let reversed = !stride.never_negative();
@@ -271,12 +271,14 @@ impl Ways<'_> {
                 span = size.as_const().filter(|&step| step <= longest).map(Expr::from);
                 layout.step = span.as_ref().and_then(Expr::as_const).unwrap_or(1);
             }
-            let joins = span.as_ref() == Some(&size);
+            // Lanes that step by an even number of blocks would crowd into a few banks, so such rows are padded.
+            let crowds = Some(coordinate) == innermost && size.exact_div(&(2 * access.per_block()).into()).is_some();
+            let joins = span.as_ref() == Some(&size) && !crowds;
             span = (joins && self.is_whole(coordinate)).then(|| size * self.extent(coordinate));
             layout.run += usize::from(joins);
             layout.dims.push(Dim { coordinate, padded: !joins, reversed });
         }
-        let innermost = self.frame.lanes.first().map(|&axis| Coordinate::Axis(axis));
+
         layout.skewed = layout.dims.iter().any(|dim| dim.padded && Some(dim.coordinate) == innermost);
         Some(layout)
     }

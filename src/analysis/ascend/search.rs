@@ -285,6 +285,12 @@ impl Recipe {
     /// regular nest only if they win clearly.
     pub fn handicap(&self, subject: &Subject) -> f64 {
         match self {
+            // Threads move whole sectors, of which a short strided run uses a part.
+            Self::Threads { .. }
+                if subject.accesses.iter().any(|access| access.is_store() && subject.class(access) == "strided") =>
+            {
+                1.5
+            }
             Self::Threads { .. } if subject.accesses.iter().all(|access| access.map.irregular.is(0)) => 1.2,
             Self::Threads { .. } => 1.02,
             Self::Tiles(recipe) => recipe.handicap(subject),

@@ -34,8 +34,8 @@ pub(super) fn vectorises(arch: Arch, nest: &Nest, id: ValueId) -> bool {
         ValueOp::Unary(UnaryOp::Abs | UnaryOp::Neg | UnaryOp::Not, _) => true,
         ValueOp::Unary(..) => value.dtype == DType::F32,
         ValueOp::Binary(BinaryOp::Pow, ..) => value.dtype == DType::F32,
-        ValueOp::Binary(BinaryOp::Div, ..) => value.dtype == DType::F32 || registers,
-        ValueOp::Binary(BinaryOp::Rem, ..) => value.dtype != DType::F32 && registers,
+        ValueOp::Binary(BinaryOp::Div, ..) => value.dtype != DType::U32 || registers,
+        ValueOp::Binary(BinaryOp::Rem, ..) => value.dtype != DType::F32 && (value.dtype != DType::U32 || registers),
         ValueOp::Binary(BinaryOp::Shl | BinaryOp::Shr, ..) => registers && value.dtype.bytes() < 8,
         ValueOp::Binary(..) => true,
         ValueOp::Cast(a) => {

@@ -1,6 +1,6 @@
 //! The functions that the vector unit lacks, from those that it has, without branches and without a fused multiply-add.
 //!
-//! The polynomials are least-squares fits at Chebyshev nodes. `docs/operators.md` gives each function's error.
+//! The polynomials are least-squares fits at Chebyshev nodes. `docs/strategies.md` gives each function's error.
 
 use super::emit::Emitter;
 use super::*;

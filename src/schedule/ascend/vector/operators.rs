@@ -96,6 +96,10 @@ impl Emitter {
     fn divide(&mut self, op: BinaryOp, a: Operand, b: Operand, dtype: DType) -> Reg {
         let (held, ordered) = (held_as(dtype), ordered_as(dtype));
         let by_zero = self.compare(CompareOp::Eq, &b, int(held, 0));
+        if ordered == DType::I32 {
+            let result = self.divide_in_floats(op, a, b);
+            return self.select(by_zero, 0, result);
+        }
         let mut divisor = self.select(by_zero, int(held, 1), &b);
         let mut dividend = self.in_register(&a, false);
         if dtype.is_signed_int() {
@@ -108,6 +112,37 @@ impl Emitter {
             result = self.sub(a, whole);
         }
         self.select(by_zero, int(held, 0), result)
+    }
+
+    /// Far quicker than the integer instruction. A reciprocal that is a little too small gives a quotient within 1700
+    /// of the truth; dividing what is left brings that to within one.
+    fn divide_in_floats(&mut self, op: BinaryOp, a: Operand, b: Operand) -> Reg {
+        const SHY_OF_ONE: f32 = 1.0 - 1.0 / (1 << 21) as f32;
+        let size_of = |this: &mut Self, value: Reg| {
+            let float = this.convert(value, DType::F32);
+            this.unary(Unary::Abs, float)
+        };
+        let (mut rest, divisor) = (self.unary(Unary::Abs, &a), self.unary(Unary::Abs, &b));
+        let float_divisor = size_of(self, divisor);
+        let reciprocal = self.binary(Binary::Div, SHY_OF_ONE, float_divisor);
+        let steps = [0; 2].map(|_| {
+            let float_rest = size_of(self, rest);
+            let estimate = self.mul(float_rest, reciprocal);
+            let step = self.convert(estimate, DType::I32);
+            let taken = self.mul(step, divisor);
+            rest = self.sub(rest, taken);
+            step
+        });
+        let short = self.compare(CompareOp::Ge, rest.read_as(DType::U32), divisor.read_as(DType::U32));
+        let (size, corrected, signs) = if op == BinaryOp::Rem {
+            (rest, self.sub(rest, divisor), a)
+        } else {
+            let quotient = self.add(steps[0], steps[1]);
+            (quotient, self.add(quotient, 1), self.binary(Binary::Xor, a, b).into())
+        };
+        let size = self.select(short, corrected, size);
+        let (negative, negated) = (self.compare(CompareOp::Lt, signs, 0), self.unary(Unary::Neg, size));
+        self.select(negative, negated, size)
     }
 
     pub fn with_sign(&mut self, size: impl Into<Operand>, sign: impl Into<Operand>) -> Reg {

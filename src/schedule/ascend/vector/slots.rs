@@ -34,13 +34,16 @@ pub(super) fn assign(
         slots.push((id, slot as i64));
     }
     let (narrow, wide) = (busy_until[0].len() as i64 * NARROW_BYTES, busy_until[1].len().max(1) as i64);
-    let width = ((bytes - narrow) / (4 * wide) / LANES * LANES).min(LONGEST_STRIP);
+    let width = (((bytes - narrow) / wide - NARROW_BYTES) / 4 / LANES * LANES).min(LONGEST_STRIP);
+    // An odd number of repeats apart, neighbouring temporaries are read from different banks.
+    let pitch = (4 * width) | NARROW_BYTES;
     if width < least {
         return Err(format!("its {wide} live values do not fit in UB; give it more with --ub-bytes, or use --no-fuse"));
     }
     for (id, slot) in slots {
-        let (start, bytes) = if registers[id].varies { (narrow, 4 * width) } else { (0, NARROW_BYTES) };
-        registers[id].home = Home::Temporary { byte_offset: byte_offset + (start + slot * bytes), bytes };
+        let (start, bytes) =
+            if registers[id].varies { (narrow + slot * pitch, 4 * width) } else { (slot * NARROW_BYTES, NARROW_BYTES) };
+        registers[id].home = Home::Temporary { byte_offset: byte_offset + start, bytes };
     }
     Ok(width)
 }
