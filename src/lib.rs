@@ -23,7 +23,6 @@
 //! }
 //! # Ok::<(), ascfuse::Error>(())
 //! ```
-#![allow(dead_code)]
 #![warn(missing_docs)]
 
 mod analysis;

@@ -3,7 +3,9 @@
 
 use super::access::number;
 use super::memory_cost::{Load, Traffic, by_threads};
-use super::{Engine, LANES, Method, Role, Scope, Subject, TileRecipe, Tiling, axes_of, has, thread_count};
+use super::{
+    Coordinate, Dim, Engine, LANES, Method, Role, Scope, Subject, TileRecipe, Tiling, axes_of, has, thread_count,
+};
 use crate::analysis::loops::{AxisKind, AxisSet, ValueOp};
 use crate::target::ascend::{Ascend, WARP_THREADS};
 
@@ -123,6 +125,9 @@ impl Model<'_> {
         let [reading, writing] = read_share.map(|cycles| cycles * costs.contention * (rounds * cores / tiles));
         let inbound = core.inbound.max(core.scalar).max(reading);
         let (outbound, one_way) = (core.outbound.max(writing), inbound + core.vector + steps * latency);
+        // A tile that is copied out as it came in keeps its buffer until the store has ended.
+        let passes_through = self.tiling.placed.iter().flatten().any(|placed| placed.shares.is_some());
+        let one_way = one_way + if passes_through { outbound + steps * costs.store_latency } else { 0.0 };
         let slowest = inbound.max(core.vector).max(outbound).max(reading + writing);
         let ends = (inbound + core.vector + outbound - slowest) / steps + latency + costs.store_latency;
         let steady = match self.recipe.buffering {
@@ -211,12 +216,19 @@ impl Model<'_> {
                 let divisions = frame.lanes.len().saturating_sub(1) as f64
                     + if access.indirect { 0.0 } else { access.map.irregular.terms().len() as f64 };
                 // Lanes that go down a column, or anywhere, meet in the banks.
-                let crowded = access.indirect || transfer.layout.skewed;
-                let turns = if crowded {
-                    LANES as f64 / costs.ub_bank_groups * costs.vector_access * if access.indirect { 1.3 } else { 1.0 }
-                } else {
-                    0.0
+                let is_lane = |(dim, _): &(&Dim, _)| {
+                    frame.lanes.iter().take(2).any(|&axis| dim.coordinate == Coordinate::Axis(axis))
                 };
+                let step = transfer
+                    .layout
+                    .dims
+                    .iter()
+                    .zip(&placed.pitches)
+                    .filter(is_lane)
+                    .map(|(_, pitch)| number(pitch))
+                    .fold(0.0, f64::max);
+                let spread = if access.indirect { 1.3 } else { (step / access.per_block() as f64).min(1.0) };
+                let turns = spread * LANES as f64 / costs.ub_bank_groups * costs.vector_access;
                 charge(
                     access.axes,
                     if registers { 1.0 } else { 3.0 } + 7.0 * divisions,

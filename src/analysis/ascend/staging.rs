@@ -29,6 +29,9 @@ pub(crate) enum Route {
     Split,
 }
 
+/// A tensor that only one kernel knows, and where it lies.
+pub(crate) type Scratch = (Arg, Route);
+
 /// One value that has to be staged, and where.
 #[derive(Clone, Debug)]
 pub(crate) struct Stage {
@@ -114,7 +117,7 @@ impl Staging {
 
     /// The nests in order, each with whether it may use UB for tiles; and a tensor for each stage that is not split,
     /// numbered from `first_arg`, with its route.
-    pub fn nests(&self, first_arg: usize) -> (Vec<(Nest, bool)>, Vec<(Arg, Route)>) {
+    pub fn nests(&self, first_arg: usize) -> (Vec<(Nest, bool)>, Vec<Scratch>) {
         let nest = &self.nest;
         let (mut tensors, mut before, mut after) = (Vec::new(), Vec::new(), Vec::new());
         let (mut product, mut reads) = (nest.clone(), Vec::new());

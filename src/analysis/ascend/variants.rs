@@ -3,6 +3,7 @@
 
 use super::access::number;
 use super::search::Search;
+use super::staging::Scratch;
 use super::{Choice, Condition, LANES, Recipe, Route, Stage, Staging, Strategy, Subject, Wishes, axes_of};
 use crate::analysis::loops::{Arg, AxisSet, Nest, ValueOp};
 use crate::graph::Expr;
@@ -17,14 +18,17 @@ const LONG: i64 = 200_003;
 const LEAST_SPLIT: i64 = 2048;
 const MOST_SPLIT_ROWS: i64 = 1 << 15;
 
+/// A nest, and what was chosen for it.
+type Planned = (Subject, Choice);
+
 /// One variant of a kernel.
 pub(crate) struct KernelChoice {
     /// When it is to be used, beside what its recipes need.
     pub suits: Vec<Condition>,
     /// Launches, in order; the nests of one are independent.
-    pub stages: Vec<Vec<(Subject, Choice)>>,
+    pub stages: Vec<Vec<Planned>>,
     /// Numbered after the kernel's arguments.
-    pub scratch: Vec<(Arg, Route)>,
+    pub scratch: Vec<Scratch>,
     /// What is staged between the nests of a launch, which then all run on the same cores, in order.
     pub staged: Vec<Stage>,
     /// The size of each symbol that the estimates assume.
@@ -160,9 +164,8 @@ impl Chooser<'_> {
                 continue;
             }
             let online = Some(nest).filter(|nest| nest.reduced_axes() != 0).map(Nest::online);
-            let weighed = |(subject, choice): &(Subject, Choice)| {
-                (choice.unwanted, choice.cycles * choice.recipe.handicap(subject))
-            };
+            let weighed =
+                |(subject, choice): &Planned| (choice.unwanted, choice.cycles * choice.recipe.handicap(subject));
             let mut whole = self.search(nest, self.args, &variant.sizes, general);
             let resident = whole
                 .as_ref()
@@ -223,7 +226,7 @@ impl Chooser<'_> {
         Some(())
     }
 
-    fn search(&self, nest: &Nest, args: &[Arg], sizes: &Sizes, general: bool) -> Option<(Subject, Choice)> {
+    fn search(&self, nest: &Nest, args: &[Arg], sizes: &Sizes, general: bool) -> Option<Planned> {
         let subject = Subject::new(nest.clone(), args, self.device);
         let mut sized = subject.at(&|size| sizes.bind(size));
         sized.nest.axes.iter_mut().for_each(|axis| axis.extent = axis.extent.at_least(1));
@@ -239,7 +242,7 @@ impl Chooser<'_> {
         Some((subject, choice))
     }
 
-    fn split(&self, nest: &Nest, variant: &KernelChoice) -> Option<(Vec<(Subject, Choice)>, Vec<Arg>)> {
+    fn split(&self, nest: &Nest, variant: &KernelChoice) -> Option<(Vec<Planned>, Vec<Arg>)> {
         let (reduced, cores) = (nest.reduced_axes(), self.device.cores as i64);
         let size = |axes: AxisSet| number(&variant.sizes.bind(&nest.positions(axes))) as i64;
         let (rows, row) = (size(!reduced), size(reduced));
@@ -257,7 +260,7 @@ impl Chooser<'_> {
                 stages.nests.iter().map(|stage| self.search(stage, &args, &variant.sizes, false)).collect();
             Some((chosen?, stages.scratch))
         });
-        let cycles = |stages: &[(Subject, Choice)]| stages.iter().map(|(_, choice)| choice.cycles).sum::<f64>();
+        let cycles = |stages: &[Planned]| stages.iter().map(|(_, choice)| choice.cycles).sum::<f64>();
         options.min_by(|a, b| cycles(&a.0).total_cmp(&cycles(&b.0)))
     }
 }

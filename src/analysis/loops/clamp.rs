@@ -12,7 +12,7 @@ impl Nest {
         let mut nest = self;
         for value in &mut nest.values {
             let ValueOp::Load { arg, offset, guards } = &mut value.op else { continue };
-            let clamped = guards.iter().rev().try_fold(offset.clone(), |offset, guard| clamp(offset, guard));
+            let clamped = guards.iter().rev().try_fold(offset.clone(), clamp);
             if let Some(clamped) = clamped.filter(|clamped| clamped.stays_below(&args[*arg].elements)) {
                 (*offset, *guards) = (clamped, Vec::new());
             }

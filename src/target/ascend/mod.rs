@@ -9,8 +9,6 @@ pub(crate) use costs::Costs;
 
 /// The unit of UB addressing and of most alignment rules.
 pub(crate) const BLOCK_BYTES: u64 = 32;
-/// One vector register on `dav-3510`, one repeat of a vector call on `dav-2201`.
-pub(crate) const VECTOR_BYTES: u64 = 256;
 /// The unit in which SIMT threads reach global memory.
 pub(crate) const SECTOR_BYTES: u64 = 128;
 pub(crate) const WARP_THREADS: u64 = 32;
