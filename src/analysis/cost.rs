@@ -27,9 +27,11 @@ pub(crate) struct DotRates {
 
 impl Rates {
     pub fn kernel_us(&self, nests: &[Nest], args: &[Arg]) -> f64 {
-        let nest_us =
-            |nest: &Nest| (traffic(nest, args) / self.bytes_per_us).max(operations(nest) / self.operations_per_us);
-        self.launch_us + nests.iter().map(nest_us).sum::<f64>()
+        self.launch_us + nests.iter().map(|nest| self.work_us(traffic(nest, args), operations(nest))).sum::<f64>()
+    }
+
+    pub fn work_us(&self, bytes: f64, operations: f64) -> f64 {
+        (bytes / self.bytes_per_us).max(operations / self.operations_per_us)
     }
 }
 

@@ -4,10 +4,10 @@ use super::cost::{self, Model};
 use super::frame::frames;
 use super::layout::Ways;
 use super::{
-    Condition, Engine, Frame, Lets, Method, Recipe, Role, Strategy, Subject, TileRecipe, Transfer, Wishes, axes_of,
-    has, support,
+    Condition, Engine, Frame, Lets, Recipe, Role, Strategy, Subject, TileRecipe, Transfer, Wishes, axes_of, has,
+    support,
 };
-use crate::analysis::loops::AxisKind;
+use crate::analysis::loops::{AxisKind, Nest, Reducer, Value, ValueOp};
 use crate::target::ascend::Ascend;
 
 /// How many frames go on to have their sizes searched.
@@ -122,8 +122,7 @@ impl Search<'_> {
 
     fn threads(&self, rivals: &mut Rivals) -> Option<(Recipe, usize, f64)> {
         let nest = &self.subject.nest;
-        let online = |value: &crate::analysis::loops::Value| matches!(value.op, crate::analysis::loops::ValueOp::Reduce(reducer, _) if !matches!(reducer, crate::analysis::loops::Reducer::Plain(_)));
-        if !self.device.has_simt() || nest.axes_of_kind(AxisKind::Part) != 0 || nest.values.iter().any(online) {
+        if !self.device.has_simt() || needs_chunks(nest) {
             return None;
         }
         let wide = self.is_wide();
@@ -152,10 +151,9 @@ impl Search<'_> {
         let (subject, nest) = (self.subject, &self.subject.nest);
         let across = frame.lane_set() & nest.reduced_axes() != 0;
         let folds = |id: usize| support::folds_lanes(self.device.arch, nest, id);
-        let needs_chunks = nest.axes_of_kind(AxisKind::Part) != 0 || nest.values.iter().any(|value| {
-            matches!(value.op, crate::analysis::loops::ValueOp::Reduce(reducer, _) if !matches!(reducer, crate::analysis::loops::Reducer::Plain(_)))
-        });
-        if engine == Engine::Vector && across && !(0..nest.values.len()).all(folds) || needs_chunks && !frame.chunked {
+        if engine == Engine::Vector && across && !(0..nest.values.len()).all(folds)
+            || needs_chunks(nest) && !frame.chunked
+        {
             return None;
         }
         let ways = |at: usize| {
@@ -275,110 +273,14 @@ impl Search<'_> {
     }
 }
 
+/// Parts and online reductions are defined by their updates from chunk to chunk.
+fn needs_chunks(nest: &Nest) -> bool {
+    let online =
+        |value: &Value| matches!(value.op, ValueOp::Reduce(reducer, _) if !matches!(reducer, Reducer::Plain(_)));
+    nest.axes_of_kind(AxisKind::Part) != 0 || nest.values.iter().any(online)
+}
+
 fn note(rivals: &mut Rivals, at: usize, strategy: Strategy, cycles: f64) {
     let best = &mut rivals[at][strategy as usize];
     *best = Some(best.map_or(cycles, |best| best.min(cycles)));
-}
-
-impl Recipe {
-    /// By what factor this recipe has to win. The model counts little of a thread's arithmetic, so threads take a
-    /// regular nest only if they win clearly.
-    pub fn handicap(&self, subject: &Subject) -> f64 {
-        match self {
-            // Threads move whole sectors, of which a short strided run uses a part.
-            Self::Threads { .. }
-                if subject.accesses.iter().any(|access| access.is_store() && subject.class(access) == "strided") =>
-            {
-                1.5
-            }
-            Self::Threads { .. } if subject.accesses.iter().all(|access| access.map.irregular.is(0)) => 1.2,
-            Self::Threads { .. } => 1.02,
-            Self::Tiles(recipe) => recipe.handicap(subject),
-        }
-    }
-}
-
-impl TileRecipe {
-    /// Reading rows again counts on L2, which other work shares, so it too has to win clearly.
-    fn handicap(&self, subject: &Subject) -> f64 {
-        if self.frame.chunked && subject.repeats.iter().any(|&passes| passes > 1.0) { 1.6 } else { 1.0 }
-    }
-
-    /// The value that an access's buffer stands for.
-    pub fn supplied(&self, subject: &Subject, at: usize) -> Option<usize> {
-        let access = &subject.accesses[at];
-        match (access.role, self.transfers[at].as_ref()?.method) {
-            (Role::Store(_), _) => None,
-            (_, Method::Window { before: true, .. }) => access.chain.map(|(last, _)| last),
-            (Role::Load(id) | Role::Foreign(id), _) => Some(id),
-        }
-    }
-
-    /// Drops the transfers that nothing needs, and returns the values that the engine handles, if it can.
-    fn settle(&mut self, subject: &Subject, device: &Ascend) -> Option<Vec<bool>> {
-        let nest = &subject.nest;
-        let stores = (0..subject.accesses.len()).filter_map(|at| match subject.accesses[at].role {
-            Role::Store(store) => Some((at, nest.stores[store].value)),
-            _ => None,
-        });
-        let handed_over = |id: usize| {
-            let way = subject.supplier[id].and_then(|at| self.transfers[at].as_ref());
-            way.is_some_and(|way| !way.method.reads_indices())
-        };
-        let mut computed = subject.reached(
-            stores.clone().filter(|&(at, _)| self.shared(subject, at).is_none()).map(|(_, id)| id),
-            handed_over,
-        );
-        let needed = subject.reached(stores.map(|(_, id)| id), handed_over);
-        for (at, access) in subject.accesses.iter().enumerate() {
-            match access.role {
-                Role::Load(id) | Role::Foreign(id) if !needed[id] => self.transfers[at] = None,
-                Role::Load(_) | Role::Foreign(_) if self.engine == Engine::Scalar => {}
-                _ => self.transfers[at].as_ref().map(|_| ())?,
-            }
-        }
-        let narrowed = |id: usize| {
-            let users = (0..computed.len()).filter(|&user| computed[user] && subject.operands[user].contains(&id));
-            let is_index = |id: usize| matches!(nest.values[id].op, crate::analysis::loops::ValueOp::Index { .. });
-            let stored = (0..subject.accesses.len()).any(|at| matches!(subject.accesses[at].role, Role::Store(store) if nest.stores[store].value == id && self.shared(subject, at).is_none()));
-            is_index(id) || !stored && users.into_iter().all(|user| is_index(user) || subject.supplier[user].is_some())
-        };
-        let can = |id: usize| {
-            (subject.vectorises[id] || subject.supplier[id].is_some())
-                && (device.has_simt() || nest.values[id].dtype.bytes() < 8 || narrowed(id))
-        };
-        if self.engine == Engine::Vector && !(0..computed.len()).filter(|&id| computed[id]).all(can) {
-            return None;
-        }
-        for (at, access) in subject.accesses.iter().enumerate() {
-            if let (Role::Load(load), Some(last)) = (access.role, self.supplied(subject, at)) {
-                let ahead = subject.reached([last], |id| id == load);
-                (load..=last).filter(|&id| ahead[id] && last != load).for_each(|id| computed[id] = false);
-            }
-        }
-        Some(computed)
-    }
-
-    fn always_fits(&self, subject: &Subject, device: &Ascend) -> bool {
-        let unbound = |axis: usize| subject.extent(axis).as_const().is_none();
-        !axes_of(self.frame.whole).any(unbound) && self.conditions(subject, device).is_empty()
-    }
-
-    /// An access without a transfer is read by whatever computes the address that needs it.
-    pub fn strategy(&self, subject: &Subject, at: usize, device: &Ascend) -> Strategy {
-        self.method(subject, at).map_or(Strategy::Simd, |method| method.strategy(device))
-    }
-
-    pub fn method(&self, subject: &Subject, at: usize) -> Option<Method> {
-        let (None, Role::Load(id) | Role::Foreign(id)) = (&self.transfers[at], subject.accesses[at].role) else {
-            return self.transfers[at].as_ref().map(|transfer| transfer.method);
-        };
-        (at + 1..subject.accesses.len()).find_map(|reader| {
-            let (Role::Load(value) | Role::Foreign(value)) = subject.accesses[reader].role else { return None };
-            self.transfers[reader]
-                .as_ref()
-                .filter(|_| subject.reached([value], |_| false)[id])
-                .map(|transfer| transfer.method)
-        })
-    }
 }

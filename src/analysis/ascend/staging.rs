@@ -6,7 +6,7 @@
 use super::access::number;
 use super::{axes_of, has};
 use crate::analysis::loops::{
-    Arg, Axis, AxisKind, AxisSet, Label, Nest, NestBuilder, Reducer, ValueId, ValueOp, axes_in, unchanged,
+    Arg, Axis, AxisKind, AxisSet, Label, Nest, NestBuilder, Reducer, Store, ValueId, ValueOp, axes_in, unchanged,
 };
 use crate::graph::{BinaryOp, Expr, ReduceOp};
 use crate::target::ascend::{Ascend, BLOCK_BYTES, SECTOR_BYTES, WARP_THREADS};
@@ -137,7 +137,7 @@ impl Staging {
             if let Some(store) = stage.store {
                 let target = std::mem::replace(
                     &mut product.stores[store],
-                    crate::analysis::loops::Store { arg, offset: offset.clone(), value: stage.value },
+                    Store { arg, offset: offset.clone(), value: stage.value },
                 );
                 part.label = stage.name.clone();
                 let value = part.load(arg, offset, dtype);

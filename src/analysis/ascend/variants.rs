@@ -8,6 +8,7 @@ use super::{Choice, Condition, LANES, Recipe, Route, Stage, Staging, Strategy, S
 use crate::analysis::loops::{Arg, AxisSet, Nest, ValueOp};
 use crate::graph::Expr;
 use crate::target::ascend::Ascend;
+use rayon::prelude::*;
 use std::collections::BTreeSet;
 
 /// The size that a dimension is planned for: odd, so that no alignment is taken for granted.
@@ -108,15 +109,16 @@ pub(crate) fn choose(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wis
     };
     probes.push((usual.clone(), Vec::new(), false));
 
-    let mut variants: Vec<KernelChoice> = Vec::new();
-    for (sizes, mut suits, split) in probes {
+    let probed = |(sizes, mut suits, split): (Sizes, Vec<Condition>, bool)| {
         suits.retain(|condition| !condition.always());
         let possible = suits.iter().all(|condition| (&condition.high - &condition.low).as_const().is_none());
         let variant = possible.then(|| chooser.variant(&pieces, sizes, suits, false, split)).flatten();
-        variants.extend(variant.filter(|variant| !split || variant.stages.len() > 1));
-        if variants.last().is_some_and(|variant| variant.suits.is_empty() && variant.always_fits(device)) {
-            return Some(variants);
-        }
+        variant.filter(|variant| !split || variant.stages.len() > 1)
+    };
+    let mut variants: Vec<KernelChoice> = probes.into_par_iter().filter_map(probed).collect();
+    if let Some(last) = variants.iter().position(|variant| variant.suits.is_empty() && variant.always_fits(device)) {
+        variants.truncate(last + 1);
+        return Some(variants);
     }
     let long = if reduced == 0 { usual } else { Sizes::default().with(lead, reduced, LONG) };
     variants.push(chooser.variant(&pieces, long, Vec::new(), true, false)?);

@@ -2,7 +2,7 @@
 
 use super::position::{Position, padded};
 use super::{Refusal, Signature};
-use crate::analysis::loops::{Guard, Label, NestBuilder, ValueId, ValueOp};
+use crate::analysis::loops::{Guard, Label, NestBuilder, ValueId, ValueOp, axes_in};
 use crate::graph::{DType, Expr, Graph, Node, NodeId, Op, PadMode, ReduceOp, Scalar};
 use rustc_hash::FxHashMap;
 
@@ -203,7 +203,7 @@ impl Evaluator<'_> {
             return Err(Refusal::OtherRows(node.origin.clone()));
         }
         let variation = nest.variation();
-        let moves_along_the_row = at.0.iter().any(|c| crate::analysis::loops::axes_in(c, &variation) & reduced != 0);
+        let moves_along_the_row = at.0.iter().any(|c| axes_in(c, &variation) & reduced != 0);
         if moves_along_the_row || !guards.is_empty() || self.taken.contains(&id) || self.reductions.contains_key(&id) {
             return Err(Refusal::NeededElsewhere(node.origin.clone()));
         }

@@ -6,7 +6,7 @@ use super::sync::Step;
 use super::tile::Tile;
 use crate::analysis::ascend::{Coordinate, Method, NDDMA_AXES, Role, Scope, has};
 use crate::analysis::cost::typical;
-use crate::analysis::loops::ValueOp;
+use crate::analysis::loops::{AxisKind, ValueOp};
 use crate::graph::{DType, Expr};
 
 /// Smaller tensors are likely to be in L2 already, from the step that wrote them.
@@ -139,7 +139,7 @@ impl Tile<'_> {
         let every_tile = (0..nest.axes.len()).all(|axis| {
             has(self.recipe.moving_axes(self.subject, at), axis)
                 || self.tiling.counts[axis].is(1)
-                || nest.axes[axis].kind == crate::analysis::loops::AxisKind::Part
+                || nest.axes[axis].kind == AxisKind::Part
         });
         let elements = nest.positions(access.axes);
         let large = elements.as_const().is_none() || typical(&elements) * access.dtype.bytes() as f64 >= STREAMED_BYTES;

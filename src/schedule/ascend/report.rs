@@ -4,7 +4,7 @@ use super::Context;
 use super::ir;
 use super::tile_loop::Allocation;
 use crate::analysis::ascend::{Choice, KernelChoice, Lets, Strategy, Subject, TileRecipe, Tiling, explain};
-use crate::analysis::loops::AxisKind;
+use crate::analysis::loops::{Axis, AxisKind};
 use crate::graph::Expr;
 use crate::schedule::{Access, Alternative, Region, Variant};
 
@@ -46,7 +46,7 @@ impl<'a> Report<'a> {
     }
 
     fn shape(&self, subject: &Subject, sizes: impl Fn(usize) -> String) -> String {
-        let axis = |(at, axis): (usize, &crate::analysis::loops::Axis)| match axis.kind {
+        let axis = |(at, axis): (usize, &Axis)| match axis.kind {
             AxisKind::Kept => sizes(at),
             AxisKind::Reduced => format!("{} reduced", sizes(at)),
             AxisKind::Part => format!("{} parts", sizes(at)),

@@ -8,7 +8,7 @@ use super::sync::Step;
 use super::tile::{Local, Tile};
 use super::vector::Sweep;
 use crate::analysis::ascend::{Engine, Method, Role};
-use crate::analysis::loops::{Axis, AxisKind, AxisSet, NestBuilder, Reducer, Value, ValueId, ValueOp};
+use crate::analysis::loops::{Axis, AxisKind, AxisSet, NestBuilder, Reducer, Store, Value, ValueId, ValueOp};
 use crate::graph::expr::{Atom, Var};
 use crate::graph::{BinaryOp, DType, Expr, ReduceOp};
 
@@ -267,7 +267,7 @@ impl Tile<'_> {
     }
 
     fn run(&self, name: &str, purpose: String, mut local: Local, entry: &mut Entry) -> Result<Step, String> {
-        let names = |written: bool, memories: &[Memory], stores: &[crate::analysis::loops::Store]| {
+        let names = |written: bool, memories: &[Memory], stores: &[Store]| {
             let chosen =
                 memories.iter().enumerate().filter(|(arg, _)| stores.iter().any(|store| store.arg == *arg) == written);
             chosen.map(|(_, memory)| memory.name.clone()).collect()

@@ -7,7 +7,7 @@ use super::sweeps::Phase;
 use super::sync::{Step, pipelined, published};
 use super::tile::Tile;
 use crate::analysis::ascend::{Engine, Lets, Method, Role, Scope, Subject, TileRecipe, Tiling, axes_of, has};
-use crate::analysis::loops::{AxisKind, AxisSet, Reducer, ValueOp};
+use crate::analysis::loops::{AxisKind, AxisSet, Reducer, Value, ValueOp};
 use crate::graph::{DType, Expr};
 use crate::target::ascend::BLOCK_BYTES;
 
@@ -102,7 +102,7 @@ impl<'a> TileLoop<'a> {
                 ));
             }
         }
-        let running = |value: &crate::analysis::loops::Value| {
+        let running = |value: &Value| {
             let (ValueOp::Reduce(reducer, _), Some((_, placed))) = (&value.op, &tiling.state) else {
                 return Vec::new();
             };

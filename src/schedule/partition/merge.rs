@@ -5,7 +5,7 @@
 
 use super::cones::Cone;
 use super::{Boundary, Fusion, MOST_NODES, MOST_TENSORS, Unit, storage};
-use crate::analysis::cost::traffic;
+use crate::analysis::cost::{traffic, typical};
 use crate::analysis::lower::{Group, lower};
 use crate::graph::{Graph, NodeId, Op};
 use rustc_hash::FxHashMap;
@@ -22,6 +22,8 @@ const MOST_NESTS: usize = 8;
 struct Step {
     cones: Vec<usize>,
     members: Vec<NodeId>,
+    /// The roots that something outside the step needs.
+    stored: Vec<NodeId>,
     size: usize,
     /// The nodes that it reads, and those that control edges put before it.
     reads: Vec<NodeId>,
@@ -99,8 +101,15 @@ impl Merger<'_> {
         let cone = &mut self.cones[index];
         let (root, reads, members) = (cone.root, cone.reads.clone(), std::mem::take(&mut cone.members));
         let after = members.iter().flat_map(|&id| self.graph[id].after.iter().copied()).collect();
-        let step =
-            Step { cones: vec![index], members, size: cone.size, reads: reads.clone(), after, ..Step::default() };
+        let step = Step {
+            cones: vec![index],
+            members,
+            stored: vec![root],
+            size: cone.size,
+            reads: reads.clone(),
+            after,
+            ..Step::default()
+        };
         let mut step = self.push(step, root);
 
         let mut producers: Vec<(usize, usize)> =
@@ -214,7 +223,7 @@ impl Merger<'_> {
         }
         let joined = |a: &[NodeId], b: &[NodeId]| {
             let mut nodes = [a, b].concat();
-            nodes.sort_unstable();
+            nodes.sort();
             nodes.dedup();
             nodes
         };
@@ -231,25 +240,37 @@ impl Merger<'_> {
         if both.level >= both.ceiling {
             return Err(Boundary::StepBetween);
         }
-        if both.size > MOST_NODES || both.reads.len() + self.stored(&both).len() > MOST_TENSORS {
+        both.stored = self.still_needed(joined(&a.stored, &b.stored), &both.cones);
+        if both.size > MOST_NODES || both.reads.len() + both.stored.len() > MOST_TENSORS {
             return Err(Boundary::TooLarge);
         }
         Ok(both)
     }
 
-    /// The roots that something outside the step needs.
-    fn stored(&self, step: &Step) -> Vec<NodeId> {
-        let cones = || step.cones.iter().map(|&cone| &self.cones[cone]);
-        let mut read_inside: Vec<NodeId> = cones().flat_map(|cone| cone.reads.iter().copied()).collect();
-        read_inside.sort_unstable();
-        let inside = |root: NodeId| {
-            read_inside.partition_point(|&node| node <= root) - read_inside.partition_point(|&node| node < root)
+    /// Those of `roots` that are pinned, or that have readers beside `cones`.
+    fn still_needed(&self, roots: Vec<NodeId>, cones: &[usize]) -> Vec<NodeId> {
+        let mut outside: Vec<usize> = roots.iter().map(|root| self.readers[root.index()]).collect();
+        for cone in cones.iter().map(|&cone| &self.cones[cone]) {
+            cone.reads.iter().filter_map(|read| roots.binary_search(read).ok()).for_each(|at| outside[at] -= 1);
+            cone.pinned.iter().filter_map(|_| roots.binary_search(&cone.root).ok()).for_each(|at| outside[at] += 1);
+        }
+        roots.into_iter().zip(outside).filter(|(_, readers)| *readers > 0).map(|(root, _)| root).collect()
+    }
+
+    /// Elementwise nodes of one shape always lower to one nest, so they need not be lowered to be priced.
+    fn elementwise_estimate(&self, step: &Step) -> Option<Estimate> {
+        let (graph, first) = (self.graph, &self.graph[*step.stored.first()?]);
+        let weight = |id: &NodeId| match graph[*id].op {
+            Op::Unary(op) => Some(op.weight()),
+            Op::Binary(op) => Some(op.weight()),
+            Op::Fill(_) | Op::Broadcast | Op::Reshape => Some(0.0),
+            ref op => op.keeps_positions().then_some(1.0),
         };
-        let needed =
-            cones().filter(|cone| cone.pinned.is_some() || inside(cone.root) < self.readers[cone.root.index()]);
-        let mut stored: Vec<NodeId> = needed.map(|cone| cone.root).collect();
-        stored.sort_unstable();
-        stored
+        let operations = step.members.iter().map(weight).sum::<Option<f64>>()? * typical(&first.elements());
+        let size = |id: &NodeId| typical(&graph[*id].elements()) * graph[*id].dtype.bytes() as f64;
+        let (bytes, rates) = (step.reads.iter().chain(&step.stored).map(size).sum(), &self.fusion.rates);
+        let alike = step.stored.iter().all(|&id| graph[id].shape == first.shape);
+        alike.then(|| Estimate { us: rates.launch_us + rates.work_us(bytes, operations), bytes, nests: 1 })
     }
 
     fn estimate_of(&mut self, step: usize) -> Result<Estimate, Boundary> {
@@ -259,7 +280,10 @@ impl Merger<'_> {
     }
 
     fn estimate(&self, step: &Step) -> Result<Estimate, Boundary> {
-        let group = Group { members: &step.members, stored: &self.stored(step) };
+        if let Some(estimate) = self.elementwise_estimate(step) {
+            return Ok(estimate);
+        }
+        let group = Group { members: &step.members, stored: &step.stored };
         let (nests, signature) = lower(self.graph, group, self.fusion.strict_rounding).map_err(Boundary::Loops)?;
         let bytes = nests.iter().map(|nest| traffic(nest, &signature.args)).sum();
         Ok(Estimate { us: self.fusion.rates.kernel_us(&nests, &signature.args), bytes, nests: nests.len() })
@@ -276,7 +300,7 @@ impl Merger<'_> {
         let mut ready: BinaryHeap<Reverse<usize>> = (0..self.steps.len()).filter(live).map(Reverse).collect();
         let mut units = Vec::new();
         while let Some(Reverse(at)) = ready.pop() {
-            units.push(Unit { members: self.steps[at].members.clone(), stored: self.stored(&self.steps[at]) });
+            units.push(Unit { members: self.steps[at].members.clone(), stored: self.steps[at].stored.clone() });
             for &consumer in &consumers[at] {
                 waiting[consumer] -= 1;
                 ready.extend((waiting[consumer] == 0).then_some(Reverse(consumer)));

@@ -1,0 +1,108 @@
+//! What follows from a recipe: which buffers it needs, what its engine computes, and each access's strategy.
+
+use super::{Engine, Method, Recipe, Role, Strategy, Subject, TileRecipe, axes_of};
+use crate::analysis::loops::ValueOp;
+use crate::target::ascend::Ascend;
+
+impl Recipe {
+    /// By what factor this recipe has to win. The model counts little of a thread's arithmetic, so threads take a
+    /// regular nest only if they win clearly.
+    pub fn handicap(&self, subject: &Subject) -> f64 {
+        match self {
+            // Threads move whole sectors, of which a short strided run uses a part.
+            Self::Threads { .. }
+                if subject.accesses.iter().any(|access| access.is_store() && subject.class(access) == "strided") =>
+            {
+                1.5
+            }
+            Self::Threads { .. } if subject.accesses.iter().all(|access| access.map.irregular.is(0)) => 1.2,
+            Self::Threads { .. } => 1.02,
+            Self::Tiles(recipe) => recipe.handicap(subject),
+        }
+    }
+}
+
+impl TileRecipe {
+    /// Reading rows again counts on L2, which other work shares, so it too has to win clearly.
+    pub(super) fn handicap(&self, subject: &Subject) -> f64 {
+        if self.frame.chunked && subject.repeats.iter().any(|&passes| passes > 1.0) { 1.6 } else { 1.0 }
+    }
+
+    /// The value that an access's buffer stands for.
+    pub fn supplied(&self, subject: &Subject, at: usize) -> Option<usize> {
+        let access = &subject.accesses[at];
+        match (access.role, self.transfers[at].as_ref()?.method) {
+            (Role::Store(_), _) => None,
+            (_, Method::Window { before: true, .. }) => access.chain.map(|(last, _)| last),
+            (Role::Load(id) | Role::Foreign(id), _) => Some(id),
+        }
+    }
+
+    /// Drops the transfers that nothing needs, and returns the values that the engine handles, if it can.
+    pub(super) fn settle(&mut self, subject: &Subject, device: &Ascend) -> Option<Vec<bool>> {
+        let nest = &subject.nest;
+        let stores = (0..subject.accesses.len()).filter_map(|at| match subject.accesses[at].role {
+            Role::Store(store) => Some((at, nest.stores[store].value)),
+            _ => None,
+        });
+        let handed_over = |id: usize| {
+            let way = subject.supplier[id].and_then(|at| self.transfers[at].as_ref());
+            way.is_some_and(|way| !way.method.reads_indices())
+        };
+        let mut computed = subject.reached(
+            stores.clone().filter(|&(at, _)| self.shared(subject, at).is_none()).map(|(_, id)| id),
+            handed_over,
+        );
+        let needed = subject.reached(stores.map(|(_, id)| id), handed_over);
+        for (at, access) in subject.accesses.iter().enumerate() {
+            match access.role {
+                Role::Load(id) | Role::Foreign(id) if !needed[id] => self.transfers[at] = None,
+                Role::Load(_) | Role::Foreign(_) if self.engine == Engine::Scalar => {}
+                _ => self.transfers[at].as_ref().map(|_| ())?,
+            }
+        }
+        let narrowed = |id: usize| {
+            let users = (0..computed.len()).filter(|&user| computed[user] && subject.operands[user].contains(&id));
+            let is_index = |id: usize| matches!(nest.values[id].op, ValueOp::Index { .. });
+            let stored = (0..subject.accesses.len()).any(|at| matches!(subject.accesses[at].role, Role::Store(store) if nest.stores[store].value == id && self.shared(subject, at).is_none()));
+            is_index(id) || !stored && users.into_iter().all(|user| is_index(user) || subject.supplier[user].is_some())
+        };
+        let can = |id: usize| {
+            (subject.vectorises[id] || subject.supplier[id].is_some())
+                && (device.has_simt() || nest.values[id].dtype.bytes() < 8 || narrowed(id))
+        };
+        if self.engine == Engine::Vector && !(0..computed.len()).filter(|&id| computed[id]).all(can) {
+            return None;
+        }
+        for (at, access) in subject.accesses.iter().enumerate() {
+            if let (Role::Load(load), Some(last)) = (access.role, self.supplied(subject, at)) {
+                let ahead = subject.reached([last], |id| id == load);
+                (load..=last).filter(|&id| ahead[id] && last != load).for_each(|id| computed[id] = false);
+            }
+        }
+        Some(computed)
+    }
+
+    pub(super) fn always_fits(&self, subject: &Subject, device: &Ascend) -> bool {
+        let unbound = |axis: usize| subject.extent(axis).as_const().is_none();
+        !axes_of(self.frame.whole).any(unbound) && self.conditions(subject, device).is_empty()
+    }
+
+    /// An access without a transfer is read by whatever computes the address that needs it.
+    pub fn strategy(&self, subject: &Subject, at: usize, device: &Ascend) -> Strategy {
+        self.method(subject, at).map_or(Strategy::Simd, |method| method.strategy(device))
+    }
+
+    pub fn method(&self, subject: &Subject, at: usize) -> Option<Method> {
+        let (None, Role::Load(id) | Role::Foreign(id)) = (&self.transfers[at], subject.accesses[at].role) else {
+            return self.transfers[at].as_ref().map(|transfer| transfer.method);
+        };
+        (at + 1..subject.accesses.len()).find_map(|reader| {
+            let (Role::Load(value) | Role::Foreign(value)) = subject.accesses[reader].role else { return None };
+            self.transfers[reader]
+                .as_ref()
+                .filter(|_| subject.reached([value], |_| false)[id])
+                .map(|transfer| transfer.method)
+        })
+    }
+}

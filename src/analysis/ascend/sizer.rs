@@ -1,0 +1,249 @@
+//! How much UB a recipe takes at a given tile, and so how far the tile can grow along each axis.
+
+use super::{
+    Coordinate, Engine, LANES, Layout, Lets, Method, NARROW_OFFSETS, Placed, SQUARE, Scope, Subject, TileRecipe,
+    axes_of, has,
+};
+use crate::analysis::loops::{AxisKind, AxisSet, Reducer, Value, ValueOp};
+use crate::graph::{DType, Expr};
+use crate::target::ascend::{Ascend, BLOCK_BYTES};
+
+/// Loop counters in vector functions have 16 bits.
+pub(super) const LONGEST_LOOP: i64 = 1 << 15;
+/// Below this a tile costs as much as one of this size.
+const LEAST_POSITIONS: i64 = 512;
+
+pub(super) fn align(size: Expr, multiple: i64, odd: bool, lets: &mut Lets) -> Expr {
+    let blocks = size.ceil_div(multiple);
+    let blocks = if odd { blocks.floor_div(2) * 2 + 1 } else { blocks };
+    lets.define(|| "blocks".into(), blocks) * multiple
+}
+
+pub(super) struct Sizer<'a> {
+    recipe: &'a TileRecipe,
+    subject: &'a Subject,
+    device: &'a Ascend,
+    pub kept: AxisSet,
+    pub capacity: i64,
+    pub reserved: i64,
+    /// For each access, the bytes of UB for each element of its layout: 0 if it has no buffer.
+    weights: Vec<i64>,
+    pub state: Option<Layout>,
+    state_bytes: i64,
+    pub stash: Option<Layout>,
+}
+
+impl<'a> Sizer<'a> {
+    pub fn new(recipe: &'a TileRecipe, subject: &'a Subject, device: &'a Ascend) -> Self {
+        let nest = &subject.nest;
+        let kept = !nest.reduced_axes() & ((1 << nest.axes.len()) - 1);
+        let weight = |at: usize| {
+            let (access, Some(transfer)) = (&subject.accesses[at], &recipe.transfers[at]) else { return 0 };
+            let copies = if recipe.scope(subject, at) == Scope::Held { 1 } else { recipe.buffering };
+            let worked = match (transfer.method, access.chain) {
+                (Method::Window { before: true, .. }, Some((last, _))) => nest.values[last].dtype.bytes() as i64,
+                (Method::Transposed, _) => access.dtype.bytes() as i64,
+                _ => 0,
+            };
+            if recipe.shared(subject, at).is_some() { 0 } else { copies * access.dtype.bytes() as i64 + worked }
+        };
+        let weights: Vec<i64> = (0..recipe.transfers.len()).map(weight).collect();
+        let computes = subject.accesses.iter().zip(&weights).any(|(access, &weight)| access.is_store() && weight > 0);
+        let ub = if recipe.shares_launch || recipe.uses_simt(device) {
+            device.ub_bytes_beside_simt()
+        } else {
+            device.ub_bytes
+        } as i64;
+        let temporaries = !device.has_simt() && computes && recipe.engine == Engine::Vector;
+        let reserved = if temporaries { ub / 3 / 256 * 256 } else { 4 * LANES + BLOCK_BYTES as i64 };
+        let running = |value: &Value| match value.op {
+            ValueOp::Reduce(Reducer::Deviation { .. }, _) => 2 * DType::F32.bytes() as i64,
+            ValueOp::Reduce(..) => value.dtype.bytes() as i64,
+            _ => 0,
+        };
+        let state = recipe.frame.chunked.then(|| Layout::of_lanes(&recipe.frame, kept));
+        let state_bytes = nest.values.iter().map(running).sum();
+        Self {
+            recipe,
+            subject,
+            device,
+            kept,
+            capacity: ub - reserved,
+            reserved,
+            weights,
+            state,
+            state_bytes,
+            stash: recipe.stashes.then(|| Layout::of_lanes(&recipe.frame, nest.reduced_axes())),
+        }
+    }
+
+    /// A load past the end of one row of the state must not reach the next, which the same loop writes.
+    pub fn state_alignment(&self) -> i64 {
+        if self.kept & self.recipe.frame.lane_set() == 0 { BLOCK_BYTES as i64 } else { LANES }
+    }
+
+    fn alignment(&self, at: usize) -> i64 {
+        let access = &self.subject.accesses[at];
+        match self.recipe.transfers[at].as_ref().map(|transfer| transfer.method) {
+            Some(Method::Transposed) => SQUARE,
+            Some(Method::Window { before: true, .. }) => access.per_block().max(BLOCK_BYTES as i64 / 2),
+            _ => access.per_block(),
+        }
+    }
+
+    pub fn pitches(
+        &self,
+        layout: &Layout,
+        at: Option<usize>,
+        tile: &[Expr],
+        pad: impl FnMut(Expr) -> Expr,
+    ) -> (Vec<Expr>, Expr) {
+        let mut pitches = Vec::with_capacity(layout.dims.len());
+        let elements = self.elements(layout, at, tile, pad, |pitch| pitches.push(pitch.clone()));
+        (pitches, elements)
+    }
+
+    /// The size of a buffer for access `at`; `note` is told each dimension's pitch.
+    fn elements(
+        &self,
+        layout: &Layout,
+        at: Option<usize>,
+        tile: &[Expr],
+        mut pad: impl FnMut(Expr) -> Expr,
+        mut note: impl FnMut(&Expr),
+    ) -> Expr {
+        let (mut pitch, mut padded) = (Expr::from(layout.step), false);
+        let lookups = at.and_then(|at| self.subject.accesses[at].lookups.as_ref());
+        for (order, dim) in layout.dims.iter().enumerate() {
+            if dim.padded && !padded {
+                (pitch, padded) = (pad(pitch), true);
+            }
+            note(&pitch);
+            let length = match (dim.coordinate, lookups) {
+                (Coordinate::Lookup(lookup), Some(lookups)) => &lookups[lookup].extent,
+                (Coordinate::Axis(axis) | Coordinate::Lookup(axis), _) => &tile[axis],
+            };
+            pitch = if layout.squares && order == 1 { pitch * pad(length.clone()) } else { pitch * length };
+        }
+        if padded { pitch } else { pad(pitch) }
+    }
+
+    /// No fewer than the buffer's elements, and linear in each of the tile's sizes.
+    pub fn bound(&self, at: usize, tile: &[Expr]) -> Expr {
+        let Some(transfer) = &self.recipe.transfers[at] else { return Expr::ZERO };
+        let spare = if transfer.layout.squares {
+            self.subject.accesses[at].per_block()
+        } else {
+            self.alignment(at) * i64::from(transfer.layout.skewed)
+        };
+        let slack = self.alignment(at) + spare;
+        self.elements(&transfer.layout, Some(at), tile, |size| size + (slack - 1), |_| ())
+    }
+
+    pub fn bytes(&self, tile: &[Expr]) -> Expr {
+        let state = self
+            .state
+            .as_ref()
+            .map(|layout| self.elements(layout, None, tile, |size| size + (self.state_alignment() - 1), |_| ()));
+        let buffers = self.weights.iter().enumerate().map(|(at, &weight)| self.bound(at, tile) * weight);
+        let stash = self
+            .stash
+            .as_ref()
+            .map_or(Expr::ZERO, |layout| self.elements(layout, None, tile, |size| size + (LANES - 1), |_| ()));
+        buffers.fold(
+            state.unwrap_or(Expr::ZERO) * self.state_bytes + stash * (4 * self.subject.stashed.len() as i64),
+            |sum, bytes| sum + bytes,
+        )
+    }
+
+    pub fn narrow_buffers(&self) -> impl Iterator<Item = usize> {
+        (0..self.weights.len()).filter(|&at| {
+            let access = &self.subject.accesses[at];
+            // Loads beyond that reach are gathered in pieces.
+            let narrow = access.dtype.bytes() < 4 && access.is_store();
+            narrow
+                && self.device.has_simt()
+                && self.recipe.transfers[at].as_ref().is_some_and(|way| way.method.reads_indices())
+        })
+    }
+
+    pub fn computes_positions(&self) -> bool {
+        let indexed = |(access, way): (&super::Access, &Option<super::Transfer>)| {
+            !access.map.irregular.is(0) && way.as_ref().is_some_and(|way| way.method.reads_indices())
+        };
+        let positions = |value: &Value| matches!(value.op, ValueOp::Position(_) | ValueOp::Inside(_));
+        self.subject.accesses.iter().zip(&self.recipe.transfers).any(indexed)
+            || self.subject.nest.values.iter().any(positions)
+    }
+
+    /// The longest that the tile can be along `axis`, shortened so that the tiles along it are about equal.
+    pub fn grown(&self, axis: usize, tile: &[Expr], lets: &mut Lets) -> Expr {
+        let (recipe, nest) = (self.recipe, &self.subject.nest);
+        let with = |length: i64| {
+            let mut tile = tile.to_vec();
+            tile[axis] = length.into();
+            tile
+        };
+        let (none, one) = (with(0), with(1));
+        let room = |used: &dyn Fn(&[Expr]) -> Expr, capacity: i64| {
+            let (fixed, each) = (used(&none), used(&one));
+            if fixed == each {
+                i64::from(i32::MAX).into()
+            } else {
+                (Expr::from(capacity) - &fixed).floor_div(each - fixed)
+            }
+        };
+        let mut longest =
+            lets.define(|| format!("room{axis}"), room(&|tile| self.bytes(tile), self.capacity).at_least(0));
+        for at in self.narrow_buffers() {
+            longest = longest.at_most(room(&|tile| self.bound(at, tile), NARROW_OFFSETS));
+        }
+        // Leave enough tiles for every core, and several for each, so that copies overlap with compute.
+        let (peers, parts) =
+            (if has(self.kept, axis) { self.kept } else { nest.reduced_axes() }, nest.axes_of_kind(AxisKind::Part));
+        let pieces = match (has(self.kept, axis), recipe.frame.chunked) {
+            (true, true) => recipe.cores.into(),
+            (true, false) => (recipe.cores * recipe.waves).into(),
+            (false, _) => nest.positions(parts) * recipe.waves,
+        };
+        let others =
+            |axes: AxisSet| Expr::product(axes_of(axes).filter(|&other| other < tile.len()).map(|other| &one[other]));
+        let mut share = nest.positions(peers).ceil_div(pieces).ceil_div(others(peers));
+        if !(recipe.frame.chunked && has(self.kept, axis)) {
+            share = share.at_least(Expr::from(LEAST_POSITIONS).floor_div(others(AxisSet::MAX)));
+        }
+        if let Some(elements) = recipe.tile_elements.filter(|_| !(recipe.frame.chunked && has(self.kept, axis))) {
+            share = Expr::from(elements).floor_div(others(AxisSet::MAX));
+        }
+        let granule = recipe.frame.granules[axis];
+        let granule = if longest.as_const().is_some_and(|longest| longest < granule) { 1 } else { granule };
+        longest = longest.at_most(lets.define(|| format!("share{axis}"), share.round_up(granule)));
+        if !recipe.frame.lanes.contains(&axis) {
+            longest = longest.at_most(LONGEST_LOOP);
+        }
+        let longest =
+            lets.define(|| format!("longest{axis}"), (longest.floor_div(granule) * granule).at_least(&tile[axis]));
+        let extent = self.subject.extent(axis);
+        let even = extent.ceil_div(extent.ceil_div(&longest).at_least(1)).round_up(granule);
+        lets.define(|| format!("tile{axis}"), even.at_most(longest).at_most(extent).at_least(1))
+    }
+
+    pub fn placed(&self, at: usize, tile: &[Expr], lets: &mut Lets) -> Option<Placed> {
+        let layout = &self.recipe.transfers[at].as_ref()?.layout;
+        let spare = if layout.squares { self.subject.accesses[at].per_block() } else { 0 };
+        let (pitches, elements) =
+            self.pitches(layout, Some(at), tile, |size| align(size, self.alignment(at), layout.skewed, lets) + spare);
+        let plane_rows = match layout.dims.get(1).map(|dim| dim.coordinate) {
+            Some(Coordinate::Axis(axis)) if layout.squares && self.recipe.frame.lanes.len() > 1 => tile[axis].clone(),
+            Some(Coordinate::Axis(axis)) if layout.squares => align(tile[axis].clone(), SQUARE, false, lets) + spare,
+            _ => Expr::ZERO,
+        };
+        Some(Placed {
+            scope: self.recipe.scope(self.subject, at),
+            pitches,
+            elements,
+            plane_rows,
+            shares: self.recipe.shared(self.subject, at),
+        })
+    }
+}
