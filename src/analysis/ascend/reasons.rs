@@ -103,8 +103,7 @@ pub(crate) fn explain(subject: &Subject, choice: &Choice, at: usize, device: &As
         }
         _ => "",
     };
-    let reason =
-        format!("{}: {how} ({why}estimated {}; {})", subject.class(access), micros(choice.cycles), rivals.join("; "));
+    let reason = format!("{how} ({why}estimated {}; {})", micros(choice.cycles), rivals.join("; "));
     Explanation { strategy, method, reason }
 }
 

@@ -8,7 +8,7 @@ mod temporaries;
 
 use super::host::DimNames;
 use super::{KernelSource, c, render};
-use crate::graph::Expr;
+use crate::graph::{DType, Expr};
 use crate::schedule::ascend::ir::{self, Entry, Function, Memory, Unit};
 use crate::schedule::ascend::vector::Routine;
 use crate::schedule::{Launch, Program, Variant};
@@ -71,6 +71,11 @@ struct Global {
 impl File<'_> {
     fn needs(&self, helper: &str) -> bool {
         self.helpers.contains(helper)
+    }
+
+    fn takes_bfloat(&self) -> bool {
+        let scratch = self.variants.iter().flat_map(|variant| &variant.scratch).map(|(kind, ..)| kind);
+        self.args.iter().map(|(kind, _)| kind).chain(scratch).any(|kind| *kind == stored_type(DType::BF16))
     }
 
     /// The namespace and the function qualifier of each copy of the helpers on single elements.
