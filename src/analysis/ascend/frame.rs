@@ -112,7 +112,7 @@ fn frame(
     for access in major.iter().filter(|access| !access.guarded) {
         let mut run = 1;
         for lookup in access.lookups.iter().flatten().filter(|lookup| lookup.stride.is(1)) {
-            run = number(&lookup.extent) as i64;
+            run = (number(&lookup.extent) as i64).max(1);
         }
         let burst = burst_bytes / access.dtype.bytes() as i64;
         for axis in axes_of(access.axes).filter(|&axis| access.map.strides[axis].is(1)) {
