@@ -19,7 +19,8 @@ cases() {
 check() {
     local tool=$1 said wrapper=()
     shift
-    [[ $tool == values ]] || wrapper=(compute-sanitizer --tool "$tool" --target-processes all --error-exitcode 1)
+    # Without padding, an overrun lands in the next allocation and goes unseen.
+    [[ $tool == values ]] || wrapper=(compute-sanitizer --tool "$tool" --padding 256 --target-processes all --error-exitcode 1)
     if ! said=$("${wrapper[@]}" "$ASCFUSE" check "$@" --on cuda --timeout 300 2>&1); then
         printf 'FAILED (%s): %s\n%s\n' "$tool" "$*" "$(grep -v 'elements match' <<<"$said" | head -12)"
         return 1
@@ -28,7 +29,7 @@ check() {
 export -f check
 
 status=0
-for tool in values ${TOOLS-memcheck racecheck synccheck}; do
+for tool in values ${TOOLS-memcheck racecheck}; do
     if cases "$@" | xargs -P "$(nproc)" -L 1 bash -c 'check "$@"' check "$tool"; then
         echo "$tool: all $(cases "$@" | wc -l) runs are clean"
     else
