@@ -182,25 +182,7 @@ impl Merger<'_> {
     /// Moves step `from` into step `into`, if that is legal and pays.
     fn merge(&mut self, into: usize, from: usize, relation: Relation) -> Result<(), Boundary> {
         let mut both = self.union(into, from)?;
-        if relation != Relation::Producer || !self.is_elementwise(&both) {
-            both.estimate = Some(self.worthwhile(into, from, &both, relation)?);
-        }
-        for &cone in &std::mem::take(&mut self.steps[from]).cones {
-            self.writer[self.cones[cone].root.index()] = Some(into);
-        }
-        self.steps[into] = both;
-        Ok(())
-    }
-
-    /// Such a step is one loop that saves traffic with every merge, so it need not be lowered again for each.
-    fn is_elementwise(&self, step: &Step) -> bool {
-        let shape = &self.graph[step.members[0]].shape;
-        step.members.iter().map(|&id| &self.graph[id]).all(|node| node.op.keeps_positions() && node.shape == *shape)
-    }
-
-    /// The estimate for `both`, if merging pays.
-    fn worthwhile(&mut self, into: usize, from: usize, both: &Step, relation: Relation) -> Result<Estimate, Boundary> {
-        let (a, b, fused) = (self.estimate_of(into)?, self.estimate_of(from)?, self.estimate(both)?);
+        let (a, b, fused) = (self.estimate_of(into)?, self.estimate_of(from)?, self.estimate(&both)?);
         let pays = match relation {
             Relation::Producer => fused.us <= CLEAR_WIN * (a.us + b.us),
             Relation::Sibling => {
@@ -214,7 +196,12 @@ impl Merger<'_> {
         if !pays {
             return Err(Boundary::Cost { apart: a.us + b.us, fused: fused.us });
         }
-        Ok(fused)
+        both.estimate = Some(fused);
+        for &cone in &std::mem::take(&mut self.steps[from]).cones {
+            self.writer[self.cones[cone].root.index()] = Some(into);
+        }
+        self.steps[into] = both;
+        Ok(())
     }
 
     fn union(&self, into: usize, from: usize) -> Result<Step, Boundary> {
