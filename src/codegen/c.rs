@@ -1,7 +1,7 @@
 //! What every C dialect shares: names, comments, literals and index expressions.
 
 use crate::graph::expr::Atom;
-use crate::graph::{DType, Expr, Scalar};
+use crate::graph::{CompareOp, DType, Expr, Scalar};
 pub(crate) use crate::schedule::stem;
 
 /// A user's text, safe inside a `//` comment: it cannot end the line, continue it, or reorder it.
@@ -48,4 +48,16 @@ pub(crate) fn expr(value: &Expr, spell: &impl Fn(&Atom) -> Option<String>) -> St
 /// As [`expr`], in brackets unless it needs none.
 pub(crate) fn operand(value: &Expr, spell: &impl Fn(&Atom) -> Option<String>) -> String {
     if value.is_simple() { expr(value, spell) } else { format!("({})", expr(value, spell)) }
+}
+
+pub(crate) fn compare(op: CompareOp, a: &str, b: &str) -> String {
+    let sign = match op {
+        CompareOp::Eq => "==",
+        CompareOp::Ne => "!=",
+        CompareOp::Lt => "<",
+        CompareOp::Le => "<=",
+        CompareOp::Gt => ">",
+        CompareOp::Ge => ">=",
+    };
+    format!("{a} {sign} {b}")
 }

@@ -2,7 +2,7 @@
 
 use super::printer::{Printer, index_type, stored_type};
 use crate::codegen::c;
-use crate::graph::{BinaryOp, CompareOp, DType, Expr, Scalar, UnaryOp};
+use crate::graph::{BinaryOp, DType, Expr, Scalar, UnaryOp};
 use crate::schedule::ascend::ir::{Memory, Mutability, ScalarOp, Unit};
 use crate::schedule::ascend::vector::{Binary, Instr, Op, Operand, Reg, Rounding, Unary};
 
@@ -22,17 +22,6 @@ pub(super) fn typed(value: Scalar) -> String {
         DType::I32 | DType::U32 => c::int_literal(value),
         DType::F16 | DType::BF16 => format!("uint16_t{{{:#06x}}}", value.bits),
         dtype => format!("{}{{{}}}", stored_type(dtype), c::int_literal(value)),
-    }
-}
-
-fn comparison(op: CompareOp) -> &'static str {
-    match op {
-        CompareOp::Eq => "==",
-        CompareOp::Ne => "!=",
-        CompareOp::Lt => "<",
-        CompareOp::Le => "<=",
-        CompareOp::Gt => ">",
-        CompareOp::Ge => ">=",
     }
 }
 
@@ -93,7 +82,7 @@ impl Printer<'_> {
                 self.shared.routines.insert((*routine, true));
                 format!("Scalar{routine:?}({})", arguments.join(", "))
             }
-            ScalarOp::Compare(op, a, b) => format!("{a} {} {b}", comparison(*op)),
+            ScalarOp::Compare(op, a, b) => c::compare(*op, a, b),
             ScalarOp::Select(condition, a, b) => format!("{condition} ? {a} : {b}"),
             ScalarOp::Cast(from, a) => self.cast(*from, dtype, a),
         };
@@ -285,7 +274,7 @@ impl Printer<'_> {
                     Binary::Xor => self.binary(BinaryOp::Xor, &a, &b, result.dtype),
                 }
             }
-            Op::Compare(op, a, b) => format!("{} {} {}", name(a), comparison(*op), self.scalar_operand(b)),
+            Op::Compare(op, a, b) => c::compare(*op, &name(a), &self.scalar_operand(b)),
             Op::Select(condition, a, b) => format!("{} ? {} : {}", name(condition), name(a), name(b)),
             Op::Convert { value, .. } => self.cast(value.dtype, result.dtype, &name(value)),
             // Routines touch no memory and no other lane.

@@ -1,7 +1,7 @@
 //! Types, literals and operators in CUDA C++, over the helpers of `ascfuse_math.cuh`.
 
 use crate::codegen::c;
-use crate::graph::{BinaryOp, CompareOp, DType, Scalar, UnaryOp};
+use crate::graph::{BinaryOp, DType, Scalar, UnaryOp};
 
 pub(super) fn c_type(dtype: DType) -> &'static str {
     match dtype {
@@ -117,18 +117,6 @@ pub(super) fn binary(op: BinaryOp, dtype: DType, a: &str, b: &str, latitude: Lat
         (BinaryOp::Shr, _) => "shift_right",
     };
     format!("{function}({a}, {b})")
-}
-
-pub(super) fn compare(op: CompareOp, a: &str, b: &str) -> String {
-    let sign = match op {
-        CompareOp::Eq => "==",
-        CompareOp::Ne => "!=",
-        CompareOp::Lt => "<",
-        CompareOp::Le => "<=",
-        CompareOp::Gt => ">",
-        CompareOp::Ge => ">=",
-    };
-    format!("{a} {sign} {b}")
 }
 
 pub(super) fn cast(from: DType, to: DType, a: &str) -> String {
