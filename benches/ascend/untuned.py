@@ -99,7 +99,9 @@ def main() -> None:
     found = workloads(command) if args.workloads else sweep(command, args.shapes, random.Random(args.seed))
     over = sum(ratio > 1.3 for ratio in found)
     mean = statistics.geometric_mean(found)
-    print(f"{len(found)} kernels: untuned / best has geometric mean {mean:.3f}, worst {max(found):.2f}, {over} over 1.3")
+    print(
+        f"{len(found)} kernels: untuned / best has geometric mean {mean:.3f}, worst {max(found):.2f}, {over} over 1.3"
+    )
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ pub(super) struct Evaluator<'a> {
     /// The reductions that earlier nests of the kernel compute.
     pub taken: &'a [NodeId],
     pub builder: NestBuilder,
-    pub reductions: FxHashMap<NodeId, ValueId>,
+    pub reductions: FxHashMap<NodeId, (Position, ValueId)>,
     pub known: FxHashMap<(NodeId, Position, Vec<Guard>), ValueId>,
 }
 
@@ -204,7 +204,13 @@ impl Evaluator<'_> {
         }
         let variation = nest.variation();
         let moves_along_the_row = at.0.iter().any(|c| axes_in(c, &variation) & reduced != 0);
-        if moves_along_the_row || !guards.is_empty() || self.taken.contains(&id) || self.reductions.contains_key(&id) {
+        if let Some((_, value)) = self.reductions.get(&id).filter(|(known, _)| known == at) {
+            return Ok(*value);
+        }
+        // A guard along the row does not matter to the row as a whole.
+        let exists =
+            guards.is_empty() || at.0.iter().zip(&node.shape).all(|(coordinate, size)| coordinate.stays_below(size));
+        if moves_along_the_row || !exists || self.taken.contains(&id) || self.reductions.contains_key(&id) {
             return Err(Refusal::NeededElsewhere(node.origin.clone()));
         }
         let first = nest.axes.len() - reduced.count_ones() as usize;
@@ -217,7 +223,7 @@ impl Evaluator<'_> {
         let term = self.value(node.operands[0], &inner, &[])?;
         let term = self.builder.widened(term);
         let value = self.named(node).reduce(op, term);
-        self.reductions.insert(id, value);
+        self.reductions.insert(id, (at.clone(), value));
         Ok(value)
     }
 }

@@ -18,7 +18,7 @@ use std::sync::Arc;
 pub(crate) enum Refusal {
     #[error("`{0}` reduces other rows than the rest of the kernel")]
     OtherRows(Arc<str>),
-    #[error("the result of `{0}` is needed outside the row that it was reduced from")]
+    #[error("the result of `{0}` is needed in another row, or in a row of another length")]
     NeededElsewhere(Arc<str>),
 }
 
