@@ -15,7 +15,7 @@ cases() {
     done
 }
 
-# shellcheck disable=SC2317 # xargs calls it.
+# shellcheck disable=SC2317,SC2329 # xargs calls it.
 check() {
     local tool=$1 said wrapper=()
     shift

@@ -107,7 +107,8 @@ impl Model<'_> {
                     let reloads = (1.0
                         + (rounds - 1.0) / self.recipe.fastest.map_or(1.0, |axis| self.tiles_along(1 << axis)))
                     .ceil();
-                    stalls += (reloads - 0.5) * (costs.load_latency + once.inbound);
+                    // The copy itself is counted on its pipe; what is lost is the overlap on both sides of it.
+                    stalls += (reloads - 0.5) * (2.0 * costs.load_latency + once.inbound);
                     reloads
                 }
             };
@@ -139,12 +140,7 @@ impl Model<'_> {
         } else {
             0.0
         };
-        finished(
-            cores,
-            steady + drains + stalls * (1.0 + ends / latency.max(1.0) / 2.0),
-            traffic.cycles(self.device),
-            self.device,
-        )
+        finished(cores, steady + drains + stalls, traffic.cycles(self.device), self.device)
     }
 
     /// For `operations` simple operations on `rows` rows of `lanes` elements.

@@ -261,6 +261,10 @@ impl Ways<'_> {
             return order.iter().all(|&at| access.stride(at).never_negative()).then_some(layout);
         }
         let (mut span, innermost) = (None, self.frame.lanes.first().map(|&axis| Coordinate::Axis(axis)));
+        // Neighbouring lanes differ in their innermost axis or, if the tensor is not contiguous along it, in a lookup.
+        let walked = |at: Coordinate| {
+            Some(at) == innermost || matches!(at, Coordinate::Lookup(_)) && order.first().copied() != innermost
+        };
         for (at, &coordinate) in order.iter().enumerate() {
             let stride = access.stride(coordinate);
             let reversed = !stride.never_negative();
@@ -272,14 +276,14 @@ impl Ways<'_> {
                 layout.step = span.as_ref().and_then(Expr::as_const).unwrap_or(1);
             }
             // Lanes that step by an even number of blocks would crowd into a few banks, so such rows are padded.
-            let crowds = Some(coordinate) == innermost && size.exact_div(&(2 * access.per_block()).into()).is_some();
+            let crowds = walked(coordinate) && size.exact_div(&(2 * access.per_block()).into()).is_some();
             let joins = span.as_ref() == Some(&size) && !crowds;
             span = (joins && self.is_whole(coordinate)).then(|| size * self.extent(coordinate));
             layout.run += usize::from(joins);
             layout.dims.push(Dim { coordinate, padded: !joins, reversed });
         }
 
-        layout.skewed = layout.dims.iter().any(|dim| dim.padded && Some(dim.coordinate) == innermost);
+        layout.skewed = layout.dims.iter().any(|dim| dim.padded && walked(dim.coordinate));
         Some(layout)
     }
 }
