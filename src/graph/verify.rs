@@ -114,8 +114,8 @@ fn verify_dtypes(node: &Node, operands: &[&Node]) -> Result<()> {
         Ok(())
     };
     let index = |index: &Node| -> Result<()> {
-        let (name, dtype) = (&index.origin, index.dtype);
-        ensure!(matches!(dtype, DType::I32 | DType::I64), "the index `{name}` is {dtype}; cast it to i32 or i64");
+        let dtype = index.dtype;
+        ensure!(matches!(dtype, DType::I32 | DType::I64), "its index is {dtype}; cast it to i32 or i64");
         Ok(())
     };
     match &node.op {

@@ -185,7 +185,7 @@ impl Program {
 }
 
 fn lower_unit(graph: &Graph, unit: &Unit, fusion: &Fusion) -> Result<(Kernel, Signature), String> {
-    let group = Group { members: &unit.members, stored: &unit.stored };
+    let group = Group { members: &unit.members, stored: &unit.stored, is_on_trial: false };
     let name = &graph[unit.members[0]].origin;
     let (nests, mut signature) =
         lower(graph, group, fusion.strict_rounding).map_err(|why| format!("`{name}`: {why}"))?;

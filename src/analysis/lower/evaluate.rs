@@ -6,12 +6,17 @@ use crate::analysis::loops::{Guard, Label, NestBuilder, ValueId, ValueOp, axes_i
 use crate::graph::{DType, Expr, Graph, Node, NodeId, Op, PadMode, ReduceOp, Scalar};
 use rustc_hash::FxHashMap;
 
+/// Bounds on a group on trial: evaluated (node, position) pairs, and parts of one position.
+const MOST_VALUES: usize = 768;
+const MOST_ATOMS: usize = 256;
+
 pub(super) struct Evaluator<'a> {
     pub graph: &'a Graph,
     /// Sorted. Every other node is read from memory.
     pub members: &'a [NodeId],
     /// Sorted. These are rounded for their users here too, who then agree with those in later kernels.
     pub stored: &'a [NodeId],
+    pub is_on_trial: bool,
     pub strict_rounding: bool,
     pub signature: &'a mut Signature,
     /// The reductions that earlier nests of the kernel compute.
@@ -29,6 +34,10 @@ impl Evaluator<'_> {
             return Ok(value);
         }
         let node = &self.graph[id];
+        let lengthens = matches!(node.op, Op::Reshape | Op::Pad { .. });
+        if self.is_on_trial && (self.known.len() > MOST_VALUES || lengthens && at.has_more_atoms_than(MOST_ATOMS)) {
+            return Err(Refusal::TooIntricate(node.origin.clone()));
+        }
         let mut value = if node.elements().is(0) {
             self.builder.constant(Scalar::from_int(node.dtype, 0))
         } else if self.members.binary_search(&id).is_ok() {

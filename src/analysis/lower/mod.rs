@@ -20,6 +20,8 @@ pub(crate) enum Refusal {
     OtherRows(Arc<str>),
     #[error("the result of `{0}` is needed in another row, or in a row of another length")]
     NeededElsewhere(Arc<str>),
+    #[error("`{0}` would be read at too many positions, or through too long an index")]
+    TooIntricate(Arc<str>),
 }
 
 /// A kernel's tensors and index checks, in order of first use.
@@ -62,6 +64,8 @@ impl Signature {
 pub(crate) struct Group<'a> {
     pub members: &'a [NodeId],
     pub stored: &'a [NodeId],
+    /// Whether to refuse a group whose values or indices multiply, as a merge of two sound groups can make them.
+    pub is_on_trial: bool,
 }
 
 /// The group's nests, which are independent of each other and not yet normalised.
@@ -75,6 +79,7 @@ pub(crate) fn lower(graph: &Graph, group: Group, strict_rounding: bool) -> Resul
             graph,
             members: group.members,
             stored: group.stored,
+            is_on_trial: group.is_on_trial,
             strict_rounding,
             signature: &mut signature,
             taken: &taken,
@@ -89,13 +94,15 @@ pub(crate) fn lower(graph: &Graph, group: Group, strict_rounding: bool) -> Resul
             let Some(at) = places.of(graph, id, needs_the_rows) else { return true };
             match evaluator.value(id, &at, &[]) {
                 Ok(value) => stores.push((id, at, value)),
+                Err(_) if matches!(refusal, Some(Refusal::TooIntricate(_))) => {}
                 Err(why) => refusal = Some(why),
             }
             stores.last().is_none_or(|store| store.0 != id)
         });
         let Evaluator { mut builder, reductions, .. } = evaluator;
         let reduces = matches!(graph[seed].op, Op::Reduce { .. });
-        if stores.is_empty() || reduces && !reductions.contains_key(&seed) && refusal.is_some() {
+        let is_too_intricate = matches!(refusal, Some(Refusal::TooIntricate(_)));
+        if is_too_intricate || stores.is_empty() || reduces && !reductions.contains_key(&seed) && refusal.is_some() {
             return Err(refusal.unwrap_or_else(|| Refusal::NeededElsewhere(graph[seed].origin.clone())));
         }
         for (id, at, value) in stores {

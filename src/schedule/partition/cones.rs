@@ -2,12 +2,14 @@
 
 use super::{Boundary, Fusion, MOST_NODES, MOST_TENSORS, is_in_memory, is_incidental, storage};
 use crate::analysis::cost::typical;
-use crate::graph::{Graph, Node, NodeId, Op};
+use crate::graph::{Graph, Node, NodeId, Op, PadMode};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use std::hash::BuildHasher;
 
 /// Each reshape of a reordered tensor can multiply the size of an index map.
 const MOST_SCRAMBLES: u8 = 6;
+/// A reflection names its coordinate four times, so it counts as several.
+const SCRAMBLES_OF_REFLECTION: u8 = 3;
 /// The most work, in simple operations per element, that is repeated for each of several consumers.
 const CHEAP: f64 = 12.0;
 
@@ -140,12 +142,16 @@ impl Use {
         }
         let source = &graph[node.operands[slot]];
         let long = |node: &Node| node.shape.iter().filter(|size| !size.is(1)).cloned().collect::<Vec<_>>();
-        let scrambles = node.op == Op::Reshape && source.op != Op::Reshape && long(node) != long(source);
+        let scrambles = match node.op {
+            Op::Reshape => u8::from(source.op != Op::Reshape && long(node) != long(source)),
+            Op::Pad { mode: PadMode::Reflect, .. } => SCRAMBLES_OF_REFLECTION,
+            _ => 0,
+        };
         let path = match node.op {
             Op::Broadcast => FxBuildHasher.hash_one((self.path, &source.shape)),
             _ => FxBuildHasher.hash_one((self.path, id, slot)),
         };
-        Self { cone: self.cone, path, scrambles: self.scrambles + u8::from(scrambles) }
+        Self { cone: self.cone, path, scrambles: self.scrambles + scrambles }
     }
 }
 

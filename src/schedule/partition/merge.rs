@@ -283,7 +283,7 @@ impl Merger<'_> {
         if let Some(estimate) = self.elementwise_estimate(step) {
             return Ok(estimate);
         }
-        let group = Group { members: &step.members, stored: &step.stored };
+        let group = Group { members: &step.members, stored: &step.stored, is_on_trial: step.cones.len() > 1 };
         let (nests, signature) = lower(self.graph, group, self.fusion.strict_rounding).map_err(Boundary::Loops)?;
         let bytes = nests.iter().map(|nest| traffic(nest, &signature.args)).sum();
         Ok(Estimate { us: self.fusion.rates.kernel_us(&nests, &signature.args), bytes, nests: nests.len() })

@@ -89,6 +89,20 @@ fn a_wide_concat_and_a_long_chain_are_cut_rather_than_refused() {
 }
 
 #[test]
+fn graphs_that_multiply_with_depth_are_cut() {
+    let jump = r#""op": "gather", "inputs": ["last", "last"]"#;
+    let reflect = r#""op": "pad", "inputs": ["last"], "low": [1], "high": [1], "mode": "reflect""#;
+    for step in [jump, reflect] {
+        let node = |at: usize| format!(r#"{{"name": "v{}", {}}}"#, at + 1, step.replace("last", &format!("v{at}")));
+        let nodes = (0..12).map(node).collect::<Vec<_>>().join(", ");
+        let inputs = r#"[{"name": "v0", "dtype": "i32", "shape": [70]}]"#;
+        let text = format!(r#"{{"version": 1, "inputs": {inputs}, "nodes": [{nodes}], "outputs": ["v12"]}}"#);
+        let compiled = ascfuse::compile(&Graph::from_json(&text).unwrap(), &Options::new(Target::Cuda)).unwrap();
+        assert!((2..=4).contains(&compiled.plan().kernels.len()), "{}", compiled.plan());
+    }
+}
+
+#[test]
 fn the_same_graph_gives_the_same_bytes_on_any_number_of_threads() {
     let graph =
         Graph::load(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/models/bert.onnx"), &LoadOptions::default())
