@@ -72,10 +72,9 @@ pub(crate) fn explain(subject: &Subject, choice: &Choice, at: usize, device: &As
                 (Some(Method::Window { .. }), _) if access.is_store() => {
                     ("scatter", "scattered in UB into the tensor's order, then copied by DMA")
                 }
-                (Some(Method::Window { before: true, .. }), _) => (
-                    "window",
-                    "the window is held in UB and worked on there, since it is smaller than what the lanes gather from it",
-                ),
+                (Some(Method::Window { before: true, .. }), _) => {
+                    ("window", "the window is held in UB, and worked on there before the lanes gather from it")
+                }
                 (Some(Method::Window { .. }), _) if access.indirect => {
                     ("window", "the window that a tile can touch is held in UB, and the lanes gather from it")
                 }
