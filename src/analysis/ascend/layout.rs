@@ -157,7 +157,7 @@ impl Ways<'_> {
             let addressable = self.engine == Engine::Scalar || simt || load && (2..=4).contains(&access.dtype.bytes());
             for nddma in [false, true].into_iter().filter(|&nddma| !nddma || simt && load && !affine) {
                 let window = (addressable && !plain && (load || affine)).then(|| self.window(nddma)).flatten();
-                if access.chain.is_some() && self.engine == Engine::Vector {
+                if access.chain.is_some() && self.engine == Engine::Vector && !self.window_exceeds_its_lookups() {
                     add(Method::Window { nddma, before: true }, window.clone());
                 }
                 add(Method::Window { nddma, before: false }, window);
@@ -240,6 +240,13 @@ impl Ways<'_> {
         let forwards = layout.dims.iter().all(|dim| self.access.stride(dim.coordinate).never_negative());
         let looped = (NDDMA_AXES..layout.dims.len()).all(|at| self.starts_on_a_block(&layout.dims, at));
         (forwards && looped).then_some(layout)
+    }
+
+    fn window_exceeds_its_lookups(&self) -> bool {
+        let access = self.access;
+        let window: f64 = access.lookups.iter().flatten().map(|lookup| number(&lookup.extent)).product();
+        let looking = axes_of(access.axes).filter(|&axis| access.stride(Coordinate::Axis(axis)).is(0));
+        window > looking.map(|axis| self.subject.count(1 << axis)).product()
     }
 
     fn window(&self, nddma: bool) -> Option<Layout> {

@@ -61,6 +61,19 @@ fn sixteen_megabytes_cross_memory_about_once() {
 }
 
 #[test]
+fn work_on_a_table_is_done_where_there_is_less_of_it() {
+    for (width, lookups, on_the_window) in [(2048, 1024, false), (512, 2048, true)] {
+        let mut b = Builder::new();
+        let table = b.input("table", DType::F32, [16384, width]).and_then(|table| b.tanh(table)).unwrap();
+        let ids = b.input("ids", DType::I32, [16384, lookups]).unwrap();
+        let y = b.indirect_load(table, ids, 1).unwrap();
+        b.output("y", y);
+        let text = ascfuse::compile(&b.finish().unwrap(), &Options::default()).unwrap().plan().to_string();
+        assert_eq!(text.contains("before the lanes gather"), on_the_window, "{text}");
+    }
+}
+
+#[test]
 fn addresses_widen_only_past_two_billion_elements() {
     for (rows, wide) in [(1 << 15, false), (1 << 17, true)] {
         let mut b = Builder::new();
