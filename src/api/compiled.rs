@@ -39,6 +39,15 @@ pub fn compile(graph: &Graph, options: &Options) -> Result<Compiled, Error> {
         kernel_source(&program, launch, &machine, options, &wishes[launch.kernel], &hints.kernels[launch.kernel])
     };
     let kernels: Vec<Result<KernelSource, String>> = program.first_launches().par_iter().map(source).collect();
+    let overfull = |(launch, kernel): (&&Launch, &Result<KernelSource, String>)| {
+        let lacks_room = kernel.as_ref().is_err_and(|why| why.contains(schedule::ascend::NO_ROOM));
+        let middle = launch.nodes.get(launch.nodes.len() / 2).filter(|_| lacks_room && launch.nodes.len() > 1);
+        middle.map(|node| node.to_string()).filter(|node| !options.apart.contains(node))
+    };
+    let cuts: Vec<String> = program.first_launches().iter().zip(&kernels).filter_map(overfull).collect();
+    if !cuts.is_empty() {
+        return compile_apart(graph, options, &cuts);
+    }
     let kernels = kernels.into_iter().collect::<Result<Vec<_>, _>>().map_err(Error::Unsupported)?;
 
     let loops = |kernel: usize| kernels[kernel].variants.iter().flat_map(|variant| variant.loops.clone()).collect();
@@ -55,6 +64,16 @@ pub fn compile(graph: &Graph, options: &Options) -> Result<Compiled, Error> {
     files.push(SourceFile { name: plan::FILE.to_owned(), text: plan.to_json() });
     let constants = layout.passed.iter().map(|(_, constant)| constant.bytes.clone()).collect();
     Ok(Compiled { plan: Arc::new(plan), files, constants, machine, graph: Arc::new(program.graph), warnings })
+}
+
+/// Only a schedule shows how many values a kernel keeps alive, so one that overfills UB is cut afterwards.
+fn compile_apart(graph: &Graph, options: &Options, nodes: &[String]) -> Result<Compiled, Error> {
+    let mut options = options.clone();
+    options.apart.extend(nodes.iter().cloned());
+    let mut compiled = compile(graph, &options)?;
+    let warning = |node| format!("`{node}` is kept out of fusion, since the fused kernel would not fit in UB");
+    compiled.warnings.extend(nodes.iter().map(warning));
+    Ok(compiled)
 }
 
 pub(super) fn program(graph: &Graph, options: &Options, machine: &Machine) -> Result<Program, Error> {

@@ -31,6 +31,8 @@ use tile_loop::{Allocation, TileLoop};
 const SCRATCH_ALIGNMENT: i64 = 512;
 /// Fewer elements than this are not worth a core's threads.
 const LEAST_PER_CORE: i64 = 256;
+/// Marks the one failure that cutting the kernel can cure.
+pub(crate) const NO_ROOM: &str = "live values do not fit in UB";
 
 pub(crate) fn rates(device: &Ascend) -> Rates {
     let (costs, clock) = (&device.costs, device.clock_mhz as f64);

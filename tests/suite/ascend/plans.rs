@@ -102,6 +102,23 @@ fn a_wide_concat_and_a_long_chain_are_cut_rather_than_refused() {
 }
 
 #[test]
+fn a_kernel_whose_live_values_overfill_ub_is_cut() {
+    let mut b = Builder::new();
+    let x = b.input("x", DType::F32, [7, 333]).unwrap();
+    let mut live = vec![x];
+    (0..80).for_each(|at| live.push(b.add(live[at], x).unwrap()));
+    let y = live.iter().rev().copied().reduce(|y, earlier| b.sub(y, earlier).unwrap()).unwrap();
+    b.output("y", y);
+    let (graph, mut options) = (b.finish().unwrap(), Options::new(Target::Ascend910b));
+    options.ub_bytes = Some(65536);
+    let (compiled, inputs) =
+        (ascfuse::compile(&graph, &options).unwrap(), reference::random_inputs(&graph, 0).unwrap());
+    assert!(compiled.warnings()[0].contains("would not fit in UB"));
+    let outputs = compiled.load(&RunOptions::default()).unwrap().run(&inputs).unwrap();
+    assert!(reference::compare(&graph, &inputs, &outputs).unwrap().passed());
+}
+
+#[test]
 fn graphs_that_multiply_with_depth_are_cut() {
     let jump = r#""op": "gather", "inputs": ["last", "last"]"#;
     let reflect = r#""op": "pad", "inputs": ["last"], "low": [1], "high": [1], "mode": "reflect""#;

@@ -3,6 +3,7 @@
 use super::{Home, Register};
 use crate::analysis::ascend::LANES;
 use crate::graph::Expr;
+use crate::schedule::ascend::NO_ROOM;
 use crate::schedule::ascend::ir::Stmt;
 
 /// One repeat: a comparison reads that much even of a value that is the same in all lanes.
@@ -38,7 +39,7 @@ pub(super) fn assign(
     // An odd number of repeats apart, neighbouring temporaries are read from different banks.
     let pitch = (4 * width) | NARROW_BYTES;
     if width < least {
-        return Err(format!("its {wide} live values do not fit in UB; give it more with --ub-bytes, or use --no-fuse"));
+        return Err(format!("its {wide} {NO_ROOM}; give it more with --ub-bytes"));
     }
     for (id, slot) in slots {
         let (start, bytes) =
