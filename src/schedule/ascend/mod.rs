@@ -31,8 +31,8 @@ use tile_loop::{Allocation, TileLoop};
 const SCRATCH_ALIGNMENT: i64 = 512;
 /// Fewer elements than this are not worth a core's threads.
 const LEAST_PER_CORE: i64 = 256;
-/// Marks the one failure that cutting the kernel can cure.
-pub(crate) const NO_ROOM: &str = "live values do not fit in UB";
+/// Ends the message of each failure that cutting the kernel can cure.
+pub(crate) const NO_ROOM: &str = "give it more with --ub-bytes";
 
 pub(crate) fn rates(device: &Ascend) -> Rates {
     let (costs, clock) = (&device.costs, device.clock_mhz as f64);
@@ -111,8 +111,8 @@ pub(crate) fn schedule(
     };
     let memories: Vec<Memory> = args.iter().map(|arg| named(arg, true)).collect();
 
-    let choices = ascend::choose(&nests, &args, device, wishes)
-        .ok_or("no schedule fits in UB; give it more with --ub-bytes, or use --no-fuse")?;
+    let choices =
+        ascend::choose(&nests, &args, device, wishes).ok_or_else(|| format!("no schedule fits in UB; {NO_ROOM}"))?;
     let mut result =
         ir::Kernel { dims: symbols.clone(), args: memories.clone(), variants: Vec::new(), scratch_bytes: Expr::ZERO };
     let mut reports = Vec::new();

@@ -39,7 +39,7 @@ pub(super) fn assign(
     // An odd number of repeats apart, neighbouring temporaries are read from different banks.
     let pitch = (4 * width) | NARROW_BYTES;
     if width < least {
-        return Err(format!("its {wide} {NO_ROOM}; give it more with --ub-bytes"));
+        return Err(format!("its {wide} live values do not fit in UB; {NO_ROOM}"));
     }
     for (id, slot) in slots {
         let (start, bytes) =
