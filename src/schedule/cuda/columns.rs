@@ -81,7 +81,8 @@ fn streamed(gpu: &Cuda, mut packed: Packed) -> Variant {
     variant(packed, sizes, reduce, (THREADS, gpu.resident_threads / THREADS))
 }
 
-fn variant(Packed { body, when, aligned }: Packed, sizes: Sizes, mut reduce: Reduce, bounds: (i64, i64)) -> Variant {
+fn variant(packed: Packed, sizes: Sizes, mut reduce: Reduce, bounds: (i64, i64)) -> Variant {
+    let body = &packed.body;
     reduce.accumulators = reduce::accumulators(&body.nest, &reduce.parts, 0);
     let threads = &reduce.team * &reduce.teams;
     let state_bytes = reduce.accumulators.iter().map(|each| reduce::state_bytes(&body.nest, each.value)).max();
@@ -92,14 +93,5 @@ fn variant(Packed { body, when, aligned }: Packed, sizes: Sizes, mut reduce: Red
         threads,
         shared_bytes: if reduce.team.is(1) { Expr::ZERO } else { meeting },
     };
-    Variant {
-        when,
-        aligned,
-        wide: false,
-        unrolling: Default::default(),
-        sizes: sizes.0,
-        grid,
-        body,
-        skeleton: Skeleton::Reduce(reduce),
-    }
+    Variant::new(packed, sizes.0, grid, Skeleton::Reduce(reduce))
 }

@@ -33,7 +33,8 @@ fn flat(problem: Problem) -> Flat {
     flatten(problem, &[((0..problem.nest.axes.len()).collect(), AxisKind::Kept)])
 }
 
-fn variant(Problem { gpu, .. }: Problem, Packed { mut body, when, aligned }: Packed) -> Variant {
+fn variant(Problem { gpu, .. }: Problem, mut packed: Packed) -> Variant {
+    let body = &mut packed.body;
     let vectors = body.nest.axes[0].extent.clone();
     let vectors = (vectors + body.most_shift()).ceil_div(body.width);
     // A gather waits twice, for its index and for its row, so it needs more in flight.
@@ -45,14 +46,5 @@ fn variant(Problem { gpu, .. }: Problem, Packed { mut body, when, aligned }: Pac
     body.slots = wanted.min(spread).min(MOST_ELEMENTS / body.width).clamp(1, MOST_SLOTS);
     let blocks = vectors.ceil_div(gpu.map_threads * body.slots);
     let grid = Grid { blocks, threads: gpu.map_threads.into(), bounds: (gpu.map_threads, 1), shared_bytes: Expr::ZERO };
-    Variant {
-        when,
-        aligned,
-        wide: false,
-        unrolling: Default::default(),
-        sizes: Vec::new(),
-        grid,
-        body,
-        skeleton: Skeleton::Map,
-    }
+    Variant::new(packed, Vec::new(), grid, Skeleton::Map)
 }

@@ -215,6 +215,11 @@ pub(crate) fn schedule(
 }
 
 impl Variant {
+    fn new(packed: lanes::Packed, sizes: Vec<Size>, grid: Grid, skeleton: Skeleton) -> Self {
+        let lanes::Packed { body, when, aligned } = packed;
+        Self { when, aligned, wide: false, unrolling: Default::default(), sizes, grid, body, skeleton }
+    }
+
     /// A broadcast table too large for L1 is kept in L2 while the large tensors stream past it.
     /// Evicting results early is slower, except beside a gather, whose rows it spares, and for rows in shared memory.
     fn hint_caches(&mut self, Problem { args, gpu, .. }: Problem) {

@@ -215,7 +215,7 @@ fn meeting_bytes(body: &Body) -> i64 {
 }
 
 fn variant(packed: Packed, sizes: Sizes, mut reduce: Reduce, bounds: (i64, i64), shared_bytes: Expr) -> Variant {
-    let Packed { body, when, aligned } = packed;
+    let body = &packed.body;
     reduce.accumulators = reduce::accumulators(&body.nest, &reduce.parts, MEETING_BYTES);
     let threads = &reduce.team * &reduce.teams;
     let meets = !reduce.team.never_exceeds(&WARP.into());
@@ -223,16 +223,7 @@ fn variant(packed: Packed, sizes: Sizes, mut reduce: Reduce, bounds: (i64, i64),
         blocks: body.nest.axes[ROW].extent.ceil_div(&reduce.teams),
         bounds: (threads.as_const().unwrap_or(bounds.0), bounds.1),
         threads,
-        shared_bytes: shared_bytes.at_least(if meets { meeting_bytes(&body) } else { 0 }),
+        shared_bytes: shared_bytes.at_least(if meets { meeting_bytes(body) } else { 0 }),
     };
-    Variant {
-        when,
-        aligned,
-        wide: false,
-        unrolling: Default::default(),
-        sizes: sizes.0,
-        grid,
-        body,
-        skeleton: Skeleton::Reduce(reduce),
-    }
+    Variant::new(packed, sizes.0, grid, Skeleton::Reduce(reduce))
 }

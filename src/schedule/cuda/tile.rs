@@ -205,5 +205,5 @@ fn variant(problem: Problem, flat: &Flat, layout: &Layout, mut packed: Packed, m
     let blocks = extent(0) * extent(A).ceil_div(&reach[0]) * extent(B).ceil_div(&reach[1]);
     let grid = Grid { blocks, threads: threads.into(), bounds: (threads, 1), shared_bytes: stager.end };
     let skeleton = Skeleton::Tile(Tile { spans, run, reach, sweep, stages: stager.stages });
-    Variant { when, aligned, wide: false, unrolling: Default::default(), sizes: sizes.0, grid, body, skeleton }
+    Variant::new(Packed { body, when, aligned }, sizes.0, grid, skeleton)
 }
