@@ -66,11 +66,7 @@ pub(super) fn verify_shape(shape: &[Expr]) -> Result<()> {
 }
 
 pub(super) fn verify_formula(expr: &Expr) -> Result<()> {
-    let mut atoms = 0;
-    let too_long = expr.any_atom(&mut |_| {
-        atoms += 1;
-        atoms > limits::DIMENSION_ATOMS
-    });
+    let too_long = Expr::have_more_atoms_than([expr], limits::DIMENSION_ATOMS);
     ensure!(!too_long, "a size's formula has over {} parts; bind its symbols with --dim", limits::DIMENSION_ATOMS);
     ensure!(expr.monomials().all(|term| is_modest(term.coefficient)), "the size {expr} overflows: the limit is 2^56");
     Ok(())

@@ -35,7 +35,9 @@ impl Evaluator<'_> {
         }
         let node = &self.graph[id];
         let lengthens = matches!(node.op, Op::Reshape | Op::Pad { .. });
-        if self.is_on_trial && (self.known.len() > MOST_VALUES || lengthens && at.has_more_atoms_than(MOST_ATOMS)) {
+        if self.is_on_trial
+            && (self.known.len() > MOST_VALUES || lengthens && Expr::have_more_atoms_than(&at.0, MOST_ATOMS))
+        {
             return Err(Refusal::TooIntricate(node.origin.clone()));
         }
         let mut value = if node.elements().is(0) {

@@ -69,16 +69,6 @@ impl Position {
         )
     }
 
-    pub fn has_more_atoms_than(&self, limit: usize) -> bool {
-        let mut atoms = 0;
-        self.0.iter().any(|coordinate| {
-            coordinate.any_atom(&mut |_| {
-                atoms += 1;
-                atoms > limit
-            })
-        })
-    }
-
     pub fn with(&self, axis: usize, coordinate: Expr) -> Self {
         let mut changed = self.clone();
         changed.0[axis] = coordinate;

@@ -154,6 +154,17 @@ impl Expr {
         self.terms().iter().flat_map(|term| term.factors.iter()).any(|atom| atom.any(test))
     }
 
+    /// Stops at the limit, since a formula that shares its parts can be exponentially long.
+    pub(crate) fn have_more_atoms_than<'a>(exprs: impl IntoIterator<Item = &'a Self>, limit: usize) -> bool {
+        let mut atoms = 0;
+        exprs.into_iter().any(|expr| {
+            expr.any_atom(&mut |_| {
+                atoms += 1;
+                atoms > limit
+            })
+        })
+    }
+
     pub(crate) fn has_vars(&self) -> bool {
         self.any_atom(&mut |atom| matches!(atom, Atom::Var(..)))
     }
