@@ -33,19 +33,25 @@ pub enum Error {
     /// The reference interpreter stopped, as it does at an index out of range.
     #[error(transparent)]
     Reference(#[from] ReferenceError),
-    /// No kernel could be generated for a valid graph.
+    /// A valid graph meets a limit of the target or of ascfuse. The message says which, and the way out.
     #[error("cannot compile: {0}")]
     Unsupported(String),
+    /// A fault in ascfuse itself, which no model or option should cause.
+    #[error("internal error: {0}\nThis is a fault in ascfuse, not in your model. Please report it, with the model.")]
+    Internal(String),
 }
 
 impl Error {
-    /// Whether the request was at fault, or the machine lacks something, as opposed to a run that failed.
-    /// The command line exits with 2 for the first kind and with 1 for the second.
+    /// Whether the request was at fault, or the machine lacks something, as opposed to a run that failed or a fault
+    /// in ascfuse. The command line exits with 2 for the first kind and with 1 for the second.
     pub fn is_bad_input(&self) -> bool {
         match self {
             Self::Run(error) => matches!(error.stage(), Stage::Environment | Stage::Configuration),
             Self::Reference(error) => matches!(error, ReferenceError::Graph(_)),
-            _ => true,
+            Self::Internal(_) => false,
+            Self::Graph(_) | Self::Options(_) | Self::TensorFile(_) | Self::Folder { .. } | Self::Unsupported(_) => {
+                true
+            }
         }
     }
 
