@@ -8,7 +8,7 @@ use crate::codegen::plan::{self, Plan};
 use crate::codegen::{KernelSource, SourceFile, ascend, cuda};
 use crate::graph::Graph;
 use crate::schedule::unroll::{Hints, ModelHints};
-use crate::schedule::{self, Fusion, Launch, Program};
+use crate::schedule::{self, Failure, Fusion, Launch, Program, Room};
 use crate::target::Machine;
 use rayon::prelude::*;
 use std::collections::BTreeMap;
@@ -32,29 +32,7 @@ pub struct Compiled {
 /// Dimensions that the graph leaves unbound stay dynamic; [`Graph::bind`] fixes them.
 pub fn compile(graph: &Graph, options: &Options) -> Result<Compiled, Error> {
     let machine = options.machine()?;
-    let program = program(graph, options, &machine)?;
-    let hints = ModelHints::new(&program, graph.unroll.iter().chain(&options.unroll)).map_err(Error::Options)?;
-    let wishes = wishes(&program, options);
-    let source = |launch: &&Launch| {
-        kernel_source(&program, launch, &machine, options, &wishes[launch.kernel], &hints.kernels[launch.kernel])
-    };
-    let kernels: Vec<Result<KernelSource, String>> = program.first_launches().par_iter().map(source).collect();
-    let overfull = |(launch, kernel): (&&Launch, &Result<KernelSource, String>)| {
-        let lacks_room = kernel.as_ref().is_err_and(|why| why.contains(schedule::ascend::NO_ROOM));
-        let middle = launch.nodes.get(launch.nodes.len() / 2).filter(|_| lacks_room && launch.nodes.len() > 1);
-        middle.map(|node| node.to_string()).filter(|node| !options.apart.contains(node))
-    };
-    let cuts: Vec<String> = program.first_launches().iter().zip(&kernels).filter_map(overfull).collect();
-    if !cuts.is_empty() {
-        return compile_apart(graph, options, &cuts);
-    }
-    let kernels = kernels.into_iter().collect::<Result<Vec<_>, _>>().map_err(Error::Unsupported)?;
-
-    let loops = |kernel: usize| kernels[kernel].variants.iter().flat_map(|variant| variant.loops.clone()).collect();
-    hints.all_taken(loops).map_err(Error::Options)?;
-    let mut warnings = hints.warnings;
-    warnings.extend(options.tuning.as_ref().and_then(|tuning| tuning.misfit(&program)));
-
+    let Scheduled { program, kernels, warnings } = scheduled(graph, options, &machine)?;
     let layout = Layout::new(&program, &kernels, &machine);
     let host =
         Host { program: &program, kernels: &kernels, layout: &layout, machine: &machine, prefix: &options.prefix };
@@ -66,37 +44,104 @@ pub fn compile(graph: &Graph, options: &Options) -> Result<Compiled, Error> {
     Ok(Compiled { plan: Arc::new(plan), files, constants, machine, graph: Arc::new(program.graph), warnings })
 }
 
-/// Only a schedule shows how many values a kernel keeps alive, so one that overfills UB is cut afterwards.
-fn compile_apart(graph: &Graph, options: &Options, nodes: &[String]) -> Result<Compiled, Error> {
-    let mut options = options.clone();
-    options.apart.extend(nodes.iter().cloned());
-    let mut compiled = compile(graph, &options)?;
-    let warning = |node| format!("`{node}` is kept out of fusion, since the fused kernel would not fit in UB");
-    compiled.warnings.extend(nodes.iter().map(warning));
-    Ok(compiled)
+/// The kernels that [`compile`] would make.
+pub(super) fn program(graph: &Graph, options: &Options, machine: &Machine) -> Result<Program, Error> {
+    Ok(scheduled(graph, options, machine)?.program)
 }
 
-pub(super) fn program(graph: &Graph, options: &Options, machine: &Machine) -> Result<Program, Error> {
+struct Scheduled {
+    program: Program,
+    /// One for each of the program's kernels.
+    kernels: Vec<KernelSource>,
+    warnings: Vec<String>,
+}
+
+/// Only a schedule shows how many values a kernel keeps alive, so one that has no room for them is cut and tried again.
+fn scheduled(graph: &Graph, options: &Options, machine: &Machine) -> Result<Scheduled, Error> {
     options.check(graph)?;
+    let mut fusion = fusion(graph, options, machine);
+    let simplified = graph.simplified();
+    loop {
+        let program = partitioned(&simplified, &mut fusion, options, machine)?;
+        let hints = ModelHints::new(&program, graph.unroll.iter().chain(&options.unroll)).map_err(Error::Options)?;
+        let wishes = wishes(&program, options);
+        let launches = program.first_launches();
+        let source = |launch: &&Launch| {
+            kernel_source(&program, launch, machine, options, &wishes[launch.kernel], &hints.kernels[launch.kernel])
+        };
+        let sources: Vec<Result<KernelSource, Failure>> = launches.par_iter().map(source).collect();
+
+        let mut kernels = Vec::new();
+        let known = fusion.crowded.len();
+        let mut first_failure = None;
+        for (launch, source) in launches.iter().zip(sources) {
+            match source {
+                Ok(kernel) => kernels.push(kernel),
+                Err(failure) => {
+                    if let Failure::NoRoom { room, .. } = failure
+                        && launch.nodes.len() > 1
+                    {
+                        fusion.crowded.insert(launch.nodes[launch.nodes.len() / 2].to_string(), room);
+                    }
+                    first_failure.get_or_insert(refusal(launch, failure));
+                }
+            }
+        }
+        if fusion.crowded.len() > known {
+            continue;
+        }
+        if let Some(error) = first_failure {
+            return Err(error);
+        }
+
+        let loops = |kernel: usize| kernels[kernel].variants.iter().flat_map(|variant| variant.loops.clone()).collect();
+        hints.all_taken(loops).map_err(Error::Options)?;
+        let mut warnings = hints.warnings;
+        warnings.extend(options.tuning.as_ref().and_then(|tuning| tuning.misfit(&program)));
+        for (node, room) in &fusion.crowded {
+            warnings.push(format!("`{node}` is kept out of fusion, since the fused kernel would not fit in {room}"));
+        }
+        return Ok(Scheduled { program, kernels, warnings });
+    }
+}
+
+fn refusal(launch: &Launch, failure: Failure) -> Error {
+    let message = format!("kernel `{}`: {failure}", launch.name);
+    match failure {
+        Failure::NoRoom { room: Room::UnifiedBuffer, .. } => {
+            Error::Unsupported(format!("{message}; give it more with --ub-bytes"))
+        }
+        Failure::NoRoom { room: Room::Registers, .. } => {
+            Error::Unsupported(format!("{message}; run it on threads with --strategy simt"))
+        }
+        Failure::Hint(_) => Error::Unsupported(message),
+        Failure::Internal(_) => Error::Internal(message),
+    }
+}
+
+fn fusion(graph: &Graph, options: &Options, machine: &Machine) -> Fusion {
     let rates = match machine {
         Machine::Ascend(device) => schedule::ascend::rates(device),
         Machine::Cuda(_) => schedule::cuda::RATES,
     };
     let matmuls = graph.nodes.iter().filter(|node| schedule::is_matmul(node)).map(|node| node.origin.to_string());
-    let mut fusion = Fusion {
+    Fusion {
         rates,
         enabled: options.fuse,
         apart: options.apart.clone(),
+        crowded: BTreeMap::new(),
         strict_rounding: options.strict_rounding,
         dots: matmuls
             .filter(|name| options.fused_dots.contains(name) || options.fused_dots.contains(ALL_DOTS))
             .collect(),
         cuts: BTreeMap::new(),
-    };
-    let simplified = graph.simplified();
-    // Only a whole kernel shows what it would have to stage; what has no room there becomes a boundary.
+    }
+}
+
+/// Only a whole kernel shows what it would have to stage; what has no room there becomes a boundary.
+fn partitioned(graph: &Graph, fusion: &mut Fusion, options: &Options, machine: &Machine) -> Result<Program, Error> {
     loop {
-        let program = Program::plan(&simplified, &fusion).map_err(Error::Unsupported)?;
+        let program = Program::plan(graph, fusion).map_err(Error::Internal)?;
         let known = fusion.cuts.len();
         if let Machine::Ascend(device) = machine {
             fusion.cuts.extend(schedule::ascend::unstaged(&program, options.staging_rules(), device));
@@ -135,19 +180,19 @@ fn kernel_source(
     options: &Options,
     wishes: &Wishes,
     hints: &Hints,
-) -> Result<KernelSource, String> {
+) -> Result<KernelSource, Failure> {
     match machine {
         Machine::Ascend(device) => {
             let scheduled =
                 schedule::ascend::schedule(&program.kernels[launch.kernel], &program.dims, device, wishes, hints);
-            let (kernel, reports) = scheduled.map_err(|why| format!("kernel `{}`: {why}", launch.name))?;
+            let (kernel, reports) = scheduled?;
             Ok(ascend::kernel_source(program, launch, &kernel, reports, device, &options.prefix))
         }
         Machine::Cuda(gpu) => {
             let gpu = gpu.tuned(wishes.tile_elements, wishes.cores, wishes.buffering);
             let scheduled =
                 schedule::cuda::schedule(&program.kernels[launch.kernel], &gpu, options.strict_rounding, hints);
-            let kernel = scheduled.map_err(|why| format!("kernel `{}`: {why}", launch.name))?;
+            let kernel = scheduled.map_err(Failure::Hint)?;
             Ok(cuda::kernel_source(program, launch, &kernel, &options.prefix))
         }
     }

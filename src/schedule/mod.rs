@@ -1,6 +1,7 @@
 //! Every decision about kernels, loops and memory. This level is target-neutral; each back end has a folder.
 
 pub(crate) mod ascend;
+mod failure;
 mod identifier;
 mod partition;
 mod program;
@@ -13,3 +14,4 @@ pub(crate) use partition::{Fusion, is_matmul};
 pub(crate) use program::*;
 pub(crate) use report::*;
 pub(crate) mod cuda;
+pub(crate) use failure::{Failure, Room};

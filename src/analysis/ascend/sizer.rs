@@ -56,8 +56,10 @@ impl<'a> Sizer<'a> {
         } as i64;
         let temporaries = !device.has_simt() && computes && recipe.engine == Engine::Vector;
         let reserved = if temporaries { ub / 3 / 256 * 256 } else { 4 * LANES + BLOCK_BYTES as i64 };
+        // A sum may also keep what rounding has lost, and a deviation keeps its count.
         let running = |value: &Value| match value.op {
-            ValueOp::Reduce(Reducer::Deviation { .. }, _) => 2 * DType::F32.bytes() as i64,
+            ValueOp::Reduce(Reducer::Deviation { .. }, _) => 3 * DType::F32.bytes() as i64,
+            _ if value.is_float_sum() => 2 * DType::F32.bytes() as i64,
             ValueOp::Reduce(..) => value.dtype.bytes() as i64,
             _ => 0,
         };

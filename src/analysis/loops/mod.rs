@@ -9,6 +9,7 @@ mod clamp;
 mod online;
 mod pieces;
 mod print;
+mod ranges;
 mod stages;
 mod verify;
 
@@ -16,6 +17,10 @@ use crate::graph::expr::{Atom, Var};
 use crate::graph::{BinaryOp, CompareOp, DType, Expr, ReduceOp, Scalar, UnaryOp};
 pub(crate) use build::{NestBuilder, unchanged};
 use std::sync::Arc;
+
+/// The most terms that a float sum takes one after another before it must guard against rounding. Equal terms are all
+/// rounded the same way, by up to 2e-8 of the total each, so this many lose about 1e-6 of it.
+pub(crate) const LONGEST_RUN: i64 = 64;
 
 /// A position in a nest's values.
 pub(crate) type ValueId = usize;
@@ -158,6 +163,17 @@ impl Guard {
         }
         let outside = (&self.coordinate + 1).never_exceeds(&Expr::ZERO) || self.extent.never_exceeds(&self.coordinate);
         (outside || self.extent.is(0)).then_some(false)
+    }
+}
+
+impl Value {
+    /// Whether it is a reduction whose result depends on the order of its terms, by their rounding.
+    pub fn is_float_sum(&self) -> bool {
+        match self.op {
+            ValueOp::Reduce(Reducer::Plain(op), _) => op == ReduceOp::Sum && self.dtype.is_float(),
+            ValueOp::Reduce(Reducer::ExpSum { .. } | Reducer::Deviation { .. }, _) => true,
+            _ => false,
+        }
     }
 }
 

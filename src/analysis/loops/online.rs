@@ -30,7 +30,7 @@ impl Nest {
     }
 
     /// `(x, max)` if the value is `exp(x - max(x))`.
-    fn shifted_exp(&self, value: ValueId) -> Option<(ValueId, ValueId)> {
+    pub(super) fn shifted_exp(&self, value: ValueId) -> Option<(ValueId, ValueId)> {
         let ValueOp::Unary(UnaryOp::Exp, shifted) = self.values[value].op else { return None };
         let ValueOp::Binary(BinaryOp::Sub, x, max) = self.values[shifted].op else { return None };
         (self.values[max].op == ValueOp::Reduce(Reducer::Plain(ReduceOp::Max), x)).then_some((x, max))

@@ -76,8 +76,10 @@ impl Nest {
                     let (part_sum, part_count) = (share(partials[sum]), share(counts?));
                     let count = merge.reduce(ReduceOp::Sum, part_count);
                     let (part_mean, mean) = (merge.mean(part_sum, part_count), merge.mean(copies[sum], count));
-                    let distance = merge.squared_difference(part_mean, mean);
-                    let spread = merge.binary(BinaryOp::Mul, distance, part_count);
+                    // The count goes in first, so that an empty part gives 0 even where the square would overflow.
+                    let distance = merge.binary(BinaryOp::Sub, part_mean, mean);
+                    let weighted = merge.binary(BinaryOp::Mul, distance, part_count);
+                    let spread = merge.binary(BinaryOp::Mul, weighted, distance);
                     let total = merge.binary(BinaryOp::Add, own, spread);
                     merge.reduce(ReduceOp::Sum, total)
                 }

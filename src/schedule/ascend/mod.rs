@@ -4,6 +4,7 @@ mod copies;
 pub(crate) mod ir;
 mod names;
 mod report;
+mod running;
 mod scalar;
 mod sweeps;
 mod sync;
@@ -20,6 +21,7 @@ use crate::analysis::cost::{DotRates, Rates};
 use crate::analysis::loops::{Arg, AxisKind, Guard, Nest};
 use crate::graph::Expr;
 use crate::schedule::unroll::Hints;
+use crate::schedule::{Failure, Room};
 use crate::target::ascend::{Ascend, WARP_THREADS};
 use ir::{Entry, Function, Memory, Stmt, Unit};
 use names::Names;
@@ -31,8 +33,6 @@ use tile_loop::{Allocation, TileLoop};
 const SCRATCH_ALIGNMENT: i64 = 512;
 /// Fewer elements than this are not worth a core's threads.
 const LEAST_PER_CORE: i64 = 256;
-/// Ends the message of each failure that cutting the kernel can cure.
-pub(crate) const NO_ROOM: &str = "give it more with --ub-bytes";
 
 pub(crate) fn rates(device: &Ascend) -> Rates {
     let (costs, clock) = (&device.costs, device.clock_mhz as f64);
@@ -95,7 +95,7 @@ pub(crate) fn schedule(
     device: &Ascend,
     wishes: &Wishes,
     hints: &Hints,
-) -> Result<(ir::Kernel, Vec<super::Variant>), String> {
+) -> Result<(ir::Kernel, Vec<super::Variant>), Failure> {
     let mut names = Names::default();
     let symbols: Vec<String> = dims.iter().map(|dim| names.fresh(dim, "dim")).collect();
     let ours = |name: &str| dims.iter().position(|dim| **dim == *name).map(|at| Expr::symbol(&symbols[at]));
@@ -111,8 +111,8 @@ pub(crate) fn schedule(
     };
     let memories: Vec<Memory> = args.iter().map(|arg| named(arg, true)).collect();
 
-    let choices =
-        ascend::choose(&nests, &args, device, wishes).ok_or_else(|| format!("no schedule fits in UB; {NO_ROOM}"))?;
+    let no_room = || Failure::NoRoom { what: "its smallest tile".to_owned(), room: Room::UnifiedBuffer };
+    let choices = ascend::choose(&nests, &args, device, wishes).ok_or_else(no_room)?;
     let mut result =
         ir::Kernel { dims: symbols.clone(), args: memories.clone(), variants: Vec::new(), scratch_bytes: Expr::ZERO };
     let mut reports = Vec::new();
@@ -159,7 +159,7 @@ pub(crate) fn schedule(
             let entry = context.entry(stage, &mut variant, &mut report)?;
             variant.entries.push(entry);
         }
-        let loops = unroll::apply(&mut variant.entries, hints)?;
+        let loops = unroll::apply(&mut variant.entries, hints).map_err(Failure::Hint)?;
         variant.entries.iter().try_for_each(verify::entry)?;
         reports.push(report.finish(&variant, loops));
         result.variants.push(variant);
@@ -173,7 +173,7 @@ impl Context<'_> {
         stage: &[(Subject, Choice)],
         variant: &mut ir::Variant,
         report: &mut report::Report,
-    ) -> Result<Entry, String> {
+    ) -> Result<Entry, Failure> {
         let mut entry = Entry { blocks: Expr::ZERO, declared_ub: None, functions: Vec::new(), body: Vec::new() };
         entry.body.extend(self.on_chip.iter().map(|part| part.binding(&Expr::ZERO)));
         let (mut taken, mut ub_bytes, mut simt) =

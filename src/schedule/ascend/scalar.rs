@@ -4,9 +4,9 @@ use super::ir::{Loop, Memory, Mutability, ScalarOp, Stmt, Unit, named};
 use super::names::Names;
 use super::vector::Routine;
 use crate::analysis::ascend::axes_of;
-use crate::analysis::loops::{AxisSet, Guard, Nest, Reducer, Store, ValueId, ValueOp, axes_in};
+use crate::analysis::loops::{AxisSet, Guard, LONGEST_RUN, Nest, Reducer, Store, ValueId, ValueOp, axes_in};
 use crate::graph::expr::{Atom, Var};
-use crate::graph::{BinaryOp, DType, Expr};
+use crate::graph::{BinaryOp, CompareOp, DType, Expr, Scalar};
 
 pub(super) struct Scalars<'a> {
     nest: &'a Nest,
@@ -102,7 +102,12 @@ impl<'a> Scalars<'a> {
                     op: ScalarOp::Const(op.start(dtype)),
                     declares: Some(Mutability::Variable),
                 });
-                let op = ScalarOp::Binary(op.combiner(dtype), name.clone(), self.value(term, &mut body));
+                let mut term = self.value(term, &mut body);
+                let is_long = !nest.positions(reduced).never_exceeds(&LONGEST_RUN.into());
+                if is_long && value.is_float_sum() {
+                    term = self.compensated(&value.name.0, &name, term, &mut stmts, &mut body);
+                }
+                let op = ScalarOp::Binary(op.combiner(dtype), name.clone(), term);
                 body.push(Stmt::Value { name: name.clone(), dtype, op, declares: None });
                 outside[id] = Some(name);
             }
@@ -112,6 +117,38 @@ impl<'a> Scalars<'a> {
         }
         nest.stores.iter().filter(|store| !in_row(store)).for_each(|store| self.store(store, &mut stmts));
         stmts
+    }
+
+    /// Kahan's summation: gives `term` less what rounding has added to `sum` so far, and notes what it adds this time.
+    fn compensated(
+        &mut self,
+        label: &str,
+        sum: &str,
+        term: String,
+        before_loop: &mut Vec<Stmt>,
+        body: &mut Vec<Stmt>,
+    ) -> String {
+        let nothing = ScalarOp::Const(Scalar::from_int(DType::F32, 0));
+        let excess = self.names.fresh(&format!("{label}_excess"), "s");
+        let declares = Some(Mutability::Variable);
+        before_loop.push(Stmt::Value { name: excess.clone(), dtype: DType::F32, op: nothing.clone(), declares });
+
+        let mut define = |role: &str, dtype: DType, op: ScalarOp| {
+            let name = self.names.fresh(&format!("{label}_{role}"), "s");
+            body.push(Stmt::Value { name: name.clone(), dtype, op, declares: Some(Mutability::Constant) });
+            name
+        };
+        let term = define("term", DType::F32, ScalarOp::Binary(BinaryOp::Sub, term, excess.clone()));
+        let next = define("next", DType::F32, ScalarOp::Binary(BinaryOp::Add, sum.to_owned(), term.clone()));
+        let added = define("added", DType::F32, ScalarOp::Binary(BinaryOp::Sub, next, sum.to_owned()));
+        let error = define("error", DType::F32, ScalarOp::Binary(BinaryOp::Sub, added, term.clone()));
+        // An infinite sum has no error to carry on with. Only a finite number less itself is zero.
+        let probe = define("probe", DType::F32, ScalarOp::Binary(BinaryOp::Sub, error.clone(), error.clone()));
+        let zero = define("zero", DType::F32, nothing);
+        let is_finite = define("is_finite", DType::Bool, ScalarOp::Compare(CompareOp::Eq, probe, zero.clone()));
+        let op = ScalarOp::Select(is_finite, error, zero);
+        body.push(Stmt::Value { name: excess, dtype: DType::F32, op, declares: None });
+        term
     }
 
     fn store(&mut self, store: &Store, stmts: &mut Vec<Stmt>) {

@@ -1,6 +1,4 @@
 //! The compute on one tile. Each sweep is a small nest whose loads and stores are buffers in UB.
-//!
-//! A chunked reduction keeps its running results in UB, so each chunk is an ordinary sweep that also updates those.
 
 use super::ir::{Entry, Function, Memory, Pipe, Unit};
 use super::scalar::Scalars;
@@ -8,9 +6,10 @@ use super::sync::Step;
 use super::tile::{Local, Tile};
 use super::vector::Sweep;
 use crate::analysis::ascend::{Engine, Method, Role};
-use crate::analysis::loops::{Axis, AxisKind, AxisSet, NestBuilder, Reducer, Store, Value, ValueId, ValueOp};
+use crate::analysis::loops::{Axis, AxisKind, AxisSet, NestBuilder, Store, Value, ValueId, ValueOp};
 use crate::graph::expr::{Atom, Var};
-use crate::graph::{BinaryOp, DType, Expr, ReduceOp};
+use crate::graph::{DType, Expr};
+use crate::schedule::Failure;
 
 /// Which part of the nest's work a sweep does.
 #[derive(Clone, Copy, PartialEq)]
@@ -85,7 +84,7 @@ impl Tile<'_> {
         self.suppliers().into_iter().zip(needed).filter_map(|(at, needed)| at.filter(|_| needed)).collect()
     }
 
-    pub fn sweep(&self, phase: Phase, entry: &mut Entry) -> Result<Option<Step>, String> {
+    pub fn sweep(&self, phase: Phase, entry: &mut Entry) -> Result<Option<Step>, Failure> {
         let nest = &self.subject.nest;
         let (mut stores, sums) = self.sinks(phase);
         stores.retain(|&at| self.layout(at).is_some_and(|(.., placed)| placed.shares.is_none()));
@@ -97,8 +96,7 @@ impl Tile<'_> {
         let (suppliers, offsets) = (self.suppliers(), local.offsets.clone());
         let positions = self.positions(&offsets);
         let mut copies: Vec<ValueId> = Vec::with_capacity(needed.len());
-        // For each reduction of this pass, its result before this chunk and over this chunk alone.
-        let mut updates: Vec<Option<(ValueId, ValueId)>> = vec![None; needed.len()];
+        let mut updates = vec![None; needed.len()];
         for (id, value) in nest.values.iter().enumerate() {
             local.builder.label = value.name.clone();
             let copy = match (suppliers[id], &value.op) {
@@ -112,9 +110,7 @@ impl Tile<'_> {
                     };
                     Some(local.builder.copy(&Value { op, ..value.clone() }, &copies, &positions))
                 }
-                _ if self.is_in_state(id, phase) => {
-                    self.state_at(id, 0, &mut local).map(|(arg, at)| local.builder.load(arg, at, value.dtype))
-                }
+                _ if self.is_in_state(id, phase) => self.result_so_far(id, &mut local),
                 (_, &ValueOp::Reduce(reducer, term)) if phase != Phase::Whole => {
                     self.update(id, reducer, copies[term], &copies, &mut updates, &mut local)
                 }
@@ -169,79 +165,8 @@ impl Tile<'_> {
         })
     }
 
-    fn state_at(&self, id: ValueId, which: usize, local: &mut Local) -> Option<(usize, Expr)> {
-        let (layout, placed) = self.tiling.state.as_ref()?;
-        Some((local.arg(self.state[id].get(which)?), self.offset_in((layout, placed), local, &[])))
-    }
-
-    /// Merges one chunk into a running result, and gives the new one.
-    fn update(
-        &self,
-        id: ValueId,
-        reducer: Reducer,
-        term: ValueId,
-        copies: &[ValueId],
-        updates: &mut [Option<(ValueId, ValueId)>],
-        local: &mut Local,
-    ) -> Option<ValueId> {
-        let (dtype, (arg, offset), counter) =
-            (self.subject.nest.values[id].dtype, self.state_at(id, 0, local)?, self.state_at(id, 1, local));
-        let b = &mut local.builder;
-        let before = b.load(arg, offset.clone(), dtype);
-        let after = match reducer {
-            Reducer::Plain(op) => {
-                let chunk = b.reduce(op, term);
-                updates[id] = Some((before, chunk));
-                b.binary(op.combiner(dtype), before, chunk)
-            }
-            Reducer::ExpSum { max } => {
-                let shift = b.exp_shift(copies[max]);
-                let (terms, decay) = (b.exp_of_difference(term, shift), b.exp_of_difference(updates[max]?.0, shift));
-                let (chunk, rescaled) = (b.reduce(ReduceOp::Sum, terms), b.binary(BinaryOp::Mul, before, decay));
-                b.binary(BinaryOp::Add, rescaled, chunk)
-            }
-            // The update of Chan, Golub and LeVeque: both parts' deviations, and the distance between their means.
-            Reducer::Deviation { sum } => {
-                let ((count_arg, _), (sum_before, sum_chunk)) = (counter?, updates[sum]?);
-                let length = b.add(ValueOp::Position(b.nest.positions(b.nest.reduced_axes())), DType::I32);
-                let (count_before, count_chunk) = (b.load(count_arg, offset.clone(), dtype), b.cast(length, dtype));
-                let count = b.binary(BinaryOp::Add, count_before, count_chunk);
-                b.store(count_arg, offset.clone(), count);
-                let (mean_before, mean_chunk) = (b.mean(sum_before, count_before), b.mean(sum_chunk, count_chunk));
-                let (terms, distance) =
-                    (b.squared_difference(term, mean_chunk), b.binary(BinaryOp::Sub, mean_chunk, mean_before));
-                let (chunk, pairs) =
-                    (b.reduce(ReduceOp::Sum, terms), b.binary(BinaryOp::Mul, count_before, count_chunk));
-                let weight = b.mean(pairs, count);
-                let weighted = b.binary(BinaryOp::Mul, distance, weight);
-                let (between, within) =
-                    (b.binary(BinaryOp::Mul, weighted, distance), b.binary(BinaryOp::Add, before, chunk));
-                b.binary(BinaryOp::Add, within, between)
-            }
-        };
-        b.store(arg, offset, after);
-        Some(after)
-    }
-
-    /// Gives the running results their starting values.
-    pub fn start_rows(&self, entry: &mut Entry) -> Result<Step, String> {
-        let nest = &self.subject.nest;
-        let mut local = self.local(!nest.reduced_axes(), false);
-        for (id, value) in nest.values.iter().enumerate() {
-            let op = if let ValueOp::Reduce(Reducer::Plain(op), _) = value.op { op } else { ReduceOp::Sum };
-            for which in 0..self.state[id].len() {
-                if let Some((arg, offset)) = self.state_at(id, which, &mut local) {
-                    local.builder.label = value.name.clone();
-                    let start = local.builder.constant(op.start(value.dtype));
-                    local.builder.store(arg, offset, start);
-                }
-            }
-        }
-        self.run("Start", "Starts the running results of a tile's rows.".into(), local, entry)
-    }
-
     /// Does the work that follows a gather on its window instead.
-    pub fn work_on_window(&self, at: usize, entry: &mut Entry) -> Result<Option<Step>, String> {
+    pub fn work_on_window(&self, at: usize, entry: &mut Entry) -> Result<Option<Step>, Failure> {
         let nest = &self.subject.nest;
         let parts = (
             self.subject.accesses[at].role,
@@ -266,7 +191,13 @@ impl Tile<'_> {
         self.run("Prepare", format!("Works on {} before the gather.", window.name), local, entry).map(Some)
     }
 
-    fn run(&self, name: &str, purpose: String, mut local: Local, entry: &mut Entry) -> Result<Step, String> {
+    pub(super) fn run(
+        &self,
+        name: &str,
+        purpose: String,
+        mut local: Local,
+        entry: &mut Entry,
+    ) -> Result<Step, Failure> {
         let names = |written: bool, memories: &[Memory], stores: &[Store]| {
             let chosen =
                 memories.iter().enumerate().filter(|(arg, _)| stores.iter().any(|store| store.arg == *arg) == written);

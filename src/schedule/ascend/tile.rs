@@ -1,6 +1,7 @@
 //! One tiled nest, as its copies and sweeps see it: where the current tile starts, how long it is, and its buffers.
 
 use super::ir::{Entry, Function, Memory, Stmt, Unit};
+use super::running::Running;
 use crate::analysis::ascend::{
     Coordinate, Layout, Method, Placed, Scope, Subject, TileRecipe, Tiling, Wishes, has, thread_count,
 };
@@ -23,8 +24,8 @@ pub(super) struct Tile<'a> {
     pub buffers: Vec<Option<Memory>>,
     /// For a window that is worked on before the gather, where the results go.
     pub worked: Vec<Option<Memory>>,
-    /// For each reduction of a chunked nest, its running result, and for a deviation its count.
-    pub state: Vec<Vec<Memory>>,
+    /// By value, for the reductions of a chunked nest.
+    pub state: Vec<Option<Running>>,
     /// For each of the subject's stashed values, the buffer of one row.
     pub stash: Vec<Memory>,
     pub flag: Option<Memory>,

@@ -3,12 +3,14 @@
 use super::Context;
 use super::ir::{Entry, Loop, Memory, Pipe, Stmt, named};
 use super::names::Names;
+use super::running::Running;
 use super::sweeps::Phase;
 use super::sync::{Step, pipelined, published};
 use super::tile::Tile;
 use crate::analysis::ascend::{Engine, Lets, Method, Role, Scope, Subject, TileRecipe, Tiling, axes_of, has};
-use crate::analysis::loops::{AxisKind, AxisSet, Reducer, Value, ValueOp};
+use crate::analysis::loops::{AxisKind, AxisSet, LONGEST_RUN, Reducer, Value, ValueOp};
 use crate::graph::{DType, Expr};
+use crate::schedule::Failure;
 use crate::target::ascend::BLOCK_BYTES;
 
 /// The first event ids of the loop over tiles and of the loops over chunks.
@@ -102,16 +104,17 @@ impl<'a> TileLoop<'a> {
                 ));
             }
         }
+        let chunks = Expr::product(axes_of(nest.reduced_axes()).map(|axis| &tiling.counts[axis]));
+        let chunks_of_part = chunks.ceil_div(nest.positions(nest.axes_of_kind(AxisKind::Part)));
+        let has_many_chunks = !chunks_of_part.never_exceeds(&LONGEST_RUN.into());
         let running = |value: &Value| {
-            let (ValueOp::Reduce(reducer, _), Some((_, placed))) = (&value.op, &tiling.state) else {
-                return Vec::new();
-            };
-            let names = [Some(&*value.name.0), matches!(reducer, Reducer::Deviation { .. }).then_some("count")];
-            names
-                .into_iter()
-                .flatten()
-                .map(|name| allocate(name, value.dtype, Scope::Held, &placed.elements, 1))
-                .collect()
+            let (ValueOp::Reduce(reducer, _), Some((_, placed))) = (&value.op, &tiling.state) else { return None };
+            let mut cell = |name: &str| allocate(name, value.dtype, Scope::Held, &placed.elements, 1);
+            Some(Running {
+                result: cell(&value.name.0),
+                count: matches!(reducer, Reducer::Deviation { .. }).then(|| cell("count")),
+                lost: (has_many_chunks && value.is_float_sum()).then(|| cell(&format!("{}_lost", value.name.0))),
+            })
         };
         let state = nest.values.iter().map(running).collect();
 
@@ -149,7 +152,7 @@ impl<'a> TileLoop<'a> {
     }
 
     /// The statements of core number `core`.
-    pub fn stmts(&self, core: &Expr, entry: &mut Entry) -> Result<Vec<Stmt>, String> {
+    pub fn stmts(&self, core: &Expr, entry: &mut Entry) -> Result<Vec<Stmt>, Failure> {
         let tile = &self.tile;
         let (nest, recipe, tiling) = (&tile.subject.nest, tile.recipe, tile.tiling);
         let mut order: Vec<usize> = (0..nest.axes.len()).filter(|&axis| !has(nest.reduced_axes(), axis)).collect();
@@ -244,12 +247,12 @@ impl<'a> TileLoop<'a> {
             .sum()
     }
 
-    fn loads(&self, scope: Scope, key: Option<AxisSet>, entry: &mut Entry) -> Result<Vec<Step>, String> {
+    fn loads(&self, scope: Scope, key: Option<AxisSet>, entry: &mut Entry) -> Result<Vec<Step>, Failure> {
         let wanted = |&at: &usize| self.is_load(at, scope) && key.is_none_or(|key| self.key_axes(at) == key);
         self.load_each((0..self.tile.buffers.len()).filter(wanted).collect(), entry)
     }
 
-    fn load_each(&self, accesses: Vec<usize>, entry: &mut Entry) -> Result<Vec<Step>, String> {
+    fn load_each(&self, accesses: Vec<usize>, entry: &mut Entry) -> Result<Vec<Step>, Failure> {
         let mut steps = Vec::new();
         for at in accesses {
             steps.extend(self.tile.transfer(at, entry));
@@ -260,7 +263,7 @@ impl<'a> TileLoop<'a> {
     }
 
     /// One pass over the chunks of a tile's rows, as a single step of the loop over tiles.
-    fn pass(&self, pass: usize, entry: &mut Entry) -> Result<Option<Step>, String> {
+    fn pass(&self, pass: usize, entry: &mut Entry) -> Result<Option<Step>, Failure> {
         let (tile, phase) = (&self.tile, Phase::Pass(pass));
         let (nest, slots, (stores, sums)) = (&tile.subject.nest, tile.recipe.buffering, tile.sinks(phase));
         if stores.is_empty() && sums.is_empty() {

@@ -1,6 +1,7 @@
 //! The one pass that consumes unroll hints on Ascend kernels.
 
 use super::ir::{Entry, Loop, Stmt};
+use crate::analysis::loops::{Guard, LONGEST_RUN};
 use crate::graph::Expr;
 use crate::schedule::unroll::{Hints, MOST_COPIES, Unroll};
 
@@ -41,6 +42,14 @@ fn unrolled(looped: Loop, hints: &Hints) -> Result<Vec<Stmt>, String> {
         Some(Unroll::Enable) => vec![Stmt::Loop(Loop { unroll: Some(Unroll::Enable), ..looped })],
         Some(Unroll::Full) => match trips.as_const() {
             Some(trips) if trips <= MOST_COPIES => (0..trips).map(|round| copy(at(round.into()))).collect(),
+            // The last run of a long sum is shorter than the others.
+            None if trips.never_exceeds(&LONGEST_RUN.into()) => {
+                let guarded = |round: i64| {
+                    let exists = Guard { coordinate: round.into(), extent: trips.clone() };
+                    Stmt::Block(vec![exists], vec![copy(at(round.into()))])
+                };
+                (0..LONGEST_RUN).map(guarded).collect()
+            }
             known => {
                 let length = known.map_or("a length that is only known at run time".into(), |trips| {
                     format!("{trips} rounds, over the limit of {MOST_COPIES}")
@@ -74,7 +83,6 @@ fn unrolled(looped: Loop, hints: &Hints) -> Result<Vec<Stmt>, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analysis::loops::Guard;
     use crate::schedule::ascend::ir::walk;
     use std::collections::BTreeMap;
 

@@ -2,8 +2,9 @@
 
 use super::ir::{Entry, Flag, Stmt, walk};
 use super::sync::LONE_EVENT;
+use crate::schedule::Failure;
 
-pub(super) fn entry(entry: &Entry) -> Result<(), String> {
+pub(super) fn entry(entry: &Entry) -> Result<(), Failure> {
     let mut balance: Vec<(&Flag, i32)> = Vec::new();
     walk(&entry.body, &mut |stmt| {
         let (flag, change) = match stmt {
@@ -21,5 +22,5 @@ pub(super) fn entry(entry: &Entry) -> Result<(), String> {
     balance
         .iter()
         .find(broken)
-        .map_or(Ok(()), |(flag, _)| Err(format!("internal error: the flag {flag:?} is unmatched or out of range")))
+        .map_or(Ok(()), |(flag, _)| Err(Failure::Internal(format!("the flag {flag:?} is unmatched or out of range"))))
 }

@@ -110,7 +110,7 @@ impl Walk<'_> {
             let root = &self.graph[cone.root];
             // Views may overfill a cone a little, since a stored broadcast would be the worst place to cut.
             let room = if is_view { MOST_NODES } else { MOST_NODES * 3 / 4 };
-            let allowed = self.fusion.allows(&node.origin, &root.origin)
+            let allowed = self.fusion.objection(&node.origin, &root.origin).is_none()
                 || node.op == Op::Reshape
                 || is_incidental(self.graph, id);
             allowed

@@ -208,8 +208,8 @@ impl Merger<'_> {
         let (a, b) = (&self.steps[into], &self.steps[from]);
         let inside = |node: &NodeId| self.writer[node.index()].is_some_and(|step| step == into || step == from);
         let origin = |step: &Step| &self.graph[self.cones[step.cones[0]].root].origin;
-        if !self.fusion.allows(origin(a), origin(b)) {
-            return Err(Boundary::Requested);
+        if let Some(objection) = self.fusion.objection(origin(a), origin(b)) {
+            return Err(objection);
         }
         if a.after.iter().chain(&b.after).any(inside) {
             return Err(Boundary::ControlEdge);

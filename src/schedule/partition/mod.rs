@@ -8,6 +8,7 @@ mod dots;
 mod merge;
 mod prepare;
 
+use super::Room;
 use crate::analysis::cost::Rates;
 use crate::analysis::lower::Refusal;
 use crate::graph::{Graph, NodeId, Op};
@@ -28,6 +29,8 @@ pub(crate) struct Fusion {
     pub enabled: bool,
     /// The user's nodes that get a kernel of their own.
     pub apart: BTreeSet<String>,
+    /// The user's nodes that get one because a kernel that held them had no room, and what it ran out of.
+    pub crowded: BTreeMap<String, Room>,
     pub strict_rounding: bool,
     /// The MatMul nodes that are generated whatever they cost.
     pub dots: BTreeSet<String>,
@@ -36,8 +39,15 @@ pub(crate) struct Fusion {
 }
 
 impl Fusion {
-    fn allows(&self, a: &str, b: &str) -> bool {
-        a == b || self.enabled && !self.apart.contains(a) && !self.apart.contains(b)
+    /// Why these two of the user's nodes must not share a kernel.
+    fn objection(&self, a: &str, b: &str) -> Option<Boundary> {
+        if a == b {
+            return None;
+        }
+        if !self.enabled || self.apart.contains(a) || self.apart.contains(b) {
+            return Some(Boundary::Requested);
+        }
+        self.crowded.get(a).or(self.crowded.get(b)).copied().map(Boundary::NoRoom)
     }
 }
 
@@ -50,6 +60,8 @@ pub(crate) enum Boundary {
     ControlEdge,
     #[error("fusion is turned off for this node")]
     Requested,
+    #[error("one kernel would not fit in {0}")]
+    NoRoom(Room),
     #[error("one kernel would pass the limit of {MOST_NODES} nodes or {MOST_TENSORS} tensors")]
     TooLarge,
     #[error("another step has to run between the two")]

@@ -14,6 +14,15 @@ struct Scope {
     known: FxHashMap<(Op, DType, bool), Reg>,
 }
 
+/// Where an instruction is put.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Hoisting {
+    /// In the outermost loop that it can stand in. Its result is then alive all through the inner ones.
+    Outermost,
+    /// Where it is needed, and a constant anew for each use.
+    None,
+}
+
 pub(super) struct Emitter {
     /// `dav-3510`, or else `dav-2201`.
     pub has_registers: bool,
@@ -25,6 +34,7 @@ pub(super) struct Emitter {
     pub strip_depth: Option<usize>,
     /// Keeps what varies along the lanes in the current loop: hoisting several strips of it would spill registers.
     pub stays_in_row: bool,
+    pub hoisting: Hoisting,
     scopes: Vec<Scope>,
     depths: Vec<usize>,
     /// The registers that must stay in temporaries, because an instruction runs on to a whole repeat in them.
@@ -41,6 +51,7 @@ impl Emitter {
             label: "".into(),
             strip_depth: None,
             stays_in_row: false,
+            hoisting: Hoisting::Outermost,
             scopes: vec![Scope::default()],
             depths: Vec::new(),
             overruns: Vec::new(),
@@ -110,11 +121,10 @@ impl Emitter {
         let mut depth = inputs.chain(op.scalar().map(|expr| self.depth_of_scalar(expr))).max().unwrap_or(0);
         // A wide constant that outlived its strip would shorten every strip, for want of room.
         let is_constant = matches!(op, Op::Splat(Operand::Literal(_) | Operand::Index(_)));
-
         if is_constant && varies && !self.has_registers {
             depth = self.depth();
         }
-        if varies && self.stays_in_row && op != Op::Iota {
+        if varies && self.stays_in_row && op != Op::Iota || self.hoisting == Hoisting::None {
             depth = self.depth();
         }
         // What is the same in all lanes serves other strips too, so a short strip's mask must not clip it.
@@ -126,7 +136,9 @@ impl Emitter {
         let (reg, span) = (self.register(dtype, varies, depth), span.unwrap_or(self.span(varies, depth)));
         let instr = Instr { result: Some(reg), op: key.0.clone(), span, memories: self.memories.clone() };
         self.scopes[depth].stmts.push(Stmt::Vector(instr));
-        self.scopes[depth].known.insert(key, reg);
+        if !(is_constant && self.hoisting == Hoisting::None) {
+            self.scopes[depth].known.insert(key, reg);
+        }
         reg
     }
 
@@ -241,7 +253,7 @@ impl Emitter {
             };
             return self.emit(Op::Compare(op, a, b), DType::Bool, varies);
         }
-        // `dav-2201` compares integers only for equality.
+        // `dav-2201` compares integers only for equality, and its `NE` on floats does not hold for NaN.
         let negated = |emitter: &mut Self, op| {
             let opposite = emitter.compare(op, &a, &b);
             emitter.unary(Unary::Not, opposite)
@@ -251,7 +263,7 @@ impl Emitter {
                 let (a, b) = (self.add(a.read_as(DType::I32), i32::MIN), self.add(b.read_as(DType::I32), i32::MIN));
                 self.compare(op, a, b)
             }
-            (DType::I32, CompareOp::Ne) => negated(self, CompareOp::Eq),
+            (_, CompareOp::Ne) => negated(self, CompareOp::Eq),
             (DType::I32, CompareOp::Lt) => negated(self, CompareOp::Ge),
             (DType::I32, CompareOp::Gt) => negated(self, CompareOp::Le),
             (DType::I32, CompareOp::Ge | CompareOp::Le) => {
@@ -267,12 +279,18 @@ impl Emitter {
     }
 
     fn in_temporary(&mut self, operand: Operand, varies: bool) -> Reg {
-        let mut reg = self.in_register(operand, varies);
-        if matches!(self.registers[reg.id].home, Home::Tile(..)) {
-            reg = self.add(reg.read_as(DType::I32), 0).read_as(reg.dtype);
-        }
+        let reg = self.in_register(operand, varies);
+        let reg = self.copied_from_tile(reg);
         self.overruns[reg.id] = true;
         reg
+    }
+
+    /// On `dav-2201` a load only names a part of its tile. This gives a value that a store to the tile cannot change.
+    pub fn copied_from_tile(&mut self, reg: Reg) -> Reg {
+        match self.registers[reg.id].home {
+            Home::Tile(..) => self.add(reg.read_as(DType::I32), 0).read_as(reg.dtype),
+            Home::Undecided | Home::Temporary { .. } => reg,
+        }
     }
 
     pub fn select(&mut self, condition: impl Into<Operand>, a: impl Into<Operand>, b: impl Into<Operand>) -> Reg {

@@ -6,9 +6,11 @@
 
 mod emit;
 mod index;
+mod liveness;
 mod math;
 mod memory;
 mod operators;
+mod reduce;
 mod slots;
 mod sweep;
 

@@ -1,10 +1,11 @@
 //! Places the temporaries of `dav-2201` in UB by liveness, and makes the strips as long as that leaves room for.
 
+use super::liveness::lives;
 use super::{Home, Register};
 use crate::analysis::ascend::LANES;
 use crate::graph::Expr;
-use crate::schedule::ascend::NO_ROOM;
 use crate::schedule::ascend::ir::Stmt;
+use crate::schedule::{Failure, Room};
 
 /// One repeat: a comparison reads that much even of a value that is the same in all lanes.
 const NARROW_BYTES: i64 = 4 * LANES;
@@ -18,11 +19,10 @@ pub(super) fn assign(
     byte_offset: &Expr,
     bytes: i64,
     least: i64,
-) -> Result<i64, String> {
-    let mut lives: Vec<Option<(usize, usize)>> = vec![None; registers.len()];
-    measure(body, &mut 0, &mut lives);
+) -> Result<i64, Failure> {
+    let lives = lives(body, registers.len()).into_iter().enumerate();
     let mut order: Vec<(usize, usize, usize)> =
-        lives.iter().enumerate().filter_map(|(id, life)| life.map(|(from, to)| (from, to, id))).collect();
+        lives.filter_map(|(id, life)| life.map(|life| (life.first, life.last, id))).collect();
     order.sort_unstable();
     // For narrow slots and for wide ones, when each becomes free.
     let mut busy_until: [Vec<usize>; 2] = Default::default();
@@ -39,7 +39,7 @@ pub(super) fn assign(
     // An odd number of repeats apart, neighbouring temporaries are read from different banks.
     let pitch = (4 * width) | NARROW_BYTES;
     if width < least {
-        return Err(format!("its {wide} live values do not fit in UB; {NO_ROOM}"));
+        return Err(Failure::NoRoom { what: format!("its {wide} live values"), room: Room::UnifiedBuffer });
     }
     for (id, slot) in slots {
         let (start, bytes) =
@@ -47,26 +47,4 @@ pub(super) fn assign(
         registers[id].home = Home::Temporary { byte_offset: byte_offset + start, bytes };
     }
     Ok(width)
-}
-
-/// Numbers the instructions, and notes the first and the last that need each register.
-fn measure(stmts: &[Stmt], clock: &mut usize, lives: &mut [Option<(usize, usize)>]) {
-    for stmt in stmts {
-        *clock += 1;
-        let start = *clock;
-        if let Stmt::Vector(instr) = stmt {
-            for reg in instr.op.inputs().into_iter().chain(instr.result) {
-                lives[reg.id].get_or_insert((start, start)).1 = start;
-            }
-        }
-        measure(stmt.body(), clock, lives);
-        if matches!(stmt, Stmt::Loop(_)) {
-            // What a loop reads from outside, it reads again in its next round.
-            lives
-                .iter_mut()
-                .flatten()
-                .filter(|(from, to)| *from < start && *to > start)
-                .for_each(|life| life.1 = *clock);
-        }
-    }
 }

@@ -1,13 +1,14 @@
 //! The loops of a vector function: rows, then passes over each row, with strips innermost along the lanes.
 
-use super::emit::Emitter;
+use super::emit::{Emitter, Hoisting};
 use super::memory::Address;
-use super::operators::{held_as, literal, ordered_as};
+use super::operators::literal;
 use super::*;
 use crate::analysis::ascend::{LANES, UNROLLED_STRIPS, axes_of};
-use crate::analysis::loops::{AxisSet, Guard, Nest, Reducer, Store, ValueId, ValueOp, axes_in};
+use crate::analysis::loops::{AxisSet, Guard, Nest, Store, ValueId, ValueOp, axes_in};
 use crate::graph::expr::{Atom, Var};
 use crate::graph::{BinaryOp, UnaryOp};
+use crate::schedule::Failure;
 use crate::schedule::ascend::ir::Stmt;
 use crate::target::ascend::BLOCK_BYTES;
 
@@ -26,23 +27,23 @@ pub(in crate::schedule::ascend) struct Sweep<'a> {
     pub temporaries: Option<(Expr, i64)>,
 }
 
-struct Lowering<'a> {
-    sweep: &'a Sweep<'a>,
-    emitter: Emitter,
-    values: Vec<Option<Operand>>,
+pub(super) struct Lowering<'a> {
+    pub sweep: &'a Sweep<'a>,
+    pub emitter: Emitter,
+    pub values: Vec<Option<Operand>>,
     /// The values that feed a jump, where the last bit of a quotient decides the result.
     delicate: Vec<bool>,
-    passes: Vec<usize>,
+    pub passes: Vec<usize>,
     width: Expr,
     failures: Option<Reg>,
     /// The number of strips, if they are laid out one after another instead of in a loop, and the current one.
-    unrolled: Option<(i64, i64)>,
+    pub unrolled: Option<(i64, i64)>,
     /// The stashed values that earlier passes have stored.
     readable: Vec<Store>,
 }
 
 impl Sweep<'_> {
-    pub fn lower(&self) -> Result<(Vec<Register>, Vec<Stmt>), String> {
+    pub fn lower(&self) -> Result<(Vec<Register>, Vec<Stmt>), Failure> {
         let lanes = self.nest.axes[self.nest.axes.len() - 1].extent.as_const();
         let only_lanes = self.nest.reduced_axes() == 1 << (self.nest.axes.len() - 1);
         let longest = if self.temporaries.is_some() {
@@ -52,12 +53,17 @@ impl Sweep<'_> {
         } else {
             LANES
         };
-        let at_once = lanes.filter(|&lanes| lanes <= longest).and_then(|lanes| self.in_strips(Some(lanes)).ok());
-        at_once.map_or_else(|| self.in_strips(None), Ok)
+        // Each form is slower than the one before, and keeps fewer values alive.
+        if lanes.is_some_and(|lanes| lanes <= longest)
+            && let Ok(unrolled) = self.in_strips(lanes, Hoisting::Outermost)
+        {
+            return Ok(unrolled);
+        }
+        self.in_strips(None, Hoisting::Outermost).or_else(|_| self.in_strips(None, Hoisting::None))
     }
 
     /// With a short row of length `whole` there is no loop over strips, so values last from pass to pass.
-    fn in_strips(&self, whole: Option<i64>) -> Result<(Vec<Register>, Vec<Stmt>), String> {
+    fn in_strips(&self, whole: Option<i64>, hoisting: Hoisting) -> Result<(Vec<Register>, Vec<Stmt>), Failure> {
         let nest = self.nest;
         let jumps = |id: &ValueId| match nest.values[*id].op {
             ValueOp::Unary(op, _) => matches!(op, UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Trunc | UnaryOp::Round),
@@ -76,6 +82,7 @@ impl Sweep<'_> {
             unrolled: whole.map(|lanes| (if self.temporaries.is_some() { 1 } else { (lanes + LANES - 1) / LANES }, 0)),
             readable: Vec::new(),
         };
+        lowering.emitter.hoisting = hoisting;
         if let Some(lanes) = whole {
             let strips = lowering.unrolled.map_or(1, |(strips, _)| strips);
             lowering.emitter.strip_depth = (strips == 1).then_some(0);
@@ -88,13 +95,15 @@ impl Sweep<'_> {
             let width = super::slots::assign(&body, &mut registers, byte_offset, *bytes, whole.unwrap_or(LANES))?;
             let widest = nest.axes[nest.axes.len() - 1].extent.round_up(LANES).at_most(width);
             body.splice(0..0, [Stmt::Let("width".into(), width.into()), Stmt::Let("widest".into(), widest)]);
+        } else {
+            super::liveness::fit_in_registers(&body, &registers)?;
         }
         Ok((registers, body))
     }
 }
 
 impl Lowering<'_> {
-    fn lane_axis(&self) -> usize {
+    pub(super) fn lane_axis(&self) -> usize {
         self.sweep.nest.axes.len() - 1
     }
 
@@ -121,29 +130,59 @@ impl Lowering<'_> {
     }
 
     /// Runs `body` inside loops over `axes`.
-    fn within(&mut self, axes: AxisSet, body: &mut dyn FnMut(&mut Self)) {
+    pub(super) fn within(&mut self, axes: AxisSet, body: &mut dyn FnMut(&mut Self)) {
         let Some(axis) = axes_of(axes).next() else { return body(self) };
         if let Some((strips, _)) = self.unrolled.filter(|_| axis == self.lane_axis()) {
             return if strips == 1 { body(self) } else { self.each_strip(strips, body) };
         }
-        let (extent, is_lanes) = (&self.sweep.nest.axes[axis].extent, axis == self.lane_axis());
-        let (label, counter) =
-            if is_lanes { ("lanes".into(), "strip".into()) } else { (format!("rows{axis}"), format!("i{axis}")) };
+        let inner = axes & !(1 << axis);
+        let whole = self.part_of_loop(axis, &Expr::ZERO, self.rounds(axis), &mut |this| this.within(inner, body));
+        self.push_loop(axis, whole);
+    }
+
+    /// How many rounds the loop over `axis` has.
+    pub(super) fn rounds(&self, axis: usize) -> Expr {
+        let extent = &self.sweep.nest.axes[axis].extent;
+        if axis == self.lane_axis() { extent.ceil_div(&self.width) } else { extent.clone() }
+    }
+
+    /// `count` rounds of the loop over `axis`, from round `first`.
+    pub(super) fn part_of_loop(
+        &mut self,
+        axis: usize,
+        first: &Expr,
+        count: Expr,
+        body: &mut dyn FnMut(&mut Self),
+    ) -> Stmt {
+        let is_lanes = axis == self.lane_axis();
+        let label = if is_lanes { "lanes".to_owned() } else { format!("rows{axis}") };
+        let position = if is_lanes { "strip".to_owned() } else { format!("i{axis}") };
+        // A hardware loop counts from 0.
+        let counter = if first.is(0) { position.clone() } else { format!("{position}_in_run") };
         let outside = self.values.clone();
-        self.emitter.open(&counter);
+        self.emitter.open(&position);
+        if !first.is(0) {
+            self.emitter.push(Stmt::Let(position, first + Expr::symbol(&counter)));
+        }
         if is_lanes {
             self.emitter.strip_depth = Some(self.emitter.depth());
             self.emitter.push(Stmt::NextStrip);
         }
-        self.within(axes & !(1 << axis), body);
-        let stmts = self.emitter.close();
-        self.values = outside;
+        body(self);
         if is_lanes {
             self.emitter.strip_depth = None;
-            let strips = Stmt::counted(&label, &counter, extent.ceil_div(&self.width), stmts);
-            self.emitter.push(Stmt::Block(Vec::new(), vec![Stmt::Lanes(extent.clone()), strips]));
+        }
+        self.values = outside;
+        Stmt::counted(&label, &counter, count, self.emitter.close())
+    }
+
+    /// Emits the loops that cover all of `axis`.
+    pub(super) fn push_loop(&mut self, axis: usize, looped: Stmt) {
+        if axis == self.lane_axis() {
+            let lanes = Stmt::Lanes(self.sweep.nest.axes[axis].extent.clone());
+            self.emitter.push(Stmt::Block(Vec::new(), vec![lanes, looped]));
         } else {
-            self.emitter.push(Stmt::counted(&label, &counter, extent.clone(), stmts));
+            self.emitter.push(looped);
         }
     }
 
@@ -163,73 +202,12 @@ impl Lowering<'_> {
 
     fn row(&mut self) {
         let nest = self.sweep.nest;
-        let (passes, variation, reduced) = (nest.passes_before(), nest.variation(), nest.reduced_axes());
-        let in_row = |store: &Store| axes_in(&store.offset, &variation) & reduced != 0;
-        for pass in 0..=passes.iter().copied().max().unwrap_or(0) {
-            let stores: Vec<&Store> =
-                nest.stores.iter().filter(|store| in_row(store) && passes[store.value] == pass).collect();
-            let (mut sums, mut ready) = (Vec::new(), Vec::new());
-            for (id, value) in nest.values.iter().enumerate().filter(|&(id, _)| passes[id] == pass + 1) {
-                if let ValueOp::Reduce(Reducer::Plain(op), term) = value.op {
-                    self.emitter.label = value.name.0.clone();
-                    // A mask cannot be folded, so bool is counted in f32.
-                    let start = if value.dtype == DType::Bool {
-                        (op.start(value.dtype).bits as f32).into()
-                    } else {
-                        literal(op.start(value.dtype))
-                    };
-                    let start =
-                        start.read_as(if value.dtype == DType::Bool || matches!(op, ReduceOp::Sum | ReduceOp::Prod) {
-                            start.dtype()
-                        } else {
-                            ordered_as(value.dtype)
-                        });
-                    if self.folds_at_once() && value.dtype != DType::Bool {
-                        let terms = self.value(term).read_as(start.dtype());
-                        let terms = self.emitter.in_register(terms, true);
-                        ready.push((id, op, terms));
-                    } else {
-                        sums.push((
-                            id,
-                            op,
-                            term,
-                            self.accumulator(start.clone(), reduced >> self.lane_axis() == 1),
-                            start,
-                        ));
-                    }
-                }
-            }
-            if sums.is_empty() && ready.is_empty() && stores.is_empty() {
-                continue;
-            }
-            self.within(reduced, &mut |this| {
-                for (_, op, term, sum, start) in &sums {
-                    let mut value = this.value(*term);
-                    if value.dtype() == DType::Bool {
-                        value = this.emitter.select(value, 1.0, 0.0).into();
-                    }
-                    this.accumulate(*sum, *op, value.read_as(sum.dtype), start, reduced >> this.lane_axis() == 1);
-                }
-                stores.iter().for_each(|store| this.store(store));
-            });
-            let stashed =
-                stores.iter().filter(|store| self.sweep.stash.contains(&store.arg)).map(|&store| store.clone());
-            let before = self.readable.len();
-            self.readable.extend(stashed.collect::<Vec<_>>());
-            if self.readable.len() > before && self.emitter.has_registers {
-                self.emitter.push(Stmt::Fence { after_stores: true });
-            }
-            for (id, op, sum) in sums.into_iter().map(|(id, op, _, sum, _)| (id, op, sum)).chain(ready) {
-                let dtype = nest.values[id].dtype;
-                self.emitter.label = nest.values[id].name.0.clone();
-                let total = if reduced >> self.lane_axis() == 1 { self.folded(op, sum) } else { sum };
-                let total = if dtype == DType::Bool {
-                    self.emitter.compare(CompareOp::Ne, total, 0.0)
-                } else {
-                    self.emitter.extended(total.read_as(held_as(dtype)), dtype)
-                };
-                self.values[id] = Some(total.into());
-            }
+        let variation = nest.variation();
+        let in_row = |store: &Store| axes_in(&store.offset, &variation) & nest.reduced_axes() != 0;
+        for pass in 0..=self.passes.iter().copied().max().unwrap_or(0) {
+            let is_due = |store: &&Store| in_row(store) && self.passes[store.value] == pass;
+            let stores: Vec<&Store> = nest.stores.iter().filter(is_due).collect();
+            self.pass(pass, &stores);
         }
         nest.stores.iter().filter(|store| !in_row(store)).for_each(|store| self.store(store));
         if !std::mem::take(&mut self.readable).is_empty() && self.emitter.has_registers {
@@ -237,58 +215,17 @@ impl Lowering<'_> {
         }
     }
 
-    /// Whether a row is one strip of whole registers, which needs no accumulator.
-    fn folds_at_once(&self) -> bool {
-        let (nest, lanes) = (self.sweep.nest, self.lane_axis());
-        self.unrolled.is_some_and(|(strips, _)| strips == 1)
-            && nest.reduced_axes() == 1 << lanes
-            && nest.axes[lanes].extent.exact_div(&LANES.into()).is_some()
-    }
-
-    /// `across` says that it will be folded across the lanes, so that all of them need a value.
-    fn accumulator(&mut self, start: Operand, across: bool) -> Reg {
-        let depth = self.emitter.depth();
-        let (sum, span) = (
-            self.emitter.register(start.dtype(), true, depth),
-            if across { Span::Widest } else { self.emitter.span(true, depth) },
-        );
-        self.emitter.effect(Some(sum), Op::Splat(start), span);
-        sum
-    }
-
-    /// `across` says that `sum` outlives the strip, so that a short strip must leave its other lanes alone.
-    fn accumulate(&mut self, sum: Reg, op: ReduceOp, term: Operand, start: &Operand, across: bool) {
-        let emitter = &mut self.emitter;
-        let (mut term, mut span) = (emitter.in_register(term, true), emitter.span(true, emitter.depth()));
-        if across && emitter.has_registers && span == Span::Strip {
-            // Disabled lanes become zero, so the sum itself is taken over all of them.
-            if self.sweep.nest.axes[self.sweep.nest.axes.len() - 1].extent.exact_div(&LANES.into()).is_none() {
-                let (live, start) = (emitter.live_lanes(), emitter.in_register(start, false));
-                term = emitter.emit(Op::Select(live, term, start), term.dtype, true);
-            }
-            span = Span::Widest;
+    /// Lets later passes read back what these stores have put in the stash.
+    pub(super) fn publish_stash(&mut self, stores: &[&Store]) {
+        let before = self.readable.len();
+        let stashed = stores.iter().filter(|store| self.sweep.stash.contains(&store.arg));
+        self.readable.extend(stashed.map(|&store| store.clone()));
+        if self.readable.len() > before && self.emitter.has_registers {
+            self.emitter.push(Stmt::Fence { after_stores: true });
         }
-        let op = match op {
-            ReduceOp::Sum => Binary::Add,
-            ReduceOp::Prod => Binary::Mul,
-            ReduceOp::Max => Binary::Max,
-            ReduceOp::Min => Binary::Min,
-        };
-        emitter.effect(Some(sum), Op::Binary(op, sum, term.into()), span);
     }
 
-    fn folded(&mut self, op: ReduceOp, value: Reg) -> Reg {
-        let emitter = &mut self.emitter;
-        let partials = (!emitter.has_registers).then(|| {
-            let room = emitter.register(value.dtype, false, emitter.depth());
-            emitter.effect(Some(room), Op::Reserve, Span::Uniform);
-            room
-        });
-        let first = emitter.emit_over(Op::Fold { op, value, partials }, value.dtype, false, Some(Span::Widest));
-        emitter.repeated(first)
-    }
-
-    fn store(&mut self, store: &Store) {
+    pub(super) fn store(&mut self, store: &Store) {
         let value = self.value(store.value);
         let address = self.address(store.arg, &store.offset, true);
         self.emitter.store(store.arg, address, value);
@@ -370,7 +307,7 @@ impl Lowering<'_> {
         self.emitter.select(good, wrapped, 0)
     }
 
-    fn value(&mut self, id: ValueId) -> Operand {
+    pub(super) fn value(&mut self, id: ValueId) -> Operand {
         if let Some(known) = &self.values[id] {
             return known.clone();
         }
@@ -393,7 +330,9 @@ impl Lowering<'_> {
             ValueOp::Inside(guard) => self.inside(guard).into(),
             ValueOp::Load { arg, offset, .. } => {
                 let address = self.address(*arg, offset, false);
-                self.emitter.load(*arg, address).into()
+                let loaded = self.emitter.load(*arg, address);
+                let is_overwritten = nest.stores.iter().any(|store| store.arg == *arg);
+                if is_overwritten { self.emitter.copied_from_tile(loaded) } else { loaded }.into()
             }
             ValueOp::Index { extent, check, guards, .. } => self.checked(operand(0), extent, *check, guards).into(),
             &ValueOp::Unary(op, _) => self.emitter.unary_operator(op, operand(0), dtype),
@@ -405,8 +344,7 @@ impl Lowering<'_> {
                     && self.emitter.varies(&operands[0])
                     && !self.emitter.varies(&operands[1]) =>
             {
-                let reciprocal = self.emitter.binary(Binary::Div, 1.0, operand(1));
-                self.emitter.mul(operand(0), reciprocal).into()
+                self.emitter.divide_by_shared(operand(0), operand(1), nest.has_safe_reciprocal(by)).into()
             }
             &ValueOp::Binary(op, ..) => {
                 self.emitter.binary_operator(op, operand(0), operand(1), dtype, self.delicate[id]).into()

@@ -1,0 +1,215 @@
+//! The passes over a row: running results in lanes, and their folding into one value.
+
+use super::operators::{held_as, literal, ordered_as};
+use super::sweep::Lowering;
+use super::*;
+use crate::analysis::ascend::{LANES, axes_of};
+use crate::analysis::loops::{AxisSet, LONGEST_RUN, Reducer, Store, ValueId, ValueOp};
+use crate::schedule::ascend::ir::Stmt;
+
+/// One reduction, while its pass runs.
+#[derive(Clone)]
+struct Running {
+    id: ValueId,
+    op: ReduceOp,
+    term: ValueId,
+    start: Operand,
+    lanes: Reg,
+}
+
+impl Running {
+    fn is_rounded(&self) -> bool {
+        self.op == ReduceOp::Sum && self.lanes.dtype == DType::F32
+    }
+}
+
+impl Lowering<'_> {
+    /// Walks the row once, for `stores` and for the reductions that end with this pass.
+    pub(super) fn pass(&mut self, pass: usize, stores: &[&Store]) {
+        let nest = self.sweep.nest;
+        let mut running = Vec::new();
+        // The reductions whose terms are all in one register already.
+        let mut whole = Vec::new();
+        for (id, value) in nest.values.iter().enumerate() {
+            let ValueOp::Reduce(Reducer::Plain(op), term) = value.op else { continue };
+            if self.passes[id] != pass + 1 {
+                continue;
+            }
+            self.emitter.label = value.name.0.clone();
+            let start = start_of(op, value.dtype);
+            if self.folds_at_once() && value.dtype != DType::Bool {
+                let terms = self.value(term).read_as(start.dtype());
+                let lanes = self.emitter.in_register(terms, true);
+                whole.push(Running { id, op, term, start, lanes });
+            } else {
+                let lanes = self.accumulator(start.clone(), self.reduces_lanes());
+                running.push(Running { id, op, term, start, lanes });
+            }
+        }
+        if !running.is_empty() || !stores.is_empty() {
+            self.walk(nest.reduced_axes(), &running, stores, self.spare_loops());
+        }
+        self.publish_stash(stores);
+        for reduction in running.iter().chain(&whole) {
+            self.finish(reduction);
+        }
+    }
+
+    /// The loops over `axes`. A long float sum is taken in runs that each start from zero, so that its terms are not
+    /// rounded against a far larger total.
+    fn walk(&mut self, axes: AxisSet, running: &[Running], stores: &[&Store], spare_loops: usize) {
+        let is_long = running.iter().any(Running::is_rounded) && !self.trips(axes).never_exceeds(&LONGEST_RUN.into());
+        let Some(axis) = axes_of(axes).next().filter(|_| is_long) else {
+            return self.within(axes, &mut |this| this.take_terms(running, stores));
+        };
+        let inner = axes & !(1 << axis);
+        let is_split = spare_loops > 0 && !self.trips(1 << axis).never_exceeds(&LONGEST_RUN.into());
+        let spare_loops = spare_loops - usize::from(is_split);
+        let round = |this: &mut Self, running: &[Running]| {
+            if this.trips(inner).is(1) {
+                this.walk(inner, running, stores, spare_loops);
+            } else {
+                this.from_zero(running, |this, partial| this.walk(inner, partial, stores, spare_loops));
+            }
+        };
+        if !is_split {
+            return self.within(1 << axis, &mut |this| round(this, running));
+        }
+
+        let counter = format!("run{axis}");
+        let trips = self.rounds(axis);
+        let first = Expr::symbol(&counter) * LONGEST_RUN;
+        let is_even = trips.exact_div(&LONGEST_RUN.into()).is_some();
+        let length = if is_even { LONGEST_RUN.into() } else { (&trips - &first).at_most(LONGEST_RUN) };
+        self.emitter.open(&counter);
+        self.from_zero(running, |this, partial| {
+            let run = this.part_of_loop(axis, &first, length, &mut |this| round(this, partial));
+            this.emitter.push(run);
+        });
+        let body = self.emitter.close();
+        self.push_loop(axis, Stmt::counted("runs", &counter, trips.ceil_div(LONGEST_RUN), body));
+    }
+
+    /// Runs `part` with fresh float sums, and then adds those to the running ones.
+    fn from_zero(&mut self, running: &[Running], part: impl FnOnce(&mut Self, &[Running])) {
+        let mut partial = running.to_vec();
+        for sum in partial.iter_mut().filter(|sum| sum.is_rounded()) {
+            self.emitter.label = format!("{}_run", self.sweep.nest.values[sum.id].name.0).into();
+            sum.lanes = self.accumulator(sum.start.clone(), self.reduces_lanes());
+        }
+        part(self, &partial);
+        let span = self.accumulator_span(self.reduces_lanes());
+        for (total, run) in running.iter().zip(&partial).filter(|(total, _)| total.is_rounded()) {
+            self.emitter.effect(Some(total.lanes), Op::Binary(Binary::Add, total.lanes, run.lanes.into()), span);
+        }
+    }
+
+    /// How many terms one lane takes over these axes. Few strips of `dav-2201` or unrolled ones count as one.
+    fn trips(&self, axes: AxisSet) -> Expr {
+        let has_many_strips = self.emitter.has_registers && self.unrolled.is_none();
+        let counted = axes_of(axes).filter(|&axis| axis != self.lane_axis() || has_many_strips);
+        counted.fold(Expr::ONE, |trips, axis| trips * self.rounds(axis))
+    }
+
+    /// A register-level function may nest four loops.
+    fn spare_loops(&self) -> usize {
+        const MOST_LOOPS: usize = 4;
+        let used = self.sweep.nest.axes.len() - usize::from(self.unrolled.is_some());
+        if self.emitter.has_registers { MOST_LOOPS.saturating_sub(used) } else { MOST_LOOPS }
+    }
+
+    fn take_terms(&mut self, running: &[Running], stores: &[&Store]) {
+        for reduction in running {
+            let mut term = self.value(reduction.term);
+            if term.dtype() == DType::Bool {
+                term = self.emitter.select(term, 1.0, 0.0).into();
+            }
+            self.accumulate(reduction, term.read_as(reduction.lanes.dtype));
+        }
+        for store in stores {
+            self.store(store);
+        }
+    }
+
+    fn finish(&mut self, reduction: &Running) {
+        let value = &self.sweep.nest.values[reduction.id];
+        self.emitter.label = value.name.0.clone();
+        let total = if self.reduces_lanes() { self.folded(reduction.op, reduction.lanes) } else { reduction.lanes };
+        let total = if value.dtype == DType::Bool {
+            self.emitter.compare(CompareOp::Eq, total, 1.0)
+        } else {
+            self.emitter.extended(total.read_as(held_as(value.dtype)), value.dtype)
+        };
+        self.values[reduction.id] = Some(total.into());
+    }
+
+    /// Whether the lanes lie along the row, so that they are folded in the end.
+    fn reduces_lanes(&self) -> bool {
+        self.sweep.nest.reduced_axes() >> self.lane_axis() == 1
+    }
+
+    fn fills_every_strip(&self) -> bool {
+        self.sweep.nest.axes[self.lane_axis()].extent.exact_div(&LANES.into()).is_some()
+    }
+
+    /// Whether a row is one strip of whole registers, which needs no accumulator.
+    fn folds_at_once(&self) -> bool {
+        self.unrolled.is_some_and(|(strips, _)| strips == 1)
+            && self.sweep.nest.reduced_axes() == 1 << self.lane_axis()
+            && self.fills_every_strip()
+    }
+
+    /// All lanes of an accumulator that will be folded need a value.
+    fn accumulator_span(&self, is_folded: bool) -> Span {
+        if is_folded { Span::Widest } else { self.emitter.span(true, self.emitter.depth()) }
+    }
+
+    pub(super) fn accumulator(&mut self, start: Operand, is_folded: bool) -> Reg {
+        let lanes = self.emitter.register(start.dtype(), true, self.emitter.depth());
+        self.emitter.effect(Some(lanes), Op::Splat(start), self.accumulator_span(is_folded));
+        lanes
+    }
+
+    fn accumulate(&mut self, reduction: &Running, term: Operand) {
+        let mut term = self.emitter.in_register(term, true);
+        let mut span = self.emitter.span(true, self.emitter.depth());
+        if self.reduces_lanes() && self.emitter.has_registers && span == Span::Strip {
+            // Disabled lanes become zero, and these outlive a short strip. So all are enabled, with neutral terms.
+            if !self.fills_every_strip() {
+                let live = self.emitter.live_lanes();
+                let neutral = self.emitter.in_register(&reduction.start, false);
+                term = self.emitter.emit(Op::Select(live, term, neutral), term.dtype, true);
+            }
+            span = Span::Widest;
+        }
+        let op = match reduction.op {
+            ReduceOp::Sum => Binary::Add,
+            ReduceOp::Prod => Binary::Mul,
+            ReduceOp::Max => Binary::Max,
+            ReduceOp::Min => Binary::Min,
+        };
+        self.emitter.effect(Some(reduction.lanes), Op::Binary(op, reduction.lanes, term.into()), span);
+    }
+
+    pub(super) fn folded(&mut self, op: ReduceOp, value: Reg) -> Reg {
+        let emitter = &mut self.emitter;
+        let partials = (!emitter.has_registers).then(|| {
+            let room = emitter.register(value.dtype, false, emitter.depth());
+            emitter.effect(Some(room), Op::Reserve, Span::Uniform);
+            room
+        });
+        let first = emitter.emit_over(Op::Fold { op, value, partials }, value.dtype, false, Some(Span::Widest));
+        emitter.repeated(first)
+    }
+}
+
+/// The result over no terms, in the type that the lanes are combined in.
+fn start_of(op: ReduceOp, dtype: DType) -> Operand {
+    let start = op.start(dtype);
+    match op {
+        // A mask cannot be folded, so bool is held as 0.0 or 1.0.
+        _ if dtype == DType::Bool => (start.bits as f32).into(),
+        ReduceOp::Sum | ReduceOp::Prod => literal(start),
+        ReduceOp::Max | ReduceOp::Min => literal(start).read_as(ordered_as(dtype)),
+    }
+}
