@@ -26,8 +26,18 @@ impl Array {
     }
 
     pub fn collect(dtype: DType, shape: &[usize], values: impl Iterator<Item = Scalar>) -> Result<Self> {
-        let values = values.map(|value| if value.dtype == dtype { value } else { value.cast(dtype) });
-        Ok(Self::from(&Tensor::from_scalars(dtype, shape.to_vec(), values)?))
+        let mut bytes = Tensor::reserve(dtype, shape)?;
+        for value in values {
+            let bits = if value.dtype == dtype { value.bits } else { value.cast(dtype).bits };
+            // Copies of a fixed width are single stores, and this loop is much of the reference's time.
+            match dtype.bytes() {
+                1 => bytes.push(bits as u8),
+                2 => bytes.extend_from_slice(&(bits as u16).to_le_bytes()),
+                4 => bytes.extend_from_slice(&(bits as u32).to_le_bytes()),
+                _ => bytes.extend_from_slice(&bits.to_le_bytes()),
+            }
+        }
+        Ok(Self::from(&Tensor::new(dtype, shape.to_vec(), bytes)?))
     }
 
     pub fn offsets(&self) -> Offsets {

@@ -3,25 +3,20 @@
 //! Outputs that involve no rounding must match exactly. Others must lie within their dtype's tolerance of the
 //! reference. An element that does not may still be right: a sum may have cancelled, or `round(x / scale)` may sit on a
 //! tie. So the reference runs again under other legal roundings, and that element alone is allowed what they show.
+//!
+//! That allowance must hold for the unluckiest of a million elements, so it is several times a typical rounding error.
+//! An output whose elements all pass is therefore judged once more as a whole, in `drift`.
 
-use super::interpret::{interpret, is_exact};
+use super::drift::{Averages, Drift};
+use super::interpret::{interpret, interpret_some};
+use super::precision::{Accuracy, Precision, accuracies, relative_tolerance, underflow};
 use super::rounding::Rounding;
 use super::{ReferenceError, bound};
 use crate::graph::error::error;
 use crate::graph::tensor::coordinates;
-use crate::graph::{DType, Graph, Op, Scalar, Tensor, Tensors};
+use crate::graph::{Graph, Output, Scalar, Tensor, Tensors};
 use serde::Serialize;
 use std::fmt;
-
-/// The relative tolerance of a dtype, and the absolute error that underflow may cause.
-fn tolerance(dtype: DType) -> (f64, f64) {
-    match dtype {
-        DType::F32 => (1e-5, f32::MIN_POSITIVE.into()),
-        DType::F16 => (1e-3, half::f16::MIN_POSITIVE_SUBNORMAL.into()),
-        DType::BF16 => (8e-3, f32::MIN_POSITIVE.into()),
-        _ => (0.0, 0.0),
-    }
-}
 
 /// The absolute tolerance, as a share of the output's mean magnitude (or of 1, if that is less).
 const ABSOLUTE_SHARE: f64 = 1e-6;
@@ -44,7 +39,7 @@ pub struct OutputComparison {
     pub name: String,
     /// How many elements it has.
     pub elements: usize,
-    /// How many of them are wrong.
+    /// How many of them are wrong. With a [`drift`](Self::drift), that is all that differ from the reference.
     pub mismatches: usize,
     /// How many are NaN in the reference. They match any NaN, and so show little.
     pub nans: usize,
@@ -52,6 +47,8 @@ pub struct OutputComparison {
     pub max_error: f64,
     /// The wrong element that is furthest off.
     pub worst: Option<Mismatch>,
+    /// Set if each element could be right alone, but not all of them together.
+    pub drift: Option<Drift>,
 }
 
 /// One wrong element. Values are text, since JSON has no NaN.
@@ -82,7 +79,7 @@ impl fmt::Display for Comparison {
 
 impl fmt::Display for OutputComparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { name, elements, nans, mismatches, max_error, worst } = self;
+        let Self { name, elements, nans, mismatches, max_error, worst, drift } = self;
         match worst {
             Some(Mismatch { position, expected, actual }) => write!(
                 f,
@@ -91,6 +88,9 @@ impl fmt::Display for OutputComparison {
             None if *max_error == 0.0 => write!(f, "`{name}`: {elements} elements match exactly"),
             None => write!(f, "`{name}`: {elements} elements match (largest difference {max_error:.2e})"),
         }?;
+        if let Some(drift) = drift {
+            write!(f, "; {drift}")?;
+        }
         if *nans > 0 { write!(f, "; {nans} are NaN in the reference") } else { Ok(()) }
     }
 }
@@ -99,103 +99,161 @@ impl fmt::Display for OutputComparison {
 pub fn compare(graph: &Graph, inputs: &Tensors, actual: &Tensors) -> Result<Comparison, ReferenceError> {
     let graph = &*bound(graph, inputs)?;
     let expected = interpret(graph, inputs, Rounding::Wide)?;
-    let precisions = precisions(graph);
+    let accuracies = accuracies(graph);
     let mut trials = Vec::new();
     for output in &graph.outputs {
-        let (name, expected) = (&*output.name, &expected[&*output.name]);
+        let name = &*output.name;
+        let expected = &expected[name];
         let actual = actual.get(name).filter(|it| it.dtype() == expected.dtype() && it.shape() == expected.shape());
         let actual = actual
             .ok_or_else(|| error!("the run gave no output `{name}` of {} {:?}", expected.dtype(), expected.shape()))?;
-        trials.push(Trial::new(name, expected, actual, precisions[output.node.index()]));
+        trials.push(Trial::new(output, expected, actual, accuracies[output.node.index()]));
     }
-    let open = |trials: &[Trial]| {
-        trials.iter().filter(|it| it.precision == Precision::Rounded).map(|it| it.suspects.len()).sum::<usize>()
-    };
-    let mut fruitless = 0;
-    for rounding in
-        [Rounding::EachOperator].into_iter().chain((0..JITTERED_RUNS).map(|seed| Rounding::Jittered { seed }))
-    {
-        let before = open(&trials);
-        // Many elements that run after run leaves unexplained are a fault, not bad luck.
-        if before == 0 || (before >= 8 && fruitless >= 4) {
-            break;
-        }
-        if let Ok(other) = interpret(graph, inputs, rounding) {
-            trials.iter_mut().filter(|it| it.precision == Precision::Rounded).for_each(|it| it.admit(&other[it.name]));
-        }
-        fruitless = if open(&trials) * 16 > before * 15 { fruitless + 1 } else { 0 };
-    }
+    explain_elements(graph, inputs, &mut trials);
+    explain_averages(graph, inputs, &mut trials);
     Ok(Comparison { outputs: trials.iter().map(Trial::verdict).collect() })
 }
 
-/// How closely a node's value is defined.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Precision {
-    /// Only moved, so even the sign of zero is kept.
-    Bits,
-    /// Computed without rounding errors.
-    Value,
-    Rounded,
-}
-
-fn precisions(graph: &Graph) -> Vec<Precision> {
-    let mut precisions: Vec<Precision> = Vec::with_capacity(graph.nodes.len());
-    for node in &graph.nodes {
-        let own = match node.op {
-            _ if !node.dtype.is_float() => Precision::Bits,
-            _ if !is_exact(&node.op) => Precision::Rounded,
-            Op::Unary(_) | Op::Binary(_) | Op::Reduce { .. } | Op::Cast => Precision::Value,
-            _ => Precision::Bits,
-        };
-        precisions.push(node.operands.iter().map(|id| precisions[id.index()]).fold(own, Ord::max));
+/// Runs the reference under other roundings until no element is in doubt, or that stops helping.
+fn explain_elements(graph: &Graph, inputs: &Tensors, trials: &mut [Trial]) {
+    let in_doubt = |trials: &[Trial]| trials.iter().map(Trial::elements_in_doubt).sum::<usize>();
+    let jittered = (0..JITTERED_RUNS).map(|seed| Rounding::Jittered { seed });
+    let mut fruitless = 0;
+    for rounding in [Rounding::EachOperator].into_iter().chain(jittered) {
+        let before = in_doubt(trials);
+        // A large part of an output that run after run leaves unexplained is a fault, not bad luck.
+        let is_hopeless = fruitless >= 4 && trials.iter().any(Trial::is_widely_in_doubt);
+        if before == 0 || is_hopeless {
+            break;
+        }
+        let open = trials.iter_mut().filter(|trial| trial.elements_in_doubt() > 0);
+        rerun(graph, inputs, rounding, open.collect(), Trial::admit_elements);
+        fruitless = if in_doubt(trials) * 16 > before * 15 { fruitless + 1 } else { 0 };
     }
-    precisions
 }
 
-/// One output, and its elements that nothing has explained yet.
+/// The same for the outputs whose elements have all passed, and whose averages are in doubt.
+fn explain_averages(graph: &Graph, inputs: &Tensors, trials: &mut [Trial]) {
+    let lifelike = (0..JITTERED_RUNS).map(|seed| Rounding::Lifelike { seed });
+    for rounding in [Rounding::EachOperator].into_iter().chain(lifelike) {
+        let open: Vec<_> = trials.iter_mut().filter(|trial| trial.drift().is_some()).collect();
+        if open.is_empty() {
+            break;
+        }
+        rerun(graph, inputs, rounding, open, Trial::admit_averages);
+    }
+}
+
+/// Computes only the outputs of `trials`, and shows each its own.
+fn rerun<'a>(
+    graph: &Graph,
+    inputs: &Tensors,
+    rounding: Rounding,
+    trials: Vec<&mut Trial<'a>>,
+    admit: fn(&mut Trial<'a>, &Tensor),
+) {
+    let outputs: Vec<Output> = trials.iter().map(|trial| trial.output.clone()).collect();
+    // A run that another rounding stops, as at a computed index, explains nothing.
+    let Ok(results) = interpret_some(graph, &outputs, inputs, rounding) else { return };
+    for trial in trials {
+        let result = &results[&*trial.output.name];
+        admit(trial, result);
+    }
+}
+
+/// One output, and what nothing has explained of it yet.
 struct Trial<'a> {
-    name: &'a str,
+    output: &'a Output,
     expected: &'a Tensor,
     actual: &'a Tensor,
     precision: Precision,
     absolute: f64,
+    nans: usize,
+    max_error: f64,
+    /// The elements outside their tolerance.
     suspects: Vec<usize>,
+    /// For rounded floats that differ at all.
+    averages: Option<Averages<'a>>,
 }
 
 impl<'a> Trial<'a> {
-    fn new(name: &'a str, expected: &'a Tensor, actual: &'a Tensor, precision: Precision) -> Self {
-        let sizes = expected.scalars().map(|value| value.to_f64().abs()).filter(|size| size.is_finite());
-        let typical = (sizes.sum::<f64>() / expected.elements().max(1) as f64).min(1.0);
-        let absolute = ABSOLUTE_SHARE * typical + tolerance(expected.dtype()).1;
-        let trial = Self { name, expected, actual, precision, absolute, suspects: Vec::new() };
-        let suspects =
-            (0..expected.elements()).filter(|&at| !trial.is_close(expected.get(at), actual.get(at), 0.0)).collect();
-        Self { suspects, ..trial }
+    fn new(output: &'a Output, expected: &'a Tensor, actual: &'a Tensor, accuracy: Accuracy) -> Self {
+        let mut total_size = 0.0;
+        let mut nans = 0;
+        for value in expected.scalars().map(Scalar::to_f64) {
+            total_size += if value.is_finite() { value.abs() } else { 0.0 };
+            nans += usize::from(value.is_nan());
+        }
+        let typical = (total_size / expected.elements().max(1) as f64).min(1.0);
+        let absolute = ABSOLUTE_SHARE * typical + underflow(expected.dtype());
+        let mut trial = Self {
+            output,
+            expected,
+            actual,
+            precision: accuracy.precision,
+            absolute,
+            nans,
+            max_error: 0.0,
+            suspects: Vec::new(),
+            averages: None,
+        };
+        if expected.bytes() == actual.bytes() {
+            return trial;
+        }
+        for (at, (want, got)) in expected.scalars().zip(actual.scalars()).enumerate() {
+            if want == got {
+                continue;
+            }
+            let error = (want.to_f64() - got.to_f64()).abs();
+            if error.is_finite() {
+                trial.max_error = trial.max_error.max(error);
+            }
+            if !trial.is_close(want, got, 0.0) {
+                trial.suspects.push(at);
+            }
+        }
+        if accuracy.precision == Precision::Rounded && expected.dtype().is_float() {
+            trial.averages = Some(Averages::new(expected, actual, accuracy.coarsest, absolute));
+        }
+        trial
     }
 
     fn is_close(&self, expected: Scalar, actual: Scalar, slack: f64) -> bool {
         if expected == actual || !expected.dtype.is_float() {
             return expected == actual;
         }
-        let (want, got) = (expected.to_f64(), actual.to_f64());
+        let want = expected.to_f64();
+        let got = actual.to_f64();
         match self.precision {
             _ if want.is_nan() || got.is_nan() => want.is_nan() && got.is_nan(),
             Precision::Bits => false,
             Precision::Value => want == got,
             Precision::Rounded => {
-                want.is_finite()
-                    && (want - got).abs() <= tolerance(expected.dtype).0 * want.abs() + self.absolute + slack
+                let allowed = relative_tolerance(expected.dtype) * want.abs() + self.absolute + slack;
+                want.is_finite() && (want - got).abs() <= allowed
             }
         }
     }
 
+    /// The suspects that another rounding might still explain.
+    fn elements_in_doubt(&self) -> usize {
+        if self.precision == Precision::Rounded { self.suspects.len() } else { 0 }
+    }
+
+    fn is_widely_in_doubt(&self) -> bool {
+        self.elements_in_doubt() >= (self.expected.elements() / 4).max(8)
+    }
+
     /// Clears the suspects that `other`, the result of another legal rounding, explains.
-    fn admit(&mut self, other: &Tensor) {
+    fn admit_elements(&mut self, other: &Tensor) {
         let explained = |at: usize| {
-            let (expected, other, actual) = (self.expected.get(at), other.get(at), self.actual.get(at));
+            let expected = self.expected.get(at);
+            let actual = self.actual.get(at);
+            let other = other.get(at);
             if !expected.dtype.is_float() {
-                let (a, b) = (expected.to_int(), other.to_int());
-                return (a.min(b)..=a.max(b)).contains(&actual.to_int());
+                let low = expected.to_int().min(other.to_int());
+                let high = expected.to_int().max(other.to_int());
+                return (low..=high).contains(&actual.to_int());
             }
             // The device's error is one more draw of the same kind, in either direction.
             let spread = Some((other.to_f64() - expected.to_f64()).abs()).filter(|spread| spread.is_finite());
@@ -204,20 +262,37 @@ impl<'a> Trial<'a> {
         self.suspects = self.suspects.iter().copied().filter(|&at| !explained(at)).collect();
     }
 
+    fn admit_averages(&mut self, other: &Tensor) {
+        if let Some(averages) = &mut self.averages {
+            averages.admit(other);
+        }
+    }
+
+    /// Wrong elements say more than averages, so those count only where there are none.
+    fn drift(&self) -> Option<Drift> {
+        self.averages.as_ref().filter(|_| self.suspects.is_empty())?.drift()
+    }
+
     fn verdict(&self) -> OutputComparison {
         let error = |at: usize| (self.expected.get(at).to_f64() - self.actual.get(at).to_f64()).abs();
-        let worst = self.suspects.iter().rev().copied().max_by(|&a, &b| error(a).total_cmp(&error(b)));
+        let drift = self.drift();
+        let wrong = match drift {
+            Some(_) => &(0..self.expected.elements()).filter(|&at| error(at) > 0.0).collect(),
+            None => &self.suspects,
+        };
+        let worst = wrong.iter().rev().copied().max_by(|&a, &b| error(a).total_cmp(&error(b)));
         OutputComparison {
-            name: self.name.to_owned(),
+            name: self.output.name.to_string(),
             elements: self.expected.elements(),
-            mismatches: self.suspects.len(),
-            nans: self.expected.scalars().filter(|value| value.to_f64().is_nan()).count(),
-            max_error: (0..self.expected.elements()).map(error).filter(|error| error.is_finite()).fold(0.0, f64::max),
+            mismatches: wrong.len(),
+            nans: self.nans,
+            max_error: self.max_error,
             worst: worst.map(|at| Mismatch {
                 position: coordinates(at, self.expected.shape()),
                 expected: self.expected.get(at).to_string(),
                 actual: self.actual.get(at).to_string(),
             }),
+            drift,
         }
     }
 }

@@ -4,24 +4,64 @@ use super::array::Array;
 use super::rounding::{Rounder, Rounding};
 use super::{ReferenceError, library};
 use crate::graph::error::error;
-use crate::graph::tensor::{Offsets, coordinates};
+use crate::graph::tensor::Offsets;
 use crate::graph::{
-    BinaryOp, DType, Expr, Graph, LibraryCall, Node, Op, PadMode, ReduceOp, Scalar, Tensor, Tensors, UnaryOp,
+    BinaryOp, DType, Expr, Graph, LibraryCall, Node, Op, Output, PadMode, ReduceOp, Scalar, Tensor, Tensors, UnaryOp,
 };
 
 type Result<T> = std::result::Result<T, ReferenceError>;
 
 pub fn interpret(graph: &Graph, inputs: &Tensors, rounding: Rounding) -> Result<Tensors> {
+    evaluate(graph, &vec![true; graph.nodes.len()], &graph.outputs, inputs, rounding)
+}
+
+/// Evaluates only what these outputs need.
+pub fn interpret_some(graph: &Graph, outputs: &[Output], inputs: &Tensors, rounding: Rounding) -> Result<Tensors> {
+    let mut is_needed = vec![false; graph.nodes.len()];
+    outputs.iter().for_each(|output| is_needed[output.node.index()] = true);
+    for (index, node) in graph.nodes.iter().enumerate().rev() {
+        if is_needed[index] {
+            node.operands.iter().for_each(|id| is_needed[id.index()] = true);
+        }
+    }
+    evaluate(graph, &is_needed, outputs, inputs, rounding)
+}
+
+/// By node: whether its result reaches the outputs without further arithmetic or change of type.
+fn final_nodes(graph: &Graph) -> Vec<bool> {
+    let mut is_final = vec![true; graph.nodes.len()];
+    for (index, node) in graph.nodes.iter().enumerate().rev() {
+        let passes_on = is_final[index] && is_exact(&node.op);
+        for &id in &node.operands {
+            is_final[id.index()] &= passes_on && graph[id].dtype == node.dtype;
+        }
+    }
+    is_final
+}
+
+fn evaluate(
+    graph: &Graph,
+    is_needed: &[bool],
+    outputs: &[Output],
+    inputs: &Tensors,
+    rounding: Rounding,
+) -> Result<Tensors> {
     let mut uses = vec![0usize; graph.nodes.len()];
-    let users =
-        graph.nodes.iter().flat_map(|node| &node.operands).chain(graph.outputs.iter().map(|output| &output.node));
-    users.for_each(|id| uses[id.index()] += 1);
+    for (node, _) in graph.nodes.iter().zip(is_needed).filter(|(_, is_needed)| **is_needed) {
+        node.operands.iter().for_each(|id| uses[id.index()] += 1);
+    }
+    outputs.iter().for_each(|output| uses[output.node.index()] += 1);
+    let is_final = final_nodes(graph);
     // A library call has several results; every other node has one.
     let mut values: Vec<Vec<Array>> = Vec::with_capacity(graph.nodes.len());
     for (index, node) in graph.nodes.iter().enumerate() {
+        if !is_needed[index] {
+            values.push(Vec::new());
+            continue;
+        }
         let shape = node.static_shape().ok_or_else(|| error!("its shape is not bound").at_node(&node.origin))?;
         let operands = node.operands.iter().map(|id| &values[id.index()][0]).collect();
-        let step = Step { node, shape, operands, rounder: rounding.of_node(index, node.dtype) };
+        let step = Step { node, shape, operands, rounder: rounding.of_node(index, node.dtype, is_final[index]) };
         let results = match &node.op {
             Op::Library(call) => step.library(call, graph),
             Op::LibraryResult { index } => Ok(vec![values[node.operands[0].index()][*index].clone()]),
@@ -38,11 +78,11 @@ pub fn interpret(graph: &Graph, inputs: &Tensors, rounding: Rounding) -> Result<
             }
         }
     }
-    let outputs = graph
-        .outputs
-        .iter()
-        .map(|it| Ok((it.name.to_string(), values[it.node.index()][0].to_tensor(graph[it.node].dtype)?)));
-    outputs.collect()
+    let named = |output: &Output| {
+        let tensor = values[output.node.index()][0].to_tensor(graph[output.node].dtype)?;
+        Ok((output.name.to_string(), tensor))
+    };
+    outputs.iter().map(named).collect()
 }
 
 /// Whether the operator gives a value of its operand's dtype without rounding.
@@ -85,10 +125,9 @@ impl Step<'_> {
             Op::Fill(value) => Ok(Array::collect(dtype, &vec![1; shape.len()], [*value].into_iter())?.broadcast(shape)),
             Op::Iota { start, steps } => {
                 let (start, steps) = (i128::from(number(start)), numbers(steps));
-                let value = |at: Vec<usize>| {
-                    at.iter().zip(&steps).map(|(&i, &step)| i as i128 * i128::from(step)).sum::<i128>()
-                };
-                self.collect(self.positions().map(|at| Scalar::from_int(dtype, start + value(at))))
+                let value =
+                    |at: &[usize]| at.iter().zip(&steps).map(|(&i, &step)| i as i128 * i128::from(step)).sum::<i128>();
+                self.collect(self.at_each_position(|at| Scalar::from_int(dtype, start + value(at))))
             }
             Op::Unary(op) if is_float => self.collect(x[0].iter().map(|x| match op.on_float(x.to_f64()) {
                 y if exact => rounder.exact(y),
@@ -132,14 +171,26 @@ impl Step<'_> {
         Ok(Array::collect(self.rounder.storage, &self.shape, values)?)
     }
 
-    fn positions(&self) -> impl Iterator<Item = Vec<usize>> {
-        (0..self.shape.iter().product()).map(|position| coordinates(position, &self.shape))
+    /// What `value` gives for the coordinates of each element, in row-major order.
+    fn at_each_position<T>(&self, value: impl Fn(&[usize]) -> T) -> impl Iterator<Item = T> {
+        let mut at = vec![0; self.shape.len()];
+        (0..self.shape.iter().product()).map(move |_: usize| {
+            let result = value(&at);
+            for (coordinate, &extent) in at.iter_mut().zip(&self.shape).rev() {
+                *coordinate += 1;
+                if *coordinate < extent {
+                    break;
+                }
+                *coordinate = 0;
+            }
+            result
+        })
     }
 
     fn pad(&self, before: &[i64], mode: PadMode) -> Result<Array> {
         let x = self.operands[0];
         let filler = self.operands.get(1).and_then(|filler| filler.iter().next());
-        self.collect(self.positions().filter_map(|at| {
+        let values = self.at_each_position(|at| {
             let offset = (0..at.len()).try_fold(x.offset, |offset, axis| {
                 Some(
                     offset
@@ -147,7 +198,8 @@ impl Step<'_> {
                 )
             });
             offset.map(|offset| x.read(offset as usize)).or(filler)
-        }))
+        });
+        self.collect(values.flatten())
     }
 
     /// For each position before the axis, takes the next run of each piece in turn.

@@ -4,12 +4,15 @@
 
 mod array;
 mod compare;
+mod drift;
 mod inputs;
 mod interpret;
 pub(crate) mod library;
+mod precision;
 mod rounding;
 
 pub use compare::{Comparison, Mismatch, OutputComparison, compare};
+pub use drift::{Drift, DriftKind};
 pub use inputs::{random_indices, random_inputs};
 
 use crate::graph::{Dims, Graph, GraphError, Tensors};

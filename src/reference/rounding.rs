@@ -9,7 +9,11 @@ pub enum Rounding {
     /// 16-bit results stay in f32, as inside one kernel.
     Wide,
     /// Each inexact result is off by a few units in its last place, and each 16-bit node is rounded or not, at random.
+    /// This is worse than any device, so that a few runs bound the unluckiest of a million elements.
     Jittered { seed: u64 },
+    /// As `Jittered` in f32, but a 16-bit result is never off by more than rounding it would make it. This is about
+    /// as bad as a device, so it shows how far the elements may be off on average.
+    Lifelike { seed: u64 },
 }
 
 /// How one node's float results are rounded.
@@ -17,14 +21,51 @@ pub struct Rounder {
     /// The dtype in which results are kept.
     pub storage: DType,
     dtype: DType,
-    seed: Option<u64>,
+    jitter: Option<Jitter>,
+}
+
+#[derive(Clone, Copy)]
+struct Jitter {
+    seed: u64,
+    /// Whether all f32 errors go the same way, as those of a polynomial do over a short range.
+    leans: bool,
+    coarse: CoarseError,
+}
+
+/// What a 16-bit result is off by, beyond its error in f32.
+#[derive(Clone, Copy)]
+enum CoarseError {
+    None,
+    /// Up to half of its last place: a rounding error, but a fresh one in each run.
+    HalfPlace,
+    /// Up to the most that rounding can change any value, relative to its size.
+    WorstCase,
 }
 
 impl Rounding {
-    pub fn of_node(self, index: usize, dtype: DType) -> Rounder {
-        let seed = if let Self::Jittered { seed } = self { Some(mix(mix(seed) ^ index as u64)) } else { None };
-        let is_wide = dtype.is_float() && (self == Self::Wide || seed.is_some_and(|seed| seed & 1 == 0));
-        Rounder { storage: if is_wide { DType::F32 } else { dtype }, dtype, seed }
+    /// `is_final` says that the node's result reaches the outputs without further arithmetic.
+    pub fn of_node(self, index: usize, dtype: DType, is_final: bool) -> Rounder {
+        let of_this_node = |seed: u64| mix(mix(seed) ^ index as u64);
+        let (is_wide, jitter) = match self {
+            Self::EachOperator => (false, None),
+            Self::Wide => (true, None),
+            Self::Jittered { seed } => {
+                let seed = of_this_node(seed);
+                (seed & 1 == 0, Some(Jitter { seed, leans: false, coarse: CoarseError::WorstCase }))
+            }
+            Self::Lifelike { seed } => {
+                let seed = of_this_node(seed);
+                let (is_wide, coarse) = match seed % 3 {
+                    0 => (false, CoarseError::None),
+                    // A final result is rounded as an output anyway, which must not count twice.
+                    1 if !is_final => (true, CoarseError::HalfPlace),
+                    _ => (true, CoarseError::None),
+                };
+                (is_wide, Some(Jitter { seed, leans: seed & 1 == 0, coarse }))
+            }
+        };
+        let storage = if is_wide && dtype.is_float() { DType::F32 } else { dtype };
+        Rounder { storage, dtype, jitter }
     }
 }
 
@@ -39,26 +80,44 @@ impl Rounder {
 
     /// A correctly rounded operation: it has no error where the dtype holds the result.
     pub fn arithmetic(&self, value: f64) -> Scalar {
-        let is_exact = self.seed.is_none() || Scalar::from_f64(self.dtype, value).to_f64() == value;
+        let is_exact = self.jitter.is_none() || Scalar::from_f64(self.dtype, value).to_f64() == value;
         if is_exact { self.exact(value) } else { self.approximate(value, value.abs()) }
     }
 
     /// A function or a sum, whose error in f32 is in proportion to `scale`.
     pub fn approximate(&self, value: f64, scale: f64) -> Scalar {
-        let Some(seed) = self.seed.filter(|_| value.is_finite() && scale.is_finite()) else { return self.exact(value) };
-        let last_place = match self.dtype {
+        let Some(jitter) = self.jitter.filter(|_| value.is_finite() && scale.is_finite()) else {
+            return self.exact(value);
+        };
+        let half_place_of_one = match self.dtype {
             DType::F16 => 1.0 / 2048.0,
             DType::BF16 => 1.0 / 256.0,
             _ => 0.0,
         };
+        let coarse_error = match jitter.coarse {
+            CoarseError::None => 0.0,
+            CoarseError::HalfPlace => half_place_of_one * power_of_two_below(value),
+            CoarseError::WorstCase => half_place_of_one * value.abs(),
+        };
         // Equal values get equal errors, as on a device, so ties stay ties.
-        let share = mix(seed ^ value.to_bits()) as i64 as f64 / i64::MAX as f64;
-        self.exact(value + share * (scale * Self::F32_JITTER + value.abs() * last_place))
+        let share = signed_share(jitter.seed ^ value.to_bits());
+        let fine_share = if jitter.leans { signed_share(jitter.seed) } else { share };
+        self.exact(value + fine_share * scale * Self::F32_JITTER + share * coarse_error)
     }
 
     pub fn is_jittered(&self) -> bool {
-        self.seed.is_some()
+        self.jitter.is_some()
     }
+}
+
+fn power_of_two_below(value: f64) -> f64 {
+    const EXPONENT_BITS: u64 = 0x7ff << 52;
+    f64::from_bits(value.to_bits() & EXPONENT_BITS)
+}
+
+/// Between -1 and 1.
+fn signed_share(seed: u64) -> f64 {
+    mix(seed) as i64 as f64 / i64::MAX as f64
 }
 
 fn mix(value: u64) -> u64 {

@@ -1,6 +1,7 @@
 //! Reading, checking, simplifying and evaluating graphs. Nothing here builds a kernel.
 
 mod comparison;
+mod drift;
 mod json;
 mod onnx;
 mod onnx_writer;
