@@ -2,7 +2,7 @@
 
 use super::{CallStats, Compiled, Device, Error, KernelStats, RunOptions, Stats};
 use crate::codegen::plan::{self, Size, Step};
-use crate::graph::{Dims, LibraryCall, Node, NodeId, Op, Tensor, Tensors};
+use crate::graph::{Dims, LibraryCall, Node, NodeId, Op, Tensor, Tensors, fixed};
 use crate::reference::{self, Comparison};
 use crate::runtime::cache::Cache;
 use crate::runtime::error::{RunError, Stage};
@@ -64,6 +64,8 @@ pub fn build_for_simulator(arguments: &[OsString], output: &Path, options: &supe
 impl Compiled {
     /// Builds the sources, or finds them in the build cache, and loads them on a device.
     pub fn load(&self, options: &RunOptions) -> Result<Session, Error> {
+        // Sources from a folder may have been specialised to other values than the graph was.
+        check_fixed_inputs(&self.plan, &self.graph.fixed)?;
         reference::library::ensure_runnable(&self.graph)?;
         let calls = self.plan.library_calls.iter().map(|call| self.library_call(call)).collect::<Result<_, _>>()?;
         let cache = Cache::open()?;
@@ -226,6 +228,8 @@ impl Session {
             .iter()
             .map(|&input| fitting(&plan, &graph[input], inputs, &dims))
             .collect::<Result<Vec<_>, _>>()?;
+        graph.check_fixed_inputs(inputs)?;
+        check_fixed_inputs(&plan, inputs)?;
         let mut bound = self.runner.bind(&plan, sizes, &tensors)?;
         let result = work(self, &mut bound, &dims);
         let released = self.runner.release(bound);
@@ -285,6 +289,18 @@ fn fitting<'a>(plan: &plan::Plan, node: &Node, inputs: &'a Tensors, dims: &Dims)
         wanted.dtype,
         sizes.unwrap_or_default()
     )))
+}
+
+/// Refuses `inputs` if they give another value to an input that the plan has as fixed.
+fn check_fixed_inputs(plan: &plan::Plan, inputs: &Tensors) -> Result<(), Error> {
+    for tensor in &plan.tensors {
+        if let (Some(elements), Some(given)) = (&tensor.fixed, inputs.get(&tensor.name)) {
+            let value = fixed::from_json(tensor.dtype.parse()?, elements)
+                .map_err(|error| stale(format!("the plan's fixed value of `{}` is unusable: {error}", tensor.name)))?;
+            fixed::check_value(&tensor.name, &value, given)?;
+        }
+    }
+    Ok(())
 }
 
 fn stale(message: String) -> Error {

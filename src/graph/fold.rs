@@ -1,5 +1,6 @@
 //! Works out the values of small nodes at compile time. Sizes stay symbolic, which keeps shape arithmetic exact.
 
+use super::expr::Atom;
 use super::tensor::coordinates;
 use super::verify::verify_formula;
 use super::{BinaryOp, CompareOp, DType, Expr, Node, NodeId, Op, Scalar, Tensors, UnaryOp, limits};
@@ -52,6 +53,20 @@ impl Folder {
 
     /// The node's elements in row-major order, if they can be known now.
     pub fn values(&mut self, nodes: &[Node], id: NodeId) -> Option<Rc<[Element]>> {
+        self.fold(nodes, id, |_, _| None)
+    }
+
+    /// The same, with an unknown for each integer that cannot be known now. A folder serves only one of the two.
+    pub fn values_with_unknowns(&mut self, nodes: &[Node], id: NodeId) -> Option<Rc<[Element]>> {
+        self.fold(nodes, id, unknowns)
+    }
+
+    fn fold(
+        &mut self,
+        nodes: &[Node],
+        id: NodeId,
+        fallback: fn(NodeId, &Node) -> Option<Rc<[Element]>>,
+    ) -> Option<Rc<[Element]>> {
         let mut stack = vec![id];
         while let Some(&top) = stack.last() {
             let node = &nodes[top.index()];
@@ -65,7 +80,7 @@ impl Folder {
                 stack.pop();
                 if !self.known.contains_key(&top) {
                     let values = shape.filter(|_| !hopeless).and_then(|shape| self.compute(nodes, node, &shape));
-                    self.known.insert(top, values);
+                    self.known.insert(top, values.or_else(|| fallback(top, node)));
                 }
             }
         }
@@ -166,6 +181,24 @@ impl Folder {
             }
         }
     }
+}
+
+/// Starts the names of the symbols that stand for run-time values. They never reach a graph.
+const UNKNOWN: &str = "\0unknown";
+
+/// Symbols are never negative, so an integer of either sign is the difference of two.
+fn unknowns(id: NodeId, node: &Node) -> Option<Rc<[Element]>> {
+    let count: usize = node.static_shape()?.iter().product();
+    let unknown = |position: usize| {
+        let part = |sign: char| Expr::symbol(&format!("{UNKNOWN} {} {position} {sign}", id.0));
+        Element::Size(part('+') - part('-'))
+    };
+    (node.dtype.is_int() && count <= limits::RANK).then(|| (0..count).map(unknown).collect())
+}
+
+/// Whether a formula from [`Folder::values_with_unknowns`] depends on a run-time value.
+pub(super) fn has_unknowns(formula: &Expr) -> bool {
+    formula.any_atom(&mut |atom| matches!(atom, Atom::Symbol(name) if name.starts_with(UNKNOWN)))
 }
 
 struct Operand {

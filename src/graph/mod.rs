@@ -6,6 +6,7 @@ mod dims;
 mod dtype;
 pub(crate) mod error;
 pub(crate) mod expr;
+pub(crate) mod fixed;
 mod fold;
 mod json;
 pub(crate) mod library;
@@ -104,6 +105,8 @@ pub struct Graph {
     /// Operands and control edges always point to earlier nodes.
     pub(crate) nodes: Vec<Node>,
     pub(crate) inputs: Vec<NodeId>,
+    /// The inputs that may have only one value, by name.
+    pub(crate) fixed: Tensors,
     pub(crate) outputs: Vec<Output>,
     pub(crate) requirements: Vec<Requirement>,
     /// Loop names and their unroll hints, as the user wrote them.

@@ -36,6 +36,7 @@ impl Graph {
         }
         self.nodes = slots.into_iter().flatten().collect();
         self.inputs.iter_mut().chain(self.outputs.iter_mut().map(|output| &mut output.node)).for_each(renumber);
+        self.fixed.retain(|name, _| self.inputs.iter().any(|id| *self.nodes[id.index()].name == **name));
         self
     }
 

@@ -23,6 +23,7 @@ impl Graph {
         let mut graph = Graph {
             nodes: pass.nodes,
             inputs: self.inputs.iter().map(|id| new_ids[id.index()]).collect(),
+            fixed: self.fixed.clone(),
             outputs: self.outputs.clone(),
             requirements: self.requirements.clone(),
             unroll: self.unroll.clone(),

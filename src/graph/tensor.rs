@@ -98,13 +98,18 @@ impl Tensor {
     pub(crate) fn scalars(&self) -> impl Iterator<Item = Scalar> {
         (0..self.elements()).map(|position| self.get(position))
     }
+
+    /// The first elements, for a message.
+    pub(crate) fn listing(&self) -> String {
+        let head: Vec<String> = self.scalars().take(16).map(|value| value.to_string()).collect();
+        let more = if self.elements() > head.len() { ", ..." } else { "" };
+        format!("[{}{more}]", head.join(", "))
+    }
 }
 
 impl std::fmt::Debug for Tensor {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let head: Vec<String> = self.scalars().take(16).map(|value| value.to_string()).collect();
-        let more = if self.elements() > head.len() { ", ..." } else { "" };
-        write!(f, "{} {:?} [{}{more}]", self.dtype, self.shape, head.join(", "))
+        write!(f, "{} {:?} {}", self.dtype, self.shape, self.listing())
     }
 }
 

@@ -22,6 +22,7 @@ impl Graph {
             ensure!(names.insert(&output.name), "two outputs are named `{}`; rename one", output.name);
             verify_stored(&self[output.node]).map_err(|error| error.about(format!("output `{}`", output.name)))?;
         }
+        self.verify_fixed_inputs()?;
         self.requirements.iter().try_for_each(Requirement::verify)
     }
 }

@@ -69,8 +69,9 @@ impl Runner {
             outputs.push((dtype, shape));
             total_bytes += bytes;
         }
-        for input in inputs {
-            let unread = self.estimates && input.dtype().is_float();
+        for (input, name) in inputs.iter().zip(&plan.inputs) {
+            let is_fixed = plan.tensor(name).is_some_and(|tensor| tensor.fixed.is_some());
+            let unread = self.estimates && input.dtype().is_float() && !is_fixed;
             launch.inputs.push(if unread {
                 self.driver.allocate(input.bytes().len())?
             } else {

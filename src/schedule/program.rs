@@ -78,7 +78,8 @@ pub(crate) struct Launch {
 pub(crate) struct Call {
     /// An `Op::Library` node.
     pub node: NodeId,
-    pub inputs: Vec<Operand>,
+    /// By ONNX position; `None` for an operand that is left out.
+    pub inputs: Vec<Option<Operand>>,
     /// By result number; `None` for a result that nothing reads.
     pub outputs: Vec<Option<Operand>>,
 }
@@ -118,9 +119,7 @@ impl Step {
     pub fn buffers(&self) -> Vec<BufferId> {
         match self {
             Self::Launch(launch) => launch.buffers.clone(),
-            Self::Library(call) => {
-                call.inputs.iter().chain(call.outputs.iter().flatten()).map(|at| at.buffer).collect()
-            }
+            Self::Library(call) => call.inputs.iter().chain(&call.outputs).flatten().map(|at| at.buffer).collect(),
         }
     }
 }
@@ -277,11 +276,16 @@ impl Buffers {
             dtype: graph[node].dtype,
             shape: graph[node].shape.clone(),
         };
-        let inputs = graph[members[0]].operands.iter().map(|&node| operand(node)).collect();
-        let mut outputs = Vec::new();
+        let call = &graph[members[0]];
+        let Op::Library(library) = &call.op else { unreachable!("a call's node is a library operator") };
+        let mut inputs = Vec::new();
+        for (&slot, &node) in library.slots.iter().zip(&call.operands) {
+            inputs.resize_with(slot, || None);
+            inputs.push(Some(operand(node)));
+        }
+        let mut outputs: Vec<Option<Operand>> = library.results.iter().map(|_| None).collect();
         for &result in members {
             let index = if let Op::LibraryResult { index } = graph[result].op { index } else { 0 };
-            outputs.resize_with(outputs.len().max(index + 1), || None);
             outputs[index] = Some(operand(result));
         }
         Call { node: members[0], inputs, outputs }

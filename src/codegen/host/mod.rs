@@ -112,7 +112,9 @@ impl<'a> Host<'a> {
         let tensor = |list: &str, at: usize, name: &str, id| {
             let node: &crate::graph::Node = &graph[id];
             let shape = if list == "inputs" { node.buffer_shape() } else { node.shape.clone() };
-            c::comment(&format!("{list}[{at}]  {name}: {} {shape:?}", node.dtype))
+            let fixed = graph.fixed.get(name).filter(|_| list == "inputs");
+            let note = fixed.map(|value| format!(", fixed at {} when compiling", value.listing())).unwrap_or_default();
+            c::comment(&format!("{list}[{at}]  {name}: {} {shape:?}{note}", node.dtype))
         };
         let dims = self.program.dims.iter().enumerate().map(|(at, dim)| c::comment(&format!("dims[{at}]  {dim}")));
         let inputs = graph.inputs.iter().chain(self.layout.passed.iter().map(|(node, _)| node));
@@ -259,9 +261,11 @@ impl<'a> Host<'a> {
             text
         };
         let mut tensors = Vec::new();
-        for (&slot, Operand { buffer, dtype, shape }) in library.slots.iter().zip(&call.inputs) {
-            tensors.resize(slot, "{}".to_owned());
-            tensors.push(tensor(self.pointer(*buffer, names), *dtype, shape));
+        for operand in &call.inputs {
+            tensors.push(match operand {
+                Some(Operand { buffer, dtype, shape }) => tensor(self.pointer(*buffer, names), *dtype, shape),
+                None => "{}".to_owned(),
+            });
         }
         let inputs = tensors.len();
         for (at, (dtype, shape)) in library.results.iter().enumerate() {

@@ -72,7 +72,10 @@ fn tensors(Host { program, layout, .. }: &Host) -> Vec<Tensor> {
         };
         let not_fused = buffer.boundary.as_ref().map(ToString::to_string);
         let shape = shape.iter().map(size).collect();
-        Some(Tensor { name: name(program, id), dtype: node.dtype.to_string(), shape, workspace_offset, not_fused })
+        let is_input = matches!(home, Home::Input(_));
+        let fixed = program.graph.fixed.get(&*node.name).filter(|_| is_input).map(graph::fixed::to_json);
+        let dtype = node.dtype.to_string();
+        Some(Tensor { name: name(program, id), dtype, shape, workspace_offset, not_fused, fixed })
     };
     program.buffers.iter().zip(&layout.homes).enumerate().filter_map(tensor).collect()
 }
@@ -140,13 +143,21 @@ fn kernel(Host { program, kernels, .. }: &Host, launch: &Launch) -> Kernel {
 fn library_call(program: &Program, call: &Call) -> LibraryCall {
     let node = &program.graph[call.node];
     let Op::Library(library) = &node.op else { unreachable!("a call's node is a library operator") };
+    let operand = |operand: &schedule::Operand| Operand {
+        tensor: name(program, operand.buffer),
+        dtype: operand.dtype.to_string(),
+        shape: operand.shape.iter().map(size).collect(),
+    };
+    let operands = |list: &[Option<schedule::Operand>]| list.iter().map(|it| it.as_ref().map(operand)).collect();
     LibraryCall {
         node: node.origin.to_string(),
         op: library.op.clone(),
         domain: library.domain.clone(),
         attributes: attributes(library),
-        reads: call.inputs.iter().map(|operand| name(program, operand.buffer)).collect(),
+        reads: call.inputs.iter().flatten().map(|operand| name(program, operand.buffer)).collect(),
         writes: call.outputs.iter().flatten().map(|operand| name(program, operand.buffer)).collect(),
+        inputs: operands(&call.inputs),
+        outputs: operands(&call.outputs),
     }
 }
 

@@ -65,7 +65,7 @@ pub struct Tensor {
     pub name: String,
     /// Such as `f32`.
     pub dtype: String,
-    /// An input with a view is its flat buffer.
+    /// An input with a view is its flat buffer. A library call may take the elements in [another shape](Operand).
     pub shape: Vec<Size>,
     /// Where an intermediate lies.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -73,6 +73,9 @@ pub struct Tensor {
     /// Why its producer and its consumer are not one kernel.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub not_fused: Option<String>,
+    /// For an input whose value was fixed at compile time: that value, in row-major order. It may have no other.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fixed: Option<Vec<serde_json::Value>>,
 }
 
 /// A weight that the caller copies to the device.
@@ -201,6 +204,24 @@ pub struct LibraryCall {
     pub reads: Vec<String>,
     /// The tensors that it writes, first result first.
     pub writes: Vec<String>,
+    /// Its operands as the callback gets them, in their ONNX positions; `None` where one is left out.
+    #[serde(default)]
+    pub inputs: Vec<Option<Operand>>,
+    /// Its results, likewise; `None` for one that nothing reads.
+    #[serde(default)]
+    pub outputs: Vec<Option<Operand>>,
+}
+
+/// An operand or a result of a library call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Operand {
+    /// The tensor or constant that holds its elements.
+    pub tensor: String,
+    /// Such as `f32`.
+    pub dtype: String,
+    /// The shape that the call takes. A reshape moves no data, so the tensor's own may be another.
+    pub shape: Vec<Size>,
 }
 
 /// A position in [`Plan::kernels`] or in [`Plan::library_calls`].

@@ -2,6 +2,7 @@
 
 mod elementwise;
 mod gather;
+mod known;
 mod layout;
 mod reduce;
 mod unify;
@@ -10,13 +11,11 @@ pub(super) use elementwise::{BINARY, UNARY};
 pub(super) use layout::Range;
 
 use super::error::{Result, ensure, error};
-use super::fold::{Element, Folder};
+use super::fold::Folder;
 use super::verify::verify_node;
-use super::{
-    Constant, DType, Expr, Graph, LibraryCall, Node, NodeId, Op, Output, Scalar, Source, Tensor, Tensors, View,
-};
+use super::{Constant, DType, Expr, Graph, LibraryCall, Node, NodeId, Op, Output, Scalar, Source, Tensor, View};
 use super::{library, limits};
-use std::rc::Rc;
+use rustc_hash::FxHashSet;
 use std::sync::Arc;
 
 /// A tensor in a graph under construction. It is valid only with the [`Builder`] that made it.
@@ -30,7 +29,14 @@ pub struct Builder {
     /// The user's operator that is being decomposed.
     origin: Option<Arc<str>>,
     operators: usize,
+    /// Folds with the values that are assumed for the inputs.
     folder: Folder,
+    /// Folds without them.
+    open_folder: Folder,
+    /// The nodes whose values at compile time have shaped the graph.
+    relied_on: FxHashSet<NodeId>,
+    /// The slices that check their own length when they run.
+    pub(super) windows: Vec<Value>,
 }
 
 impl Builder {
@@ -196,7 +202,7 @@ impl Builder {
 
     /// Verifies the graph, and drops what no output needs.
     pub fn finish(self) -> Result<Graph> {
-        let mut names = rustc_hash::FxHashSet::default();
+        let mut names = FxHashSet::default();
         for name in self.graph.inputs.iter().map(|&id| &self.graph[id].name) {
             ensure!(names.insert(name), "two inputs are named `{name}`; rename one");
         }
@@ -235,29 +241,6 @@ impl Builder {
 
     pub(super) fn node(&self, value: Value) -> &Node {
         &self.graph[value.0]
-    }
-
-    /// The value's elements, if they follow from constants, dimensions and the assumed inputs.
-    pub(super) fn known(&mut self, value: Value) -> Option<Rc<[Element]>> {
-        self.folder.values(&self.graph.nodes, value.0)
-    }
-
-    /// Lets [`Builder::known`] take these values for the graph's inputs.
-    pub(super) fn assume(&mut self, inputs: Tensors) {
-        self.folder.inputs = inputs;
-    }
-
-    /// The graph inputs from which `value` is computed.
-    pub(super) fn sources(&self, value: Value) -> Vec<Arc<str>> {
-        let mut needed = vec![false; value.0.index() + 1];
-        needed[value.0.index()] = true;
-        for index in (0..needed.len()).rev() {
-            if needed[index] {
-                self.graph.nodes[index].operands.iter().for_each(|id| needed[id.index()] = true);
-            }
-        }
-        let inputs = self.graph.inputs.iter().filter(|id| needed.get(id.index()) == Some(&true));
-        inputs.map(|&id| self.graph[id].name.clone()).collect()
     }
 
     /// Adds one primitive, and verifies it.

@@ -49,6 +49,7 @@ impl Builder {
         self.graph.for_each_expr(&mut rewrite);
         held.iter_mut().for_each(rewrite);
         self.folder.forget();
+        self.open_folder.forget();
         self.require_equal(&a, &b)?;
         Ok(true)
     }

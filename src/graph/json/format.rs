@@ -52,6 +52,9 @@ pub struct Input {
     /// Where the view starts in its buffer, in elements.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub offset: Option<Size>,
+    /// The only value that the input may have, in row-major order: the graph was specialised to it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fixed: Option<Vec<Literal>>,
 }
 
 /// Declares [`Node`], whose attributes are all optional here: each operator takes out those that it uses.
@@ -238,7 +241,7 @@ fn text(json: &Json) -> Result<&str, String> {
 }
 
 impl Literal {
-    fn from_json(json: Json) -> Result<Self, String> {
+    pub fn from_json(json: Json) -> Result<Self, String> {
         match json {
             Json::Bool(value) => Ok(Self::Bool(value)),
             Json::Number(number) => Ok(Self::Number(number)),

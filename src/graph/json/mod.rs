@@ -6,6 +6,7 @@ mod operators;
 mod read;
 mod write;
 
+pub(super) use format::Literal;
 pub(super) use read::read;
 
 use super::error::{Result, error};

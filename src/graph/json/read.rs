@@ -1,10 +1,10 @@
 //! Turns a graph file into builder calls, in dependency order, and locates what is wrong with it.
 
-use super::format::{GraphFile, Input, Node, Operand, Output, Size, VERSION};
+use super::format::{GraphFile, Input, Literal, Node, Operand, Output, Size, VERSION};
 use super::{formula, operators};
 use crate::graph::error::{Result, ensure, error, suggestion};
 use crate::graph::order::dependency_order;
-use crate::graph::{Builder, DType, Dims, Expr, Graph, GraphError, LoadOptions, Op, Value};
+use crate::graph::{Builder, DType, Dims, Expr, Graph, GraphError, LoadOptions, Op, Tensor, Value};
 use rustc_hash::FxHashMap;
 use serde_json::Value as Json;
 use std::collections::BTreeSet;
@@ -113,7 +113,7 @@ impl Sizes {
 }
 
 fn add_input(b: &mut Builder, input: &Input, sizes: &mut Sizes) -> Result<Value> {
-    let Input { name, dtype, shape, strides, offset } = input;
+    let Input { name, dtype, shape, strides, offset, .. } = input;
     b.within(name.as_str().into(), |b| {
         let shape = sizes.list(shape)?;
         crate::graph::verify::verify_shape(&shape)?;
@@ -126,6 +126,17 @@ fn add_input(b: &mut Builder, input: &Input, sizes: &mut Sizes) -> Result<Value>
     })
 }
 
+fn fix_input(b: &mut Builder, input: Value, elements: &[Literal]) -> Result<()> {
+    let node = b.node(input).clone();
+    let shape = node.static_shape().filter(|shape| shape.iter().product::<usize>() == elements.len());
+    let shape = shape.ok_or_else(|| {
+        error!("`fixed` has {} values, but needs one for each element of {:?}", elements.len(), node.shape)
+    })?;
+    let scalars: Vec<_> = elements.iter().map(|element| element.to_scalar(node.dtype)).collect::<Result<_>>()?;
+    b.fix_input(&node.name, Tensor::from_scalars(node.dtype, shape, scalars.into_iter())?);
+    Ok(())
+}
+
 #[derive(Default)]
 struct Reader {
     builder: Builder,
@@ -136,6 +147,9 @@ impl Reader {
     fn add_all(&mut self, mut file: GraphFile, sizes: &mut Sizes) -> Result<()> {
         for input in &file.inputs {
             let value = add_input(&mut self.builder, input, sizes)?;
+            if let Some(elements) = &input.fixed {
+                self.builder.within(input.name.as_str().into(), |b| fix_input(b, value, elements))?;
+            }
             ensure!(
                 self.values.insert(input.name.clone(), value).is_none(),
                 "two inputs are named `{}`; rename one",

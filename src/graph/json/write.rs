@@ -18,6 +18,7 @@ pub fn write(graph: &Graph) -> String {
             shape: sizes(&node.shape),
             strides: view.map(|view| sizes(&view.strides)),
             offset: view.map(|view| size(&view.offset)),
+            fixed: graph.fixed.get(&*node.name).map(|value| value.scalars().map(Literal::from).collect()),
         }
     });
     let nodes = graph.nodes.iter().filter(|node| !matches!(node.op, Op::Input(_))).map(|it| node(graph, it));

@@ -41,15 +41,25 @@ pub(super) fn import(bytes: bytes::Bytes, path: Option<&Path>, options: &LoadOpt
     options.check_dim_names(&names)?;
     let dims = options.dims_for(&nodes)?;
 
-    let mut importer = Importer::new(&model, tensors::Files::new(bytes, path), options.inputs, &nodes, dims.clone());
-    let mut scope = Scope::root(opset);
-    importer.add_initializers(graph, &mut scope)?;
-    for (input, node) in inputs.iter().zip(&nodes) {
-        let shape = node.shape.iter().map(|dim| dim.bind(&|name| dims.get(name).map(|&size| size.into())));
-        scope.define(&input.name, importer.builder.input(&input.name, node.dtype, shape)?);
+    let walk = |may_slide: bool| -> Result<(Builder, Vec<Value>)> {
+        let files = tensors::Files::new(bytes.clone(), path);
+        let mut importer = Importer::new(&model, files, options.inputs, &nodes, dims.clone());
+        importer.may_slide = may_slide;
+        let mut scope = Scope::root(opset);
+        importer.add_initializers(graph, &mut scope)?;
+        for (input, node) in inputs.iter().zip(&nodes) {
+            let shape = node.shape.iter().map(|dim| dim.bind(&|name| dims.get(name).map(|&size| size.into())));
+            scope.define(&input.name, importer.builder.input(&input.name, node.dtype, shape)?);
+        }
+        let results = importer.add_graph(graph, &mut scope)?;
+        Ok((importer.builder, results))
+    };
+    let (mut b, mut results) = walk(true)?;
+    // A slice of which only the shape is used never runs, so it could not report that ONNX would have cut it short.
+    let is_needed = b.needed_by(&results);
+    if b.windows.iter().any(|window| !is_needed[window.0.index()]) {
+        (b, results) = walk(false)?;
     }
-    let results = importer.add_graph(graph, &mut scope)?;
-    let mut b = importer.builder;
     let mut seen = BTreeSet::new();
     for (output, value) in graph.output.iter().zip(results).filter(|(output, _)| seen.insert(&output.name)) {
         check_output(&b, output, value, &options.dims)

@@ -23,6 +23,8 @@ pub struct Node<'a> {
     pub value: Option<Tensor>,
     /// Whether the user gave the graph's input tensors.
     pub has_inputs: bool,
+    /// Whether the start of a Slice may stay a run-time value.
+    pub may_slide: bool,
 }
 
 impl Node<'_> {

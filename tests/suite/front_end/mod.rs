@@ -2,6 +2,7 @@
 
 mod comparison;
 mod drift;
+mod fixed_inputs;
 mod json;
 mod onnx;
 mod onnx_writer;

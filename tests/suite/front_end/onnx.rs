@@ -167,6 +167,49 @@ fn unsupported_operators_are_listed_at_once() {
 }
 
 #[test]
+fn the_advice_on_an_undeclared_result_suits_its_operator() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/faults/ms_biasgelu.onnx");
+    let microsoft = Graph::load(path, &LoadOptions::default()).unwrap_err().to_string();
+    assert!(microsoft.contains("symbolic_shape_infer") && !microsoft.contains("onnx.shape_inference"), "{microsoft}");
+
+    let with = |node: Fields, result: Fields| load(model(18, &[input("x", FLOAT, &["N", "2", "2"]), node, result]));
+    let custom = || node("Mine", "x", "y", &[nested(7, "custom")]);
+    assert_refused(with(custom(), output("y")), "its result `y`; add them to the graph's `value_info`");
+    assert_refused(with(node("Det", "x", "y", &[]), output("y")), "`onnx.shape_inference` adds them");
+    assert_refused(with(custom(), typed_output("y", FLOAT, &["N", "unk__1"])), "axis 1 of its result `y` is open");
+    with(custom(), typed_output("y", FLOAT, &["N", "2"])).unwrap();
+}
+
+#[test]
+fn the_plan_gives_a_calls_operands_and_results_as_the_call_takes_them() {
+    let call = |graph: &Graph| {
+        let compiled = ascfuse::compile(graph, &Options::default()).unwrap();
+        serde_json::json!(compiled.plan().library_calls[0])
+    };
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/faults/plan_operand_shape.onnx");
+    let product = call(&Graph::load(path, &LoadOptions::default()).unwrap());
+    assert_eq!(product["inputs"][0], serde_json::json!({"tensor": "t", "dtype": "f32", "shape": ["B", "S", 576]}));
+
+    // A reshaped input, an operand left out, a result that is reshaped into an output, and one that nothing reads.
+    let declared = |name, shape| nested(13, declaration(name, FLOAT, shape));
+    let parts = [
+        input("x", FLOAT, &["6"]),
+        integers("to", &[2, 3]),
+        integers("flat", &[-1]),
+        node("Reshape", "x|to", "matrix", &[]),
+        node("Mine", "matrix||x", "a|b", &[nested(7, "custom")]),
+        node("Reshape", "a|flat", "y", &[]),
+        declared("a", &["3", "4"]),
+        declared("b", &["1"]),
+        output("y"),
+    ];
+    let mine = call(&load(model(18, &parts)).unwrap());
+    let operand = |tensor: &str, shape: &[i64]| serde_json::json!({"tensor": tensor, "dtype": "f32", "shape": shape});
+    assert_eq!(mine["inputs"], serde_json::json!([operand("x", &[2, 3]), null, operand("x", &[6])]));
+    assert_eq!(mine["outputs"], serde_json::json!([operand("y", &[3, 4]), null]));
+}
+
+#[test]
 fn invalid_models_are_refused() {
     let with = |nodes: &[Fields]| model(18, &[input("x", FLOAT, &["2", "3"]), nodes.concat(), output("y")]);
     let no_floats = nested(5, [nested(1, "strides"), int(20, 6)].concat());

@@ -51,7 +51,7 @@ pub fn graph_attribute(name: &str, graph: &[Fields]) -> Fields {
 }
 
 /// Sizes are numbers or names.
-fn declaration(name: &str, dtype: i64, shape: &[&str]) -> Fields {
+pub fn declaration(name: &str, dtype: i64, shape: &[&str]) -> Fields {
     let dims: Fields =
         shape.iter().flat_map(|size| nested(1, size.parse().map_or(nested(2, size), |size| int(1, size)))).collect();
     [nested(1, name), nested(2, nested(1, [int(1, dtype), nested(2, dims)].concat()))].concat()

@@ -1,7 +1,7 @@
 //! Operators that rearrange elements.
 
 use super::Handling::{Many, One};
-use super::{Node, Table, dims, divided};
+use super::{Node, Table, dims, divided, windows};
 use crate::graph::builder::{Range, resolve_axes};
 use crate::graph::error::{Result, ensure, error};
 use crate::graph::verify::verify_shape;
@@ -80,6 +80,9 @@ fn tile(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn slice(b: &mut Builder, n: &Node) -> Result<Value> {
+    if let Some(window) = windows::slice(b, n)? {
+        return Ok(window);
+    }
     let (x, starts, ends) = (n.input(0)?, n.sizes(b, 1, "starts")?, n.sizes(b, 2, "ends")?);
     let axes = n.maybe_fixed(b, 3, "axes")?.unwrap_or_else(|| (0..starts.len() as i64).collect());
     let steps = n.maybe_fixed(b, 4, "steps")?.unwrap_or(vec![1; starts.len()]);

@@ -12,6 +12,7 @@ mod reduction;
 mod resize;
 mod scatter;
 mod values;
+mod windows;
 
 use super::node::Node;
 use crate::graph::error::{Result, ensure};

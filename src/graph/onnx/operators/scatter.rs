@@ -40,14 +40,16 @@ fn masked(b: &mut Builder, op: ReduceOp, is_counted: Value, values: Value, axis:
 
 fn scan(b: &mut Builder, n: &Node, op: ReduceOp) -> Result<Value> {
     let x = n.input(0)?;
-    let Ok(Some(&[axis])) = n.maybe_fixed(b, 1, "axis").as_ref().map(Option::as_deref) else {
-        return as_library_call(b, n);
-    };
+    // A library call takes the axis at run time, so only the generated form fixes it.
+    let axis_operand = n.input(1)?;
+    let axis = b.peek(axis_operand).filter(|axis| axis.len() == 1).and_then(|axis| axis[0].to_expr()?.as_const());
+    let Some(axis) = axis else { return as_library_call(b, n) };
     let (axis, rank) = (b.axis(x, axis)?, b.rank(x) + 1);
     let length = b.dim(x, axis);
     if !is_small(b.node(x).elements() * &length) {
         return as_library_call(b, n);
     }
+    n.known(b, 1, "axis")?;
     let (result, term) = (positions(b, length.clone(), axis, rank)?, positions(b, length, axis + 1, rank)?);
     let (earlier, later) = if n.flag("reverse", false)? { (result, term) } else { (term, result) };
     let is_counted = if n.flag("exclusive", false)? { b.lt(earlier, later)? } else { b.le(earlier, later)? };

@@ -1,7 +1,7 @@
 //! Operators that make values from attributes and shapes.
 
 use super::Handling::{Branch, One};
-use super::{Node, Table, dims};
+use super::{Node, Table, dims, windows};
 use crate::graph::error::{Result, ensure, error};
 use crate::graph::fold::Element;
 use crate::graph::verify::verify_formula;
@@ -67,6 +67,9 @@ fn shape(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn range(b: &mut Builder, n: &Node) -> Result<Value> {
+    if let Some(window) = windows::range(b, n)? {
+        return Ok(window);
+    }
     let dtype = b.dtype(n.input(0)?);
     let mut operand =
         |slot, what| n.known(b, slot, what)?.first().cloned().ok_or_else(|| error!("the `{what}` is empty"));

@@ -1,12 +1,14 @@
 //! Walks ONNX nodes in dependency order: inlines functions and decided branches, and hands the rest to converters.
 
+mod declared;
+
 use super::node::{Attributes, Node};
 use super::operators::{self, Handling};
 use super::tensors::{self, Files};
-use super::{declared_dtype, dim_name, opset_of, proto};
+use super::{opset_of, proto};
 use crate::graph::error::{Result, ensure, error, suggestion};
 use crate::graph::order::dependency_order;
-use crate::graph::{Builder, DType, Dims, Expr, GraphError, Tensors, Value, limits};
+use crate::graph::{Builder, Dims, Expr, Tensors, Value, limits};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -54,6 +56,8 @@ impl<'m> Scope<'m> {
 
 pub struct Importer<'m> {
     pub builder: Builder,
+    /// Whether the start of a Slice may stay a run-time value.
+    pub may_slide: bool,
     model: &'m proto::Model,
     functions: FxHashMap<(&'m str, &'m str, &'m str), &'m proto::Function>,
     files: Files,
@@ -82,6 +86,7 @@ impl<'m> Importer<'m> {
         let functions = model.functions.iter().map(|it| ((&*it.domain, &*it.name, &*it.overload), it)).collect();
         Self {
             builder,
+            may_slide: true,
             model,
             functions,
             files,
@@ -185,6 +190,7 @@ impl<'m> Importer<'m> {
             value: stored.map(|stored| self.files.tensor(stored).map(|(tensor, _)| tensor)).transpose()?,
             parts: proto.output.len(),
             has_inputs: self.has_inputs,
+            may_slide: self.may_slide,
             attributes,
         };
         for name in &proto.input {
@@ -196,15 +202,10 @@ impl<'m> Importer<'m> {
             (None, Some(Handling::Branch)) => self.branch(&node, scope)?,
             (None, Some(Handling::One(convert))) => vec![self.builder.within(origin, |b| convert(b, &node))?],
             (None, Some(Handling::Many(convert))) => self.builder.within(origin, |b| convert(b, &node))?,
-            (None, handling) => {
-                let is_valid = handling.is_some() || self.imports(proto.domain());
-                let (mut call, operands) = node
-                    .as_library_call(proto.domain())
-                    .filter(|_| is_valid)
-                    .ok_or_else(|| self.unsupported(proto, is_valid))?;
-                let declared =
-                    proto.output[..node.outputs].iter().map(|name| self.declared_type(scope.declared.get(&**name)?));
-                call.results = declared.collect::<Option<_>>().ok_or_else(|| self.unsupported(proto, true))?;
+            (None, _) => {
+                let (call, operands) = self
+                    .declared_call(proto, &node, scope)
+                    .map_err(|cause| error!("{cause}\n{}", self.unsupported_operators()))?;
                 self.builder.within(origin, |b| b.library(call, &operands))?
             }
         };
@@ -239,11 +240,6 @@ impl<'m> Importer<'m> {
 
     fn function(&self, node: &proto::Node) -> Option<&'m proto::Function> {
         self.functions.get(&(&*node.domain, &*node.op_type, &*node.overload)).copied()
-    }
-
-    fn imports(&self, domain: &str) -> bool {
-        let all = self.model.opset_import.iter().chain(self.model.functions.iter().flat_map(|it| &it.opset_import));
-        !domain.is_empty() && all.into_iter().any(|it| it.domain == domain)
     }
 
     fn inline(
@@ -285,42 +281,6 @@ impl<'m> Importer<'m> {
         scope.depth -= 1;
         scope.slots.extend(hidden);
         results
-    }
-
-    /// A declared dtype and shape, if every size is a number or one of the inputs' dimensions.
-    fn declared_type(&self, info: &proto::ValueInfo) -> Option<(DType, Vec<Expr>)> {
-        let size = |dim: &proto::Dimension| match dim.value {
-            Some(size @ 0..) => Some(size.into()),
-            _ => self.sizes.get(dim_name(dim)?).cloned(),
-        };
-        Some((declared_dtype(info).ok()?, info.dims()?.iter().map(size).collect::<Option<_>>()?))
-    }
-
-    /// Says why `node` cannot be imported, and lists every operator in the model that is neither generated nor run.
-    fn unsupported(&self, node: &proto::Node, is_valid: bool) -> GraphError {
-        let full_name =
-            |node: &proto::Node| [node.domain(), &node.op_type].join(".").trim_start_matches('.').to_owned();
-        let mut pending: Vec<&proto::Node> = self.model.graph.iter().flat_map(|graph| &graph.node).collect();
-        pending.extend(self.model.functions.iter().flat_map(|function| &function.node));
-        let mut all = BTreeSet::new();
-        while let Some(node) = pending.pop() {
-            pending.extend(node.subgraphs().flat_map(|graph| &graph.node));
-            let handling = operators::handling(&node.op_type).filter(|_| node.domain().is_empty());
-            if matches!(handling, None | Some(Handling::Declared)) && self.function(node).is_none() {
-                all.insert(full_name(node));
-            }
-        }
-        let (name, all) =
-            (full_name(node), all.into_iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", "));
-        let cause = match (is_valid, node.subgraphs().next()) {
-            (false, _) => format!("unknown operator `{name}`{}", suggestion(&node.op_type, operators::names())),
-            (_, Some(_)) => format!("the control flow of `{name}` is not supported; unroll it when exporting"),
-            _ => format!(
-                "`{name}` is not generated, and to be a library call it needs plain attributes and results of a \
-                 declared dtype and shape (`onnx.shape_inference` adds those)"
-            ),
-        };
-        error!("{cause}\nThe model's operators that are neither generated nor run: {all}")
     }
 }
 
