@@ -1,9 +1,12 @@
 //! Finding and running external programs.
 
 use std::ffi::OsStr;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
 
 use rayon::prelude::*;
@@ -80,9 +83,46 @@ pub(crate) fn is_program(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }
 
+/// Ends a program, and all that it has started, when this value is dropped or our process dies in any way.
+///
+/// A library may not handle signals, and none can handle a kill. So a shell leads the program's process group and
+/// waits on a socket from us, which the system closes whatever becomes of us.
+pub(crate) struct Leash {
+    shell: Child,
+    socket: UnixStream,
+}
+
+impl Leash {
+    /// Call it before `command` is spawned.
+    pub fn on(command: &mut Command) -> Result<Self, RunError> {
+        const SHELL: &str = "/bin/sh";
+        let failed = |error| RunError::io("start", Path::new(SHELL), &error);
+        let (socket, theirs) = UnixStream::pair().map_err(failed)?;
+        let shell = Command::new(SHELL)
+            .args(["-c", "read -r line; kill -s TERM 0"])
+            .process_group(0)
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .map_err(failed)?;
+        command.process_group(shell.id() as i32);
+        Ok(Self { shell, socket })
+    }
+}
+
+impl Drop for Leash {
+    fn drop(&mut self) {
+        // Either call fails only if the shell is gone already.
+        let _ = self.socket.shutdown(std::net::Shutdown::Both);
+        let _ = self.shell.wait();
+    }
+}
+
 /// Runs a command to its end and returns its standard output.
 pub(crate) fn run(stage: Stage, command: &mut Command) -> Result<String, RunError> {
     let program = command.get_program().display().to_string();
+    let _leash = Leash::on(command)?;
     let output = command.stdin(Stdio::null()).output().map_err(|error| {
         RunError::new(Stage::Environment, format!("cannot start `{program}`: {error}"))
             .with_command(shell_line(command))
