@@ -30,6 +30,8 @@ pub(crate) struct Key {
 }
 
 impl Key {
+    const DIGITS: usize = 32;
+
     pub fn new(kind: &'static str) -> Self {
         Self { kind, hasher: blake3::Hasher::new() }
     }
@@ -41,7 +43,14 @@ impl Key {
     }
 
     fn folder_name(&self) -> String {
-        format!("{}-{}", self.kind, &self.hasher.finalize().to_hex()[..32])
+        format!("{}-{}", self.kind, &self.hasher.finalize().to_hex()[..Self::DIGITS])
+    }
+
+    /// Whether some key has this folder. The user's own folders may lie beside ours.
+    fn names(folder: &Path) -> bool {
+        let name = folder.file_name().unwrap_or_default().to_string_lossy();
+        let hash = name.rsplit_once('-').map_or("", |(_, hash)| hash);
+        hash.len() == Self::DIGITS && hash.chars().all(|digit| digit.is_ascii_hexdigit())
     }
 }
 
@@ -148,6 +157,7 @@ impl Cache {
         let _ = fs::write(&stamp, "swept");
         let folders = fs::read_dir(&self.root).into_iter().flatten().flatten().map(|entry| entry.path());
         let mut entries: Vec<(SystemTime, u64, PathBuf)> = folders
+            .filter(|folder| Key::names(folder))
             .filter_map(|folder| {
                 let used = folder.join(LOCK).metadata().ok()?.modified().ok()?;
                 let bytes = files(&folder).ok()?.iter().map(|(_, file)| file.len()).sum();
@@ -290,9 +300,13 @@ mod tests {
     fn eviction_keeps_the_bound_and_spares_entries_in_use() {
         let (root, builds) = (tempfile::tempdir().unwrap(), AtomicUsize::new(0));
         let cache = Cache::at(root.path(), 3500).unwrap();
+        let foreign = cache.root().join("notes");
+        fs::create_dir(&foreign).unwrap();
+        fs::write(foreign.join(LOCK), "").unwrap();
         let held = fetch(&cache, "held", &builds);
         let others: Vec<PathBuf> = (0..6).map(|i| fetch(&cache, &i.to_string(), &builds).path().to_owned()).collect();
         assert!(held.path().join("object").exists());
+        assert!(foreign.exists());
         assert!(!others[0].exists());
         assert!(others[5].exists());
     }
