@@ -51,6 +51,10 @@ impl Session {
             let (plan, mut timings) = (session.compiled.plan.clone(), Vec::new());
             session.runner.new_counts()?;
             for (at, step) in plan.steps.iter().enumerate() {
+                // An estimate runs only some blocks, so a library call would get operands that mean nothing.
+                if session.runner.estimates && matches!(step, Step::LibraryCall(_)) {
+                    continue;
+                }
                 session.steps(bound, at..at + 1)?;
                 let Step::Kernel(kernel) = *step else { continue };
                 let (name, bytes) = (plan.kernels[kernel].name.clone(), value(&plan.kernels[kernel].least_bytes, dims));

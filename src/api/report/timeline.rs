@@ -65,7 +65,7 @@ pub fn record(
         let inputs = inputs.cloned().map_or_else(|| reference::random_inputs(&compiled.graph.bind(dims)?, 0), Ok)?;
         let mut session =
             compiled.load(&RunOptions { trace: Some(path.clone()), estimate_only: true, ..RunOptions::default() })?;
-        session.run_with(&inputs, dims)?;
+        session.kernel_times(&inputs, dims)?;
         session.close()
     };
     run().map_err(|error| format!("the simulator could not run it: {error}"))?;
