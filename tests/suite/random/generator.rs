@@ -10,8 +10,10 @@ type Binary = fn(&mut Builder, Value, Value) -> Drawn;
 
 /// Keeps the reference quick, and is still several tiles on a few cores.
 const MAX_ELEMENTS: i64 = 6000;
-/// From this seed on, tensors are larger and have longer axes, for rows that do not fit on chip.
+/// From this seed on, tensors have real sizes, most graphs reduce, and half of them are dynamic.
 const FIRST_LARGE_SEED: u64 = 1_000_000;
+/// The elements of a large graph's first input lie in this range of powers of two.
+const LARGE_POWERS: Range<f64> = 14.0..20.0;
 const LARGE_SIZES: [i64; 6] = [64, 256, 515, 2048, 5003, 40_001];
 const SIZES: [i64; 20] = [1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 13, 16, 17, 32, 33, 65, 130, 777];
 const DTYPES: [DType; 20] = {
@@ -24,11 +26,29 @@ pub fn graphs(seeds: Range<u64>) -> (Graph, Dims) {
     let (mut b, mut dims) = (Builder::new(), Dims::new());
     for seed in seeds {
         let mut rng = Rng::with_seed(seed);
-        let is_dynamic = rng.u8(..4) == 0;
-        let mut draw = Draw { b: &mut b, dims: &mut dims, rng, seed, is_dynamic, inputs: 0, values: Vec::new() };
+        let is_large = seed >= FIRST_LARGE_SEED;
+        let is_dynamic = rng.u8(..if is_large { 2 } else { 4 }) == 0;
+        let most_elements = if is_large { large_elements(&mut rng) } else { MAX_ELEMENTS };
+        let mut draw = Draw {
+            b: &mut b,
+            dims: &mut dims,
+            rng,
+            seed,
+            is_large,
+            is_dynamic,
+            most_elements,
+            inputs: 0,
+            values: Vec::new(),
+        };
         draw.graph().unwrap_or_else(|error| panic!("seed {seed} drew an invalid graph: {error}"));
     }
     (b.finish().expect("the drawn graph is valid"), dims)
+}
+
+/// One graph in ten has the largest size.
+fn large_elements(rng: &mut Rng) -> i64 {
+    let share = (rng.f64() / 0.9).min(1.0);
+    (LARGE_POWERS.start + share * (LARGE_POWERS.end - LARGE_POWERS.start)).exp2() as i64
 }
 
 struct Draw<'a> {
@@ -36,7 +56,9 @@ struct Draw<'a> {
     dims: &'a mut Dims,
     rng: Rng,
     seed: u64,
+    is_large: bool,
     is_dynamic: bool,
+    most_elements: i64,
     inputs: usize,
     values: Vec<Value>,
 }
@@ -46,23 +68,44 @@ fn is_float(dtype: DType) -> bool {
 }
 
 impl Draw<'_> {
-    fn most_elements(&self) -> i64 {
-        if self.seed < FIRST_LARGE_SEED { MAX_ELEMENTS } else { 20 * MAX_ELEMENTS }
-    }
-
-    fn graph(&mut self) -> Result<(), GraphError> {
+    fn small_shape(&mut self) -> Vec<Expr> {
         let rank = self.pick(&[0, 1, 1, 2, 2, 2, 2, 2, 3, 3, 3, 3, 3, 4, 4, 4, 5, 6, 8]);
-        let (mut shape, mut room) = (Vec::new(), self.most_elements());
+        let (mut shape, mut room) = (Vec::new(), self.most_elements);
         for _ in 0..rank {
             shape.push(self.extent(room.min(if rank > 4 { 4 } else { room })));
             room /= self.size(&shape[shape.len() - 1]).max(1);
         }
+        shape
+    }
+
+    /// Uses up the graph's elements: each axis takes a random share of the digits that are left.
+    fn large_shape(&mut self) -> Vec<Expr> {
+        let rank = self.pick(&[1, 2, 2, 2, 2, 3, 3, 3, 4, 4, 5]);
+        let mut shape = Vec::new();
+        let mut room = self.most_elements;
+        for axes_left in (1..=rank).rev() {
+            let share = if axes_left == 1 { 1.0 } else { self.rng.f64() * 2.0 / f64::from(axes_left) };
+            let mut size = ((room as f64).powf(share) as i64).clamp(1, room);
+            if size > 64 && self.rng.u8(..3) == 0 {
+                size -= size % 64;
+            }
+            room /= size;
+            shape.push(self.fixed_or_symbolic(size));
+        }
+        shape
+    }
+
+    fn graph(&mut self) -> Result<(), GraphError> {
+        let mut shape = if self.is_large { self.large_shape() } else { self.small_shape() };
         self.rng.shuffle(&mut shape);
         let dtype = self.pick(&DTYPES);
         let mut x = self.input(dtype, shape)?;
-        for _ in 0..self.rng.usize(1..8) {
+        let steps = self.rng.usize(1..8);
+        let early_reduction = (self.is_large && self.rng.u8(..4) > 0).then(|| self.rng.usize(..steps.min(3)));
+        for step in 0..steps {
             self.values.push(x);
             x = match self.rng.u8(..20) {
+                _ if early_reduction == Some(step) => self.reduction(x),
                 0..3 => self.unary(x),
                 3..7 => self.binary(x),
                 7 => self.cast(x),
@@ -94,11 +137,11 @@ impl Draw<'_> {
 
     /// By how much `x` may still grow.
     fn room(&self, x: Value) -> i64 {
-        (self.most_elements() / self.elements(&self.b.shape(x))).max(1)
+        (self.most_elements / self.elements(&self.b.shape(x))).max(1)
     }
 
     fn fixed_extent(&mut self, most: i64) -> i64 {
-        if self.seed >= FIRST_LARGE_SEED && self.rng.u8(..3) == 0 {
+        if self.is_large && self.rng.u8(..3) == 0 {
             return self.pick(&LARGE_SIZES).min(most).max(1);
         }
         self.pick(&SIZES[..SIZES.partition_point(|&size| size <= most.max(1))])
@@ -106,6 +149,10 @@ impl Draw<'_> {
 
     fn extent(&mut self, most: i64) -> Expr {
         let size = self.fixed_extent(most);
+        self.fixed_or_symbolic(size)
+    }
+
+    fn fixed_or_symbolic(&mut self, size: i64) -> Expr {
         if !self.is_dynamic || self.rng.bool() {
             return size.into();
         }
@@ -149,7 +196,7 @@ impl Draw<'_> {
                 perm.iter().zip(&shape).for_each(|(&axis, size)| from[axis as usize] = size.clone());
                 self.chain(dtype, from, depth - 1).and_then(|x| self.b.transpose(x, &perm))
             }
-            2 if self.elements(&shape) < self.most_elements() => {
+            2 if self.elements(&shape) < self.most_elements => {
                 let (start, step) = (self.rng.i64(0..4), self.pick(&[1, 1, 2, 3]));
                 let end = &shape[axis] * step + start;
                 from[axis] = &end + self.rng.i64(0..3);
@@ -365,21 +412,52 @@ impl Draw<'_> {
         let Some(axis) = self.axis(x).filter(|_| shape.iter().all(|dim| self.size(dim) > 0)) else {
             return self.binary(x);
         };
-        let last = self.pick(&[-1, -1, axis as i64]);
-        let choices: &[Reduce] = match (dtype, self.rng.u8(..8)) {
+        let axes: Vec<i64> =
+            (0..shape.len()).filter(|&other| other == axis || self.rng.u8(..3) == 0).map(|axis| axis as i64).collect();
+        let axis = self.pick(&[-1, axis as i64, axis as i64]);
+        let choices: &[Reduce] = match (dtype, self.rng.u8(..10)) {
             (DType::Bool, _) => &[B::reduce_max, B::reduce_min],
             (_, 0) => &[B::argmax, B::argmin],
             (_, 1) if !is_float(dtype) => &[B::reduce_prod],
-            (_, 1) => return self.pick::<fn(&mut B, _, _) -> _>(&[B::softmax, B::log_softmax])(self.b, x, last),
-            (_, 2) if is_float(dtype) && self.rng.bool() => return self.b.layer_norm(x, None, None, last, 1e-3),
-            (_, 2) if is_float(dtype) => return self.b.rms_norm(x, None, last, 1e-3),
+            (_, 1) => return self.b.softmax(x, axis),
+            (_, 2) if is_float(dtype) && self.rng.bool() => return self.b.log_softmax(x, axis),
+            (_, 2) if is_float(dtype) => return self.log_sum_exp(x, &axes),
+            (_, 3) if is_float(dtype) && self.rng.bool() => return self.b.layer_norm(x, None, None, axis, 1e-3),
+            (_, 3) if is_float(dtype) => return self.b.rms_norm(x, None, axis, 1e-3),
+            (_, 4) if is_float(dtype) => return self.variance(x, &axes),
             _ => &[B::reduce_sum, B::reduce_sum, B::reduce_mean, B::reduce_max, B::reduce_min],
         };
-        let axes: Vec<i64> =
-            (0..shape.len()).filter(|&other| other == axis || self.rng.u8(..3) == 0).map(|axis| axis as i64).collect();
         let keep_dims = self.rng.bool();
         let reduced = self.pick(choices)(self.b, x, &axes, keep_dims)?;
         let rejoins = keep_dims && self.b.dtype(reduced) == dtype && dtype != DType::Bool && self.rng.bool();
         if rejoins { self.b.sub(x, reduced) } else { Ok(reduced) }
+    }
+
+    fn log_sum_exp(&mut self, x: Value, axes: &[i64]) -> Drawn {
+        let dtype = self.b.dtype(x);
+        let x = self.b.cast(x, DType::F32)?;
+        let max = self.b.reduce_max(x, axes, true)?;
+        let shifted = self.b.sub(x, max)?;
+        let terms = self.b.exp(shifted)?;
+        let sum = self.b.reduce_sum(terms, axes, true)?;
+        let log = self.b.log(sum)?;
+        let result = self.b.add(log, max)?;
+        self.b.cast(result, dtype)
+    }
+
+    /// The variance over `axes`, or `x` normalised by it, as instance and batch norms do.
+    fn variance(&mut self, x: Value, axes: &[i64]) -> Drawn {
+        let dtype = self.b.dtype(x);
+        let x = self.b.cast(x, DType::F32)?;
+        let mean = self.b.reduce_mean(x, axes, true)?;
+        let centred = self.b.sub(x, mean)?;
+        let squares = self.b.mul(centred, centred)?;
+        let mut result = self.b.reduce_mean(squares, axes, true)?;
+        if self.rng.u8(..4) > 0 {
+            let padded = self.with_number(result, Builder::add, 1e-3)?;
+            let deviation = self.b.sqrt(padded)?;
+            result = self.b.div(centred, deviation)?;
+        }
+        self.b.cast(result, dtype)
     }
 }

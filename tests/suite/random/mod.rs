@@ -93,12 +93,12 @@ fn agree_on_the_950_under_each_strategy() {
 
 #[test]
 fn agree_on_a2() {
-    assert_eq!(failures(100..100 + BATCH, Target::Ascend910b), 0);
+    assert_eq!(failures(100..100 + 4 * BATCH, Target::Ascend910b), 0);
 }
 
 #[test]
 fn agree_on_cuda() {
-    assert_eq!(failures(200..200 + BATCH, Target::Cuda), 0);
+    assert_eq!(failures(200..200 + 2 * BATCH, Target::Cuda), 0);
 }
 
 #[test]
@@ -117,7 +117,7 @@ fn keep_their_values_when_simplified_and_survive_json() {
 
 /// `SEEDS=FIRST..END`.
 fn seeds_from_environment() -> Range<u64> {
-    let text = std::env::var("SEEDS").unwrap_or("1000..2000".to_owned());
+    let text = std::env::var("SEEDS").unwrap_or("1000000..1001000".to_owned());
     let (first, end) = text.split_once("..").expect("SEEDS is FIRST..END");
     first.parse().unwrap()..end.parse().unwrap()
 }
