@@ -97,6 +97,7 @@ fn scheduled(graph: &Graph, options: &Options, machine: &Machine) -> Result<Sche
         let loops = |kernel: usize| kernels[kernel].variants.iter().flat_map(|variant| variant.loops.clone()).collect();
         hints.all_taken(loops).map_err(Error::Options)?;
         let mut warnings = hints.warnings;
+        warnings.extend(graph.fixed_input_warnings());
         warnings.extend(options.tuning.as_ref().and_then(|tuning| tuning.misfit(&program)));
         for (node, room) in &fusion.crowded {
             warnings.push(format!("`{node}` is kept out of fusion, since the fused kernel would not fit in {room}"));

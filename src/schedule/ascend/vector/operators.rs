@@ -56,7 +56,12 @@ impl Emitter {
             UnaryOp::Round => Unary::Round(Rounding::Nearest),
             _ => return Routine::of(op).map_or(a.clone(), |routine| self.call(routine, &[a]).into()),
         };
-        let result = self.unary(instruction, a);
+        let result = self.unary(instruction, &a);
+        // `dav-2201` rounds to a zero without a sign.
+        if matches!(instruction, Unary::Round(_)) && !self.has_registers {
+            let sign = self.and(a.read_as(DType::I32), i32::MIN);
+            return self.binary(Binary::Or, result.read_as(DType::I32), sign).read_as(DType::F32).into();
+        }
         self.extended(result, dtype).into()
     }
 
