@@ -189,7 +189,7 @@ fn build_runtime(compiler: &Compiler, folder: &Path) -> Result<(), RunError> {
 
 /// The device as `sim/src/device.h` reads it.
 fn describe(target: &Ascend) -> String {
-    let Ascend { arch, cores, clock_mhz, ub_bytes, ub_reserved_bytes, l2_bytes, costs } = target;
+    let Ascend { arch, cores, clock_mhz, ub_bytes, ub_reserved_bytes, l2_bytes, costs, .. } = target;
     let mut text = format!(
         "arch={},cores={cores},clock_mhz={clock_mhz},ub_bytes={ub_bytes},ub_reserved_bytes={ub_reserved_bytes},\
          ub_bytes_beside_simt={},l2_bytes={l2_bytes}",
