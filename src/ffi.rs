@@ -41,15 +41,17 @@ struct Request {
     fused_dots: BTreeSet<String>,
     unroll: BTreeMap<String, String>,
     tuning: Option<Tuning>,
+    bisheng_flags: Vec<String>,
 }
 
 fn compile(model: &[u8], options: &[u8]) -> Result<Compiled, Error> {
     let request: Request =
         serde_json::from_slice(options).map_err(|error| Error::Options(format!("the options: {error}")))?;
     let strategies = request.node_strategies.into_iter().map(|(node, strategy)| Ok((node, strategy.parse()?)));
-    let usual = Options::default();
+    let usual = request.target.map_or(Ok(Options::default()), |name| Options::for_target(&name))?;
     let options = Options {
-        target: request.target.map_or(Ok(usual.target), |name| name.parse())?,
+        target: usual.target,
+        soc: usual.soc,
         strategy: request.strategy.map(|name| name.parse()).transpose()?,
         node_strategies: strategies.collect::<Result<_, Error>>()?,
         fuse: request.fuse.unwrap_or(usual.fuse),
@@ -63,6 +65,7 @@ fn compile(model: &[u8], options: &[u8]) -> Result<Compiled, Error> {
         tuning: request.tuning,
         staging_bytes: request.staging_bytes,
         fused_dots: request.fused_dots,
+        bisheng_flags: request.bisheng_flags,
     };
     crate::compile(
         &Graph::from_bytes(model.to_vec(), &LoadOptions { dims: request.dims, ..LoadOptions::default() })?,

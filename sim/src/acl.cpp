@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <map>
 
 #include "core.h"
 #include "timing.h"
@@ -14,6 +15,10 @@ namespace {
 struct Host {
     bool initialised = false, has_device = false;
     int streams = 0, events = 0, buffers = 0;
+    // The size of each block of pinned memory, by its address.
+    std::map<uintptr_t, size_t> pinned;
+    aclError last_error = ACL_SUCCESS;
+    bool has_message = false;
     char message[160] = "";
 
     // With ASCFUSE_SIM_LEAKS set, a process must give back all that it took, however it ends.
@@ -33,7 +38,16 @@ struct Event {
 
 aclError refuse(aclError code, const char *call, const char *why) {
     snprintf(host.message, sizeof host.message, "%s: %s", call, why);
+    host.has_message = true;
+    host.last_error = code;
     return code;
+}
+
+bool is_pinned(const void *address) {
+    auto block = host.pinned.upper_bound(uintptr_t(address));
+    if (block == host.pinned.begin()) return false;
+    --block;
+    return uintptr_t(address) - block->first < block->second;
 }
 
 // ASCFUSE_SIM_FAIL=NAME or NAME:N makes the first or the Nth call of that function fail, to test a host's error paths.
@@ -113,6 +127,13 @@ aclError fill(void *to, size_t room, int32_t value, size_t bytes, bool on_stream
 }
 
 }  // namespace
+
+bool launch_is_refused(void *stream) {
+    if (enter("launch", true)) return true;
+    const bool is_known = !stream || (stream == &host && host.streams);
+    return !is_known && refuse(ACL_ERROR_RT_STREAM_CONTEXT, "launch", "no such stream");
+}
+
 }  // namespace ascsim
 
 using namespace ascsim;
@@ -132,9 +153,26 @@ aclError aclFinalize() {
     return enter(__func__, false);
 }
 
-const char *aclGetRecentErrMsg() { return host.message[0] ? host.message : nullptr; }
+const char *aclGetRecentErrMsg() {
+    const char *message = host.has_message ? host.message : nullptr;
+    host.has_message = false;
+    return message;
+}
 
-aclError aclrtGetLastError(aclrtLastErrLevel) { return enter(__func__, false); }
+aclError aclrtGetLastError(aclrtLastErrLevel) {
+    enter(__func__, false);
+    const aclError error = host.last_error;
+    host.last_error = ACL_SUCCESS;
+    return error;
+}
+
+// ASCFUSE_SIM_SOC names the card. Without it, the card is one that can run the kernels loaded so far, if any are.
+const char *aclrtGetSocName() {
+    const char *named = getenv("ASCFUSE_SIM_SOC");
+    if (named && *named) return named;
+    if (!device.arch) return nullptr;
+    return device.is_3510() ? "Ascend950PR_9589" : "Ascend910B1";
+}
 
 aclError aclrtGetDeviceCount(uint32_t *count) {
     *count = 1;
@@ -248,15 +286,27 @@ aclError aclrtMallocHost(void **address, size_t bytes) {
     if (!address || bytes == 0) return refuse(ACL_ERROR_INVALID_PARAM, __func__, "a null pointer, or no bytes");
     *address = malloc(bytes);
     if (!*address) return refuse(ACL_ERROR_RT_MEMORY_ALLOCATION, __func__, "out of memory");
+    host.pinned[uintptr_t(*address)] = bytes;
     host.buffers++;
     return ACL_SUCCESS;
 }
 
 aclError aclrtFreeHost(void *address) {
-    if (!address) return refuse(ACL_ERROR_INVALID_PARAM, __func__, "a null pointer");
+    if (!host.pinned.erase(uintptr_t(address)))
+        return refuse(ACL_ERROR_INVALID_PARAM, __func__, "no pinned memory starts there");
     free(address);
     host.buffers--;
     return enter(__func__, false);
+}
+
+aclError aclrtPointerGetAttributes(const void *address, aclrtPtrAttributes *attributes) {
+    ASCSIM_ENTER(false);
+    if (!address || !attributes) return refuse(ACL_ERROR_INVALID_PARAM, __func__, "a null pointer");
+    *attributes = {};
+    attributes->location.type = ACL_MEM_LOCATION_TYPE_UNREGISTERED;
+    if (is_pinned(address)) attributes->location.type = ACL_MEM_LOCATION_TYPE_HOST;
+    if (on_device(address)) attributes->location.type = ACL_MEM_LOCATION_TYPE_DEVICE;
+    return ACL_SUCCESS;
 }
 
 aclError aclrtMemcpy(void *to, size_t room, const void *from, size_t bytes, aclrtMemcpyKind kind) {
@@ -266,7 +316,11 @@ aclError aclrtMemcpy(void *to, size_t room, const void *from, size_t bytes, aclr
 
 aclError aclrtMemcpyAsync(void *to, size_t room, const void *from, size_t bytes, aclrtMemcpyKind kind, aclrtStream) {
     ASCSIM_ENTER(true);
-    return copy(to, room, from, bytes, kind, true, __func__);
+    const aclError error = copy(to, room, from, bytes, kind, true, __func__);
+    // With ordinary host memory the call returns only when the copy is done, and so is all that came before it.
+    const auto is_ordinary = [](const void *address) { return !on_device(address) && !is_pinned(address); };
+    if (!error && bytes > 0 && (is_ordinary(to) || is_ordinary(from))) stream_stretch++;
+    return error;
 }
 
 aclError aclrtMemset(void *to, size_t room, int32_t value, size_t bytes) {

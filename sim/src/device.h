@@ -37,6 +37,8 @@ extern Device device;
 inline const Device::Costs &costs = device.costs;
 
 void require_3510(const char *what);
+// Whether ACL turns down a launch on this stream. It then keeps the cause for `aclrtGetLastError`.
+bool launch_is_refused(void *stream);
 
 constexpr uint32_t BLOCK = 32, VECTOR = 256, SECTOR = 128, SCALAR_LINE = 64, WARP = 32;
 

@@ -3,10 +3,11 @@
 use super::{Error, Tuning};
 use crate::analysis::ascend::StagingRules;
 pub use crate::analysis::ascend::Strategy;
+use crate::codegen::plan::Plan;
 use crate::graph::Graph;
 use crate::graph::error::suggestion;
 use crate::target::Machine;
-use crate::target::ascend::{Arch, Ascend};
+use crate::target::ascend::{Arch, Ascend, Soc};
 use crate::target::cuda::Cuda;
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
@@ -34,6 +35,8 @@ pub enum Target {
 pub struct Options {
     /// The device to generate for.
     pub target: Target,
+    /// A SoC of that target, such as `Ascend910B3`. It sets the cores, the clock and the size of L2.
+    pub soc: Option<String>,
     /// Preferred wherever it is legal. CUDA has only threads, and ignores it.
     pub strategy: Option<Strategy>,
     /// The same for the kernels that hold these nodes.
@@ -60,12 +63,15 @@ pub struct Options {
     pub unroll: Vec<(String, String)>,
     /// Measured settings, which override the cost model for the kernels that they name.
     pub tuning: Option<Tuning>,
+    /// Further arguments for bisheng when it compiles a kernel, one word each. The CMake project gets them too.
+    pub bisheng_flags: Vec<String>,
 }
 
 impl Default for Options {
     fn default() -> Self {
         Self {
             target: Target::default(),
+            soc: None,
             strategy: None,
             node_strategies: BTreeMap::new(),
             fuse: true,
@@ -79,6 +85,7 @@ impl Default for Options {
             ub_bytes: None,
             unroll: Vec::new(),
             tuning: None,
+            bisheng_flags: Vec::new(),
         }
     }
 }
@@ -117,6 +124,23 @@ impl Options {
         Self { target, ..Self::default() }
     }
 
+    /// The default options for `cuda`, or for an Ascend product, architecture or SoC. Unlike a [`Target`], they keep
+    /// the SoC.
+    pub fn for_target(name: &str) -> Result<Self, Error> {
+        Ok(Self { soc: Soc::named(name).map(|soc| soc.name), ..Self::new(name.parse()?) })
+    }
+
+    /// The default options for the device that a plan was made for.
+    pub fn for_plan(plan: &Plan) -> Result<Self, Error> {
+        Ok(Self {
+            soc: plan.soc.clone(),
+            cores: Some(plan.cores),
+            ub_bytes: plan.ub_bytes,
+            bisheng_flags: plan.bisheng_flags.clone(),
+            ..Self::new(plan.target.parse()?)
+        })
+    }
+
     pub(super) fn staging_rules(&self) -> StagingRules {
         StagingRules {
             budget_bytes: self.staging_bytes.unwrap_or(u64::MAX),
@@ -131,6 +155,10 @@ impl Options {
             Target::Cuda if self.ub_bytes.is_some() => {
                 return Err(Error::Options("the CUDA target has no Unified Buffer; leave out --ub-bytes".to_owned()));
             }
+            Target::Cuda if self.soc.is_some() || !self.bisheng_flags.is_empty() => {
+                let message = "a SoC and --bisheng-flags are for Ascend targets; leave them out for CUDA";
+                return Err(Error::Options(message.to_owned()));
+            }
             Target::Cuda => {
                 let gpu = Cuda::h100();
                 return self
@@ -140,9 +168,21 @@ impl Options {
                     .map_err(Error::Options);
             }
         };
-        let with_cores = self.cores.into_iter().try_fold(Ascend::new(arch), Ascend::with_cores);
-        let ascend = with_cores.and_then(|ascend| self.ub_bytes.into_iter().try_fold(ascend, Ascend::with_ub_bytes));
-        ascend.map(Machine::Ascend).map_err(Error::Options)
+        self.ascend(arch).map(Machine::Ascend).map_err(Error::Options)
+    }
+
+    fn ascend(&self, arch: Arch) -> Result<Ascend, String> {
+        let mut device = Ascend::new(arch).with_bisheng_flags(&self.bisheng_flags)?;
+        if let Some(soc) = &self.soc {
+            device = device.with_soc(soc)?;
+        }
+        if let Some(cores) = self.cores {
+            device = device.with_cores(cores)?;
+        }
+        if let Some(bytes) = self.ub_bytes {
+            device = device.with_ub_bytes(bytes)?;
+        }
+        Ok(device)
     }
 
     pub(super) fn check(&self, graph: &Graph) -> Result<(), Error> {

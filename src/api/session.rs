@@ -1,6 +1,6 @@
 //! A compiled model, built and loaded on a device.
 
-use super::{CallStats, Compiled, Device, Error, KernelStats, RunOptions, Stats};
+use super::{CallStats, Compiled, Device, Error, KernelStats, Options, RunOptions, Stats};
 use crate::codegen::plan::{self, Size, Step};
 use crate::graph::{Dims, LibraryCall, Node, NodeId, Op, Tensor, Tensors, fixed};
 use crate::reference::{self, Comparison};
@@ -10,6 +10,7 @@ use crate::runtime::runner::{Bound, Runner};
 use crate::runtime::tool::{Compiler, Probe};
 use crate::runtime::{ascend, cuda};
 use crate::target::Machine;
+use crate::target::ascend::{Arch, Soc};
 use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Arc;
@@ -50,11 +51,21 @@ pub fn doctor() -> Vec<Probe> {
     host.into_iter().chain(ascend::probes()).chain(cuda::probes()).collect()
 }
 
+impl Options {
+    /// The default options for the NPU in this machine, or `None` if it does not give its name.
+    pub fn for_npu() -> Result<Option<Self>, Error> {
+        let Some(card) = ascend::card_name(&Cache::open()?)? else { return Ok(None) };
+        let arch = Arch::of_card(&card).map_err(|why| RunError::new(Stage::Configuration, why))?;
+        let soc = Soc::named(&card).map(|soc| soc.name);
+        Ok(Some(Self { soc, ..Self::for_target(arch.name())? }))
+    }
+}
+
 /// Builds Ascend C sources of any origin for the simulator, as bisheng would for an NPU.
 ///
 /// `arguments` are a compiler's: `.asc` and C++ files, objects, `-c`, `-shared`, `-I`, `-D` and so on. Of `options`,
 /// only the target and its overrides count. The result needs the simulator's library in the build cache to run.
-pub fn build_for_simulator(arguments: &[OsString], output: &Path, options: &super::Options) -> Result<(), Error> {
+pub fn build_for_simulator(arguments: &[OsString], output: &Path, options: &Options) -> Result<(), Error> {
     let Machine::Ascend(target) = options.machine()? else {
         return Err(Error::Options("the simulator builds Ascend C; use an Ascend target".to_owned()));
     };
@@ -84,7 +95,8 @@ impl Compiled {
             }
         };
         executable.env.extend(self.simulator_switches(options)?);
-        let runner = Runner::start(executable, &self.plan, &self.constants, options.timeout)?;
+        let vet = |card: &str| self.machine.ascend().map_or(Ok(()), |target| target.check_card(card));
+        let runner = Runner::start(executable, &self.plan, &self.constants, options.timeout, &vet)?;
         Ok(Session { compiled: self.clone(), device: options.device, runner, calls })
     }
 

@@ -1,5 +1,6 @@
 // Runs a built model for ascfuse, in a process of its own so that a faulty kernel cannot take the caller down.
 // Usage: driver MODEL.so PREFIX. Requests arrive on standard input, a socket, and are answered there.
+// Without arguments, it prints the name of the card and ends.
 // Build with -DASCFUSE_ACL for Ascend or with -DASCFUSE_CUDA; `driver.rs` is the other side of the protocol.
 #include <dlfcn.h>
 #include <unistd.h>
@@ -22,13 +23,18 @@ namespace {
 // Thrown once the cause is printed; destructors then give the device back.
 struct Failure {};
 
+void complain(int code, const char *call) {
+#ifdef ASCFUSE_ACL
+    const char *why = aclGetRecentErrMsg();
+#else
+    const char *why = cudaGetErrorString(static_cast<cudaError_t>(code));
+#endif
+    std::fprintf(stderr, "%s returned %d%s%s\n", call, code, why ? ": " : "", why ? why : "");
+}
+
 void check(int code, const char *call) {
     if (code == 0) return;
-#ifdef ASCFUSE_ACL
-    std::fprintf(stderr, "%s returned %d\n", call, code);
-#else
-    std::fprintf(stderr, "%s returned %d: %s\n", call, code, cudaGetErrorString(static_cast<cudaError_t>(code)));
-#endif
+    complain(code, call);
     throw Failure{};
 }
 
@@ -38,7 +44,7 @@ bool cleanup_failed = false;
 
 // For calls made while giving resources back: one failure must not stop the others.
 void note(int code, const char *call) {
-    if (code != 0) std::fprintf(stderr, "%s returned %d\n", call, code);
+    if (code != 0) complain(code, call);
     cleanup_failed |= code != 0;
 }
 
@@ -58,6 +64,10 @@ public:
         CHECK(aclrtSetDevice, id = device);
         selected = true;
         CHECK(aclrtCreateStream, &stream);
+    }
+    std::string name() {
+        const char *soc = aclrtGetSocName();
+        return soc ? soc : "";
     }
     ~Device() {
         if (stream) RELEASE(aclrtDestroyStream, stream);
@@ -102,6 +112,7 @@ struct Device {
         CHECK(cudaSetDevice, device);
         CHECK(cudaStreamCreate, &stream);
     }
+    std::string name() { return ""; }
     ~Device() {
         if (stream) RELEASE(cudaStreamDestroy, stream);
     }
@@ -144,6 +155,7 @@ public:
 #endif
 
 // These mirror model.h, whose names depend on the prefix.
+constexpr int library_failed = 3;
 struct Tensor {
     void *data;
     int dtype, rank;
@@ -195,6 +207,16 @@ template <class T> std::vector<T> receive_list() {
 
 void send_word(int64_t word) { send(&word, sizeof word); }
 
+void send_text(const std::string &text) {
+    send_word(text.size());
+    send(text.data(), text.size());
+}
+
+int32_t chosen_device() {
+    const char *chosen = std::getenv("ASCFUSE_DEVICE_ID");
+    return chosen ? std::atoi(chosen) : 0;
+}
+
 struct LaunchRequest {
     std::vector<int64_t> dims = receive_list<int64_t>();
     std::vector<const void *> inputs = receive_list<const void *>();
@@ -213,6 +235,7 @@ class Server {
     int (*output_shape)(const int64_t *, int, int64_t *) = nullptr;
     int (*wait)(void *, void *) = nullptr;
     const char *(*error)() = nullptr;
+    int (*release_model)() = nullptr;
 
     template <class F> void bind(F &function, const std::string &name) {
         function = reinterpret_cast<F>(dlsym(model, name.c_str()));
@@ -265,10 +288,11 @@ class Server {
         const int code = started ? started : wait(device.stream, request.workspace);
         const std::string text = code ? error() : "";
         if (started) device.wait();
+        // The steps before the call have run, and what they found must not be left for the next launch.
+        if (started == library_failed) wait(device.stream, request.workspace);
         send_word(Finished);
         send_word(code);
-        send_word(text.size());
-        send(text.data(), text.size());
+        send_text(text);
     }
 
     // The median nanoseconds of `work`. Overwriting a large buffer first empties the L2 cache, and keeps the device
@@ -293,9 +317,8 @@ class Server {
 
 public:
     void open(const char *path, const std::string &prefix) {
-        const char *chosen = std::getenv("ASCFUSE_DEVICE_ID");
-        device.open(chosen ? std::atoi(chosen) : 0);
-        send_word(Finished);
+        device.open(chosen_device());
+        send_text(device.name());
         model = dlopen(path, RTLD_NOW);
         if (!model) {
             std::fprintf(stderr, "%s\n", dlerror());
@@ -306,10 +329,16 @@ public:
         bind(output_shape, prefix + "_output_shape");
         bind(wait, prefix + "_wait");
         bind(error, prefix + "_error");
+        // Older sources lack it.
+        release_model = reinterpret_cast<int (*)()>(dlsym(model, (prefix + "_release").c_str()));
         send_word(Finished);
     }
 
     ~Server() {
+        if (release_model && release_model() != 0) {
+            std::fprintf(stderr, "%s\n", error());
+            cleanup_failed = true;
+        }
         for (void *memory : allocations) device.release(memory);
     }
 
@@ -374,11 +403,17 @@ public:
 } // namespace
 
 int main(int argc, char **argv) {
-    if (argc != 3) return 2;
+    if (argc != 1 && argc != 3) return 2;
     try {
-        Server server;
-        server.open(argv[1], argv[2]);
-        server.serve();
+        if (argc == 1) {
+            Device device;
+            device.open(chosen_device());
+            std::printf("\ncard: %s\n", device.name().c_str());
+        } else {
+            Server server;
+            server.open(argv[1], argv[2]);
+            server.serve();
+        }
     } catch (const Failure &) {
         return 1;
     }

@@ -29,6 +29,17 @@ pub(crate) struct Executable {
     pub entries: Vec<Entry>,
 }
 
+/// Gets the name of the card, if it gives one, and says why the model cannot run on it.
+pub(crate) type VetCard<'a> = &'a dyn Fn(&str) -> Result<(), String>;
+
+/// The name that a built driver's card gives, if any.
+pub(crate) fn card_name(driver: &mut Command) -> Result<Option<String>, RunError> {
+    // The device's runtime may log to the same stream.
+    let printed = tool::run(Stage::Environment, driver)?;
+    let name = printed.lines().find_map(|line| line.strip_prefix("card: "));
+    Ok(name.filter(|name| !name.is_empty()).map(str::to_owned))
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Address(pub i64);
 
@@ -83,7 +94,7 @@ pub(crate) struct Driver {
 
 impl Driver {
     /// Opens the device and loads the model. Any one request may take up to `timeout`.
-    pub fn start(executable: &Executable, prefix: &str, timeout: Duration) -> Result<Self, RunError> {
+    pub fn start(executable: &Executable, prefix: &str, timeout: Duration, vet: VetCard) -> Result<Self, RunError> {
         let mut command = Command::new(&executable.driver);
         command.arg(&executable.model).arg(prefix).envs(executable.env.iter().cloned());
         let line = tool::shell_line(&command);
@@ -99,10 +110,13 @@ impl Driver {
         let _entries = executable.entries.clone();
         let mut driver = Self { child, socket, log, command: line, timeout, stage: Stage::Environment, _entries };
         // The child reports once when the device is open and once when the model is loaded.
-        for next in [Stage::Link, Stage::Launch] {
-            driver.word()?;
-            driver.stage = next;
+        let card = driver.text()?;
+        if !card.is_empty() {
+            vet(&card).map_err(|why| RunError::new(Stage::Configuration, why))?;
         }
+        driver.stage = Stage::Link;
+        driver.word()?;
+        driver.stage = Stage::Launch;
         Ok(driver)
     }
 
@@ -183,8 +197,7 @@ impl Driver {
 
     fn event(&mut self) -> Result<Event, RunError> {
         if self.word()? == 0 {
-            let (code, length) = (self.word()?, self.count()?);
-            return Ok(Event::Finished { code, message: String::from_utf8_lossy(&self.read(length)?).into_owned() });
+            return Ok(Event::Finished { code: self.word()?, message: self.text()? });
         }
         Ok(Event::LibraryCall { index: self.count()?, inputs: self.operands()?, outputs: self.operands()? })
     }
@@ -215,6 +228,11 @@ impl Driver {
 
     fn word(&mut self) -> Result<i64, RunError> {
         Ok(bytemuck::pod_read_unaligned(&self.read(8)?))
+    }
+
+    fn text(&mut self) -> Result<String, RunError> {
+        let length = self.count()?;
+        Ok(String::from_utf8_lossy(&self.read(length)?).into_owned())
     }
 
     fn count(&mut self) -> Result<usize, RunError> {

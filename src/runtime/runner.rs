@@ -1,6 +1,6 @@
 //! Runs a built model on tensors: moves them to the device, launches, serves library calls and brings results back.
 
-use super::driver::{Address, Driver, Event, Executable, Launch, Operand};
+use super::driver::{Address, Driver, Event, Executable, Launch, Operand, VetCard};
 use super::error::{RunError, Stage};
 use crate::codegen::plan::{Plan, Size};
 use crate::graph::{DType, Tensor, Tensors};
@@ -39,11 +39,13 @@ impl Runner {
         plan: &Plan,
         constants: &[bytes::Bytes],
         timeout: Option<Duration>,
+        vet: VetCard,
     ) -> Result<Self, RunError> {
         let counts = tempfile::NamedTempFile::new();
         let counts = counts.map_err(|error| RunError::io("write to", &std::env::temp_dir(), &error))?;
         executable.env.push(("ASCFUSE_SIM_STATS".into(), counts.path().into()));
-        let mut driver = Driver::start(&executable, &plan.prefix, timeout.unwrap_or_default().max(BASE_PATIENCE * 2))?;
+        let patience = timeout.unwrap_or_default().max(BASE_PATIENCE * 2);
+        let mut driver = Driver::start(&executable, &plan.prefix, patience, vet)?;
         let constants = constants.iter().map(|bytes| copied(&mut driver, bytes)).collect::<Result<_, _>>()?;
         let estimates = executable.env.iter().any(|(name, _)| name == "ASCFUSE_SIM_ESTIMATE");
         Ok(Self { driver, constants, timeout, estimates, counts })

@@ -12,6 +12,13 @@ pub(crate) enum Machine {
 }
 
 impl Machine {
+    pub fn ascend(&self) -> Option<&ascend::Ascend> {
+        match self {
+            Self::Ascend(ascend) => Some(ascend),
+            Self::Cuda(_) => None,
+        }
+    }
+
     /// As plans record it.
     pub fn name(&self) -> &'static str {
         match self {

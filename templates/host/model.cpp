@@ -7,8 +7,14 @@
 #include <acl/acl.h>
 {%- endif %}
 #include <stdio.h>
-{%- if !checked.is_empty() && !cuda %}
-
+#include <string.h>
+{%- if !inlined.is_empty() && !cuda %}
+#include <pthread.h>
+{%- endif %}
+{%- if report_words > 0 %}
+{% if cuda %}
+#include <mutex>
+{%- endif %}
 #include <vector>
 {%- endif %}
 {% for kernel in kernels %}
@@ -19,21 +25,13 @@ namespace {{ prefix }}_host {
 {% if !dims.is_empty() %}
 {% include "host/sizes.h" %}
 {% endif %}
+using Launcher = int(void *stream, const int64_t *dims, void *const *buffers, void *scratch, int32_t *status);
+
 thread_local char message[1024];
 
 int fail(int status, const char *why) {
     snprintf(message, sizeof message, "%s", why);
     return status;
-}
-
-int device(int code, const char *call) {
-    if (code == 0) return {{ upper }}_OK;
-{%- if cuda %}
-    snprintf(message, sizeof message, "%s returned %d: %s", call, code, cudaGetErrorString(cudaError_t(code)));
-{%- else %}
-    snprintf(message, sizeof message, "%s returned %d", call, code);
-{%- endif %}
-    return {{ upper }}_DEVICE_FAILED;
 }
 {%- if has_calls %}
 
@@ -53,24 +51,15 @@ int call_out(const {{ prefix }}_library *library, void *stream, const {{ prefix 
 {%- endfor %}
 };
 {%- endif %}
-{%- if !checked.is_empty() %}
+{%- if report_words > 0 %}
 
-// A kernel that meets a bad index writes the number of the check, from 1, to its launch's status.
-constexpr int checked_launches = {{ checked.len() }}, status_words = {{ status_words }};
-{%- if cuda %}
-// Outside the workspace, so that no launch has to clear it.
-__device__ int32_t statuses[checked_launches];
+{% include "host/report.h" %}
 {%- endif %}
 
-const char *checked_node(int launch, int32_t check) {
-{%- for nodes in checked %}
-{%- let launch = loop.index0 %}
-{%- for node in nodes %}
-    if (launch == {{ launch }} && check == {{ loop.index }}) return {{ node }};
-{%- endfor %}
-{%- endfor %}
-    return "unknown";
-}
+{% if cuda -%}
+{% include "host/cuda_calls.h" %}
+{%- else -%}
+{% include "host/ascend_calls.h" %}
 {%- endif %}
 
 int check_dimensions([[maybe_unused]] const int64_t *dims) {
@@ -142,10 +131,9 @@ int {{ prefix }}_launch_steps([[maybe_unused]] void *stream, const int64_t *dims
     [[maybe_unused]] void *const *in = const_cast<void *const *>(inputs);
     [[maybe_unused]] char *work = static_cast<char *>(workspace);
 {%- if cuda %}
-{%- if !checked.is_empty() %}
-    void *status_address = nullptr;
-    if ((result = device(cudaGetSymbolAddress(&status_address, statuses), "cudaGetSymbolAddress"))) return result;
-    int32_t *status = static_cast<int32_t *>(status_address);
+{%- if report_words > 0 %}
+    int32_t *report = nullptr;
+    if ((result = claim_report(stream, workspace, &report))) return result;
 {%- endif %}
 {%- if !inlined.is_empty() %}
     void *inlined_address = nullptr;
@@ -153,18 +141,22 @@ int {{ prefix }}_launch_steps([[maybe_unused]] void *stream, const int64_t *dims
     char *constants = static_cast<char *>(inlined_address);
 {%- endif %}
 {%- else %}
-{%- if !checked.is_empty() %}
-    int32_t *status = static_cast<int32_t *>(workspace);
-    constexpr size_t status_bytes = sizeof(int32_t) * status_words * checked_launches;
-    if (first == 0) result = device(aclrtMemsetAsync(status, status_bytes, 0, status_bytes, stream), "aclrtMemsetAsync");
+    if (first == 0) result = check_card();
+{%- if report_words > 0 %}
+    int32_t *report = static_cast<int32_t *>(workspace);
+    if (first == 0 && !result) result = device(aclrtMemsetAsync(report, report_bytes, 0, report_bytes, stream), "aclrtMemsetAsync");
 {%- endif %}
 {%- if !inlined.is_empty() %}
     char *constants = work + {{ inlined_offset }};
-    if (first == 0 && !result) {
-        const int code = aclrtMemcpyAsync(constants, sizeof inlined, inlined, sizeof inlined, ACL_MEMCPY_HOST_TO_DEVICE, stream);
-        result = device(code, "aclrtMemcpyAsync");
-    }
+    if (first == 0 && !result) result = send_constants(constants, stream);
 {%- endif %}
+{%- endif %}
+{%- if !fixed.is_empty() %}
+    for (const FixedInput &input : fixed_inputs) {
+        if (first != 0 || result) break;
+        if (!in[input.position]) return fail({{ upper }}_BAD_ARGUMENT, input.complaint);
+        result = copy_on_device(report + input.word, in[input.position], input.bytes, stream);
+    }
 {%- endif %}
     for (int step = first; step < first + count && !result; ++step) {
         switch (step) {
@@ -177,7 +169,7 @@ int {{ prefix }}_launch_steps([[maybe_unused]] void *stream, const int64_t *dims
                 {{ buffer.pointer }}, // {{ buffer.name }}
 {%- endfor %}
             };
-            result = device({{ prefix }}_{{ kernel }}(stream, dims, buffers, {{ scratch }}, {{ status }}), "{{ name }}");
+            result = run_kernel({{ prefix }}_{{ kernel }}, "{{ name }}", stream, dims, buffers, {{ scratch }}, {{ status }});
             break;
         }
 {%- when Step::Call { index, node, op, attributes, shapes, tensors, inputs } %}
@@ -199,37 +191,6 @@ int {{ prefix }}_launch_steps([[maybe_unused]] void *stream, const int64_t *dims
     return result;
 }
 
-int {{ prefix }}_wait(void *stream, [[maybe_unused]] void *workspace) {
-    using namespace {{ prefix }}_host;
-{%- if checked.is_empty() %}
-{%- if cuda %}
-    return device(cudaStreamSynchronize(cudaStream_t(stream)), "cudaStreamSynchronize");
-{%- else %}
-    return device(aclrtSynchronizeStream(stream), "aclrtSynchronizeStream");
-{%- endif %}
-{%- else %}
-{%- if cuda %}
-    int32_t status[checked_launches];
-    void *address = nullptr;
-    int result = device(cudaGetSymbolAddress(&address, statuses), "cudaGetSymbolAddress");
-    const cudaStream_t queue = cudaStream_t(stream);
-    if (!result) result = device(cudaMemcpyAsync(status, address, sizeof status, cudaMemcpyDeviceToHost, queue), "cudaMemcpyAsync");
-    if (!result) result = device(cudaMemsetAsync(address, 0, sizeof status, queue), "cudaMemsetAsync");
-    if (!result) result = device(cudaStreamSynchronize(queue), "cudaStreamSynchronize");
-    constexpr int slot_words = 1;
-{%- else %}
-    std::vector<int32_t> status(status_words * checked_launches);
-    const size_t bytes = status.size() * sizeof(int32_t);
-    int result = device(aclrtSynchronizeStream(stream), "aclrtSynchronizeStream");
-    if (!result) result = device(aclrtMemcpy(status.data(), bytes, workspace, bytes, ACL_MEMCPY_DEVICE_TO_HOST), "aclrtMemcpy");
-    constexpr int slot_words = {{ slot_words }}; // Each core has a slot of its own.
-{%- endif %}
-    for (int word = 0; word < status_words * checked_launches && !result; word += slot_words) {
-        if (status[word] == 0) continue;
-        snprintf(message, sizeof message, "node `%s`: an index is out of range", checked_node(word / status_words, status[word]));
-        return {{ upper }}_BAD_INDEX;
-    }
-    return result;
-{%- endif %}
-}
+int {{ prefix }}_wait(void *stream, void *workspace) { return {{ prefix }}_host::wait(stream, workspace); }
 
+int {{ prefix }}_release(void) { return {{ prefix }}_host::release(); }

@@ -27,7 +27,8 @@ enum {
 {%- endfor %}
 };
 
-// A dense, row-major tensor in device memory. An optional operand that is left out has null `data`.
+// A dense, row-major tensor in device memory. An optional operand that is left out has null `data`,
+// and so has a result that nothing reads.
 typedef struct {
     void *data;
     int dtype;
@@ -70,11 +71,16 @@ int {{ prefix }}_launch(void *stream, const int64_t *dims, const void *const *in
 int {{ prefix }}_launch_steps(void *stream, const int64_t *dims, const void *const *inputs, void *const *outputs,
     void *workspace, const {{ prefix }}_library *library, int first, int count);
 
-// Waits for the stream, and reports an index that was out of range.
+// Waits for the stream, and reports an index that was out of range, or a fixed input that had another value.
 {%- if cuda %}
-// The report covers every launch of this model on this device since the last wait.
+// For indices, the report covers the launches with this stream and this workspace since their last wait.
+{%- else %}
+// The report covers the last launch with this workspace, which must not have been used for anything else since.
 {%- endif %}
 int {{ prefix }}_wait(void *stream, void *workspace);
+
+// Optional: gives back the little host memory that launches keep. No launch may be under way; a later one is fine.
+int {{ prefix }}_release(void);
 
 // Why the calling thread's last call failed, with the name of the node.
 const char *{{ prefix }}_error(void);

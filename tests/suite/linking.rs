@@ -1,7 +1,8 @@
 //! The two C interfaces, from real C and C++ programs: a compiled model's `model.h`, and the compiler's own.
 
 use ascfuse::{Builder, DType, Expr, Graph, GraphError, Options, Target, Tensor};
-use std::path::Path;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -70,6 +71,48 @@ fn two_models_link_into_one_program() {
     succeed(&mut Command::new(folder.path().join("program")));
 }
 
+/// Compiles `tests/data/host/lookup.json` into `folder`, and gives the sources to build.
+fn write_lookup(folder: &Path, options: &Options) -> Vec<PathBuf> {
+    let graph = Graph::load(format!("{ROOT}/tests/data/host/lookup.json"), &Default::default()).unwrap();
+    let compiled = ascfuse::compile(&graph, options).unwrap();
+    compiled.write(folder).unwrap();
+    let is_source = |name: &&String| [".cu", ".asc", ".cpp"].iter().any(|ending| name.ends_with(ending));
+    compiled.plan().files.iter().filter(is_source).map(|name| folder.join(name)).collect()
+}
+
+#[test]
+fn on_cuda_a_fault_is_reported_only_to_its_own_stream_and_workspace() {
+    let emulation = format!("{ROOT}/src/runtime/cuda/emulation");
+    // Only the unfused model needs a workspace.
+    for fuse in [true, false] {
+        let folder = tempfile::tempdir().unwrap();
+        let mut options = Options::new(Target::Cuda);
+        options.fuse = fuse;
+        let mut build = compiler(folder.path());
+        build.args(["-std=c++17", "-I.", "-I", &emulation, "-o", "program", "-xc++"]);
+        build.args(write_lookup(folder.path(), &options));
+        succeed(build.args([format!("{emulation}/emulation.cpp"), format!("{ROOT}/tests/data/host/cuda_reports.cpp")]));
+        succeed(&mut Command::new(folder.path().join("program")));
+    }
+}
+
+#[test]
+fn on_ascend_a_launch_does_not_wait_and_its_faults_are_seen() {
+    let folder = tempfile::tempdir().unwrap();
+    let options = Options::new(Target::Ascend910b);
+    let mut arguments: Vec<OsString> = write_lookup(folder.path(), &options).into_iter().map(Into::into).collect();
+    arguments.push(format!("{ROOT}/tests/data/host/ascend_launches.cpp").into());
+    arguments.push(format!("-I{}", folder.path().display()).into());
+    arguments.extend(STRICT.map(Into::into));
+    let program = folder.path().join("program");
+    ascfuse::build_for_simulator(&arguments, &program, &options).unwrap_or_else(|error| panic!("{error}"));
+    succeed(Command::new(&program).env("ASCFUSE_SIM_LEAKS", "1"));
+
+    let elsewhere = Command::new(&program).env("ASCFUSE_SIM_SOC", "Ascend950PR_9599").output().unwrap();
+    let printed = String::from_utf8_lossy(&elsewhere.stdout);
+    assert!(printed.contains("the card is Ascend950PR_9599, but the model is for ascend910b"), "{elsewhere:?}");
+}
+
 #[test]
 fn the_cpp_example_compiles_a_model_through_the_c_abi() {
     let (folder, test_program) = (tempfile::tempdir().unwrap(), std::env::current_exe().unwrap());
@@ -91,6 +134,7 @@ fn the_cpp_example_compiles_a_model_through_the_c_abi() {
     let plan: serde_json::Value =
         serde_json::from_slice(&std::fs::read(folder.path().join("out/plan.json")).unwrap()).unwrap();
     assert_eq!((&plan["target"], &plan["dims"]), (&"ascend910b".into(), &vec!["T"].into()));
+    assert_eq!((&plan["soc"], &plan["cores"]), (&"Ascend910B3".into(), &40.into()));
     for (model, options, complaint) in [(model, r#"{"targte": "cuda"}"#, "targte"), ("LICENSE", "{}", "ONNX")] {
         let output = example(model, options).output().unwrap();
         assert_eq!(output.status.code(), Some(2));

@@ -1,5 +1,6 @@
 //! The way to an NPU, against a stand-in for CANN whose `bisheng` checks its arguments and builds on the simulator.
 
+use ascfuse::{Builder, DType, Dims, Options, RunOptions, reference};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
@@ -27,6 +28,12 @@ fn install(root: &Path) {
         let _ = std::fs::remove_file(&to);
         std::os::unix::fs::symlink(from, to).unwrap();
     }
+    set_version(root, "9.1.0");
+}
+
+fn set_version(root: &Path, version: &str) {
+    std::fs::create_dir_all(root.join("compiler")).unwrap();
+    std::fs::write(root.join("compiler/version.info"), format!("Version={version}\nversion_dir=cann\n")).unwrap();
 }
 
 impl Machine {
@@ -49,7 +56,7 @@ impl Machine {
         let mut command = Command::new(program);
         command.current_dir(self.folder.path()).args(arguments.split_whitespace());
         command.env("ASCFUSE", PROGRAM).env("ASCEND_HOME_PATH", &self.cann).env_remove("ASCEND_TOOLKIT_HOME");
-        command.env("ASCFUSE_SIM_LEAKS", "1");
+        command.env("ASCFUSE_SIM_LEAKS", "1").env_remove("ASCFLAGS");
         command
     }
 
@@ -155,8 +162,81 @@ fn every_failing_acl_call_is_reported_and_nothing_leaks() {
     {
         let printed = ends_with(status, machine.ascfuse("check model.json --on npu").env("ASCFUSE_SIM_FAIL", call));
         assert_says(&printed, &[stage, &format!("{} returned 500000", call.split(':').next().unwrap())]);
+        assert_says(&printed, &["failed because ASCFUSE_SIM_FAIL says so"]);
         assert!(!printed.contains("[leak]"), "{printed}");
     }
+}
+
+#[test]
+fn a_refused_launch_and_a_failed_copy_of_the_constants_are_reported() {
+    let machine = Machine::new();
+    for (call, culprit) in [("launch", "k0_"), ("aclrtMallocHost", "aclrtMallocHost returned")] {
+        let mut command = machine.ascfuse("check --on npu");
+        command.arg(repository("tests/data/host/lookup.json")).env("ASCFUSE_SIM_FAIL", call);
+        let printed = ends_with(1, &mut command);
+        assert_says(&printed, &["launch failed", culprit, &format!("{call}: failed because ASCFUSE_SIM_FAIL")]);
+        assert!(!printed.contains("[leak]"), "{printed}");
+    }
+}
+
+#[test]
+fn a_cann_that_is_too_old_is_refused() {
+    let machine = Machine::new();
+    let root = machine.folder.path().join("other");
+    install(&root);
+    for version in ["9.0.0", "8.3.RC1"] {
+        set_version(&root, version);
+        let printed = ends_with(2, machine.ascfuse("compile model.json -o out --build").env("ASCEND_HOME_PATH", &root));
+        assert_says(&printed, &[&format!("is {version}, but the kernels need 9.1 or later")]);
+    }
+    for version in ["9.1.0-beta.1", "10.0.0"] {
+        set_version(&root, version);
+        let printed = ends_with(0, machine.ascfuse("doctor").env("ASCEND_HOME_PATH", &root));
+        assert_says(&printed, &[&format!("{} ({version})", root.display())]);
+    }
+}
+
+#[test]
+fn code_for_another_architecture_is_refused_by_the_cards_name() {
+    let machine = Machine::new();
+    for (card, complaint) in [
+        (
+            "Ascend910_9391",
+            "a dav-2201, but the code is for ascend950, a dav-3510; compile with --target Ascend910_9391",
+        ),
+        ("Ascend310P3", "for which ascfuse generates no code"),
+    ] {
+        let mut command = machine.ascfuse("check model.json --on npu --target ascend950");
+        let printed = ends_with(2, command.env("ASCFUSE_SIM_SOC", card));
+        assert_says(&printed, &[&format!("the card is {card}, {complaint}")]);
+    }
+}
+
+#[test]
+fn a_soc_sets_the_simulators_cores_clock_and_l2() {
+    let mut b = Builder::new();
+    let x = b.input("x", DType::F32, [40 << 20]).unwrap();
+    let y = b.neg(x).unwrap();
+    b.output("y", y);
+    let graph = b.finish().unwrap();
+    let inputs = reference::random_indices(&graph, 0).unwrap();
+    let estimate = |soc: &str| {
+        let compiled = ascfuse::compile(&graph, &Options::for_target(soc).unwrap()).unwrap();
+        let mut options = RunOptions::default();
+        options.estimate_only = true;
+        let timing = compiled.load(&options).unwrap().bench(&inputs, &Dims::new()).unwrap().remove(0);
+        let cycles = timing.launches[0].estimated_cycles as f64;
+        (compiled.plan().cores, (cycles / timing.microseconds).round(), cycles)
+    };
+    let (cores, clock_mhz, small_l2_cycles) = estimate("Ascend910B4");
+    assert_eq!((cores, clock_mhz), (40, 1500.0));
+    // It differs only in L2, which holds more of the 160 MiB that are written.
+    let (.., large_l2_cycles) = estimate("Ascend910B4-1");
+    assert!(large_l2_cycles < small_l2_cycles, "{large_l2_cycles} against {small_l2_cycles}");
+
+    let mut crossed = Options::for_target("ascend950").unwrap();
+    crossed.soc = Some("Ascend910B4".to_owned());
+    assert_says(&ascfuse::compile(&graph, &crossed).unwrap_err().to_string(), &["is no SoC of ascend950"]);
 }
 
 #[test]
@@ -165,7 +245,14 @@ fn the_emitted_cmake_project_builds() {
     let machine = Machine::new();
     ends_with(0, &mut machine.ascfuse("compile model.json -o out --target ascend910b"));
     let package = repository("tests/data/stand-in-cann/cmake");
-    ends_with(0, machine.command("cmake", "-S out -B build").env("ASC_DIR", package));
+    ends_with(0, machine.command("cmake", "-S out -B build").env("ASC_DIR", &package));
     assert_says(&ends_with(0, &mut machine.command("cmake", "--build build --verbose")), &["--npu-arch=dav-2201"]);
     assert!(machine.folder.path().join("build/libascfuse_model.so").is_file());
+
+    let old = machine.folder.path().join("old");
+    install(&old);
+    set_version(&old, "9.0.0");
+    let mut configure = machine.command("cmake", "-S out -B old-build");
+    let printed = ends_with(1, configure.env("ASC_DIR", &package).env("ASCEND_HOME_PATH", &old));
+    assert_says(&printed, &["CANN is 9.0, but these kernels need 9.1 or later"]);
 }

@@ -1,7 +1,7 @@
 //! Where the host code puts things: the workspace's regions, and each constant.
 
 use crate::codegen::KernelSource;
-use crate::graph::{Constant, Expr, NodeId, Op};
+use crate::graph::{Constant, Expr, NodeId, Op, Tensor};
 use crate::schedule::{BufferId, Place, Program};
 use crate::target::Machine;
 use std::sync::Arc;
@@ -12,11 +12,18 @@ pub(super) const CONSTANT_ALIGNMENT: usize = 32;
 /// Two Ascend cores must not write one line of this size.
 pub(super) const STATUS_SLOT_BYTES: i64 = 64;
 
-/// The workspace holds the statuses, the inlined constants, the kernels' scratch and the intermediates, in that order.
-/// On CUDA the first two are variables of the module instead.
+/// On CUDA, the pairs of a stream and a workspace whose reports are kept at one time.
+pub(super) const MOST_CUDA_REPORTS: usize = 1024;
+
+/// The workspace holds the launch's report, the inlined constants, the kernels' scratch and the intermediates, in
+/// that order. On CUDA the first two are variables of the module instead.
 pub(crate) struct Layout {
     /// For each launch that checks indices.
     pub status_bytes: i64,
+    /// The statuses, and then the copies of the fixed inputs.
+    pub report_bytes: i64,
+    /// The fixed inputs that are small enough to be copied to the report.
+    pub watched: Vec<Watched>,
     pub inlined_offset: i64,
     pub scratch_offset: i64,
     pub workspace_bytes: Expr,
@@ -26,6 +33,14 @@ pub(crate) struct Layout {
     pub inlined: Vec<(NodeId, Arc<Constant>, usize)>,
     /// The constants whose pointers follow the inputs.
     pub passed: Vec<(NodeId, Arc<Constant>)>,
+}
+
+pub(crate) struct Watched {
+    /// In the `inputs` argument.
+    pub position: usize,
+    /// In the report.
+    pub offset: i64,
+    pub value: Tensor,
 }
 
 pub(crate) enum Home {
@@ -61,12 +76,22 @@ impl Layout {
 
         let region = |bytes: i64| (bytes + REGION_ALIGNMENT - 1) / REGION_ALIGNMENT * REGION_ALIGNMENT;
         let checked = program.launches().filter(|launch| !launch.checks.is_empty()).count() as i64;
-        let (status_bytes, inlined_offset, scratch_offset) = match machine {
-            Machine::Cuda(_) => (size_of::<i32>() as i64, 0, 0),
-            Machine::Ascend(ascend) => {
-                let each = STATUS_SLOT_BYTES * ascend.cores as i64;
-                (each, region(each * checked), region(each * checked) + region(inlined_bytes as i64))
+        let status_bytes = match machine {
+            Machine::Cuda(_) => size_of::<i32>() as i64,
+            Machine::Ascend(ascend) => STATUS_SLOT_BYTES * ascend.cores as i64,
+        };
+        let mut report_bytes = status_bytes * checked;
+        let mut watched = Vec::new();
+        for (position, &input) in program.graph.inputs.iter().enumerate() {
+            let value = program.graph.fixed.get(&*program.graph[input].name);
+            if let Some(value) = value.filter(|value| (1..=Constant::SMALL_BYTES).contains(&value.bytes().len())) {
+                watched.push(Watched { position, offset: report_bytes, value: value.clone() });
+                report_bytes += value.bytes().len().next_multiple_of(STATUS_SLOT_BYTES as usize) as i64;
             }
+        }
+        let (inlined_offset, scratch_offset) = match machine {
+            Machine::Cuda(_) => (0, 0),
+            Machine::Ascend(_) => (region(report_bytes), region(report_bytes) + region(inlined_bytes as i64)),
         };
         let mut needs: Vec<&Expr> = kernels.iter().map(|kernel| &kernel.scratch_bytes).collect();
         needs.sort();
@@ -79,6 +104,16 @@ impl Layout {
             }
         }
         let workspace_bytes = start + &program.workspace_bytes;
-        Self { status_bytes, inlined_offset, scratch_offset, workspace_bytes, homes, inlined, passed }
+        Self {
+            status_bytes,
+            report_bytes,
+            watched,
+            inlined_offset,
+            scratch_offset,
+            workspace_bytes,
+            homes,
+            inlined,
+            passed,
+        }
     }
 }

@@ -7,10 +7,12 @@ use super::{KernelSource, SourceFile, c, plan, render};
 use crate::graph::{DType, Expr, Op, limits};
 use crate::schedule::{self, BufferId, Call, Launch, Operand, Program};
 use crate::target::Machine;
+use crate::target::ascend::{CANN_VERSION_FILE, OLDEST_CANN};
 use askama::Template;
 pub(crate) use layout::{Home, Layout};
+use layout::{MOST_CUDA_REPORTS, Watched};
 pub(crate) use sizes::DimNames;
-use sizes::string_literal;
+use sizes::{bytes_literal, string_literal};
 use std::collections::BTreeSet;
 
 #[derive(Template)]
@@ -27,6 +29,9 @@ struct Header<'a> {
 #[derive(Template)]
 #[template(path = "host/model.cpp", escape = "none")]
 struct HostCode<'a> {
+    target: &'a str,
+    /// How the names of the SoCs that can run the code start.
+    soc_series: Vec<&'a str>,
     prefix: &'a str,
     upper: &'a str,
     cuda: bool,
@@ -40,6 +45,8 @@ struct HostCode<'a> {
     inlined_offset: i64,
     /// For each launch that checks indices, the nodes that its checks speak for.
     checked: Vec<Vec<String>>,
+    fixed: Vec<FixedInput>,
+    report_words: i64,
     status_words: i64,
     slot_words: i64,
     has_calls: bool,
@@ -51,7 +58,16 @@ struct HostCode<'a> {
 struct CMake<'a> {
     prefix: &'a str,
     ascend_arch: Option<&'a str>,
+    bisheng_flags: &'a [String],
     sources: Vec<&'a str>,
+}
+
+struct FixedInput {
+    position: usize,
+    word: i64,
+    bytes: usize,
+    value: String,
+    complaint: String,
 }
 
 struct Requirement {
@@ -94,7 +110,8 @@ pub(crate) struct Host<'a> {
 impl<'a> Host<'a> {
     pub fn files(&self) -> Vec<SourceFile> {
         let (prefix, upper) = (self.prefix, &self.prefix.to_uppercase());
-        let ascend_arch = if let Machine::Ascend(ascend) = self.machine { Some(ascend.arch.flag()) } else { None };
+        let ascend_arch = self.machine.ascend().map(|ascend| ascend.arch.flag());
+        let bisheng_flags = self.machine.ascend().map_or(&[][..], |ascend| &ascend.bisheng_flags);
         let cuda = ascend_arch.is_none();
         let dtypes = DType::ALL.map(|dtype| dtype.name().to_uppercase());
         let header = Header { target: self.machine.name(), prefix, upper, cuda, summary: self.summary(), dtypes };
@@ -103,7 +120,7 @@ impl<'a> Host<'a> {
         vec![
             render("model.h", &header),
             render(code_name, &self.code(upper, cuda)),
-            render("CMakeLists.txt", &CMake { prefix, ascend_arch, sources }),
+            render("CMakeLists.txt", &CMake { prefix, ascend_arch, bisheng_flags, sources }),
         ]
     }
 
@@ -139,6 +156,8 @@ impl<'a> Host<'a> {
         let definitions: Vec<String> = names.definitions().map(|(name, value)| format!("{name} = {value}")).collect();
         let shape_of = |node| program.graph[node].shape.iter().map(|size: &Expr| names.print(size)).collect();
         HostCode {
+            target: self.machine.name(),
+            soc_series: self.machine.ascend().iter().flat_map(|ascend| ascend.arch.soc_series()).collect(),
             prefix: self.prefix,
             upper,
             cuda,
@@ -151,10 +170,25 @@ impl<'a> Host<'a> {
             inlined: self.inlined(),
             inlined_offset: self.layout.inlined_offset,
             checked,
+            fixed: self.layout.watched.iter().map(|input| self.fixed_input(input)).collect(),
+            report_words: self.layout.report_bytes / 4,
             status_words: self.layout.status_bytes / 4,
             slot_words: layout::STATUS_SLOT_BYTES / 4,
             has_calls: calls > 0,
             steps,
+        }
+    }
+
+    fn fixed_input(&self, Watched { position, offset, value }: &Watched) -> FixedInput {
+        let graph = &self.program.graph;
+        let name = &graph[graph.inputs[*position]].name;
+        let complaint = format!("the input `{name}` must be {}, at which it was fixed when compiling", value.listing());
+        FixedInput {
+            position: *position,
+            word: offset / 4,
+            bytes: value.bytes().len(),
+            value: bytes_literal(value.bytes()),
+            complaint: string_literal(&complaint),
         }
     }
 
@@ -235,7 +269,7 @@ impl<'a> Host<'a> {
         };
         let mut status = "nullptr".to_owned();
         if !launch.checks.is_empty() {
-            status = format!("status + {} * status_words", checked.len());
+            status = format!("report + {} * status_words", checked.len());
             checked.push(launch.checks.iter().map(|node| string_literal(node)).collect());
         }
         let needs_scratch = !self.kernels[launch.kernel].scratch_bytes.is(0);

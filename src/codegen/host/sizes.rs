@@ -58,10 +58,14 @@ impl DimNames {
 
 /// Any text as a C string literal. Octal escapes end after three digits, so nothing that follows can join them.
 pub(crate) fn string_literal(text: &str) -> String {
+    bytes_literal(text.as_bytes())
+}
+
+pub(super) fn bytes_literal(bytes: &[u8]) -> String {
     let byte = |byte: u8| match byte {
         b'"' | b'\\' | b'?' => format!("\\{}", byte as char),
         b' '..=b'~' => (byte as char).to_string(),
         _ => format!("\\{byte:03o}"),
     };
-    format!("\"{}\"", text.bytes().map(byte).collect::<String>())
+    format!("\"{}\"", bytes.iter().copied().map(byte).collect::<String>())
 }

@@ -33,6 +33,8 @@ pub(crate) fn build(host: &Host, mut files: Vec<String>) -> Plan {
     Plan {
         version: VERSION,
         target: host.machine.name().to_owned(),
+        soc: host.machine.ascend().and_then(|ascend| ascend.soc.clone()),
+        bisheng_flags: host.machine.ascend().map(|ascend| ascend.bisheng_flags.clone()).unwrap_or_default(),
         prefix: host.prefix.to_owned(),
         cores,
         ub_bytes,

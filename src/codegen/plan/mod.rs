@@ -17,6 +17,12 @@ pub struct Plan {
     pub version: u32,
     /// `ascend950`, `ascend910b` or `cuda`.
     pub target: String,
+    /// The Ascend SoC, if the target named one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub soc: Option<String>,
+    /// What bisheng is also given for each kernel.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bisheng_flags: Vec<String>,
     /// What the names in `model.h` start with.
     pub prefix: String,
     /// The vector cores or multiprocessors that the kernels were tiled for.

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::runtime::tool::{self, Compiler, Probe};
+use crate::target::ascend::{CANN_VERSION_FILE, OLDEST_CANN};
 
 const BISHENG: &str = "tools/bisheng_compiler/bin/bisheng";
 const ACL_HEADER: &str = "include/acl/acl.h";
@@ -11,6 +12,7 @@ const ACL_LIBRARY: &str = "lib64/libascendcl.so";
 /// A toolkit in which every piece that a build needs was found.
 pub(super) struct Cann {
     pub root: PathBuf,
+    pub version: String,
     pub bisheng: Compiler,
 }
 
@@ -18,8 +20,9 @@ impl Cann {
     /// The error names only what is missing.
     pub fn find() -> Result<Self, String> {
         let root = root()?;
+        let version = version(&root)?;
         match (bisheng(&root), acl(&root)) {
-            (Ok(bisheng), Ok(_)) => Ok(Self { root, bisheng }),
+            (Ok(bisheng), Ok(_)) => Ok(Self { root, version, bisheng }),
             (bisheng, acl) => Err([bisheng.err(), acl.err()].into_iter().flatten().collect::<Vec<_>>().join("; ")),
         }
     }
@@ -28,8 +31,9 @@ impl Cann {
 pub(crate) fn probes() -> Vec<Probe> {
     let root = root();
     let within = || root.as_deref().map_err(|_| "it is part of CANN".to_owned());
+    let describe = |root: PathBuf| Ok(format!("{} ({})", root.display(), version(&root)?));
     vec![
-        Probe { name: "CANN", found: root.clone().map(|root| root.display().to_string()) },
+        Probe { name: "CANN", found: root.clone().and_then(describe) },
         Probe { name: "bisheng", found: within().and_then(bisheng).map(|bisheng| bisheng.describe()) },
         Probe { name: "ACL", found: within().and_then(acl).map(|library| library.display().to_string()) },
         Probe { name: "Ascend NPU", found: devices(Path::new("/dev")) },
@@ -55,6 +59,24 @@ fn root() -> Result<PathBuf, String> {
             Err("neither ASCEND_HOME_PATH nor ASCEND_TOOLKIT_HOME is set; source CANN's set_env.sh".to_owned())
         }
     }
+}
+
+/// Refuses a toolkit that says that it is too old. One that does not say gets its chance.
+fn version(root: &Path) -> Result<String, String> {
+    let info = std::fs::read_to_string(root.join(CANN_VERSION_FILE)).unwrap_or_default();
+    let Some(version) = info.lines().find_map(|line| line.strip_prefix("Version=")).map(str::trim) else {
+        return Ok("unknown version".to_owned());
+    };
+    let mut numbers = version.split('.').map(|number| number.parse::<u32>().ok());
+    let release = numbers.next().flatten().zip(numbers.next().flatten());
+    if release.is_some_and(|release| release < OLDEST_CANN) {
+        let (major, minor) = OLDEST_CANN;
+        return Err(format!(
+            "the CANN in `{}` is {version}, but the kernels need {major}.{minor} or later; install that",
+            root.display()
+        ));
+    }
+    Ok(version.to_owned())
 }
 
 fn bisheng(root: &Path) -> Result<Compiler, String> {

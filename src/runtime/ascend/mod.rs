@@ -10,7 +10,7 @@ mod standalone;
 mod tests;
 
 pub(crate) use cann::probes;
-pub(crate) use npu::{build_library, build_npu};
+pub(crate) use npu::{build_library, build_npu, card_name};
 pub(crate) use simulator::build_sim;
 pub(crate) use standalone::build_standalone;
 

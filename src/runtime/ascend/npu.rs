@@ -11,30 +11,47 @@ use crate::runtime::cache::{Cache, Entry, Key};
 use crate::runtime::driver::{self, Executable};
 use crate::runtime::error::{RunError, Stage};
 use crate::runtime::tool;
-use crate::target::ascend::{Arch, Ascend};
+use crate::target::ascend::Ascend;
+
+const WITHOUT_CANN: &str = "; `--on sim` needs no CANN";
 
 /// Builds the model and the driver that runs it.
 pub(crate) fn build_npu(sources: &[SourceFile], target: &Ascend, cache: &Cache) -> Result<Executable, RunError> {
-    let cann = find_cann("; `--on sim` needs no CANN")?;
-    let model = build_model(&cann, sources, target.arch, cache)?;
-    let driver = cache.entry(&key("npu-driver", &cann).add(driver::SOURCE), |folder| {
+    let cann = find_cann(WITHOUT_CANN)?;
+    let model = build_model(&cann, sources, target, cache)?;
+    let driver = build_driver(&cann, cache)?;
+    Ok(Executable {
+        driver: driver.path().join("driver"),
+        model: model.path().join("model.so"),
+        env: vec![library_path(&cann)],
+        entries: vec![driver, model],
+    })
+}
+
+/// Asks the card for its SoC.
+pub(crate) fn card_name(cache: &Cache) -> Result<Option<String>, RunError> {
+    let cann = find_cann(WITHOUT_CANN)?;
+    let driver = build_driver(&cann, cache)?;
+    driver::card_name(Command::new(driver.path().join("driver")).envs([library_path(&cann)]))
+}
+
+fn build_driver(cann: &Cann, cache: &Cache) -> Result<Entry, RunError> {
+    cache.entry(&key("npu-driver", cann).add(driver::SOURCE), |folder| {
         tool::write(&folder.join("driver.cpp"), driver::SOURCE)?;
-        let mut command = compile_command(&cann, folder, "driver.cpp", target.arch);
+        let mut command = compile_command(cann, folder, "driver.cpp");
         tool::run(Stage::DeviceCompile, command.arg("-DASCFUSE_ACL"))?;
-        let mut command = link_command(&cann, folder, &[object_of("driver.cpp")]);
+        let mut command = link_command(cann, folder, &[object_of("driver.cpp")]);
         tool::run(Stage::Link, command.args(["-ldl", "-o", "driver"])).map(drop)
-    })?;
-    // ACL's own dependencies lie beside it, also for one who set only the variable that we ask for.
+    })
+}
+
+/// ACL's own dependencies lie beside it, also for one who set only the variable that we ask for.
+fn library_path(cann: &Cann) -> (OsString, OsString) {
     let mut libraries = cann.root.join("lib64").into_os_string();
     if let Some(others) = std::env::var_os("LD_LIBRARY_PATH").filter(|others| !others.is_empty()) {
         libraries.extend([OsString::from(":"), others]);
     }
-    Ok(Executable {
-        driver: driver.path().join("driver"),
-        model: model.path().join("model.so"),
-        env: vec![("LD_LIBRARY_PATH".into(), libraries)],
-        entries: vec![driver, model],
-    })
+    ("LD_LIBRARY_PATH".into(), libraries)
 }
 
 /// Builds the model's shared library alone, which needs no device.
@@ -43,7 +60,7 @@ pub(crate) fn build_library(
     target: &Ascend,
     cache: &Cache,
 ) -> Result<(PathBuf, Entry), RunError> {
-    let model = build_model(&find_cann("")?, sources, target.arch, cache)?;
+    let model = build_model(&find_cann("")?, sources, target, cache)?;
     Ok((model.path().join("model.so"), model))
 }
 
@@ -52,18 +69,36 @@ fn find_cann(way_out: &str) -> Result<Cann, RunError> {
 }
 
 fn key(kind: &'static str, cann: &Cann) -> Key {
-    Key::new(kind).add(cann.root.as_os_str().as_encoded_bytes()).add(&cann.bisheng.version)
+    let key = Key::new(kind).add(cann.root.as_os_str().as_encoded_bytes());
+    key.add(&cann.version).add(&cann.bisheng.version)
 }
 
-fn build_model(cann: &Cann, sources: &[SourceFile], arch: Arch, cache: &Cache) -> Result<Entry, RunError> {
+/// The user's come last, so that they override ours. CANN's own CMake rules read the same variable.
+fn kernel_flags(target: &Ascend) -> Result<Vec<String>, RunError> {
+    let variable = std::env::var_os("ASCFLAGS").unwrap_or_default();
+    let from_variable = variable
+        .to_str()
+        .and_then(shlex::split)
+        .ok_or_else(|| RunError::new(Stage::Configuration, "ASCFLAGS cannot be split into words; check its quotes"))?;
+    let mut flags = vec![format!("--npu-arch={}", target.arch.flag())];
+    flags.extend(from_variable);
+    flags.extend_from_slice(&target.bisheng_flags);
+    Ok(flags)
+}
+
+fn build_model(cann: &Cann, sources: &[SourceFile], target: &Ascend, cache: &Cache) -> Result<Entry, RunError> {
     let files = build_inputs(sources)?;
-    let key =
-        files.iter().fold(key("npu-model", cann).add(arch.flag()), |key, file| key.add(&file.name).add(&file.text));
+    let kernel_flags = kernel_flags(target)?;
+    let key = kernel_flags.iter().fold(key("npu-model", cann), Key::add);
+    let key = files.iter().fold(key, |key, file| key.add(&file.name).add(&file.text));
     cache.entry(&key, |folder| {
         files.iter().try_for_each(|file| tool::write(&folder.join(&file.name), &file.text))?;
         let compile = |file: &&SourceFile| {
-            tool::run(Stage::DeviceCompile, &mut compile_command(cann, folder, &file.name, arch))
-                .map(|_| object_of(&file.name))
+            let mut command = compile_command(cann, folder, &file.name);
+            if file.name.ends_with(".asc") {
+                command.args(&kernel_flags);
+            }
+            tool::run(Stage::DeviceCompile, &mut command).map(|_| object_of(&file.name))
         };
         let objects = tool::in_parallel(files.iter().filter(|file| is_compiled(file)), compile);
         let objects = objects.into_iter().collect::<Result<Vec<String>, RunError>>()?;
@@ -75,12 +110,9 @@ fn object_of(source: &str) -> String {
     format!("{source}.o")
 }
 
-fn compile_command(cann: &Cann, folder: &Path, source: &str, arch: Arch) -> Command {
+fn compile_command(cann: &Cann, folder: &Path, source: &str) -> Command {
     let mut command = cann.bisheng.command();
     command.current_dir(folder).arg(source);
-    if source.ends_with(".asc") {
-        command.arg(format!("--npu-arch={}", arch.flag()));
-    }
     command.args(["-c", "-std=c++17", "-O2", "-fPIC", "-o", &object_of(source)]);
     command.arg(joined("-I", &cann.root.join("include")));
     command

@@ -4,8 +4,15 @@
 
 mod costs;
 mod names;
+mod socs;
 
 pub(crate) use costs::Costs;
+pub(crate) use socs::Soc;
+
+/// The first CANN that has every call that we emit. On `dav-2201`, 9.0 lacks `SetCtrlSpr` and `ReduceType`.
+pub(crate) const OLDEST_CANN: (u32, u32) = (9, 1);
+/// Under the toolkit's root, the file with a line such as `Version=9.1.0`.
+pub(crate) const CANN_VERSION_FILE: &str = "compiler/version.info";
 
 /// The unit of UB addressing and of most alignment rules.
 pub(crate) const BLOCK_BYTES: u64 = 32;
@@ -52,11 +59,13 @@ impl Arch {
     }
 }
 
-/// One device.
+/// One device, and what its compiler is told.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Ascend {
     pub arch: Arch,
-    /// Vector cores on the vendor's test machines ("add_high_performance" example). They vary by SoC.
+    /// The SoC that gave the cores, the clock and L2, if one did.
+    pub soc: Option<String>,
+    /// Vector cores. Without a SoC, those of the vendor's test machines ("add_high_performance" example).
     pub cores: u64,
     /// Same source.
     pub clock_mhz: u64,
@@ -67,6 +76,8 @@ pub(crate) struct Ascend {
     /// The guide's page on cache coherence.
     pub l2_bytes: u64,
     pub costs: Costs,
+    /// Further arguments for compiling a kernel.
+    pub bisheng_flags: Vec<String>,
 }
 
 impl Ascend {
@@ -76,7 +87,48 @@ impl Ascend {
             Arch::Dav2201 => (48, 1850, 192 << 10, (8 << 10) + 256, 192 << 20, Costs::DAV_2201),
         };
         let ub_bytes = ub_physical_bytes - ub_reserved_bytes;
-        Self { arch, cores, clock_mhz, ub_bytes, ub_reserved_bytes, l2_bytes, costs }
+        let bisheng_flags = Vec::new();
+        Self { arch, soc: None, cores, clock_mhz, ub_bytes, ub_reserved_bytes, l2_bytes, costs, bisheng_flags }
+    }
+
+    pub fn with_soc(self, name: &str) -> Result<Self, String> {
+        let target = self.arch.name();
+        let soc = Soc::named(name).filter(|soc| soc.arch == self.arch);
+        let soc = soc.ok_or_else(|| format!("`{name}` is no SoC of {target} that ascfuse knows; leave it out"))?;
+        Ok(Self { soc: Some(soc.name), cores: soc.cores, clock_mhz: soc.clock_mhz, l2_bytes: soc.l2_bytes, ..self })
+    }
+
+    /// The flags also go into a CMake project, so they may hold nothing that CMake or a shell would interpret.
+    pub fn with_bisheng_flags(self, flags: &[String]) -> Result<Self, String> {
+        const PUNCTUATION: &str = "-_+=.,/:@%";
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || PUNCTUATION.contains(c);
+        if let Some(flag) = flags.iter().find(|flag| flag.is_empty() || !flag.chars().all(is_plain)) {
+            return Err(format!(
+                "the bisheng flag `{flag}` must be one word of letters, digits and `{PUNCTUATION}`; \
+                 pass any other in the variable ASCFLAGS"
+            ));
+        }
+        Ok(Self { bisheng_flags: flags.to_vec(), ..self })
+    }
+
+    /// Refuses the card whose SoC is `card`, unless it has all that code for this device counts on. The target of a
+    /// whole family counts on no number of cores: surplus blocks run in a second round.
+    pub fn check_card(&self, card: &str) -> Result<(), String> {
+        let target = self.soc.as_deref().unwrap_or(self.arch.name());
+        let misfit = |why: String| Err(format!("the card is {card}, {why}; compile with --target {card}"));
+        let arch = Arch::of_card(card)?;
+        if arch != self.arch {
+            return misfit(format!("a {}, but the code is for {target}, a {}", arch.flag(), self.arch.flag()));
+        }
+        let card_cores = Soc::named(card).map(|soc| soc.cores);
+        if let Some(cores) = card_cores.filter(|&cores| self.soc.is_some() && cores < self.cores) {
+            return misfit(format!("with {cores} vector cores, but the code is for {target} with {}", self.cores));
+        }
+        let ub_bytes = Self::new(arch).ub_bytes;
+        if ub_bytes < self.ub_bytes {
+            return misfit(format!("with {ub_bytes} bytes of usable UB, but --ub-bytes was {}", self.ub_bytes));
+        }
+        Ok(())
     }
 
     pub fn with_cores(self, cores: u64) -> Result<Self, String> {

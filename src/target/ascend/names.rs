@@ -48,7 +48,7 @@ const CHOICES: &str = "use ascend950 (Ascend 950PR/950DT, dav-3510), ascend910b 
 impl Arch {
     /// Resolves any spelling of a product, an architecture or a SoC. The error says why there is no answer.
     pub fn from_name(name: &str) -> Result<Arch, String> {
-        let folded = name.replace([' ', '-', '_', '/'], "").to_lowercase();
+        let folded = folded(name);
         let family = FAMILIES.iter().find(|family| {
             folded.strip_prefix("dav") == Some(family.arch_number)
                 || family.names.iter().any(|pattern| matches(pattern, &folded))
@@ -60,6 +60,10 @@ impl Arch {
             format!("`{name}` is {title} (dav-{arch_number}), for which ascfuse generates no code; {CHOICES}")
         })
     }
+}
+
+pub(super) fn folded(name: &str) -> String {
+    name.replace([' ', '-', '_', '/'], "").to_lowercase()
 }
 
 fn matches(pattern: &str, folded: &str) -> bool {

@@ -81,7 +81,16 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpy
 cudaError_t cudaMemsetAsync(void *to, int value, size_t bytes, cudaStream_t);
 const char *cudaGetErrorString(cudaError_t);
 inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
-inline cudaError_t cudaStreamCreate(cudaStream_t *) { return cudaSuccess; }
+inline cudaError_t cudaGetDevice(int *device) {
+    *device = 0;
+    return cudaSuccess;
+}
+// Work is done at once, so a stream is only a name.
+inline cudaError_t cudaStreamCreate(cudaStream_t *stream) {
+    static uintptr_t streams = 0;
+    *stream = reinterpret_cast<cudaStream_t>(++streams);
+    return cudaSuccess;
+}
 inline cudaError_t cudaStreamDestroy(cudaStream_t) { return cudaSuccess; }
 inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
 inline cudaError_t cudaEventCreate(cudaEvent_t *) { return cudaErrorNotSupported; }
