@@ -34,6 +34,7 @@ struct CoreSettings {
     CopyLoops copy_loops[2] = {{{1, 1}, {}, {}}, {{1, 1}, {}, {}}};
     uint32_t allocated_mutexes = 0;
     uint64_t pad_value = 0;
+    bool has_tpipe = false;
     bool is_initialised = false, has_pad_value = false, nddma_cache_is_fresh = false, is_mix_kernel = false;
 };
 

@@ -179,6 +179,8 @@ void await_ticket(pipe_t pipe, uint32_t ticket) {
     if (ticket) core->pipes.await_ticket(pipe, ticket);
 }
 
+void set_has_tpipe(bool exists) { core->settings.has_tpipe = exists; }
+
 void require_queue(bool holds, const char *what_is_wrong) {
     if (!holds) fail(Fault::UnmatchedSync, "%s", what_is_wrong);
 }

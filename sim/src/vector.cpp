@@ -100,6 +100,14 @@ void write_result(VectorCall &call, const UbView &to, uint64_t start, const void
     memset(&core->ub.poison[offset], origin, bytes);
 }
 
+// On dav-2201 Select keeps its scalar, or the address of its bits, just past the UB that kernels normally get.
+void spoil_select_scratch(uint32_t element_bytes) {
+    constexpr uint32_t SCRATCH = 184 << 10;
+    if (device.is_3510() || device.ub_bytes <= SCRATCH) return;
+    const uint32_t bytes = smaller(32 * element_bytes, device.ub_bytes - SCRATCH);
+    memset(&core->ub.poison[SCRATCH], origin_here("Select used its place in UB as scratch"), bytes);
+}
+
 }  // namespace
 
 void vector_op(const char *name, Op op, const Extent &extent, const Strided &to, const Strided &a, const Strided &b) {
@@ -191,6 +199,7 @@ void vector_select(SELMODE mode, const Extent &extent, const UbView &bits, const
         fail(Fault::BadParameter, "Select takes a scalar in VSEL_TENSOR_SCALAR_MODE, and only then");
     }
     const Layout layout(to.type);
+    if (mode != SELMODE::VSEL_CMPMASK_SPR) spoil_select_scratch(b.scalar ? layout.size : sizeof(uint32_t));
     Value set(layout), clear(layout);
     for (VectorCall call("Select", extent, layout.size, costs.vector_simple); call.next();) {
         core->ub.require_aligned(bits.address, BLOCK, "the mask of Select");
@@ -220,6 +229,9 @@ void vector_index(const Extent &extent, const Strided &to, const void *first) {
     if (!device.is_3510()) {
         // The scalar unit writes the first block, and vector additions do the rest.
         require_scalar("CreateVecIndex");
+        if (!core->settings.has_tpipe) {
+            fail(Fault::WrongContext, "on dav-2201 CreateVecIndex takes an event id from a TPipe, and there is none");
+        }
         const uint32_t offset = core->ub.locate(to.view.address, BLOCK, to.view.end, "CreateVecIndex");
         core->now = core->pipes.scalar_access(BLOCK / layout.size * costs.scalar_access);
         core->ub.track(offset, BLOCK, true);

@@ -9,6 +9,7 @@ namespace ascsim {
 // A flag that needs no id. Ticket 0 is one that has always been raised.
 uint32_t raise_ticket(pipe_t pipe);
 void await_ticket(pipe_t pipe, uint32_t ticket);
+void set_has_tpipe(bool exists);
 void require_queue(bool holds, const char *what_is_wrong);
 
 }  // namespace ascsim
@@ -73,7 +74,11 @@ public:
 
 class TPipe {
 public:
-    TPipe() { InitSocState(); }
+    TPipe() {
+        InitSocState();
+        ascsim::set_has_tpipe(true);
+    }
+    ~TPipe() { ascsim::set_has_tpipe(false); }
     template <TPosition position> bool InitBuffer(TBuf<position> &buffer, uint32_t bytes) {
         buffer.view = ub_.Alloc<uint8_t>(bytes).view;
         return true;

@@ -25,9 +25,13 @@ impl Printer<'_> {
         let (sizes, layout) = (sizes.join(", "), if copy.compact { "kCompact" } else { "kPadded" });
         let text = match copy.inbound {
             true => {
-                format!("{}<{}, {layout}>({local}, {global}, {sizes});", self.helper("CopyIn"), caching(copy.bypass_l2))
+                format!(
+                    "{}<{}, {layout}>({local}, {global}, {sizes});",
+                    self.function("CopyIn"),
+                    caching(copy.bypass_l2)
+                )
             }
-            false => format!("{}<{layout}>({global}, {local}, {sizes});", self.helper("CopyOut")),
+            false => format!("{}<{layout}>({global}, {local}, {sizes});", self.function("CopyOut")),
         };
         self.line(text);
     }
@@ -44,7 +48,7 @@ impl Printer<'_> {
         };
         let (from, to, sizes) = (list(1, "uint64_t"), list(2, "uint32_t"), list(0, "uint32_t"));
         let (rank, kind) = (reorder.axes.len(), stored_type(reorder.local.0.dtype));
-        let name = self.helper("Reorder");
+        let name = self.function("Reorder");
         self.line(format!("{name}<{}, {kind}, {rank}>({local}, {global},", caching(reorder.bypass_l2)));
         self.line(format!(
             "    {{/* source pitches */ {from}, /* UB pitches */ {to}, /* sizes */ {sizes}, {{}}, {{}}}});"

@@ -14,7 +14,7 @@ use crate::schedule::ascend::vector::Routine;
 use crate::schedule::{Launch, Program, Variant};
 use crate::target::ascend::Ascend;
 use askama::Template;
-use printer::{Free, Printer, Shared, index_type, stored_type};
+use printer::{Free, Printer, Shared, index_type, own, stored_type};
 use std::collections::BTreeSet;
 
 /// The header's lists wrap at about this column.
@@ -258,7 +258,7 @@ fn function(function: &Function, name: &str, shared: &mut Shared) -> (Definition
     let by_pointer = matches!(unit, Unit::Registers | Unit::Threads { .. });
     let memory = |Memory { name, dtype, global }: &Memory| match (global, by_pointer, stored_type(*dtype)) {
         (true, _, kind) => (format!("__gm__ {kind} *{name}"), name.clone()),
-        (false, true, kind) => (format!("__ubuf__ {kind} *{name}"), format!("Address({name})")),
+        (false, true, kind) => (format!("__ubuf__ {kind} *{name}"), format!("{}({name})", own("Address"))),
         (false, false, kind) => (format!("const LocalTensor<{kind}> &{name}"), name.clone()),
     };
     if by_pointer && free.memories.iter().any(|memory| !memory.global) {
@@ -277,7 +277,7 @@ fn function(function: &Function, name: &str, shared: &mut Shared) -> (Definition
             format!("__simt_vf__ __launch_bounds__({count})"),
             format!("asc_vf_call<{name}>(dim3({count}), {arguments});"),
         ),
-        Unit::Temporaries | Unit::Scalar => ("__aicore__".to_owned(), format!("{name}({arguments});")),
+        Unit::Temporaries | Unit::Scalar => ("__aicore__".to_owned(), format!("{}({arguments});", own(name))),
     };
     (
         Definition {

@@ -63,6 +63,11 @@ pub(super) fn stored_type(dtype: DType) -> &'static str {
     }
 }
 
+/// A function of the file itself, spelt so that no function of the vendor's can be meant.
+pub(super) fn own(function: &str) -> String {
+    format!("own::{function}")
+}
+
 pub(super) fn index_type(unit: Unit) -> &'static str {
     if matches!(unit, Unit::Scalar | Unit::Threads { wide: true, .. }) { "int64_t" } else { "int32_t" }
 }
@@ -117,6 +122,11 @@ impl<'a> Printer<'a> {
     pub fn helper(&mut self, name: &'static str) -> &'static str {
         self.shared.helpers.insert(name);
         name
+    }
+
+    /// The same for a function, which a call must name with its namespace.
+    pub fn function(&mut self, name: &'static str) -> String {
+        own(self.helper(name))
     }
 
     /// The same for a helper that threads and the scalar unit each have their own copy of.
@@ -297,7 +307,7 @@ impl<'a> Printer<'a> {
                     [to, from].map(|memory| self.at(memory, offset, false)),
                     sizes.each_ref().map(|size| self.expr(size)),
                 );
-                let text = format!("{}({to}, {from}, {});", self.helper("TransposePlane"), sizes.join(", "));
+                let text = format!("{}({to}, {from}, {});", self.function("TransposePlane"), sizes.join(", "));
                 self.line(text);
             }
             Stmt::Set(flag) => self.flag("SetFlag", flag),
@@ -311,13 +321,13 @@ impl<'a> Printer<'a> {
                 self.line(text);
             }
             Stmt::ClearFlag(flag) => {
-                let text = format!("{}({});", self.helper("ClearFlag"), self.memory(flag));
+                let text = format!("{}({});", self.function("ClearFlag"), self.memory(flag));
                 self.line(text);
             }
             Stmt::ReportFlag(flag) => {
                 self.free.status = true;
                 self.unit_helper("Report");
-                let text = format!("ReportFlag({}, status);", self.memory(flag));
+                let text = format!("{}({}, status);", own("ReportFlag"), self.memory(flag));
                 self.line(text);
             }
             Stmt::Value { name, dtype, op, declares } => self.value(name, *dtype, op, *declares),

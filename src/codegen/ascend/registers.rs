@@ -1,7 +1,6 @@
 //! Vector instructions as the register-level API of `dav-3510`.
 
-use super::printer::{Printer, stored_type};
-use super::scalars::typed;
+use super::printer::{Printer, own, stored_type};
 use crate::graph::{CompareOp, DType, ReduceOp, Scalar};
 use crate::schedule::ascend::vector::{Binary, Instr, Op, Operand, Reg, Rounding, Span, Unary};
 
@@ -62,7 +61,7 @@ impl Printer<'_> {
     fn vector_operand(&mut self, operand: &Operand) -> String {
         match operand {
             Operand::Reg(reg) => self.register(*reg),
-            Operand::Literal(value) => typed(*value),
+            Operand::Literal(value) => self.literal(*value),
             Operand::Index(expr) => self.expr(expr),
         }
     }
@@ -139,7 +138,7 @@ impl Printer<'_> {
                 let (a, name) = (self.register(*a), binary_name(*op));
                 match (op, b) {
                     (Binary::MulHigh, _) => {
-                        format!("{}({to}, {a}, {}, {mask})", self.helper("MulHigh"), self.vector_operand(b))
+                        format!("{}({to}, {a}, {}, {mask})", self.function("MulHigh"), self.vector_operand(b))
                     }
                     (Binary::ExactDiv, _) => format!(
                         "Reg::Div<float, &{}>({to}, {a}, {}, {mask})",
@@ -148,14 +147,20 @@ impl Printer<'_> {
                     ),
                     (_, Operand::Reg(b)) => format!("Reg::{name}({to}, {a}, {}, {mask})", self.register(*b)),
                     (Binary::Shl | Binary::Shr, Operand::Literal(count)) => {
-                        format!("Reg::{name}s({to}, {a}, {}, {mask})", typed(Scalar { dtype: DType::I16, ..*count }))
+                        let count = self.literal(Scalar { dtype: DType::I16, ..*count });
+                        format!("Reg::{name}s({to}, {a}, {count}, {mask})")
                     }
                     _ => format!("Reg::{name}s({to}, {a}, {}, {mask})", self.vector_operand(b)),
                 }
             }
             Op::Quotient(a, divisor) => {
                 self.helper("MulHigh");
-                format!("{}({to}, {}, {}, {mask})", self.helper("VecQuotient"), self.register(*a), self.magic(divisor))
+                format!(
+                    "{}({to}, {}, {}, {mask})",
+                    self.function("VecQuotient"),
+                    self.register(*a),
+                    self.magic(divisor)
+                )
             }
             Op::Compare(op, a, b) => {
                 let name = if matches!(b, Operand::Reg(_)) { "Compare" } else { "Compares" };
@@ -198,7 +203,8 @@ impl Printer<'_> {
             Op::Call(routine, arguments) => {
                 self.shared.routines.insert((*routine, false));
                 let arguments: Vec<String> = arguments.iter().map(|&argument| self.register(argument)).collect();
-                format!("Vec{routine:?}({to}, {}, {mask})", arguments.join(", "))
+                let name = own(&format!("Vec{routine:?}"));
+                format!("{name}({to}, {}, {mask})", arguments.join(", "))
             }
             // Stores have no result, and the others serve `dav-2201`.
             Op::Store { .. } | Op::Scatter { .. } | Op::Repeat { .. } | Op::Reserve => String::new(),

@@ -4,32 +4,41 @@ use super::printer::{Printer, index_type, stored_type};
 use crate::codegen::c;
 use crate::graph::{BinaryOp, DType, Expr, Scalar, UnaryOp};
 use crate::schedule::ascend::ir::{Memory, Mutability, ScalarOp, Unit};
-use crate::schedule::ascend::vector::{Binary, Instr, Op, Operand, Reg, Rounding, Unary};
-
-/// Bit patterns cannot be cast in a constant expression, so these are spelt as the builtins that every dialect has.
-pub(super) fn float(value: f32) -> String {
-    c::float_literal(value).unwrap_or_else(|| match value {
-        f32::INFINITY => "__builtin_inff()".into(),
-        f32::NEG_INFINITY => "-__builtin_inff()".into(),
-        _ => "__builtin_nanf(\"\")".into(),
-    })
-}
-
-/// A literal of exactly its type, which the vendor's templates insist on.
-pub(super) fn typed(value: Scalar) -> String {
-    match value.dtype {
-        DType::F32 => float(value.to_f64() as f32),
-        DType::I32 | DType::U32 => c::int_literal(value),
-        DType::F16 | DType::BF16 => format!("uint16_t{{{:#06x}}}", value.bits),
-        dtype => format!("{}{{{}}}", stored_type(dtype), c::int_literal(value)),
-    }
-}
+use crate::schedule::ascend::vector::{Binary, Instr, Op, Operand, Reg, Register, Rounding, Unary};
 
 fn is_half(dtype: DType) -> bool {
     matches!(dtype, DType::F16 | DType::BF16)
 }
 
+fn scalar_register(registers: &[Register], reg: Reg) -> String {
+    let register = &registers[reg.id];
+    if register.dtype == reg.dtype {
+        register.name.clone()
+    } else {
+        format!("math::Bits<{}>({})", stored_type(reg.dtype), register.name)
+    }
+}
+
 impl Printer<'_> {
+    /// A literal of exactly its type, which the vendor's templates insist on.
+    pub fn literal(&mut self, value: Scalar) -> String {
+        match value.dtype {
+            DType::F32 => self.float(f32::from_bits(value.bits as u32)),
+            DType::I32 | DType::U32 => c::int_literal(value),
+            DType::F16 | DType::BF16 => format!("uint16_t{{{:#06x}}}", value.bits),
+            dtype => format!("{}{{{}}}", stored_type(dtype), c::int_literal(value)),
+        }
+    }
+
+    fn float(&mut self, value: f32) -> String {
+        c::float_literal(value).unwrap_or_else(|| match value {
+            f32::INFINITY => "__builtin_inff()".into(),
+            f32::NEG_INFINITY => "-__builtin_inff()".into(),
+            // The builtin for NaN takes a string, and device code keeps those in global memory.
+            _ => format!("{}{{{:#010x}u}}.value", self.helper("FloatBits"), value.to_bits()),
+        })
+    }
+
     fn on_threads(&self) -> bool {
         matches!(self.unit, Unit::Threads { .. })
     }
@@ -48,10 +57,10 @@ impl Printer<'_> {
 
     fn constant(&mut self, value: Scalar) -> String {
         match value.dtype {
-            DType::F16 if self.on_threads() => format!("__ushort_as_half({})", typed(value)),
-            DType::BF16 if self.on_threads() => format!("__ushort_as_bfloat16({})", typed(value)),
+            DType::F16 if self.on_threads() => format!("__ushort_as_half({})", self.literal(value)),
+            DType::BF16 if self.on_threads() => format!("__ushort_as_bfloat16({})", self.literal(value)),
             DType::Bool => (value.bits != 0).to_string(),
-            _ => typed(value),
+            _ => self.literal(value),
         }
     }
 
@@ -103,9 +112,9 @@ impl Printer<'_> {
         let value = match (self.on_threads(), memory.global) {
             (true, _) => format!("{}[{offset}]", self.memory(memory)),
             (false, true) if is_half(memory.dtype) => {
-                format!("{}((__gm__ uint16_t *){}, {offset})", self.helper("Read"), self.memory(memory))
+                format!("{}((__gm__ uint16_t *){}, {offset})", self.function("Read"), self.memory(memory))
             }
-            (false, true) => format!("{}({}, {offset})", self.helper("Read"), self.memory(memory)),
+            (false, true) => format!("{}({}, {offset})", self.function("Read"), self.memory(memory)),
             (false, false) => format!("{}.GetValue({offset})", self.local_view(memory)),
         };
         if memory.dtype == DType::Bool { value + " != 0" } else { value }
@@ -205,11 +214,11 @@ impl Printer<'_> {
             (_, DType::BF16) => self.math("__float2bfloat16_rn", "ToBfloat"),
             (DType::F32, _) => {
                 let (least, most) = to.int_range();
-                let [least, most] = [least, most].map(|limit| typed(Scalar::from_int(to, limit)));
+                let [least, most] = [least, most].map(|limit| self.literal(Scalar::from_int(to, limit)));
                 return format!(
                     "{}({a}, {least}, {most}, {})",
                     self.unit_helper("Saturated"),
-                    float((to.int_range().1 + 1) as f32)
+                    self.float((to.int_range().1 + 1) as f32)
                 );
             }
             (DType::U64, DType::F32) if !self.on_threads() => self.math("", "FromUnsigned"),
@@ -219,19 +228,10 @@ impl Printer<'_> {
         format!("{function}({a})")
     }
 
-    fn scalar_register(&self, reg: Reg) -> String {
-        let register = &self.registers[reg.id];
-        if register.dtype == reg.dtype {
-            register.name.clone()
-        } else {
-            format!("math::Bits<{}>({})", stored_type(reg.dtype), register.name)
-        }
-    }
-
-    pub fn scalar_operand(&self, operand: &Operand) -> String {
+    pub fn scalar_operand(&mut self, operand: &Operand) -> String {
         match operand {
-            Operand::Reg(reg) => self.scalar_register(*reg),
-            Operand::Literal(value) => typed(*value),
+            Operand::Reg(reg) => scalar_register(self.registers, *reg),
+            Operand::Literal(value) => self.literal(*value),
             Operand::Index(expr) => expr.to_string(),
         }
     }
@@ -239,7 +239,8 @@ impl Printer<'_> {
     /// One instruction of a math routine, for a single lane.
     pub fn on_scalars(&mut self, instr: &Instr) {
         let Some(result) = instr.result else { return };
-        let name = |reg: &Reg| self.scalar_register(*reg);
+        let registers = self.registers;
+        let name = |reg: &Reg| scalar_register(registers, *reg);
         let text = match &instr.op {
             Op::Splat(operand) => self.scalar_operand(operand),
             Op::Unary(op, a) => {

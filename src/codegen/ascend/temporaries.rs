@@ -2,7 +2,6 @@
 
 use super::printer::{Printer, stored_type};
 use super::registers::{binary_name, mode, reduce_type, round_mode, storage};
-use super::scalars::typed;
 use crate::graph::{DType, Scalar};
 use crate::schedule::ascend::ir::Memory;
 use crate::schedule::ascend::vector::{Binary, Home, Instr, Op, Operand, Reg, Span, UNIFORM_LANES, Unary};
@@ -28,7 +27,7 @@ impl Printer<'_> {
     fn scalar(&mut self, operand: &Operand, dtype: DType) -> String {
         match operand {
             Operand::Reg(reg) => self.tensor(*reg),
-            Operand::Literal(value) => typed(Scalar { dtype, ..*value }),
+            Operand::Literal(value) => self.literal(Scalar { dtype, ..*value }),
             Operand::Index(expr) => format!("static_cast<int32_t>({})", self.expr(expr)),
         }
     }
@@ -72,7 +71,7 @@ impl Printer<'_> {
                     "Adds({}, {}, {}, {count})",
                     self.tile(memory, offset, dtype),
                     self.tensor(value.read_as(dtype)),
-                    typed(Scalar { dtype, bits: 0 })
+                    self.literal(Scalar { dtype, bits: 0 })
                 ))
             }
             (_, Some(result)) => self.vector_call(instr, result, &count),
@@ -94,13 +93,13 @@ impl Printer<'_> {
         };
         Some(match &instr.op {
             Op::Splat(Operand::Reg(source)) => {
-                format!("{}({}, {}, {count})", self.helper("Spread"), as_moved(self, result), as_moved(self, *source))
+                format!("{}({}, {}, {count})", self.function("Spread"), as_moved(self, result), as_moved(self, *source))
             }
             Op::Splat(operand) => {
                 let dtype = if result.dtype == DType::F32 { DType::F32 } else { moved };
                 format!("Duplicate({}, {}, {count})", self.tensor(result.read_as(dtype)), self.scalar(operand, dtype))
             }
-            Op::Iota => format!("{}({to}, {count})", self.helper("CountUp")),
+            Op::Iota => format!("{}({to}, {count})", self.function("CountUp")),
             Op::Gather { memory, offsets } => {
                 let source = self.tile(&instr.memories[*memory], &0.into(), moved);
                 format!(
@@ -158,7 +157,7 @@ impl Printer<'_> {
             Op::Fold { op, value, partials } => {
                 format!(
                     "{}<{}>({to}, {}, {}, {count})",
-                    self.helper("FoldLanes"),
+                    self.function("FoldLanes"),
                     reduce_type(*op),
                     self.tensor(*value),
                     self.tensor((*partials)?)

@@ -148,6 +148,20 @@ planted! { "blocks.asc" on Dav2201;
     cast_that_dav_2201_lacks: "Cast(halves, spare" => "Cast(halves.ReinterpretCast<int8_t>(), spare", "unsupported", "does not exist", "Cast(halves";
 }
 
+planted! { "corners.asc" on Dav2201;
+    call_that_needs_a_tpipe: "TPipe pipe;" => "InitSocState();", "wrong-context", "TPipe", "CreateVecIndex";
+    tpipe_that_has_ended: "TPipe pipe;" => "{ TPipe pipe; }", "wrong-context", "TPipe", "CreateVecIndex";
+}
+
+#[test]
+fn data_where_select_keeps_its_scratch() {
+    let mut kernel = source("corners.asc");
+    kernel.text = kernel.text.replace("VECCALC, 512,", "VECCALC, 184 << 10,");
+    let outcome = Program::build(&kernel, Arch::Dav2201).run(&[], &[("ASCFUSE_SIM_DEVICE", "ub_bytes=196608")]);
+    assert!(!outcome.succeeded, "the fault went unseen");
+    assert!(outcome.stderr.contains("Select used its place in UB as scratch"), "{}", outcome.stderr);
+}
+
 planted! { "queues.asc" on Dav3510;
     queue_that_is_bypassed: "inputs.EnQue(in), in = inputs.DeQue<float>();" => "", "missing-sync", "MTE2_V", "Add(out";
     buffer_never_returned: "inputs.FreeTensor(in);" => "", "unmatched-sync", "no free buffer", "AllocTensor";

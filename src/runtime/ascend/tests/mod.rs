@@ -100,6 +100,11 @@ fn the_memory_api_gives_the_same_values_on_both_architectures() {
 }
 
 #[test]
+fn dav_2201_has_its_documented_corners() {
+    assert_eq!(passes("corners.asc", Arch::Dav2201).len(), 1);
+}
+
+#[test]
 fn queues_and_the_c_api_work_too() {
     assert_eq!(traffic(&passes("queues.asc", Arch::Dav3510)[1]), (160, 160));
 }
