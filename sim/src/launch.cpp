@@ -54,6 +54,7 @@ std::vector<BlockRecord> blocks_to_run() {
 
 void run_kernel(const char *name, const LaunchShape &shape, Body body) {
     if (mode != Mode::Host) fail_context("a launch", "host code");
+    if (launch_is_refused(shape.stream)) return;
     require_range("the number of blocks", shape.blocks, 1, MOST_BLOCKS);
     require_range("the launch's dynamic UB", shape.dynamic_ub_bytes, 0, device.ub_bytes);
     static uint64_t stretch = 0;
