@@ -59,8 +59,17 @@ void finish(Value &result, Register *to, const Mask *mask, uint8_t flags, OpCost
 
 OpCost simple_cost(const Layout &layout) { return {layout.registers() * costs.vector_simple, costs.vector_latency}; }
 
+// Some calls are long sequences in the vendor's headers. This is the most values of their own that those keep at once.
+uint32_t hidden_registers(Op op, const Layout &layout, uint8_t flags) {
+    if (op == Op::Div && layout.size == 8) return 19;
+    if (op == Op::Div && flags & KEEPS_SUBNORMALS) return flags & ROUNDS_EXACTLY ? 14 : 8;
+    if (op == Op::Div && flags & ROUNDS_EXACTLY) return 8;
+    return flags & (KEEPS_SUBNORMALS | ROUNDS_EXACTLY) ? 3 : 0;
+}
+
 void operate(Op op, uint8_t flags, Register *to, const Value &a, const Value *b, const Mask *mask) {
     const Layout &layout = a.layout;
+    simd.liveness.borrow(hidden_registers(op, layout, flags));
     Value result(layout);
     result.depend_on(a);
     if (b) result.depend_on(*b);

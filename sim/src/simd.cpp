@@ -12,6 +12,7 @@ Register::Register() : bytes{}, tainted(true), lineage{} { memset(poison, UNWRIT
 Mask::Mask() : bits{}, origin(UNWRITTEN_REGISTER), lineage{} { memset(undefined, 0xff, sizeof undefined); }
 
 Value::Value(Layout layout, const Register *from) : layout(layout), tainted(from->tainted), lineage(from->lineage) {
+    for (int part = 0; part <= layout.paired; part++) simd.liveness.read(from[part].value);
     if (!layout.paired) {
         memcpy(bytes, from->bytes, VECTOR);
         if (tainted) memcpy(poison, from->poison, VECTOR);
@@ -73,7 +74,11 @@ void Value::apply_mask(const Mask &mask, const Value *kept) {
 
 void Value::write(Register *to) const {
     const bool still_tainted = tainted && first_poison(poison, layout.bytes());
-    for (int part = 0; part <= layout.paired; part++) to[part].tainted = still_tainted, to[part].lineage = lineage;
+    for (int part = 0; part <= layout.paired; part++) {
+        to[part].tainted = still_tainted;
+        to[part].lineage = lineage;
+        to[part].value = simd.liveness.write();
+    }
     if (!layout.paired) {
         memcpy(to->bytes, bytes, VECTOR);
         if (still_tainted) memcpy(to->poison, poison, VECTOR);
@@ -86,6 +91,7 @@ void Value::write(Register *to) const {
 }
 
 void SimdFunction::begin() {
+    liveness.begin();
     uses_.resize(core->ub.poison.size() / BLOCK);
     for (std::vector<uintptr_t> &used : unaligned_) used.clear();
     stores_before_loads_ = stores_before_stores_ = loads_before_stores_ = serial_;
@@ -184,6 +190,7 @@ SimdScope::SimdScope() {
 SimdScope::~SimdScope() {
     if (--simd_scopes) return;
     mode = Mode::Scalar;
+    simd.liveness.require_room();
     if (simd.open_stores)
         fail(Fault::UnmatchedSync, "a vector function ends without the StoreUnAlignPost that writes its last bytes");
     core->pipes.retire({Instruction::Work, PIPE_V, 0, "SIMD function", 0, simd.cycles()});

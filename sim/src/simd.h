@@ -5,6 +5,7 @@
 
 #include "core.h"
 #include "lanes.h"
+#include "liveness.h"
 
 namespace ascsim {
 
@@ -106,6 +107,7 @@ public:
     void use_unaligned(bool for_store, const void *state);
     // Unaligned stores that still hold back their tail.
     int open_stores = 0;
+    Liveness liveness;
 
 private:
     struct Use {

@@ -100,6 +100,15 @@ void write_result(VectorCall &call, const UbView &to, uint64_t start, const void
     memset(&core->ub.poison[offset], origin, bytes);
 }
 
+// On dav-2201 no comparison holds of NaN, not even NE.
+void drop_unordered(const Layout &layout, bool *holds, const Value &a, const Value &b) {
+    for (const Value *operand : {&a, &b}) {
+        bool is_number[MOST_LANES];
+        compare(CMPMODE::EQ, layout.type, layout.lanes, is_number, operand->bytes, operand->bytes);
+        for (uint32_t lane = 0; lane < layout.lanes; lane++) holds[lane] &= is_number[lane];
+    }
+}
+
 // On dav-2201 Select keeps its scalar, or the address of its bits, just past the UB that kernels normally get.
 void spoil_select_scratch(uint32_t element_bytes) {
     constexpr uint32_t SCRATCH = 184 << 10;
@@ -152,8 +161,11 @@ void vector_cast(RoundMode round, const Extent &extent, const Strided &to, const
         call.read(input, from);
         Value result(target);
         if (to.type == from.type) {
-            for (uint32_t i = 0; i < call.lanes(); i++)
-                ((float *)result.bytes)[i] = round_to_integer(((const float *)input.bytes)[i], round);
+            for (uint32_t i = 0; i < call.lanes(); i++) {
+                const float whole = round_to_integer(((const float *)input.bytes)[i], round);
+                // The vendor documents that dav-2201 turns -0 into +0.
+                ((float *)result.bytes)[i] = whole == 0 && !device.is_3510() ? 0.0f : whole;
+            }
         } else {
             convert(to.type, from.type, round, cast_saturates(to.type, false), call.lanes(), result.bytes, input.bytes);
         }
@@ -181,6 +193,7 @@ void vector_compare(CMPMODE mode, const Extent &extent, const UbView &bits, cons
         first.depend_on(second);
         bool holds[MOST_LANES];
         compare(mode, a.type, layout.lanes, holds, first.bytes, second.bytes);
+        if (mode == CMPMODE::NE && !device.is_3510()) drop_unordered(layout, holds, first, second);
         const uint32_t bytes = layout.lanes / 8, offset = call.claim(bits, call.repeat() * bytes, bytes, true);
         for (uint32_t byte = 0; byte < bytes; byte++) {
             uint8_t found = 0, unknown = 0;

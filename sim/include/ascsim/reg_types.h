@@ -20,6 +20,8 @@ struct alignas(8) Register {
     uint8_t poison[256];
     bool tainted;
     Lineage lineage;
+    // Which of the vector function's values it holds. A copy holds the same one.
+    uint32_t value = 0;
     Register();
 };
 

@@ -48,6 +48,8 @@ pub(super) const FILES: &[(&str, &str)] = embed![
     "src/lanes.cpp",
     "src/lanes.h",
     "src/launch.cpp",
+    "src/liveness.cpp",
+    "src/liveness.h",
     "src/nddma.cpp",
     "src/pipes.cpp",
     "src/pipes.h",

@@ -65,7 +65,6 @@ fn no_function_of_the_vendors_can_take_over_a_call() {
     for target in ASCEND {
         let compiled = compile(&graph, target, Strategy::Simd);
         let names: BTreeSet<&str> = kernels(&compiled).flat_map(device_functions).collect();
-        println!("{names:?}");
         assert!(names.contains("Compute") && names.contains("CopyIn"), "{names:?}");
         // A future devkit may hold any of our names. Looking at one of these rivals at all stops the build.
         let rival = |name: &&str| format!("template <class... A, int = Clash<A...>::value> void {name}(A &&...);\n");
@@ -155,6 +154,28 @@ fn nan_is_made_without_a_string_on_every_unit() {
         let outputs = run(&compiled, &[("x".to_owned(), floats(&[-1.0, 3.0]))].into());
         let y: Vec<f32> = elements(&outputs["y"]);
         assert!(y[0].is_nan() && y[1] == 3.0, "{y:?} on {target:?}");
+    }
+}
+
+#[test]
+fn nan_is_unequal_to_everything_and_a_rounded_zero_keeps_its_sign() {
+    let mut b = Builder::new();
+    let x = b.input("x", DType::F32, [4]).unwrap();
+    let one = b.scalar(DType::F32, 1.0).unwrap();
+    let truths = [("is_nan", b.is_nan(x)), ("is_not_one", b.ne(x, one)), ("as_bool", b.cast(x, DType::Bool))];
+    for (name, truth) in truths {
+        b.output(name, truth.unwrap());
+    }
+    let ceiling = b.ceil(x).unwrap();
+    b.output("ceiling", ceiling);
+    let graph = b.finish().unwrap();
+    let inputs: Tensors = [("x".to_owned(), floats(&[f32::NAN, 1.0, -0.0, -0.5]))].into();
+    for target in ASCEND {
+        let outputs = run(&compile(&graph, target, Strategy::Simd), &inputs);
+        assert_eq!(outputs["is_nan"].bytes(), [1, 0, 0, 0]);
+        assert_eq!(outputs["is_not_one"].bytes(), [1, 0, 1, 1]);
+        assert_eq!(outputs["as_bool"].bytes(), [1, 1, 0, 1]);
+        assert_eq!(&outputs["ceiling"].bytes()[4..], floats(&[1.0, -0.0, -0.0]).bytes());
     }
 }
 

@@ -148,6 +148,11 @@ planted! { "blocks.asc" on Dav2201;
     cast_that_dav_2201_lacks: "Cast(halves, spare" => "Cast(halves.ReinterpretCast<int8_t>(), spare", "unsupported", "does not exist", "Cast(halves";
 }
 
+planted! { "crowded.asc" on Dav3510;
+    one_live_register_too_many: "HELD = 54" => "HELD = 55", "unsupported", "needs 57 registers", "asc_vf_call";
+    live_registers_inside_a_call: "Mul(term," => "Div<float, &EXACT>(term,", "unsupported", "needs 69 registers", "asc_vf_call";
+}
+
 planted! { "corners.asc" on Dav2201;
     call_that_needs_a_tpipe: "TPipe pipe;" => "InitSocState();", "wrong-context", "TPipe", "CreateVecIndex";
     tpipe_that_has_ended: "TPipe pipe;" => "{ TPipe pipe; }", "wrong-context", "TPipe", "CreateVecIndex";

@@ -105,6 +105,11 @@ fn dav_2201_has_its_documented_corners() {
 }
 
 #[test]
+fn a_vector_function_may_fill_its_registers_and_its_stack() {
+    assert_eq!(passes("crowded.asc", Arch::Dav3510).len(), 1);
+}
+
+#[test]
 fn queues_and_the_c_api_work_too() {
     assert_eq!(traffic(&passes("queues.asc", Arch::Dav3510)[1]), (160, 160));
 }
