@@ -59,6 +59,7 @@ impl Graph {
             ensure!(dims.contains_key(name), "the inputs do not settle the dimension `{name}`; pass --dim {name}=N");
         }
         nodes.iter().try_for_each(|node| check_shape(node, &inputs[&*node.name], &dims))?;
+        self.check_fixed_inputs(inputs)?;
         self.check_requirements(&dims)?;
         dims.retain(|name, _| wanted.binary_search(name).is_ok());
         Ok(dims)

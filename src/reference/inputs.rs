@@ -41,6 +41,10 @@ fn drawn(graph: &Graph, seed: u64, floats: bool) -> Result<Tensors> {
         let mut rng = Rng::with_seed(seed);
         for &id in &graph.inputs {
             let (node, mut need) = (&graph[id], needs[id.index()]);
+            if let Some(value) = graph.fixed.get(&*node.name) {
+                inputs.insert(node.name.to_string(), value.clone());
+                continue;
+            }
             need.range = need.range.map(|(low, high)| if cap == i64::MAX { (low, high) } else { (0, high.min(cap)) });
             let shape: Vec<usize> =
                 node.buffer_shape().iter().map(|dim| dim.as_const().unwrap_or(0) as usize).collect();
