@@ -10,10 +10,12 @@ mod interpret;
 pub(crate) mod library;
 mod precision;
 mod rounding;
+mod sizes;
 
 pub use compare::{Comparison, Mismatch, OutputComparison, compare};
 pub use drift::{Drift, DriftKind};
 pub use inputs::{random_indices, random_inputs};
+pub use sizes::sample_sizes;
 
 use crate::graph::{Dims, Graph, GraphError, Tensors};
 use std::borrow::Cow;
