@@ -11,7 +11,8 @@ Examples:
   ascfuse compile model.onnx -o out --dim T=128  write AscendC kernels, host code and plan.json
   ascfuse explain model.onnx                     show what was fused, and why
 
-Exit status: 0 success; 1 a check or a run failed; 2 bad input, bad usage or an unsupported model.";
+Exit status: 0 success; 1 a check or a run failed, or ascfuse itself did;
+             2 bad input, bad usage or an unsupported model.";
 
 /// Fuses an operator graph into kernels for Huawei Ascend NPUs or CUDA, and checks them.
 #[derive(Parser)]
@@ -92,7 +93,7 @@ pub struct Format {
 
 #[derive(Args)]
 pub struct Compile {
-    /// The folder to write. An earlier model's files in it are replaced
+    /// The folder to write. An earlier model's files in it are replaced; edited ones are kept as NAME.backup-N
     #[arg(short, long, value_name = "DIR")]
     pub output: PathBuf,
     /// Also build libmodel.so, with bisheng or nvcc

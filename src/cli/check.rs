@@ -1,15 +1,24 @@
 //! `ascfuse check`: a run against the reference, and where it first went wrong.
 
 use super::args::{Check, On};
+use super::destination::{Destination, Kind};
 use super::job::{self, Job};
-use super::output::{Tone, note, paint, print, print_json, working, write_file};
+use super::output::{Tone, note, paint, print, print_json, working};
 use anyhow::Result;
-use ascfuse::{Compiled, Divergence, Error, reference, tensor_file};
+use ascfuse::{Compiled, Divergence, Error, reference};
 use serde_json::json;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 pub fn check(args: &Check) -> Result<ExitCode> {
     let job = Job::with_data(&args.model, &args.place, &args.data)?;
+    let case_inputs = args.minimize.as_deref().map(inputs_beside);
+    let destinations = [
+        Destination::optional("--stats", &args.stats, Kind::Stats),
+        Destination::optional("--minimize", &args.minimize, Kind::Case),
+        Destination::optional("--minimize", &case_inputs, Kind::Tensors(None)),
+    ];
+    job.vet(destinations.into_iter().flatten())?;
     let graph = job.bound()?;
     let compare = |outputs| {
         working("Running the reference", || reference::compare(&graph, &job.inputs, &outputs)).map_err(Error::from)
@@ -65,9 +74,10 @@ fn minimize(args: &Check, job: &Job, compiled: &Compiled, first: Option<&Diverge
     let mut options = args.model.flags.options(args.place.on)?;
     options.target = compiled.plan().target.parse()?;
     let shrink = || compiled.minimize(&job.graph, (&job.inputs, &job.dims), (&options, &job.run_options()), first);
-    let (case, inputs) = (working("Minimizing", shrink)?, path.with_extension("inputs.npz"));
-    write_file(path, &case.json)?;
-    tensor_file::write(&inputs, &case.inputs)?;
+    let case = working("Minimizing", shrink)?;
+    let inputs = inputs_beside(path);
+    Destination::new("--minimize", path, Kind::Case).write(case.json)?;
+    Destination::new("--minimize", &inputs, Kind::Tensors(None)).write_tensors(&case.inputs)?;
     let remark = if case.fails_afresh { "" } else { "; freshly generated kernels pass it" };
     note(&format!(
         "wrote a case of {} nodes to {}, and its inputs to {}{remark}",
@@ -76,6 +86,10 @@ fn minimize(args: &Check, job: &Job, compiled: &Compiled, first: Option<&Diverge
         inputs.display()
     ));
     Ok(())
+}
+
+fn inputs_beside(case: &Path) -> PathBuf {
+    case.with_extension("inputs.npz")
 }
 
 /// This run's command line. Random inputs depend only on the seed and the sizes, so it repeats the run exactly.

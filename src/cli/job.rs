@@ -1,10 +1,13 @@
 //! What `run`, `check` and `bench` share: a graph, its inputs and the way to a device.
 
 use super::args::{Data, Model, On, Place};
-use super::output::{note, working, write_file};
+use super::destination::{self, Destination, Kind};
+use super::output::{note, working};
 use anyhow::{Context, Result, bail, ensure};
-use ascfuse::{Compiled, Device, Dims, Graph, LoadOptions, RunOptions, Session, Tensors, reference, tensor_file};
-use std::path::Path;
+use ascfuse::{
+    Compiled, Device, Dims, Error, Graph, LoadOptions, RunOptions, Session, Stage, Tensors, reference, tensor_file,
+};
+use std::path::{Path, PathBuf};
 
 pub struct Job<'a> {
     model: &'a Model,
@@ -13,6 +16,7 @@ pub struct Job<'a> {
     pub graph: Graph,
     pub inputs: Tensors,
     pub dims: Dims,
+    inputs_file: Option<&'a Path>,
     /// Whether the simulator is only to estimate times.
     estimates: bool,
 }
@@ -25,6 +29,12 @@ impl Model {
             ensure!(earlier == *size, "--dim gives `{name}` as both {earlier} and {size}");
         }
         Ok(dims)
+    }
+
+    /// The files that a command reads for this model and these tensors.
+    pub fn files_read(&self, tensors: Option<&Path>) -> Vec<PathBuf> {
+        let files = [Some(&*self.path), self.flags.tuning.as_deref(), tensors];
+        files.into_iter().flatten().map(Path::to_owned).collect()
     }
 }
 
@@ -41,24 +51,24 @@ pub fn compile(graph: &Graph, options: &ascfuse::Options) -> Result<Compiled> {
 }
 
 impl<'a> Job<'a> {
-    pub fn with_file(model: &'a Model, place: &'a Place, path: &Path) -> Result<Self> {
+    pub fn with_file(model: &'a Model, place: &'a Place, path: &'a Path) -> Result<Self> {
         let (inputs, mut dims) = (tensor_file::read(path)?, model.dims()?);
         let graph = load(model, dims.clone(), Some(&inputs), place.dynamic || place.from.is_some())?;
         dims.extend(graph.infer_dims(&inputs, &dims).with_context(|| path.display().to_string())?);
-        Ok(Self { model, place, graph, inputs, dims, estimates: false })
+        Ok(Self { model, place, graph, inputs, dims, inputs_file: Some(path), estimates: false })
     }
 
     /// Without a file the inputs are random, at the sizes that `--dim` gives or else at small ones.
-    pub fn with_data(model: &'a Model, place: &'a Place, data: &Data) -> Result<Self> {
+    pub fn with_data(model: &'a Model, place: &'a Place, data: &'a Data) -> Result<Self> {
         Self::new(model, place, data, false)
     }
 
     /// The same for timing, for which the Ascend simulator needs no values.
-    pub fn for_timing(model: &'a Model, place: &'a Place, data: &Data) -> Result<Self> {
+    pub fn for_timing(model: &'a Model, place: &'a Place, data: &'a Data) -> Result<Self> {
         Self::new(model, place, data, place.on == On::Sim && model.flags.target != Some(ascfuse::Target::Cuda))
     }
 
-    fn new(model: &'a Model, place: &'a Place, data: &Data, estimates: bool) -> Result<Self> {
+    fn new(model: &'a Model, place: &'a Place, data: &'a Data, estimates: bool) -> Result<Self> {
         if let Some(path) = &data.inputs {
             return Ok(Self { estimates, ..Self::with_file(model, place, path)? });
         }
@@ -73,7 +83,8 @@ impl<'a> Job<'a> {
         if let Some(folder) = &place.from {
             dims = Compiled::read(folder, &partly_bound)?.bound_dims().into_iter().chain(dims).collect();
         }
-        let chosen = sample_sizes(&partly_bound.bind(&dims)?)?;
+        let has_sizes = !dims.is_empty() || !unbound.is_empty();
+        let chosen = if has_sizes { reference::sample_sizes(&partly_bound.bind(&dims)?)? } else { Dims::new() };
         if !chosen.is_empty() {
             let flags: Vec<String> = chosen.iter().map(|(name, size)| format!("--dim {name}={size}")).collect();
             note(&format!("no inputs are given, so the sizes are {}", flags.join(" ")));
@@ -82,7 +93,15 @@ impl<'a> Job<'a> {
         let bound = if unbound.is_empty() { partly_bound.clone() } else { partly_bound.bind(&dims)? };
         let inputs = if estimates { reference::random_indices } else { reference::random_inputs }(&bound, data.seed)?;
         let graph = if place.dynamic || place.from.is_some() { symbolic.unwrap_or(partly_bound) } else { bound };
-        Ok(Self { model, place, graph, inputs, dims, estimates })
+        Ok(Self { model, place, graph, inputs, dims, inputs_file: None, estimates })
+    }
+
+    /// Refuses these destinations, and that of `--trace`, if writing them would lose something.
+    pub fn vet<'b>(&'b self, destinations: impl IntoIterator<Item = Destination<'b>>) -> Result<()> {
+        let trace = Destination::optional("--trace", &self.place.trace, Kind::Trace);
+        let destinations: Vec<Destination> = destinations.into_iter().chain(trace).collect();
+        // The sources of `--from` need no place here: no kind of destination could be taken for one.
+        destination::vet(&self.model.files_read(self.inputs_file), &destinations)
     }
 
     pub fn bound(&self) -> Result<Graph> {
@@ -104,8 +123,20 @@ impl<'a> Job<'a> {
             bail!("--target is {}, but the sources of --from are for {}", target.name(), compiled.plan().target);
         }
         let options = self.run_options();
-        let session = working("Building the kernels", || compiled.load(&options))?;
+        let session = working("Building the kernels", || compiled.load(&options)).map_err(|error| self.blame(error))?;
         Ok((compiled, session))
+    }
+
+    /// Sources that nobody has edited must build, so their failure is ours, or the toolchain's.
+    fn blame(&self, error: Error) -> anyhow::Error {
+        let is_rejected =
+            matches!(&error, Error::Run(run) if matches!(run.stage(), Stage::DeviceCompile | Stage::Link));
+        if is_rejected && self.place.from.is_none() {
+            let ours =
+                "the generated code does not build, which is a fault in ascfuse or the toolchain, not in your model";
+            return anyhow::Error::from(error).context(ours);
+        }
+        error.into()
     }
 
     pub fn run_options(&self) -> RunOptions {
@@ -124,7 +155,7 @@ impl<'a> Job<'a> {
     pub fn run(&self, session: &mut Session, stats: Option<&Path>) -> Result<Tensors> {
         let Some(path) = stats else { return Ok(working("Running", || session.run_with(&self.inputs, &self.dims))?) };
         let (outputs, stats) = working("Running", || session.run_counted(&self.inputs, &self.dims))?;
-        write_file(path, &format!("{:#}\n", serde_json::to_value(stats)?))?;
+        Destination::new("--stats", path, Kind::Stats).write(format!("{:#}\n", serde_json::to_value(stats)?))?;
         Ok(outputs)
     }
 }
@@ -136,22 +167,4 @@ pub fn close(session: Session) -> Result<()> {
         note(&printed);
     }
     Ok(())
-}
-
-/// Small sizes that the graph accepts: odd and all different where it allows, since those find the most faults.
-pub fn sample_sizes(graph: &Graph) -> Result<Dims> {
-    let mut chosen = Dims::new();
-    for (name, odd) in graph.dims().into_iter().zip([5, 13, 3, 7].into_iter().cycle()) {
-        let earlier: Vec<i64> = chosen.values().copied().collect();
-        let candidates = [odd, 6, 8, 12, 16, 32, 64, 96, 128, 224, 256, 512, 768, 1024]
-            .into_iter()
-            .chain(earlier)
-            .chain((1..=4).rev())
-            .chain(5..2048);
-        let with = |size: i64| chosen.clone().into_iter().chain([(name.clone(), size)]).collect::<Dims>();
-        let accepted = candidates.map(with).find(|dims| graph.bind(dims).is_ok());
-        chosen = accepted
-            .with_context(|| format!("no small size suits the dimension `{name}`; pass --dim {name}=N or --inputs"))?;
-    }
-    Ok(chosen)
 }

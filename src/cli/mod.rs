@@ -1,7 +1,9 @@
 //! Flags, progress and reports. It uses only the library's public API.
 
 mod args;
+mod build_sim;
 mod check;
+mod destination;
 mod job;
 mod output;
 mod tune;
@@ -10,16 +12,26 @@ use anyhow::Result;
 use args::{Cli, Command, On};
 use ascfuse::{Graph, reference, tensor_file};
 use clap::{CommandFactory, Parser};
+use destination::{Destination, Kind};
 use job::{Job, load};
 use output::{Tone, paint, print, print_json, working};
 use serde_json::json;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
 
 const FAILED: u8 = 1;
 const BAD_INPUT: u8 = 2;
 
 pub fn main() -> ExitCode {
-    dispatch(Cli::parse().command).unwrap_or_else(|error| {
+    let command = Cli::parse().command;
+    exit_status(|| dispatch(command))
+}
+
+/// Runs `command`, and reports its error or its panic.
+fn exit_status(command: impl FnOnce() -> Result<ExitCode>) -> ExitCode {
+    // The panic's own message and place have been printed by now.
+    let panicked = |_| Err(ascfuse::Error::Internal("ascfuse panicked".to_owned()).into());
+    catch_unwind(AssertUnwindSafe(command)).unwrap_or_else(panicked).unwrap_or_else(|error| {
         output::report(&format!("{error:#}"));
         let has_failed = error.downcast_ref::<ascfuse::Error>().is_some_and(|error| !error.is_bad_input());
         ExitCode::from(if has_failed { FAILED } else { BAD_INPUT })
@@ -34,10 +46,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Explain(args) => explain(&args),
         Command::Bench(args) => bench(&args),
         Command::Tune(args) => tune::tune(&args),
-        Command::BuildSim(args) => {
-            let options = ascfuse::Options::new(args.target.unwrap_or_default());
-            Ok(working("Building", || ascfuse::build_for_simulator(&args.arguments, &args.output, &options))?)
-        }
+        Command::BuildSim(args) => build_sim::build_sim(&args),
         Command::Doctor(format) => doctor(format.json),
         Command::Schema => print(&Graph::json_schema()),
         Command::Completions { shell } => {
@@ -53,7 +62,9 @@ fn compile(args: &args::Compile) -> Result<()> {
     let inputs = args.inputs.as_ref().map(tensor_file::read).transpose()?;
     let graph = load(&args.model, args.model.dims()?, inputs.as_ref(), args.dynamic)?;
     let compiled = job::compile(&graph, &args.model.flags.options(On::Sim)?)?;
+    let backups = compiled.backups(&args.output)?;
     if args.build { working("Building", || compiled.build(&args.output)) } else { compiled.write(&args.output) }?;
+    backups.iter().filter(|backup| backup.exists()).for_each(|backup| destination::note_backup(backup));
     let plan = compiled.plan();
     if args.format.json {
         return print(&plan.to_json());
@@ -64,6 +75,8 @@ fn compile(args: &args::Compile) -> Result<()> {
 
 fn run(args: &args::Run) -> Result<()> {
     let job = Job::with_file(&args.model, &args.place, &args.inputs)?;
+    let results = Destination::new("--outputs", &args.outputs, Kind::Tensors(None));
+    job.vet([results].into_iter().chain(Destination::optional("--stats", &args.stats, Kind::Stats)))?;
     let outputs = if args.place.on == On::Reference {
         job.refuse_on_reference(args.stats.is_some())?;
         let graph = job.bound()?;
@@ -74,7 +87,7 @@ fn run(args: &args::Run) -> Result<()> {
         job::close(session)?;
         outputs
     };
-    Ok(tensor_file::write(&args.outputs, &outputs)?)
+    results.write_tensors(&outputs)
 }
 
 fn explain(args: &args::Explain) -> Result<()> {
@@ -92,18 +105,25 @@ fn explain(args: &args::Explain) -> Result<()> {
 }
 
 fn report(args: &args::Explain, graph: &Graph, inputs: Option<&ascfuse::Tensors>) -> Result<()> {
+    let html = Destination::optional("--html", &args.html, Kind::Html);
+    let dot = Destination::optional("--dot", &args.dot, Kind::Dot);
+    let destinations: Vec<Destination> = html.into_iter().chain(dot).collect();
+    destination::vet(&args.model.files_read(args.inputs.as_deref()), &destinations)?;
     let dims = match inputs {
         Some(inputs) => graph.infer_dims(inputs, &args.model.dims()?)?,
-        None => job::sample_sizes(graph).unwrap_or_default(),
+        None => reference::sample_sizes(graph).unwrap_or_else(|why| {
+            output::note(&format!("warning: bytes and timelines are left out, since {why}"));
+            ascfuse::Dims::new()
+        }),
     };
     let options = args.model.flags.options(On::Sim)?;
     let mut report = working("Compiling", || ascfuse::Report::new(graph, &options, &dims))?;
-    if let Some(path) = &args.dot {
-        output::write_file(path, &report.to_dot())?;
+    if let Some(dot) = dot {
+        dot.write(report.to_dot())?;
     }
-    if let Some(path) = &args.html {
+    if let Some(html) = html {
         working("Simulating the pipes", || report.simulate(inputs));
-        output::write_file(path, &report.to_html(&args.model.path.file_name().unwrap_or_default().to_string_lossy()))?;
+        html.write(report.to_html(&args.model.path.file_name().unwrap_or_default().to_string_lossy()))?;
     }
     let written: Vec<String> = args.html.iter().chain(&args.dot).map(|path| path.display().to_string()).collect();
     let plan = report.plan();
@@ -117,6 +137,7 @@ fn report(args: &args::Explain, graph: &Graph, inputs: Option<&ascfuse::Tensors>
 fn bench(args: &args::Bench) -> Result<()> {
     anyhow::ensure!(args.place.on != On::Reference, "the reference has no kernels to time; use --on sim or --on cuda");
     let job = Job::for_timing(&args.model, &args.place, &args.data)?;
+    job.vet([])?;
     let (_, mut session) = job.start()?;
     let timings = working("Timing", || session.bench(&job.inputs, &job.dims))?;
     job::close(session)?;
@@ -153,4 +174,18 @@ fn doctor(as_json: bool) -> Result<()> {
         Err(why) => format!("{} {:<13} {why}\n", paint("missing", Tone::Doubtful), probe.name),
     };
     print(&probes.iter().map(line).collect::<String>())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use ascfuse::Error;
+
+    #[test]
+    fn our_own_faults_do_not_exit_as_bad_input() {
+        let status_of = |error: Error| exit_status(|| Err(error.into()));
+        assert_eq!(status_of(Error::Unsupported("a limit".to_owned())), BAD_INPUT.into());
+        assert_eq!(status_of(Error::Internal("planted".to_owned())), FAILED.into());
+        assert_eq!(exit_status(|| panic!("planted")), FAILED.into());
+    }
 }

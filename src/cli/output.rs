@@ -3,7 +3,6 @@
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 use std::io::{self, IsTerminal, Write};
-use std::path::Path;
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -70,19 +69,4 @@ pub fn working<T>(label: &str, work: impl FnOnce() -> T) -> T {
         let _done = done;
         work()
     })
-}
-
-/// Replaces a file in one step, so that a failure leaves the earlier one whole.
-pub fn write_file(path: &Path, text: &str) -> Result<()> {
-    let write = || -> io::Result<()> {
-        if path.metadata().is_ok_and(|file| !file.is_file()) {
-            return std::fs::write(path, text);
-        }
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let usual = std::os::unix::fs::PermissionsExt::from_mode(0o666);
-        let mut file = tempfile::Builder::new().permissions(usual).tempfile_in(folder)?;
-        file.write_all(text.as_bytes())?;
-        file.persist(path).map(drop).map_err(|error| error.error)
-    };
-    write().with_context(|| format!("cannot write `{}`", path.display()))
 }

@@ -1,17 +1,20 @@
 //! `ascfuse tune`.
 
 use super::args::{On, Tune};
+use super::destination::{Destination, Kind};
 use super::job::Job;
-use super::output::{print, working, write_file};
+use super::output::{print, working};
 use anyhow::{Result, ensure};
 
 pub fn tune(args: &Tune) -> Result<()> {
     ensure!(args.place.on != On::Reference, "the reference has no kernels to time; use --on sim, npu or cuda");
     ensure!(args.place.from.is_none(), "tuning generates its own kernels; leave out --from");
     let job = Job::for_timing(&args.model, &args.place, &args.data)?;
+    let destination = Destination::new("-o", &args.output, Kind::Tuning);
+    job.vet([destination])?;
     let (options, run) = (args.model.flags.options(args.place.on)?, job.run_options());
     let tuning = working("Tuning", || ascfuse::tune(&job.graph, &options, &run, &job.inputs))?;
-    write_file(&args.output, &tuning.to_json())?;
+    destination.write(tuning.to_json())?;
     if args.format.json {
         return print(&tuning.to_json());
     }

@@ -35,6 +35,16 @@ pub fn write(path: impl AsRef<Path>, tensors: &Tensors) -> Result<(), TensorFile
         .map_err(|cause| TensorFileError { path: path.to_owned(), message: cause.to_string() })
 }
 
+/// The bytes that [`write`] would give the file at `path`, with a `note` in its metadata that readers pass over.
+pub fn encode(path: impl AsRef<Path>, tensors: &Tensors, note: Option<&str>) -> Result<Vec<u8>, TensorFileError> {
+    let path = path.as_ref();
+    let mut bytes = Cursor::new(Vec::new());
+    writer_for(path)
+        .and_then(|format| format(&mut bytes, tensors, note).map_err(because("cannot write it")))
+        .map_err(|cause| TensorFileError { path: path.to_owned(), message: cause.to_string() })?;
+    Ok(bytes.into_inner())
+}
+
 fn because<E: Display>(what: &'static str) -> impl Fn(E) -> GraphError {
     move |cause| error!("{what}: {cause}")
 }
@@ -161,28 +171,33 @@ fn read_safetensors(bytes: Bytes) -> Result<Tensors> {
     tensors.collect()
 }
 
+type Format<W> = fn(&mut W, &Tensors, Option<&str>) -> std::io::Result<()>;
+
+fn writer_for<W: Write + Seek>(path: &Path) -> Result<Format<W>> {
+    match &*path.extension().unwrap_or_default().to_string_lossy().to_lowercase() {
+        "npz" => Ok(write_npz),
+        "safetensors" => Ok(write_safetensors),
+        _ => Err(error!("the name must end in .npz or .safetensors")),
+    }
+}
+
 fn write_atomically(path: &Path, tensors: &Tensors) -> Result<()> {
-    let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-    ensure!(matches!(&*extension, "npz" | "safetensors"), "the name must end in .npz or .safetensors");
+    let format = writer_for(path)?;
     let write = || -> std::io::Result<()> {
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         // Opened by us, the file gets the usual permissions rather than private ones.
         let file = tempfile::Builder::new().make_in(folder, |name| std::fs::File::create_new(name))?;
-        let mut writer = BufWriter::new(file.as_file());
-        if extension == "npz" {
-            write_npz(&mut writer, tensors)?
-        } else {
-            write_safetensors(&mut writer, tensors)?
-        }
+        let mut writer = BufWriter::new(file.as_file().try_clone()?);
+        format(&mut writer, tensors, None)?;
         writer.flush()?;
-        drop(writer);
         file.persist(path).map(drop).map_err(|failure| failure.error)
     };
     write().map_err(because("cannot write it"))
 }
 
-fn write_npz(writer: impl Write + Seek, tensors: &Tensors) -> std::io::Result<()> {
+fn write_npz(writer: &mut (impl Write + Seek), tensors: &Tensors, note: Option<&str>) -> std::io::Result<()> {
     let mut archive = zip::ZipWriter::new(writer);
+    archive.set_comment(note.unwrap_or_default())?;
     for (name, tensor) in tensors {
         let options = zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
         archive.start_file(format!("{name}.npy"), options.large_file(tensor.bytes().len() >= 1 << 31))?;
@@ -200,10 +215,11 @@ fn write_npz(writer: impl Write + Seek, tensors: &Tensors) -> std::io::Result<()
     archive.finish().map(drop).map_err(Into::into)
 }
 
-fn write_safetensors(mut writer: impl Write, tensors: &Tensors) -> std::io::Result<()> {
+fn write_safetensors(writer: &mut impl Write, tensors: &Tensors, note: Option<&str>) -> std::io::Result<()> {
+    let metadata = note.map(|note| [("note".to_owned(), note.to_owned())].into());
     let views = tensors
         .iter()
         .map(|(name, it)| Ok((name, TensorView::new(safetensors_kind(it.dtype()), it.shape().to_vec(), it.bytes())?)));
-    let bytes = views.collect::<Result<Vec<_>, _>>().and_then(|views| safetensors::serialize(views, None));
+    let bytes = views.collect::<Result<Vec<_>, _>>().and_then(|views| safetensors::serialize(views, metadata));
     writer.write_all(&bytes.map_err(std::io::Error::other)?)
 }

@@ -1,5 +1,9 @@
 //! The command line, as scripts see it: exit statuses, files and messages.
 
+mod overwriting;
+mod signals;
+mod sizes;
+
 use ascfuse::{DType, Tensor, tensor_file};
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -34,6 +38,16 @@ impl Desk {
         .unwrap();
     }
 
+    fn path(&self, name: &str) -> std::path::PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// Copies a file of `tests/data` here.
+    fn fetch(&self, file: &str) {
+        let source = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(file);
+        std::fs::copy(&source, self.0.path().join(source.file_name().unwrap())).unwrap();
+    }
+
     fn write(&self, name: &str, text: &str) {
         std::fs::write(self.0.path().join(name), text).unwrap();
     }
@@ -49,11 +63,15 @@ impl Desk {
         names.map(|name| (name.clone(), self.read(&format!("{folder}/{name}")))).collect()
     }
 
+    fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_ascfuse"));
+        command.current_dir(self.0.path()).args(line.split(' '));
+        command
+    }
+
     /// Asserts the exit status, and gives all that was printed.
     fn run_with(&self, env: &[(&str, &str)], status: i32, line: &str) -> String {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_ascfuse"));
-        let output =
-            command.current_dir(self.0.path()).envs(env.iter().copied()).args(line.split(' ')).output().unwrap();
+        let output = self.command(line).envs(env.iter().copied()).output().unwrap();
         let printed = if status == 0 { output.stdout } else { [output.stdout, output.stderr.clone()].concat() };
         let text = String::from_utf8(printed).unwrap();
         assert_eq!(output.status.code(), Some(status), "{line}\n{text}{}", String::from_utf8_lossy(&output.stderr));
@@ -62,6 +80,13 @@ impl Desk {
 
     fn run(&self, status: i32, line: &str) -> String {
         self.run_with(&[], status, line)
+    }
+
+    /// Only standard output, whatever the status.
+    fn run_for_output(&self, status: i32, line: &str) -> String {
+        let output = self.command(line).output().unwrap();
+        assert_eq!(output.status.code(), Some(status), "{line}\n{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
     }
 
     fn edit(&self, start: &str, (good, bad): (&str, &str)) {
@@ -132,7 +157,7 @@ fn check_names_the_first_kernel_that_an_edit_broke() {
         said.contains("`doubled`, written by k1_mul") && said.contains("check model.json --from out --inputs in.npz"),
         "{said}"
     );
-    let report = json(&desk.run(1, "check model.json --from out --inputs in.npz --json"));
+    let report = json(&desk.run_for_output(1, "check model.json --from out --inputs in.npz --json"));
     assert_eq!(report["first_divergence"]["comparison"]["outputs"][0]["worst"]["position"], serde_json::json!([0, 1]));
 }
 
@@ -159,8 +184,27 @@ fn a_kernel_that_hangs_crashes_or_does_not_compile_is_reported() {
         desk.edit("k0", ("const Index block", &format!("{fault} const Index block")));
         let timeout = if words == "no answer" { 0.5 } else { 60.0 };
         let said = desk.run(1, &format!("check model.json --from out --timeout {timeout}"));
-        assert!(said.contains(words), "{said}");
+        assert!(said.contains(words) && !said.contains("fault in ascfuse"), "{said}");
     }
+}
+
+#[test]
+fn check_sees_a_divisor_that_is_a_little_off() {
+    let desk = Desk::new();
+    desk.fetch("faults/mean_bf16.json");
+    desk.run(0, "compile mean_bf16.json -o out --target cuda");
+    desk.edit("k0", ("4099.0f", "4160.5f"));
+    let report = json(&desk.run_for_output(1, "check mean_bf16.json --from out --json"));
+    assert_eq!(report["outputs"][0]["drift"]["kind"], "scale");
+}
+
+#[test]
+fn estimates_do_not_depend_on_values_that_they_never_compute() {
+    let desk = Desk::new();
+    desk.fetch("faults/bench_topk.onnx");
+    assert!(desk.run(0, "bench bench_topk.onnx").contains("k0_"));
+    desk.run(0, "explain bench_topk.onnx --html report.html");
+    assert!(desk.read("report.html").contains(r#""no_timeline":null"#));
 }
 
 #[test]
