@@ -133,6 +133,8 @@ void init_core_state() {
     CoreSettings &settings = core->settings;
     settings.is_initialised = true;
     settings.dma_atomic = Op::Move;
+    // dav-2201 leaves its control register as it was.
+    if (!device.is_3510()) return;
     settings.control = (settings.control & CoreSettings::FLOATS_OVERFLOW) | CoreSettings::IGNORES_CAST_TRAITS;
 }
 
@@ -157,6 +159,14 @@ void set_control(int low, int high, int64_t value) {
 }
 
 int64_t get_control(int low, int high) { return (core->settings.control & control_bits(low, high)) >> low; }
+
+void set_saturation(bool of_integer_casts, bool saturate) {
+    require_scalar("SetSaturationFlag");
+    if (device.is_3510()) fail(Fault::Unsupported, "dav-3510 has no SetSaturationFlag; use SetCtrlSpr");
+    const uint64_t turns_it_off = of_integer_casts ? CoreSettings::INTEGER_CASTS_WRAP : CoreSettings::FLOATS_OVERFLOW;
+    uint64_t &control = core->settings.control;
+    control = saturate ? control & ~turns_it_off : control | turns_it_off;
+}
 
 void flush_scalar_cache(const void *address) {
     require_scalar("DataCacheCleanAndInvalid");

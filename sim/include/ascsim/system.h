@@ -17,6 +17,7 @@ int64_t block_count();
 void init_core_state();
 void set_control(int low_bit, int high_bit, int64_t value);
 int64_t get_control(int low_bit, int high_bit);
+void set_saturation(bool of_integer_casts, bool saturate);
 void set_flag(pipe_t from, pipe_t to, int32_t id);
 void wait_flag(pipe_t from, pipe_t to, int32_t id);
 void pipe_barrier(pipe_t pipe);
@@ -59,7 +60,7 @@ enum class HardEvent : uint8_t {
 enum class CacheLine { SINGLE_CACHE_LINE, ENTIRE_DATA_CACHE };
 enum class DcciDst { CACHELINE_ALL, CACHELINE_UB, CACHELINE_OUT, CACHELINE_ATOMIC };
 enum class MemDsbT { ALL, DDR, UB, SEQ };
-enum class SaturationMode { FLOAT };
+enum class SaturationMode { FLOAT, CAST };
 using TEventID = int8_t;
 using MutexID = uint8_t;
 
@@ -68,7 +69,9 @@ inline int64_t GetBlockNum() { return ascsim::block_count(); }
 inline void InitSocState() { ascsim::init_core_state(); }
 template <int8_t low, int8_t high> void SetCtrlSpr(int64_t value) { ascsim::set_control(low, high, value); }
 template <int8_t low, int8_t high> int64_t GetCtrlSpr() { return ascsim::get_control(low, high); }
-template <SaturationMode> void SetSaturationFlag(bool saturate) { ascsim::set_control(48, 48, !saturate); }
+template <SaturationMode mode> void SetSaturationFlag(bool saturate) {
+    ascsim::set_saturation(mode == SaturationMode::CAST, saturate);
+}
 
 template <HardEvent event> void SetFlag(int32_t id) {
     ascsim::set_flag(pipe_t(int(event) / 4), pipe_t(int(event) % 4), id);

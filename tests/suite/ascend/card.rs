@@ -28,6 +28,16 @@ fn run(compiled: &Compiled, inputs: &Tensors) -> Tensors {
     compiled.load(&RunOptions::default()).unwrap().run(inputs).unwrap()
 }
 
+/// Runs a model after `edit` has changed each of its kernel files.
+fn run_edited(compiled: &Compiled, graph: &Graph, inputs: &Tensors, edit: impl Fn(&str) -> String) -> Tensors {
+    let folder = tempfile::tempdir().unwrap();
+    compiled.write(folder.path()).unwrap();
+    for file in compiled.files().iter().filter(|file| file.name.ends_with(".asc")) {
+        std::fs::write(folder.path().join(&file.name), edit(&file.text)).unwrap();
+    }
+    run(&Compiled::read(folder.path(), graph).unwrap(), inputs)
+}
+
 /// The names of the functions that a kernel file defines for the device.
 fn device_functions(kernel: &str) -> BTreeSet<&str> {
     let definitions = kernel.lines().filter(|line| line.starts_with("__") && line.contains(" inline "));
@@ -70,16 +80,12 @@ fn no_function_of_the_vendors_can_take_over_a_call() {
         let rival = |name: &&str| format!("template <class... A, int = Clash<A...>::value> void {name}(A &&...);\n");
         let rivals: String = names.iter().map(rival).collect();
         let rivals = format!(
-            "namespace AscendC {{\n\
+            "#ifndef RIVALS\n#define RIVALS\nnamespace AscendC {{\n\
              template <class... A> struct Clash {{ static_assert(sizeof...(A) > 999, \"a name clashes\"); }};\n\
-             {rivals}namespace Reg {{\n{rivals}}}\n}}\n"
+             {rivals}namespace Reg {{\n{rivals}}}\n}}\n#endif\n"
         );
-        let folder = tempfile::tempdir().unwrap();
-        compiled.write(folder.path()).unwrap();
-        let first = compiled.files().iter().find(|file| file.name.ends_with(".asc")).unwrap();
-        std::fs::write(folder.path().join(&first.name), rivals + &first.text).unwrap();
-        let edited = Compiled::read(folder.path(), &graph).unwrap();
-        let comparison = reference::compare(&graph, &inputs, &run(&edited, &inputs)).unwrap();
+        let outputs = run_edited(&compiled, &graph, &inputs, |kernel| format!("{rivals}{kernel}"));
+        let comparison = reference::compare(&graph, &inputs, &outputs).unwrap();
         assert!(comparison.passed(), "{comparison}");
     }
 }
@@ -177,6 +183,24 @@ fn nan_is_unequal_to_everything_and_a_rounded_zero_keeps_its_sign() {
         assert_eq!(outputs["as_bool"].bytes(), [1, 1, 0, 1]);
         assert_eq!(&outputs["ceiling"].bytes()[4..], floats(&[1.0, -0.0, -0.0]).bytes());
     }
+}
+
+#[test]
+fn casts_saturate_whatever_an_earlier_kernel_left_behind() {
+    let mut b = Builder::new();
+    let x = b.input("x", DType::F32, [1]).unwrap();
+    let y = b.cast(x, DType::I32).unwrap();
+    b.output("y", y);
+    let graph = b.finish().unwrap();
+    let compiled = compile(&graph, Target::Ascend910b, Strategy::Simd);
+    let inputs: Tensors = [("x".to_owned(), floats(&[3e9]))].into();
+    let left_wrapping = |kernel: &str| {
+        kernel.replace("InitSocState();", "SetSaturationFlag<SaturationMode::CAST>(false); InitSocState();")
+    };
+    assert_eq!(run_edited(&compiled, &graph, &inputs, left_wrapping)["y"].bytes(), i32::MAX.to_le_bytes());
+
+    let careless = |kernel: &str| left_wrapping(kernel).replace("SetSaturationFlag<SaturationMode::CAST>(true);", "");
+    assert_eq!(run_edited(&compiled, &graph, &inputs, careless)["y"].bytes(), 3_000_000_000u32.to_le_bytes());
 }
 
 /// Runs the preprocessor on a kernel, beside the header in which CANN states its version.
