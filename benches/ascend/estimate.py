@@ -1,9 +1,9 @@
-"""Prints the Ascend tables of docs/performance.md: each workload fused, unfused, and against its limit.
+"""Prints the Ascend tables of docs/performance.md: each workload fused, unfused, and against a plain copy.
 
 Usage: estimate.py ASCFUSE [WORKLOAD...]
 
-All figures are the simulator's estimates. The limit is the larger of the kernel's own time on the vector pipe and the
-fastest plain copy that reads and writes as many bytes as the workload must.
+All figures are the simulator's estimates. The copy is the fastest plain one that reads and writes as many bytes as
+the workload must.
 """
 
 import json
@@ -44,7 +44,7 @@ def copy_cycles(copier: Path, read: int, written: int) -> int:
 
 
 def table(ascfuse: str, target: str, copier: Path, workloads: dict[str, Any]) -> None:
-    print(f"\n| `{target}` | Fused, µs | `--no-fuse`, µs | Speed-up | Copy, µs | Vector, µs | Fused / limit |")
+    print(f"\n| `{target}` | Fused, µs | `--no-fuse`, µs | Speed-up | Copy, µs | Vector, µs | Fused / copy |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     gains, ratios = [], []
     for name, sizes in workloads.items():
@@ -61,7 +61,7 @@ def table(ascfuse: str, target: str, copier: Path, workloads: dict[str, Any]) ->
         # A gather's bytes do not come in long runs, so a plain copy is no limit that it could reach.
         gathers = any(tensors[name]["dtype"] in ("i32", "i64") for name in plan["inputs"])
         gains.append(unfused / fused)
-        ratios += [] if gathers else [fused / max(copy, vector)]
+        ratios += [] if gathers else [fused / copy]
         ratio = "gather" if gathers else f"{ratios[-1]:.2f}"
         print(
             f"| {name} | {fused:.0f} | {unfused:.0f} | {gains[-1]:.1f} | {copy:.0f} | {vector:.0f} | {ratio} |",
