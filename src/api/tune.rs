@@ -15,13 +15,24 @@ type Change = Box<dyn Fn(&mut Settings)>;
 /// Times every legal strategy, nine tile sizes, four core counts and both buffering depths for each kernel of a graph,
 /// at the sizes of `inputs`.
 pub fn tune(graph: &Graph, options: &Options, run: &RunOptions, inputs: &Tensors) -> Result<Tuning, Error> {
+    search(graph, options, run, inputs, &Settings::default())
+}
+
+/// Every kernel starts with the `first` settings.
+fn search(
+    graph: &Graph,
+    options: &Options,
+    run: &RunOptions,
+    inputs: &Tensors,
+    first: &Settings,
+) -> Result<Tuning, Error> {
     let mut options = Options { tuning: None, ..options.clone() };
     let machine = options.machine()?;
     let program = program(graph, &options, &machine)?;
     let untimed = |launch: &crate::schedule::Launch| TunedKernel {
         name: launch.name.clone(),
         fingerprint: fingerprint(&program.kernels[launch.kernel]),
-        settings: Settings::default(),
+        settings: first.clone(),
         microseconds: f64::INFINITY,
         untuned_microseconds: 0.0,
         trials: 0,
@@ -86,4 +97,38 @@ fn rounds(machine: &Machine) -> Vec<Vec<Change>> {
         round([1, 2, 4, 16].map(|part| cores.div_ceil(part) as u32), |settings, cores| settings.cores = Some(cores)),
         round([1, 2], |settings, depth| settings.buffering = Some(depth)),
     ]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::graph::{Builder, DType};
+    use crate::reference;
+
+    #[test]
+    fn a_poor_start_is_tuned_to_something_far_faster() {
+        let mut b = Builder::new();
+        let y = b.input("x", DType::F32, [1 << 19]).and_then(|x| b.neg(x)).unwrap();
+        b.output("y", y);
+        let graph = b.finish().unwrap();
+        let inputs = reference::random_indices(&graph, 0).unwrap();
+        let run = RunOptions { estimate_only: true, ..RunOptions::default() };
+        let time_with = |tuning: Option<Tuning>| {
+            let compiled = compile(&graph, &Options { tuning, ..Options::default() }).unwrap();
+            compiled.load(&run).unwrap().kernel_times(&inputs, &Dims::new()).unwrap()[0].microseconds
+        };
+
+        let poor = Settings { strategy: None, tile_elements: Some(512), cores: Some(1), buffering: Some(1) };
+        let tuned = search(&graph, &Options::default(), &run, &inputs, &poor).unwrap();
+        let mut start = tuned.clone();
+        start.kernels[0].settings = poor;
+
+        // Each time is taken afresh, from a compile that is given the file.
+        let before = time_with(Some(start));
+        let after = time_with(Some(tuned.clone()));
+        let by_the_cost_model = time_with(None);
+        assert!(after < before / 5.0 && after < 1.2 * by_the_cost_model, "{before}, {after}, {by_the_cost_model}");
+        assert_eq!(tuned.kernels[0].untuned_microseconds, before);
+        assert_eq!(tuned.kernels[0].microseconds, after);
+    }
 }

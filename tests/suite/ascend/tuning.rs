@@ -1,6 +1,6 @@
 //! Tuning files and unroll hints, through the library.
 
-use ascfuse::{Builder, DType, Graph, Options, RunOptions, Target, Tuning, reference};
+use ascfuse::{Builder, DType, Dims, Graph, Options, RunOptions, Target, Tuning, reference};
 
 fn transpose(rows: i64) -> Graph {
     let mut b = Builder::new();
@@ -13,9 +13,15 @@ fn transpose(rows: i64) -> Graph {
 fn what_is_tuned_is_saved_and_used_again() {
     let (graph, mut options, mut run) = (transpose(700), Options::default(), RunOptions::default());
     run.estimate_only = true;
-    let tuning = ascfuse::tune(&graph, &options, &run, &reference::random_indices(&graph, 0).unwrap()).unwrap();
+    let indices = reference::random_indices(&graph, 0).unwrap();
+    let tuning = ascfuse::tune(&graph, &options, &run, &indices).unwrap();
     let kernel = &tuning.kernels[0];
-    assert!(kernel.trials >= 8 && kernel.microseconds <= kernel.untuned_microseconds, "{kernel:?}");
+    assert!(kernel.trials >= 8, "{kernel:?}");
+    for (tuning, claimed) in [(None, kernel.untuned_microseconds), (Some(tuning.clone()), kernel.microseconds)] {
+        options.tuning = tuning;
+        let mut session = ascfuse::compile(&graph, &options).unwrap().load(&run).unwrap();
+        assert_eq!(session.bench(&indices, &Dims::new()).unwrap()[0].microseconds, claimed);
+    }
 
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, tuning.to_json()).unwrap();

@@ -1,10 +1,10 @@
-//! Mutated files must give a result or an error, quickly: never a panic.
+//! Mutated files must give a result or an error, quickly: never a panic, and never a fault of our own.
 //!
 //! The tests here take a few hundred seeded mutations each. `docs/testing.md` describes the long run.
 
 mod mutate;
 
-use ascfuse::{Graph, LoadOptions, Options, Target, reference, tensor_file};
+use ascfuse::{Error, Graph, LoadOptions, Options, Target, reference, tensor_file};
 use fastrand::Rng;
 use serde_json::Value;
 use std::path::{Path, PathBuf};
@@ -52,12 +52,32 @@ fn read_model(path: &Path) -> bool {
     let json = graph.to_json();
     Graph::from_json(&json).expect("what is written can be read");
     let target = [Target::Ascend950, Target::Ascend910b, Target::Cuda][json.len() % 3];
-    drop(ascfuse::compile(&graph, &Options::new(target)));
+    match ascfuse::compile(&graph, &Options::new(target)) {
+        Ok(_) => {}
+        // A stated limit.
+        Err(Error::Unsupported(_)) => {}
+        // The only options here are the file's own.
+        Err(Error::Options(_)) if json.contains("\"unroll\"") => {}
+        Err(error) => panic!("it loads, but does not compile for {}: {error}", target.name()),
+    }
+    if let Ok(dims) = reference::sample_sizes(&graph) {
+        graph.bind(&dims).expect("the chosen sizes suit the graph");
+    }
     let sized = graph.bind(&graph.dims().into_iter().map(|name| (name, 2)).collect()).ok();
     if let Some(graph) = sized.filter(|graph| is_small(&serde_json::from_str(&graph.to_json()).unwrap())) {
-        drop(reference::random_inputs(&graph, 0).map(|inputs| reference::run(&graph, &inputs)));
+        assert_simplifying_keeps_values(&graph);
     }
     true
+}
+
+/// The reference may refuse a graph, as for a bad index. If it runs it, the simplified one must give the same.
+fn assert_simplifying_keeps_values(graph: &Graph) {
+    let Ok(inputs) = reference::random_inputs(graph, 0) else { return };
+    if reference::run(graph, &inputs).is_ok() {
+        let outputs = reference::run(&graph.simplified(), &inputs).unwrap();
+        let comparison = reference::compare(graph, &inputs, &outputs).unwrap();
+        assert!(comparison.passed(), "{comparison}");
+    }
 }
 
 fn is_small(json: &Value) -> bool {
