@@ -3,9 +3,9 @@
 use super::args::{Check, On};
 use super::destination::{Destination, Kind};
 use super::job::{self, Job};
-use super::output::{Tone, note, paint, print, print_json, working};
+use super::output::{Tone, note, paint, print, print_json, shell_word, working};
 use anyhow::Result;
-use ascfuse::{Compiled, Divergence, Error, reference};
+use ascfuse::{Compiled, Divergence, Error, Graph, reference};
 use serde_json::json;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -32,7 +32,7 @@ pub fn check(args: &Check) -> Result<ExitCode> {
         if outputs.is_err() && args.minimize.is_some() && reference::run(&graph, &job.inputs).is_ok() {
             minimize(args, &job, &compiled, None)?;
         }
-        let comparison = compare(outputs?)?;
+        let comparison = compare(outputs.map_err(|error| with_advice(error, args, &job, &graph))?)?;
         let search = || session.first_divergence(&job.inputs, &job.dims);
         let divergence =
             if comparison.passed() { None } else { working("Looking for the first wrong tensor", search)? };
@@ -69,6 +69,15 @@ pub fn check(args: &Check) -> Result<ExitCode> {
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::from(super::FAILED) })
 }
 
+/// A run that stops at a bad index may only have been given random values that the model does not take.
+fn with_advice(error: anyhow::Error, args: &Check, job: &Job, graph: &Graph) -> anyhow::Error {
+    let is_random = args.data.inputs.is_none();
+    if is_random && reference::run(graph, &job.inputs).is_err() {
+        return error.context("no random values were found that suit the model, so pass --inputs");
+    }
+    error
+}
+
 fn minimize(args: &Check, job: &Job, compiled: &Compiled, first: Option<&Divergence>) -> Result<()> {
     let Some(path) = &args.minimize else { return Ok(()) };
     let mut options = args.model.flags.options(args.place.on)?;
@@ -94,10 +103,5 @@ fn inputs_beside(case: &Path) -> PathBuf {
 
 /// This run's command line. Random inputs depend only on the seed and the sizes, so it repeats the run exactly.
 fn command() -> String {
-    let quoted = |word: std::ffi::OsString| {
-        let word = word.to_string_lossy();
-        let is_plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-+=.,/:@".contains(c));
-        if is_plain { word.into_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
-    };
-    std::env::args_os().map(quoted).collect::<Vec<_>>().join(" ")
+    std::env::args_os().map(|word| shell_word(&word.to_string_lossy())).collect::<Vec<_>>().join(" ")
 }

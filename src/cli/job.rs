@@ -2,7 +2,7 @@
 
 use super::args::{Data, Model, On, Place};
 use super::destination::{self, Destination, Kind};
-use super::output::{note, working};
+use super::output::{note, shell_word, working};
 use anyhow::{Context, Result, bail, ensure};
 use ascfuse::{
     Compiled, Device, Dims, Error, Graph, LoadOptions, RunOptions, Session, Stage, Tensors, reference, tensor_file,
@@ -86,7 +86,8 @@ impl<'a> Job<'a> {
         let has_sizes = !dims.is_empty() || !unbound.is_empty();
         let chosen = if has_sizes { reference::sample_sizes(&partly_bound.bind(&dims)?)? } else { Dims::new() };
         if !chosen.is_empty() {
-            let flags: Vec<String> = chosen.iter().map(|(name, size)| format!("--dim {name}={size}")).collect();
+            let flag = |(name, size)| format!("--dim {}", shell_word(&format!("{name}={size}")));
+            let flags: Vec<String> = chosen.iter().map(flag).collect();
             note(&format!("no inputs are given, so the sizes are {}", flags.join(" ")));
         }
         dims.extend(chosen);

@@ -70,3 +70,9 @@ pub fn working<T>(label: &str, work: impl FnOnce() -> T) -> T {
         work()
     })
 }
+
+/// As it can be pasted into a shell.
+pub fn shell_word(word: &str) -> String {
+    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-+=.,/:@".contains(c));
+    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}

@@ -35,34 +35,53 @@ fn drawn(graph: &Graph, seed: u64, floats: bool) -> Result<Tensors> {
         ));
     }
     let (needs, is_guess) = needs(graph);
+    let with = |indices: Indices| draw_all(graph, &needs, indices, seed, floats);
+    if !is_guess {
+        return with(Indices::Any);
+    }
+    // Where indices pass through arithmetic that is not followed, try ever smaller ones. If even 0 fails, something
+    // may be subtracted from them.
+    let smaller = [3, 1, 0].map(Indices::UpTo);
+    let single = [2, 4, 8, 16, 64, 256].map(Indices::Only);
+    for indices in [Indices::Any].into_iter().chain(smaller).chain(single) {
+        let inputs = with(indices)?;
+        if !matches!(run(graph, &inputs), Err(ReferenceError::IndexOutOfRange { .. })) {
+            return Ok(inputs);
+        }
+    }
+    with(Indices::UpTo(0))
+}
+
+/// Which values to draw for the inputs that become indices.
+#[derive(Clone, Copy)]
+enum Indices {
+    Any,
+    UpTo(i64),
+    Only(i64),
+}
+
+fn draw_all(graph: &Graph, needs: &[Need], indices: Indices, seed: u64, floats: bool) -> Result<Tensors> {
+    let mut rng = Rng::with_seed(seed);
     let mut inputs = Tensors::new();
-    // Where indices pass through arithmetic that is not followed, try ever smaller ones.
-    for cap in [i64::MAX, 3, 1, 0] {
-        let mut rng = Rng::with_seed(seed);
-        for &id in &graph.inputs {
-            let (node, mut need) = (&graph[id], needs[id.index()]);
-            if let Some(value) = graph.fixed.get(&*node.name) {
-                inputs.insert(node.name.to_string(), value.clone());
-                continue;
-            }
-            need.range = need.range.map(|(low, high)| if cap == i64::MAX { (low, high) } else { (0, high.min(cap)) });
-            let shape: Vec<usize> =
-                node.buffer_shape().iter().map(|dim| dim.as_const().unwrap_or(0) as usize).collect();
-            if node.dtype.is_float() && !floats {
-                let zeros =
-                    vec![0; Tensor::reserve(node.dtype, &shape).and_then(|_| Tensor::byte_size(node.dtype, &shape))?];
-                inputs.insert(node.name.to_string(), Tensor::new(node.dtype, shape, zeros)?);
-                continue;
-            }
+    for &id in &graph.inputs {
+        let node = &graph[id];
+        let mut need = needs[id.index()];
+        need.range = need.range.map(|(low, high)| match indices {
+            Indices::Any => (low, high),
+            Indices::UpTo(most) => (0, high.min(most)),
+            Indices::Only(value) => (value, value),
+        });
+        let shape: Vec<usize> = node.buffer_shape().iter().map(|dim| dim.as_const().unwrap_or(0) as usize).collect();
+        let tensor = if let Some(value) = graph.fixed.get(&*node.name) {
+            value.clone()
+        } else if node.dtype.is_float() && !floats {
+            let bytes = Tensor::reserve(node.dtype, &shape).and_then(|_| Tensor::byte_size(node.dtype, &shape))?;
+            Tensor::new(node.dtype, shape, vec![0; bytes])?
+        } else {
             let values = (0..shape.iter().product()).map(|_: usize| draw(&mut rng, node.dtype, need));
-            inputs.insert(
-                node.name.to_string(),
-                Tensor::from_scalars(node.dtype, shape, values).map_err(|it| it.at_node(&node.name))?,
-            );
-        }
-        if !is_guess || !matches!(run(graph, &inputs), Err(ReferenceError::IndexOutOfRange { .. })) {
-            break;
-        }
+            Tensor::from_scalars(node.dtype, shape, values).map_err(|it| it.at_node(&node.name))?
+        };
+        inputs.insert(node.name.to_string(), tensor);
     }
     Ok(inputs)
 }

@@ -18,7 +18,7 @@ const MOST_TRIES: usize = 400;
 const SCANNED: i64 = 2048;
 const LARGEST: i64 = 1 << 31;
 /// Larger tensors of positions are left for the run to check.
-const MOST_POSITIONS: usize = 1 << 22;
+const MOST_POSITIONS: i64 = 1 << 22;
 
 /// Small sizes for the unbound dimensions of `graph`, at which its requirements hold and the positions that it
 /// computes from sizes lie inside their tables. Where it can, it leaves no tensor empty.
@@ -105,21 +105,34 @@ impl Search<'_> {
         let names = self.graph.dims();
         let first: Dims = names.iter().cloned().zip(FIRST_SIZES.into_iter().cycle()).collect();
         let Err(misfit) = self.try_sizes(&first) else { return Ok(first) };
-        let mut seen = BTreeSet::from([first]);
-        let mut waiting = VecDeque::from(misfit.remedies);
-        while let Some(dims) = waiting.pop_front().filter(|_| seen.len() < MOST_TRIES) {
-            if seen.insert(dims.clone()) {
-                match self.try_sizes(&dims) {
-                    Ok(()) => return Ok(dims),
-                    Err(next) => waiting.extend(next.remedies),
-                }
-            }
+        // Shrinking often mends a relation sooner, but a size of 1 tests little.
+        let only_grows = |dims: &Dims| dims.iter().all(|(name, size)| *size >= first[name]);
+        let mended =
+            self.mend(&misfit, only_grows, MOST_TRIES / 4).or_else(|| self.mend(&misfit, |_| true, MOST_TRIES));
+        if let Some(dims) = mended {
+            return Ok(dims);
         }
         if names.is_empty() {
             return Err(error!("the sizes do not suit the model: {}; give others with --dim", misfit.why));
         }
         let flags: Vec<String> = names.iter().map(|name| format!("--dim {name}=N")).collect();
         Err(error!("no small sizes suit the model: {}; pass {}, or --inputs", misfit.why, flags.join(" ")))
+    }
+
+    /// Follows remedies breadth first, among the sizes that are `wanted`.
+    fn mend(&self, misfit: &Misfit, wanted: impl Fn(&Dims) -> bool, tries: usize) -> Option<Dims> {
+        let mut seen = BTreeSet::new();
+        let mut waiting = VecDeque::from(misfit.remedies.clone());
+        while seen.len() < tries {
+            let dims = waiting.pop_front()?;
+            if wanted(&dims) && seen.insert(dims.clone()) {
+                match self.try_sizes(&dims) {
+                    Ok(()) => return Some(dims),
+                    Err(next) => waiting.extend(next.remedies),
+                }
+            }
+        }
+        None
     }
 
     fn try_sizes(&self, dims: &Dims) -> Result<(), Misfit> {
@@ -131,9 +144,10 @@ impl Search<'_> {
         }
         let bound = self.graph.bind(dims).map_err(|error| Misfit {
             why: error.to_string(),
-            remedies: each_changed(dims, |size| 2 * size).collect(),
+            remedies: each_changed(dims, |size| (2 * size).min(LARGEST)).collect(),
         })?;
-        for lookup in &self.lookups {
+        let is_cheap = cheap_nodes(&bound);
+        for lookup in self.lookups.iter().filter(|lookup| is_cheap[lookup.indices.index()]) {
             let Some((position, extent)) = furthest_outside(&bound, lookup, dims) else { continue };
             let needed = Expr::from(size_needed(position));
             let mut remedies = remedies(&needed, extent, dims);
@@ -146,12 +160,18 @@ impl Search<'_> {
     }
 }
 
+/// By node: whether it, and all that it is computed from, is small enough to evaluate for every try.
+fn cheap_nodes(bound: &Graph) -> Vec<bool> {
+    let mut is_cheap: Vec<bool> = Vec::with_capacity(bound.nodes.len());
+    for node in &bound.nodes {
+        let is_small = node.elements().as_const().is_some_and(|count| (0..=MOST_POSITIONS).contains(&count));
+        is_cheap.push(is_small && node.operands.iter().all(|id| is_cheap[id.index()]));
+    }
+    is_cheap
+}
+
 /// The index that is furthest outside its axis, with the size of that axis.
 fn furthest_outside<'a>(bound: &Graph, lookup: &'a Lookup, dims: &Dims) -> Option<(i64, &'a Expr)> {
-    let shape = bound[lookup.indices].static_shape()?;
-    if shape.iter().product::<usize>() > MOST_POSITIONS {
-        return None;
-    }
     let output = [Output { name: "indices".into(), node: lookup.indices }];
     let indices = interpret_some(bound, &output, &Tensors::new(), Rounding::EachOperator).ok()?.remove("indices")?;
     let sizes: Vec<i64> = lookup.extents.iter().map(|extent| value(extent, dims)).collect::<Option<_>>()?;

@@ -69,6 +69,14 @@ fn several_relations_hold_at_once() {
 }
 
 #[test]
+fn a_flattened_mask_keeps_its_batch() {
+    let nodes = r#"{"name": "flat", "op": "reshape", "inputs": ["mask"], "shape": [-1]},
+                   {"name": "at", "op": "iota", "shape": ["B", "P + S"], "start": 0, "steps": ["T", 1]},
+                   {"name": "y", "op": "gather", "inputs": ["flat", "at"]}"#;
+    assert_eq!(chosen(&[PAST, NEW, ("mask", r#"["B", "T"]"#)], nodes), Ok(vec![5, 13, 3, 16]));
+}
+
+#[test]
 fn no_tensor_is_left_empty() {
     let nodes = r#"{"name": "y", "op": "slice", "inputs": ["past"], "starts": [40], "ends": [1000000]}"#;
     assert_eq!(chosen(&[PAST], nodes), Ok(vec![41]));

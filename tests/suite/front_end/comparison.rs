@@ -98,3 +98,12 @@ fn random_masks_do_not_overflow_and_nans_are_counted() {
     assert_eq!(report(&reference::random_inputs(&graph, 0).unwrap()).outputs[0].nans, 0);
     assert!(report(&named("x", DType::I64, &[20], [9.0; 20])).to_string().ends_with("20 are NaN in the reference"));
 }
+
+#[test]
+fn random_indices_allow_for_what_is_subtracted_from_them() {
+    let inputs = r#"{"name": "x", "dtype": "f32", "shape": [5]}, {"name": "end", "dtype": "i64", "shape": [3]}"#;
+    let nodes =
+        r#"{"name": "i", "op": "sub", "inputs": ["end", 13]}, {"name": "y", "op": "gather", "inputs": ["x", "i"]}"#;
+    let graph = graph(inputs, nodes, r#""y""#);
+    reference::run(&graph, &reference::random_inputs(&graph, 0).unwrap()).unwrap();
+}
