@@ -19,6 +19,16 @@ struct Min {
     template <class T> static ASCFUSE_INLINE T of(T a, T b) { return minimum(a, b); }
 };
 
+// Kahan's summation: `excess` is what rounding has added to `sum` so far. An infinite sum has none.
+ASCFUSE_INLINE void add_compensated(float &sum, float &excess, float term) {
+    const float wanted = term - excess, next = sum + wanted;
+    excess = fabsf(next) < INFINITY ? (next - sum) - wanted : 0.0f;
+    sum = next;
+}
+template <int N> ASCFUSE_INLINE void add_compensated(Pack<float, N> &sum, Pack<float, N> &excess, Pack<float, N> term) {
+    UNROLL for (int l = 0; l < N; ++l) add_compensated(sum[l], excess[l], term[l]);
+}
+
 // The sum of exp(x - peak), in the same pass as the peak itself (Milakov and Gimelshein, 2018).
 struct ExpSum {
     float peak, result;

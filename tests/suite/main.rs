@@ -8,6 +8,7 @@ mod fuzz;
 mod layers;
 mod linking;
 mod npu;
+mod numerics;
 mod onnx_models;
 mod random;
 mod report;

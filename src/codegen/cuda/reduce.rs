@@ -72,6 +72,8 @@ struct Sum {
     parts: String,
     /// Whether it takes a step's terms together, and has a `result`.
     online: bool,
+    /// Whether it is a float sum over so many steps that it carries its rounding error from each to the next.
+    is_compensated: bool,
 }
 
 struct Printer<'a> {
@@ -220,10 +222,12 @@ impl Printer<'_> {
             }
             _ => ("Spread".to_owned(), "Spread", "Spread{}".to_owned()),
         };
-        let declaration = match self.reduce.columns {
-            true => format!("auto {state} = splat<{kind}, {}>({start});", self.values.body.width),
-            false => format!("{kind} {state} = {start};"),
-        };
+        let online = op == kind;
+        let is_compensated = value.is_float_sum() && !online && self.reduce.has_long_walks(self.values.body);
+        let mut declaration = self.declared(&state, kind, &start);
+        if is_compensated {
+            declaration += &format!("\n{}", self.declared(&format!("{state}_excess"), kind, &start));
+        }
         let place =
             self.reduce.accumulators.iter().find(|place| place.value == id).expect("every reduction has a place");
         let parts = format!("{state}_parts");
@@ -231,18 +235,30 @@ impl Printer<'_> {
             let byte = self.values.indexer.size(&place.scratch_byte);
             self.declarations.push(format!("{kind} *const {parts} = reinterpret_cast<{kind} *>(scratch + {byte});"));
         }
-        let (shared, online) = (format!("shared_at<{kind}>({})", place.shared_byte), op == kind);
-        Sum { state, declaration, op, start, shared, parts, online }
+        let shared = format!("shared_at<{kind}>({})", place.shared_byte);
+        Sum { state, declaration, op, start, shared, parts, online, is_compensated }
+    }
+
+    fn declared(&self, state: &str, kind: &str, start: &str) -> String {
+        match self.reduce.columns {
+            true => format!("auto {state} = splat<{kind}, {}>({start});", self.values.body.width),
+            false => format!("{kind} {state} = {start};"),
+        }
     }
 
     /// The statement that takes one term. An online reduction collects a whole step's terms first.
     fn accumulation(
         &self,
-        Sum { state, op, online, .. }: &Sum,
+        Sum { state, op, start, online, is_compensated, .. }: &Sum,
         opening: &mut Vec<String>,
         closing: &mut Vec<String>,
     ) -> String {
         let (body, lane) = (self.values.body, self.own_lane());
+        if *is_compensated {
+            opening.push(self.declared(&format!("{state}_step"), "float", start));
+            closing.push(format!("add_compensated({state}, {state}_excess, {state}_step);"));
+            return format!("if (LIVE) {state}_step{lane} += VALUE;");
+        }
         if !online {
             return format!("if (LIVE) {state}{lane} = {op}::of({state}{lane}, VALUE);");
         }

@@ -5,7 +5,7 @@ use super::scalar::{self, Latitude, c_type};
 use crate::analysis::loops::{Arg, AxisSet, Guard, ValueId, ValueOp};
 use crate::codegen::c;
 use crate::graph::expr::Var;
-use crate::graph::{BinaryOp, Expr, Scalar, UnaryOp};
+use crate::graph::{BinaryOp, Expr, Scalar};
 use crate::schedule::cuda::{Body, Form};
 
 pub(super) struct Values<'a> {
@@ -93,10 +93,7 @@ impl<'a> Values<'a> {
             // A product that is used twice must be the same number both times.
             contracts: !self.strict_rounding && self.users[id] == 1,
             shared_divisor: !self.strict_rounding && divisor.is_some_and(|by| self.per_slot[id] && !self.per_slot[by]),
-            tame_divisor: divisor.is_some_and(|by| match nest.values[by].op {
-                ValueOp::Const(by) => (1e-30..1e30).contains(&by.to_f64().abs()),
-                ref op => matches!(op, ValueOp::Unary(UnaryOp::Sqrt, _)),
-            }),
+            tame_divisor: divisor.is_some_and(|by| nest.has_safe_reciprocal(by)),
         };
         match &value.op {
             ValueOp::Const(_) | ValueOp::Reduce(..) => self.text(id).to_owned(),

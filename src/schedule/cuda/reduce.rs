@@ -2,8 +2,8 @@
 
 use super::flatten::{Flat, accesses, all_axes, flatten, listed};
 use super::sizes::Sizes;
-use super::{Accumulator, Body, Form, Pass, Problem, Residence, Skeleton, Variant, columns, rows};
-use crate::analysis::loops::{AxisKind, Nest, Reducer, ValueId, ValueOp};
+use super::{Accumulator, Body, Form, Pass, Problem, Reduce, Residence, Skeleton, Variant, columns, rows};
+use crate::analysis::loops::{AxisKind, LONGEST_RUN, Nest, Reducer, ValueId, ValueOp};
 use crate::graph::Expr;
 use crate::target::cuda::{Cuda, VECTOR_BYTES};
 
@@ -29,6 +29,14 @@ pub(super) fn variants(problem: Problem) -> (Vec<Variant>, Variant) {
         columns::variants(problem, &held, &looped)
     } else {
         rows::variants(problem, &held, &looped)
+    }
+}
+
+impl Reduce {
+    /// Whether one thread may add more terms of a row to one sum than is accurate.
+    pub fn has_long_walks(&self, body: &Body) -> bool {
+        let terms = body.nest.axes[POSITION].extent.ceil_div(&self.team * &self.parts);
+        self.residence != Residence::Registers && !terms.never_exceeds(&LONGEST_RUN.into())
     }
 }
 

@@ -1,0 +1,119 @@
+//! What fusion and scheduling must not do to values: lose the end of a long sum, or a quotient at the ends of f32.
+
+use ascfuse::{Builder, DType, Dims, Expr, Graph, Options, RunOptions, Strategy, Target, Tensor, Tensors, reference};
+
+const TARGETS: [Target; 3] = [Target::Ascend950, Target::Ascend910b, Target::Cuda];
+
+fn floats(tensor: &Tensor) -> Vec<f32> {
+    tensor.bytes().chunks(4).map(|bytes| f32::from_le_bytes(bytes.try_into().unwrap())).collect()
+}
+
+fn input(shape: &[usize], values: Vec<f32>) -> Tensors {
+    let tensor = Tensor::new(DType::F32, shape.to_vec(), bytemuck::cast_slice(&values).to_vec()).unwrap();
+    [("x".to_owned(), tensor)].into()
+}
+
+fn run(graph: &Graph, options: &Options, inputs: &Tensors) -> Tensors {
+    ascfuse::compile(graph, options).unwrap().load(&RunOptions::default()).unwrap().run(inputs).unwrap()
+}
+
+/// On one core, so that no row is split. With `counts`, a 64-bit sum beside it takes A2/A3 to its scalar unit.
+fn assert_sums_keep_their_digits(target: Target, strategy: Option<Strategy>, counts: bool) {
+    const TERM: f32 = 0.1;
+    let mut options = Options::new(target);
+    options.cores = Some(1);
+    options.ub_bytes = (target != Target::Cuda).then_some(48 << 10);
+    options.strategy = strategy;
+    for (shape, axis) in [([3, 100_000], 1), ([100_000, 3], 0), ([1500, 1030], 0)] {
+        let mut b = Builder::new();
+        let x = b.input("x", DType::F32, [Expr::symbol("A"), Expr::symbol("B")]).unwrap();
+        let sum = b.reduce_sum(x, &[axis as i64], false).unwrap();
+        b.output("sum", sum);
+        if counts {
+            let whole = b.cast(x, DType::I64).unwrap();
+            let count = b.reduce_sum(whole, &[axis as i64], false).unwrap();
+            b.output("count", count);
+        }
+        let dynamic = b.finish().unwrap();
+        let dims: Dims = [("A".into(), shape[0] as i64), ("B".into(), shape[1] as i64)].into();
+        // Equal terms are the worst case, since each is rounded the same way. One row also overflows.
+        let mut values = vec![TERM; shape[0] * shape[1]];
+        values[0] = f32::INFINITY;
+        let inputs = input(&shape, values);
+        let exact = f64::from(TERM) * shape[axis] as f64;
+        for graph in [dynamic.bind(&dims).unwrap(), dynamic] {
+            let sums = floats(&run(&graph, &options, &inputs)["sum"]);
+            assert_eq!(sums[0], f32::INFINITY);
+            let error = sums[1..].iter().map(|&sum| (f64::from(sum) / exact - 1.0).abs()).fold(0.0, f64::max);
+            assert!(error < 2e-6, "{shape:?} over axis {axis}, {:?}: off by {error:e}", graph.dims());
+        }
+    }
+}
+
+#[test]
+fn long_sums_keep_their_digits_in_registers() {
+    assert_sums_keep_their_digits(Target::Ascend950, Some(Strategy::Simd), false);
+}
+
+#[test]
+fn long_sums_keep_their_digits_on_simt_threads() {
+    assert_sums_keep_their_digits(Target::Ascend950, Some(Strategy::Simt), false);
+}
+
+#[test]
+fn long_sums_keep_their_digits_on_the_a2_vector_unit() {
+    assert_sums_keep_their_digits(Target::Ascend910b, None, false);
+}
+
+#[test]
+fn long_sums_keep_their_digits_on_the_scalar_unit() {
+    assert_sums_keep_their_digits(Target::Ascend910b, None, true);
+}
+
+#[test]
+fn long_sums_keep_their_digits_on_cuda() {
+    assert_sums_keep_their_digits(Target::Cuda, None, false);
+}
+
+#[test]
+fn a_row_divides_by_its_maximum_at_every_size() {
+    const LENGTH: usize = 256;
+    let maxima = [3e38, 1e38, 1e30, 1.0, 1e-30, 2e-38, 1e-40];
+    let share = |at: usize| if at % 2 == 0 { 1.0 } else { -0.25 };
+    let mut b = Builder::new();
+    let x = b.input("x", DType::F32, [maxima.len() as i64, LENGTH as i64]).unwrap();
+    let maximum = b.reduce_max(x, &[1], true).unwrap();
+    let y = b.div(x, maximum).unwrap();
+    b.output("y", y);
+    let graph = b.finish().unwrap();
+    let values = maxima.iter().flat_map(|maximum| (0..LENGTH).map(move |at| maximum * share(at))).collect();
+    let inputs = input(&[maxima.len(), LENGTH], values);
+    for target in TARGETS {
+        let mut options = Options::new(target);
+        options.strategy = Some(Strategy::Simd);
+        for (at, quotient) in floats(&run(&graph, &options, &inputs)["y"]).into_iter().enumerate() {
+            // A quarter of 1e-40 has only 14 bits.
+            assert!((quotient - share(at)).abs() < 2e-5, "{target:?}: {quotient} beside {:e}", maxima[at / LENGTH]);
+        }
+    }
+}
+
+#[test]
+fn a_variance_in_parts_holds_where_the_mean_cannot_be_squared() {
+    const LENGTH: usize = 70_000;
+    let mut b = Builder::new();
+    let x = b.input("x", DType::F32, [LENGTH as i64]).unwrap();
+    let mean = b.reduce_mean(x, &[0], true).unwrap();
+    let centred = b.sub(x, mean).unwrap();
+    let squares = b.mul(centred, centred).unwrap();
+    let variance = b.reduce_mean(squares, &[0], true).unwrap();
+    b.output("variance", variance);
+    let graph = b.finish().unwrap();
+    let values = (0..LENGTH).map(|at| 2f32.powi(65) + if at % 2 == 0 { 2f32.powi(55) } else { -2f32.powi(55) });
+    let inputs = input(&[LENGTH], values.collect());
+    for target in TARGETS {
+        let outputs = run(&graph, &Options::new(target), &inputs);
+        let comparison = reference::compare(&graph, &inputs, &outputs).unwrap();
+        assert!(comparison.passed(), "{target:?}: {comparison}");
+    }
+}
