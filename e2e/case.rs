@@ -105,18 +105,23 @@ impl Case {
         require(plan.kernels.len() == wanted, || format!("{} kernels instead of {wanted}", plan.kernels.len()))?;
         let source = |name: &str| compiled.files().iter().find(|file| file.name == name).map_or("", |file| &file.text);
         for (tensor, wanted) in &self.test.runs[run] {
-            let mut found = Vec::new();
+            let mut found = BTreeSet::new();
             for kernel in &plan.kernels {
                 let accesses = kernel.variants.iter().flat_map(|variant| &variant.accesses);
-                for access in accesses.filter(|access| access.tensor == *tensor) {
-                    let is_emitted = source(&kernel.source).contains(mark(&plan.target, &access.strategy));
-                    require(is_emitted, || {
-                        format!("the plan says {}, but {} has none", access.strategy, kernel.source)
+                let planned: BTreeSet<&str> =
+                    accesses.filter(|access| access.tensor == *tensor).map(|access| &*access.strategy).collect();
+                // CUDA has only threads, so its source has no choice to show.
+                if plan.target != "cuda" {
+                    let emitted = emitted_strategies(source(&kernel.source), tensor);
+                    require(emitted == planned, || {
+                        format!("the plan reaches `{tensor}` by {planned:?}, but {} by {emitted:?}", kernel.source)
                     })?;
-                    found.push(&access.strategy);
                 }
+                found.extend(planned);
             }
-            require(found.contains(&wanted), || format!("`{tensor}` is accessed by {found:?} instead of {wanted}"))?;
+            require(found.contains(wanted.as_str()), || {
+                format!("`{tensor}` is accessed by {found:?} instead of {wanted}")
+            })?;
         }
         self.test
             .explains
@@ -162,14 +167,27 @@ impl Case {
     }
 }
 
-/// Text that only a kernel with this strategy holds.
-fn mark(target: &str, strategy: &str) -> &'static str {
-    match (target, strategy) {
-        ("cuda", _) => "__global__",
-        (_, "simt") => "__simt_vf__",
-        (_, "nddma") => "NdDma",
-        _ => "DataCopy",
+/// The strategies of the statements that move this tensor's elements in an Ascend kernel.
+fn emitted_strategies(source: &str, tensor: &str) -> BTreeSet<&'static str> {
+    let pointer = format!("{tensor}_gm");
+    let mut strategies = BTreeSet::new();
+    for line in source.lines().map(str::trim) {
+        for (at, _) in line.match_indices(&pointer) {
+            let (before, after) = (&line[..at], &line[at + pointer.len()..]);
+            if before.ends_with(|letter: char| letter.is_alphanumeric() || letter == '_') {
+                continue;
+            }
+            let is_read_by_scalar_unit = before.trim_end_matches("(__gm__ uint16_t *)").ends_with("Read(");
+            if line.contains("Reorder<") {
+                strategies.insert("nddma");
+            } else if line.contains("CopyIn<") || line.contains("CopyOut<") || is_read_by_scalar_unit {
+                strategies.insert("simd");
+            } else if after.starts_with('[') {
+                strategies.insert("simt");
+            }
+        }
     }
+    strategies
 }
 
 /// The tensors, with the elements of some of them replaced.
