@@ -7,7 +7,7 @@ use crate::codegen::host::{Host, Layout};
 use crate::codegen::plan::{self, Plan};
 use crate::codegen::{KernelSource, SourceFile, ascend, cuda};
 use crate::graph::Graph;
-use crate::schedule::unroll::{Hints, ModelHints};
+use crate::schedule::unroll::{Hints, ModelHints, owner_and_loop};
 use crate::schedule::{self, Failure, Fusion, Launch, Program, Room};
 use crate::target::Machine;
 use rayon::prelude::*;
@@ -126,11 +126,13 @@ fn fusion(graph: &Graph, options: &Options, machine: &Machine) -> Fusion {
         Machine::Cuda(_) => schedule::cuda::RATES,
     };
     let matmuls = graph.nodes.iter().filter(|node| schedule::is_matmul(node)).map(|node| node.origin.to_string());
+    let hinted = graph.unroll.iter().chain(&options.unroll).filter_map(|(name, _)| owner_and_loop(name).0);
     Fusion {
         rates,
         enabled: options.fuse,
         apart: options.apart.clone(),
         crowded: BTreeMap::new(),
+        singled_out: options.node_strategies.keys().cloned().chain(hinted.map(str::to_owned)).collect(),
         strict_rounding: options.strict_rounding,
         dots: matmuls
             .filter(|name| options.fused_dots.contains(name) || options.fused_dots.contains(ALL_DOTS))
@@ -154,7 +156,7 @@ fn partitioned(graph: &Graph, fusion: &mut Fusion, options: &Options, machine: &
 }
 
 /// For each kernel. A node's strategy outranks the general one, which outranks the tuning file.
-fn wishes(program: &Program, options: &Options) -> Vec<Wishes> {
+pub(super) fn wishes(program: &Program, options: &Options) -> Vec<Wishes> {
     let of_kernel = |kernel| {
         let tuned = options
             .tuning

@@ -145,9 +145,12 @@ impl Program {
                 continue;
             }
             let (nodes, next) = (origins(&graph, &unit.members), kernels.len());
+            let name = launch_name(launches, &graph, &unit.members);
+            let has_settings = |name: &str| fusion.singled_out.contains(name);
+            let only_for = (has_settings(&name) || nodes.iter().any(|node| has_settings(node))).then_some(launches);
             steps.push(Step::Launch(Launch {
-                name: launch_name(launches, &graph, &unit.members),
-                kernel: *kernels.entry(kernel).or_insert(next),
+                name,
+                kernel: *kernels.entry((kernel, only_for)).or_insert(next),
                 buffers: signature.tensors.iter().map(|&node| buffers.of(&graph, node)).collect(),
                 members: unit.members,
                 has_dot: nodes.iter().any(|node| fusion.dots.contains(&**node)),
@@ -159,7 +162,8 @@ impl Program {
         let mut buffers = buffers.list;
         buffers.iter_mut().for_each(|buffer| buffer.boundary = boundaries.remove(&buffer.node));
         let workspace_bytes = workspace::assign(&graph, &steps, &mut buffers);
-        let mut kernels: Vec<(Kernel, usize)> = kernels.into_iter().collect();
+        let mut kernels: Vec<(Kernel, usize)> =
+            kernels.into_iter().map(|((kernel, _), order)| (kernel, order)).collect();
         kernels.sort_by_key(|(_, order)| *order);
         let kernels = kernels.into_iter().map(|(kernel, _)| kernel).collect();
         Ok(Self {

@@ -50,6 +50,11 @@ impl Hints {
     }
 }
 
+/// Takes `OWNER.LOOP` or `LOOP` apart.
+pub(crate) fn owner_and_loop(name: &str) -> (Option<&str>, &str) {
+    name.rsplit_once('.').map_or((None, name), |(owner, label)| (Some(owner), label))
+}
+
 /// All of a model's hints. A loop is named `LOOP` in every kernel, or `KERNEL.LOOP` or `NODE.LOOP` in one.
 pub(crate) struct ModelHints {
     /// For each of the program's kernels.
@@ -66,7 +71,7 @@ impl ModelHints {
             Self { kernels: vec![Hints::default(); program.kernels.len()], warnings: Vec::new(), given: Vec::new() };
         for (name, value) in hints {
             let hint: Unroll = value.parse().map_err(|why| format!("loop `{name}`: {why}"))?;
-            let (owner, label) = name.rsplit_once('.').map_or((None, &**name), |(owner, label)| (Some(owner), label));
+            let (owner, label) = owner_and_loop(name);
             let owns = |launch: &&Launch| {
                 owner.is_none_or(|owner| launch.name == owner || launch.nodes.iter().any(|node| **node == *owner))
             };

@@ -31,6 +31,8 @@ pub(crate) struct Fusion {
     pub apart: BTreeSet<String>,
     /// The user's nodes that get one because a kernel that held them had no room, and what it ran out of.
     pub crowded: BTreeMap<String, Room>,
+    /// The nodes and launches that a setting names. Their code is not shared with kernels that are alike.
+    pub singled_out: BTreeSet<String>,
     pub strict_rounding: bool,
     /// The MatMul nodes that are generated whatever they cost.
     pub dots: BTreeSet<String>,

@@ -1,6 +1,6 @@
 //! What the schedules promise at real sizes, by the plan and by the simulator's counts.
 
-use ascfuse::{Builder, DType, Dims, Graph, LoadOptions, Options, RunOptions, Target, reference};
+use ascfuse::{Builder, DType, Dims, Graph, Ir, LoadOptions, Options, RunOptions, Strategy, Target, reference};
 use serde_json::Value;
 
 const ASCEND: [Target; 2] = [Target::Ascend950, Target::Ascend910b];
@@ -114,6 +114,13 @@ fn a_kernel_whose_live_values_overfill_ub_is_cut() {
     let (compiled, inputs) =
         (ascfuse::compile(&graph, &options).unwrap(), reference::random_inputs(&graph, 0).unwrap());
     assert!(compiled.warnings()[0].contains("would not fit in UB"));
+    let explained = compiled.plan().to_string();
+    assert!(explained.contains("one kernel would not fit in UB") && !explained.contains("turned off"), "{explained}");
+    let loops = ascfuse::dump(&graph, &options, Ir::Loops).unwrap();
+    for kernel in &compiled.plan().kernels {
+        let name = kernel.source.trim_end_matches(".asc");
+        assert!(loops.contains(&format!("kernel {name}\n")), "{name} is not in:\n{loops}");
+    }
     let outputs = compiled.load(&RunOptions::default()).unwrap().run(&inputs).unwrap();
     assert!(reference::compare(&graph, &inputs, &outputs).unwrap().passed());
 }
@@ -142,4 +149,76 @@ fn the_same_graph_gives_the_same_bytes_on_any_number_of_threads() {
         pool.install(|| ascfuse::compile(&graph, &Options::default()).unwrap().files().to_vec())
     };
     assert!(on(1) == on(3));
+}
+
+/// The simulator stops a vector function that keeps more alive than a card could.
+fn assert_fits_the_registers(graph: &Graph) -> usize {
+    let mut options = Options::default();
+    options.strategy = Some(Strategy::Simd);
+    let compiled = ascfuse::compile(graph, &options).unwrap();
+    let inputs = reference::random_inputs(graph, 0).unwrap();
+    let outputs = compiled.load(&RunOptions::default()).unwrap().run(&inputs).unwrap();
+    let comparison = reference::compare(graph, &inputs, &outputs).unwrap();
+    assert!(comparison.passed(), "{comparison}");
+    compiled.plan().kernels.len()
+}
+
+#[test]
+fn a_kernel_whose_live_values_overfill_the_registers_is_cut() {
+    for (dtype, count) in [(DType::F32, 70), (DType::I64, 35)] {
+        let mut b = Builder::new();
+        let x = b.input("x", dtype, [7, 333]).unwrap();
+        let mut live = vec![x];
+        (0..count).for_each(|at| live.push(b.add(live[at], x).unwrap()));
+        let y = live.iter().rev().copied().reduce(|y, earlier| b.sub(y, earlier).unwrap()).unwrap();
+        b.output("y", y);
+        assert!(assert_fits_the_registers(&b.finish().unwrap()) > 1);
+    }
+}
+
+#[test]
+fn constants_that_would_overfill_the_registers_stay_in_the_loop() {
+    let mut b = Builder::new();
+    let mut y = b.input("x", DType::F32, [5000]).unwrap();
+    for step in 1..=70 {
+        let constant = b.scalar(DType::F32, f64::from(step)).unwrap();
+        y = b.sub(constant, y).unwrap();
+    }
+    b.output("y", y);
+    assert_eq!(assert_fits_the_registers(&b.finish().unwrap()), 1);
+}
+
+#[test]
+fn a_setting_applies_to_its_node_alone_where_two_kernels_are_alike() {
+    let mut b = Builder::new();
+    for (input, node) in [("a", "p"), ("b", "q"), ("c", "r")] {
+        let x = b.input(input, DType::F32, [2048, 4096]).unwrap();
+        let y = b.named(node, |b| b.transpose(x, &[1, 0])).unwrap();
+        b.output(node, y);
+    }
+    let graph = b.finish().unwrap();
+    let mut options = Options::default();
+    options.node_strategies = [("p".into(), Strategy::Simt), ("q".into(), Strategy::Nddma)].into();
+    let compiled = ascfuse::compile(&graph, &options).unwrap();
+    let strategies: Vec<&str> =
+        compiled.plan().kernels.iter().map(|kernel| &*kernel.variants[0].accesses[0].strategy).collect();
+    assert_eq!(strategies, ["simt", "nddma", "simd"]);
+
+    let mut options = Options::default();
+    options.unroll = vec![("q.tiles".into(), "enable".into())];
+    let compiled = ascfuse::compile(&graph, &options).unwrap();
+    let text = |name: &str| &compiled.files().iter().find(|file| file.name == name).unwrap().text;
+    let unrolled: Vec<bool> =
+        compiled.plan().kernels.iter().map(|kernel| text(&kernel.source).contains("#pragma unroll")).collect();
+    assert_eq!(unrolled, [false, true, false]);
+}
+
+#[test]
+fn a_long_sum_can_be_unrolled_in_full() {
+    let mut b = Builder::new();
+    let x = b.input("x", DType::F32, [64, 4500]).unwrap();
+    let y = b.rms_norm(x, None, 1, 1e-5).unwrap();
+    b.output("y", y);
+    b.unroll("lanes", "full");
+    assert_eq!(assert_fits_the_registers(&b.finish().unwrap()), 1);
 }
