@@ -2,6 +2,8 @@
 
 mod bench;
 mod compiled;
+#[cfg(test)]
+mod coverage;
 mod dump;
 mod error;
 mod explain;

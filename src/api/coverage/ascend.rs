@@ -1,0 +1,192 @@
+//! The schedules and methods of the Ascend targets, and which of them a kernel uses at given sizes.
+
+use super::case::Reduction;
+use super::reduction_of;
+use crate::analysis::ascend::{
+    Condition, Engine, KernelChoice, Lets, Method, Recipe, Subject, TileRecipe, Wishes, axes_of, choose, thread_count,
+};
+use crate::analysis::loops::AxisKind;
+use crate::api::Target;
+use crate::graph::{Dims, Expr};
+use crate::schedule::Kernel;
+use crate::target::ascend::Ascend;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Feature {
+    /// SIMT threads, without tiles.
+    Threads,
+    Tiles(Lanes, Rows),
+    Access(Way),
+}
+
+/// What computes on a tile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Lanes {
+    AlongRows,
+    /// Also where there are no rows.
+    AcrossRows,
+    ScalarUnit,
+}
+
+/// Where a row is between its passes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Rows {
+    InRegisters,
+    /// Also where there are no rows.
+    InUb,
+    Stashed,
+    InChunks,
+    SplitOverCores,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Way {
+    Tile,
+    Rows,
+    Reorder,
+    Window,
+    WindowByNddma,
+    WorkedWindow,
+    Scatter,
+    Transposed,
+    Elements,
+}
+
+/// All that `target` can do beside this kind of reduction.
+pub(super) fn features(target: Target, reduction: Reduction) -> Vec<Feature> {
+    let mut all = vec![Feature::Threads];
+    for lanes in [Lanes::AlongRows, Lanes::AcrossRows, Lanes::ScalarUnit] {
+        let rows = [Rows::InRegisters, Rows::InUb, Rows::Stashed, Rows::InChunks, Rows::SplitOverCores];
+        all.extend(rows.map(|rows| Feature::Tiles(lanes, rows)));
+    }
+    let ways = [
+        Way::Tile,
+        Way::Rows,
+        Way::Reorder,
+        Way::Window,
+        Way::WindowByNddma,
+        Way::WorkedWindow,
+        Way::Scatter,
+        Way::Transposed,
+        Way::Elements,
+    ];
+    all.extend(ways.map(Feature::Access));
+    all.retain(|&feature| exists(feature, target == Target::Ascend950, reduction));
+    all
+}
+
+fn exists(feature: Feature, is_950: bool, reduction: Reduction) -> bool {
+    match feature {
+        Feature::Threads | Feature::Access(Way::Reorder | Way::WindowByNddma) => is_950,
+        Feature::Access(Way::Transposed) => !is_950,
+        Feature::Access(_) => true,
+        // Threads do on the 950 what its vector unit lacks.
+        Feature::Tiles(Lanes::ScalarUnit, _) if is_950 => false,
+        Feature::Tiles(lanes, rows) if reduction == Reduction::None => lanes != Lanes::AlongRows && rows == Rows::InUb,
+        // Only lanes along a row can keep its values.
+        Feature::Tiles(Lanes::AcrossRows | Lanes::ScalarUnit, Rows::InRegisters | Rows::Stashed) => false,
+        // A position takes two passes, and parts can only be merged after one.
+        Feature::Tiles(_, Rows::SplitOverCores) if reduction == Reduction::Arg => false,
+        // `dav-2201` folds no integers across its lanes.
+        Feature::Tiles(Lanes::AlongRows, _) if reduction == Reduction::Arg => is_950,
+        Feature::Tiles(..) => true,
+    }
+}
+
+/// The features of the variant that serves `dims`, from those of its nests that have enough work.
+pub(super) fn reached(
+    kernel: &Kernel,
+    device: &Ascend,
+    wishes: &Wishes,
+    dims: &Dims,
+) -> Vec<(super::Feature, Reduction)> {
+    let variants = choose(&kernel.nests, &kernel.args, device, wishes).unwrap();
+    let variant = variants.iter().find(|variant| serves(variant, device, dims)).unwrap();
+    let mut reached = Vec::new();
+    for (subject, choice) in variant.stages.iter().flatten() {
+        let (features, is_chunked) = match &choice.recipe {
+            Recipe::Threads { wide, cores } => {
+                let rows = value(&subject.nest.positions(!subject.nest.reduced_axes()), dims);
+                let takes_rounds = rows > cores * thread_count(&subject.nest, *wide);
+                (Vec::from_iter(takes_rounds.then_some(Feature::Threads)), false)
+            }
+            Recipe::Tiles(recipe) if has_enough_work(subject, recipe, device, dims) => {
+                (of_tiles(subject, recipe, device), recipe.frame.chunked)
+            }
+            Recipe::Tiles(_) => continue,
+        };
+        let reduction = reduction_of(&subject.nest, is_chunked);
+        reached.extend(features.into_iter().map(|feature| (super::Feature::Ascend(feature), reduction)));
+    }
+    reached
+}
+
+fn value(size: &Expr, dims: &Dims) -> i64 {
+    size.eval(&|name| dims.get(name).copied()).unwrap()
+}
+
+fn serves(variant: &KernelChoice, device: &Ascend, dims: &Dims) -> bool {
+    let holds = |condition: &Condition| value(&condition.low, dims) <= value(&condition.high, dims);
+    let fits = |subject: &Subject, recipe: &Recipe| match recipe {
+        Recipe::Threads { .. } => true,
+        Recipe::Tiles(recipe) => recipe.conditions(subject, device).iter().all(holds),
+    };
+    variant.suits.iter().all(holds)
+        && variant.stages.iter().flatten().all(|(subject, choice)| fits(subject, &choice.recipe))
+}
+
+/// Whether there are several tiles, and some core fills each of its buffers again: with a third tile or a third chunk.
+fn has_enough_work(subject: &Subject, recipe: &TileRecipe, device: &Ascend, dims: &Dims) -> bool {
+    let mut lets = Lets::default();
+    let tiling = recipe.tiling(subject, device, &mut lets);
+    let mut known = dims.clone();
+    for (name, size) in &lets.0 {
+        known.insert(name.clone(), value(size, &known));
+    }
+    let tiles = value(&tiling.tiles, &known);
+    if !recipe.frame.chunked {
+        return tiles > 2 * value(&tiling.cores, &known);
+    }
+    let nest = &subject.nest;
+    let chunks: i64 = axes_of(nest.reduced_axes()).map(|axis| value(&tiling.counts[axis], &known)).product();
+    let parts = value(&nest.positions(nest.axes_of_kind(AxisKind::Part)), &known);
+    // A core's second tile starts from the running results that its first has left. Parts are made one for each core.
+    let least_tiles = if parts > 1 { 2 } else { value(&tiling.cores, &known) + 1 };
+    tiles >= least_tiles && chunks > 2 * parts
+}
+
+fn of_tiles(subject: &Subject, recipe: &TileRecipe, device: &Ascend) -> Vec<Feature> {
+    let nest = &subject.nest;
+    let lanes = match recipe.engine {
+        Engine::Scalar => Lanes::ScalarUnit,
+        Engine::Vector if recipe.frame.lane_set() & nest.reduced_axes() != 0 => Lanes::AlongRows,
+        Engine::Vector => Lanes::AcrossRows,
+    };
+    let rows = if nest.axes_of_kind(AxisKind::Part) != 0 {
+        Rows::SplitOverCores
+    } else if recipe.frame.chunked {
+        Rows::InChunks
+    } else if recipe.stashes {
+        Rows::Stashed
+    } else if lanes == Lanes::AlongRows && recipe.frame.keeps_rows_in_registers(subject, device) {
+        Rows::InRegisters
+    } else {
+        Rows::InUb
+    };
+    let mut features = vec![Feature::Tiles(lanes, rows)];
+    for (access, transfer) in subject.accesses.iter().zip(&recipe.transfers) {
+        let Some(transfer) = transfer else { continue };
+        features.push(Feature::Access(match transfer.method {
+            Method::Tile => Way::Tile,
+            Method::Rows => Way::Rows,
+            Method::Reorder => Way::Reorder,
+            Method::Window { .. } if access.is_store() => Way::Scatter,
+            Method::Window { before: true, .. } => Way::WorkedWindow,
+            Method::Window { nddma: true, .. } => Way::WindowByNddma,
+            Method::Window { .. } => Way::Window,
+            Method::Transposed => Way::Transposed,
+            Method::Elements => Way::Elements,
+        }));
+    }
+    features
+}

@@ -1,0 +1,258 @@
+//! A family of small graphs: a way to read a tensor of rank 3, a reduction over some of its axes, and a way to store.
+
+use crate::api::{Options, Strategy, Target};
+use crate::graph::{Builder, DType, Dims, Expr, Graph, GraphError, Value};
+use fastrand::Rng;
+use serde::{Deserialize, Serialize};
+
+/// So little that small tensors take many tiles and chunks. The 950 gives 32 KB of it to SIMT.
+const SMALL_UB: u64 = 48 << 10;
+/// The length of the axis that gathers look up.
+const TABLE: i64 = 11;
+const NAMES: [&str; 3] = ["a", "b", "c"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Reduction {
+    None,
+    Plain,
+    Arg,
+    Softmax,
+    Variance,
+}
+
+impl Reduction {
+    pub const ALL: [Self; 5] = [Self::None, Self::Plain, Self::Arg, Self::Softmax, Self::Variance];
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Reading {
+    Dense,
+    /// With work that is worth keeping from pass to pass.
+    Costly,
+    Transposed,
+    EveryOther,
+    Broadcast,
+    Padded,
+    GatheredRows,
+    GatheredElements,
+    /// With work that is cheaper on the table than on what is gathered from it.
+    GatheredCostly,
+    /// Through an operator that the vector units lack.
+    Remainder,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Storing {
+    Dense,
+    Transposed,
+    /// Only a value for each row.
+    Rows,
+    Remainder,
+    /// Also a 64-bit count for each row, which takes the whole nest to the scalar unit of `dav-2201`.
+    BesideCount,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Case {
+    reduction: Reduction,
+    reading: Reading,
+    storing: Storing,
+    shape: [i64; 3],
+    /// The reduced axes.
+    axes: Vec<i64>,
+    /// The axes whose sizes are only known at launch.
+    dynamic: Vec<usize>,
+    is_half: bool,
+    strategy: Option<Strategy>,
+    cores: u64,
+}
+
+type Built = Result<Value, GraphError>;
+
+impl Case {
+    pub fn drawn(rng: &mut Rng, target: Target) -> Self {
+        use Reading::*;
+        let readings = [
+            Dense,
+            Costly,
+            Transposed,
+            EveryOther,
+            Broadcast,
+            Padded,
+            GatheredRows,
+            GatheredElements,
+            GatheredCostly,
+            Remainder,
+        ];
+        let storings = [Storing::Dense, Storing::Transposed, Storing::Rows, Storing::Remainder, Storing::BesideCount];
+        let strategies = [None, None, Some(Strategy::Simd), Some(Strategy::Simt), Some(Strategy::Nddma)];
+        let axis_sets: [&[i64]; 7] = [&[2], &[2], &[1], &[1], &[0], &[1, 2], &[0, 2]];
+        let dynamic_sets: [&[usize]; 7] = [&[], &[], &[], &[0, 1, 2], &[0], &[0, 1], &[1, 2]];
+        Self {
+            reduction: rng.choice(Reduction::ALL).unwrap(),
+            reading: rng.choice(readings).unwrap(),
+            storing: rng.choice(storings).unwrap(),
+            shape: drawn_shape(rng),
+            axes: rng.choice(axis_sets).unwrap().to_vec(),
+            dynamic: rng.choice(dynamic_sets).unwrap().to_vec(),
+            is_half: rng.u8(..4) == 0,
+            strategy: rng.choice(strategies).unwrap().filter(|_| target == Target::Ascend950),
+            cores: rng.choice([1, 2, 2, 4, 16]).unwrap(),
+        }
+    }
+
+    /// In proportion to the time that a check takes, most of which is the build for a small case.
+    pub fn effort(&self) -> f64 {
+        60_000.0 + self.shape.iter().product::<i64>() as f64
+    }
+
+    pub fn options(&self, target: Target) -> Options {
+        let mut options = Options::new(target);
+        options.strategy = self.strategy;
+        options.cores = Some(self.cores);
+        options.ub_bytes = (target != Target::Cuda).then_some(SMALL_UB);
+        options
+    }
+
+    pub fn dims(&self) -> Dims {
+        self.dynamic.iter().map(|&axis| (NAMES[axis].to_owned(), self.shape[axis])).collect()
+    }
+
+    pub fn graph(&self) -> Graph {
+        let mut b = Builder::new();
+        let x = self.read(&mut b).unwrap();
+        let y = self.reduced(&mut b, x).unwrap();
+        let y = self.stored(&mut b, y).unwrap();
+        b.output("y", y);
+        if matches!(self.storing, Storing::BesideCount) {
+            let count = self.count_positive(&mut b, x).unwrap();
+            b.output("count", count);
+        }
+        b.finish().unwrap()
+    }
+
+    fn size(&self, axis: usize) -> Expr {
+        if self.dynamic.contains(&axis) { Expr::symbol(NAMES[axis]) } else { self.shape[axis].into() }
+    }
+
+    fn floats(&self, b: &mut Builder, name: &str, shape: [Expr; 3]) -> Built {
+        let input = b.input(name, if self.is_half { DType::F16 } else { DType::F32 }, shape)?;
+        b.cast(input, DType::F32)
+    }
+
+    fn read(&self, b: &mut Builder) -> Built {
+        let shape = [0, 1, 2].map(|axis| self.size(axis));
+        let [outer, middle, inner] = shape.clone();
+        match self.reading {
+            Reading::Dense => self.floats(b, "x", shape),
+            Reading::Costly => {
+                let x = self.floats(b, "x", shape)?;
+                b.atan(x)
+            }
+            Reading::Transposed => {
+                let x = self.floats(b, "x", [outer, inner, middle])?;
+                b.transpose(x, &[0, 2, 1])
+            }
+            Reading::EveryOther => {
+                let x = self.floats(b, "x", [outer, middle, &inner * 2])?;
+                b.slice(x, 2, 0, inner * 2, 2)
+            }
+            Reading::Broadcast => {
+                let rows = self.floats(b, "rows", [outer, middle, Expr::ONE])?;
+                let columns = self.floats(b, "columns", [Expr::ONE, Expr::ONE, inner])?;
+                b.add(rows, columns)
+            }
+            Reading::Padded => {
+                let x = self.floats(b, "x", shape)?;
+                let filler = b.scalar(DType::F32, 0.5)?;
+                b.pad(x, &[0, 1, 2], &[0, 0, 1], filler)
+            }
+            Reading::GatheredRows => {
+                let table = self.floats(b, "table", [outer, TABLE.into(), inner])?;
+                let index = b.input("index", DType::I32, [middle])?;
+                b.gather(table, index, 1)
+            }
+            Reading::GatheredElements | Reading::GatheredCostly => {
+                let table = self.floats(b, "table", [outer, middle, TABLE.into()])?;
+                let index = b.input("index", DType::I32, shape)?;
+                let x = b.indirect_load(table, index, 2)?;
+                if matches!(self.reading, Reading::GatheredCostly) { b.atan(x) } else { Ok(x) }
+            }
+            Reading::Remainder => {
+                let x = self.floats(b, "x", shape)?;
+                remainder(b, x)
+            }
+        }
+    }
+
+    fn reduced(&self, b: &mut Builder, x: Value) -> Built {
+        let axes = &self.axes;
+        let only_rows = matches!(self.storing, Storing::Rows | Storing::BesideCount);
+        match self.reduction {
+            Reduction::None => b.neg(x),
+            Reduction::Plain => {
+                let mean = b.reduce_mean(x, axes, true)?;
+                if only_rows { Ok(mean) } else { b.sub(x, mean) }
+            }
+            Reduction::Arg => {
+                let position = b.argmax(x, axes, true)?;
+                // The vector unit of `dav-2201` has no 64-bit integers.
+                let position = b.cast(position, DType::F32)?;
+                if only_rows { Ok(position) } else { b.add(x, position) }
+            }
+            Reduction::Softmax => {
+                let max = b.reduce_max(x, axes, true)?;
+                let shifted = b.sub(x, max)?;
+                let terms = b.exp(shifted)?;
+                let sum = b.reduce_sum(terms, axes, true)?;
+                if only_rows { Ok(sum) } else { b.div(terms, sum) }
+            }
+            Reduction::Variance => {
+                let mean = b.reduce_mean(x, axes, true)?;
+                let centred = b.sub(x, mean)?;
+                let squares = b.mul(centred, centred)?;
+                let variance = b.reduce_mean(squares, axes, true)?;
+                if only_rows { Ok(variance) } else { b.mul(centred, variance) }
+            }
+        }
+    }
+
+    fn count_positive(&self, b: &mut Builder, x: Value) -> Built {
+        let zero = b.scalar(DType::F32, 0.0)?;
+        let is_positive = b.gt(x, zero)?;
+        let ones = b.cast(is_positive, DType::I64)?;
+        b.reduce_sum(ones, &self.axes, true)
+    }
+
+    fn stored(&self, b: &mut Builder, y: Value) -> Built {
+        match self.storing {
+            Storing::Dense | Storing::Rows | Storing::BesideCount => Ok(y),
+            Storing::Transposed => b.transpose(y, &[0, 2, 1]),
+            Storing::Remainder => remainder(b, y),
+        }
+    }
+}
+
+/// By a number so large that the value stays as it is, and the comparison stays strict.
+fn remainder(b: &mut Builder, x: Value) -> Built {
+    let divisor = b.scalar(DType::F32, 1e9)?;
+    b.rem(x, divisor)
+}
+
+/// From a few thousand elements to a million and a half, split at random over the axes.
+fn drawn_shape(rng: &mut Rng) -> [i64; 3] {
+    let elements = (12.0 + rng.f64() * 8.5).exp2();
+    let first = elements.powf(rng.f64() * rng.f64());
+    let second = (elements / first).powf(rng.f64());
+    let mut shape = [first, second, elements / first / second].map(|size| size as i64);
+    for size in &mut shape {
+        if *size > 8 && rng.bool() {
+            *size -= *size % 8;
+        }
+    }
+    rng.shuffle(&mut shape);
+    shape
+}

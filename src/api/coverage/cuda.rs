@@ -1,0 +1,124 @@
+//! The skeletons and forms of access of the CUDA target, and which of them a kernel uses at given sizes.
+
+use super::case::Reduction;
+use super::reduction_of;
+use crate::analysis::loops::ValueOp;
+use crate::graph::{Dims, Expr};
+use crate::schedule::Kernel;
+use crate::schedule::cuda::{Condition, Form, Residence, Size, Skeleton, Variant, schedule};
+use crate::schedule::unroll::Hints;
+use crate::target::cuda::Cuda;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Feature {
+    Flat,
+    Tiled,
+    RowsInRegisters,
+    RowsInShared,
+    RowsStreamed,
+    RowsSplit,
+    ColumnsInRegisters,
+    ColumnsStreamed,
+    ColumnsSplit,
+    Vectors,
+    PeeledVectors,
+    Lanes,
+    Singles,
+    StagedTile,
+    StagedWindow,
+}
+
+/// All that CUDA can do beside this kind of reduction.
+pub(super) fn features(reduction: Reduction) -> Vec<Feature> {
+    use Feature::*;
+    let mut all = vec![Vectors, PeeledVectors, Lanes, Singles, StagedTile];
+    if reduction == Reduction::None {
+        all.extend([Flat, Tiled, StagedWindow]);
+    } else {
+        all.extend([RowsInRegisters, RowsInShared, RowsStreamed, RowsSplit]);
+        all.extend([ColumnsInRegisters, ColumnsStreamed, ColumnsSplit]);
+    }
+    all
+}
+
+/// The features of the variants that serve `dims`, from those that have enough work. The runner aligns every tensor.
+pub(super) fn reached(kernel: &Kernel, gpu: &Cuda, dims: &Dims) -> Vec<(super::Feature, Reduction)> {
+    let scheduled = schedule(kernel, gpu, false, &Hints::default()).unwrap();
+    let mut reached = Vec::new();
+    for job in &scheduled.jobs {
+        let launch = job.iter().find(|launch| launch.when().iter().all(|condition| holds(condition, dims))).unwrap();
+        for variant in &launch.0 {
+            let known = with_sizes(dims, &variant.sizes);
+            let Some(skeleton) = skeleton(variant, &known) else { continue };
+            let is_chunked = !matches!(skeleton, Feature::RowsInRegisters | Feature::ColumnsInRegisters);
+            let reduction = reduction_of(&variant.body.nest, is_chunked);
+            let features = forms(variant).into_iter().chain([skeleton]);
+            reached.extend(features.map(|feature| (super::Feature::Cuda(feature), reduction)));
+        }
+    }
+    reached
+}
+
+fn value(size: &Expr, known: &Dims) -> i64 {
+    size.eval(&|symbol| known.get(Size::named_by(symbol).unwrap_or(symbol)).copied()).unwrap()
+}
+
+fn holds(condition: &Condition, dims: &Dims) -> bool {
+    match condition {
+        Condition::AtMost(low, high) => value(low, dims) <= value(high, dims),
+        Condition::Multiple(size, of) => value(size, dims) % of == 0,
+    }
+}
+
+fn with_sizes(dims: &Dims, sizes: &[Size]) -> Dims {
+    let mut known = dims.clone();
+    for size in sizes {
+        let exact = value(&size.value, &known);
+        let rounded = (exact.max(1) as u64).next_power_of_two() as i64;
+        known.insert(size.name.to_owned(), if size.power_of_two { rounded } else { exact });
+    }
+    known
+}
+
+/// `None` unless there are several blocks, and a loop along the rows takes several steps.
+fn skeleton(variant: &Variant, known: &Dims) -> Option<Feature> {
+    let blocks = value(&variant.grid.blocks, known);
+    let reduce = match &variant.skeleton {
+        Skeleton::Map => return (blocks > 1).then_some(Feature::Flat),
+        Skeleton::Tile(_) => return (blocks > 1).then_some(Feature::Tiled),
+        Skeleton::Reduce(reduce) => reduce,
+    };
+    let body = &variant.body;
+    let parts = value(&reduce.parts, known);
+    let step = value(&reduce.team, known) * body.slots * if reduce.columns { 1 } else { body.width };
+    let takes_steps = value(&body.nest.axes[1].extent, known) > step * parts;
+    if blocks * parts == 1 || reduce.residence != Residence::Registers && !takes_steps {
+        return None;
+    }
+    Some(match (&reduce.residence, reduce.columns) {
+        (Residence::Registers, false) => Feature::RowsInRegisters,
+        (Residence::Registers, true) => Feature::ColumnsInRegisters,
+        (Residence::Shared(_), _) => Feature::RowsInShared,
+        (Residence::Streamed, false) if parts > 1 => Feature::RowsSplit,
+        (Residence::Streamed, true) if parts > 1 => Feature::ColumnsSplit,
+        (Residence::Streamed, false) => Feature::RowsStreamed,
+        (Residence::Streamed, true) => Feature::ColumnsStreamed,
+    })
+}
+
+fn forms(variant: &Variant) -> Vec<Feature> {
+    let body = &variant.body;
+    let values = body.nest.values.iter().zip(&body.loads);
+    let loads = values.filter(|(value, _)| matches!(value.op, ValueOp::Load { .. }));
+    let loads = loads.map(|(value, access)| (access, !value.op.operands().is_empty()));
+    let stores = body.stores.iter().map(|access| (access, false));
+    let feature = |(access, is_gathered): (&crate::schedule::cuda::Access, bool)| match access.form {
+        Form::Single => Feature::Singles,
+        Form::Vector(_) if body.ragged => Feature::PeeledVectors,
+        Form::Vector(_) => Feature::Vectors,
+        Form::Lanes => Feature::Lanes,
+        Form::Staged(_) if is_gathered => Feature::StagedWindow,
+        Form::Staged(_) => Feature::StagedTile,
+    };
+    loads.chain(stores).map(feature).collect()
+}
