@@ -82,7 +82,8 @@ impl Outcome {
     fn record<T>(&mut self, work: impl FnOnce(&Self) -> Result<T, Error>) -> Option<T> {
         let (value, status, message) = match catch_unwind(AssertUnwindSafe(|| work(self))) {
             Ok(Ok(value)) => (Some(value), ASCFUSE_RESULT_OK, String::new()),
-            Ok(Err(error)) => (None, ASCFUSE_RESULT_BAD_INPUT, error.to_string()),
+            Ok(Err(error)) if error.is_bad_input() => (None, ASCFUSE_RESULT_BAD_INPUT, error.to_string()),
+            Ok(Err(error)) => (None, ASCFUSE_RESULT_INTERNAL, error.to_string()),
             Err(panic) => {
                 let cause =
                     panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
@@ -191,6 +192,13 @@ mod tests {
         let mut outcome = Outcome::default();
         assert_eq!(outcome.record::<()>(|_| panic!("planted")), None);
         assert_eq!((outcome.status, &*outcome.message), (ASCFUSE_RESULT_INTERNAL, c"internal error: planted"));
+    }
+
+    #[test]
+    fn an_internal_error_is_not_bad_input() {
+        let mut outcome = Outcome::default();
+        outcome.record::<()>(|_| Err(Error::Internal("planted".to_owned())));
+        assert_eq!(outcome.status, ASCFUSE_RESULT_INTERNAL);
     }
 
     #[test]

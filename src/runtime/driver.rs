@@ -90,6 +90,8 @@ pub(crate) struct Driver {
     timeout: Duration,
     stage: Stage,
     _entries: Vec<Entry>,
+    /// A kernel that hangs does not see the socket close.
+    _leash: tool::Leash,
 }
 
 impl Driver {
@@ -98,6 +100,7 @@ impl Driver {
         let mut command = Command::new(&executable.driver);
         command.arg(&executable.model).arg(prefix).envs(executable.env.iter().cloned());
         let line = tool::shell_line(&command);
+        let _leash = tool::Leash::on(&mut command)?;
         // The command holds the child's end of the socket; dropping it here lets us see the child's death.
         let spawn = |mut command: Command| -> io::Result<_> {
             let ((ours, theirs), log) = (UnixStream::pair()?, tempfile::tempfile()?);
@@ -108,7 +111,8 @@ impl Driver {
         };
         let (child, socket, log) = spawn(command).map_err(|error| RunError::io("start", &executable.driver, &error))?;
         let _entries = executable.entries.clone();
-        let mut driver = Self { child, socket, log, command: line, timeout, stage: Stage::Environment, _entries };
+        let mut driver =
+            Self { child, socket, log, command: line, timeout, stage: Stage::Environment, _entries, _leash };
         // The child reports once when the device is open and once when the model is loaded.
         let card = driver.text()?;
         if !card.is_empty() {

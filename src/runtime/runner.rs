@@ -11,6 +11,7 @@ use std::time::Duration;
 /// Status codes of `model.h`.
 const OK: i64 = 0;
 const BAD_ARGUMENT: i64 = 1;
+const BAD_INDEX: i64 = 2;
 /// Unless the user sets a limit, a launch gets this long, and a second more for every megabyte and every step.
 const BASE_PATIENCE: Duration = Duration::from_secs(45);
 
@@ -107,6 +108,10 @@ impl Runner {
                 return Err(RunError::new(Stage::Launch, why));
             }
         }
+        // An estimate runs only some blocks, on zeros, so an index that the model computes means nothing.
+        if self.estimates && matches!(event, Event::Finished { code: BAD_INDEX, .. }) {
+            return Ok(());
+        }
         outcome(event).map_err(|error| error.with_output(self.driver.printed().as_bytes()))
     }
 
@@ -118,6 +123,10 @@ impl Runner {
         outputs: &[Operand],
         library: Library,
     ) -> Result<Option<String>, RunError> {
+        // In an estimate the operands were never computed.
+        if self.estimates {
+            return Ok(None);
+        }
         let is_given = |operand: &&Operand| operand.address != Address(0);
         let mut operands = Vec::new();
         for input in inputs {

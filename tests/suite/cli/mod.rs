@@ -208,6 +208,21 @@ fn estimates_do_not_depend_on_values_that_they_never_compute() {
 }
 
 #[test]
+fn estimates_do_not_stop_at_indices_that_they_never_compute() {
+    let desk = Desk::new();
+    // The floats of an estimate are zeros, for which these indices would be -9.
+    let model = r#"{"version": 1, "inputs": [{"name": "x", "dtype": "f32", "shape": [8]}],
+      "nodes": [{"name": "set", "op": "ne", "inputs": ["x", 0]},
+                {"name": "ones", "op": "cast", "inputs": ["set"], "dtype": "i32"},
+                {"name": "at", "op": "sub", "inputs": ["ones", 9]},
+                {"name": "y", "op": "gather", "inputs": ["x", "at"]}],
+      "outputs": ["y"]}"#;
+    desk.write("model.json", model);
+    desk.run(0, "check model.json");
+    assert!(desk.run(0, "bench model.json").contains("k0_"));
+}
+
+#[test]
 fn bad_usage_exits_with_2_and_says_the_way_out() {
     let desk = Desk::new();
     let bare = [("PATH", ""), ("CXX", ""), ("CUDA_HOME", ""), ("CUDA_PATH", "")];

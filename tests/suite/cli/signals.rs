@@ -51,3 +51,13 @@ fn a_compiler_and_its_children_end_with_us() {
         assert_all_ends(&desk, command, signal);
     }
 }
+
+#[test]
+fn a_kernel_that_hangs_ends_with_us() {
+    let desk = Desk::new();
+    desk.run(0, "compile model.json -o out --target cuda");
+    desk.edit("k0", ("#include \"ascfuse_m", "#include <stdio.h>\n#include <unistd.h>\n#include \"ascfuse_m"));
+    let hang = r#"FILE *pipe = fopen("alive", "w"); fprintf(pipe, "%d\n", getpid()); fflush(pipe); sleep(600);"#;
+    desk.edit("k0", ("const Index block", &format!("{hang} const Index block")));
+    assert_all_ends(&desk, desk.command("check model.json --from out"), "KILL");
+}
