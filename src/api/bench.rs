@@ -79,11 +79,10 @@ impl Session {
 
     /// A model that copies any number of words, on the same simulated device.
     fn copier(&self) -> Result<Session, Error> {
-        let (mut b, plan) = (Builder::new(), &self.compiled.plan);
+        let mut b = Builder::new();
         let from = b.input("from", DType::F32, [crate::graph::Expr::symbol("words")])?;
         b.output("to", from);
-        let options =
-            Options { cores: Some(plan.cores), ub_bytes: plan.ub_bytes, ..Options::new(plan.target.parse()?) };
+        let options = Options::for_plan(&self.compiled.plan)?;
         super::compile(&b.finish()?, &options)?
             .load(&RunOptions { estimate_only: self.runner.estimates, ..RunOptions::default() })
     }

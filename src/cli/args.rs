@@ -1,6 +1,7 @@
 //! The command line, as clap derives it.
 
-use ascfuse::{Ir, Options, Strategy, Target};
+use super::target::{self, NamedTarget};
+use ascfuse::{Ir, Options, Strategy};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -78,7 +79,7 @@ pub struct BuildSim {
     pub output: PathBuf,
     /// An Ascend product, architecture or SoC [default: ascend950]
     #[arg(long)]
-    pub target: Option<Target>,
+    pub target: Option<NamedTarget>,
     /// Sources and objects, then flags for the C++ compiler such as -c, -shared, -IDIR and -DNAME
     #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true, value_name = "FILE")]
     pub arguments: Vec<std::ffi::OsString>,
@@ -238,9 +239,9 @@ pub struct Model {
 #[derive(Args)]
 #[command(next_help_heading = "Compiling")]
 pub struct Flags {
-    /// ascend950, ascend910b or cuda; or an Ascend product, architecture or SoC [default: ascend950]
+    /// ascend950, ascend910b or cuda; or an Ascend product, architecture or SoC [default: ascend950, or the device of --on]
     #[arg(long)]
-    pub target: Option<Target>,
+    pub target: Option<NamedTarget>,
     /// Bind a dimension; unbound ones stay dynamic
     #[arg(long = "dim", value_name = "NAME=N", value_parser = dimension)]
     pub dims: Vec<(String, i64)>,
@@ -280,6 +281,9 @@ pub struct Flags {
     /// Use the settings that `tune` saved
     #[arg(long, value_name = "FILE")]
     pub tuning: Option<PathBuf>,
+    /// Further arguments for bisheng when it compiles a kernel, separated by spaces
+    #[arg(long, value_name = "FLAGS", allow_hyphen_values = true)]
+    pub bisheng_flags: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -321,10 +325,8 @@ impl From<Stage> for Ir {
 }
 
 impl Flags {
-    /// `--on cuda` implies its target.
     pub fn options(&self, on: On) -> Result<Options, ascfuse::Error> {
-        let mut options =
-            Options::new(self.target.unwrap_or(if on == On::Cuda { Target::Cuda } else { Target::default() }));
+        let mut options = target::options(self.target.as_ref(), on)?;
         for (node, strategy) in &self.strategies {
             match node {
                 Some(node) => options.node_strategies.extend([(node.clone(), *strategy)]),
@@ -342,6 +344,8 @@ impl Flags {
         options.ub_bytes = self.ub_bytes;
         options.unroll.clone_from(&self.unroll);
         options.tuning = self.tuning.as_ref().map(ascfuse::Tuning::read).transpose()?;
+        let bisheng_flags = self.bisheng_flags.iter().flat_map(|flags| flags.split_whitespace());
+        options.bisheng_flags = bisheng_flags.map(str::to_owned).collect();
         Ok(options)
     }
 }

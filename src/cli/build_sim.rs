@@ -18,7 +18,7 @@ pub fn build_sim(args: &BuildSim) -> Result<()> {
     if inputs.iter().any(is_host_source) {
         arguments.extend(["-include".into(), marker.path().into()]);
     }
-    let options = ascfuse::Options::new(args.target.unwrap_or_default());
+    let options = super::target::options(args.target.as_ref(), super::args::On::Sim)?;
     Ok(working("Building", || ascfuse::build_for_simulator(&arguments, &args.output, &options))?)
 }
 

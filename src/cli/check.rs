@@ -80,8 +80,12 @@ fn with_advice(error: anyhow::Error, args: &Check, job: &Job, graph: &Graph) -> 
 
 fn minimize(args: &Check, job: &Job, compiled: &Compiled, first: Option<&Divergence>) -> Result<()> {
     let Some(path) = &args.minimize else { return Ok(()) };
-    let mut options = args.model.flags.options(args.place.on)?;
-    options.target = compiled.plan().target.parse()?;
+    // The plan has the device already, so no card is asked.
+    let mut options = args.model.flags.options(On::Sim)?;
+    let planned = ascfuse::Options::for_plan(compiled.plan())?;
+    options.target = planned.target;
+    options.soc = planned.soc;
+    options.bisheng_flags = planned.bisheng_flags;
     let shrink = || compiled.minimize(&job.graph, (&job.inputs, &job.dims), (&options, &job.run_options()), first);
     let case = working("Minimizing", shrink)?;
     let inputs = inputs_beside(path);

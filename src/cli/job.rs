@@ -3,7 +3,7 @@
 use super::args::{Data, Model, On, Place};
 use super::destination::{self, Destination, Kind};
 use super::output::{note, shell_word, working};
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use ascfuse::{
     Compiled, Device, Dims, Error, Graph, LoadOptions, RunOptions, Session, Stage, Tensors, reference, tensor_file,
 };
@@ -46,8 +46,12 @@ pub fn load(model: &Model, dims: Dims, inputs: Option<&Tensors>, dynamic: bool) 
 
 pub fn compile(graph: &Graph, options: &ascfuse::Options) -> Result<Compiled> {
     let compiled = working("Compiling", || ascfuse::compile(graph, options))?;
+    Ok(with_warnings_shown(compiled))
+}
+
+fn with_warnings_shown(compiled: Compiled) -> Compiled {
     compiled.warnings().iter().for_each(|warning| note(&format!("warning: {warning}")));
-    Ok(compiled)
+    compiled
 }
 
 impl<'a> Job<'a> {
@@ -65,7 +69,8 @@ impl<'a> Job<'a> {
 
     /// The same for timing, for which the Ascend simulator needs no values.
     pub fn for_timing(model: &'a Model, place: &'a Place, data: &'a Data) -> Result<Self> {
-        Self::new(model, place, data, place.on == On::Sim && model.flags.target != Some(ascfuse::Target::Cuda))
+        let is_cuda = model.flags.target.as_ref().is_some_and(|named| named.target == ascfuse::Target::Cuda);
+        Self::new(model, place, data, place.on == On::Sim && !is_cuda)
     }
 
     fn new(model: &'a Model, place: &'a Place, data: &'a Data, estimates: bool) -> Result<Self> {
@@ -117,11 +122,11 @@ impl<'a> Job<'a> {
 
     pub fn start(&self) -> Result<(Compiled, Session)> {
         let compiled = match &self.place.from {
-            Some(folder) => Compiled::read(folder, &self.graph)?,
+            Some(folder) => with_warnings_shown(Compiled::read(folder, &self.graph)?),
             None => compile(&self.graph, &self.model.flags.options(self.place.on)?)?,
         };
-        if let Some(target) = self.model.flags.target.filter(|target| target.name() != compiled.plan().target) {
-            bail!("--target is {}, but the sources of --from are for {}", target.name(), compiled.plan().target);
+        if let Some(named) = &self.model.flags.target {
+            named.check(compiled.plan())?;
         }
         let options = self.run_options();
         let session = working("Building the kernels", || compiled.load(&options)).map_err(|error| self.blame(error))?;

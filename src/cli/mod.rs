@@ -6,6 +6,7 @@ mod check;
 mod destination;
 mod job;
 mod output;
+mod target;
 mod tune;
 
 use anyhow::Result;

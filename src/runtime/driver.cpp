@@ -409,11 +409,11 @@ int main(int argc, char **argv) {
             Device device;
             device.open(chosen_device());
             std::printf("\ncard: %s\n", device.name().c_str());
-        } else {
-            Server server;
-            server.open(argv[1], argv[2]);
-            server.serve();
+            return 0; // The name holds even if giving the device back fails; the run that follows reports that.
         }
+        Server server;
+        server.open(argv[1], argv[2]);
+        server.serve();
     } catch (const Failure &) {
         return 1;
     }

@@ -6,6 +6,7 @@ use std::process::{Command, Output};
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_ascfuse");
 const BISHENG: &str = "tools/bisheng_compiler/bin/bisheng";
+const JUMP_EXPAND: &str = "-mllvm -cce-aicore-jump-expand=true";
 
 struct Machine {
     folder: tempfile::TempDir,
@@ -213,6 +214,63 @@ fn code_for_another_architecture_is_refused_by_the_cards_name() {
 }
 
 #[test]
+fn the_card_settles_what_the_target_leaves_open() {
+    let machine = Machine::new();
+    let long =
+        std::fs::read_to_string(machine.folder.path().join("model.json")).unwrap().replace("[5, 40]", "[9000000]");
+    std::fs::write(machine.folder.path().join("long.json"), long).unwrap();
+    let on_card = |arguments: &str| {
+        let mut command = machine.ascfuse(arguments);
+        command.env("ASCFUSE_SIM_SOC", "Ascend910B4");
+        command
+    };
+    // A failed build leaves its sources behind, which show what was compiled.
+    for target in ["", "--target ascend910b"] {
+        let mut command = on_card(&format!("check long.json --on npu --prefix asked {target}"));
+        let printed = ends_with(1, command.env("STAND_IN_REFUSES", "link"));
+        let folder = printed.split_once("command: cd ").unwrap().1.split_once(" && ").unwrap().0;
+        let kernel = std::fs::read_to_string(Path::new(folder).join("k0_exp.asc")).unwrap();
+        assert_says(&kernel, &["dav-2201", "<<<40,"]);
+    }
+    ends_with(0, &mut on_card("check model.json --on npu"));
+    ends_with(0, &mut on_card("check model.json --on npu --target Ascend910B3"));
+    let printed = ends_with(2, &mut on_card("check model.json --on npu --target Ascend910B2"));
+    assert_says(&printed, &["the card is Ascend910B4, with 40 vector cores, but the code is for Ascend910B2 with 48"]);
+
+    // A folder remembers its SoC. One for the whole family runs on any card of it.
+    ends_with(0, &mut machine.ascfuse("compile model.json -o out --target ascend910b2"));
+    assert_says(&ends_with(2, &mut on_card("check model.json --on npu --from out")), &["is for Ascend910B2"]);
+    ends_with(0, &mut machine.ascfuse("compile model.json -o out --target ascend910b"));
+    ends_with(0, &mut on_card("check model.json --on npu --from out"));
+}
+
+#[test]
+fn a_folder_is_timed_as_the_soc_that_it_was_compiled_for() {
+    let machine = Machine::new();
+    let bench = |arguments: &str| ends_with(0, &mut machine.ascfuse(&format!("bench model.json --json {arguments}")));
+    ends_with(0, &mut machine.ascfuse("compile model.json -o out --target Ascend910B4"));
+    assert_eq!(bench("--from out"), bench("--target Ascend910B4"));
+    assert_ne!(bench("--from out"), bench("--target Ascend910B3"));
+    let printed = ends_with(2, &mut machine.ascfuse("check model.json --from out --target Ascend910B3"));
+    assert_says(&printed, &["--target is Ascend910B3, but the sources of --from are for Ascend910B4"]);
+}
+
+#[test]
+fn flags_reach_bisheng_even_when_the_model_is_in_the_cache() {
+    let machine = Machine::new();
+    let build = || machine.ascfuse("compile model.json -o out --build");
+    ends_with(0, &mut build());
+    assert_says(&ends_with(1, build().args(["--bisheng-flags", "-O3 -odd"])), &["unknown argument '-odd'"]);
+    assert_says(&ends_with(1, build().env("ASCFLAGS", "-O3 '-o dd'")), &["unknown argument '-o dd'"]);
+    assert_says(&ends_with(2, build().args(["--bisheng-flags", "-DX=$(date)"])), &["`-DX=$(date)`", "ASCFLAGS"]);
+    ends_with(0, build().args(["--bisheng-flags", JUMP_EXPAND]));
+
+    ends_with(0, &mut machine.ascfuse("compile model.json -o out --bisheng-flags -odd"));
+    let printed = ends_with(1, &mut machine.ascfuse("check model.json --on npu --from out"));
+    assert_says(&printed, &["unknown argument '-odd'"]);
+}
+
+#[test]
 fn a_soc_sets_the_simulators_cores_clock_and_l2() {
     let mut b = Builder::new();
     let x = b.input("x", DType::F32, [40 << 20]).unwrap();
@@ -243,10 +301,15 @@ fn a_soc_sets_the_simulators_cores_clock_and_l2() {
 #[ignore = "needs CMake"]
 fn the_emitted_cmake_project_builds() {
     let machine = Machine::new();
-    ends_with(0, &mut machine.ascfuse("compile model.json -o out --target ascend910b"));
+    // CMake drops an option that it has seen, unless it is told that the words belong together.
+    let flags = format!("{JUMP_EXPAND} -mllvm -cce-aicore-stack-size=0x8000");
+    ends_with(0, machine.ascfuse("compile model.json -o out --target ascend910b").args(["--bisheng-flags", &flags]));
     let package = repository("tests/data/stand-in-cann/cmake");
     ends_with(0, machine.command("cmake", "-S out -B build").env("ASC_DIR", &package));
-    assert_says(&ends_with(0, &mut machine.command("cmake", "--build build --verbose")), &["--npu-arch=dav-2201"]);
+    assert_says(
+        &ends_with(0, &mut machine.command("cmake", "--build build --verbose")),
+        &["--npu-arch=dav-2201", &flags],
+    );
     assert!(machine.folder.path().join("build/libascfuse_model.so").is_file());
 
     let old = machine.folder.path().join("old");

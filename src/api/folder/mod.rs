@@ -2,7 +2,7 @@
 
 mod replace;
 
-use super::{Compiled, Error, Options, Target};
+use super::{Compiled, Error, Options};
 use crate::codegen::SourceFile;
 use crate::codegen::plan::{self, CONSTANTS_FILE, Plan};
 use crate::graph::{Dims, Graph};
@@ -95,13 +95,7 @@ impl Compiled {
     pub fn read(folder: impl AsRef<Path>, graph: &Graph) -> Result<Self, Error> {
         let folder = folder.as_ref();
         let plan = read_plan(folder)?;
-        let target: Target = plan.target.parse()?;
-        let options = Options {
-            cores: Some(plan.cores),
-            ub_bytes: plan.ub_bytes,
-            prefix: plan.prefix.clone(),
-            ..Options::new(target)
-        };
+        let options = Options { prefix: plan.prefix.clone(), ..Options::for_plan(&plan)? };
         options.check(graph)?;
         let inputs: Vec<&str> = graph.inputs.iter().map(|&input| &*graph[input].name).collect();
         let outputs: Vec<&str> = graph.outputs.iter().map(|output| &*output.name).collect();
@@ -115,14 +109,9 @@ impl Compiled {
         let constants =
             plan.constants.iter().map(|constant| read_constant(folder, constant)).collect::<Result<_, _>>()?;
         let (files, machine) = (read_sources(folder, &plan)?, options.machine()?);
-        Ok(Self {
-            plan: Arc::new(plan),
-            files,
-            constants,
-            machine,
-            graph: Arc::new(graph.simplified()),
-            warnings: Vec::new(),
-        })
+        let graph = graph.simplified();
+        let warnings = unmarked_inputs(&plan, &graph);
+        Ok(Self { plan: Arc::new(plan), files, constants, machine, graph: Arc::new(graph), warnings })
     }
 
     /// The sizes that the sources fix for dimensions which the graph given to [`Compiled::read`] leaves unbound.
@@ -142,6 +131,28 @@ impl Compiled {
         }
         dims
     }
+}
+
+/// A plan need not mark its fixed inputs. Another value cannot be refused then, but the user can be warned.
+fn unmarked_inputs(plan: &Plan, graph: &Graph) -> Vec<String> {
+    let read_by_kernels = plan.kernels.iter().flat_map(|kernel| &kernel.reads);
+    let read_by_calls = plan.library_calls.iter().flat_map(|call| &call.reads);
+    let read: BTreeSet<&str> = read_by_kernels.chain(read_by_calls).map(String::as_str).collect();
+    let operands: BTreeSet<_> = graph.nodes.iter().flat_map(|node| &node.operands).collect();
+    let mut warnings = Vec::new();
+    for input in &graph.inputs {
+        let node = &graph[*input];
+        let name = &*node.name;
+        let is_ignored = node.dtype.is_int() && operands.contains(input) && !read.contains(name);
+        let is_marked = plan.tensor(name).is_some_and(|tensor| tensor.fixed.is_some());
+        if (is_ignored || graph.fixed.contains_key(name)) && !is_marked {
+            warnings.push(format!(
+                "these sources may hold for only one value of the input `{name}`, and their plan does not say which; \
+                 compile the model again"
+            ));
+        }
+    }
+    warnings
 }
 
 fn is_plain(name: &str) -> bool {

@@ -120,9 +120,14 @@ impl Ascend {
         if arch != self.arch {
             return misfit(format!("a {}, but the code is for {target}, a {}", arch.flag(), self.arch.flag()));
         }
-        let card_cores = Soc::named(card).map(|soc| soc.cores);
-        if let Some(cores) = card_cores.filter(|&cores| self.soc.is_some() && cores < self.cores) {
-            return misfit(format!("with {cores} vector cores, but the code is for {target} with {}", self.cores));
+        if let (Some(found), Some(named)) = (Soc::named(card), Soc::named(target)) {
+            let wanted = named.cores.min(self.cores);
+            if found.cores < wanted {
+                return misfit(format!(
+                    "with {} vector cores, but the code is for {target} with {wanted}",
+                    found.cores
+                ));
+            }
         }
         let ub_bytes = Self::new(arch).ub_bytes;
         if ub_bytes < self.ub_bytes {

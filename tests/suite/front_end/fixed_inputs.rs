@@ -87,6 +87,14 @@ fn a_session_and_a_written_folder_refuse_another_value() {
         compiled.write(folder.path()).unwrap();
         let reread = Compiled::read(folder.path(), &of_columns);
         assert_refused(reread.and_then(|reread| reread.load(&RunOptions::default())), complaint);
+
+        // A plan without the mark still opens, with a warning.
+        assert!(Compiled::read(folder.path(), &of_rows).unwrap().warnings().is_empty());
+        let mut plan = compiled.plan().clone();
+        plan.tensors.iter_mut().for_each(|tensor| tensor.fixed = None);
+        std::fs::write(folder.path().join("plan.json"), plan.to_json()).unwrap();
+        let unmarked = Compiled::read(folder.path(), &of_rows).unwrap();
+        assert!(unmarked.warnings().concat().contains("only one value of the input `at`"));
     }
 }
 
