@@ -79,7 +79,7 @@ fn long_sums_keep_their_digits_on_cuda() {
 fn a_row_divides_by_its_maximum_at_every_size() {
     const LENGTH: usize = 256;
     let maxima = [3e38, 1e38, 1e30, 1.0, 1e-30, 2e-38, 1e-40];
-    let share = |at: usize| if at % 2 == 0 { 1.0 } else { -0.25 };
+    let share = |at: usize| if at.is_multiple_of(2) { 1.0 } else { -0.25 };
     let mut b = Builder::new();
     let x = b.input("x", DType::F32, [maxima.len() as i64, LENGTH as i64]).unwrap();
     let maximum = b.reduce_max(x, &[1], true).unwrap();
@@ -109,7 +109,7 @@ fn a_variance_in_parts_holds_where_the_mean_cannot_be_squared() {
     let variance = b.reduce_mean(squares, &[0], true).unwrap();
     b.output("variance", variance);
     let graph = b.finish().unwrap();
-    let values = (0..LENGTH).map(|at| 2f32.powi(65) + if at % 2 == 0 { 2f32.powi(55) } else { -2f32.powi(55) });
+    let values = (0..LENGTH).map(|at| 2f32.powi(65) + if at.is_multiple_of(2) { 2f32.powi(55) } else { -2f32.powi(55) });
     let inputs = input(&[LENGTH], values.collect());
     for target in TARGETS {
         let outputs = run(&graph, &Options::new(target), &inputs);

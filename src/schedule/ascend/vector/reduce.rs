@@ -69,7 +69,7 @@ impl Lowering<'_> {
             if this.trips(inner).is(1) {
                 this.walk(inner, running, stores, spare_loops);
             } else {
-                this.from_zero(running, |this, partial| this.walk(inner, partial, stores, spare_loops));
+                this.with_fresh_sums(running, |this, partial| this.walk(inner, partial, stores, spare_loops));
             }
         };
         if !is_split {
@@ -82,7 +82,7 @@ impl Lowering<'_> {
         let is_even = trips.exact_div(&LONGEST_RUN.into()).is_some();
         let length = if is_even { LONGEST_RUN.into() } else { (&trips - &first).at_most(LONGEST_RUN) };
         self.emitter.open(&counter);
-        self.from_zero(running, |this, partial| {
+        self.with_fresh_sums(running, |this, partial| {
             let run = this.part_of_loop(axis, &first, length, &mut |this| round(this, partial));
             this.emitter.push(run);
         });
@@ -91,7 +91,7 @@ impl Lowering<'_> {
     }
 
     /// Runs `part` with fresh float sums, and then adds those to the running ones.
-    fn from_zero(&mut self, running: &[Running], part: impl FnOnce(&mut Self, &[Running])) {
+    fn with_fresh_sums(&mut self, running: &[Running], part: impl FnOnce(&mut Self, &[Running])) {
         let mut partial = running.to_vec();
         for sum in partial.iter_mut().filter(|sum| sum.is_rounded()) {
             self.emitter.label = format!("{}_run", self.sweep.nest.values[sum.id].name.0).into();
