@@ -80,3 +80,14 @@ int wait(void *stream, [[maybe_unused]] void *workspace) {
 {%- endif %}
     return result;
 }
+
+int prepare() { return check_card(); }
+
+int allocate(void **memory, size_t bytes) { return device(aclrtMalloc(memory, bytes, ACL_MEM_MALLOC_HUGE_FIRST), "aclrtMalloc"); }
+
+// Gives ACL's own code.
+int deallocate(void *memory) { return aclrtFree(memory); }
+
+int upload(void *to, const void *from, size_t bytes) {
+    return device(aclrtMemcpy(to, bytes, from, bytes, ACL_MEMCPY_HOST_TO_DEVICE), "aclrtMemcpy");
+}

@@ -124,3 +124,26 @@ int wait(void *stream, [[maybe_unused]] void *workspace) {
     return result ? result : verdict;
 {%- endif %}
 }
+
+// Puts the model's own variables on the device, which a first launch would otherwise do, perhaps during a capture.
+int prepare() {
+    [[maybe_unused]] void *address = nullptr;
+    int result = {{ upper }}_OK;
+{%- if !inlined.is_empty() %}
+    result = device(cudaGetSymbolAddress(&address, inlined), "cudaGetSymbolAddress");
+{%- endif %}
+{%- if report_words > 0 %}
+    if (!result) result = device(cudaGetSymbolAddress(&address, reports), "cudaGetSymbolAddress");
+{%- endif %}
+    return result;
+}
+
+int allocate(void **memory, size_t bytes) { return device(cudaMalloc(memory, bytes), "cudaMalloc"); }
+
+// Gives CUDA's own code.
+int deallocate(void *memory) { return cudaFree(memory); }
+
+int upload(void *to, const void *from, size_t bytes) {
+    const int result = device(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, nullptr), "cudaMemcpyAsync");
+    return result ? result : device(cudaStreamSynchronize(nullptr), "cudaStreamSynchronize");
+}

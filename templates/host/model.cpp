@@ -194,3 +194,5 @@ int {{ prefix }}_launch_steps([[maybe_unused]] void *stream, const int64_t *dims
 int {{ prefix }}_wait(void *stream, void *workspace) { return {{ prefix }}_host::wait(stream, workspace); }
 
 int {{ prefix }}_release(void) { return {{ prefix }}_host::release(); }
+
+{% include "host/loading.h" %}

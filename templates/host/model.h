@@ -71,6 +71,20 @@ int {{ prefix }}_launch(void *stream, const int64_t *dims, const void *const *in
 int {{ prefix }}_launch_steps(void *stream, const int64_t *dims, const void *const *inputs, void *const *outputs,
     void *workspace, const {{ prefix }}_library *library, int first, int count);
 
+// A model whose weights are on the device, so that the caller need not pass them.
+typedef struct {{ prefix }}_model {{ prefix }}_model;
+
+// Copies the weights to the current device. `constants` are in host memory, in the order of plan.json.
+int {{ prefix }}_load_constants(const void *const *constants, {{ prefix }}_model **model);
+
+// As {{ prefix }}_launch, with only the model's own inputs. Several streams may run one model at once, each with a
+// workspace of its own.
+int {{ prefix }}_run(const {{ prefix }}_model *model, void *stream, const int64_t *dims, const void *const *inputs,
+    void *const *outputs, void *workspace, const {{ prefix }}_library *library);
+
+// Gives the weights back. No run may be under way. Null is allowed.
+int {{ prefix }}_free({{ prefix }}_model *model);
+
 // Waits for the stream, and reports an index that was out of range, or a fixed input that had another value.
 {%- if cuda %}
 // For indices, the report covers the launches with this stream and this workspace since their last wait.

@@ -2,6 +2,7 @@
 
 mod layout;
 mod sizes;
+mod weights;
 
 use super::{KernelSource, SourceFile, c, plan, render};
 use crate::graph::{DType, Expr, Op, limits};
@@ -14,6 +15,7 @@ use layout::{MOST_CUDA_REPORTS, Watched};
 pub(crate) use sizes::DimNames;
 use sizes::{bytes_literal, string_literal};
 use std::collections::BTreeSet;
+use weights::Weights;
 
 #[derive(Template)]
 #[template(path = "host/model.h", escape = "none")]
@@ -43,6 +45,7 @@ struct HostCode<'a> {
     output_shapes: Vec<Vec<String>>,
     inlined: Vec<String>,
     inlined_offset: i64,
+    weights: Weights,
     /// For each launch that checks indices, the nodes that its checks speak for.
     checked: Vec<Vec<String>>,
     fixed: Vec<FixedInput>,
@@ -169,6 +172,7 @@ impl<'a> Host<'a> {
             output_shapes: program.graph.outputs.iter().map(|output| shape_of(output.node)).collect(),
             inlined: self.inlined(),
             inlined_offset: self.layout.inlined_offset,
+            weights: Weights::new(self.layout, program.graph.inputs.len()),
             checked,
             fixed: self.layout.watched.iter().map(|input| self.fixed_input(input)).collect(),
             report_words: self.layout.report_bytes / 4,
