@@ -36,8 +36,9 @@ mod schedule;
 mod target;
 
 pub use api::{
-    CallStats, Compiled, Device, Divergence, Error, Ir, KernelStats, Minimized, Options, Report, RunOptions, Session,
-    Settings, Stats, Strategy, Target, Timing, TunedKernel, Tuning, build_for_simulator, compile, doctor, dump, tune,
+    CallStats, Compiled, Device, DeviceCall, DeviceModel, DeviceTensor, Divergence, Error, Ir, KernelStats, Launch,
+    Minimized, Options, Report, RunOptions, Session, Settings, Stats, Strategy, Target, Timing, TunedKernel, Tuning,
+    build_for_simulator, compile, doctor, dump, tune,
 };
 pub use codegen::{SourceFile, plan};
 pub use graph::{Builder, DType, Dims, Expr, Graph, GraphError, LoadOptions, PadMode, Tensor, Tensors, Value};

@@ -103,6 +103,15 @@ pub enum Device {
     Cuda,
 }
 
+impl Device {
+    /// The error for code that was generated for another kind of device.
+    pub(super) fn misfit(self, machine: &Machine) -> Error {
+        let (device, target) =
+            if self == Self::Npu { ("an NPU", "an Ascend target") } else { ("a GPU", "--target cuda") };
+        Error::Options(format!("code for {} cannot run on {device}; use {target}", machine.name()))
+    }
+}
+
 /// Options of [`Compiled::load`](super::Compiled::load). Start from the default and set fields.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]

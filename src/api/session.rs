@@ -83,16 +83,9 @@ impl Compiled {
         let mut executable = match (&self.machine, options.device) {
             (Machine::Ascend(target), Device::Simulator) => ascend::build_sim(&self.files, target, &cache)?,
             (Machine::Ascend(target), Device::Npu) => ascend::build_npu(&self.files, target, &cache)?,
-            (Machine::Cuda(_), Device::Simulator) => cuda::build_emulated(&self.files, &cache)?,
-            (Machine::Cuda(_), Device::Cuda) => cuda::build_gpu(&self.files, &cache)?,
-            (machine, device) => {
-                let (device, target) =
-                    if device == Device::Npu { ("an NPU", "an Ascend target") } else { ("a GPU", "--target cuda") };
-                return Err(Error::Options(format!(
-                    "code for {} cannot run on {device}; use {target}",
-                    machine.name()
-                )));
-            }
+            (Machine::Cuda(_), Device::Simulator) => cuda::build_emulated(&self.files, &cache)?.executable(&cache)?,
+            (Machine::Cuda(_), Device::Cuda) => cuda::build_gpu(&self.files, &cache)?.executable(&cache)?,
+            (machine, device) => return Err(device.misfit(machine)),
         };
         executable.env.extend(self.simulator_switches(options)?);
         let vet = |card: &str| self.machine.ascend().map_or(Ok(()), |target| target.check_card(card));

@@ -5,6 +5,7 @@ pub(crate) mod cache;
 pub(crate) mod cuda;
 pub(crate) mod driver;
 pub(crate) mod error;
+pub(crate) mod model_library;
 pub(crate) mod runner;
 pub mod tensor_file;
 pub(crate) mod tool;

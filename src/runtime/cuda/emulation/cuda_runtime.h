@@ -1,5 +1,5 @@
-// As much of CUDA as the emitted code and the driver use, on the host. It checks values, not speed.
-// Blocks run one after another; a block's threads are coroutines that meet at barriers and shuffles.
+// As much of CUDA's runtime as the emitted code and the driver use, for the host's C++ compiler.
+// `emulation.cpp` implements it on the host, and `../nvrtc/runtime.cpp` on a GPU.
 #pragma once
 #include <math.h>
 #include <stddef.h>
@@ -27,7 +27,7 @@ struct alignas(16) uint4 {
 };
 extern dim3 threadIdx, blockIdx, blockDim, gridDim;
 
-enum cudaError_t { cudaSuccess, cudaErrorInvalidValue, cudaErrorMemoryAllocation, cudaErrorNotSupported = 801 };
+enum cudaError_t : int { cudaSuccess, cudaErrorInvalidValue, cudaErrorMemoryAllocation, cudaErrorNotSupported = 801 };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice = 1, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice };
 enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize = 8 };
 using cudaStream_t = struct CUstream_st *;
@@ -39,18 +39,26 @@ struct cudaLaunchConfig_t {
     cudaStream_t stream;
 };
 
-namespace emulation {
-cudaError_t launch(const cudaLaunchConfig_t &config, const void *kernel, void (*thread)(void *), void *arguments);
+namespace host_runtime {
+// A kernel with its arguments: as pointers to them for a GPU, and as a call for the host.
+struct Launch {
+    const void *kernel;
+    void **arguments;
+    void (*run_thread)(void *call);
+    void *call;
+};
+cudaError_t launch(const cudaLaunchConfig_t &config, const Launch &launch);
 cudaError_t allow_shared(const void *kernel, int bytes);
+cudaError_t locate(void **address, void *variable, size_t bytes);
 uint64_t shuffle_xor(unsigned mask, uint64_t value, int lane_mask);
-} // namespace emulation
+} // namespace host_runtime
 
 void __syncthreads();
 
 template <class T> T __shfl_xor_sync(unsigned mask, T value, int lane_mask) {
     uint64_t bits = 0;
     memcpy(&bits, &value, sizeof value);
-    bits = emulation::shuffle_xor(mask, bits, lane_mask);
+    bits = host_runtime::shuffle_xor(mask, bits, lane_mask);
     memcpy(&value, &bits, sizeof value);
     return value;
 }
@@ -61,18 +69,21 @@ inline float __fmul_rn(float a, float b) { return a * b; }
 
 template <class... Parameters, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(Parameters...), Arguments &&...arguments) {
-    auto call = [&] { kernel(arguments...); };
-    const auto thread = [](void *closure) { (*static_cast<decltype(call) *>(closure))(); };
-    return emulation::launch(*config, reinterpret_cast<const void *>(kernel), thread, &call);
+    const auto with_exact_types = [&](Parameters... parameters) {
+        void *pointers[] = {&parameters..., nullptr};
+        auto call = [&] { kernel(parameters...); };
+        const auto run_thread = [](void *closure) { (*static_cast<decltype(call) *>(closure))(); };
+        return host_runtime::launch(*config, {reinterpret_cast<const void *>(kernel), pointers, run_thread, &call});
+    };
+    return with_exact_types(arguments...);
 }
 
 template <class Kernel> cudaError_t cudaFuncSetAttribute(Kernel *kernel, cudaFuncAttribute, int value) {
-    return emulation::allow_shared(reinterpret_cast<const void *>(kernel), value);
+    return host_runtime::allow_shared(reinterpret_cast<const void *>(kernel), value);
 }
 
 template <class T> cudaError_t cudaGetSymbolAddress(void **address, T &symbol) {
-    *address = &symbol;
-    return cudaSuccess;
+    return host_runtime::locate(address, &symbol, sizeof symbol);
 }
 
 cudaError_t cudaMalloc(void **memory, size_t bytes);
@@ -80,20 +91,12 @@ cudaError_t cudaFree(void *memory);
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind, cudaStream_t);
 cudaError_t cudaMemsetAsync(void *to, int value, size_t bytes, cudaStream_t);
 const char *cudaGetErrorString(cudaError_t);
-inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
-inline cudaError_t cudaGetDevice(int *device) {
-    *device = 0;
-    return cudaSuccess;
-}
-// Work is done at once, so a stream is only a name.
-inline cudaError_t cudaStreamCreate(cudaStream_t *stream) {
-    static uintptr_t streams = 0;
-    *stream = reinterpret_cast<cudaStream_t>(++streams);
-    return cudaSuccess;
-}
-inline cudaError_t cudaStreamDestroy(cudaStream_t) { return cudaSuccess; }
-inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
-inline cudaError_t cudaEventCreate(cudaEvent_t *) { return cudaErrorNotSupported; }
-inline cudaError_t cudaEventDestroy(cudaEvent_t) { return cudaErrorNotSupported; }
-inline cudaError_t cudaEventRecord(cudaEvent_t, cudaStream_t) { return cudaErrorNotSupported; }
-inline cudaError_t cudaEventElapsedTime(float *, cudaEvent_t, cudaEvent_t) { return cudaErrorNotSupported; }
+cudaError_t cudaSetDevice(int device);
+cudaError_t cudaGetDevice(int *device);
+cudaError_t cudaStreamCreate(cudaStream_t *stream);
+cudaError_t cudaStreamDestroy(cudaStream_t);
+cudaError_t cudaStreamSynchronize(cudaStream_t);
+cudaError_t cudaEventCreate(cudaEvent_t *event);
+cudaError_t cudaEventDestroy(cudaEvent_t);
+cudaError_t cudaEventRecord(cudaEvent_t, cudaStream_t);
+cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEvent_t end);

@@ -1,5 +1,6 @@
-// The scheduler and the memory behind cuda_runtime.h.
+// cuda_runtime.h on the host. It checks values, not speed.
 //
+// Blocks run one after another, and a block's threads are coroutines that meet at barriers and shuffles.
 // Each thread runs as far as it can before the next starts, forwards in even blocks and backwards in odd ones, so a
 // missing barrier shows as a wrong value. Shared memory starts poisoned, and every allocation ends at a guard page.
 #undef _FORTIFY_SOURCE // Its longjmp refuses to change stacks.
@@ -12,8 +13,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdio>
 #include <map>
+#include <mutex>
 
 dim3 threadIdx, blockIdx, blockDim, gridDim;
 
@@ -38,6 +41,8 @@ struct Thread {
     int lane_mask;
 };
 
+// The whole emulation is one device, which does one thing at a time.
+std::mutex device_lock;
 Thread threads[most_threads];
 jmp_buf scheduler;
 void (*body)(void *);
@@ -113,11 +118,25 @@ void on_signal(int signal) {
     fault(signal == SIGSEGV || signal == SIGBUS ? "an access outside every buffer" : "a misaligned access");
 }
 
+// Takes a signal for the length of a launch, and then gives it back to the program.
+class Caught {
+    int number;
+    struct sigaction before {};
+
+public:
+    explicit Caught(int signal) : number(signal) {
+        struct sigaction ours {};
+        ours.sa_handler = on_signal;
+        sigaction(number, &ours, &before);
+    }
+    ~Caught() { sigaction(number, &before, nullptr); }
+};
+
 } // namespace
 
 void __syncthreads() { suspend(State::AtBarrier); }
 
-uint64_t emulation::shuffle_xor(unsigned mask, uint64_t value, int lane_mask) {
+uint64_t host_runtime::shuffle_xor(unsigned mask, uint64_t value, int lane_mask) {
     if (mask != ~0u) fault("only shuffles of a whole warp are emulated");
     Thread &thread = threads[threadIdx.x];
     thread.offered = value;
@@ -126,24 +145,30 @@ uint64_t emulation::shuffle_xor(unsigned mask, uint64_t value, int lane_mask) {
     return thread.received;
 }
 
-cudaError_t emulation::allow_shared(const void *kernel, int bytes) {
+cudaError_t host_runtime::allow_shared(const void *kernel, int bytes) {
     if (size_t(bytes) > most_shared_bytes) return cudaErrorInvalidValue;
+    const std::lock_guard<std::mutex> guard(device_lock);
     allowed_shared[kernel] = bytes;
     return cudaSuccess;
 }
 
-cudaError_t emulation::launch(const cudaLaunchConfig_t &config, const void *kernel, void (*thread)(void *),
-                              void *arguments) {
+cudaError_t host_runtime::locate(void **address, void *variable, size_t) {
+    *address = variable;
+    return cudaSuccess;
+}
+
+cudaError_t host_runtime::launch(const cudaLaunchConfig_t &config, const Launch &launch) {
+    const std::lock_guard<std::mutex> one_at_a_time(device_lock);
     gridDim = config.gridDim;
     blockDim = config.blockDim;
     const size_t shared_bytes = config.dynamicSmemBytes;
     const bool block_fits = blockDim.x >= 1 && blockDim.x <= most_threads && blockDim.y == 1 && blockDim.z == 1;
     const bool grid_fits = gridDim.x >= 1 && gridDim.x <= INT32_MAX && gridDim.y >= 1 && gridDim.y <= 65535;
-    const bool shared_fits = shared_bytes <= std::max(default_shared_bytes, allowed_shared[kernel]);
+    const bool shared_fits = shared_bytes <= std::max(default_shared_bytes, allowed_shared[launch.kernel]);
     if (!block_fits || !grid_fits || gridDim.z != 1 || !shared_fits) return cudaErrorInvalidValue;
-    for (const int caught : {SIGSEGV, SIGBUS, SIGILL, SIGTRAP}) signal(caught, on_signal);
-    body = thread;
-    body_arguments = arguments;
+    const Caught signals[] = {Caught(SIGSEGV), Caught(SIGBUS), Caught(SIGILL), Caught(SIGTRAP)};
+    body = launch.run_thread;
+    body_arguments = launch.call;
     unsigned char *shared = reinterpret_cast<unsigned char *>(shared_memory), *guard = shared + shared_bytes;
     memset(guard, poison, shared_guard_bytes);
     for (blockIdx.y = 0; blockIdx.y < gridDim.y; ++blockIdx.y) {
@@ -164,11 +189,13 @@ cudaError_t cudaMalloc(void **memory, size_t bytes) {
     if (start == MAP_FAILED) return cudaErrorMemoryAllocation;
     if (mprotect(start + page, usable, PROT_READ | PROT_WRITE) != 0) return cudaErrorMemoryAllocation;
     *memory = start + page + usable - (bytes + sizeof(uint4) - 1) / sizeof(uint4) * sizeof(uint4);
+    const std::lock_guard<std::mutex> guard(device_lock);
     mappings[*memory] = {start, total};
     return cudaSuccess;
 }
 
 cudaError_t cudaFree(void *memory) {
+    const std::lock_guard<std::mutex> guard(device_lock);
     const auto found = mappings.find(memory);
     if (found == mappings.end()) return cudaErrorInvalidValue;
     munmap(found->second.first, found->second.second);
@@ -194,3 +221,24 @@ const char *cudaGetErrorString(cudaError_t error) {
     default: return "not supported by the host emulation";
     }
 }
+
+cudaError_t cudaSetDevice(int) { return cudaSuccess; }
+
+cudaError_t cudaGetDevice(int *device) {
+    *device = 0;
+    return cudaSuccess;
+}
+
+// Work is done at once, so a stream is only a name.
+cudaError_t cudaStreamCreate(cudaStream_t *stream) {
+    static std::atomic<uintptr_t> streams{0};
+    *stream = reinterpret_cast<cudaStream_t>(++streams);
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t) { return cudaSuccess; }
+cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
+cudaError_t cudaEventCreate(cudaEvent_t *) { return cudaErrorNotSupported; }
+cudaError_t cudaEventDestroy(cudaEvent_t) { return cudaErrorNotSupported; }
+cudaError_t cudaEventRecord(cudaEvent_t, cudaStream_t) { return cudaErrorNotSupported; }
+cudaError_t cudaEventElapsedTime(float *, cudaEvent_t, cudaEvent_t) { return cudaErrorNotSupported; }

@@ -1,0 +1,231 @@
+//! A compiled model that runs in the caller's process, on the caller's device memory and streams.
+
+use super::{Compiled, Device, Error};
+use crate::codegen::plan::{self, Plan};
+use crate::graph::DType;
+use crate::runtime::cache::Cache;
+use crate::runtime::error::{RunError, Stage};
+use crate::runtime::model_library::{ModelLibrary, RawCall, RawLibrary, RawTensor};
+use crate::runtime::{ascend, cuda};
+use crate::target::Machine;
+use std::ffi::{c_int, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::ptr::{null, null_mut};
+use std::sync::Arc;
+
+/// A model whose code is in this process and whose weights are on the device.
+///
+/// A launch only enqueues: it allocates no device memory and does not wait. Several threads and streams may launch at
+/// once, each with a workspace of its own. Unlike a [`Session`](super::Session), it does not shield the caller from a
+/// kernel that crashes.
+pub struct DeviceModel {
+    plan: Arc<Plan>,
+    pub(crate) library: ModelLibrary,
+    pub(crate) model: *mut c_void,
+}
+
+// SAFETY: the weights are only read once they are loaded, and the model's host code locks what launches share.
+unsafe impl Send for DeviceModel {}
+unsafe impl Sync for DeviceModel {}
+
+/// The arguments of one launch. Lists are in the order of the [`Plan`], and pointers are device memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Launch<'a> {
+    /// An `aclrtStream` or a `cudaStream_t`.
+    pub stream: *mut c_void,
+    /// The value of each unbound dimension.
+    pub dims: &'a [i64],
+    /// One for each input.
+    pub inputs: &'a [*const c_void],
+    /// One for each output. None may overlap another tensor.
+    pub outputs: &'a [*mut c_void],
+    /// At least [`DeviceModel::workspace_bytes`], aligned as the device's allocator aligns. It may hold anything.
+    pub workspace: *mut c_void,
+}
+
+/// An operator that the caller enqueues on the stream, during a launch.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct DeviceCall<'a> {
+    /// Its position in [`Plan::library_calls`].
+    pub index: usize,
+    /// The entry there.
+    pub call: &'a plan::LibraryCall,
+    /// The launch's.
+    pub stream: *mut c_void,
+    /// By ONNX position.
+    pub inputs: Vec<DeviceTensor<'a>>,
+    /// Likewise.
+    pub outputs: Vec<DeviceTensor<'a>>,
+}
+
+/// A dense, row-major tensor in device memory.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct DeviceTensor<'a> {
+    /// Null for an operand that is left out, and for a result that nothing reads.
+    pub data: *mut c_void,
+    /// The type of its elements.
+    pub dtype: DType,
+    /// The size of each axis.
+    pub shape: &'a [i64],
+}
+
+impl Compiled {
+    /// Builds the sources, or finds them in the build cache, loads them into this process, and copies the weights to
+    /// the calling thread's current device. On an NPU the caller has initialised ACL and chosen a device.
+    ///
+    /// For the CUDA target, [`Device::Simulator`] is the host emulation, whose device memory is ordinary memory.
+    pub fn load_in_process(&self, device: Device) -> Result<DeviceModel, Error> {
+        let cache = Cache::open()?;
+        let (path, entries) = match (&self.machine, device) {
+            (Machine::Ascend(target), Device::Npu) => {
+                let (path, entry) = ascend::build_library(&self.files, target, &cache)?;
+                (path, vec![entry])
+            }
+            (Machine::Cuda(_), Device::Cuda) => cuda::build_gpu(&self.files, &cache)?.library(),
+            (Machine::Cuda(_), Device::Simulator) => cuda::build_emulated(&self.files, &cache)?.library(),
+            (Machine::Ascend(_), Device::Simulator) => {
+                let message = "the Ascend simulator runs in a process of its own; use `Compiled::load`";
+                return Err(Error::Options(message.to_owned()));
+            }
+            (machine, device) => return Err(device.misfit(machine)),
+        };
+        let library = ModelLibrary::open(&path, entries, &self.plan.prefix)?;
+        let constants: Vec<*const c_void> = self.constants.iter().map(|bytes| bytes.as_ptr().cast()).collect();
+        let mut model = null_mut();
+        // SAFETY: there is one pointer for each of the plan's constants, with as many bytes as the plan says.
+        library.outcome(unsafe { (library.load_constants)(constants.as_ptr(), &mut model) })?;
+        Ok(DeviceModel { plan: self.plan.clone(), library, model })
+    }
+}
+
+impl DeviceModel {
+    /// The order of the arguments, and the library calls.
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// The size of the workspace that a launch with these dimensions needs.
+    pub fn workspace_bytes(&self, dims: &[i64]) -> Result<u64, Error> {
+        expect_count("dims", dims.len(), &self.plan.dims)?;
+        // SAFETY: it reads one value for each of the plan's dimensions.
+        let bytes = unsafe { (self.library.workspace_bytes)(dims.as_ptr()) };
+        u64::try_from(bytes).map_err(|_| self.library.last_error(Stage::Configuration).into())
+    }
+
+    /// The shape of the output at this position in [`Plan::outputs`].
+    pub fn output_shape(&self, dims: &[i64], output: usize) -> Result<Vec<i64>, Error> {
+        expect_count("dims", dims.len(), &self.plan.dims)?;
+        let output = c_int::try_from(output).unwrap_or(c_int::MAX);
+        // SAFETY: it reads one value for each dimension, and writes as many sizes as the rank that it gives.
+        let rank = unsafe { (self.library.output_shape)(dims.as_ptr(), output, null_mut()) };
+        let rank = usize::try_from(rank).map_err(|_| self.library.last_error(Stage::Configuration))?;
+        let mut shape = vec![0; rank];
+        unsafe { (self.library.output_shape)(dims.as_ptr(), output, shape.as_mut_ptr()) };
+        Ok(shape)
+    }
+
+    /// Enqueues a model that makes no library call.
+    ///
+    /// # Safety
+    /// Each pointer must be valid for its tensor at these dimensions, until the stream has done the work.
+    pub unsafe fn launch(&self, launch: &Launch) -> Result<(), Error> {
+        // SAFETY: the caller vouches for the pointers.
+        unsafe { self.launch_raw(launch, null()) }
+    }
+
+    /// Enqueues the model, and calls `library` for each library call, in its place among the kernels.
+    ///
+    /// # Safety
+    /// As for [`DeviceModel::launch`].
+    pub unsafe fn launch_with(
+        &self,
+        launch: &Launch,
+        mut library: impl FnMut(&DeviceCall) -> Result<(), String>,
+    ) -> Result<(), Error> {
+        let mut server = Server { plan: &self.plan, library: &mut library, failure: None };
+        let raw = RawLibrary { run: serve, context: (&raw mut server).cast() };
+        // SAFETY: the caller vouches for the pointers, and `server` outlives the launch's calls.
+        let result = unsafe { self.launch_raw(launch, &raw) };
+        match server.failure {
+            Some(Ok(message)) => Err(RunError::new(Stage::Launch, message).into()),
+            Some(Err(panic)) => resume_unwind(panic),
+            None => result,
+        }
+    }
+
+    pub(crate) unsafe fn launch_raw(&self, launch: &Launch, library: *const RawLibrary) -> Result<(), Error> {
+        let Launch { stream, dims, inputs, outputs, workspace } = *launch;
+        expect_count("dims", dims.len(), &self.plan.dims)?;
+        expect_count("inputs", inputs.len(), &self.plan.inputs)?;
+        expect_count("outputs", outputs.len(), &self.plan.outputs)?;
+        let run = self.library.run;
+        // SAFETY: the lists have the plan's lengths, and the caller vouches for what they point to.
+        let status =
+            unsafe { run(self.model, stream, dims.as_ptr(), inputs.as_ptr(), outputs.as_ptr(), workspace, library) };
+        Ok(self.library.outcome(status)?)
+    }
+
+    /// Waits for the stream, and reports an index that was out of range or a fixed input that had another value.
+    ///
+    /// # Safety
+    /// The stream and the workspace must be those of a launch, and still be valid.
+    pub unsafe fn wait(&self, stream: *mut c_void, workspace: *mut c_void) -> Result<(), Error> {
+        // SAFETY: the caller vouches for both.
+        Ok(self.library.outcome(unsafe { (self.library.wait)(stream, workspace) })?)
+    }
+}
+
+impl Drop for DeviceModel {
+    fn drop(&mut self) {
+        // SAFETY: the model came from this library. Freeing fails only if the device is gone, and the memory with it.
+        unsafe { (self.library.free)(self.model) };
+    }
+}
+
+fn expect_count(list: &str, given: usize, names: &[String]) -> Result<(), Error> {
+    if given == names.len() {
+        return Ok(());
+    }
+    let message = format!("`{list}` has {given} entries, but the model takes {}: {names:?}", names.len());
+    Err(RunError::new(Stage::Configuration, message).into())
+}
+
+/// Passes the library calls of one launch to a closure.
+struct Server<'a> {
+    plan: &'a Plan,
+    library: &'a mut dyn FnMut(&DeviceCall) -> Result<(), String>,
+    /// The closure's complaint, or its panic, which must not unwind through the model's C++.
+    failure: Option<std::thread::Result<String>>,
+}
+
+unsafe extern "C" fn serve(context: *mut c_void, stream: *mut c_void, call: *const RawCall) -> c_int {
+    // SAFETY: `launch_with` made the context, and the model keeps the call valid until this returns.
+    let server = unsafe { &mut *context.cast::<Server>() };
+    let raw = unsafe { &*call };
+    let served = catch_unwind(AssertUnwindSafe(|| {
+        let index = raw.index as usize;
+        let call = DeviceCall {
+            index,
+            call: &server.plan.library_calls[index],
+            stream,
+            inputs: unsafe { tensors(raw.inputs, raw.input_count) },
+            outputs: unsafe { tensors(raw.outputs, raw.output_count) },
+        };
+        (server.library)(&call).err().map(|why| format!("node `{}`: {why}", call.call.node))
+    }));
+    server.failure = served.transpose();
+    c_int::from(server.failure.is_some())
+}
+
+unsafe fn tensors<'a>(first: *const RawTensor, count: c_int) -> Vec<DeviceTensor<'a>> {
+    let tensor = |raw: &RawTensor| DeviceTensor {
+        data: raw.data,
+        dtype: DType::ALL[raw.dtype as usize],
+        // SAFETY: a tensor with a rank has that many sizes.
+        shape: if raw.rank == 0 { &[] } else { unsafe { std::slice::from_raw_parts(raw.shape, raw.rank as usize) } },
+    };
+    // SAFETY: the caller gives the list's length.
+    unsafe { std::slice::from_raw_parts(first, count as usize) }.iter().map(tensor).collect()
+}

@@ -1,0 +1,100 @@
+//! Builds for a GPU without nvcc: NVRTC compiles each kernel, and the host's C++ compiler the code that launches them.
+
+mod compiler;
+
+pub(super) use compiler::Nvrtc;
+
+use super::host_runtime::HostRuntime;
+use super::units::{self, Unit};
+use crate::codegen::SourceFile;
+use crate::runtime::cache::{Cache, Entry, Key};
+use crate::runtime::error::{RunError, Stage};
+use crate::runtime::tool;
+use compiler::Source;
+use std::fmt::Write;
+use std::path::Path;
+
+const RUNTIME: &str = include_str!("runtime.cpp");
+const CUBINS_HEADER: &str = include_str!("cubins.h");
+const DEVICE_HEADER: &str = include_str!("device.h");
+/// Holds no kernel, and needs the C++ library.
+const HOST_CODE: &str = "model.cu";
+const CUBIN: &str = "kernel.cubin";
+
+pub(super) fn runtime(cache: &Cache) -> Result<HostRuntime, RunError> {
+    HostRuntime::build("cuda-runtime", &[("runtime.cpp", RUNTIME), ("cubins.h", CUBINS_HEADER)], cache)
+}
+
+enum Job<'a> {
+    Kernel(&'a SourceFile),
+    Launchers(Unit<'a>),
+}
+
+/// `architecture` is a compute capability without its dot.
+pub(super) fn build_model(
+    sources: &[SourceFile],
+    nvrtc: &Nvrtc,
+    architecture: &str,
+    runtime: &HostRuntime,
+    cache: &Cache,
+) -> Result<Entry, RunError> {
+    let key = units::key(runtime.key("nvrtc-model").add(&nvrtc.version).add(architecture).add(DEVICE_HEADER), sources);
+    cache.entry(&key, |folder| {
+        let units = units::write(sources, folder)?;
+        let kernels = sources.iter().filter(|file| file.name.ends_with(".cu") && file.name != HOST_CODE);
+        let jobs = units.into_iter().map(Job::Launchers).chain(kernels.map(Job::Kernel));
+        let run = |(number, job): (usize, Job)| match job {
+            // The kernels' twins are never run, so optimising them would be wasted.
+            Job::Launchers(unit) => unit.compile(runtime.compiler().arg("-O0"), folder),
+            Job::Kernel(file) => {
+                let cubin = cubin(file, sources, nvrtc, architecture, cache)?;
+                let name = format!("kernel-{number}.cubin");
+                let copied = std::fs::copy(cubin.path().join(CUBIN), folder.join(&name));
+                copied.map_err(|error| RunError::io("write to", folder, &error))?;
+                Ok(name)
+            }
+        };
+        let built = tool::in_parallel(jobs.enumerate(), run).into_iter().collect::<Result<Vec<String>, _>>()?;
+        let (cubins, mut objects): (Vec<String>, Vec<String>) =
+            built.into_iter().partition(|name| name.ends_with(".cubin"));
+        objects.push(embed(&cubins, runtime, folder)?);
+        runtime.link(&objects, folder)
+    })
+}
+
+/// Each kernel has an entry of its own, so that a changed model compiles only its changed kernels.
+fn cubin(
+    file: &SourceFile,
+    sources: &[SourceFile],
+    nvrtc: &Nvrtc,
+    architecture: &str,
+    cache: &Cache,
+) -> Result<Entry, RunError> {
+    let mut headers: Vec<Source> =
+        vec![("cuda_runtime.h", DEVICE_HEADER), ("stdint.h", ""), ("string.h", ""), ("math.h", "")];
+    headers.extend(sources.iter().filter(|file| file.name.ends_with(".cuh")).map(|file| (&*file.name, &*file.text)));
+    let target = format!("--gpu-architecture=sm_{architecture}");
+    let flags = [&target, "--std=c++17", "--device-as-default-execution-space", "--generate-line-info"];
+
+    let key = Key::new("nvrtc-kernel").add(&nvrtc.version).add(flags.join(" ")).add(&file.name).add(&file.text);
+    let key = headers.iter().fold(key, |key, (name, text)| key.add(name).add(text));
+    cache.entry(&key, |folder| {
+        tool::write(&folder.join(CUBIN), nvrtc.cubin((&file.name, &file.text), &headers, &flags)?)
+    })
+}
+
+/// Makes the object that holds the cubins, and hands them to the runtime when the model is loaded.
+fn embed(cubins: &[String], runtime: &HostRuntime, folder: &Path) -> Result<String, RunError> {
+    let mut text = "#include \"cubins.h\"\n".to_owned();
+    let mut names = Vec::new();
+    for (number, file) in cubins.iter().enumerate() {
+        let name = format!("cubin{number}");
+        let _ = writeln!(text, r#"asm(".pushsection .rodata; .balign 16; {name}: .incbin \"{file}\"; .popsection");"#);
+        let _ = writeln!(text, r#"extern "C" __attribute__((visibility("hidden"))) const char {name}[];"#);
+        names.push(name);
+    }
+    let _ = writeln!(text, "static host_runtime::Cubins cubins({{{}}});", names.join(", "));
+    tool::write(&folder.join("cubins.cc"), text)?;
+    tool::run(Stage::DeviceCompile, runtime.compiler().current_dir(folder).args(["-c", "cubins.cc"]))?;
+    Ok("cubins.o".to_owned())
+}
