@@ -5,6 +5,7 @@ mod cli;
 mod cuda;
 mod front_end;
 mod fuzz;
+mod in_process;
 mod layers;
 mod linking;
 mod npu;

@@ -109,7 +109,8 @@ fn a_variance_in_parts_holds_where_the_mean_cannot_be_squared() {
     let variance = b.reduce_mean(squares, &[0], true).unwrap();
     b.output("variance", variance);
     let graph = b.finish().unwrap();
-    let values = (0..LENGTH).map(|at| 2f32.powi(65) + if at.is_multiple_of(2) { 2f32.powi(55) } else { -2f32.powi(55) });
+    let values =
+        (0..LENGTH).map(|at| 2f32.powi(65) + if at.is_multiple_of(2) { 2f32.powi(55) } else { -2f32.powi(55) });
     let inputs = input(&[LENGTH], values.collect());
     for target in TARGETS {
         let outputs = run(&graph, &Options::new(target), &inputs);
