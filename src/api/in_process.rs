@@ -155,7 +155,7 @@ impl DeviceModel {
         }
     }
 
-    pub(crate) unsafe fn launch_raw(&self, launch: &Launch, library: *const RawLibrary) -> Result<(), Error> {
+    unsafe fn launch_raw(&self, launch: &Launch, library: *const RawLibrary) -> Result<(), Error> {
         let Launch { stream, dims, inputs, outputs, workspace } = *launch;
         expect_count("dims", dims.len(), &self.plan.dims)?;
         expect_count("inputs", inputs.len(), &self.plan.inputs)?;

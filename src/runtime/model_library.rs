@@ -6,17 +6,18 @@ use libloading::Library;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::path::Path;
 
-/// The types below mirror `model.h`, whose names depend on the prefix.
+/// A dense, row-major tensor in device memory, as in model.h.
 #[repr(C)]
-pub(crate) struct RawTensor {
+pub struct RawTensor {
     pub data: *mut c_void,
     pub dtype: c_int,
     pub rank: c_int,
     pub shape: *const i64,
 }
 
+/// An operator that the caller runs, as in model.h.
 #[repr(C)]
-pub(crate) struct RawCall {
+pub struct RawCall {
     pub index: c_int,
     pub node: *const c_char,
     pub op: *const c_char,
@@ -27,8 +28,9 @@ pub(crate) struct RawCall {
     pub outputs: *const RawTensor,
 }
 
+/// The caller's way to run such operators, as in model.h.
 #[repr(C)]
-pub(crate) struct RawLibrary {
+pub struct RawLibrary {
     pub run: unsafe extern "C" fn(context: *mut c_void, stream: *mut c_void, call: *const RawCall) -> c_int,
     pub context: *mut c_void,
 }
@@ -51,7 +53,7 @@ pub(crate) struct ModelLibrary {
     pub run: Run,
     pub wait: unsafe extern "C" fn(stream: *mut c_void, workspace: *mut c_void) -> c_int,
     pub free: unsafe extern "C" fn(model: Model) -> c_int,
-    error: unsafe extern "C" fn() -> *const c_char,
+    pub error: unsafe extern "C" fn() -> *const c_char,
     _library: Library,
     /// Keeps the files in the cache.
     _entries: Vec<Entry>,

@@ -113,14 +113,39 @@ fn on_ascend_a_launch_does_not_wait_and_its_faults_are_seen() {
     assert!(printed.contains("the card is Ascend950PR_9599, but the model is for ascend910b"), "{elsewhere:?}");
 }
 
+/// Cargo leaves the shared library beside the test programs. An older one may lie on its `LD_LIBRARY_PATH`.
+pub fn link_ascfuse() -> [String; 3] {
+    let test_program = std::env::current_exe().unwrap();
+    let libraries = test_program.parent().unwrap().display();
+    [format!("-L{libraries}"), format!("-Wl,--disable-new-dtags,-rpath,{libraries}"), "-lascfuse".to_owned()]
+}
+
+/// Writes the model that `tests/data/host/in_process.cpp` runs.
+pub fn write_table_model(folder: &Path) -> PathBuf {
+    let mut b = Builder::new();
+    let ids = b.input("ids", DType::I32, [Expr::symbol("N")]).unwrap();
+    let table = b.constant(&Tensor::from_i64(DType::F32, vec![3, 512], 0..3 * 512).unwrap()).unwrap();
+    let y = b.named("y", |b| b.gather(table, ids, 0)).unwrap();
+    b.output("y", y);
+    let path = folder.join("table.json");
+    std::fs::write(&path, b.finish().unwrap().to_json()).unwrap();
+    path
+}
+
+#[test]
+fn a_cpp_program_runs_a_model_in_its_own_process() {
+    let folder = tempfile::tempdir().unwrap();
+    let source = [format!("-I{ROOT}/include"), format!("{ROOT}/tests/data/host/in_process.cpp")];
+    succeed(compiler(folder.path()).args(["-std=c++17", "-o", "program"]).args(source).args(link_ascfuse()));
+    let printed = succeed(Command::new(folder.path().join("program")).arg(write_table_model(folder.path())));
+    assert!(printed.ends_with("passed\n"), "{printed}");
+}
+
 #[test]
 fn the_cpp_example_compiles_a_model_through_the_c_abi() {
-    let (folder, test_program) = (tempfile::tempdir().unwrap(), std::env::current_exe().unwrap());
-    // Cargo leaves the shared library beside the test programs.
-    let libraries = test_program.parent().unwrap().display();
-    let link = [format!("-L{libraries}"), format!("-Wl,-rpath,{libraries}"), "-lascfuse".to_owned()];
+    let folder = tempfile::tempdir().unwrap();
     let source = [format!("-I{ROOT}/include"), format!("{ROOT}/examples/link_from_cpp.cpp")];
-    succeed(compiler(folder.path()).args(["-std=c++17", "-o", "example"]).args(source).args(link));
+    succeed(compiler(folder.path()).args(["-std=c++17", "-o", "example"]).args(source).args(link_ascfuse()));
     succeed(compiler(folder.path()).args(["-xc", "-std=c99", "-fsyntax-only", &format!("{ROOT}/include/ascfuse.h")]));
 
     let example = |model: &str, options: &str| {
@@ -147,7 +172,7 @@ fn the_cpp_example_compiles_a_model_through_the_c_abi() {
 fn the_c_header_is_generated_from_the_source() {
     let mut config = cbindgen::Config {
         language: cbindgen::Language::C,
-        header: Some("// The C interface of the ascfuse compiler. Generated from src/ffi.rs; do not edit.".to_owned()),
+        header: Some("// The C interface of the ascfuse compiler. Generated from src/ffi/; do not edit.".to_owned()),
         include_guard: Some("ASCFUSE_H".to_owned()),
         documentation_style: cbindgen::DocumentationStyle::C99,
         line_length: 120,
@@ -155,11 +180,19 @@ fn the_c_header_is_generated_from_the_source() {
         usize_is_size_t: true,
         ..Default::default()
     };
-    config.export.rename.insert("Outcome".to_owned(), "ascfuse_result".to_owned());
+    let names = [
+        ("Outcome", "ascfuse_result"),
+        ("Loaded", "ascfuse_loaded"),
+        ("RawTensor", "ascfuse_loaded_tensor"),
+        ("RawCall", "ascfuse_loaded_call"),
+        ("RawLibrary", "ascfuse_loaded_library"),
+    ];
+    config.export.rename.extend(names.map(|(ours, theirs)| (ours.to_owned(), theirs.to_owned())));
     let mut header = Vec::new();
     cbindgen::Builder::new()
         .with_config(config)
-        .with_src(format!("{ROOT}/src/ffi.rs"))
+        .with_src(format!("{ROOT}/src/ffi/mod.rs"))
+        .with_src(format!("{ROOT}/src/runtime/model_library.rs"))
         .generate()
         .unwrap()
         .write(&mut header);

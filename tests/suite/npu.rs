@@ -319,3 +319,18 @@ fn the_emitted_cmake_project_builds() {
     let printed = ends_with(1, configure.env("ASC_DIR", &package).env("ASCEND_HOME_PATH", &old));
     assert_says(&printed, &["CANN is 9.0, but these kernels need 9.1 or later"]);
 }
+
+#[test]
+fn a_cpp_program_runs_a_model_in_its_own_process_on_its_own_stream() {
+    let machine = Machine::new();
+    let folder = machine.folder.path();
+    let mut arguments: Vec<std::ffi::OsString> = vec![repository("tests/data/host/in_process.cpp").into()];
+    arguments.extend(["-DON_NPU".to_owned(), format!("-I{}", repository("include").display())].map(Into::into));
+    arguments.extend(crate::linking::link_ascfuse().map(Into::into));
+    let options = Options::new(ascfuse::Target::Ascend910b);
+    ascfuse::build_for_simulator(&arguments, &folder.join("program"), &options).unwrap();
+
+    let mut program = machine.command("./program", "");
+    program.arg(crate::linking::write_table_model(folder)).env_remove("ASCFUSE_SIM_LEAKS");
+    assert!(ends_with(0, &mut program).ends_with("passed\n"));
+}

@@ -4,7 +4,7 @@
 
 pub mod generator;
 
-use ascfuse::{Dims, Graph, Options, RunOptions, Target, Tensors, reference};
+use ascfuse::{Device, Dims, Graph, Options, RunOptions, Target, Tensors, reference};
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -16,10 +16,21 @@ fn inputs(graph: &Graph, dims: &Dims) -> Tensors {
     reference::random_inputs(&graph.bind(dims).unwrap(), 7).unwrap()
 }
 
+/// `ON=cuda` or `ON=npu` takes the run to a real device.
+fn run_options() -> RunOptions {
+    let mut options = RunOptions::default();
+    options.device = match std::env::var("ON").as_deref() {
+        Ok("cuda") => Device::Cuda,
+        Ok("npu") => Device::Npu,
+        _ => Device::Simulator,
+    };
+    options
+}
+
 fn check(seeds: Range<u64>, options: &Options) -> Result<(), String> {
     let (graph, dims) = generator::graphs(seeds);
     let inputs = inputs(&graph, &dims);
-    let run = || ascfuse::compile(&graph, options)?.load(&RunOptions::default())?.run_with(&inputs, &dims);
+    let run = || ascfuse::compile(&graph, options)?.load(&run_options())?.run_with(&inputs, &dims);
     let outputs = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)).map_err(|_| "the compiler panicked")?;
     let outputs = outputs.map_err(|error| error.to_string())?;
     let comparison = reference::compare(&graph.bind(&dims).unwrap(), &inputs, &outputs).unwrap();

@@ -21,12 +21,14 @@ using uintptr_t = unsigned long;
 #define INFINITY __int_as_float(0x7F800000)
 
 // The launchers share a file with their kernels. They run on the host, so here they only have to parse.
-enum { cudaErrorInvalidValue = 1, cudaFuncAttributeMaxDynamicSharedMemorySize = 8 };
-using cudaStream_t = struct CUstream_st *;
-struct cudaLaunchConfig_t {
+// Macros put these in place of CUDA's names, some of which some versions of NVRTC declare themselves.
+struct UnusedLaunch {
     dim3 gridDim, blockDim;
     size_t dynamicSmemBytes;
-    cudaStream_t stream;
+    void *stream;
 };
-template <class... Arguments> int cudaFuncSetAttribute(const Arguments &...) { return 0; }
-template <class... Arguments> int cudaLaunchKernelEx(const Arguments &...) { return 0; }
+#define cudaLaunchConfig_t UnusedLaunch
+#define cudaStream_t void *
+#define cudaErrorInvalidValue 1
+#define cudaFuncSetAttribute(...) 0
+#define cudaLaunchKernelEx(...) 0

@@ -1,6 +1,8 @@
-//! The C ABI: a serialized graph in, the plan and the sources out. `include/ascfuse.h` is generated from this file.
+//! The C ABI: a serialized graph in, the plan and the sources out. `include/ascfuse.h` is generated from this folder.
 
-use crate::{Compiled, Dims, Error, Graph, LoadOptions, Options, Tuning};
+mod loaded;
+
+use crate::{Compiled, Dims, Error, Graph, GraphError, LoadOptions, Options, Tuning};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, CString, OsStr, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
@@ -44,7 +46,7 @@ struct Request {
     bisheng_flags: Vec<String>,
 }
 
-fn compile(model: &[u8], options: &[u8]) -> Result<Compiled, Error> {
+fn compile(read: impl FnOnce(&LoadOptions) -> Result<Graph, GraphError>, options: &[u8]) -> Result<Compiled, Error> {
     let request: Request =
         serde_json::from_slice(options).map_err(|error| Error::Options(format!("the options: {error}")))?;
     let strategies = request.node_strategies.into_iter().map(|(node, strategy)| Ok((node, strategy.parse()?)));
@@ -67,10 +69,8 @@ fn compile(model: &[u8], options: &[u8]) -> Result<Compiled, Error> {
         fused_dots: request.fused_dots,
         bisheng_flags: request.bisheng_flags,
     };
-    crate::compile(
-        &Graph::from_bytes(model.to_vec(), &LoadOptions { dims: request.dims, ..LoadOptions::default() })?,
-        &options,
-    )
+    let graph = read(&LoadOptions { dims: request.dims, ..LoadOptions::default() })?;
+    crate::compile(&graph, &options)
 }
 
 fn c_text(text: &str) -> CString {
@@ -110,12 +110,37 @@ pub extern "C" fn ascfuse_version() -> *const c_char {
 pub unsafe extern "C" fn ascfuse_compile(model: *const u8, model_bytes: usize, options: *const c_char) -> Box<Outcome> {
     // SAFETY: the caller vouches for both pointers unless they are null.
     let model = if model.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(model, model_bytes) } };
+    unsafe { compiled(|load| Graph::from_bytes(model.to_vec(), load), options) }
+}
+
+/// The same for a model's file, which may have external data. Weights are mapped rather than read, so the files must
+/// not change while the result lives.
+///
+/// # Safety
+/// `path` and `options` must end in a zero byte.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ascfuse_compile_file(path: *const c_char, options: *const c_char) -> Box<Outcome> {
+    // SAFETY: the caller vouches for both pointers unless they are null.
+    let path = OsStr::from_bytes(unsafe { text_or_empty(path) }.to_bytes());
+    unsafe { compiled(|load| Graph::load(path, load), options) }
+}
+
+unsafe fn compiled(
+    read: impl FnOnce(&LoadOptions) -> Result<Graph, GraphError>,
+    options: *const c_char,
+) -> Box<Outcome> {
+    // SAFETY: the caller vouches for the pointer unless it is null.
     let options = if options.is_null() { c"{}" } else { unsafe { CStr::from_ptr(options) } };
     let mut outcome = Outcome::default();
-    outcome.compiled = outcome.record(|_| compile(model, options.to_bytes()));
+    outcome.compiled = outcome.record(|_| compile(read, options.to_bytes()));
     let files = outcome.compiled.iter().flat_map(Compiled::files);
     outcome.files = files.map(|file| (c_text(&file.name), c_text(&file.text))).collect();
     Box::new(outcome)
+}
+
+unsafe fn text_or_empty<'a>(text: *const c_char) -> &'a CStr {
+    // SAFETY: the caller vouches for the pointer unless it is null.
+    if text.is_null() { c"" } else { unsafe { CStr::from_ptr(text) } }
 }
 
 /// One of the `ASCFUSE_RESULT_` codes.
@@ -124,7 +149,7 @@ pub extern "C" fn ascfuse_result_status(result: Option<&Outcome>) -> c_int {
     result.map_or(ASCFUSE_RESULT_BAD_INPUT, |result| result.status)
 }
 
-/// What went wrong; empty after a success. `ascfuse_result_write` replaces it.
+/// What went wrong; empty after a success. `ascfuse_result_write` and `ascfuse_result_load` replace it.
 #[unsafe(no_mangle)]
 pub extern "C" fn ascfuse_result_message(result: Option<&Outcome>) -> *const c_char {
     result.map_or(c"the result is null", |result| &result.message).as_ptr()
@@ -169,7 +194,7 @@ pub extern "C" fn ascfuse_result_constant(result: Option<&Outcome>, constant: us
 pub unsafe extern "C" fn ascfuse_result_write(result: Option<&mut Outcome>, folder: *const c_char) -> c_int {
     let Some(result) = result else { return ASCFUSE_RESULT_BAD_INPUT };
     // SAFETY: the caller vouches for the pointer unless it is null.
-    let folder = if folder.is_null() { c"" } else { unsafe { CStr::from_ptr(folder) } };
+    let folder = unsafe { text_or_empty(folder) };
     if result.compiled.is_some() {
         result
             .record(|result| result.compiled.iter().try_for_each(|it| it.write(OsStr::from_bytes(folder.to_bytes()))));
