@@ -37,7 +37,8 @@ void Liveness::require_room() const {
     const uint32_t most = most_at_once();
     if (most <= REGISTERS + ON_STACK) return;
     fail(Fault::Unsupported,
-         "a vector function needs %u registers at once, but has only %u and room for %u more on its stack; split it",
+         "a vector function needs %u registers at once, but has only %u and room for %u more on its stack; "
+         "split it, or if ascfuse generated it, compile the model again",
          most, REGISTERS, ON_STACK);
 }
 

@@ -243,7 +243,9 @@ void vector_index(const Extent &extent, const Strided &to, const void *first) {
         // The scalar unit writes the first block, and vector additions do the rest.
         require_scalar("CreateVecIndex");
         if (!core->settings.has_tpipe) {
-            fail(Fault::WrongContext, "on dav-2201 CreateVecIndex takes an event id from a TPipe, and there is none");
+            fail(Fault::WrongContext,
+                 "on dav-2201 CreateVecIndex takes an event id from a TPipe, and there is none; "
+                 "construct one, or if ascfuse generated this kernel, compile the model again");
         }
         const uint32_t offset = core->ub.locate(to.view.address, BLOCK, to.view.end, "CreateVecIndex");
         core->now = core->pipes.scalar_access(BLOCK / layout.size * costs.scalar_access);

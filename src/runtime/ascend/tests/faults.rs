@@ -150,12 +150,13 @@ planted! { "blocks.asc" on Dav2201;
 
 planted! { "crowded.asc" on Dav3510;
     one_live_register_too_many: "HELD = 54" => "HELD = 55", "unsupported", "needs 57 registers", "asc_vf_call";
+    far_too_many_live_registers: "HELD = 54" => "HELD = 60", "unsupported", "compile the model again", "asc_vf_call";
     live_registers_inside_a_call: "Mul(term," => "Div<float, &EXACT>(term,", "unsupported", "needs 69 registers", "asc_vf_call";
 }
 
 planted! { "corners.asc" on Dav2201;
     call_that_needs_a_tpipe: "TPipe pipe;" => "InitSocState();", "wrong-context", "TPipe", "CreateVecIndex";
-    tpipe_that_has_ended: "TPipe pipe;" => "{ TPipe pipe; }", "wrong-context", "TPipe", "CreateVecIndex";
+    tpipe_that_has_ended: "TPipe pipe;" => "{ TPipe pipe; }", "wrong-context", "compile the model again", "CreateVecIndex";
 }
 
 #[test]
