@@ -33,6 +33,8 @@ pub fn vet(inputs: &[PathBuf], destinations: &[Destination]) -> Result<()> {
         if let Some(other) = files[..at].iter().find(|other| is_same_file(other.path, path)) {
             bail!("{} and {flag} would both write `{}`; give them different names", other.flag, path.display());
         }
+        let folder = folder_of(path);
+        ensure!(folder.is_dir(), "{flag} names `{}`, but there is no folder `{}`", path.display(), folder.display());
         destination.author()?;
     }
     Ok(())
@@ -112,6 +114,10 @@ pub fn note_backup(backup: &Path) {
 fn stage(path: &Path, contents: &[u8]) -> io::Result<tempfile::NamedTempFile> {
     let usual = fs::Permissions::from_mode(0o666);
     let mut file = tempfile::Builder::new().permissions(usual).tempfile_in(folder_of(path))?;
+    // Results that the user has made private stay so.
+    if let Ok(earlier) = path.metadata() {
+        file.as_file().set_permissions(earlier.permissions())?;
+    }
     file.write_all(contents)?;
     Ok(file)
 }

@@ -3,7 +3,7 @@
 use super::{Desk, MODEL};
 use ascfuse::tensor_file;
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 
 const RUN: &str = "run model.json --inputs in.npz --on reference --outputs";
 
@@ -159,5 +159,24 @@ fn a_single_file_that_may_hold_edits_is_kept() {
         tensor_file::write(desk.path(name), &results).unwrap();
         desk.run(0, &format!("{RUN} {name}"));
         assert_eq!(tensor_file::read(desk.path(&format!("{name}.backup-1"))).unwrap(), results);
+    }
+}
+
+#[test]
+fn private_results_stay_private_when_they_are_replaced() {
+    let desk = Desk::new();
+    desk.run(0, &format!("{RUN} out.npz"));
+    fs::set_permissions(desk.path("out.npz"), fs::Permissions::from_mode(0o600)).unwrap();
+    desk.inputs(&[0, 1]);
+    desk.run(0, &format!("{RUN} out.npz"));
+    assert_eq!(desk.path("out.npz").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+#[test]
+fn a_missing_folder_is_bad_usage_and_not_a_failed_run() {
+    let desk = Desk::new();
+    for line in ["check model.json --trace", "check model.json --stats", "tune model.json -o"] {
+        let said = desk.run(2, &format!("{line} nowhere/file.json"));
+        assert!(said.contains("there is no folder `nowhere`"), "{said}");
     }
 }
