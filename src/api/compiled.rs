@@ -31,6 +31,7 @@ pub struct Compiled {
 ///
 /// Dimensions that the graph leaves unbound stay dynamic; [`Graph::bind`] fixes them.
 pub fn compile(graph: &Graph, options: &Options) -> Result<Compiled, Error> {
+    super::prefix::ensure_free(&options.prefix)?;
     let machine = options.machine()?;
     let Scheduled { program, kernels, warnings } = scheduled(graph, options, &machine)?;
     let layout = Layout::new(&program, &kernels, &machine);
@@ -98,6 +99,7 @@ fn scheduled(graph: &Graph, options: &Options, machine: &Machine) -> Result<Sche
         hints.all_taken(loops).map_err(Error::Options)?;
         let mut warnings = hints.warnings;
         warnings.extend(graph.fixed_input_warnings());
+        warnings.extend(machine.ascend().and_then(|device| device.unused_ub_warning()));
         warnings.extend(options.tuning.as_ref().and_then(|tuning| tuning.misfit(&program)));
         for (node, room) in &fusion.crowded {
             warnings.push(format!("`{node}` is kept out of fusion, since the fused kernel would not fit in {room}"));

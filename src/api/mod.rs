@@ -11,6 +11,7 @@ mod folder;
 mod in_process;
 mod minimize;
 mod options;
+mod prefix;
 mod report;
 mod session;
 mod stats;

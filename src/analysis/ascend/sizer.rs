@@ -52,7 +52,7 @@ impl<'a> Sizer<'a> {
         let ub = if recipe.shares_launch || recipe.uses_simt(device) {
             device.ub_bytes_beside_simt()
         } else {
-            device.ub_bytes
+            device.ub_bytes_for_buffers()
         } as i64;
         let temporaries = !device.has_simt() && computes && recipe.engine == Engine::Vector;
         let reserved = if temporaries { ub / 3 / 256 * 256 } else { 4 * LANES + BLOCK_BYTES as i64 };

@@ -14,6 +14,8 @@ pub(crate) const OLDEST_CANN: (u32, u32) = (9, 1);
 /// Under the toolkit's root, the file with a line such as `Version=9.1.0`.
 pub(crate) const CANN_VERSION_FILE: &str = "compiler/version.info";
 
+/// Where in UB the vendor's `Select` keeps its scratch on `dav-2201` (the devkit's `TMP_UB_OFFSET`).
+const DAV_2201_SCRATCH_OFFSET: u64 = 184 << 10;
 /// The unit of UB addressing and of most alignment rules.
 pub(crate) const BLOCK_BYTES: u64 = 32;
 /// The unit in which SIMT threads reach global memory.
@@ -165,9 +167,26 @@ impl Ascend {
         if self.has_simt() { 32 << 10 } else { 0 }
     }
 
-    /// What a kernel with SIMT functions may declare and use.
+    /// What a kernel's own buffers may take. On `dav-2201` they end at the vendor's scratch, however large UB is.
+    pub fn ub_bytes_for_buffers(&self) -> u64 {
+        match self.arch {
+            Arch::Dav3510 => self.ub_bytes,
+            Arch::Dav2201 => self.ub_bytes.min(DAV_2201_SCRATCH_OFFSET),
+        }
+    }
+
+    /// The same for a kernel with SIMT functions.
     pub fn ub_bytes_beside_simt(&self) -> u64 {
-        self.ub_bytes - self.simt_cache_bytes()
+        self.ub_bytes_for_buffers() - self.simt_cache_bytes()
+    }
+
+    /// For a user who gave more UB than kernels can take.
+    pub fn unused_ub_warning(&self) -> Option<String> {
+        let usable = self.ub_bytes_for_buffers();
+        let name = self.arch.name();
+        (usable < self.ub_bytes).then(|| {
+            format!("kernels for {name} use only {usable} bytes of UB, since the vendor's `Select` writes after them")
+        })
     }
 }
 

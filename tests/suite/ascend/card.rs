@@ -113,6 +113,45 @@ fn tensors_may_bear_the_names_of_the_vendors_things() {
 }
 
 #[test]
+fn a_prefix_that_would_take_a_vendors_name_is_refused() {
+    let graph = graph_with_many_helpers();
+    let outcome = |prefix: &str| {
+        let mut options = Options::default();
+        options.prefix = prefix.to_owned();
+        ascfuse::compile(&graph, &options)
+    };
+    for prefix in ["asc_vf", "asc_sync", "acl", "ACL", "pthread_cond"] {
+        let error = outcome(prefix).expect_err(prefix);
+        assert!(error.is_bad_input() && error.to_string().contains("choose another"), "{error}");
+        assert!(outcome(&format!("{prefix}_model")).is_ok());
+    }
+}
+
+#[test]
+fn buffers_stay_below_the_scratch_of_select_however_large_ub_is() {
+    let mut b = Builder::new();
+    let x = b.input("x", DType::F32, [200_000]).unwrap();
+    let y = b.input("y", DType::F32, [200_000]).unwrap();
+    let is_less = b.lt(x, y).unwrap();
+    let difference = b.sub(x, y).unwrap();
+    let chosen = b.select(is_less, difference, x).unwrap();
+    b.output("chosen", chosen);
+    let graph = b.finish().unwrap();
+    let inputs = reference::random_inputs(&graph, 1).unwrap();
+    for ub_bytes in [192 << 10, 512 << 10] {
+        let mut options = Options::new(Target::Ascend910b);
+        options.cores = Some(1);
+        options.ub_bytes = Some(ub_bytes);
+        let compiled = ascfuse::compile(&graph, &options).unwrap();
+        let buffers = &compiled.plan().kernels[0].variants[0].buffers;
+        let end = buffers.iter().map(|buffer| buffer.offset + buffer.bytes).max().unwrap();
+        assert!(end <= 184 << 10, "the buffers end at {end}");
+        assert!(compiled.warnings()[0].contains("only 188416 bytes"));
+        assert!(reference::compare(&graph, &inputs, &run(&compiled, &inputs)).unwrap().passed());
+    }
+}
+
+#[test]
 fn positions_are_counted_without_a_tpipe_at_every_length() {
     let mut b = Builder::new();
     let shape = [ascfuse::Expr::symbol("N")];
