@@ -1,7 +1,7 @@
 //! One obvious loop for each primitive, over a graph whose dimensions are bound.
 
 use super::array::Array;
-use super::rounding::{Rounder, Rounding};
+use super::rounding::{Role, Rounder, Rounding};
 use super::{ReferenceError, library};
 use crate::graph::error::error;
 use crate::graph::tensor::Offsets;
@@ -27,16 +27,21 @@ pub fn interpret_some(graph: &Graph, outputs: &[Output], inputs: &Tensors, round
     evaluate(graph, &is_needed, outputs, inputs, rounding)
 }
 
-/// By node: whether its result reaches the outputs without further arithmetic or change of type.
-fn final_nodes(graph: &Graph) -> Vec<bool> {
-    let mut is_final = vec![true; graph.nodes.len()];
+/// One for each node. A change of type counts as arithmetic.
+fn roles(graph: &Graph) -> Vec<Role> {
+    let mut roles = vec![Role { is_output: false, is_final: true }; graph.nodes.len()];
+    for output in &graph.outputs {
+        roles[output.node.index()].is_output = true;
+    }
     for (index, node) in graph.nodes.iter().enumerate().rev() {
-        let passes_on = is_final[index] && is_exact(&node.op);
+        let role = roles[index];
         for &id in &node.operands {
-            is_final[id.index()] &= passes_on && graph[id].dtype == node.dtype;
+            let operand = &mut roles[id.index()];
+            operand.is_output |= role.is_output && node.op == Op::Reshape;
+            operand.is_final &= role.is_final && is_exact(&node.op) && graph[id].dtype == node.dtype;
         }
     }
-    is_final
+    roles
 }
 
 fn evaluate(
@@ -51,7 +56,7 @@ fn evaluate(
         node.operands.iter().for_each(|id| uses[id.index()] += 1);
     }
     outputs.iter().for_each(|output| uses[output.node.index()] += 1);
-    let is_final = final_nodes(graph);
+    let roles = roles(graph);
     // A library call has several results; every other node has one.
     let mut values: Vec<Vec<Array>> = Vec::with_capacity(graph.nodes.len());
     for (index, node) in graph.nodes.iter().enumerate() {
@@ -61,7 +66,7 @@ fn evaluate(
         }
         let shape = node.static_shape().ok_or_else(|| error!("its shape is not bound").at_node(&node.origin))?;
         let operands = node.operands.iter().map(|id| &values[id.index()][0]).collect();
-        let step = Step { node, shape, operands, rounder: rounding.of_node(index, node.dtype, is_final[index]) };
+        let step = Step { node, shape, operands, rounder: rounding.of_node(index, node.dtype, roles[index]) };
         let results = match &node.op {
             Op::Library(call) => step.library(call, graph),
             Op::LibraryResult { index } => Ok(vec![values[node.operands[0].index()][*index].clone()]),

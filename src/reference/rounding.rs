@@ -8,12 +8,23 @@ pub enum Rounding {
     EachOperator,
     /// 16-bit results stay in f32, as inside one kernel.
     Wide,
+    /// The same, but an output is rounded before anything else reads it, as a quantiser's scale is by its kernel.
+    AtOutputs,
     /// Each inexact result is off by a few units in its last place, and each 16-bit node is rounded or not, at random.
     /// This is worse than any device, so that a few runs bound the unluckiest of a million elements.
     Jittered { seed: u64 },
     /// As `Jittered` in f32, but a 16-bit result is never off by more than rounding it would make it. This is about
     /// as bad as a device, so it shows how far the elements may be off on average.
     Lifelike { seed: u64 },
+}
+
+/// Where a node's result goes.
+#[derive(Clone, Copy)]
+pub struct Role {
+    /// It is an output, perhaps in another shape.
+    pub is_output: bool,
+    /// It reaches the outputs without further arithmetic.
+    pub is_final: bool,
 }
 
 /// How one node's float results are rounded.
@@ -43,12 +54,12 @@ enum CoarseError {
 }
 
 impl Rounding {
-    /// `is_final` says that the node's result reaches the outputs without further arithmetic.
-    pub fn of_node(self, index: usize, dtype: DType, is_final: bool) -> Rounder {
+    pub fn of_node(self, index: usize, dtype: DType, role: Role) -> Rounder {
         let of_this_node = |seed: u64| mix(mix(seed) ^ index as u64);
         let (is_wide, jitter) = match self {
             Self::EachOperator => (false, None),
             Self::Wide => (true, None),
+            Self::AtOutputs => (!role.is_output, None),
             Self::Jittered { seed } => {
                 let seed = of_this_node(seed);
                 (seed & 1 == 0, Some(Jitter { seed, leans: false, coarse: CoarseError::WorstCase }))
@@ -58,7 +69,7 @@ impl Rounding {
                 let (is_wide, coarse) = match seed % 3 {
                     0 => (false, CoarseError::None),
                     // A final result is rounded as an output anyway, which must not count twice.
-                    1 if !is_final => (true, CoarseError::HalfPlace),
+                    1 if !role.is_final => (true, CoarseError::HalfPlace),
                     _ => (true, CoarseError::None),
                 };
                 (is_wide, Some(Jitter { seed, leans: seed & 1 == 0, coarse }))

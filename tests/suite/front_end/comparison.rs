@@ -107,3 +107,22 @@ fn random_indices_allow_for_what_is_subtracted_from_them() {
     let graph = graph(inputs, nodes, r#""y""#);
     reference::run(&graph, &reference::random_inputs(&graph, 0).unwrap()).unwrap();
 }
+
+#[test]
+fn a_quantiser_may_divide_by_the_rounded_scale_that_it_gives_out() {
+    let nodes = r#"{"name": "size", "op": "abs", "inputs": ["x"]},
+                   {"name": "peak", "op": "reduce_max", "inputs": ["size"], "axes": [1], "keep_dims": true},
+                   {"name": "scale", "op": "div", "inputs": ["peak", 127]},
+                   {"name": "steps", "op": "div", "inputs": ["x", "scale"]},
+                   {"name": "whole", "op": "round", "inputs": ["steps"]},
+                   {"name": "y", "op": "cast", "inputs": ["whole"], "dtype": "i8"}"#;
+    let graph = graph(r#"{"name": "x", "dtype": "bf16", "shape": [1, 2]}"#, nodes, r#""y", "scale""#);
+    // The second quotient is -73.59 with the exact scale, -73.48 with the rounded one, and -73.5 if it is rounded too.
+    let inputs = named("x", DType::BF16, &[1, 2], [3.34375, -1.9375]);
+    let passes = |value: f64| {
+        let mut outputs = reference::run(&graph, &inputs).unwrap();
+        outputs.extend(named("y", DType::I8, &[1, 2], [127.0, value]));
+        reference::compare(&graph, &inputs, &outputs).unwrap().passed()
+    };
+    assert_eq!([-75.0, -74.0, -73.0, -72.0].map(passes), [false, true, true, false]);
+}
