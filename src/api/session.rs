@@ -22,9 +22,11 @@ pub struct Session {
     pub(super) compiled: Compiled,
     pub(super) device: Device,
     pub(super) runner: Runner,
-    /// By position in the plan.
-    calls: Vec<Arc<LibraryCall>>,
+    library: Box<Library>,
 }
+
+/// Runs the library call at a position in the plan.
+type Library = dyn Fn(usize, &[Option<Tensor>]) -> Result<Vec<Tensor>, String> + Send + Sync;
 
 /// The first step whose result differs from the reference.
 #[derive(Clone, Debug, serde::Serialize)]
@@ -75,10 +77,26 @@ pub fn build_for_simulator(arguments: &[OsString], output: &Path, options: &Opti
 impl Compiled {
     /// Builds the sources, or finds them in the build cache, and loads them on a device.
     pub fn load(&self, options: &RunOptions) -> Result<Session, Error> {
+        reference::library::ensure_runnable(&self.graph)?;
+        let calls = self.plan.library_calls.iter().map(|call| self.library_call(call));
+        let calls: Vec<Arc<LibraryCall>> = calls.collect::<Result<_, _>>()?;
+        self.load_with_library(options, move |index, operands| {
+            let operands: Vec<Tensor> = operands.iter().flatten().cloned().collect();
+            reference::library::run(&calls[index], &operands)
+        })
+    }
+
+    /// As [`Compiled::load`], with the caller's own `library` in place of ours, so any operator can be a library call.
+    ///
+    /// It gets a call's position in [`plan::Plan::library_calls`] and its operands by ONNX position, and gives the
+    /// results.
+    pub fn load_with_library(
+        &self,
+        options: &RunOptions,
+        library: impl Fn(usize, &[Option<Tensor>]) -> Result<Vec<Tensor>, String> + Send + Sync + 'static,
+    ) -> Result<Session, Error> {
         // Sources from a folder may have been specialised to other values than the graph was.
         check_fixed_inputs(&self.plan, &self.graph.fixed)?;
-        reference::library::ensure_runnable(&self.graph)?;
-        let calls = self.plan.library_calls.iter().map(|call| self.library_call(call)).collect::<Result<_, _>>()?;
         let cache = Cache::open()?;
         let mut executable = match (&self.machine, options.device) {
             (Machine::Ascend(target), Device::Simulator) => ascend::build_sim(&self.files, target, &cache)?,
@@ -90,7 +108,7 @@ impl Compiled {
         executable.env.extend(self.simulator_switches(options)?);
         let vet = |card: &str| self.machine.ascend().map_or(Ok(()), |target| target.check_card(card));
         let runner = Runner::start(executable, &self.plan, &self.constants, options.timeout, &vet)?;
-        Ok(Session { compiled: self.clone(), device: options.device, runner, calls })
+        Ok(Session { compiled: self.clone(), device: options.device, runner, library: Box::new(library) })
     }
 
     /// As [`Compiled::write`], and adds `libmodel.so`, built with the device's compiler. It needs no device.
@@ -243,10 +261,9 @@ impl Session {
 
     pub(super) fn steps(&mut self, bound: &mut Bound, steps: std::ops::Range<usize>) -> Result<(), RunError> {
         let library = |index: usize, operands: &[Option<Tensor>]| {
-            let (call, listed) = (self.calls.get(index).zip(self.compiled.plan.library_calls.get(index)))
-                .ok_or_else(|| format!("the plan has no library call {index}"))?;
-            let operands: Vec<Tensor> = operands.iter().flatten().cloned().collect();
-            reference::library::run(call, &operands).map_err(|why| format!("node `{}`: {why}", listed.node))
+            let listed = self.compiled.plan.library_calls.get(index);
+            let listed = listed.ok_or_else(|| format!("the plan has no library call {index}"))?;
+            (self.library)(index, operands).map_err(|why| format!("node `{}`: {why}", listed.node))
         };
         self.runner.run(bound, steps, &library)
     }
