@@ -23,8 +23,9 @@ use std::process::ExitCode;
 const FAILED: u8 = 1;
 const BAD_INPUT: u8 = 2;
 
-pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+/// `arguments` begin with the command's name. The Python package runs this too.
+pub fn main(arguments: impl IntoIterator<Item = std::ffi::OsString>) -> ExitCode {
+    let command = Cli::parse_from(arguments).command;
     exit_status(|| dispatch(command))
 }
 

@@ -1,0 +1,72 @@
+"""Operator graphs, and the reference that says what they compute."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from os import PathLike
+from typing import Any
+
+from . import _native
+from .tensors import Array, Inputs, pack_all, unpack_all
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """How a run's outputs compare with the reference. It is true if they are right."""
+
+    passed: bool
+    text: str
+    outputs: list[dict[str, Any]] = field(repr=False)
+    """Each output's figures, as in `ascfuse check --json`."""
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Graph:
+    """A verified operator graph. Make one with `load`, `from_bytes` or a `Builder`."""
+
+    def __init__(self, native: _native.Graph) -> None:
+        self._native = native
+
+    @staticmethod
+    def load(path: str | PathLike[str], dims: Mapping[str, int] | None = None) -> Graph:
+        """Reads an ONNX or JSON model. Dimensions that `dims` leaves out stay dynamic."""
+        return Graph(_native.Graph.load(path, dict(dims or {})))
+
+    @staticmethod
+    def from_bytes(model: bytes, dims: Mapping[str, int] | None = None) -> Graph:
+        """Reads a serialized ONNX or JSON model, which cannot have external data."""
+        return Graph(_native.Graph.from_bytes(model, dict(dims or {})))
+
+    @property
+    def dims(self) -> list[str]:
+        """The dimensions that are still symbolic."""
+        return self._native.dims()
+
+    def bind(self, dims: Mapping[str, int]) -> Graph:
+        """The graph with these dimensions fixed."""
+        return Graph(self._native.bind(dict(dims)))
+
+    def to_json(self) -> str:
+        """The graph as a graph file."""
+        return self._native.to_json()
+
+    def random_inputs(self, dims: Mapping[str, int] | None = None, seed: int = 0) -> dict[str, Array]:
+        """Values for every input. Dimensions that `dims` leaves out get small sizes that suit the graph."""
+        bound = self._native.bind(dict(dims or {}))
+        return unpack_all(bound.bind(bound.sample_sizes()).random_inputs(seed))
+
+    def reference(self, inputs: Inputs) -> dict[str, Array]:
+        """The outputs, by a naive interpreter."""
+        return unpack_all(self._native.reference(pack_all(inputs)))
+
+    def compare(self, inputs: Inputs, outputs: Inputs) -> Comparison:
+        """Judges `outputs`, as `ascfuse check` does."""
+        passed, text, figures = self._native.compare(pack_all(inputs), pack_all(outputs))
+        return Comparison(passed, text, json.loads(figures))

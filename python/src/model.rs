@@ -1,0 +1,111 @@
+//! Graphs and compiled models.
+
+use crate::error::detached;
+use crate::options;
+use crate::tensors::{PackedTensors, pack_all, unpack_all};
+use ascfuse::{Dims, LoadOptions, Report, reference};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use serde_json::json;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+#[pyclass(frozen, module = "ascfuse._native")]
+pub struct Graph(ascfuse::Graph);
+
+#[pyclass(frozen, module = "ascfuse._native")]
+pub struct Compiled(pub ascfuse::Compiled);
+
+fn with_dims(dims: Dims) -> LoadOptions<'static> {
+    let mut options = LoadOptions::default();
+    options.dims = dims;
+    options
+}
+
+#[pymethods]
+impl Graph {
+    #[staticmethod]
+    fn load(py: Python, path: PathBuf, dims: Dims) -> PyResult<Self> {
+        detached(py, || Ok(Self(ascfuse::Graph::load(path, &with_dims(dims))?)))
+    }
+
+    #[staticmethod]
+    fn from_bytes(py: Python, model: Vec<u8>, dims: Dims) -> PyResult<Self> {
+        detached(py, || Ok(Self(ascfuse::Graph::from_bytes(model, &with_dims(dims))?)))
+    }
+
+    fn to_json(&self, py: Python) -> String {
+        py.detach(|| self.0.to_json())
+    }
+
+    fn dims(&self) -> Vec<String> {
+        self.0.dims()
+    }
+
+    fn bind(&self, py: Python, dims: Dims) -> PyResult<Self> {
+        detached(py, || Ok(Self(self.0.bind(&dims)?)))
+    }
+
+    fn sample_sizes(&self, py: Python) -> PyResult<Dims> {
+        detached(py, || Ok(reference::sample_sizes(&self.0)?))
+    }
+
+    fn random_inputs(&self, py: Python, seed: u64) -> PyResult<PackedTensors> {
+        detached(py, || Ok(pack_all(&reference::random_inputs(&self.0, seed)?)))
+    }
+
+    fn reference(&self, py: Python, inputs: PackedTensors) -> PyResult<PackedTensors> {
+        detached(py, || Ok(pack_all(&reference::run(&self.0, &unpack_all(inputs)?)?)))
+    }
+
+    /// Whether the outputs are right, the comparison as text, and each output's figures as JSON.
+    fn compare(&self, py: Python, inputs: PackedTensors, outputs: PackedTensors) -> PyResult<(bool, String, String)> {
+        detached(py, || {
+            let comparison = reference::compare(&self.0, &unpack_all(inputs)?, &unpack_all(outputs)?)?;
+            Ok((comparison.passed(), comparison.to_string(), json!(comparison.outputs).to_string()))
+        })
+    }
+
+    fn compile(&self, py: Python, options: &Bound<PyDict>) -> PyResult<Compiled> {
+        let options = options::read(options)?;
+        detached(py, || ascfuse::compile(&self.0, &options).map(Compiled))
+    }
+
+    fn report(&self, py: Python, options: &Bound<PyDict>, dims: Dims, title: &str, pipes: bool) -> PyResult<String> {
+        let options = options::read(options)?;
+        detached(py, || {
+            let mut report = Report::new(&self.0, &options, &dims)?;
+            if pipes {
+                report.simulate(None);
+            }
+            Ok(report.to_html(title))
+        })
+    }
+}
+
+#[pymethods]
+impl Compiled {
+    fn plan(&self) -> String {
+        self.0.plan().to_json()
+    }
+
+    fn explain(&self) -> String {
+        self.0.plan().to_string()
+    }
+
+    fn summary(&self) -> String {
+        self.0.plan().summary()
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.0.warnings().to_vec()
+    }
+
+    fn files(&self) -> BTreeMap<&str, &str> {
+        self.0.files().iter().map(|file| (&*file.name, &*file.text)).collect()
+    }
+
+    fn write(&self, py: Python, folder: PathBuf) -> PyResult<()> {
+        detached(py, || self.0.write(folder))
+    }
+}
