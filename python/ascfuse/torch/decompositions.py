@@ -1,0 +1,43 @@
+"""The operators that PyTorch rewrites as simpler ones before we see them."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch._decomp import core_aten_decompositions, get_decompositions
+
+from .lowering import lowering_of
+
+# Beside those that lead to the core ATen set. A name that this version of PyTorch lacks is skipped.
+DECOMPOSED = """
+    _adaptive_avg_pool2d _batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional
+    _fused_rms_norm _fused_rms_norm_backward _native_batch_norm_legit _native_batch_norm_legit_functional
+    _native_batch_norm_legit_no_training addmv batch_norm_backward dist elu hardtanh hardtanh_backward isinf leaky_relu
+    linalg_vector_norm native_batch_norm native_batch_norm_backward native_dropout_backward native_group_norm
+    native_group_norm_backward native_layer_norm native_layer_norm_backward nll_loss2d_backward nll_loss2d_forward
+    permute_copy round std std_mean tril_indices triu_indices unbind_copy upsample_bicubic2d upsample_bilinear2d
+    upsample_linear1d upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_trilinear3d
+"""
+
+# These would become a scatter that runs in PyTorch anyway, and their own kernels are faster.
+KEPT_WHOLE = """
+    embedding_dense_backward index_add index_copy index_fill max_unpool2d max_unpool3d unfold_backward col2im
+    reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward
+"""
+
+
+@cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    more = [getattr(torch.ops.aten, name) for name in DECOMPOSED.split() if hasattr(torch.ops.aten, name)]
+    table = {**core_aten_decompositions(), **get_decompositions(more)}
+    table = {operator: rule for operator, rule in table.items() if not is_kept(operator)}
+    # The partitioner would store what lies before a `detach`, and not recompute it.
+    table[torch.ops.aten.detach.default] = torch.ops.aten.alias.default
+    return table
+
+
+def is_kept(operator: Any) -> bool:
+    # A random operator draws eager mode's numbers only if it runs as it does there.
+    is_random = torch.Tag.nondeterministic_seeded in operator.tags
+    return is_random or operator._opname in KEPT_WHOLE.split() or lowering_of(operator) is not None

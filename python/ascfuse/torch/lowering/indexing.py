@@ -1,0 +1,68 @@
+"""Operators that read at positions which a tensor holds."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from .table import Call, aten, lowers
+from .terms import Declined, Number, Term
+
+
+def at_least_a_vector(x: Term) -> Term:
+    return x.reshape(x.shape or (1,))
+
+
+@lowers(aten.embedding)
+def embedding(call: Call, table: Term, indices: Term, *_: Any) -> Term:
+    return table.gather(0, indices)
+
+
+@lowers(aten.index_select.default)
+def index_select(call: Call, x: Term, dim: int, index: Term) -> Term:
+    return at_least_a_vector(x).gather(x.axis(dim), index)
+
+
+@lowers(aten.take)
+def take(call: Call, x: Term, index: Term) -> Term:
+    return x.reshape([math.prod(x.shape)]).gather(0, index)
+
+
+@lowers(aten.gather.default)
+def gather(call: Call, x: Term, dim: int, index: Term, sparse_grad: bool = False) -> Term:
+    index = at_least_a_vector(index)
+    return call.emitter.emit("indirect_load", [at_least_a_vector(x), index], (x.dtype, index.shape), axis=x.axis(dim))
+
+
+@lowers(aten.index.Tensor, aten._unsafe_index.Tensor)
+def index(call: Call, x: Term, indices: Sequence[Term | None]) -> Term:
+    """For `x[:, i, j]`, the indexed axes are merged, and one gather reads them at `i * columns + j`."""
+    given = {axis: index for axis, index in enumerate(indices) if index is not None}
+    if not given or any(index.dtype not in (torch.int32, torch.int64) for index in given.values()):
+        raise Declined
+    axes = list(given)
+    if len(axes) == 1:
+        return x.gather(axes[0], given[axes[0]])
+
+    position = given[axes[0]].wrapped(x.shape[axes[0]])
+    for axis in axes[1:]:
+        position = position * x.shape[axis] + given[axis].wrapped(x.shape[axis])
+    # As in NumPy, the indices' axes come first unless the indexed axes are neighbours.
+    first = axes[0] if axes[-1] - axes[0] + 1 == len(axes) else 0
+    others = [axis for axis in range(x.rank) if axis not in given]
+    x = x.transpose(others[:first] + axes + others[first:])
+    end = first + len(axes)
+    return x.reshape((*x.shape[:first], math.prod(x.shape[first:end]), *x.shape[end:])).gather(first, position)
+
+
+@lowers(aten.scatter.value, aten.scatter.src)
+def scatter_one(call: Call, x: Term, dim: int, index: Term, source: Term | Number) -> Term:
+    """With one index for each row, as in the gradient of a cross entropy, a scatter is a comparison."""
+    axis = x.axis(dim)
+    if x.rank == 0 or index.shape != x.resized(axis, 1):
+        raise Declined
+    if isinstance(source, Term) and source.shape != index.shape:
+        raise Declined
+    is_replaced = call.emitter.positions(x.shape, axis).op("eq", index.wrapped(x.shape[axis]))
+    return is_replaced.select(call.emitter.term(source, x.dtype), x)

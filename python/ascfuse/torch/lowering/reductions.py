@@ -1,0 +1,91 @@
+"""Reductions. Each keeps its axes, and the caller drops them where PyTorch does."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import torch
+
+from .pointwise import countable
+from .table import Call, aten, lowers, prims
+from .terms import Declined, Number, Term
+
+Dims: TypeAlias = int | Sequence[int] | None
+
+
+def axes_of(x: Term, dim: Dims) -> list[int]:
+    """No dims mean all of them. A tensor of rank 0 takes the dim 0, but has no axis."""
+    dims = [dim] if isinstance(dim, int) else dim
+    return sorted(map(x.axis, dims)) if dims and x.rank else list(range(x.rank))
+
+
+def accumulate(op: str, call: Call, x: Term, dim: Dims = None, keepdim: bool = False, **_: Any) -> Term:
+    """The elements take the result's dtype first."""
+    return x.cast(call.dtype).cast(countable(call.dtype)).reduce(op, axes_of(x, dim))
+
+
+lowers(aten.sum, prims.sum)(partial(accumulate, "reduce_sum"))
+lowers(aten.prod, prims.prod)(partial(accumulate, "reduce_prod"))
+lowers(aten.mean)(partial(accumulate, "reduce_mean"))
+
+
+def extreme(op: str, call: Call, x: Term, dim: Dims = None, keepdim: bool = False) -> Term:
+    return x.cast(countable(x.dtype)).reduce(op, axes_of(x, dim))
+
+
+lowers(aten.amax, aten.max.default)(partial(extreme, "reduce_max"))
+lowers(aten.amin, aten.min.default)(partial(extreme, "reduce_min"))
+lowers(aten.argmax)(partial(extreme, "argmax"))
+lowers(aten.argmin)(partial(extreme, "argmin"))
+
+
+def extreme_and_position(kind: str, call: Call, x: Term, dim: int, keepdim: bool = False) -> list[Term]:
+    return [extreme(f"reduce_{kind}", call, x, dim), extreme(f"arg{kind}", call, x, dim)]
+
+
+lowers(aten.max.dim)(partial(extreme_and_position, "max"))
+lowers(aten.min.dim)(partial(extreme_and_position, "min"))
+
+
+def truth(op: str, call: Call, x: Term, dim: Dims = None, keepdim: bool = False) -> Term:
+    # Here alone, an empty list means no axis.
+    return x.cast(torch.bool).reduce(op, [] if dim == [] else axes_of(x, dim))
+
+
+lowers(aten.any)(partial(truth, "reduce_any"))
+lowers(aten.all)(partial(truth, "reduce_all"))
+
+
+@lowers(aten.var_mean.correction)
+def var_mean(call: Call, x: Term, dim: Dims = None, *, correction: Number | None = None, **_: Any) -> list[Term]:
+    axes = axes_of(x, dim)
+    x = x.widened()
+    mean = x.reduce("reduce_mean", axes)
+    squares = (x - mean).op("square")
+    if correction == 0:
+        return [squares.reduce("reduce_mean", axes), mean]
+    count = x.like(math.prod(x.shape[axis] for axis in axes))
+    freedom = (count - (1 if correction is None else correction)).op("max", 0)
+    return [squares.reduce("reduce_sum", axes) / freedom, mean]
+
+
+@lowers(aten.var.correction)
+def var(call: Call, x: Term, dim: Dims = None, **named: Any) -> Term:
+    return var_mean(call, x, dim, **named)[0]
+
+
+@lowers(prims.var)
+def primitive_var(call: Call, x: Term, dims: Dims, correction: Number | None = 1, **_: Any) -> Term:
+    return var(call, x, dims, correction=correction)
+
+
+def softmax(op: str, call: Call, x: Term, dim: int, half_to_float: bool) -> Term:
+    if not x.dtype.is_floating_point:
+        raise Declined
+    x = x.widened().reshape(x.shape or (1,))
+    return call.emitter.emit(op, [x], (x.dtype, x.shape), axis=x.axis(dim))
+
+
+lowers(aten._softmax)(partial(softmax, "softmax"))
+lowers(aten._log_softmax)(partial(softmax, "log_softmax"))

@@ -1,0 +1,235 @@
+"""The vocabulary of the lowerings: tensors of the graph, with their dtypes and shapes, and operators on them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any, TypeAlias
+
+import sympy
+import torch
+
+from ...builder import Builder, Value
+from ..layout import DTYPES
+from ..sizes import Shape, Size, Symbols, shape_of
+
+Number: TypeAlias = bool | int | float | sympy.Expr
+
+PREDICATES = {"eq", "ne", "lt", "le", "gt", "ge", "is_nan", "is_inf"}
+# What symbolic floats are made of, by the name of the class.
+FLOAT_FUNCTIONS = {
+    "Add": "add",
+    "Mul": "mul",
+    "Pow": "pow",
+    "FloatPow": "pow",
+    "FloatTrueDiv": "div",
+    "IntTrueDiv": "div",
+    "OpaqueUnaryFn_sqrt": "sqrt",
+    "ToFloat": "identity",
+}
+
+
+class Declined(Exception):
+    """A lowering does not cover these arguments, so the operator runs in PyTorch."""
+
+
+def wide(dtype: torch.dtype) -> torch.dtype:
+    """The dtype that PyTorch computes in."""
+    return torch.float32 if dtype.is_floating_point else dtype
+
+
+class Emitter:
+    """Adds terms to a graph."""
+
+    def __init__(self, builder: Builder, symbols: Symbols) -> None:
+        self.builder = builder
+        self.symbols = symbols
+
+    def emit(self, op: str, operands: Sequence[Term], result: tuple[torch.dtype, Sequence[Size]], **more: Any) -> Term:
+        """An operator of graph files, whose result has this dtype and shape."""
+        value = self.builder.op(op, *(operand.value for operand in operands), **more)
+        return Term(self, value, result[0], shape_of(result[1]))
+
+    def term(self, operand: Operand, dtype: torch.dtype) -> Term:
+        """A term or a number, in `dtype`."""
+        if isinstance(operand, Term):
+            return operand.cast(dtype)
+        if isinstance(operand, sympy.Basic):
+            return self._symbolic(operand).cast(dtype)
+        if not isinstance(operand, bool | int | float):
+            raise Declined
+        number = fitted(operand, dtype)
+        return replace(self.emit("fill", [], (dtype, ()), dtype=DTYPES[dtype], value=number), number=number)
+
+    def _symbolic(self, number: sympy.Expr) -> Term:
+        if number.is_integer:
+            return self.iota((), (), number)
+        if number.is_number:
+            return self.term(float(number), torch.float32)
+        op = FLOAT_FUNCTIONS.get(type(number).__name__)
+        if op is None:
+            raise Declined
+        parts = [self.term(part, torch.float32) for part in number.args]
+        return parts[0].op(op) if len(parts) == 1 else reduce(lambda x, y: x.op(op, y), parts)
+
+    def iota(self, shape: Sequence[Size], steps: Sequence[Size], start: Size = 0) -> Term:
+        """The i64 `start + sum(steps[axis] * position[axis])`."""
+        sizes = self.symbols
+        where = {"shape": sizes.formulas(shape), "steps": sizes.formulas(steps), "start": sizes.formula(start)}
+        return self.emit("iota", [], (torch.int64, shape), **where)
+
+    def positions(self, shape: Shape, axis: int) -> Term:
+        """Each element's position along `axis`."""
+        return self.iota(shape, [int(other == axis) for other in range(len(shape))])
+
+    def aligned(self, terms: Sequence[Term]) -> tuple[list[Term], Shape]:
+        """`terms`, ready to be broadcast together, and their common shape."""
+        rank = max(term.rank for term in terms)
+        shapes = [(1,) * (rank - term.rank) + term.shape for term in terms]
+        shape = tuple(
+            max(sizes, key=lambda size: self.symbols.example(size) != 1) for sizes in zip(*shapes, strict=True)
+        )
+        return [term.respelled(shape) for term in terms], shape
+
+
+def fitted(number: float, dtype: torch.dtype) -> float:
+    """`number` as PyTorch converts it to `dtype`."""
+    if dtype.is_floating_point:
+        return float(number)
+    if dtype == torch.bool:
+        return bool(number)
+    if not math.isfinite(number):
+        raise Declined
+    limits = torch.iinfo(dtype)
+    return (int(number) - limits.min) % (limits.max - limits.min + 1) + limits.min
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """A tensor of the graph. A number beside it takes its dtype."""
+
+    emitter: Emitter
+    value: Value
+    dtype: torch.dtype
+    shape: Shape
+    number: float | None = None
+    """Its value, if it was made from a plain number."""
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def axis(self, dim: int) -> int:
+        """`dim` counted from the front."""
+        return dim % max(self.rank, 1)
+
+    def resized(self, axis: int, *sizes: Size) -> Shape:
+        """The shape, with `sizes` in the place of `axis`."""
+        return self.shape[:axis] + sizes + self.shape[axis + 1 :]
+
+    def cast(self, dtype: torch.dtype) -> Term:
+        if dtype == self.dtype:
+            return self
+        return self.emitter.emit("cast", [self], (dtype, self.shape), dtype=DTYPES[dtype])
+
+    def widened(self) -> Term:
+        return self.cast(wide(self.dtype))
+
+    def op(self, op: str, *others: Operand) -> Term:
+        """An elementwise operator of graph files."""
+        operands, shape = self.emitter.aligned([self, *(self.emitter.term(other, self.dtype) for other in others)])
+        return self.emitter.emit(op, operands, (torch.bool if op in PREDICATES else self.dtype, shape))
+
+    def select(self, if_true: Term, if_false: Operand) -> Term:
+        operands, shape = self.emitter.aligned([self, if_true, self.emitter.term(if_false, if_true.dtype)])
+        return self.emitter.emit("select", operands, (if_true.dtype, shape))
+
+    def like(self, number: Number) -> Term:
+        """`number` in this term's dtype."""
+        return self.emitter.term(number, self.dtype)
+
+    def reshape(self, shape: Sequence[Size]) -> Term:
+        return self._to_shape("reshape", shape)
+
+    def broadcast(self, shape: Shape) -> Term:
+        return self.respelled(shape)._to_shape("broadcast", shape)
+
+    def respelled(self, target: Shape) -> Term:
+        """This term with each size written as `target` writes it, or as 1. PyTorch's guards make them equal."""
+        example = self.emitter.symbols.example
+        pairs = zip(self.shape, target[len(target) - self.rank :], strict=True)
+        return self.reshape([wanted if size == wanted or example(size) != 1 else 1 for size, wanted in pairs])
+
+    def _to_shape(self, op: str, shape: Sequence[Size]) -> Term:
+        if tuple(shape) == self.shape:
+            return self
+        return self.emitter.emit(op, [self], (self.dtype, shape), shape=self.emitter.symbols.formulas(shape))
+
+    def transpose(self, order: Sequence[int]) -> Term:
+        if list(order) == sorted(order):
+            return self
+        return self.emitter.emit("transpose", [self], (self.dtype, [self.shape[axis] for axis in order]), perm=order)
+
+    def slice(self, axis: int, start: Size, count: Size, step: int = 1) -> Term:
+        """`count` positions of one axis, all of which are in range."""
+        symbols = self.emitter.symbols
+        shape = self.resized(axis, count)
+        starts = [symbols.formula(start) if other == axis else 0 for other in range(self.rank)]
+        steps = [step if other == axis else 1 for other in range(self.rank)]
+        where = {"starts": starts, "steps": steps, "shape": symbols.formulas(shape)}
+        return self.emitter.emit("slice", [self], (self.dtype, shape), **where)
+
+    def pad(self, low: Sequence[Size], high: Sequence[Size], filler: Number = 0, mode: str = "constant") -> Term:
+        formulas = self.emitter.symbols.formulas
+        shape = [before + size + after for before, size, after in zip(low, self.shape, high, strict=True)]
+        operands = [self, self.like(filler)] if mode == "constant" else [self]
+        return self.emitter.emit(
+            "pad", operands, (self.dtype, shape), low=formulas(low), high=formulas(high), mode=mode
+        )
+
+    def gather(self, axis: int, index: Term) -> Term:
+        """The axes of `index` take the place of `axis`."""
+        return self.emitter.emit("gather", [self, index], (self.dtype, self.resized(axis, *index.shape)), axis=axis)
+
+    def wrapped(self, extent: Size) -> Term:
+        """This index as an i64 from 0 to `extent`. One that is out of range is reported."""
+        formula = self.emitter.symbols.formula(extent)
+        return self.emitter.emit("wrap_index", [self], (torch.int64, self.shape), extent=formula)
+
+    def reduce(self, op: str, axes: Sequence[int]) -> Term:
+        """A reduction of graph files. The reduced axes stay, with size 1."""
+        shape = [1 if axis in axes else size for axis, size in enumerate(self.shape)]
+        dtype = torch.int64 if op.startswith("arg") else self.dtype
+        return self.emitter.emit(op, [self], (dtype, shape), axes=axes, keep_dims=True)
+
+    def __add__(self, other: Operand) -> Term:
+        return self.op("add", other)
+
+    def __sub__(self, other: Operand) -> Term:
+        return self.op("sub", other)
+
+    def __mul__(self, other: Operand) -> Term:
+        return self.op("mul", other)
+
+    def __truediv__(self, other: Operand) -> Term:
+        return self.op("div", other)
+
+    def __and__(self, other: Term) -> Term:
+        return self.op("and", other)
+
+    def __or__(self, other: Term) -> Term:
+        return self.op("or", other)
+
+    def __lt__(self, other: Operand) -> Term:
+        return self.op("lt", other)
+
+    def __gt__(self, other: Operand) -> Term:
+        return self.op("gt", other)
+
+    def __ge__(self, other: Operand) -> Term:
+        return self.op("ge", other)
+
+
+Operand: TypeAlias = Term | Number

@@ -1,0 +1,175 @@
+"""Operators that rearrange elements. Their results' shapes come from PyTorch, so few sizes are worked out here."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import sympy
+
+from ..sizes import Size, shape_of, size_of
+from .table import Call, aten, lowers, prims
+from .terms import Declined, Number, Term
+
+
+def from_front(x: Term, axis: int, position: Size | None) -> Size:
+    """A position that may count from the end. PyTorch guards the sign of a symbolic one."""
+    if position is None:
+        return 0
+    if x.emitter.symbols.example(position) >= 0:
+        return position
+    position = position + x.shape[axis]
+    return position if x.emitter.symbols.is_at_least(size_of(position), 0) else size_of(sympy.Max(position, 0))
+
+
+def fixed(number: Size) -> int:
+    if not isinstance(number, int):
+        raise Declined
+    return number
+
+
+@lowers(aten.view.default, aten.view_copy.default, aten._unsafe_view, aten._reshape_alias, aten.squeeze, aten.unsqueeze)
+@lowers(aten.alias, aten.detach, aten.lift_fresh, prims.view_of, prims.squeeze, prims.split_dim, prims.collapse_view)
+def reshape(call: Call, x: Term, *_: Any) -> Term:
+    return x.reshape(call.shape)
+
+
+@lowers(aten.as_strided)
+def restride(call: Call, x: Term, _: Any, strides: Sequence[Size], offset: Size | None = None) -> Term:
+    """PyTorch changes the strides of axes of size 1 like this. Other uses see the memory, which terms do not have."""
+    if call.shape != x.shape or offset is not None:
+        raise Declined
+    axes = zip(x.shape, shape_of(call.examples[0].stride()), strides, strict=True)
+    if any(size != 1 and old != new for size, old, new in axes):
+        raise Declined
+    return x
+
+
+@lowers(aten.expand)
+def expand(call: Call, x: Term, *_: Any, **__: Any) -> Term:
+    return x.broadcast(call.shape)
+
+
+@lowers(prims.broadcast_in_dim)
+def broadcast_in_dim(call: Call, x: Term, _: Any, axes: Sequence[int]) -> Term:
+    sizes = dict(zip(axes, x.shape, strict=True))
+    return x.reshape([sizes.get(axis, 1) for axis in range(len(call.shape))]).broadcast(call.shape)
+
+
+@lowers(aten.permute, prims.transpose)
+def permute(call: Call, x: Term, dims: Sequence[int]) -> Term:
+    return x.transpose([x.axis(dim) for dim in dims])
+
+
+@lowers(aten.slice.Tensor)
+def slice_(call: Call, x: Term, dim: int = 0, start: Size | None = None, _: Any = None, step: Size = 1) -> Term:
+    axis = x.axis(dim)
+    count = call.shape[axis]
+    return x.slice(axis, from_front(x, axis, start), count, 1 if count == 1 else fixed(step))
+
+
+@lowers(aten.select.int)
+def select(call: Call, x: Term, dim: int, index: Size) -> Term:
+    axis = x.axis(dim)
+    return x.slice(axis, from_front(x, axis, index), 1)
+
+
+@lowers(aten.split_with_sizes, aten.split.Tensor)
+def split(call: Call, x: Term, _: Any, dim: int = 0) -> list[Term]:
+    axis = x.axis(dim)
+    pieces = []
+    start: Size = 0
+    for result in call.results:
+        pieces.append(x.slice(axis, start, result.shape[axis]))
+        start += result.shape[axis]
+    return pieces
+
+
+@lowers(aten.flip, prims.rev)
+def flip(call: Call, x: Term, dims: Sequence[int]) -> Term:
+    for axis in map(x.axis, dims if x.rank else []):
+        x = x.slice(axis, x.shape[axis] - 1, x.shape[axis], -1)
+    return x
+
+
+@lowers(aten.cat)
+def cat(call: Call, pieces: Sequence[Term], dim: int = 0) -> Term:
+    axis = dim % len(call.shape)
+    # PyTorch lets an empty vector stand beside pieces of any rank.
+    pieces = [piece.cast(call.dtype) for piece in pieces if 0 not in piece.shape]
+    pieces = [piece.reshape((*call.shape[:axis], piece.shape[axis], *call.shape[axis + 1 :])) for piece in pieces]
+    shape = pieces[0].resized(axis, sum(piece.shape[axis] for piece in pieces))
+    return call.emitter.emit("concat", pieces, (call.dtype, shape), axis=axis)
+
+
+@lowers(aten.repeat)
+def repeat(call: Call, x: Term, repeats: Sequence[Size]) -> Term:
+    sizes = (1,) * (len(repeats) - x.rank) + x.shape
+    spread = x.reshape([part for size in sizes for part in (1, size)])
+    return spread.broadcast(tuple(part for pair in zip(repeats, sizes, strict=True) for part in pair))
+
+
+def pad(mode: str, call: Call, x: Term, padding: Sequence[Size], value: Number = 0) -> Term:
+    """`padding` has a pair for each of the last axes, from the innermost on."""
+    pairs = [*padding, *[0] * (2 * x.rank - len(padding))]
+    # Our padding crops first, so it would not repeat the elements that PyTorch repeats.
+    if mode != "constant" and not all(call.emitter.symbols.is_at_least(count, 0) for count in pairs):
+        raise Declined
+    low = pairs[0::2][::-1]
+    high = pairs[1::2][::-1]
+    for size, before, after in zip(x.shape, low, high, strict=True):
+        if call.emitter.symbols.example(size + sympy.Min(before, 0) + sympy.Min(after, 0)) < 0:
+            raise Declined
+    return x.pad(low, high, value, mode)
+
+
+lowers(aten.constant_pad_nd)(partial(pad, "constant"))
+lowers(aten.reflection_pad1d, aten.reflection_pad2d, aten.reflection_pad3d)(partial(pad, "reflect"))
+lowers(aten.replication_pad1d, aten.replication_pad2d, aten.replication_pad3d)(partial(pad, "edge"))
+
+
+@lowers(aten.unfold)
+def unfold(call: Call, x: Term, dimension: int, size: Size, step: Size) -> Term:
+    if x.rank == 0:
+        return x
+    axis = x.axis(dimension)
+    windows = x.gather(axis, call.emitter.iota((call.shape[axis], size), (step, 1)))
+    return windows.transpose([*(other for other in range(windows.rank) if other != axis + 1), axis + 1])
+
+
+@lowers(aten.diagonal.default)
+def diagonal(call: Call, x: Term, offset: Size = 0, dim1: int = 0, dim2: int = 1) -> Term:
+    plane = [x.axis(dim1), x.axis(dim2)]
+    x = x.transpose([axis for axis in range(x.rank) if axis not in plane] + plane)
+    rows, columns = x.shape[-2:]
+    start = offset if fixed(offset) >= 0 else -offset * columns
+    flat = x.reshape((*x.shape[:-2], rows * columns))
+    return flat.gather(flat.rank - 1, call.emitter.iota(call.shape[-1:], [columns + 1], start))
+
+
+@lowers(aten.select_scatter)
+def select_scatter(call: Call, x: Term, source: Term, dim: int, index: Size) -> Term:
+    axis = x.axis(dim)
+    is_replaced = call.emitter.positions(x.shape, axis).op("eq", from_front(x, axis, index))
+    return is_replaced.select(source.cast(x.dtype).reshape(x.resized(axis, 1)), x)
+
+
+@lowers(aten.slice_scatter)
+def slice_scatter(
+    call: Call, x: Term, source: Term, dim: int = 0, start: Size | None = None, _: Any = None, step: Size = 1
+) -> Term:
+    axis = x.axis(dim)
+    count = source.shape[axis]
+    if count == 0:
+        return x
+    first = from_front(x, axis, start)
+    source = source.cast(x.dtype)
+    if step == 1:
+        last = size_of(first + count)
+        before = [x.slice(axis, 0, first)] if first != 0 else []
+        after = [x.slice(axis, last, x.shape[axis] - last)] if last != x.shape[axis] else []
+        return cat(call, [*before, source, *after], axis)
+    distance = call.emitter.iota([x.shape[axis]], [1], -first)
+    nth = distance / step
+    is_replaced = (distance >= 0) & distance.op("rem", step).op("eq", 0) & (nth < count)
+    spread = source.gather(axis, is_replaced.select(nth, 0))
+    return is_replaced.reshape(is_replaced.shape + (1,) * (x.rank - axis - 1)).select(spread, x)

@@ -1,0 +1,81 @@
+"""What the nodes of an ATen graph are, and where they came from."""
+
+import operator
+import re
+from pathlib import PurePath
+from typing import Any, cast
+
+import torch
+from torch.fx import Node
+
+FRAME = re.compile(r'File "(.+)", line (\d+)')
+TORCH_FOLDER = PurePath(torch.__file__).parent
+
+
+def example_of(node: Node) -> Any:
+    """The node's value as PyTorch traced it: a tensor without data, a symbolic number, or a list of such."""
+    if node.op == "get_attr":
+        return operator.attrgetter(str(node.target))(node.graph.owning_module)
+    return node.meta.get("val")
+
+
+def is_given(node: Node) -> bool:
+    """Whether it is an argument or a constant."""
+    return node.op in ("placeholder", "get_attr")
+
+
+def is_item(node: Node) -> bool:
+    """Whether it picks one of an operator's results."""
+    return node.target is operator.getitem
+
+
+def position_of(node: Node) -> int:
+    """Which of its operator's results it is."""
+    return cast(int, node.args[1]) if is_item(node) else 0
+
+
+def producer(node: Node) -> Node:
+    """The operator whose result it is."""
+    while is_item(node):
+        node = node.all_input_nodes[0]
+    return node
+
+
+def is_view(node: Node) -> bool:
+    target = node.target
+    return isinstance(target, torch._ops.OpOverload) and (target.is_view or target._opname == "_unsafe_view")
+
+
+def has_effects(node: Node) -> bool:
+    """Whether it must run even if nothing reads its result, and in the program's order."""
+    target = node.target
+    if is_given(node):
+        return False
+    if isinstance(target, torch._ops.OpOverload):
+        return torch.Tag.nondeterministic_seeded in target.tags or node.is_impure()
+    return isinstance(target, torch._ops.HigherOrderOperator) or node.is_impure()
+
+
+def operator_name(node: Node) -> str:
+    target = node.target
+    if is_given(node):
+        # It is a scalar on the host, which this writes to the device.
+        return "aten.fill_.Tensor"
+    return str(target) if isinstance(target, torch._ops.OpOverload) else getattr(target, "__name__", str(target))
+
+
+def label(node: Node) -> str:
+    """The node as plans and messages name it: `layers.0.mlp.silu_1 (model.py:42)`."""
+    modules = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack")
+    name = node.name
+    if modules:
+        # The path is an expression such as `L['self']._modules['layers'][0].mlp`.
+        path, _ = list(modules.values())[-1]
+        words = [word for word in re.findall(r"\w+", path) if word not in ("L", "G", "self", "_modules")]
+        name = ".".join([*words, name])
+    frames = FRAME.findall(node.meta.get("stack_trace") or "")
+    own = [(file, line) for file, line in frames if not PurePath(file).is_relative_to(TORCH_FOLDER)]
+    if not own:
+        return name
+    file, line = own[-1]
+    return f"{name} ({PurePath(file).name}:{line})"

@@ -1,0 +1,130 @@
+"""PyTorch's symbolic sizes: as the graph's formulas when it is compiled, and as numbers when it runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import sympy
+import torch
+
+Size: TypeAlias = int | sympy.Expr
+Shape: TypeAlias = tuple[Size, ...]
+
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+# By the name of the class, since PyTorch has its own beside SymPy's.
+DIVISIONS = {"FloorDiv": "/", "CleanDiv": "/", "Mod": "%", "PythonMod": "%"}
+EXTREMES = {"Min": "min", "Max": "max"}
+
+
+def size_of(size: Any) -> Size:
+    """A number or a symbolic number of PyTorch's, as an int or a SymPy expression."""
+    expression = size.node.expr if isinstance(size, SYMBOLIC) else size
+    return int(expression) if isinstance(expression, sympy.Integer) else expression
+
+
+def shape_of(sizes: Sequence[Any]) -> Shape:
+    return tuple(size_of(size) for size in sizes)
+
+
+def evaluate(size: Size, values: dict[sympy.Symbol, sympy.Integer]) -> Any:
+    if isinstance(size, int):
+        return size
+    value = size.xreplace(values)
+    if isinstance(value, bool | sympy.logic.boolalg.BooleanAtom):
+        return bool(value)
+    return int(value) if value.is_Integer else float(value)
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a call's arguments hold a symbol's value: in an int, or in a tensor's size or stride on an axis."""
+
+    argument: int
+    axis: int | None = None
+    is_stride: bool = False
+
+    def read(self, arguments: Sequence[Any]) -> Any:
+        argument = arguments[self.argument]
+        if self.axis is None:
+            return argument
+        return argument.stride(self.axis) if self.is_stride else argument.size(self.axis)
+
+
+class Symbols:
+    """The symbols that a graph's arguments settle. Any other depends on data, and only PyTorch can follow it."""
+
+    def __init__(self, examples: Sequence[Any]) -> None:
+        self.sources: dict[sympy.Symbol, Source] = {}
+        self.dims: dict[str, Size] = {}
+        """The graph's dimensions so far, and what each stands for."""
+        self._examples: dict[sympy.Symbol, sympy.Integer] = {}
+        self._environment: Any = None
+        for position, example in enumerate(examples):
+            if isinstance(example, torch.SymInt):
+                self._add(Source(position), examples)
+            elif isinstance(example, torch.Tensor) and example.layout == torch.strided:
+                for axis in range(example.dim()):
+                    self._add(Source(position, axis), examples)
+                    self._add(Source(position, axis, is_stride=True), examples)
+
+    def _add(self, source: Source, examples: Sequence[Any]) -> None:
+        size = source.read(examples)
+        symbol = size_of(size)
+        if isinstance(symbol, sympy.Symbol) and symbol not in self.sources and size.node.hint is not None:
+            self.sources[symbol] = source
+            self._examples[symbol] = sympy.Integer(size.node.hint)
+            self._environment = size.node.shape_env
+
+    def settle(self, size: Size) -> bool:
+        """Whether the arguments settle `size`."""
+        return isinstance(size, int) or size.free_symbols <= self.sources.keys()
+
+    def example(self, size: Size) -> Any:
+        """The value in the call that is being compiled. Rely on it only for what PyTorch guards."""
+        return evaluate(size, self._examples)
+
+    def is_at_least(self, size: Size, least: int) -> bool:
+        """Whether that holds in every call."""
+        if isinstance(size, int):
+            return size >= least
+        return bool(self._environment.bound_sympy(size).lower >= least)
+
+    def formula(self, size: Size) -> int | str:
+        """`size` as graph files write it."""
+        if isinstance(size, int | sympy.Integer):
+            return int(size)
+        kind = type(size).__name__
+        parts = size.args
+        if size.is_Add and all(part.is_integer for part in parts):
+            return "(" + " + ".join(map(self._operand, parts)) + ")"
+        if size.is_Mul and all(part.is_integer for part in parts):
+            return "(" + " * ".join(map(self._operand, parts)) + ")"
+        if size.is_Pow and parts[1].is_Integer and parts[1] > 0:
+            return "(" + " * ".join([self._operand(parts[0])] * int(parts[1])) + ")"
+        if kind in DIVISIONS and self.is_at_least(size_of(parts[1]), 1):
+            return f"({self._operand(parts[0])} {DIVISIONS[kind]} {self._operand(parts[1])})"
+        if kind in EXTREMES:
+            text = self._operand(parts[0])
+            for part in parts[1:]:
+                text = f"{EXTREMES[kind]}({text}, {self._operand(part)})"
+            return text
+        # A symbol, or a function that formulas lack: the caller works it out. Dimensions cannot be negative.
+        if self.is_at_least(size, 0):
+            return self._dim(size)
+        return f"({self._dim(sympy.Max(size, 0))} - {self._dim(sympy.Max(-size, 0))})"
+
+    def formulas(self, sizes: Sequence[Size]) -> list[int | str]:
+        return [self.formula(size) for size in sizes]
+
+    def _operand(self, size: Size) -> str:
+        text = str(self.formula(size))
+        return f"({text})" if text.startswith("-") else text
+
+    def _dim(self, size: sympy.Expr) -> str:
+        for name, known in self.dims.items():
+            if known == size:
+                return name
+        name = size.name if size.is_Symbol else f"d{len(self.dims)}"
+        self.dims[name] = size
+        return name

@@ -1,0 +1,230 @@
+"""Turns an ATen graph into one of ours, in which what we do not generate is a library call.
+
+PyTorch runs such a call, and makes its views: for `x @ w.t()` it gets `w` as it lies, and transposes it for free. A
+value that passes from one such call to the next, or to the caller, never enters our graph, so it may be of any kind:
+f64, complex, or of a size that depends on data. A token of one byte stands in for it and keeps the order.
+"""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_arg
+
+from ..builder import Builder, Value
+from ..errors import Error, InternalError
+from .layout import DTYPES, Layout
+from .lowering import Call, Declined, Emitter, Term, lowering_of
+from .nodes import example_of, has_effects, is_given, is_item, is_view, label, operator_name, position_of, producer
+from .sizes import SYMBOLIC, Symbols, size_of
+
+DOMAIN = "pytorch"
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A node's value, in memory that our graph reads or writes."""
+
+    node: Node
+    layout: Layout
+
+
+@dataclass
+class Needs:
+    """What PyTorch needs in order to work out some nodes, beside the arguments."""
+
+    generated: list[Stored] = field(default_factory=list)
+    calls: list["ForeignCall"] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class ForeignCall:
+    """An operator that runs in PyTorch. Its operands are `needs.generated` and then tokens."""
+
+    node: Node
+    needs: Needs
+    token: Value
+    declared: list[dict[str, Any]]
+    """The dtypes and shapes of its results in our graph. The list grows as generated operators ask for them."""
+    results: list[Stored] = field(default_factory=list)
+    """Those after the token."""
+
+
+class Translation:
+    """One ATen graph as ours. The nodes in `withheld` run in PyTorch, though they have a lowering."""
+
+    def __init__(self, module: GraphModule, device: torch.device, withheld: Collection[str]) -> None:
+        nodes = list(module.graph.nodes)
+        self.device = device
+        self.arguments = [node for node in nodes if node.op == "placeholder"]
+        self.returned = nodes[-1].args[0]
+        self.symbols = Symbols([example_of(node) for node in self.arguments])
+        self.builder = Builder()
+        self.inputs: dict[str, Stored] = {}
+        self.outputs: dict[str, Stored | None] = {}
+        """`None` is a token."""
+        self.calls: dict[str, ForeignCall] = {}
+        self.nodes_by_label: dict[str, Node] = {}
+
+        self._emitter = Emitter(self.builder, self.symbols)
+        self._withheld = withheld
+        self._terms: dict[Node, list[Term]] = {}
+        self._generated: set[Node] = set()
+        self._last_effect: ForeignCall | None = None
+        for node in nodes[:-1]:
+            self._add(node)
+        self.needs = self._needs(nodes[-1].all_input_nodes)
+        self._add_outputs()
+
+    def _add(self, node: Node) -> None:
+        """Inputs and views wait until a generated operator asks for them, since PyTorch may be their only user."""
+        if is_item(node) and node.args[0] in self._generated:
+            self._generated.add(node)
+        if is_given(node) or is_item(node) or is_view(node) or self.is_size(node):
+            return
+        if self._lower(node):
+            self._generated.add(node)
+        else:
+            self._leave_to_pytorch(node)
+
+    def is_size(self, node: Node) -> bool:
+        """Whether it is a number that follows from the arguments' sizes."""
+        example = example_of(node)
+        if isinstance(example, SYMBOLIC):
+            return self.symbols.settle(size_of(example))
+        return isinstance(example, int | float)
+
+    def _layout(self, example: Any) -> Layout:
+        layout = Layout.of(example, self.symbols, self.device)
+        if layout is None:
+            raise Declined
+        return layout
+
+    def _label(self, node: Node) -> str:
+        text = label(node)
+        self.nodes_by_label[text] = node
+        return text
+
+    def _lower(self, node: Node) -> bool:
+        lowering = lowering_of(node.target)
+        if lowering is None or node.name in self._withheld:
+            return False
+        example = example_of(node)
+        try:
+            layouts = [self._layout(it) for it in (example if isinstance(example, list | tuple) else [example])]
+            arguments, named = map_arg((node.args, node.kwargs), self._argument)
+            call = Call(self._emitter, layouts, map_arg(node.args, example_of), set(map(position_of, node.users)))
+            with self.builder.named(self._label(node)):
+                if all(0 in layout.shape for layout in layouts):
+                    terms = [self._emitter.term(0, layout.dtype).broadcast(layout.shape) for layout in layouts]
+                else:
+                    result = lowering(call, *arguments, **named)
+                    terms = [result] if isinstance(result, Term) else list(result)
+                pairs = zip(terms, layouts, strict=True)
+                self._terms[node] = [term.cast(layout.dtype).reshape(layout.shape) for term, layout in pairs]
+        except Declined:
+            return False
+        except Error:
+            raise
+        except Exception as error:
+            raise InternalError(f"node `{label(node)}`: the lowering of {node.target} failed: {error!r}") from error
+        return True
+
+    def _argument(self, node: Node) -> Any:
+        return size_of(example_of(node)) if self.is_size(node) else self._term(node)
+
+    def _term(self, node: Node) -> Term:
+        if node not in self._terms:
+            self._terms[node] = [self._new_term(node)]
+        return self._terms[node][0]
+
+    def _new_term(self, node: Node) -> Term:
+        example = example_of(node)
+        if self._is_host_scalar(example):
+            return self._foreign_result(Stored(node, Layout(example.dtype, (), (), ())))
+        stored = Stored(node, self._layout(example))
+        if is_given(node):
+            return self._input(stored)
+        source = producer(node)
+        if is_view(source) and source not in self._terms and source.name not in self.calls:
+            self._lower(source)
+        if source not in self._terms or source.name in self.calls:
+            return self._foreign_result(stored)
+        return self._terms[source][position_of(node)]
+
+    def _is_host_scalar(self, example: Any) -> bool:
+        """PyTorch lets a CPU tensor of rank 0 stand beside a GPU's tensors. A library call brings it over."""
+        is_scalar = isinstance(example, torch.Tensor) and example.dim() == 0 and example.dtype in DTYPES
+        return is_scalar and example.device.type == "cpu" and self.device.type != "cpu"
+
+    def _input(self, stored: Stored) -> Term:
+        name = stored.node.name
+        layout = stored.layout
+        formulas = self.symbols.formulas
+        self.inputs[name] = stored
+        if not layout.is_dense():
+            value = self.builder.input(name, DTYPES[layout.dtype], formulas(layout.shape), formulas(layout.strides))
+            return Term(self._emitter, value, layout.dtype, layout.shape)
+        value = self.builder.input(name, DTYPES[layout.dtype], formulas(layout.stored_shape))
+        with self.builder.named(f"{name}.layout"):
+            return self._loaded(value, layout)
+
+    def _loaded(self, value: Value, layout: Layout) -> Term:
+        return Term(self._emitter, value, layout.dtype, layout.stored_shape).transpose(layout.inverse_order)
+
+    def _stored(self, stored: Stored) -> Value:
+        with self.builder.named(self._label(producer(stored.node))):
+            return self._term(stored.node).transpose(stored.layout.order).value
+
+    def _needs(self, wanted: Iterable[Node]) -> Needs:
+        needs = Needs()
+        pending = list(wanted)
+        seen = set(pending)
+        for node in pending:
+            if is_given(node) or self.is_size(node):
+                continue
+            if node in self._generated:
+                needs.generated.append(Stored(node, self._layout(example_of(node))))
+            elif is_item(node) or is_view(node):
+                pending.extend(source for source in node.all_input_nodes if source not in seen)
+                seen.update(node.all_input_nodes)
+            else:
+                needs.calls.append(self.calls[node.name])
+        return needs
+
+    def _leave_to_pytorch(self, node: Node) -> ForeignCall:
+        needs = self._needs(node.all_input_nodes)
+        earlier = list(needs.calls)
+        if has_effects(node) and self._last_effect:
+            earlier.append(self._last_effect)
+        operands = [*map(self._stored, needs.generated), *(call.token for call in earlier)]
+        declared = [{"dtype": "u8", "shape": [1]}]
+        about = {"op": operator_name(node), "domain": DOMAIN, "attributes": {"name": node.name}, "results": declared}
+        with self.builder.named(self._label(node)):
+            token = self.builder.op("library", *operands, name=f"{node.name}.done", call=about)
+        call = self.calls[node.name] = ForeignCall(node, needs, token, declared)
+        if has_effects(node):
+            self._last_effect = call
+        return call
+
+    def _foreign_result(self, stored: Stored) -> Term:
+        source = producer(stored.node)
+        call = self.calls.get(source.name) or self._leave_to_pytorch(source)
+        layout = stored.layout
+        call.results.append(stored)
+        call.declared.append({"dtype": DTYPES[layout.dtype], "shape": self.symbols.formulas(layout.stored_shape)})
+        with self.builder.named(self._label(source)):
+            name = f"{stored.node.name}.result"
+            value = self.builder.op("library_result", call.token, name=name, index=len(call.results))
+            return self._loaded(value, layout)
+
+    def _add_outputs(self) -> None:
+        for stored in self.needs.generated:
+            self.builder.output(stored.node.name, self._stored(stored))
+            self.outputs[stored.node.name] = stored
+        for call in [*self.needs.calls, self._last_effect]:
+            if call and call.token.name not in self.outputs:
+                self.builder.output(call.token.name, call.token)
+                self.outputs[call.token.name] = None

@@ -1,0 +1,301 @@
+"""`torch.compile(..., backend="ascfuse")` against eager mode. With a GPU, the tests that take `place` also run on it."""
+
+import copy
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils._pytree import tree_leaves
+
+import ascfuse.torch
+from ascfuse.torch.lowering import table
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+
+
+@pytest.fixture(autouse=True)
+def new_plans():
+    """Gives the plans that this test has compiled."""
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    known = len(ascfuse.torch.plans())
+    return lambda: ascfuse.torch.plans()[known:]
+
+
+@pytest.fixture(params=["ascend950", "ascend910b", "cuda", pytest.param("gpu", marks=needs_gpu)])
+def place(request):
+    """Makes new tensors on the device, and gives the arguments of `torch.compile`."""
+    if request.param != "gpu":
+        yield {"options": {"target": request.param}}
+        return
+    with torch.device("cuda"):
+        yield {}
+
+
+def compiled(function, **settings):
+    return torch.compile(function, backend="ascfuse", fullgraph=True, **settings)
+
+
+def left_to_pytorch(plans):
+    return [call["op"] for plan in plans for call in plan["library_calls"]]
+
+
+def assert_same(got, want, **tolerance):
+    torch.testing.assert_close(got, want, equal_nan=True, **tolerance)
+    for ours, theirs in zip(tree_leaves(got), tree_leaves(want), strict=True):
+        if isinstance(theirs, torch.Tensor):
+            axes = [axis for axis, size in enumerate(theirs.shape) if size > 1]
+            assert [ours.stride(axis) for axis in axes] == [theirs.stride(axis) for axis in axes]
+
+
+def assert_matches_eager(function, *arguments, **settings):
+    assert_same(compiled(function, **settings)(*arguments), function(*arguments))
+
+
+def test_a_norm_is_one_kernel_at_any_batch_and_length(place, new_plans):
+    def norm(x, weight):
+        return F.silu(x * torch.rsqrt(x.square().mean(-1, keepdim=True) + 1e-6) * weight)
+
+    function = compiled(norm, dynamic=True, **place)
+    for shape in [(2, 5, 40), (7, 3, 129)]:
+        arguments = torch.randn(shape), torch.randn(shape[-1])
+        assert_same(function(*arguments), norm(*arguments))
+    [plan] = new_plans()
+    assert (len(plan["kernels"]), len(plan["dims"]), plan["library_calls"]) == (1, 3, [])
+
+
+def test_sizes_and_numbers_stay_symbolic(new_plans):
+    def function(x, shift):
+        low, high = x[:, 1:].chunk(2, -1)
+        doubled = torch.cat([high, low[:, -2:]], -1).repeat(1, 2).flatten()
+        return doubled / x.shape[1] + torch.arange(doubled.numel()) + shift, x.t()[::2] + 1
+
+    ours = compiled(function, dynamic=True)
+    for shape, shift in [((3, 9), -4), ((5, 13), 7), ((4, 21), -2)]:
+        x = torch.randn(shape)
+        assert_same(ours(x, shift), function(x, shift))
+    assert len(new_plans()) == 1
+    assert left_to_pytorch(new_plans()) == []
+
+
+def test_floats_and_host_scalars_change_without_a_new_graph(place, new_plans):
+    def function(x, factor, bias):
+        return (x * factor).exp() * x.shape[0] ** -0.5 + bias
+
+    ours = compiled(function, dynamic=True, **place)
+    for size, factor in [(5, 0.3), (9, -1.7)]:
+        arguments = torch.randn(size), factor, torch.randn((), device="cpu")
+        assert_same(ours(*arguments), function(*arguments))
+    [plan] = new_plans()
+    assert not {"aten.mul.Tensor", "aten.add.Tensor"} & set(left_to_pytorch([plan]))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_inputs_are_read_as_they_lie_and_results_have_eager_strides(place, dynamic, new_plans):
+    def function(image, gapped, repeated):
+        return image.relu() + 1, (gapped * repeated).t(), image.sum(1), gapped[1:]
+
+    image = torch.randn(2, 5, 4, 3).contiguous(memory_format=torch.channels_last)
+    gapped = torch.randn(9, 30)[2:, 3::4]
+    assert_matches_eager(function, image, gapped, torch.randn(7).expand(7, 7), dynamic=dynamic, **place)
+    assert left_to_pytorch(new_plans()) == []
+
+
+def test_types_are_promoted_and_rounded_as_in_eager_mode(new_plans):
+    def function(half, whole, flag, scale):
+        arithmetic = half * 0.1 + whole, whole / 3, whole // -3, whole % 4, flag + flag, half * scale, whole * 2.5
+        return *arithmetic, half > 0.1, whole == 2.5, flag.sum(), (whole * 40.0).to(torch.uint8), whole.amax()
+
+    arguments = torch.randn(33).bfloat16(), torch.arange(-16, 17), torch.randn(33) > 0, torch.tensor(1.001)
+    assert_same(compiled(function)(*arguments), function(*arguments), rtol=0, atol=0)
+    assert left_to_pytorch(new_plans()) == []
+
+
+def test_special_values_follow_eager_mode():
+    def function(x, y):
+        return x.sign(), torch.atan2(x, y), torch.fmax(x, y), x // y, x.clamp(-1, 1), x**0.5, x.signbit(), x.max(1)
+
+    values = torch.tensor([0.0, -0.0, 1.0, 0.1, -2.5, math.inf, -math.inf, math.nan])
+    assert_matches_eager(function, *(grid.contiguous() for grid in torch.meshgrid(values, values, indexing="xy")))
+
+
+def test_indexing_padding_and_pooling_are_generated(new_plans):
+    def function(x, i, j):
+        indexed = x[:, i, j], x[i, :, j], x.flip(1).diagonal(1, 1, 2) + 1, x.unfold(2, 3, 2) + 1
+        pooled = F.max_pool2d(x, 3, 2, 1, return_indices=True), F.avg_pool2d(x, 3, 2, 1, True, False)
+        return *indexed, *pooled, F.pad(x, (2, 1), "reflect"), x.slice_scatter(x[:, :2], 1, 1, 5, 3)
+
+    assert_matches_eager(function, torch.randn(4, 6, 8), torch.tensor([[0], [-1]]), torch.tensor([5, -8, 2]))
+    assert left_to_pytorch(new_plans()) == []
+
+
+def test_mutated_arguments_and_buffers_are_updated(place):
+    def step(norm, cache, x, slot):
+        cache[slot] = x.mul_(2)
+        return norm(x)
+
+    eager = [
+        torch.nn.BatchNorm1d(4).requires_grad_(False),
+        torch.zeros(5, 4),
+        torch.randn(3, 4),
+        torch.tensor([4, 0, 2]),
+    ]
+    ours = copy.deepcopy(eager)
+    assert_same(compiled(step, **place)(*ours), step(*eager))
+    assert_same([ours[0].state_dict(), *ours[1:]], [eager[0].state_dict(), *eager[1:]])
+
+
+def test_training_gives_eager_losses(place, new_plans):
+    layers = [torch.nn.Embedding(11, 16), torch.nn.LayerNorm(16), torch.nn.GELU(), torch.nn.Linear(16, 11)]
+    eager = torch.nn.Sequential(*layers)
+    ours = copy.deepcopy(eager)
+    ids = torch.randint(11, (13,))
+
+    def losses(model, wrap):
+        loss_of = wrap(lambda: F.cross_entropy(model(ids), ids.flip(0)))
+        optimizer = torch.optim.SGD(model.parameters(), 0.5)
+        for _ in range(5):
+            optimizer.zero_grad()
+            loss = loss_of()
+            loss.backward()
+            optimizer.step()
+            yield loss.detach()
+
+    assert_same(list(losses(ours, lambda it: compiled(it, **place))), list(losses(eager, lambda it: it)))
+    assert len(new_plans()) == 2
+
+
+def test_the_backward_pass_recomputes_instead_of_storing(new_plans):
+    x = torch.randn(50, requires_grad=True)
+    compiled(lambda x: x.sin().exp().cos())(x).sum().backward()
+    forward, _ = new_plans()
+    assert len(forward["outputs"]) == 1
+    assert_same(x.grad, torch.autograd.grad(x.sin().exp().cos().sum(), x)[0])
+
+
+def test_autocast_gives_eager_dtypes():
+    model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.ReLU(), torch.nn.Softmax(-1))
+    with torch.autocast("cpu", torch.bfloat16):
+        assert_matches_eager(model, torch.randn(3, 8))
+
+
+def test_random_operators_draw_eager_numbers(place):
+    def function(x):
+        first = torch.rand_like(x)
+        return F.dropout(x.exp(), 0.5) + torch.randn(x.shape), first * 2
+
+    x = torch.randn(40)
+    torch.manual_seed(1)
+    want = function(x)
+    torch.manual_seed(1)
+    assert_same(compiled(function, **place)(x), want)
+
+
+@torch.library.custom_op("ascfuse_tests::running_sums", mutates_args=())
+def running_sums(x: torch.Tensor, limit: float) -> tuple[torch.Tensor, torch.Tensor]:
+    if x.max() > limit:
+        raise OverflowError("over the limit")
+    assert x.stride() == (1, x.shape[0]), "the operand lost its strides"
+    return x.cumsum(0), x.cumsum(1)
+
+
+running_sums.register_fake(lambda x, limit: (x.new_empty(x.shape), x.new_empty(x.shape)))
+
+
+def test_a_custom_operator_runs_in_its_place_between_kernels(place, new_plans):
+    def function(x):
+        down, across = running_sums((x * 2).tanh().t(), 0.9)
+        return across.exp() + 1, down
+
+    ours = compiled(function, **place)
+    x = torch.rand(5, 7) / 2
+    assert_same(ours(x), function(x))
+    [plan] = new_plans()
+    assert [next(iter(step)) for step in plan["steps"]] == ["kernel", "library_call", "kernel"]
+    assert left_to_pytorch([plan]) == ["ascfuse_tests.running_sums.default"]
+    with pytest.raises(OverflowError, match="over the limit"):
+        ours(x + 5)
+    assert_same(ours(x), function(x))
+
+
+def test_values_that_we_cannot_hold_stay_in_pytorch(place, new_plans):
+    def function(x):
+        y = x.exp()
+        spectrum = torch.fft.rfft(y).abs() + 1
+        return spectrum, y.double().sqrt(), y[y > 1].sum() * x, y.as_strided((3, 3), (1, 2), 1) + 1
+
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        assert_matches_eager(function, torch.randn(16), **place)
+    assert {"aten._fft_r2c.default", "aten.as_strided.default"} <= set(left_to_pytorch(new_plans()))
+
+
+def test_a_large_product_gets_its_weights_as_they_lie(place, new_plans):
+    assert_matches_eager(
+        lambda x, w: F.linear(x.tanh(), w).relu(), torch.randn(65, 96), torch.randn(130, 96) / 9, **place
+    )
+    [plan] = new_plans()
+    assert left_to_pytorch([plan]) == ["aten.mm.default"]
+    assert (len(plan["kernels"]), len(plan["inputs"])) == (2, 1)
+
+
+def test_empty_tensors_pass_through_kernels_and_library_calls(place):
+    assert_matches_eager(lambda x: (x.exp().cumsum(0) + 1, x.sum(0)), torch.empty(0, 3), **place)
+
+
+class Lookup(torch.nn.Module):
+    def forward(self, table, ids):
+        return table[ids] * 2
+
+
+def test_plans_and_messages_name_the_module_and_the_line(new_plans):
+    model = torch.nn.ModuleDict({"rows": Lookup()})
+    function = compiled(lambda table, ids: model.rows(table, ids))
+    place = rf"rows\.index \(test_torch\.py:{Lookup.forward.__code__.co_firstlineno + 1}\)"
+    with pytest.raises(ascfuse.RunError, match=place):
+        function(torch.randn(4, 3), torch.tensor([1, 4]))
+    assert "test_torch.py" in ascfuse.torch.compiled()[-1].explain()
+
+
+def test_estimates_come_for_each_kernel():
+    function = compiled(lambda x: x.softmax(-1).cumsum(0).exp(), options={"target": "ascend910b"})
+    with ascfuse.torch.estimates() as estimates:
+        function(torch.randn(8, 64))
+    function(torch.randn(8, 64))
+    assert [(it.bytes, it.microseconds > 0) for it in estimates] == [(2 * 8 * 64 * 4, True)] * 2
+    assert "softmax" in estimates[0].nodes[0]
+
+
+def test_a_fault_of_ours_is_an_error(monkeypatch):
+    monkeypatch.setitem(table.LOWERINGS, torch.ops.aten.exp, lambda call, x: x.absent)
+    with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match=r"InternalError.*aten\.exp"):
+        compiled(lambda x: x.exp())(torch.randn(3))
+
+
+def test_a_bad_option_is_an_error():
+    with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match="`target`"):
+        compiled(lambda x: x + 1, options={"target": "tpu"})(torch.randn(3))
+
+
+@needs_gpu
+def test_a_cuda_graph_replays_kernels_and_library_calls():
+    def function(x, w):
+        return (x.tanh() @ w).softmax(-1)
+
+    ours = compiled(function)
+    x = torch.randn(64, 96, device="cuda")
+    w = torch.randn(96, 128, device="cuda") / 9
+    ours(x, w)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = ours(x, w)
+    x.normal_()
+    graph.replay()
+    assert_same(y, function(x, w))
+
+
+@needs_gpu
+def test_waiting_reports_a_bad_index_on_a_gpu():
+    function = compiled(Lookup(), options={"wait": True})
+    with pytest.raises(ascfuse.RunError, match="index"):
+        function(torch.randn(4, 3, device="cuda"), torch.tensor([1, 4], device="cuda"))
