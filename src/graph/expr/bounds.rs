@@ -43,7 +43,9 @@ impl Expr {
         if !self.has_vars() {
             return Some(self.clone());
         }
-        self.terms().iter().try_fold(Expr::from(self.constant_term()), |sum, term| Some(sum + term.bound(upper)?))
+        let mut parts: Vec<Expr> = self.terms().iter().map(|term| term.bound(upper)).collect::<Option<_>>()?;
+        parts.push(self.constant_term().into());
+        Some(Expr::sum(parts))
     }
 
     fn proves_non_negative(&self, depth: u32) -> bool {
@@ -78,6 +80,9 @@ impl Term {
     fn bound(&self, upper: bool) -> Option<Expr> {
         let upper = upper == (self.coefficient > 0);
         let varying = self.factors.iter().filter(|atom| atom.has_vars()).count();
+        if varying == 0 {
+            return Some(self.clone().into());
+        }
         let mut product = Expr::from(self.coefficient);
         for atom in self.factors.iter() {
             let sign_matters = varying > usize::from(atom.has_vars());

@@ -66,8 +66,21 @@ impl Expr {
         if let (Some(a), Some(b)) = (self.as_const(), divisor.as_const()) {
             return (a.checked_rem(b)? == 0).then(|| (a / b).into());
         }
+        if !self.may_be_multiple_of(divisor) {
+            return None;
+        }
         let (quotient, rest) = self.long_division(divisor);
         rest.is(0).then_some(quotient)
+    }
+
+    /// The greatest and the least term of a product are the products of its factors' greatest and least terms. Asking
+    /// that first spares a division by a long sum, whose remainder can grow with every round.
+    fn may_be_multiple_of(&self, divisor: &Expr) -> bool {
+        let divides = |ours: Option<Term>, theirs: Option<Term>| {
+            ours.zip(theirs).is_none_or(|(ours, theirs)| ours.over(&theirs).is_some())
+        };
+        divides(self.monomials().max_by(Term::by_degree), divisor.monomials().max_by(Term::by_degree))
+            && divides(self.monomials().min_by(Term::by_degree), divisor.monomials().min_by(Term::by_degree))
     }
 
     /// Undoes divisions that cancel: `x / 4 * 4 + x % 4` becomes `x`.
@@ -96,8 +109,7 @@ impl Expr {
     /// `(quotient, rest)` with `self = quotient * divisor + rest`, moving every term that the divisor's leading term
     /// divides.
     fn long_division(&self, divisor: &Expr) -> (Self, Self) {
-        let by_degree = |a: &Term, b: &Term| (a.factors.len(), &a.factors).cmp(&(b.factors.len(), &b.factors));
-        let Some(leading) = divisor.monomials().max_by(by_degree) else { return (Self::ZERO, self.clone()) };
+        let Some(leading) = divisor.monomials().max_by(Term::by_degree) else { return (Self::ZERO, self.clone()) };
         let (mut quotient, mut rest) = (Self::ZERO, self.clone());
         // Each round lowers the leading terms; the bound only guards against saturated coefficients.
         for _ in 0..32 {
@@ -142,6 +154,10 @@ impl Expr {
 }
 
 impl Term {
+    fn by_degree(a: &Term, b: &Term) -> std::cmp::Ordering {
+        (a.factors.len(), &a.factors).cmp(&(b.factors.len(), &b.factors))
+    }
+
     fn over(&self, divisor: &Term) -> Option<Term> {
         if self.coefficient.checked_rem(divisor.coefficient)? != 0 {
             return None;

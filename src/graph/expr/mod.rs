@@ -6,12 +6,14 @@
 mod bounds;
 mod divide;
 mod print;
+mod terms;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeSet;
 use std::ops::{Add, Mul, Neg, Sub};
 use std::sync::Arc;
+use terms::Terms;
 
 /// A symbolic integer, such as the dimension `4 * heads`.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,7 +23,7 @@ pub struct Expr(Repr);
 enum Repr {
     Const(i64),
     /// Sorted terms (at least one, none zero) and a constant.
-    Sum(Arc<[Term]>, i64),
+    Sum(Terms, i64),
 }
 
 /// A coefficient times a product of atoms, which are sorted.
@@ -81,7 +83,7 @@ impl Expr {
     pub(crate) fn terms(&self) -> &[Term] {
         match &self.0 {
             Repr::Const(_) => &[],
-            Repr::Sum(terms, _) => terms,
+            Repr::Sum(terms, _) => &terms.list,
         }
     }
 
@@ -111,7 +113,7 @@ impl Expr {
             constant = constant.saturating_add(terms.remove(0).coefficient);
         }
         terms.retain(|term| term.coefficient != 0);
-        Self(if terms.is_empty() { Repr::Const(constant) } else { Repr::Sum(terms.into(), constant) })
+        Self(if terms.is_empty() { Repr::Const(constant) } else { Repr::Sum(Terms::new(terms), constant) })
     }
 
     pub(crate) fn product<'a>(factors: impl IntoIterator<Item = &'a Expr>) -> Self {
@@ -166,7 +168,7 @@ impl Expr {
     }
 
     pub(crate) fn has_vars(&self) -> bool {
-        self.any_atom(&mut |atom| matches!(atom, Atom::Var(..)))
+        matches!(&self.0, Repr::Sum(terms, _) if terms.has_vars)
     }
 
     pub(crate) fn uses(&self, var: Var) -> bool {
@@ -266,7 +268,8 @@ impl Expr {
             (_, 1) => self.clone(),
             (Repr::Sum(terms, _), _) => {
                 let scale = |term: &Term| Term { coefficient: term.coefficient.saturating_mul(by), ..term.clone() };
-                Self(Repr::Sum(terms.iter().map(scale).collect(), constant))
+                let list = terms.list.iter().map(scale).collect();
+                Self(Repr::Sum(Terms { list, has_vars: terms.has_vars }, constant))
             }
         }
     }
@@ -307,7 +310,11 @@ impl Atom {
     }
 
     pub fn has_vars(&self) -> bool {
-        self.any(&mut |atom| matches!(atom, Atom::Var(..)))
+        match self {
+            Atom::Var(..) => true,
+            Atom::Symbol(_) => false,
+            Atom::Div(a, b) | Atom::Mod(a, b) | Atom::Min(a, b) | Atom::Max(a, b) => a.has_vars() || b.has_vars(),
+        }
     }
 }
 
@@ -333,7 +340,7 @@ impl From<&Expr> for Expr {
 
 impl From<Atom> for Expr {
     fn from(atom: Atom) -> Self {
-        Self(Repr::Sum([Term { factors: [atom].into(), coefficient: 1 }].into(), 0))
+        Self(Repr::Sum(Terms::new([Term { factors: [atom].into(), coefficient: 1 }]), 0))
     }
 }
 
