@@ -4,30 +4,24 @@
 
 use super::error::{Result, error, quoted};
 use super::{Graph, Node, NodeId, Output};
+use petgraph::algo::astar;
+use petgraph::graph::{DiGraph, NodeIndex};
+use petgraph::visit::DfsPostOrder;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
 impl Graph {
     /// Inputs first, then each node after its predecessors as the outputs need them. Dead nodes are dropped.
     pub(super) fn ordered(mut self) -> Self {
+        let predecessors = self.nodes.iter().map(|node| node.operands.iter().chain(&node.after).map(|id| id.index()));
+        let roots = self.inputs.iter().chain(self.outputs.iter().map(|output| &output.node));
+        let order = post_order(&dependencies(predecessors), roots.map(|id| id.index()));
         let mut new_ids: Vec<Option<NodeId>> = vec![None; self.nodes.len()];
-        let mut count = 0;
-        let roots = self.inputs.iter().copied().chain(self.outputs.iter().map(|output| output.node));
-        for root in roots {
-            let mut stack = vec![(root, 0)];
-            while let Some((id, next)) = stack.pop() {
-                if new_ids[id.index()].is_some() {
-                    continue;
-                }
-                let node = &self[id];
-                match node.operands.get(next).or_else(|| node.after.get(next - node.operands.len())) {
-                    Some(&needed) => stack.extend([(id, next + 1), (needed, 0)]),
-                    None => (new_ids[id.index()], count) = (Some(NodeId(count)), count + 1),
-                }
-            }
+        for (position, &old) in order.iter().enumerate() {
+            new_ids[old] = Some(NodeId(position as u32));
         }
         let renumber = |id: &mut NodeId| *id = new_ids[id.index()].expect("a live node needs only live nodes");
-        let mut slots: Vec<Option<Node>> = vec![None; count as usize];
+        let mut slots: Vec<Option<Node>> = vec![None; order.len()];
         for (mut node, id) in self.nodes.into_iter().zip(&new_ids) {
             if let Some(id) = id {
                 node.operands.iter_mut().chain(&mut node.after).for_each(renumber);
@@ -83,27 +77,66 @@ pub(super) fn dependency_order(
     roots: impl Iterator<Item = usize>,
     name: impl Fn(usize) -> String,
 ) -> Result<Vec<usize>> {
-    let (mut entered, mut done) = (vec![false; needs.len()], vec![false; needs.len()]);
-    let mut order = Vec::new();
-    for root in roots {
-        let mut path = vec![(root, 0)];
-        while let Some((item, next)) = path.pop() {
-            if done[item] {
-                continue;
-            }
-            if next == 0 && std::mem::replace(&mut entered[item], true) {
-                let cycle = path.iter().map(|step| step.0).skip_while(|&step| step != item).map(&name);
-                let message =
-                    error!("it depends on itself, through the cycle {}; a graph may have none", quoted(cycle));
-                return Err(message.at_node(&name(item)));
-            }
-            if let Some(&needed) = needs[item].get(next) {
-                path.extend([(item, next + 1), (needed, 0)]);
-            } else {
-                done[item] = true;
-                order.push(item);
-            }
+    let graph = dependencies(needs.iter().map(|needed| needed.iter().copied()));
+    let order = post_order(&graph, roots);
+    let mut is_done = vec![false; needs.len()];
+    for &item in &order {
+        // In a post-order, only an edge that closes a cycle leads to something later.
+        if let Some(&start) = needs[item].iter().find(|&&needed| !is_done[needed]) {
+            let path = astar(&graph, NodeIndex::new(start), |node| node.index() == item, |_| 1, |_| 0);
+            let cycle = path.into_iter().flat_map(|(_, nodes)| nodes).map(|node| name(node.index()));
+            let message = error!("it depends on itself, through the cycle {}; a graph may have none", quoted(cycle));
+            return Err(message.at_node(&name(start)));
         }
+        is_done[item] = true;
     }
     Ok(order)
+}
+
+/// A node for each item, with an edge to each item that it needs.
+fn dependencies(needs: impl ExactSizeIterator<Item = impl Iterator<Item = usize>>) -> DiGraph<(), ()> {
+    let mut graph = DiGraph::with_capacity(needs.len(), 2 * needs.len());
+    for _ in 0..needs.len() {
+        graph.add_node(());
+    }
+    for (item, needed) in needs.enumerate() {
+        graph.extend_with_edges(needed.map(|other| (NodeIndex::new(item), NodeIndex::new(other))));
+    }
+    graph
+}
+
+/// All that `roots` reach, depth first. A node's edges are followed in the order in which they were added.
+fn post_order(graph: &DiGraph<(), ()>, roots: impl Iterator<Item = usize>) -> Vec<usize> {
+    let mut search = DfsPostOrder::empty(graph);
+    let mut order = Vec::new();
+    for root in roots {
+        search.move_to(NodeIndex::new(root));
+        while let Some(node) = search.next(graph) {
+            order.push(node.index());
+        }
+    }
+    order
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn order(needs: &[&[usize]], roots: &[usize]) -> Result<Vec<usize>> {
+        let needs: Vec<Vec<usize>> = needs.iter().map(|needed| needed.to_vec()).collect();
+        dependency_order(&needs, roots.iter().copied(), |item| format!("n{item}"))
+    }
+
+    #[test]
+    fn operands_come_in_their_order_and_only_once() {
+        assert_eq!(order(&[&[3, 1, 3], &[2, 3], &[], &[], &[0]], &[0, 2]).unwrap(), [3, 2, 1, 0]);
+    }
+
+    #[test]
+    fn a_cycle_is_named_only_if_a_root_needs_it() {
+        let needs: &[&[usize]] = &[&[1], &[2], &[3], &[1], &[], &[5]];
+        assert!(order(needs, &[0]).unwrap_err().to_string().contains("the cycle `n1`, `n2`, `n3`;"));
+        assert!(order(needs, &[5]).unwrap_err().to_string().contains("the cycle `n5`;"));
+        assert_eq!(order(needs, &[4]).unwrap(), [4]);
+    }
 }
