@@ -205,7 +205,9 @@ impl Multiples {
 
     /// What was assumed, less what follows from the rest: `T * H` is a multiple if `H` is.
     pub fn conditions(self) -> Vec<Condition> {
-        let assumed = self.assumed.into_inner();
+        let mut assumed = self.assumed.into_inner();
+        let mut seen = rustc_hash::FxHashSet::default();
+        assumed.retain(|size| seen.insert(size.clone()));
         let follows = |a: &Expr| assumed.iter().any(|b| a.exact_div(b).is_some() && b.exact_div(a).is_none());
         assumed.iter().filter(|a| !follows(a)).map(|a| Condition::Multiple(a.clone(), self.width)).collect()
     }
