@@ -12,4 +12,5 @@ mod npu;
 mod numerics;
 mod onnx_models;
 mod random;
+mod release;
 mod report;

@@ -1,0 +1,120 @@
+// Reductions for the kernels beside this file. Values always meet in the same order, so results do not vary.
+#pragma once
+#include "ascfuse_math.cuh"
+
+namespace ascfuse_cuda {
+
+struct Sum {
+    static ASCFUSE_INLINE float of(float a, float b) { return a + b; }
+    template <class T> static ASCFUSE_INLINE T of(T a, T b) { return add(a, b); }
+};
+struct Prod {
+    static ASCFUSE_INLINE float of(float a, float b) { return a * b; }
+    template <class T> static ASCFUSE_INLINE T of(T a, T b) { return multiply(a, b); }
+};
+struct Max {
+    template <class T> static ASCFUSE_INLINE T of(T a, T b) { return maximum(a, b); }
+};
+struct Min {
+    template <class T> static ASCFUSE_INLINE T of(T a, T b) { return minimum(a, b); }
+};
+
+// The sum of exp(x - peak), in the same pass as the peak itself (Milakov and Gimelshein, 2018).
+struct ExpSum {
+    float peak, result;
+
+    ASCFUSE_INLINE float implied() const { return peak; }
+
+    // While the peak is -inf, every term must count as zero.
+    static ASCFUSE_INLINE float base(float peak) { return peak == -INFINITY ? 0.0f : peak; }
+
+    static ASCFUSE_INLINE ExpSum of(ExpSum a, ExpSum b) {
+        const float peak = maximum(a.peak, b.peak);
+        const float from_a = __fmul_rn(a.result, exp_coarse(a.peak - base(peak)));
+        return {peak, __fadd_rn(from_a, __fmul_rn(b.result, exp_coarse(b.peak - base(peak))))};
+    }
+
+    template <int N> ASCFUSE_INLINE void absorb(Pack<float, N> terms, const Pack<bool, N> &counted) {
+        const float earlier = peak;
+        UNROLL for (int i = 0; i < N; ++i) peak = maximum(peak, terms[i] = counted[i] ? terms[i] : -INFINITY);
+        float sum = 0;
+        UNROLL for (int i = 0; i < N; ++i) sum += exp_coarse(terms[i] - base(peak));
+        result = result * exp_coarse(earlier - base(peak)) + sum;
+    }
+};
+
+// The sum of squared distances from the mean, in one pass and without cancellation (Chan, Golub and LeVeque, 1979).
+struct Spread {
+    float count, mean, result, padding;
+
+    ASCFUSE_INLINE float implied() const { return mean * count; }
+
+    static ASCFUSE_INLINE Spread of(Spread a, Spread b) {
+        const float count = a.count + b.count, share = reciprocal(greatest(count, 1.0f)), gap = b.mean - a.mean;
+        const float mean = a.count == 0 ? b.mean : a.mean + gap * (b.count * share);
+        return {count, mean, a.result + b.result + gap * (a.count * b.count * share) * gap, 0};
+    }
+
+    template <int N> ASCFUSE_INLINE void absorb(const Pack<float, N> &terms, const Pack<bool, N> &counted) {
+        Spread own{};
+        UNROLL for (int i = 0; i < N; ++i) {
+            own.count += counted[i] ? 1.0f : 0.0f;
+            if (counted[i]) own.mean += terms[i];
+        }
+        own.mean *= reciprocal(greatest(own.count, 1.0f));
+        UNROLL for (int i = 0; i < N; ++i) {
+            if (counted[i]) own.result += (terms[i] - own.mean) * (terms[i] - own.mean);
+        }
+        *this = of(*this, own);
+    }
+};
+
+template <class Op, class T, int N> ASCFUSE_INLINE Pack<T, N> merged(Pack<T, N> a, const Pack<T, N> &b) {
+    UNROLL for (int l = 0; l < N; ++l) a[l] = Op::of(a[l], b[l]);
+    return a;
+}
+
+template <class T> ASCFUSE_INLINE T from_lane_xor(T value, int mask) { return T(__shfl_xor_sync(~0u, +value, mask)); }
+ASCFUSE_INLINE ExpSum from_lane_xor(ExpSum s, int mask) { return {from_lane_xor(s.peak, mask), from_lane_xor(s.result, mask)}; }
+ASCFUSE_INLINE Spread from_lane_xor(Spread s, int mask) {
+    return {from_lane_xor(s.count, mask), from_lane_xor(s.mean, mask), from_lane_xor(s.result, mask), 0};
+}
+
+// Both partners must get the same bits, and only `Spread` minds which of them comes first.
+template <class Op, class T> ASCFUSE_INLINE T with_partner(T own, int distance) {
+    const T other = from_lane_xor(own, distance);
+    return sizeof(T) == sizeof(Spread) && threadIdx.x & distance ? Op::of(other, own) : Op::of(own, other);
+}
+
+// Combines the values of `team` neighbouring threads, and gives each the result. A team is a power of two up to a
+// warp, or whole warps; then this call needs shared memory of its own, with room for a value from each warp.
+template <class Op, class T> ASCFUSE_INLINE T across_row(T value, T start, int member, int team, T *shared) {
+    UNROLL for (int distance = 16; distance > 0; distance /= 2) {
+        if (distance < team) value = with_partner<Op>(value, distance);
+    }
+    if (team <= 32) return value;
+    const int lane = threadIdx.x % 32;
+    if (lane == 0) shared[threadIdx.x / 32] = value;
+    __syncthreads();
+    value = lane < team / 32 ? shared[(threadIdx.x - member) / 32 + lane] : start;
+    UNROLL for (int distance = 16; distance > 0; distance /= 2) value = with_partner<Op>(value, distance);
+    return value;
+}
+
+// Combines the values of the `team` threads that lie `teams` apart. Unless a team is one thread, `teams` is a power
+// of two up to a warp, and each warp needs room for that many packs in shared memory.
+template <class Op, class T, int N> ASCFUSE_INLINE Pack<T, N> across_column(Pack<T, N> pack, int teams, int team) {
+    if (team == 1) return pack;
+    for (int distance = 16; distance >= teams; distance /= 2) {
+        UNROLL for (int l = 0; l < N; ++l) pack[l] = with_partner<Op>(pack[l], distance);
+    }
+    T *shared = shared_at<T>(0) + (threadIdx.x & (teams - 1)) * N;
+    if (int(threadIdx.x % 32) < teams) store(shared + threadIdx.x / 32 * teams * N, pack);
+    __syncthreads();
+    pack = load<N>(shared);
+    for (int warp = 1; warp < teams * team / 32; ++warp) pack = merged<Op>(pack, load<N>(shared + warp * teams * N));
+    __syncthreads();
+    return pack;
+}
+
+} // namespace ascfuse_cuda
