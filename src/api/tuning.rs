@@ -2,6 +2,7 @@
 
 use super::{Error, Strategy};
 use crate::analysis::ascend::Wishes;
+use crate::graph::decode_text;
 use crate::schedule::{Kernel, Program};
 use serde::{Deserialize, Serialize};
 use std::path::Path;
@@ -76,8 +77,8 @@ impl Tuning {
         let foreign = |why: serde_json::Error| {
             Error::folder(path, format!("not a tuning file ({why}); `ascfuse tune` writes one"))
         };
-        let text = std::fs::read_to_string(path).map_err(|why| Error::folder(path, why))?;
-        let text = text.trim_start_matches('\u{feff}');
+        let bytes = std::fs::read(path).map_err(|why| Error::folder(path, why))?;
+        let text = &decode_text(&bytes).map_err(|why| Error::folder(path, why))?;
         match serde_json::from_str::<Versioned>(text).map_err(foreign)?.version {
             VERSION => serde_json::from_str(text).map_err(foreign),
             other => Err(Error::folder(

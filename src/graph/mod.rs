@@ -26,6 +26,7 @@ pub use dtype::DType;
 pub(crate) use dtype::Scalar;
 pub use error::GraphError;
 pub use expr::Expr;
+pub(crate) use json::decode_text;
 pub(crate) use json::formula::parse as parse_size;
 pub use load::LoadOptions;
 pub use op::PadMode;

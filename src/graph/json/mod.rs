@@ -9,7 +9,7 @@ mod write;
 pub(super) use format::Literal;
 pub(super) use read::read;
 
-use super::error::{Result, error};
+use super::error::{Result, ensure};
 use super::{Graph, LoadOptions};
 use std::borrow::Cow;
 
@@ -31,25 +31,13 @@ impl Graph {
 }
 
 pub(super) fn looks_like_json(bytes: &[u8]) -> bool {
-    let is_filler = |byte: &&u8| byte.is_ascii_whitespace() || [0, 0xef, 0xbb, 0xbf, 0xfe, 0xff].contains(byte);
-    bytes.iter().take(4096).find(|byte| !is_filler(byte)) == Some(&b'{')
+    let (start, ..) = encoding_rs::UTF_8.decode(&bytes[..bytes.len().min(4096)]);
+    start.trim_start().starts_with('{')
 }
 
-/// UTF-8, or UTF-16 of either byte order with or without its mark.
-pub(super) fn decode_text(bytes: &[u8]) -> Result<Cow<'_, str>> {
-    let unit: fn([u8; 2]) -> u16 = match bytes {
-        [0xff, 0xfe, 0, 0, ..] | [0, 0, ..] | [_, 0, 0, 0, ..] => {
-            return Err(error!("the file is UTF-32 or binary; save it as UTF-8"));
-        }
-        [0xff, 0xfe, ..] | [_, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, ..] => u16::from_be_bytes,
-        _ => {
-            return str::from_utf8(bytes).map(Cow::from).map_err(|cause| {
-                let line = 1 + bytes[..cause.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
-                error!("the text is neither UTF-8 nor UTF-16; save it as UTF-8").at_line(Some(line))
-            });
-        }
-    };
-    let units: Vec<u16> = bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect();
-    String::from_utf16(&units).map(Cow::from).map_err(|_| error!("the text is not valid UTF-16; save it as UTF-8"))
+/// UTF-8, or UTF-16 with its byte-order mark.
+pub(crate) fn decode_text(bytes: &[u8]) -> Result<Cow<'_, str>> {
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    ensure!(!is_malformed && !text.contains('\0'), "the file is not {} text; save it as UTF-8", encoding.name());
+    Ok(text)
 }

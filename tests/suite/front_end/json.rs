@@ -20,13 +20,17 @@ fn every_way_of_saving_gives_the_same_graph() {
         clean.replace('\n', "\r\n").into_bytes(),
         utf16(&marked, u16::to_le_bytes),
         utf16(&marked, u16::to_be_bytes),
-        utf16(&clean, u16::to_le_bytes),
         graph_text(X, &[NODES[2], NODES[1], NODES[0]].join(","), r#""y""#).into_bytes(),
         clean.replace("f16", "Float16").replace("reduce_sum", "ReduceSum").replace("exp", "EXP").into_bytes(),
         clean.replace("f16", "half").replace("sub", "subtract").replace("4]", "4.0]").into_bytes(),
     ];
     for variant in variants {
         assert_eq!(Graph::from_bytes(variant, &LoadOptions::default()).unwrap(), Graph::from_json(&clean).unwrap());
+    }
+    let latin1 = [&b"{\"doc\": \"caf\xe9\","[..], &clean.as_bytes()[1..]].concat();
+    for unreadable in [utf16(&clean, u16::to_le_bytes), latin1] {
+        let error = Graph::from_bytes(unreadable, &LoadOptions::default()).unwrap_err();
+        assert!(error.to_string().contains("save it as UTF-8"), "{error}");
     }
 }
 
