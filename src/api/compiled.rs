@@ -1,12 +1,15 @@
 //! From a graph to sources: the whole pipeline.
 
+use super::folder::bundle;
 use super::options::ALL_DOTS;
+use super::weights::Weights;
 use super::{Error, Options, Settings};
 use crate::analysis::ascend::Wishes;
 use crate::codegen::host::{Host, Layout};
-use crate::codegen::plan::{self, Plan};
+use crate::codegen::plan::{self, Plan, WeightsFile};
 use crate::codegen::{KernelSource, SourceFile, ascend, cuda};
-use crate::graph::Graph;
+use crate::graph::{Graph, Node};
+use crate::reference;
 use crate::schedule::unroll::{Hints, ModelHints, owner_and_loop};
 use crate::schedule::{self, Failure, Fusion, Launch, Program, Room};
 use crate::target::Machine;
@@ -19,8 +22,7 @@ use std::sync::Arc;
 pub struct Compiled {
     pub(super) plan: Arc<Plan>,
     pub(super) files: Vec<SourceFile>,
-    /// One for each of the plan's constants.
-    pub(super) constants: Vec<bytes::Bytes>,
+    pub(super) constants: Weights,
     pub(super) machine: Machine,
     /// The graph whose nodes the plan names.
     pub(super) graph: Arc<Graph>,
@@ -33,16 +35,28 @@ pub struct Compiled {
 pub fn compile(graph: &Graph, options: &Options) -> Result<Compiled, Error> {
     super::prefix::ensure_free(&options.prefix)?;
     let machine = options.machine()?;
-    let Scheduled { program, kernels, warnings } = scheduled(graph, options, &machine)?;
+    let Scheduled { simplified, program, kernels, warnings } = scheduled(graph, options, &machine)?;
     let layout = Layout::new(&program, &kernels, &machine);
-    let host =
-        Host { program: &program, kernels: &kernels, layout: &layout, machine: &machine, prefix: &options.prefix };
+    let weights = Weights::new(layout.passed.iter().map(|(_, constant)| constant.clone()));
+    let mut constants = plan::constants(&program, &layout);
+    let bundle =
+        options.bundle.then(|| plan::Bundle { version: plan::BUNDLE_VERSION, fingerprint: weights.fingerprint() });
+    let weights_file = bundle.as_ref().map(|bundle| WeightsFile::claim(&mut constants, &bundle.fingerprint));
+    let host = Host {
+        program: &program,
+        kernels: &kernels,
+        layout: &layout,
+        machine: &machine,
+        prefix: &options.prefix,
+        constants: &constants,
+        weights_file: weights_file.as_ref(),
+    };
     let mut files: Vec<SourceFile> = kernels.iter().map(|kernel| kernel.file.clone()).collect();
     files.extend(support_files(&machine).into_iter().chain(host.files()));
-    let plan = plan::build(&host, files.iter().map(|file| file.name.clone()).collect());
+    files.extend(options.bundle.then(|| bundle::graph_file(&simplified, &constants)));
+    let plan = plan::build(&host, files.iter().map(|file| file.name.clone()).collect(), bundle);
     files.push(SourceFile { name: plan::FILE.to_owned(), text: plan.to_json() });
-    let constants = layout.passed.iter().map(|(_, constant)| constant.bytes.clone()).collect();
-    Ok(Compiled { plan: Arc::new(plan), files, constants, machine, graph: Arc::new(program.graph), warnings })
+    Ok(Compiled { plan: Arc::new(plan), files, constants: weights, machine, graph: Arc::new(program.graph), warnings })
 }
 
 /// The kernels that [`compile`] would make.
@@ -51,6 +65,8 @@ pub(super) fn program(graph: &Graph, options: &Options, machine: &Machine) -> Re
 }
 
 struct Scheduled {
+    /// The graph that was partitioned.
+    simplified: Graph,
     program: Program,
     /// One for each of the program's kernels.
     kernels: Vec<KernelSource>,
@@ -61,7 +77,12 @@ struct Scheduled {
 fn scheduled(graph: &Graph, options: &Options, machine: &Machine) -> Result<Scheduled, Error> {
     options.check(graph)?;
     let mut fusion = fusion(graph, options, machine);
-    let simplified = graph.simplified();
+    // A node that the user has a wish for must still be there to take it.
+    let may_move = |graph: &Graph, node: &Node| {
+        let is_named = fusion.apart.contains(&*node.origin) || fusion.singled_out.contains(&*node.origin);
+        !is_named && reference::library::can_run(graph, node)
+    };
+    let simplified = graph.simplified().hoisted(options.strict_rounding, may_move);
     loop {
         let program = partitioned(&simplified, &mut fusion, options, machine)?;
         let hints = ModelHints::new(&program, graph.unroll.iter().chain(&options.unroll)).map_err(Error::Options)?;
@@ -104,7 +125,7 @@ fn scheduled(graph: &Graph, options: &Options, machine: &Machine) -> Result<Sche
         for (node, room) in &fusion.crowded {
             warnings.push(format!("`{node}` is kept out of fusion, since the fused kernel would not fit in {room}"));
         }
-        return Ok(Scheduled { program, kernels, warnings });
+        return Ok(Scheduled { simplified, program, kernels, warnings });
     }
 }
 
@@ -228,7 +249,11 @@ impl Compiled {
     }
 
     /// The bytes of the constant at this position in [`Plan::constants`].
+    ///
+    /// One that follows from others, as a transposed weight does, is computed by the first call. If that fails, this
+    /// gives `None`, and [`Compiled::write`] says why.
     pub fn constant(&self, position: usize) -> Option<&[u8]> {
-        self.constants.get(position).map(|bytes| &bytes[..])
+        self.plan.constants.get(position)?;
+        self.constants.kept(position).ok().map(|bytes| &bytes[..])
     }
 }

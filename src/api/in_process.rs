@@ -92,7 +92,8 @@ impl Compiled {
             (machine, device) => return Err(device.misfit(machine)),
         };
         let library = ModelLibrary::open(&path, entries, &self.plan.prefix)?;
-        let constants: Vec<*const c_void> = self.constants.iter().map(|bytes| bytes.as_ptr().cast()).collect();
+        let weights = self.constants.all()?;
+        let constants: Vec<*const c_void> = weights.iter().map(|bytes| bytes.as_ptr().cast()).collect();
         let mut model = null_mut();
         // SAFETY: there is one pointer for each of the plan's constants, with as many bytes as the plan says.
         library.outcome(unsafe { (library.load_constants)(constants.as_ptr(), &mut model) })?;

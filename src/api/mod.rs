@@ -17,6 +17,7 @@ mod session;
 mod stats;
 mod tune;
 mod tuning;
+mod weights;
 
 pub use compiled::{Compiled, compile};
 pub use dump::{Ir, dump};

@@ -65,6 +65,8 @@ pub struct Options {
     pub tuning: Option<Tuning>,
     /// Further arguments for bisheng when it compiles a kernel, one word each. The CMake project gets them too.
     pub bisheng_flags: Vec<String>,
+    /// Puts the weights and the graph in the output folder too, so that it can be moved and runs by itself.
+    pub bundle: bool,
 }
 
 impl Default for Options {
@@ -86,6 +88,7 @@ impl Default for Options {
             unroll: Vec::new(),
             tuning: None,
             bisheng_flags: Vec::new(),
+            bundle: false,
         }
     }
 }

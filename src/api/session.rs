@@ -107,7 +107,7 @@ impl Compiled {
         };
         executable.env.extend(self.simulator_switches(options)?);
         let vet = |card: &str| self.machine.ascend().map_or(Ok(()), |target| target.check_card(card));
-        let runner = Runner::start(executable, &self.plan, &self.constants, options.timeout, &vet)?;
+        let runner = Runner::start(executable, &self.plan, &self.constants.all()?, options.timeout, &vet)?;
         Ok(Session { compiled: self.clone(), device: options.device, runner, library: Box::new(library) })
     }
 

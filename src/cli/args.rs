@@ -28,7 +28,8 @@ pub enum Command {
     /// Write the kernels, host code, model.h, CMakeLists.txt and plan.json to a folder
     #[command(after_help = "Examples:
   ascfuse compile model.onnx -o out --dim batch=8
-  ascfuse compile model.onnx -o out --target Ascend910B3 --build")]
+  ascfuse compile model.onnx -o out --target Ascend910B3 --build
+  ascfuse compile model.onnx -o out --bundle && ascfuse bench out")]
     Compile(Compile),
     /// Run a model on tensors from a file
     #[command(after_help = "Examples:
@@ -100,6 +101,9 @@ pub struct Compile {
     /// Also build libmodel.so, with bisheng or nvcc
     #[arg(long)]
     pub build: bool,
+    /// Put the weights in the folder too, so that it can be moved, and stands in place of MODEL for run, check and bench
+    #[arg(long)]
+    pub bundle: bool,
     /// Tensors that settle the dimensions, and any axes, shapes or pads that are graph inputs
     #[arg(long, value_name = "IN")]
     pub inputs: Option<PathBuf>,
@@ -229,7 +233,7 @@ pub struct Place {
 
 #[derive(Args)]
 pub struct Model {
-    /// An .onnx or .json file
+    /// An .onnx or .json file; for run, check and bench also a folder from compile --bundle
     #[arg(value_name = "MODEL", help_heading = None)]
     pub path: PathBuf,
     #[command(flatten)]

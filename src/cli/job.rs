@@ -31,6 +31,21 @@ impl Model {
         Ok(dims)
     }
 
+    /// The folder that stands in place of a model's file, if one does.
+    fn bundle(&self) -> Option<&Path> {
+        self.path.is_dir().then_some(&self.path)
+    }
+
+    /// For the commands that generate kernels.
+    pub fn refuse_bundle(&self) -> Result<()> {
+        let path = self.path.display();
+        ensure!(
+            self.bundle().is_none(),
+            "`{path}` is a folder; name the model's file. Only run, check and bench take a bundle"
+        );
+        Ok(())
+    }
+
     /// The files that a command reads for this model and these tensors.
     pub fn files_read(&self, tensors: Option<&Path>) -> Vec<PathBuf> {
         let files = [Some(&*self.path), self.flags.tuning.as_deref(), tensors];
@@ -39,9 +54,32 @@ impl Model {
 }
 
 pub fn load(model: &Model, dims: Dims, inputs: Option<&Tensors>, dynamic: bool) -> Result<Graph> {
+    model.refuse_bundle()?;
     let mut options = LoadOptions::default();
     (options.dims, options.inputs, options.dynamic) = (dims, inputs, dynamic);
     Ok(working("Reading the model", || Graph::load(&model.path, &options))?)
+}
+
+/// The graph of a bundle. It has only the dimensions that were left unbound when it was compiled.
+fn load_bundle(folder: &Path, place: &Place, dims: &Dims) -> Result<Graph> {
+    ensure!(place.from.is_none(), "a bundle has its own sources; leave out --from");
+    let graph = working("Reading the bundle", || Graph::from_bundle(folder))?;
+    let unbound = graph.dims();
+    for name in dims.keys().filter(|name| !unbound.contains(name)) {
+        note(&format!("warning: --dim {name} has no effect, since the bundle's dynamic dimensions are {unbound:?}"));
+    }
+    Ok(graph)
+}
+
+/// Small sizes for the dimensions that are still unbound, which the user is told of.
+fn choose_sizes(graph: &Graph) -> Result<Dims> {
+    let chosen = reference::sample_sizes(graph)?;
+    if !chosen.is_empty() {
+        let flag = |(name, size)| format!("--dim {}", shell_word(&format!("{name}={size}")));
+        let flags: Vec<String> = chosen.iter().map(flag).collect();
+        note(&format!("no inputs are given, so the sizes are {}", flags.join(" ")));
+    }
+    Ok(chosen)
 }
 
 pub fn compile(graph: &Graph, options: &ascfuse::Options) -> Result<Compiled> {
@@ -57,7 +95,10 @@ fn with_warnings_shown(compiled: Compiled) -> Compiled {
 impl<'a> Job<'a> {
     pub fn with_file(model: &'a Model, place: &'a Place, path: &'a Path) -> Result<Self> {
         let (inputs, mut dims) = (tensor_file::read(path)?, model.dims()?);
-        let graph = load(model, dims.clone(), Some(&inputs), place.dynamic || place.from.is_some())?;
+        let graph = match model.bundle() {
+            Some(folder) => load_bundle(folder, place, &dims)?,
+            None => load(model, dims.clone(), Some(&inputs), place.dynamic || place.from.is_some())?,
+        };
         dims.extend(graph.infer_dims(&inputs, &dims).with_context(|| path.display().to_string())?);
         Ok(Self { model, place, graph, inputs, dims, inputs_file: Some(path), estimates: false })
     }
@@ -70,6 +111,8 @@ impl<'a> Job<'a> {
     /// The same for timing, for which the Ascend simulator needs no values.
     pub fn for_timing(model: &'a Model, place: &'a Place, data: &'a Data) -> Result<Self> {
         let is_cuda = model.flags.target.as_ref().is_some_and(|named| named.target == ascfuse::Target::Cuda);
+        let bundle = model.bundle().map(Compiled::read_bundle).transpose()?;
+        let is_cuda = is_cuda || bundle.is_some_and(|bundle| bundle.plan().target == ascfuse::Target::Cuda.name());
         Self::new(model, place, data, place.on == On::Sim && !is_cuda)
     }
 
@@ -78,6 +121,13 @@ impl<'a> Job<'a> {
             return Ok(Self { estimates, ..Self::with_file(model, place, path)? });
         }
         let mut dims = model.dims()?;
+        let random_inputs = if estimates { reference::random_indices } else { reference::random_inputs };
+        if let Some(folder) = model.bundle() {
+            let graph = load_bundle(folder, place, &dims)?;
+            dims.extend(choose_sizes(&graph.bind(&dims)?)?);
+            let inputs = random_inputs(&graph.bind(&dims)?, data.seed)?;
+            return Ok(Self { model, place, graph, inputs, dims, inputs_file: None, estimates });
+        }
         let partly_bound = load(model, dims.clone(), None, true)?;
         let unbound = partly_bound.dims();
         let symbolic = if dims.is_empty() || !place.dynamic && place.from.is_none() {
@@ -88,16 +138,11 @@ impl<'a> Job<'a> {
         if let Some(folder) = &place.from {
             dims = Compiled::read(folder, &partly_bound)?.bound_dims().into_iter().chain(dims).collect();
         }
-        let has_sizes = !dims.is_empty() || !unbound.is_empty();
-        let chosen = if has_sizes { reference::sample_sizes(&partly_bound.bind(&dims)?)? } else { Dims::new() };
-        if !chosen.is_empty() {
-            let flag = |(name, size)| format!("--dim {}", shell_word(&format!("{name}={size}")));
-            let flags: Vec<String> = chosen.iter().map(flag).collect();
-            note(&format!("no inputs are given, so the sizes are {}", flags.join(" ")));
+        if !dims.is_empty() || !unbound.is_empty() {
+            dims.extend(choose_sizes(&partly_bound.bind(&dims)?)?);
         }
-        dims.extend(chosen);
         let bound = if unbound.is_empty() { partly_bound.clone() } else { partly_bound.bind(&dims)? };
-        let inputs = if estimates { reference::random_indices } else { reference::random_inputs }(&bound, data.seed)?;
+        let inputs = random_inputs(&bound, data.seed)?;
         let graph = if place.dynamic || place.from.is_some() { symbolic.unwrap_or(partly_bound) } else { bound };
         Ok(Self { model, place, graph, inputs, dims, inputs_file: None, estimates })
     }
@@ -106,8 +151,17 @@ impl<'a> Job<'a> {
     pub fn vet<'b>(&'b self, destinations: impl IntoIterator<Item = Destination<'b>>) -> Result<()> {
         let trace = Destination::optional("--trace", &self.place.trace, Kind::Trace);
         let destinations: Vec<Destination> = destinations.into_iter().chain(trace).collect();
-        // The sources of `--from` need no place here: no kind of destination could be taken for one.
-        destination::vet(&self.model.files_read(self.inputs_file), &destinations)
+        let mut read = self.model.files_read(self.inputs_file);
+        // Of a folder's files, only a bundle's weights and graph could be taken for some kind of destination.
+        if let Some(folder) = self.sources() {
+            read.extend(["weights.safetensors", "bundle_graph.json"].map(|name| folder.join(name)));
+        }
+        destination::vet(&read, &destinations)
+    }
+
+    /// The folder whose sources are run as they stand, if there is one.
+    fn sources(&self) -> Option<&Path> {
+        self.model.bundle().or(self.place.from.as_deref())
     }
 
     pub fn bound(&self) -> Result<Graph> {
@@ -121,7 +175,7 @@ impl<'a> Job<'a> {
     }
 
     pub fn start(&self) -> Result<(Compiled, Session)> {
-        let compiled = match &self.place.from {
+        let compiled = match self.sources() {
             Some(folder) => with_warnings_shown(Compiled::read(folder, &self.graph)?),
             None => compile(&self.graph, &self.model.flags.options(self.place.on)?)?,
         };
@@ -137,7 +191,7 @@ impl<'a> Job<'a> {
     fn blame(&self, error: Error) -> anyhow::Error {
         let is_rejected =
             matches!(&error, Error::Run(run) if matches!(run.stage(), Stage::DeviceCompile | Stage::Link));
-        if is_rejected && self.place.from.is_none() {
+        if is_rejected && self.sources().is_none() {
             let ours =
                 "the generated code does not build, which is a fault in ascfuse or the toolchain, not in your model";
             return anyhow::Error::from(error).context(ours);

@@ -63,9 +63,15 @@ fn dispatch(command: Command) -> Result<ExitCode> {
 fn compile(args: &args::Compile) -> Result<()> {
     let inputs = args.inputs.as_ref().map(tensor_file::read).transpose()?;
     let graph = load(&args.model, args.model.dims()?, inputs.as_ref(), args.dynamic)?;
-    let compiled = job::compile(&graph, &args.model.flags.options(On::Sim)?)?;
+    let mut options = args.model.flags.options(On::Sim)?;
+    options.bundle = args.bundle;
+    let compiled = job::compile(&graph, &options)?;
     let backups = compiled.backups(&args.output)?;
-    if args.build { working("Building", || compiled.build(&args.output)) } else { compiled.write(&args.output) }?;
+    if args.build {
+        working("Building", || compiled.build(&args.output))
+    } else {
+        working("Writing", || compiled.write(&args.output))
+    }?;
     backups.iter().filter(|backup| backup.exists()).for_each(|backup| destination::note_backup(backup));
     let plan = compiled.plan();
     if args.format.json {

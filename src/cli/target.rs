@@ -28,13 +28,13 @@ impl NamedTarget {
         options
     }
 
-    /// Refuses the sources of `--from` if they are for something else.
+    /// Refuses the sources of a bundle or of `--from` if they are for something else.
     pub fn check(&self, plan: &Plan) -> anyhow::Result<()> {
         let (named, planned) = match (&self.soc, &plan.soc) {
             (Some(named), Some(planned)) => (named.as_str(), planned.as_str()),
             _ => (self.target.name(), plan.target.as_str()),
         };
-        anyhow::ensure!(named == planned, "--target is {named}, but the sources of --from are for {planned}");
+        anyhow::ensure!(named == planned, "--target is {named}, but the sources in the folder are for {planned}");
         Ok(())
     }
 }

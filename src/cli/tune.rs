@@ -9,6 +9,7 @@ use anyhow::{Result, ensure};
 pub fn tune(args: &Tune) -> Result<()> {
     ensure!(args.place.on != On::Reference, "the reference has no kernels to time; use --on sim, npu or cuda");
     ensure!(args.place.from.is_none(), "tuning generates its own kernels; leave out --from");
+    args.model.refuse_bundle()?;
     let job = Job::for_timing(&args.model, &args.place, &args.data)?;
     let destination = Destination::new("-o", &args.output, Kind::Tuning);
     job.vet([destination])?;

@@ -52,6 +52,7 @@ fn compile(read: impl FnOnce(&LoadOptions) -> Result<Graph, GraphError>, options
     let strategies = request.node_strategies.into_iter().map(|(node, strategy)| Ok((node, strategy.parse()?)));
     let usual = request.target.map_or(Ok(Options::default()), |name| Options::for_target(&name))?;
     let options = Options {
+        bundle: false,
         target: usual.target,
         soc: usual.soc,
         strategy: request.strategy.map(|name| name.parse()).transpose()?,

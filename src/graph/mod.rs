@@ -2,12 +2,14 @@
 
 mod arithmetic;
 mod builder;
+mod detach;
 mod dims;
 mod dtype;
 pub(crate) mod error;
 pub(crate) mod expr;
 pub(crate) mod fixed;
 mod fold;
+mod hoist;
 mod json;
 pub(crate) mod library;
 pub(crate) mod limits;

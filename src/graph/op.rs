@@ -1,5 +1,6 @@
 //! The primitives. Importers and the builder decompose everything else into these.
 
+use super::hoist::Recipe;
 use super::{DType, Expr, Scalar};
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -80,11 +81,14 @@ pub(crate) struct View {
 }
 
 /// The bytes are often a slice of a mapped file, so hashing and printing leave them unread.
-#[derive(Clone, Eq)]
+#[derive(Clone)]
 pub(crate) struct Constant {
+    /// Empty if there is a recipe.
     pub bytes: bytes::Bytes,
     /// Where a file holds exactly these bytes.
     pub source: Option<Source>,
+    /// For a constant that is computed from others. Only a graph on its way through the compiler has one.
+    pub recipe: Option<Arc<Recipe>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -96,13 +100,21 @@ pub(crate) struct Source {
 impl Constant {
     /// Up to this many bytes, a constant is a part of the program rather than a weight.
     pub const SMALL_BYTES: usize = 1024;
+
+    /// Whether its bytes are at hand, and few enough to be a part of the program.
+    pub fn is_small(&self) -> bool {
+        self.recipe.is_none() && self.bytes.len() <= Self::SMALL_BYTES
+    }
 }
 
 impl PartialEq for Constant {
     fn eq(&self, other: &Self) -> bool {
-        std::ptr::eq::<[u8]>(&*self.bytes, &*other.bytes) || self.bytes == other.bytes
+        let same_bytes = std::ptr::eq::<[u8]>(&*self.bytes, &*other.bytes) || self.bytes == other.bytes;
+        same_bytes && self.recipe == other.recipe
     }
 }
+
+impl Eq for Constant {}
 
 impl std::hash::Hash for Constant {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {

@@ -127,7 +127,7 @@ impl Simplifier {
             _ => {
                 let numbers: Vec<Scalar> = values.iter().map(Element::number).collect::<Option<_>>()?;
                 let tensor = Tensor::from_scalars(node.dtype, node.static_shape()?, numbers.into_iter()).ok()?;
-                Op::Constant(Arc::new(Constant { bytes: tensor.shared_bytes(), source: None }))
+                Op::Constant(Arc::new(Constant { bytes: tensor.shared_bytes(), source: None, recipe: None }))
             }
         };
         Some(self.add(Node { op, operands: Vec::new(), ..node }))

@@ -157,7 +157,7 @@ fn verify_shapes(node: &Node, operands: &[&Node]) -> Result<()> {
         }
         Op::Constant(constant) => {
             let size = node.static_shape().map(|shape| Tensor::byte_size(node.dtype, &shape)).transpose()?;
-            size == Some(constant.bytes.len())
+            size == Some(constant.bytes.len()) || constant.recipe.is_some()
         }
         Op::Fill(_) => true,
         Op::Iota { steps, .. } => return per_axis("steps", steps.len()),

@@ -1,5 +1,6 @@
 //! Strided views of shared bytes. A broadcast table is never copied, which a large gather could not afford.
 
+use super::memory::Memory;
 use crate::graph::error::Result;
 use crate::graph::tensor::{Offsets, dense_strides};
 use crate::graph::{DType, Scalar, Tensor};
@@ -25,19 +26,13 @@ impl Array {
         Self { dtype, shape: shape.to_vec(), strides: dense_strides(shape), offset: 0, bytes }
     }
 
-    pub fn collect(dtype: DType, shape: &[usize], values: impl Iterator<Item = Scalar>) -> Result<Self> {
-        let mut bytes = Tensor::reserve(dtype, shape)?;
-        for value in values {
-            let bits = if value.dtype == dtype { value.bits } else { value.cast(dtype).bits };
-            // Copies of a fixed width are single stores, and this loop is much of the reference's time.
-            match dtype.bytes() {
-                1 => bytes.push(bits as u8),
-                2 => bytes.extend_from_slice(&(bits as u16).to_le_bytes()),
-                4 => bytes.extend_from_slice(&(bits as u32).to_le_bytes()),
-                _ => bytes.extend_from_slice(&bits.to_le_bytes()),
-            }
-        }
-        Ok(Self::from(&Tensor::new(dtype, shape.to_vec(), bytes)?))
+    pub fn collect(
+        dtype: DType,
+        shape: &[usize],
+        values: impl Iterator<Item = Scalar>,
+        memory: Memory,
+    ) -> Result<Self> {
+        Ok(Self::from(&Tensor::new(dtype, shape.to_vec(), memory.hold(dtype, shape, values)?)?))
     }
 
     pub fn offsets(&self) -> Offsets {
@@ -53,12 +48,12 @@ impl Array {
         self.offsets().map(|offset| self.read(offset))
     }
 
-    pub fn to_tensor(&self, dtype: DType) -> Result<Tensor> {
+    pub fn to_tensor(&self, dtype: DType, memory: Memory) -> Result<Tensor> {
         let size = Tensor::byte_size(self.dtype, &self.shape)?;
         let is_dense = self.offset == 0 && self.strides == dense_strides(&self.shape) && self.bytes.len() == size;
         // Bools are read through, since a file may hold any byte for true.
         let shareable = is_dense && dtype == self.dtype && dtype != DType::Bool;
-        let bytes = if shareable { self.bytes.clone() } else { Self::collect(dtype, &self.shape, self.iter())?.bytes };
+        let bytes = if shareable { self.bytes.clone() } else { memory.hold(dtype, &self.shape, self.iter())? };
         Tensor::new(dtype, self.shape.clone(), bytes)
     }
 
@@ -81,13 +76,13 @@ impl Array {
         sliced
     }
 
-    pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
+    pub fn reshape(&self, shape: &[usize], memory: Memory) -> Result<Self> {
         let mut long_axes = self.shape.iter().zip(&self.strides).filter(|(size, _)| **size != 1);
         if long_axes.clone().map(|(size, _)| size).eq(shape.iter().filter(|size| **size != 1)) {
             let strides =
                 shape.iter().map(|&size| if size == 1 { 0 } else { long_axes.next().map_or(0, |axis| *axis.1) });
             return Ok(Self { shape: shape.to_vec(), strides: strides.collect(), ..self.clone() });
         }
-        Ok(Self::dense(self.dtype, shape, self.to_tensor(self.dtype)?.shared_bytes()))
+        Ok(Self::dense(self.dtype, shape, self.to_tensor(self.dtype, memory)?.shared_bytes()))
     }
 }

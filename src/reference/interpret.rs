@@ -1,18 +1,30 @@
 //! One obvious loop for each primitive, over a graph whose dimensions are bound.
 
 use super::array::Array;
+use super::memory::Memory;
 use super::rounding::{Role, Rounder, Rounding};
 use super::{ReferenceError, library};
 use crate::graph::error::error;
 use crate::graph::tensor::Offsets;
 use crate::graph::{
-    BinaryOp, DType, Expr, Graph, LibraryCall, Node, Op, Output, PadMode, ReduceOp, Scalar, Tensor, Tensors, UnaryOp,
+    BinaryOp, Constant, DType, Expr, Graph, LibraryCall, Node, Op, Output, PadMode, ReduceOp, Scalar, Tensor, Tensors,
+    UnaryOp,
 };
 
 type Result<T> = std::result::Result<T, ReferenceError>;
 
 pub fn interpret(graph: &Graph, inputs: &Tensors, rounding: Rounding) -> Result<Tensors> {
-    evaluate(graph, &vec![true; graph.nodes.len()], &graph.outputs, inputs, rounding)
+    evaluate(graph, &vec![true; graph.nodes.len()], &graph.outputs, inputs, rounding, Memory::Heap)
+}
+
+/// A constant's bytes, computed if it has a recipe.
+pub(crate) fn bytes_of(constant: &Constant) -> Result<bytes::Bytes> {
+    let Some(recipe) = &constant.recipe else { return Ok(constant.bytes.clone()) };
+    let graph = &recipe.graph;
+    let rounding = if recipe.strict_rounding { Rounding::EachOperator } else { Rounding::Wide };
+    let everything = vec![true; graph.nodes.len()];
+    let results = evaluate(graph, &everything, &graph.outputs, &Tensors::new(), rounding, Memory::Files)?;
+    Ok(results[&*graph.outputs[0].name].shared_bytes())
 }
 
 /// Evaluates only what these outputs need.
@@ -24,7 +36,7 @@ pub fn interpret_some(graph: &Graph, outputs: &[Output], inputs: &Tensors, round
             node.operands.iter().for_each(|id| is_needed[id.index()] = true);
         }
     }
-    evaluate(graph, &is_needed, outputs, inputs, rounding)
+    evaluate(graph, &is_needed, outputs, inputs, rounding, Memory::Heap)
 }
 
 /// One for each node. A change of type counts as arithmetic.
@@ -50,6 +62,7 @@ fn evaluate(
     outputs: &[Output],
     inputs: &Tensors,
     rounding: Rounding,
+    memory: Memory,
 ) -> Result<Tensors> {
     let mut uses = vec![0usize; graph.nodes.len()];
     for (node, _) in graph.nodes.iter().zip(is_needed).filter(|(_, is_needed)| **is_needed) {
@@ -66,7 +79,8 @@ fn evaluate(
         }
         let shape = node.static_shape().ok_or_else(|| error!("its shape is not bound").at_node(&node.origin))?;
         let operands = node.operands.iter().map(|id| &values[id.index()][0]).collect();
-        let step = Step { node, shape, operands, rounder: rounding.of_node(index, node.dtype, roles[index]) };
+        let rounder = rounding.of_node(index, node.dtype, roles[index]);
+        let step = Step { node, shape, operands, rounder, memory };
         let results = match &node.op {
             Op::Library(call) => step.library(call, graph),
             Op::LibraryResult { index } => Ok(vec![values[node.operands[0].index()][*index].clone()]),
@@ -84,7 +98,7 @@ fn evaluate(
         }
     }
     let named = |output: &Output| {
-        let tensor = values[output.node.index()][0].to_tensor(graph[output.node].dtype)?;
+        let tensor = values[output.node.index()][0].to_tensor(graph[output.node].dtype, memory)?;
         Ok((output.name.to_string(), tensor))
     };
     outputs.iter().map(named).collect()
@@ -108,11 +122,12 @@ struct Step<'a> {
     shape: Vec<usize>,
     operands: Vec<&'a Array>,
     rounder: Rounder,
+    memory: Memory,
 }
 
 impl Step<'_> {
     fn evaluate(&self, inputs: &Tensors) -> Result<Array> {
-        let Self { node, shape, operands: x, rounder } = self;
+        let Self { node, shape, operands: x, rounder, memory } = self;
         let (dtype, is_float, exact) = (node.dtype, node.dtype.is_float(), is_exact(&node.op));
         if shape.contains(&0) {
             return Ok(Array::dense(dtype, shape, Default::default()));
@@ -126,8 +141,10 @@ impl Step<'_> {
                 shape: shape.clone(),
                 ..Array::from(&inputs[&*node.name])
             }),
-            Op::Constant(constant) => Ok(Array::dense(dtype, shape, constant.bytes.clone())),
-            Op::Fill(value) => Ok(Array::collect(dtype, &vec![1; shape.len()], [*value].into_iter())?.broadcast(shape)),
+            Op::Constant(constant) => Ok(Array::dense(dtype, shape, bytes_of(constant)?)),
+            Op::Fill(value) => {
+                Ok(Array::collect(dtype, &vec![1; shape.len()], [*value].into_iter(), *memory)?.broadcast(shape))
+            }
             Op::Iota { start, steps } => {
                 let (start, steps) = (i128::from(number(start)), numbers(steps));
                 let value =
@@ -152,7 +169,7 @@ impl Step<'_> {
             Op::Select => {
                 self.collect(pairs().zip(x[2].iter()).map(|((holds, a), b)| if holds.bits != 0 { a } else { b }))
             }
-            Op::Cast => Ok(Array::collect(dtype, shape, x[0].iter())?),
+            Op::Cast => Ok(Array::collect(dtype, shape, x[0].iter(), *memory)?),
             Op::WrapIndex { extent } => {
                 let extent = number(extent) as usize;
                 self.check_indices(x[0], extent)?;
@@ -162,7 +179,7 @@ impl Step<'_> {
             }
             Op::Broadcast => Ok(x[0].broadcast(shape)),
             Op::Transpose { perm } => Ok(x[0].transpose(perm)),
-            Op::Reshape => Ok(x[0].reshape(shape)?),
+            Op::Reshape => Ok(x[0].reshape(shape, *memory)?),
             Op::Slice { starts, steps } => Ok(x[0].slice(&numbers(starts), steps, shape)),
             Op::Pad { before, mode } => self.pad(&numbers(before), *mode),
             Op::Concat { axis } => self.concat(*axis),
@@ -173,7 +190,7 @@ impl Step<'_> {
     }
 
     fn collect(&self, values: impl Iterator<Item = Scalar>) -> Result<Array> {
-        Ok(Array::collect(self.rounder.storage, &self.shape, values)?)
+        Ok(Array::collect(self.rounder.storage, &self.shape, values, self.memory)?)
     }
 
     /// What `value` gives for the coordinates of each element, in row-major order.
@@ -245,7 +262,7 @@ impl Step<'_> {
         let values = Offsets::new(&self.shape, &strides, table.offset).zip(indices.iter()).map(|(first, index)| {
             table.read(first.wrapping_add_signed(step * index.as_position(table.shape[axis]).unwrap_or(0) as isize))
         });
-        Ok(Array::collect(table.dtype, &self.shape, values)?)
+        Ok(Array::collect(table.dtype, &self.shape, values, self.memory)?)
     }
 
     fn reduce(&self, op: ReduceOp, axes: &[usize]) -> Result<Array> {
@@ -271,7 +288,8 @@ impl Step<'_> {
     }
 
     fn library(&self, call: &LibraryCall, graph: &Graph) -> Result<Vec<Array>> {
-        let operands = self.operands.iter().zip(&self.node.operands).map(|(x, &id)| x.to_tensor(graph[id].dtype));
+        let operands =
+            self.operands.iter().zip(&self.node.operands).map(|(x, &id)| x.to_tensor(graph[id].dtype, self.memory));
         let results = library::run(call, &operands.collect::<std::result::Result<Vec<Tensor>, _>>()?)
             .map_err(|message| ReferenceError::Library { node: self.node.origin.to_string(), message })?;
         let mut results: Vec<Array> = results.iter().map(Array::from).collect();
@@ -280,7 +298,12 @@ impl Step<'_> {
             let sizes = || results[0].iter().map(|value| value.to_f64().abs()).filter(|size| size.is_finite());
             let typical = sizes().sum::<f64>() / sizes().count().max(1) as f64;
             let jitter = |value: f64| self.rounder.approximate(value, value.abs() + typical);
-            results[0] = Array::collect(DType::F32, &self.shape, results[0].iter().map(Scalar::to_f64).map(jitter))?;
+            results[0] = Array::collect(
+                DType::F32,
+                &self.shape,
+                results[0].iter().map(Scalar::to_f64).map(jitter),
+                self.memory,
+            )?;
         }
         Ok(results)
     }

@@ -8,6 +8,7 @@ mod drift;
 mod inputs;
 mod interpret;
 pub(crate) mod library;
+mod memory;
 mod precision;
 mod rounding;
 mod sizes;
@@ -15,6 +16,7 @@ mod sizes;
 pub use compare::{Comparison, Mismatch, OutputComparison, compare};
 pub use drift::{Drift, DriftKind};
 pub use inputs::{random_indices, random_inputs};
+pub(crate) use interpret::bytes_of;
 pub use sizes::sample_sizes;
 
 use crate::graph::{Dims, Graph, GraphError, Tensors};

@@ -5,6 +5,15 @@ int device(int code, const char *call) {
 }
 
 int release() { return {{ upper }}_OK; }
+{%- if !inlined.is_empty() %}
+
+int locate_constants(char **constants) {
+    void *address = nullptr;
+    const int result = device(cudaGetSymbolAddress(&address, inlined), "cudaGetSymbolAddress");
+    *constants = static_cast<char *>(address);
+    return result;
+}
+{%- endif %}
 {%- if !kernels.is_empty() %}
 
 int run_kernel(Launcher *launcher, const char *name, void *stream, const int64_t *dims, void *const *buffers, void *scratch,
@@ -125,17 +134,15 @@ int wait(void *stream, [[maybe_unused]] void *workspace) {
 {%- endif %}
 }
 
-// Puts the model's own variables on the device, which a first launch would otherwise do, perhaps during a capture.
+// Puts the reports on the device, which a first launch would otherwise do, perhaps during a capture.
 int prepare() {
-    [[maybe_unused]] void *address = nullptr;
-    int result = {{ upper }}_OK;
-{%- if !inlined.is_empty() %}
-    result = device(cudaGetSymbolAddress(&address, inlined), "cudaGetSymbolAddress");
-{%- endif %}
 {%- if report_words > 0 %}
-    if (!result) result = device(cudaGetSymbolAddress(&address, reports), "cudaGetSymbolAddress");
+    int gpu = 0;
+    int32_t *first = nullptr;
+    return locate_reports(&gpu, &first);
+{%- else %}
+    return {{ upper }}_OK;
 {%- endif %}
-    return result;
 }
 
 int allocate(void **memory, size_t bytes) { return device(cudaMalloc(memory, bytes), "cudaMalloc"); }

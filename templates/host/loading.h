@@ -1,6 +1,7 @@
 // A loaded model: the weights on the device, in one allocation.
 struct {{ prefix }}_model {
     char *weights;
+    char *small_constants;
 };
 
 namespace {{ prefix }}_host {
@@ -30,7 +31,19 @@ int {{ prefix }}_load_constants(const void *const *constants, {{ prefix }}_model
     }
     int result = prepare();
     void *memory = nullptr;
+    char *small_constants = nullptr;
+{%- if inlined.is_empty() || cuda %}
     if (!result && weight_count > 0) result = allocate(&memory, weight_bytes);
+{%- if !inlined.is_empty() %}
+    if (!result) result = locate_constants(&small_constants);
+{%- endif %}
+{%- else %}
+    if (!result) result = allocate(&memory, weight_bytes + sizeof inlined);
+    if (!result) {
+        small_constants = static_cast<char *>(memory) + weight_bytes;
+        result = upload(small_constants, inlined, sizeof inlined);
+    }
+{%- endif %}
     for (int at = 0; at < weight_count && !result; ++at) {
         result = upload(static_cast<char *>(memory) + weights[at].offset, constants[at], weights[at].bytes);
     }
@@ -38,7 +51,7 @@ int {{ prefix }}_load_constants(const void *const *constants, {{ prefix }}_model
         if (memory) (void)deallocate(memory);
         return result;
     }
-    *model = new {{ prefix }}_model{static_cast<char *>(memory)};
+    *model = new {{ prefix }}_model{static_cast<char *>(memory), small_constants};
     return {{ upper }}_OK;
 }
 
@@ -50,7 +63,7 @@ int {{ prefix }}_run(const {{ prefix }}_model *model, void *stream, const int64_
     const void *all[input_count + weight_count + 1] = {};
     for (int at = 0; at < input_count; ++at) all[at] = inputs[at];
     for (int at = 0; at < weight_count; ++at) all[input_count + at] = model->weights + weights[at].offset;
-    return {{ prefix }}_launch(stream, dims, all, outputs, workspace, library);
+    return enqueue(stream, dims, all, outputs, workspace, library, 0, {{ steps.len() }}, model->small_constants);
 }
 
 int {{ prefix }}_free({{ prefix }}_model *model) {

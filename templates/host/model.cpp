@@ -8,6 +8,14 @@
 {%- endif %}
 #include <stdio.h>
 #include <string.h>
+{%- if weights_file.is_some() %}
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+{%- endif %}
 {%- if !inlined.is_empty() && !cuda %}
 #include <pthread.h>
 {%- endif %}
@@ -44,7 +52,7 @@ int call_out(const {{ prefix }}_library *library, void *stream, const {{ prefix 
 {%- endif %}
 {%- if !inlined.is_empty() %}
 
-// Small constants.{% if !cuda %} Each launch copies them to the workspace.{% endif %}
+// Small constants.{% if !cuda %} A loaded model has them on the device; any other launch copies them to the workspace.{% endif %}
 {% if cuda %}__device__ uint4{% else %}const uint32_t{% endif %} inlined[] = {
 {%- for line in inlined %}
     {{ line }}
@@ -110,15 +118,12 @@ int {{ prefix }}_output_shape(const int64_t *dims, int output, [[maybe_unused]] 
     return fail(-1, "the model has no output of that number");
 }
 
-int {{ prefix }}_launch(void *stream, const int64_t *dims, const void *const *inputs, void *const *outputs,
-    void *workspace, const {{ prefix }}_library *library) {
-    return {{ prefix }}_launch_steps(stream, dims, inputs, outputs, workspace, library, 0, {{ steps.len() }});
-}
+namespace {{ prefix }}_host {
 
-int {{ prefix }}_launch_steps([[maybe_unused]] void *stream, const int64_t *dims, const void *const *inputs,
+// `constants` is where the device has the small constants, or null if no loaded model holds them.
+int enqueue([[maybe_unused]] void *stream, const int64_t *dims, const void *const *inputs,
     [[maybe_unused]] void *const *outputs, void *workspace, [[maybe_unused]] const {{ prefix }}_library *library,
-    int first, int count) {
-    using namespace {{ prefix }}_host;
+    int first, int count, [[maybe_unused]] char *constants) {
     int result = check_dimensions(dims);
     if (result) return result;
     if (!workspace && {{ prefix }}_workspace_bytes(dims) > 0) return fail({{ upper }}_BAD_ARGUMENT, "`workspace` is null");
@@ -136,9 +141,7 @@ int {{ prefix }}_launch_steps([[maybe_unused]] void *stream, const int64_t *dims
     if ((result = claim_report(stream, workspace, &report))) return result;
 {%- endif %}
 {%- if !inlined.is_empty() %}
-    void *inlined_address = nullptr;
-    if ((result = device(cudaGetSymbolAddress(&inlined_address, inlined), "cudaGetSymbolAddress"))) return result;
-    char *constants = static_cast<char *>(inlined_address);
+    if (!constants && (result = locate_constants(&constants))) return result;
 {%- endif %}
 {%- else %}
     if (first == 0) result = check_card();
@@ -147,8 +150,10 @@ int {{ prefix }}_launch_steps([[maybe_unused]] void *stream, const int64_t *dims
     if (first == 0 && !result) result = device(aclrtMemsetAsync(report, report_bytes, 0, report_bytes, stream), "aclrtMemsetAsync");
 {%- endif %}
 {%- if !inlined.is_empty() %}
-    char *constants = work + {{ inlined_offset }};
-    if (first == 0 && !result) result = send_constants(constants, stream);
+    if (!constants) {
+        constants = work + {{ inlined_offset }};
+        if (first == 0 && !result) result = send_constants(constants, stream);
+    }
 {%- endif %}
 {%- endif %}
 {%- if !fixed.is_empty() %}
@@ -191,8 +196,22 @@ int {{ prefix }}_launch_steps([[maybe_unused]] void *stream, const int64_t *dims
     return result;
 }
 
+} // namespace {{ prefix }}_host
+
+int {{ prefix }}_launch(void *stream, const int64_t *dims, const void *const *inputs, void *const *outputs,
+    void *workspace, const {{ prefix }}_library *library) {
+    return {{ prefix }}_launch_steps(stream, dims, inputs, outputs, workspace, library, 0, {{ steps.len() }});
+}
+
+int {{ prefix }}_launch_steps(void *stream, const int64_t *dims, const void *const *inputs, void *const *outputs,
+    void *workspace, const {{ prefix }}_library *library, int first, int count) {
+    return {{ prefix }}_host::enqueue(stream, dims, inputs, outputs, workspace, library, first, count, nullptr);
+}
+
 int {{ prefix }}_wait(void *stream, void *workspace) { return {{ prefix }}_host::wait(stream, workspace); }
 
 int {{ prefix }}_release(void) { return {{ prefix }}_host::release(); }
 
 {% include "host/loading.h" %}
+
+{% include "host/bundle.h" %}

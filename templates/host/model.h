@@ -74,11 +74,15 @@ int {{ prefix }}_launch_steps(void *stream, const int64_t *dims, const void *con
 // A model whose weights are on the device, so that the caller need not pass them.
 typedef struct {{ prefix }}_model {{ prefix }}_model;
 
-// Copies the weights to the current device. `constants` are in host memory, in the order of plan.json.
+// Copies the weights of the bundle in `folder` to the current device. A file that is missing, truncated or another
+// model's gives {{ upper }}_BAD_ARGUMENT, and so does a model that was compiled without --bundle.
+int {{ prefix }}_load(const char *folder, {{ prefix }}_model **model);
+
+// The same from host memory, for any model. `constants` are in the order of plan.json.
 int {{ prefix }}_load_constants(const void *const *constants, {{ prefix }}_model **model);
 
-// As {{ prefix }}_launch, with only the model's own inputs. Several streams may run one model at once, each with a
-// workspace of its own.
+// As {{ prefix }}_launch, with only the model's own inputs. It allocates nothing, copies nothing from the host and
+// never waits, so it can be captured in a graph. Several streams may run one model at once, each with its own workspace.
 int {{ prefix }}_run(const {{ prefix }}_model *model, void *stream, const int64_t *dims, const void *const *inputs,
     void *const *outputs, void *workspace, const {{ prefix }}_library *library);
 
@@ -93,7 +97,7 @@ int {{ prefix }}_free({{ prefix }}_model *model);
 {%- endif %}
 int {{ prefix }}_wait(void *stream, void *workspace);
 
-// Optional: gives back the little host memory that launches keep. No launch may be under way; a later one is fine.
+// Optional: gives back the little host memory that {{ prefix }}_launch keeps. No launch may be under way; a later one is fine.
 int {{ prefix }}_release(void);
 
 // Why the calling thread's last call failed, with the name of the node.

@@ -1,7 +1,9 @@
 //! The integration tests, as one program: linking is slow.
 
 mod ascend;
+mod bundles;
 mod cli;
+mod constant_work;
 mod cuda;
 mod front_end;
 mod fuzz;

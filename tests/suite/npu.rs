@@ -252,7 +252,7 @@ fn a_folder_is_timed_as_the_soc_that_it_was_compiled_for() {
     assert_eq!(bench("--from out"), bench("--target Ascend910B4"));
     assert_ne!(bench("--from out"), bench("--target Ascend910B3"));
     let printed = ends_with(2, &mut machine.ascfuse("check model.json --from out --target Ascend910B3"));
-    assert_says(&printed, &["--target is Ascend910B3, but the sources of --from are for Ascend910B4"]);
+    assert_says(&printed, &["--target is Ascend910B3, but the sources in the folder are for Ascend910B4"]);
 }
 
 #[test]

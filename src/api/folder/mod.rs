@@ -1,13 +1,16 @@
 //! A compiled model on disk.
 
+pub(super) mod bundle;
 mod replace;
 
+use super::weights::Weights;
 use super::{Compiled, Error, Options};
 use crate::codegen::SourceFile;
-use crate::codegen::plan::{self, CONSTANTS_FILE, Plan};
+use crate::codegen::plan::{self, Plan, WeightsFile};
 use crate::graph::{Dims, Graph};
+use bytes::Bytes;
 use replace::{Hashes, Replacement};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -27,12 +30,20 @@ impl Compiled {
 
     /// The paths under which writing to `folder` now would keep edited files.
     pub fn backups(&self, folder: impl AsRef<Path>) -> Result<Vec<PathBuf>, Error> {
-        let replacement = Replacement::plan(folder.as_ref(), &self.hashes())?;
+        let folder = folder.as_ref();
+        let mut hashes = self.source_hashes();
+        // The weights are many, so they are hashed only if there is a file to compare them with.
+        if let Some(name) = self.plan.data_file().filter(|name| folder.join(name).exists()) {
+            let mut hasher = blake3::Hasher::new();
+            self.write_data(&mut hasher, folder)?;
+            hashes.insert(name.to_owned(), hasher.finalize());
+        }
+        let replacement = Replacement::plan(folder, &hashes)?;
         Ok(replacement.backups.into_iter().map(|(_, backup)| backup).collect())
     }
 
     pub(super) fn write_with(&self, folder: &Path, library: Option<&Path>) -> Result<(), Error> {
-        let failed = |error: io::Error| Error::folder(folder, format!("cannot write the output folder: {error}"));
+        let failed = |error: io::Error| unwritable(folder, &error);
         let exists = folder.try_exists().map_err(failed)?;
         if exists && !folder.is_dir() {
             return Err(Error::folder(folder, "this is a file; name a folder for the output"));
@@ -45,7 +56,12 @@ impl Compiled {
         let staging = staging.map_err(failed)?;
         let staged = staging.path().join("new");
         self.stage(&staged, library).map_err(failed)?;
-        let mut hashes = self.hashes();
+        let mut hashes = self.source_hashes();
+        if let Some(name) = self.plan.data_file() {
+            let path = staged.join(name);
+            self.write_data(&mut File::create(&path).map_err(failed)?, folder)?;
+            hashes.insert(name.to_owned(), replace::hash_of(&path).map_err(failed)?);
+        }
         if let Some(library) = library {
             hashes.insert(LIBRARY_FILE.to_owned(), replace::hash_of(library).map_err(failed)?);
         }
@@ -62,33 +78,24 @@ impl Compiled {
     fn stage(&self, folder: &Path, library: Option<&Path>) -> io::Result<()> {
         fs::create_dir(folder)?;
         self.files.iter().try_for_each(|file| fs::write(folder.join(&file.name), &file.text))?;
-        if let Some(parts) = self.constants_file() {
-            let mut file = File::create(folder.join(CONSTANTS_FILE))?;
-            parts.into_iter().try_for_each(|part| file.write_all(part))?;
-        }
         library.map_or(Ok(()), |library| fs::copy(library, folder.join(LIBRARY_FILE)).map(drop))
     }
 
-    /// Of the files that `stage` writes, the library apart.
-    fn hashes(&self) -> Hashes {
-        let mut hashes: Hashes =
-            self.files.iter().map(|file| (file.name.clone(), blake3::hash(file.text.as_bytes()))).collect();
-        if let Some(parts) = self.constants_file() {
-            let mut hasher = blake3::Hasher::new();
-            for part in parts {
-                hasher.update(part);
-            }
-            hashes.insert(CONSTANTS_FILE.to_owned(), hasher.finalize());
-        }
-        hashes
+    fn source_hashes(&self) -> Hashes {
+        self.files.iter().map(|file| (file.name.clone(), blake3::hash(file.text.as_bytes()))).collect()
     }
 
-    /// The constants that have no file of the model's to stay in, if there are any.
-    fn constants_file(&self) -> Option<Vec<&[u8]>> {
-        let constants = self.plan.constants.iter().zip(&self.constants);
-        let own = constants.filter(|(constant, _)| constant.file == CONSTANTS_FILE);
-        let parts: Vec<&[u8]> = own.map(|(_, bytes)| &bytes[..]).collect();
-        (!parts.is_empty()).then_some(parts)
+    /// Streams the plan's data file, one constant at a time. It is meant for `folder`.
+    fn write_data(&self, sink: &mut impl Write, folder: &Path) -> Result<(), Error> {
+        let constants = &self.plan.constants;
+        let mut write = |bytes: &[u8]| sink.write_all(bytes).map_err(|error| unwritable(folder, &error));
+        if let Some(bundle) = &self.plan.bundle {
+            write(&WeightsFile::new(constants, &bundle.fingerprint).header)?;
+        }
+        let name = self.plan.data_file();
+        let mut positions: Vec<usize> = (0..constants.len()).filter(|&at| name == Some(&constants[at].file)).collect();
+        positions.sort_by_key(|&at| constants[at].offset);
+        positions.into_iter().try_for_each(|at| write(&self.constants.passing(at)?))
     }
 
     /// Reads the sources in `folder` as they stand, edits included. They must have been compiled from `graph`.
@@ -106,8 +113,7 @@ impl Compiled {
             );
             return Err(Error::folder(folder, message));
         }
-        let constants =
-            plan.constants.iter().map(|constant| read_constant(folder, constant)).collect::<Result<_, _>>()?;
+        let constants = Weights::stored(read_constants(folder, &plan)?);
         let (files, machine) = (read_sources(folder, &plan)?, options.machine()?);
         let graph = graph.simplified();
         let warnings = unmarked_inputs(&plan, &graph);
@@ -155,6 +161,10 @@ fn unmarked_inputs(plan: &Plan, graph: &Graph) -> Vec<String> {
     warnings
 }
 
+fn unwritable(folder: &Path, error: &io::Error) -> Error {
+    Error::folder(folder, format!("cannot write the output folder: {error}"))
+}
+
 fn is_plain(name: &str) -> bool {
     Path::new(name).file_name().is_some_and(|plain| plain == name)
 }
@@ -172,6 +182,12 @@ fn read_plan(folder: &Path) -> Result<Plan, Error> {
             plan::VERSION
         )));
     }
+    if let Some(version) = json["bundle"].get("version").filter(|version| **version != plan::BUNDLE_VERSION) {
+        let ours = plan::BUNDLE_VERSION;
+        let message =
+            format!("the bundle's version is {version}, and this ascfuse reads version {ours}; compile again");
+        return Err(Error::folder(&path, message));
+    }
     let plan: Plan = serde_path_to_error::deserialize(json).map_err(|error| unusable(error.to_string()))?;
     let is_listed = |step: &plan::Step| match *step {
         plan::Step::Kernel(at) => at < plan.kernels.len(),
@@ -187,8 +203,9 @@ fn read_sources(folder: &Path, plan: &Plan) -> Result<Vec<SourceFile>, Error> {
     let mut added: Vec<String> = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok()).collect();
     added.retain(|name| is_header(name) && !plan.files.contains(name));
     added.sort();
+    let data_file = plan.data_file();
     let names =
-        plan.files.iter().filter(|name| *name != CONSTANTS_FILE).cloned().chain(added).chain([plan::FILE.to_owned()]);
+        plan.files.iter().filter(|name| data_file != Some(name)).cloned().chain(added).chain([plan::FILE.to_owned()]);
     let read = |name: String| {
         let path = folder.join(&name);
         if !is_plain(&name) {
@@ -201,15 +218,35 @@ fn read_sources(folder: &Path, plan: &Plan) -> Result<Vec<SourceFile>, Error> {
     names.map(read).collect()
 }
 
-fn read_constant(folder: &Path, constant: &plan::Constant) -> Result<bytes::Bytes, Error> {
-    let path = folder.join(&constant.file);
-    let lost = |why: String| {
-        Error::folder(&path, format!("cannot read the constant `{}`: {why}; compile again", constant.name))
-    };
-    let file = File::open(&path).map_err(|error| lost(error.to_string()))?;
+/// Maps the plan's constants, each file once.
+fn read_constants(folder: &Path, plan: &Plan) -> Result<Vec<Bytes>, Error> {
+    let mut files: BTreeMap<&str, Bytes> = BTreeMap::new();
+    let mut constants = Vec::new();
+    for constant in &plan.constants {
+        let path = folder.join(&constant.file);
+        let lost = |why: String| {
+            Error::folder(&path, format!("cannot read the constant `{}`: {why}; compile again", constant.name))
+        };
+        if !files.contains_key(&*constant.file) {
+            let contents = map(&path).map_err(|error| lost(error.to_string()))?;
+            if let Some(marked) = &plan.bundle {
+                bundle::check_weights(&path, &contents, plan, marked)?;
+            }
+            files.insert(&constant.file, contents);
+        }
+        let whole = &files[&*constant.file];
+        let end = constant.offset.checked_add(constant.bytes).filter(|&end| end <= whole.len() as u64);
+        let end = end.ok_or_else(|| lost("the file is too short".to_owned()))?;
+        constants.push(whole.slice(constant.offset as usize..end as usize));
+    }
+    Ok(constants)
+}
+
+fn map(path: &Path) -> io::Result<Bytes> {
+    // Opening a pipe would wait for ever.
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
     // SAFETY: the map is only read. As with the model itself, the file must not be rewritten during the run.
-    let whole =
-        bytes::Bytes::from_owner(unsafe { memmap2::Mmap::map(&file) }.map_err(|error| lost(error.to_string()))?);
-    let end = constant.offset.checked_add(constant.bytes).filter(|&end| end <= whole.len() as u64);
-    Ok(whole.slice(constant.offset as usize..end.ok_or_else(|| lost("the file is too short".to_owned()))? as usize))
+    Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(&File::open(path)?)? }))
 }

@@ -57,7 +57,7 @@ impl Layout {
         let mut home = |id: BufferId| {
             let buffer = &program.buffers[id];
             match (&buffer.place, &program.graph[buffer.node].op) {
-                (Place::Constant(_), Op::Constant(constant)) if constant.bytes.len() <= Constant::SMALL_BYTES => {
+                (Place::Constant(_), Op::Constant(constant)) if constant.is_small() => {
                     let offset = inlined_bytes;
                     inlined.push((buffer.node, constant.clone(), offset));
                     inlined_bytes += constant.bytes.len().max(1).next_multiple_of(CONSTANT_ALIGNMENT);

@@ -4,6 +4,7 @@ mod layout;
 mod sizes;
 mod weights;
 
+use super::plan::{WEIGHTS_FILE, WeightsFile};
 use super::{KernelSource, SourceFile, c, plan, render};
 use crate::graph::{DType, Expr, Op, limits};
 use crate::schedule::{self, BufferId, Call, Launch, Operand, Program};
@@ -46,6 +47,7 @@ struct HostCode<'a> {
     inlined: Vec<String>,
     inlined_offset: i64,
     weights: Weights,
+    weights_file: Option<&'a WeightsFile>,
     /// For each launch that checks indices, the nodes that its checks speak for.
     checked: Vec<Vec<String>>,
     fixed: Vec<FixedInput>,
@@ -108,6 +110,10 @@ pub(crate) struct Host<'a> {
     pub layout: &'a Layout,
     pub machine: &'a Machine,
     pub prefix: &'a str,
+    /// One for each that the layout has as passed.
+    pub constants: &'a [plan::Constant],
+    /// For a bundle.
+    pub weights_file: Option<&'a WeightsFile>,
 }
 
 impl<'a> Host<'a> {
@@ -172,7 +178,8 @@ impl<'a> Host<'a> {
             output_shapes: program.graph.outputs.iter().map(|output| shape_of(output.node)).collect(),
             inlined: self.inlined(),
             inlined_offset: self.layout.inlined_offset,
-            weights: Weights::new(self.layout, program.graph.inputs.len()),
+            weights: Weights::new(self),
+            weights_file: self.weights_file,
             checked,
             fixed: self.layout.watched.iter().map(|input| self.fixed_input(input)).collect(),
             report_words: self.layout.report_bytes / 4,

@@ -1,7 +1,7 @@
 //! Fills in the plan from a program and its kernels.
 
 use super::*;
-use crate::codegen::host::{Home, Host};
+use crate::codegen::host::{Home, Host, Layout};
 use crate::graph::{self, Attribute, Expr, Op};
 use crate::schedule::{self, BufferId, Call, Launch, Program};
 use crate::target::Machine;
@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 /// Holds the weights that no file of the model holds as they are.
 pub(crate) const CONSTANTS_FILE: &str = "constants.bin";
 
-pub(crate) fn build(host: &Host, mut files: Vec<String>) -> Plan {
+pub(crate) fn build(host: &Host, files: Vec<String>, bundle: Option<Bundle>) -> Plan {
     let (program, graph) = (host.program, &host.program.graph);
     let (mut kernels, mut library_calls) = (Vec::new(), Vec::new());
     let steps = program.steps.iter().map(|step| match step {
@@ -24,13 +24,11 @@ pub(crate) fn build(host: &Host, mut files: Vec<String>) -> Plan {
         }
     });
     let steps = steps.collect();
-    let constants = constants(host);
-    files.extend(constants.iter().any(|constant| constant.file == CONSTANTS_FILE).then(|| CONSTANTS_FILE.to_owned()));
     let (cores, ub_bytes) = match host.machine {
         Machine::Ascend(ascend) => (ascend.cores, Some(ascend.ub_bytes)),
         Machine::Cuda(gpu) => (gpu.multiprocessors as u64, None),
     };
-    Plan {
+    let mut plan = Plan {
         version: VERSION,
         target: host.machine.name().to_owned(),
         soc: host.machine.ascend().and_then(|ascend| ascend.soc.clone()),
@@ -42,13 +40,16 @@ pub(crate) fn build(host: &Host, mut files: Vec<String>) -> Plan {
         inputs: graph.inputs.iter().map(|&input| graph[input].name.to_string()).collect(),
         outputs: graph.outputs.iter().map(|output| output.name.to_string()).collect(),
         tensors: tensors(host),
-        constants,
+        constants: host.constants.to_vec(),
         workspace_bytes: size(&host.layout.workspace_bytes),
         kernels,
         library_calls,
         steps,
         files,
-    }
+        bundle,
+    };
+    plan.files.extend(plan.data_file().map(str::to_owned));
+    plan
 }
 
 fn size(size: &Expr) -> Size {
@@ -82,10 +83,13 @@ fn tensors(Host { program, layout, .. }: &Host) -> Vec<Tensor> {
     program.buffers.iter().zip(&layout.homes).enumerate().filter_map(tensor).collect()
 }
 
-fn constants(Host { program, layout, .. }: &Host) -> Vec<Constant> {
+/// Where each constant lies for a folder that is no bundle.
+pub(crate) fn constants(program: &Program, layout: &Layout) -> Vec<Constant> {
     let mut own_bytes = 0;
     let constant = |(node, constant): &(graph::NodeId, std::sync::Arc<graph::Constant>)| {
-        let (node, bytes) = (&program.graph[*node], constant.bytes.len() as u64);
+        let node = &program.graph[*node];
+        let elements = node.elements().as_const().expect("a constant has a fixed shape");
+        let bytes = elements as u64 * node.dtype.bytes() as u64;
         let in_model = |source: &graph::Source| {
             Some((std::path::absolute(&source.path).ok()?.to_str()?.to_owned(), source.offset))
         };

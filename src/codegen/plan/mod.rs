@@ -1,12 +1,16 @@
 //! `plan.json`: what was compiled, and why. Later versions only add fields.
 
 mod build;
+mod weights_file;
 
-pub(crate) use build::{CONSTANTS_FILE, attributes, build};
+pub(crate) use build::{CONSTANTS_FILE, attributes, build, constants};
 use serde::{Deserialize, Serialize};
+pub(crate) use weights_file::{WEIGHTS_FILE, WeightsFile};
 
 /// The version that this crate writes and reads.
 pub(crate) const VERSION: u32 = 1;
+/// The same for bundles.
+pub(crate) const BUNDLE_VERSION: u32 = 1;
 pub(crate) const FILE: &str = "plan.json";
 
 /// A compiled model as data.
@@ -50,6 +54,19 @@ pub struct Plan {
     pub steps: Vec<Step>,
     /// The other files of the output folder.
     pub files: Vec<String>,
+    /// Present if the folder holds the weights and the graph too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bundle: Option<Bundle>,
+}
+
+/// What marks a folder as a bundle.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Bundle {
+    /// The version of the bundle's layout.
+    pub version: u32,
+    /// Tells these weights from any others. The header of their file has it too.
+    pub fingerprint: String,
 }
 
 /// A number, or a formula over the dimensions in which `/` rounds down.
@@ -94,7 +111,7 @@ pub struct Constant {
     pub dtype: String,
     /// The size of each axis.
     pub shape: Vec<Size>,
-    /// The model's own file where that holds the bytes as they are; else a file in the output folder.
+    /// A file in the output folder; or, unless that is a bundle, the model's own where it holds the bytes as they are.
     pub file: String,
     /// Where in the file its little-endian bytes start.
     pub offset: u64,
@@ -245,6 +262,14 @@ impl Plan {
     /// The text of `plan.json`.
     pub fn to_json(&self) -> String {
         serde_json::to_string_pretty(self).expect("a plan has only text keys") + "\n"
+    }
+
+    /// The file of the output folder that holds constants, if there is one.
+    pub(crate) fn data_file(&self) -> Option<&'static str> {
+        if self.bundle.is_some() {
+            return Some(WEIGHTS_FILE);
+        }
+        self.constants.iter().any(|constant| constant.file == CONSTANTS_FILE).then_some(CONSTANTS_FILE)
     }
 
     /// The tensor of this name: an input, an output or an intermediate.

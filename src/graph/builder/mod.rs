@@ -78,7 +78,7 @@ impl Builder {
         let shape = exprs(tensor.shape().iter().map(|&size| size as i64));
         let op = match tensor.elements() {
             1 => Op::Fill(tensor.get(0)),
-            _ => Op::Constant(Arc::new(Constant { bytes: tensor.shared_bytes(), source })),
+            _ => Op::Constant(Arc::new(Constant { bytes: tensor.shared_bytes(), source, recipe: None })),
         };
         self.push(op, &[], tensor.dtype(), shape)
     }

@@ -7,7 +7,7 @@ mod products;
 mod windows;
 
 use crate::graph::error::{Result, ensure, quoted};
-use crate::graph::{DType, Graph, LibraryCall, Op, Scalar, Tensor};
+use crate::graph::{DType, Graph, LibraryCall, Node, Op, Scalar, Tensor};
 use std::collections::BTreeSet;
 
 type Operator = fn(&LibraryCall, &[Tensor]) -> Result<Vec<Tensor>>;
@@ -47,6 +47,13 @@ pub(crate) fn ensure_runnable(graph: &Graph) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Whether the host can compute this node of `graph`.
+pub(crate) fn can_run(graph: &Graph, node: &Node) -> bool {
+    let Op::Library(call) = &node.op else { return true };
+    let is_well_defined = |&input| windows::ensure_well_defined(call, &graph[input].shape).is_ok();
+    operator(call).is_some() && node.operands.first().is_some_and(is_well_defined)
 }
 
 /// The results of `call` for these operands.

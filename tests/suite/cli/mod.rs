@@ -1,5 +1,6 @@
 //! The command line, as scripts see it: exit statuses, files and messages.
 
+mod bundles;
 mod overwriting;
 mod signals;
 mod sizes;

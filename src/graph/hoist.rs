@@ -1,0 +1,158 @@
+//! Takes work on constants alone out of a graph, so that it is done once and not at each launch.
+//!
+//! Nothing is computed here, and no weight is read: each result becomes a constant that holds its own recipe.
+
+use super::{Constant, Graph, Node, NodeId, Op, Output};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+/// How many times its weights a result may take, where it would be stored anyway. An i8 as an i64 takes that.
+const MOST_GROWTH: u64 = 8;
+/// This many bytes or elements are never too many.
+const NEGLIGIBLE: u64 = 1 << 20;
+
+/// How to compute a constant from others.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Recipe {
+    /// It has no inputs and no dimensions, and its one output is the constant.
+    pub graph: Graph,
+    /// Whether each 16-bit result on the way is rounded. If not, they stay in f32, as inside one kernel.
+    pub strict_rounding: bool,
+}
+
+/// What it takes to compute a node from constants.
+#[derive(Clone, Copy)]
+struct Effort {
+    /// Of the constants that it starts from.
+    source_bytes: u64,
+    /// The most elements that any one operator on the way visits.
+    most_elements: u64,
+}
+
+/// How the nodes that stay in the graph read a value.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Use {
+    Unread,
+    /// A kernel can compute it on the way.
+    Fused,
+    /// It has to be in memory: for a library call, or as an output.
+    Stored,
+}
+
+impl Graph {
+    /// The graph with each subgraph of constants as one constant, unless loading that would cost more than computing
+    /// it. Nodes for which `may_move` is false stay, with all that follows from them.
+    pub(crate) fn hoisted(mut self, strict_rounding: bool, may_move: impl Fn(&Graph, &Node) -> bool) -> Graph {
+        let efforts = self.efforts(may_move);
+        let mut uses = vec![Use::Unread; self.nodes.len()];
+        self.outputs.iter().for_each(|output| uses[output.node.index()] = Use::Stored);
+        // From the last node, so that a recipe takes its nodes before any of them is replaced.
+        for at in (0..self.nodes.len()).rev() {
+            let node = &self.nodes[at];
+            if uses[at] == Use::Unread {
+                continue;
+            }
+            if efforts[at].is_some_and(|effort| is_worthwhile(node, effort, uses[at])) {
+                let recipe = Recipe { graph: self.cone(NodeId(at as u32)), strict_rounding };
+                let constant = Constant { bytes: Default::default(), source: None, recipe: Some(Arc::new(recipe)) };
+                self.nodes[at].op = Op::Constant(Arc::new(constant));
+                self.nodes[at].operands.clear();
+                continue;
+            }
+            let of_operands = match node.op {
+                Op::Library(_) => Use::Stored,
+                Op::Reshape => uses[at],
+                _ => Use::Fused,
+            };
+            for id in node.predecessors() {
+                uses[id.index()] = uses[id.index()].max(of_operands);
+            }
+        }
+        self.ordered()
+    }
+
+    /// By node; `None` for one that only a launch can compute.
+    fn efforts(&self, may_move: impl Fn(&Graph, &Node) -> bool) -> Vec<Option<Effort>> {
+        let awaited: BTreeSet<NodeId> = self.nodes.iter().flat_map(|node| node.after.iter().copied()).collect();
+        let all_bytes = self.nodes.iter().map(stored_bytes).fold(0, u64::saturating_add);
+        let mut efforts: Vec<Option<Effort>> = Vec::with_capacity(self.nodes.len());
+        for (at, node) in self.nodes.iter().enumerate() {
+            let operands: Option<Vec<Effort>> = node.operands.iter().map(|id| efforts[id.index()]).collect();
+            let is_ordered = !node.after.is_empty() || awaited.contains(&NodeId(at as u32));
+            let operands = operands.filter(|_| !is_ordered && is_static(node) && may_move(self, node));
+            efforts.push(operands.map(|operands| {
+                let source_bytes =
+                    operands.iter().map(|it| it.source_bytes).fold(stored_bytes(node), u64::saturating_add);
+                let most_elements = operands.iter().map(|it| it.most_elements).fold(self.visited(node), u64::max);
+                // A constant that is reached along several paths has been counted for each.
+                Effort { source_bytes: source_bytes.min(all_bytes), most_elements }
+            }));
+        }
+        efforts
+    }
+
+    /// The elements that computing this one node visits.
+    fn visited(&self, node: &Node) -> u64 {
+        match node.op {
+            Op::Broadcast | Op::Fill(_) => 0,
+            Op::Reduce { .. } | Op::Library(_) => {
+                node.operands.iter().map(|&id| elements(&self[id])).fold(elements(node), u64::max)
+            }
+            _ => elements(node),
+        }
+    }
+
+    /// The graph of one node and all that it reads.
+    fn cone(&self, tip: NodeId) -> Graph {
+        let mut members = BTreeSet::new();
+        let mut waiting = vec![tip];
+        while let Some(id) = waiting.pop() {
+            if members.insert(id) {
+                waiting.extend(&self[id].operands);
+            }
+        }
+        let members: Vec<NodeId> = members.into_iter().collect();
+        let renumbered = |id: NodeId| NodeId(members.partition_point(|&member| member < id) as u32);
+        let copy = |&id: &NodeId| {
+            let operands = self[id].operands.iter().map(|&operand| renumbered(operand)).collect();
+            Node { operands, ..self[id].clone() }
+        };
+        let output = Output { name: self[tip].name.clone(), node: renumbered(tip) };
+        Graph { nodes: members.iter().map(copy).collect(), outputs: vec![output], ..Graph::default() }
+    }
+}
+
+/// Whether the node, given its operands, is the same at every launch, and has one result.
+fn is_static(node: &Node) -> bool {
+    match &node.op {
+        Op::Input(_) | Op::LibraryResult { .. } => return false,
+        Op::Library(call) if call.results.len() > 1 => return false,
+        _ => {}
+    }
+    let mut has_symbols = node.static_shape().is_none();
+    node.op.clone().for_each_expr(&mut |expr| has_symbols |= expr.as_const().is_none());
+    !has_symbols
+}
+
+fn is_worthwhile(node: &Node, effort: Effort, used: Use) -> bool {
+    let generous = effort.source_bytes.saturating_mul(MOST_GROWTH).max(NEGLIGIBLE);
+    let is_stored = used == Use::Stored || matches!(node.op, Op::Library(_));
+    let most_bytes = match node.op {
+        // A reshape is free, so it is the operand that counts.
+        Op::Constant(_) | Op::Reshape => return false,
+        _ if is_stored => generous,
+        Op::Broadcast => return false,
+        // A kernel that widens a weight on the way loads less than one that is given it wide.
+        _ => effort.source_bytes,
+    };
+    let bytes = elements(node) * node.dtype.bytes() as u64;
+    (1..=most_bytes).contains(&bytes) && effort.most_elements <= generous
+}
+
+fn elements(node: &Node) -> u64 {
+    node.static_shape().map_or(0, |shape| shape.iter().product::<usize>() as u64)
+}
+
+fn stored_bytes(node: &Node) -> u64 {
+    if let Op::Constant(constant) = &node.op { constant.bytes.len() as u64 } else { 0 }
+}

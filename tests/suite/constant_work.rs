@@ -1,0 +1,117 @@
+//! Work on constants alone is done once, and not at each launch.
+
+use ascfuse::{Builder, Compiled, DType, Graph, GraphError, Options, RunOptions, Target, Tensor, Value, reference};
+
+type Outcome = Result<(), GraphError>;
+
+/// Too large for the simplifier to fold.
+const ROWS: usize = 520;
+const WIDTH: usize = 40;
+
+fn weight(b: &mut Builder, dtype: DType, shape: &[usize]) -> Result<Value, GraphError> {
+    let values = (0..shape.iter().product()).map(|at: usize| (at * 37 % 101) as f64 / 16.0);
+    b.constant(&Tensor::from_f64(dtype, shape.to_vec(), values)?)
+}
+
+/// Compiles, and checks the results of the written folder, whose constants are those that any caller would pass.
+fn checked(graph: &Graph, options: &Options) -> Compiled {
+    let compiled = ascfuse::compile(graph, options).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    compiled.write(folder.path()).unwrap();
+    let written = Compiled::read(folder.path(), graph).unwrap();
+    for at in 0..=compiled.plan().constants.len() {
+        assert!(compiled.constant(at) == written.constant(at));
+    }
+    let inputs = reference::random_inputs(graph, 0).unwrap();
+    let outputs = written.load(&RunOptions::default()).unwrap().run(&inputs).unwrap();
+    let comparison = reference::compare(graph, &inputs, &outputs).unwrap();
+    assert!(comparison.passed(), "{comparison}");
+    compiled
+}
+
+fn dtypes(compiled: &Compiled) -> Vec<&str> {
+    compiled.plan().constants.iter().map(|constant| &*constant.dtype).collect()
+}
+
+#[test]
+fn a_tied_embedding_is_not_transposed_at_each_launch_unless_the_node_is_kept_apart() -> Outcome {
+    let mut b = Builder::new();
+    let ids = b.input("ids", DType::I32, [3])?;
+    let table = weight(&mut b, DType::F32, &[ROWS, WIDTH])?;
+    let rows = b.named("rows", |b| b.gather(table, ids, 0))?;
+    let head = b.named("head", |b| b.transpose(table, &[1, 0]))?;
+    let logits = b.matmul(rows, head)?;
+    b.output("logits", logits);
+    let graph = b.finish()?;
+
+    let mut options = Options::new(Target::Cuda);
+    let compiled = checked(&graph, &options);
+    assert_eq!(compiled.plan().kernels.len(), 1);
+    assert_eq!(compiled.plan().kernels[0].nodes, ["rows"]);
+    options.apart.insert("head".to_owned());
+    assert_eq!(ascfuse::compile(&graph, &options).unwrap().plan().kernels.len(), 2);
+    Ok(())
+}
+
+#[test]
+fn casts_norms_and_products_of_weights_leave_no_step() -> Outcome {
+    let mut b = Builder::new();
+    let x = b.input("x", DType::F32, [2, ROWS as i64])?;
+    let narrow = weight(&mut b, DType::F16, &[ROWS, WIDTH])?;
+    let base = b.cast(narrow, DType::F32)?;
+    let down = weight(&mut b, DType::F32, &[ROWS, 2])?;
+    let up = weight(&mut b, DType::F32, &[2, WIDTH])?;
+    let update = b.matmul(down, up)?;
+    let merged = b.add(base, update)?;
+    let normed = b.softmax(merged, -1)?;
+    let y = b.matmul(x, normed)?;
+    b.output("y", y);
+    let compiled = checked(&b.finish()?, &Options::new(Target::Cuda));
+    assert_eq!(compiled.plan().steps.len(), 1);
+    assert_eq!(dtypes(&compiled), ["f32"]);
+    Ok(())
+}
+
+#[test]
+fn a_weight_that_a_kernel_can_widen_stays_narrow() -> Outcome {
+    let mut b = Builder::new();
+    let x = b.input("x", DType::F32, [WIDTH as i64, ROWS as i64])?;
+    let stored = weight(&mut b, DType::I8, &[ROWS, WIDTH])?;
+    let turned = b.named("turned", |b| b.transpose(stored, &[1, 0]))?;
+    let wide = b.cast(turned, DType::F32)?;
+    let y = b.add(x, wide)?;
+    b.output("y", y);
+    let compiled = checked(&b.finish()?, &Options::new(Target::Cuda));
+    assert_eq!(dtypes(&compiled), ["i8"]);
+    assert!(!compiled.plan().kernels[0].nodes.contains(&"turned".to_owned()));
+    Ok(())
+}
+
+#[test]
+fn a_result_too_large_for_the_heap_is_right() -> Outcome {
+    const COUNT: usize = (1 << 21) + 3;
+    let bytes: Vec<u8> = (0..COUNT).map(|at| (at % 251) as u8).collect();
+    let mut b = Builder::new();
+    let narrow = b.constant(&Tensor::new(DType::U8, vec![COUNT], bytes.clone())?)?;
+    let wide = b.cast(narrow, DType::I64)?;
+    b.output("y", wide);
+    let compiled = ascfuse::compile(&b.finish()?, &Options::new(Target::Cuda)).unwrap();
+    let values = compiled.constant(0).unwrap().as_chunks().0.iter().map(|&value| i64::from_le_bytes(value));
+    assert!(values.eq(bytes.into_iter().map(i64::from)));
+    Ok(())
+}
+
+#[test]
+fn a_bad_index_among_constants_is_reported_when_they_are_written() -> Outcome {
+    let mut b = Builder::new();
+    let table = weight(&mut b, DType::F32, &[ROWS, WIDTH])?;
+    let ids = b.constant(&Tensor::from_i64(DType::I32, vec![2], [0, ROWS as i64])?)?;
+    let rows = b.named("rows", |b| b.gather(table, ids, 0))?;
+    b.output("y", rows);
+    let compiled = ascfuse::compile(&b.finish()?, &Options::new(Target::Cuda)).unwrap();
+    let desk = tempfile::tempdir().unwrap();
+    let message = compiled.write(desk.path().join("out")).unwrap_err().to_string();
+    assert!(message.contains("node `rows`: the index 520 is out of range"), "{message}");
+    assert_eq!(std::fs::read_dir(desk.path()).unwrap().count(), 0);
+    Ok(())
+}
