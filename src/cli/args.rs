@@ -47,7 +47,7 @@ pub enum Command {
   ascfuse explain model.onnx --html report.html
   ascfuse explain model.onnx --dump loops")]
     Explain(Explain),
-    /// Time each kernel, beside a plain copy of as many bytes
+    /// Rank the kernels by their share of the time, each beside a plain copy of as many bytes
     #[command(after_help = "Example:
   ascfuse bench model.onnx --dim T=16384 --on cuda")]
     Bench(Bench),

@@ -1,6 +1,7 @@
 //! Flags, progress and reports. It uses only the library's public API.
 
 mod args;
+mod bench;
 mod build_sim;
 mod check;
 mod destination;
@@ -46,7 +47,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Compile(args) => compile(&args),
         Command::Run(args) => run(&args),
         Command::Explain(args) => explain(&args),
-        Command::Bench(args) => bench(&args),
+        Command::Bench(args) => bench::bench(&args),
         Command::Tune(args) => tune::tune(&args),
         Command::BuildSim(args) => build_sim::build_sim(&args),
         Command::Doctor(format) => doctor(format.json),
@@ -140,32 +141,6 @@ fn report(args: &args::Explain, graph: &Graph, inputs: Option<&ascfuse::Tensors>
     } else {
         format!("wrote {} ({})", written.join(" and "), plan.summary())
     })
-}
-
-fn bench(args: &args::Bench) -> Result<()> {
-    anyhow::ensure!(args.place.on != On::Reference, "the reference has no kernels to time; use --on sim or --on cuda");
-    let job = Job::for_timing(&args.model, &args.place, &args.data)?;
-    job.vet([])?;
-    let (_, mut session) = job.start()?;
-    let timings = working("Timing", || session.bench(&job.inputs, &job.dims))?;
-    job::close(session)?;
-    if args.format.json {
-        return print_json(&json!({"version": 1, "kernels": timings}));
-    }
-    let width = timings.iter().map(|timing| timing.name.len()).chain([6]).max().unwrap_or(0);
-    let mut table =
-        format!("{:width$} {:>10} {:>10} {:>8} {:>10} {:>8}\n", "kernel", "us", "MB", "GB/s", "copy GB/s", "of copy");
-    for timing in &timings {
-        let rate = |microseconds: f64| timing.bytes as f64 / microseconds.max(1e-3) / 1e3;
-        let (own, copy) = (rate(timing.microseconds), rate(timing.copy_microseconds));
-        let (name, time, megabytes, share) =
-            (&timing.name, timing.microseconds, timing.bytes as f64 / 1e6, 100.0 * own / copy.max(1e-9));
-        table += &format!("{name:width$} {time:>10.1} {megabytes:>10.2} {own:>8.0} {copy:>10.0} {share:>7.0}%\n");
-    }
-    if timings.iter().any(|timing| timing.estimated) {
-        table += "These times are the simulator's estimates, not measurements.\n";
-    }
-    print(&table)
 }
 
 fn doctor(as_json: bool) -> Result<()> {

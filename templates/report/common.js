@@ -26,13 +26,29 @@ function bytes(count) {
   return `${+(count / 1024 ** unit).toFixed(1)} ${["B", "KiB", "MiB", "GiB", "TiB"][unit]}`;
 }
 
+// A folded shape belongs to a later repeat of a layer, and is shown by its stand-in in the first.
+const folded = picture.folded ?? [];
+const everyShape = [...picture.shapes, ...folded].sort((a, b) => a.index - b.index);
+const standIn = (item) => picture.shapes[item.stand_in] ?? item;
+const standsFor = new Map(picture.shapes.map((shape) => [shape, [shape]]));
+for (const shape of folded) standsFor.get(standIn(shape)).push(shape);
+
+// Where a kernel has no estimate, its limit is the best guess at its time.
+const times = data.times.kernels;
+const timeOf = ({ estimate, limit }) => estimate ?? limit ?? 0;
+const totalTime = times.reduce((total, time) => total + timeOf(time), 0);
+const isEstimated = times.every((time) => time.estimate !== null);
+const shareOf = (shapes) => shapes.reduce((total, shape) => total + timeOf(times[shape.index]), 0) / (totalTime || 1);
+const percent = (share) => `${(100 * share).toFixed(share < 0.095 ? 1 : 0)}%`;
+const micros = (time) => `${+time.toPrecision(3)} µs`;
+
 // The shapes of each kernel source, and of each library operator.
 const repeats = new Map();
 function repeatKey(shape) {
   if (shape.kind === "kernel") return `kernel ${shape.code}`;
   return shape.kind === "library_call" ? `call ${plan.library_calls[shape.index].op}` : null;
 }
-for (const shape of picture.shapes.filter(repeatKey)) {
+for (const shape of everyShape.filter(repeatKey)) {
   if (!repeats.has(repeatKey(shape))) repeats.set(repeatKey(shape), []);
   repeats.get(repeatKey(shape)).push(shape);
 }

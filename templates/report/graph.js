@@ -1,6 +1,8 @@
 // The graph, which pans and zooms, and the list beside it, which groups repeats and shows search results.
 
 const TITLE_ROW = 24;
+// An edge that falls further than this is drawn faintly, since it passes much that it has nothing to do with.
+const LONG_EDGE = 700;
 const drawn = new Map();
 const view = { x: 0, y: 0, scale: 1 };
 let selected = null;
@@ -17,11 +19,13 @@ function drawShape(shape) {
   const room = Math.round((width - 20) / 7.3);
   // The end of a node's name tells it from its neighbours; a kernel's number is at the start.
   const short = shape.kind === "node" ? `…${shape.label.slice(1 - room)}` : `${shape.label.slice(0, room - 1)}…`;
+  const count = standsFor.get(shape)?.length;
   const inside = `translate(${(width - shape.inner.width) / 2} ${TITLE_ROW})`;
   return svg("g", { class: shape.kind, style: tint(shape.code), transform: `translate(${x} ${y})` },
     svg("title", {}, shape.label),
     svg("rect", { width, height, rx: shape.kind.endsWith("put") ? 12 : 5 }),
     svg("text", { x: width / 2, y: TITLE_ROW / 2 }, shape.label.length > room ? short : shape.label),
+    count > 1 && svg("text", { class: "count", x: width, y: -7 }, `×${count}`),
     shape.kind === "kernel" && svg("g", { transform: inside },
       shape.inner.edges.map((edge) => svg("path", { class: "line", d: route(edge.points) })),
       shape.inner.shapes.map(drawShape)));
@@ -29,10 +33,23 @@ function drawShape(shape) {
 
 function drawEdge(edge) {
   const d = route(edge.points);
-  return svg("g", { class: "edge" },
+  const isLong = edge.points.at(-1)[1] - edge.points[0][1] > LONG_EDGE;
+  return svg("g", { class: isLong ? "edge long" : "edge" },
     svg("title", {}, edge.tensors.map(([name, why]) => `${name}: ${why}`).join("\n")),
     svg("path", { class: "line", d }),
     svg("path", { class: "target", d }));
+}
+
+// A band behind the steps that stand for a layer's repeats.
+function drawLayer({ start, length, count }) {
+  const frames = picture.shapes.slice(start, start + length).map((shape) => shape.frame);
+  const x = Math.min(...frames.map((frame) => frame[0])) - 16;
+  const y = Math.min(...frames.map((frame) => frame[1])) - 18;
+  const width = Math.max(...frames.map((frame) => frame[0] + frame[2])) + 16 - x;
+  const height = Math.max(...frames.map((frame) => frame[1] + frame[3])) + 14 - y;
+  return svg("g", { class: "layer" },
+    svg("rect", { x, y, width, height, rx: 12 }),
+    svg("text", { x, y: y - 12 }, `${count} layers, one after another`));
 }
 
 function moveTo(x, y, scale) {
@@ -57,23 +74,30 @@ function zoom(factor, x = byId("graph").clientWidth / 2, y = byId("graph").clien
 }
 
 function select(item, reveal) {
-  drawn.get(selected)?.classList.remove("selected");
-  drawn.get(item).classList.add("selected");
+  if (selected) drawn.get(standIn(selected)).classList.remove("selected");
+  drawn.get(standIn(item)).classList.add("selected");
   selected = item;
   byId("panel").replaceChildren(html("div", {}, panelFor(item)));
   byId("panel").scrollTop = 0;
-  if (reveal) centreOn(item.frame, Math.max(view.scale, 0.9));
+  if (reveal) centreOn(standIn(item).frame, Math.max(view.scale, 0.9));
   for (const button of byId("list").querySelectorAll("button")) button.classList.toggle("selected", button.shapes.includes(item));
 }
 
 // Clicking an entry again goes on to its next launch.
-function entry(name, shapes) {
+function entry(name, shapes, detail) {
   const onclick = () => select(shapes[(shapes.indexOf(selected) + 1) % shapes.length], true);
   const button = html("button", { onclick, title: name },
     html("i", { class: "swatch", style: shapes[0].kind === "kernel" ? tint(shapes[0].code) : GREY }),
     html("span", { class: "name" }, name),
-    shapes.length > 1 && html("span", { class: "faint" }, `×${shapes.length}`));
+    shapes.length > 1 && html("span", { class: "faint" }, `×${shapes.length}`),
+    detail && html("span", { class: "detail" }, detail));
   return Object.assign(button, { shapes });
+}
+
+function rankedEntry(shapes) {
+  const { estimate, limit } = times[shapes[0].index];
+  const parts = [estimate !== null && micros(estimate), limit !== null && `limit ${micros(limit)}`].filter(Boolean);
+  return entry(shapes[0].label, shapes, parts.length > 0 && [html("b", {}, percent(shareOf(shapes))), ` ${parts.join(", ")}`]);
 }
 
 function namesIn(shape) {
@@ -84,15 +108,16 @@ function namesIn(shape) {
 function showList() {
   const query = byId("search").value.trim().toLowerCase();
   const match = (shape) => namesIn(shape).find((name) => name.toLowerCase().includes(query));
-  for (const shape of picture.shapes) drawn.get(shape).classList.toggle("dimmed", match(shape) === undefined);
-  const groups = (title, kind, name) => {
-    const all = [...repeats.values()].filter((shapes) => shapes[0].kind === kind);
-    return all.length > 0 && [html("h3", {}, title), all.map((shapes) => entry(name(shapes[0]), shapes))];
-  };
-  const found = picture.shapes.filter(match);
+  const isMatch = (shape) => match(shape) !== undefined;
+  for (const [shape, all] of standsFor) drawn.get(shape).classList.toggle("dimmed", !all.some(isMatch));
+  const groups = (kind) => [...repeats.values()].filter((shapes) => shapes[0].kind === kind);
+  const titled = (title, entries) => entries.length > 0 && [html("h3", {}, title), entries];
+  const kernels = groups("kernel").sort((a, b) => shareOf(b) - shareOf(a)).map(rankedEntry);
+  const calls = groups("library_call").map((shapes) => entry(plan.library_calls[shapes[0].index].op, shapes));
+  const found = [...picture.shapes, ...folded].filter(isMatch);
   const content = query
     ? [note(`${found.length} found`), found.slice(0, 300).map((shape) => entry(match(shape), [shape]))]
-    : [groups("Kernels", "kernel", (shape) => shape.label), groups("Library calls", "library_call", (shape) => plan.library_calls[shape.index].op)];
+    : [titled(isEstimated ? "Kernels, by time" : "Kernels, by limit", kernels), titled("Library calls, not timed", calls)];
   byId("list").replaceChildren(html("div", {}, content));
 }
 
@@ -126,14 +151,15 @@ function listen() {
 function start() {
   for (const edge of picture.edges) drawn.set(edge, drawEdge(edge));
   for (const shape of picture.shapes) drawn.set(shape, drawShape(shape));
-  fill(byId("scene"), {}, [...drawn.values()]);
+  fill(byId("scene"), {}, [(picture.layers ?? []).map(drawLayer), ...drawn.values()]);
   const saved = data.traffic.reduce((total, [fused, unfused]) => total + Math.max(0, (unfused ?? 0) - (fused ?? 0)), 0);
-  byId("summary").textContent = data.summary + (saved ? ` · fusion saves ${bytes(saved)} of traffic${atSizes}` : "");
+  const time = isEstimated && totalTime > 0 ? ` · the kernels take about ${micros(totalTime)}` : "";
+  byId("summary").textContent = data.summary + time + (saved ? ` · fusion saves ${bytes(saved)} of traffic${atSizes}` : "");
   listen();
   showList();
   fit();
-  // A whole model is too small to read when it fits, so open on its first kernel.
-  select(picture.shapes.find((shape) => shape.kind === "kernel") ?? picture.shapes[0], view.scale < 0.5);
+  // A whole model is too small to read when it fits, so open on the kernel that takes most of the time.
+  select(byId("list").querySelector("button")?.shapes[0] ?? picture.shapes[0], view.scale < 0.5);
   if (picture.height * view.scale > byId("graph").clientHeight) moveTo(view.x, Math.min(view.y, 20), view.scale);
 }
 start();

@@ -4,13 +4,12 @@ const section = (title, ...body) => html("section", { "data-part": title }, html
 const note = (text) => html("p", { class: "faint" }, text);
 const table = (rows, attributes = {}) =>
   html("table", attributes, rows.map((cells) => html("tr", {}, cells.map((cell) => html("td", {}, cell)))));
-const micros = (time) => `${+time.toPrecision(3)} µs`;
 
 // Spans are [start, length, style, title], out of `whole`.
 function track(spans, whole, kind = "") {
-  const percent = (part) => `${(100 * part) / (whole || 1)}%`;
+  const along = (part) => `${(100 * part) / (whole || 1)}%`;
   const span = ([start, length, style, title]) =>
-    html("i", { style: `left: ${percent(start)}; width: ${percent(length)}; ${style}`, title });
+    html("i", { style: `left: ${along(start)}; width: ${along(length)}; ${style}`, title });
   return html("div", { class: `track ${kind}` }, spans.map(span));
 }
 
@@ -86,6 +85,17 @@ function timeline(kernel) {
   return section("Pipes", table(Object.entries(recorded.pipes).map(row), { class: "bars" }), caption);
 }
 
+function timing(shape, colour) {
+  const { estimate, limit } = times[shape.index];
+  if (limit === null) return section("Time", note("Bind the dimensions with --dim to estimate it."));
+  const rows = [["one launch", estimate, colour], ["its limit", limit, GREY]].filter((row) => row[1] !== null);
+  const share = percent(shareOf(repeats.get(repeatKey(shape))));
+  const caption = isEstimated
+    ? `Its launches take ${share} of the kernels' time${atSizes}, as ${data.times.source} estimates it.`
+    : `Its launches are ${share} of the kernels' limits${atSizes}. There is no estimate of its time; \`ascfuse bench\` gives one.`;
+  return section("Time", bars(rows, micros), note(`${caption} The limit is a plain copy of as many bytes.`));
+}
+
 function traffic([fused, unfused], colour) {
   if (fused === null || unfused === null) return section("Bytes saved", note("Bind the dimensions with --dim to count them."));
   const saved = note(`${bytes(Math.max(0, unfused - fused))} less through global memory${atSizes}.`);
@@ -127,15 +137,19 @@ function panelFor(item) {
   if (item.kind === "library_call") {
     const call = plan.library_calls[item.index];
     const attributes = Object.entries(call.attributes).map(([name, value]) => [name, JSON.stringify(value)]);
-    const what = note("A library call: the host code calls out for it.");
+    const what = note("A library call: the host code calls out for it. Its time is not estimated.");
     return [title, what, launches(item), tensorTable(call), attributes.length > 0 && section("Attributes", table(attributes))];
   }
-  if (item.kind !== "kernel") return [title, note(`An ${item.kind} of the graph: ${describe(item.label)}`)];
+  if (item.kind !== "kernel") {
+    const others = standsFor.get(standIn(item)).filter((other) => other !== item).map((other) => other.label);
+    const rest = others.length > 0 && section("In the other layers", note(others.join(", ")));
+    return [title, note(`An ${item.kind} of the graph: ${describe(item.label)}`), rest];
+  }
   const [kernel, colour] = [plan.kernels[item.index], tint(item.code)];
   const overrule = ["To overrule: ", html("code", {}, "--keep-apart NODE"), " or ", html("code", {}, "--strategy NODE=simt")];
   return [
-    title, note(kernel.nodes.join(", ")), launches(item), traffic(data.traffic[item.index], colour), timeline(kernel),
-    variants(kernel, colour), tensorTable(kernel), note(overrule),
+    title, note(kernel.nodes.join(", ")), launches(item), timing(item, colour), traffic(data.traffic[item.index], colour),
+    timeline(kernel), variants(kernel, colour), tensorTable(kernel), note(overrule),
     section("Source", note(kernel.source), highlighted(data.sources[kernel.source])),
   ];
 }

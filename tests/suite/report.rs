@@ -1,6 +1,6 @@
 //! `explain --html` and `--dot`.
 
-use ascfuse::{Builder, DType, Graph, LoadOptions, Options, Report};
+use ascfuse::{Builder, DType, Graph, GraphError, LoadOptions, Options, Report};
 use serde_json::Value;
 use std::path::Path;
 use std::process::Command;
@@ -35,6 +35,9 @@ fn the_page_holds_reasons_bytes_and_pipes_and_keeps_names_as_text() {
     assert_eq!(data["traffic"][0], serde_json::json!([2 * 65536, 4 * 65536]));
     assert!(data["picture"]["edges"][1]["tensors"][0][1].as_str().unwrap().contains("control edge"));
     assert_eq!(data["timelines"].as_object().unwrap().len(), 2, "{}", data["no_timeline"]);
+    assert_eq!(data["times"]["source"], "the simulator");
+    let time = |key: &str| data["times"]["kernels"][1][key].as_f64().unwrap();
+    assert!(0.0 < time("limit") && time("limit") < time("estimate"), "{}", data["times"]);
 }
 
 #[test]
@@ -62,6 +65,43 @@ fn no_two_groups_of_a_whole_model_overlap() {
             |b: &[f64; 4]| (0..2).all(|axis| a[axis] < b[axis] + b[axis + 2] && b[axis] < a[axis] + a[axis + 2]);
         assert!(!frames[..at].iter().any(overlaps), "{}", shapes[at]["label"]);
     }
+}
+
+/// Layers of attention that each read a cache of keys and values, and give it back longer.
+fn decoder(layers: usize) -> Result<Report, GraphError> {
+    let mut b = Builder::new();
+    let mut x = b.input("x", DType::F32, [1, 64])?;
+    let weight = b.input("weight", DType::F32, [64, 64])?;
+    for layer in 0..layers {
+        let mut caches = Vec::new();
+        for part in ["keys", "values"] {
+            let past = b.input(&format!("past.{layer}.{part}"), DType::F32, [31, 64])?;
+            let fresh = b.matmul(x, weight)?;
+            let present = b.concat(&[past, fresh], 0)?;
+            b.output(&format!("present.{layer}.{part}"), present);
+            caches.push(present);
+        }
+        let keys = b.transpose(caches[0], &[1, 0])?;
+        let scores = b.matmul(x, keys)?;
+        let attention = b.softmax(scores, -1)?;
+        x = b.matmul(attention, caches[1])?;
+    }
+    b.output("y", x);
+    Ok(Report::new(&b.finish()?, &Options::new(ascfuse::Target::Ascend910b), &Default::default()).unwrap())
+}
+
+#[test]
+fn repeated_layers_and_their_caches_are_drawn_once() {
+    let picture = |layers| embedded(&decoder(layers).unwrap().to_html("decoder"))["picture"].take();
+    let count = |picture: &Value, list: &str| picture[list].as_array().unwrap().len();
+    let shallow = picture(5);
+    let deep = picture(30);
+    assert_eq!(count(&deep, "shapes"), count(&shallow, "shapes"));
+    assert_eq!(count(&deep, "edges"), count(&shallow, "edges"));
+    assert!(deep["layers"][0]["count"].as_u64().unwrap() >= 29, "{}", deep["layers"]);
+    let last = deep["folded"].as_array().unwrap().iter().find(|it| it["label"] == "past.28.values").unwrap();
+    let stand_in = deep["shapes"][last["stand_in"].as_u64().unwrap() as usize]["label"].as_str().unwrap();
+    assert!(stand_in.starts_with("past.") && stand_in.ends_with(".values"), "{stand_in}");
 }
 
 /// Opens the page in headless Chromium with `script` appended, and gives what that script returns.
@@ -92,6 +132,10 @@ fn works_in_a_browser() {
     let mut report = bert();
     report.simulate(None);
     assert_eq!(in_browser(&report.to_html("bert"), include_str!("report_in_browser.js")), "every step works");
-    let hostile = "return document.images.length + ' ' + document.querySelector('#panel p').textContent.startsWith('<' + '/script>')";
+    let find_folded = "byId('search').value = 'past.7.keys'; showList(); byId('list').querySelector('button').click();
+        return document.querySelector('#panel h2').textContent + ' ' + document.querySelectorAll('.layer').length";
+    assert_eq!(in_browser(&decoder(12).unwrap().to_html("decoder"), find_folded), "past.7.keys 1");
+    let hostile = "select(picture.shapes[1]);
+        return document.images.length + ' ' + document.querySelector('#panel p').textContent.startsWith('<' + '/script>')";
     assert_eq!(in_browser(&small().to_html("small"), hostile), "0 true");
 }

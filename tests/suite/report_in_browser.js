@@ -8,11 +8,14 @@ const expect = (holds, what) => {
   if (!holds) throw `failed: ${what}`;
 };
 
-expect(all("#scene > .kernel").length === plan.kernels.length, "a group for each kernel");
+const hidden = folded.filter((shape) => shape.kind === "kernel");
+expect(all("#scene > .kernel").length + hidden.length === plan.kernels.length, "each kernel is drawn or folded");
+const shares = all("#list .detail b").map((share) => parseFloat(share.textContent));
+expect(shares[0] > shares.at(-1) && shares.every((share, at) => !at || share <= shares[at - 1]), "kernels are ranked");
 for (const kernel of all("#scene > .kernel")) {
   click(kernel);
   expect(one("#panel h2").textContent === kernel.querySelector("title").textContent, "a click selects");
-  for (const part of ["Strategy", "Tiling", "Unified Buffer", "Pipes", "Bytes saved", "Tensors", "Source"]) {
+  for (const part of ["Time", "Strategy", "Tiling", "Unified Buffer", "Pipes", "Bytes saved", "Tensors", "Source"]) {
     expect(one(`[data-part="${part}"]`), `the panel has ${part}`);
   }
   expect(one('[data-part="Pipes"] .track i') && one("pre .keyword"), "a timeline and highlighted source");

@@ -1,9 +1,11 @@
 //! A plan as a picture: one self-contained HTML page, or a DOT graph.
 
 mod dot;
+mod layers;
 mod layout;
 mod picture;
 mod timeline;
+mod times;
 
 use super::session::value;
 use super::{Compiled, Error, Options, compile};
@@ -13,6 +15,7 @@ use askama::Template;
 use picture::Picture;
 use serde_json::json;
 use std::collections::BTreeMap;
+use times::Times;
 
 /// What was fused and why, for people to look at.
 pub struct Report {
@@ -22,6 +25,7 @@ pub struct Report {
     dims: Dims,
     /// By source file, or why there are none.
     timelines: Result<BTreeMap<String, timeline::Timeline>, String>,
+    times: Times,
 }
 
 #[derive(Template)]
@@ -36,13 +40,17 @@ impl Report {
     pub fn new(graph: &Graph, options: &Options, dims: &Dims) -> Result<Self, Error> {
         let compiled = compile(graph, options)?;
         let unfused = compile(graph, &Options { fuse: false, ..options.clone() }).ok();
-        Ok(Self { compiled, unfused, dims: dims.clone(), timelines: Err("it was not asked for".to_owned()) })
+        let times = Times::modelled(&compiled, dims);
+        Ok(Self { compiled, unfused, dims: dims.clone(), timelines: Err("it was not asked for".to_owned()), times })
     }
 
-    /// Runs a few blocks of each kernel on the Ascend simulator, on `inputs` or on random ones, to draw its pipes.
-    /// If that cannot be done, the page says why.
+    /// Runs a few blocks of each kernel on the Ascend simulator, on `inputs` or on random ones, to time it and
+    /// draw its pipes. If that cannot be done, the page says why.
     pub fn simulate(&mut self, inputs: Option<&Tensors>) {
-        self.timelines = timeline::record(&self.compiled, inputs, &self.dims);
+        self.timelines = timeline::record(&self.compiled, inputs, &self.dims).map(|(timelines, timings)| {
+            self.times = Times::simulated(&timings);
+            timelines
+        });
     }
 
     /// The plan that it shows.
@@ -58,6 +66,7 @@ impl Report {
     /// A page that needs no network and no other file.
     pub fn to_html(&self, title: &str) -> String {
         let (plan, mut picture) = (self.plan(), Picture::of(&self.compiled));
+        layers::fold(&mut picture);
         layout::arrange(&mut picture);
         let is_kernel = |name: &str| plan.kernels.iter().any(|kernel| kernel.source == name);
         let sources =
@@ -69,6 +78,7 @@ impl Report {
             "picture": picture,
             "sources": sources.collect::<BTreeMap<_, _>>(),
             "traffic": self.traffic(),
+            "times": self.times,
             "timelines": self.timelines.as_ref().ok(),
             "no_timeline": self.timelines.as_ref().err(),
         });

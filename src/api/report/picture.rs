@@ -1,5 +1,6 @@
 //! What is drawn: a group for each launch, input and output, and the tensors that pass between them.
 
+use super::layers::Layer;
 use crate::api::Compiled;
 use crate::codegen::plan::Step;
 use crate::graph::Op;
@@ -14,11 +15,17 @@ const SHOWN_NODES: usize = 24;
 pub struct Picture {
     pub shapes: Vec<Shape>,
     pub edges: Vec<Edge>,
+    /// The runs of shapes that stand for several.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub layers: Vec<Layer>,
+    /// The shapes that they stand for, which are not drawn.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub folded: Vec<Shape>,
     pub width: f64,
     pub height: f64,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     Input,
@@ -36,8 +43,11 @@ pub struct Shape {
     pub label: String,
     /// Its position among the plan's kernels or library calls.
     pub index: usize,
-    /// Kernels with the same code share this number.
+    /// Kernels with the same code share this number, and so do calls of one operator on the same shapes.
     pub code: usize,
+    /// For a folded shape, the one that is drawn in its place.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stand_in: Option<usize>,
     /// A kernel's nodes.
     pub inner: Picture,
     /// Left, top, width and height.
@@ -66,6 +76,7 @@ impl Picture {
             makers.push(if is_passed { makers[node.operands[0].index()] } else { &node.origin });
         }
         let mut codes = FxHashMap::default();
+        let mut call_codes = FxHashMap::default();
         let end =
             |kind, name| (Shape { kind, label: String::clone(name), ..Shape::default() }, std::slice::from_ref(name));
         let inputs = plan.inputs.iter().map(|name| end(Kind::Input, name)).map(|(shape, name)| (shape, &[][..], name));
@@ -83,7 +94,11 @@ impl Picture {
             Step::LibraryCall(index) => {
                 let call = &plan.library_calls[index];
                 let label = format!("{}: {}", call.op, call.node);
-                (Shape { kind: Kind::LibraryCall, label, index, ..Shape::default() }, &call.reads[..], &call.writes[..])
+                let shapes: Vec<_> = call.inputs.iter().flatten().map(|operand| &operand.shape).collect();
+                let next = call_codes.len();
+                let code = *call_codes.entry(format!("{} {shapes:?}", call.op)).or_insert(next);
+                let shape = Shape { kind: Kind::LibraryCall, label, index, code, ..Shape::default() };
+                (shape, &call.reads[..], &call.writes[..])
             }
         });
         let reasons: FxHashMap<&str, &str> =

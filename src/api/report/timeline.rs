@@ -1,7 +1,7 @@
 //! Each kernel's pipes over time, from the Ascend simulator's trace.
 
 use crate::api::session::value;
-use crate::api::{Compiled, Error, RunOptions};
+use crate::api::{Compiled, Error, RunOptions, Timing};
 use crate::codegen::plan::Size;
 use crate::graph::{Dims, Tensors};
 use crate::reference;
@@ -39,12 +39,12 @@ struct Event {
     args: serde_json::Value,
 }
 
-/// The timeline of the first launch of each source file, or why there are none.
+/// The timeline of the first launch of each source file, and the time of every launch; or why there are none.
 pub fn record(
     compiled: &Compiled,
     inputs: Option<&Tensors>,
     dims: &Dims,
-) -> Result<BTreeMap<String, Timeline>, String> {
+) -> Result<(BTreeMap<String, Timeline>, Vec<Timing>), String> {
     let plan = compiled.plan();
     if !matches!(compiled.machine, Machine::Ascend(_)) {
         return Err("only the Ascend simulator has a timing model".to_owned());
@@ -61,14 +61,15 @@ pub fn record(
     }
     let folder = tempfile::tempdir().map_err(|error| error.to_string())?;
     let path = folder.path().join("trace.json");
-    let run = || -> Result<String, Error> {
+    let run = || -> Result<Vec<Timing>, Error> {
         let inputs = inputs.cloned().map_or_else(|| reference::random_inputs(&compiled.graph.bind(dims)?, 0), Ok)?;
         let mut session =
             compiled.load(&RunOptions { trace: Some(path.clone()), estimate_only: true, ..RunOptions::default() })?;
-        session.kernel_times(&inputs, dims)?;
-        session.close()
+        let timings = session.bench(&inputs, dims)?;
+        session.close()?;
+        Ok(timings)
     };
-    run().map_err(|error| format!("the simulator could not run it: {error}"))?;
+    let timings = run().map_err(|error| format!("the simulator could not run it: {error}"))?;
     let trace = std::fs::read(&path).ok().and_then(|bytes| serde_json::from_slice::<Trace>(&bytes).ok());
     let mut launches = launches(trace.ok_or("no kernel is launched at these sizes")?.events);
     let mut timelines = BTreeMap::new();
@@ -77,7 +78,7 @@ pub fn record(
             timelines.entry(kernel.source.clone()).or_insert(timeline);
         }
     }
-    Ok(timelines)
+    Ok((timelines, timings))
 }
 
 /// Track 0 holds one event for each launch, and the events of its pipes follow it.

@@ -1,6 +1,7 @@
 //! A bundle in place of MODEL.
 
 use super::Desk;
+use serde_json::Value;
 use std::fs;
 
 /// A desk on which only a moved bundle is left of the model.
@@ -52,4 +53,21 @@ fn a_bundle_replaces_only_its_own_weights() {
     assert_eq!(desk.read("own/weights.safetensors.backup-1"), "edited");
     desk.run(0, "compile model.json -o own");
     assert!(!desk.path("own/weights.safetensors").exists());
+}
+
+#[test]
+fn bench_ranks_a_bundles_kernels_and_lists_its_library_calls() {
+    let desk = with_bundle("dlrm", "--target ascend910b --inputs dlrm.inputs.npz");
+    let report: Value = serde_json::from_str(&desk.run(0, "bench moved --json")).unwrap();
+    let sum = |key: &str| report["kernels"].as_array().unwrap().iter().map(|it| it[key].as_f64().unwrap()).sum::<f64>();
+    assert!((sum("microseconds") / report["total_microseconds"].as_f64().unwrap() - 1.0).abs() < 1e-9);
+    assert!((sum("share") - 1.0).abs() < 1e-9);
+    let plan: Value = serde_json::from_str(&desk.read("moved/plan.json")).unwrap();
+    assert_eq!(report["library_calls"].as_array().unwrap().len(), plan["library_calls"].as_array().unwrap().len());
+
+    let table = desk.run(0, "bench moved");
+    let share = |row: &str| row.rsplit(' ').next()?.strip_suffix('%')?.parse::<u32>().ok();
+    let shares: Vec<u32> = table.lines().filter_map(share).collect();
+    assert!(shares.len() > 1 && shares.iter().rev().is_sorted(), "{table}");
+    assert!(table.contains("\ntotal ") && table.contains("Library calls are neither timed nor estimated"), "{table}");
 }
