@@ -8,7 +8,7 @@ use crate::analysis::ascend::Wishes;
 use crate::codegen::host::{Host, Layout};
 use crate::codegen::plan::{self, Plan, WeightsFile};
 use crate::codegen::{KernelSource, SourceFile, ascend, cuda};
-use crate::graph::{Graph, Node};
+use crate::graph::{Constant, Graph, Node};
 use crate::reference;
 use crate::schedule::unroll::{Hints, ModelHints, owner_and_loop};
 use crate::schedule::{self, Failure, Fusion, Launch, Program, Room};
@@ -82,7 +82,8 @@ fn scheduled(graph: &Graph, options: &Options, machine: &Machine) -> Result<Sche
         let is_named = fusion.apart.contains(&*node.origin) || fusion.singled_out.contains(&*node.origin);
         !is_named && reference::library::can_run(graph, node)
     };
-    let simplified = graph.simplified().hoisted(options.strict_rounding, may_move);
+    let compute = |constant: &Constant| reference::bytes_of(constant).ok();
+    let simplified = graph.simplified().hoisted(options.strict_rounding, may_move, compute);
     loop {
         let program = partitioned(&simplified, &mut fusion, options, machine)?;
         let hints = ModelHints::new(&program, graph.unroll.iter().chain(&options.unroll)).map_err(Error::Options)?;

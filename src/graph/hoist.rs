@@ -1,8 +1,9 @@
 //! Takes work on constants alone out of a graph, so that it is done once and not at each launch.
 //!
-//! Nothing is computed here, and no weight is read: each result becomes a constant that holds its own recipe.
+//! No weight is read here: a result that needs one becomes a constant that holds its own recipe.
 
 use super::{Constant, Graph, Node, NodeId, Op, Output};
+use bytes::Bytes;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -35,26 +36,43 @@ enum Use {
     Unread,
     /// A kernel can compute it on the way.
     Fused,
-    /// It has to be in memory: for a library call, or as an output.
+    /// It has to be in memory, for a library call.
     Stored,
 }
 
 impl Graph {
     /// The graph with each subgraph of constants as one constant, unless loading that would cost more than computing
-    /// it. Nodes for which `may_move` is false stay, with all that follows from them.
-    pub(crate) fn hoisted(mut self, strict_rounding: bool, may_move: impl Fn(&Graph, &Node) -> bool) -> Graph {
+    /// it. Nodes for which `may_move` is false stay, with all that follows from them. `compute` follows a recipe.
+    pub(crate) fn hoisted(
+        mut self,
+        strict_rounding: bool,
+        may_move: impl Fn(&Graph, &Node) -> bool,
+        compute: impl Fn(&Constant) -> Option<Bytes>,
+    ) -> Graph {
         let efforts = self.efforts(may_move);
+        let has_weights = self.nodes.iter().any(is_weight);
+        let constant_for = |cone: Graph| {
+            let tip = &cone[cone.outputs[0].node];
+            let is_small = bytes(tip) <= Constant::SMALL_BYTES as u64 && !cone.nodes.iter().any(is_weight);
+            let recipe = Recipe { graph: cone, strict_rounding };
+            let later = Constant { bytes: Bytes::new(), source: None, recipe: Some(Arc::new(recipe)) };
+            if is_small {
+                return Some(Constant { bytes: compute(&later)?, source: None, recipe: None });
+            }
+            // The caller of a model without weights passes only its inputs, and can rely on that.
+            has_weights.then_some(later)
+        };
         let mut uses = vec![Use::Unread; self.nodes.len()];
-        self.outputs.iter().for_each(|output| uses[output.node.index()] = Use::Stored);
+        self.outputs.iter().for_each(|output| uses[output.node.index()] = Use::Fused);
         // From the last node, so that a recipe takes its nodes before any of them is replaced.
         for at in (0..self.nodes.len()).rev() {
             let node = &self.nodes[at];
             if uses[at] == Use::Unread {
                 continue;
             }
-            if efforts[at].is_some_and(|effort| is_worthwhile(node, effort, uses[at])) {
-                let recipe = Recipe { graph: self.cone(NodeId(at as u32)), strict_rounding };
-                let constant = Constant { bytes: Default::default(), source: None, recipe: Some(Arc::new(recipe)) };
+            if efforts[at].is_some_and(|effort| is_worthwhile(node, effort, uses[at]))
+                && let Some(constant) = constant_for(self.cone(NodeId(at as u32)))
+            {
                 self.nodes[at].op = Op::Constant(Arc::new(constant));
                 self.nodes[at].operands.clear();
                 continue;
@@ -145,12 +163,19 @@ fn is_worthwhile(node: &Node, effort: Effort, used: Use) -> bool {
         // A kernel that widens a weight on the way loads less than one that is given it wide.
         _ => effort.source_bytes,
     };
-    let bytes = elements(node) * node.dtype.bytes() as u64;
-    (1..=most_bytes).contains(&bytes) && effort.most_elements <= generous
+    (1..=most_bytes).contains(&bytes(node)) && effort.most_elements <= generous
 }
 
 fn elements(node: &Node) -> u64 {
     node.static_shape().map_or(0, |shape| shape.iter().product::<usize>() as u64)
+}
+
+fn bytes(node: &Node) -> u64 {
+    elements(node) * node.dtype.bytes() as u64
+}
+
+fn is_weight(node: &Node) -> bool {
+    stored_bytes(node) > Constant::SMALL_BYTES as u64
 }
 
 fn stored_bytes(node: &Node) -> u64 {

@@ -1,6 +1,7 @@
 //! Strided views of shared bytes. A broadcast table is never copied, which a large gather could not afford.
 
-use super::memory::Memory;
+use super::memory::{self, Memory};
+use super::transposed;
 use crate::graph::error::Result;
 use crate::graph::tensor::{Offsets, dense_strides};
 use crate::graph::{DType, Scalar, Tensor};
@@ -52,8 +53,14 @@ impl Array {
         let size = Tensor::byte_size(self.dtype, &self.shape)?;
         let is_dense = self.offset == 0 && self.strides == dense_strides(&self.shape) && self.bytes.len() == size;
         // Bools are read through, since a file may hold any byte for true.
-        let shareable = is_dense && dtype == self.dtype && dtype != DType::Bool;
-        let bytes = if shareable { self.bytes.clone() } else { memory.hold(dtype, &self.shape, self.iter())? };
+        let only_moves = dtype == self.dtype && dtype != DType::Bool;
+        let bytes = if only_moves && is_dense {
+            self.bytes.clone()
+        } else if let Some(bands) = transposed::bands(self).filter(|_| only_moves && memory == Memory::Files) {
+            memory::joined(size, bands)?
+        } else {
+            memory.hold(dtype, &self.shape, self.iter())?
+        };
         Tensor::new(dtype, self.shape.clone(), bytes)
     }
 

@@ -3,11 +3,11 @@
 use crate::graph::error::{Result, error};
 use crate::graph::{DType, Scalar, Tensor};
 use bytes::Bytes;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 
 /// Under [`Memory::Files`], a result of up to this size still stays on the heap.
 const MOST_HEAP_BYTES: usize = 16 << 20;
-const ELEMENTS_PER_WRITE: usize = 1 << 18;
+const ELEMENTS_PER_PART: usize = 1 << 18;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Memory {
@@ -18,31 +18,39 @@ pub enum Memory {
 
 impl Memory {
     /// The values of a tensor of this type and shape, as its bytes.
-    pub fn hold(self, dtype: DType, shape: &[usize], values: impl Iterator<Item = Scalar>) -> Result<Bytes> {
-        if self == Self::Files && Tensor::byte_size(dtype, shape)? > MOST_HEAP_BYTES {
-            return in_a_file(dtype, values).map_err(|cause| {
-                let folder = std::env::temp_dir();
-                error!("cannot keep its value in `{}`: {cause}; set TMPDIR to a folder with room", folder.display())
-            });
+    pub fn hold(self, dtype: DType, shape: &[usize], mut values: impl Iterator<Item = Scalar>) -> Result<Bytes> {
+        if self == Self::Heap {
+            let mut bytes = Tensor::reserve(dtype, shape)?;
+            append(&mut bytes, dtype, values);
+            return Ok(bytes.into());
         }
-        let mut bytes = Tensor::reserve(dtype, shape)?;
-        append(&mut bytes, dtype, values);
-        Ok(bytes.into())
+        let next_part = || {
+            let mut part = Vec::new();
+            append(&mut part, dtype, values.by_ref().take(ELEMENTS_PER_PART));
+            (!part.is_empty()).then_some(part)
+        };
+        joined(Tensor::byte_size(dtype, shape)?, std::iter::from_fn(next_part))
     }
 }
 
-fn in_a_file(dtype: DType, mut values: impl Iterator<Item = Scalar>) -> io::Result<Bytes> {
-    let mut file = tempfile::tempfile()?;
-    let mut part = Vec::new();
-    loop {
-        part.clear();
-        append(&mut part, dtype, values.by_ref().take(ELEMENTS_PER_WRITE));
-        if part.is_empty() {
-            // SAFETY: the file has no name, so nothing else can change it.
-            return Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(&file)? }));
-        }
+/// Parts of `size` bytes in all, as [`Memory::Files`] holds them.
+pub fn joined(size: usize, parts: impl Iterator<Item = Vec<u8>>) -> Result<Bytes> {
+    if size <= MOST_HEAP_BYTES {
+        return Ok(parts.collect::<Vec<_>>().concat().into());
+    }
+    in_a_file(parts).map_err(|cause| {
+        let folder = std::env::temp_dir();
+        error!("cannot keep its value in `{}`: {cause}; set TMPDIR to a folder with room", folder.display())
+    })
+}
+
+fn in_a_file(parts: impl Iterator<Item = Vec<u8>>) -> io::Result<Bytes> {
+    let mut file = BufWriter::new(tempfile::tempfile()?);
+    for part in parts {
         file.write_all(&part)?;
     }
+    // SAFETY: the file has no name, so nothing else can change it.
+    Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(&file.into_inner()?)? }))
 }
 
 fn append(bytes: &mut Vec<u8>, dtype: DType, values: impl Iterator<Item = Scalar>) {

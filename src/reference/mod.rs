@@ -12,6 +12,7 @@ mod memory;
 mod precision;
 mod rounding;
 mod sizes;
+mod transposed;
 
 pub use compare::{Comparison, Mismatch, OutputComparison, compare};
 pub use drift::{Drift, DriftKind};

@@ -49,7 +49,7 @@ function drawLayer({ start, length, count }) {
   const height = Math.max(...frames.map((frame) => frame[1] + frame[3])) + 14 - y;
   return svg("g", { class: "layer" },
     svg("rect", { x, y, width, height, rx: 12 }),
-    svg("text", { x, y: y - 12 }, `${count} layers, one after another`));
+    svg("text", { x: x + 12, y: y + 16 }, `${count} layers, one after another`));
 }
 
 function moveTo(x, y, scale) {

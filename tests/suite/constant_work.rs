@@ -88,13 +88,46 @@ fn a_weight_that_a_kernel_can_widen_stays_narrow() -> Outcome {
 }
 
 #[test]
+fn views_of_weights_are_right_in_every_width() -> Outcome {
+    for dtype in [DType::I8, DType::F16, DType::F32, DType::I64] {
+        let mut b = Builder::new();
+        let stack = weight(&mut b, dtype, &[7, 75, 37])?;
+        for (name, perm) in [("last", [0, 2, 1]), ("rolled", [1, 2, 0]), ("first", [1, 0, 2]), ("far", [2, 0, 1])] {
+            let turned = b.transpose(stack, &perm)?;
+            b.output(name, turned);
+        }
+        assert_eq!(checked(&b.finish()?, &Options::new(Target::Cuda)).plan().constants.len(), 4);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_model_without_weights_gets_none() -> Outcome {
+    let mut b = Builder::new();
+    let x = b.input("x", DType::F32, [4, 64])?;
+    let column = weight(&mut b, DType::F32, &[64, 1])?;
+    let row = weight(&mut b, DType::F32, &[1, 64])?;
+    let small = b.matmul(row, column)?;
+    let large = b.matmul(column, row)?;
+    let product = b.matmul(x, large)?;
+    let y = b.mul(product, small)?;
+    b.output("y", y);
+    let compiled = checked(&b.finish()?, &Options::new(Target::Cuda));
+    assert!(compiled.plan().constants.is_empty());
+    assert_eq!(compiled.plan().library_calls.len(), 2);
+    Ok(())
+}
+
+#[test]
 fn a_result_too_large_for_the_heap_is_right() -> Outcome {
     const COUNT: usize = (1 << 21) + 3;
     let bytes: Vec<u8> = (0..COUNT).map(|at| (at % 251) as u8).collect();
     let mut b = Builder::new();
     let narrow = b.constant(&Tensor::new(DType::U8, vec![COUNT], bytes.clone())?)?;
     let wide = b.cast(narrow, DType::I64)?;
-    b.output("y", wide);
+    let x = b.input("x", DType::I64, [COUNT as i64])?;
+    let y = b.matmul(x, wide)?;
+    b.output("y", y);
     let compiled = ascfuse::compile(&b.finish()?, &Options::new(Target::Cuda)).unwrap();
     let values = compiled.constant(0).unwrap().as_chunks().0.iter().map(|&value| i64::from_le_bytes(value));
     assert!(values.eq(bytes.into_iter().map(i64::from)));

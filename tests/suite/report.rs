@@ -41,6 +41,19 @@ fn the_page_holds_reasons_bytes_and_pipes_and_keeps_names_as_text() {
 }
 
 #[test]
+fn a_kernel_with_variants_has_the_pipes_of_the_one_that_runs() {
+    let mut b = Builder::new();
+    let x = b.input("x", DType::F32, ["rows", "columns"].map(ascfuse::Expr::symbol)).unwrap();
+    let y = b.softmax(x, -1).unwrap();
+    b.output("y", y);
+    let dims = [("rows".to_owned(), 4), ("columns".to_owned(), 20)].into();
+    let mut report = Report::new(&b.finish().unwrap(), &Options::default(), &dims).unwrap();
+    assert!(report.plan().kernels[0].variants.len() > 1);
+    report.simulate(None);
+    assert_eq!(embedded(&report.to_html("softmax"))["timelines"].as_object().unwrap().len(), 1);
+}
+
+#[test]
 fn dot_has_a_cluster_for_each_kernel() {
     let dot = small().to_dot();
     assert_eq!(dot.matches("subgraph cluster").count(), 2);

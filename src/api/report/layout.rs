@@ -67,6 +67,10 @@ fn in_layers(picture: &mut Picture, gap: f64) {
         edge.points =
             route.iter().flat_map(|route| &route.points).map(|point| [point.x.round(), point.y.round()]).collect();
     }
+    // dagre starts the shapes at 0, and may route edges to the left of them.
+    let left = picture.edges.iter().flat_map(|edge| &edge.points).map(|point| point[0]).fold(0.0, f64::min);
+    picture.shapes.iter_mut().for_each(|shape| shape.frame[0] -= left);
+    picture.edges.iter_mut().flat_map(|edge| &mut edge.points).for_each(|point| point[0] -= left);
 }
 
 /// In running order, with edges that skip a shape passing on the right.

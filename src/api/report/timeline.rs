@@ -73,8 +73,10 @@ pub fn record(
     let trace = std::fs::read(&path).ok().and_then(|bytes| serde_json::from_slice::<Trace>(&bytes).ok());
     let mut launches = launches(trace.ok_or("no kernel is launched at these sizes")?.events);
     let mut timelines = BTreeMap::new();
-    for kernel in &plan.kernels {
-        if let Some(timeline) = launches.remove(&kernel.name) {
+    for (kernel, timing) in plan.kernels.iter().zip(&timings) {
+        // The trace goes by function, and each variant of a kernel is one of its own.
+        let function = timing.launches.first().and_then(|launch| launch.details["function"].as_str());
+        if let Some(timeline) = function.and_then(|function| launches.remove(function)) {
             timelines.entry(kernel.source.clone()).or_insert(timeline);
         }
     }
