@@ -1,6 +1,6 @@
 //! Compile time, from a graph or an ONNX file to source: `cargo bench --bench compile [FILTER]`.
 
-use ascfuse::{Builder, DType, Dims, Graph, GraphError, LoadOptions, Options, Target, Value};
+use ascfuse::{Builder, DType, Dims, Expr, Graph, GraphError, LoadOptions, Options, Target, Value};
 use criterion::{BenchmarkId, Criterion, SamplingMode, criterion_group, criterion_main};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -77,6 +77,59 @@ fn ladder(b: &mut Builder, x: Value, nodes: usize) -> Result<Value, GraphError> 
     b.sub(left, right)
 }
 
+/// Elementwise operators between transposes and softmaxes, so that every few nodes end a kernel.
+fn mixed(b: &mut Builder, x: Value, nodes: usize) -> Result<Value, GraphError> {
+    (0..nodes).try_fold(x, |y, at| match at % 5 {
+        0 => b.add(y, x),
+        1 => b.tanh(y),
+        2 => b.mul(y, x),
+        3 => b.transpose(y, &[1, 0]),
+        _ => b.softmax(y, -1),
+    })
+}
+
+/// Reshapes of reordered data, whose index maps grow with each one that a kernel holds.
+fn views(count: usize) -> Result<Graph, GraphError> {
+    let shapes = [[6, 35, 4], [10, 7, 12], [15, 8, 7]];
+    let mut b = Builder::new();
+    let mut y = b.input("x", DType::F32, [840])?;
+    for shape in shapes.into_iter().cycle().take(count) {
+        y = b.reshape(y, shape)?;
+        y = b.transpose(y, &[2, 0, 1])?;
+    }
+    b.output("y", y);
+    b.finish()
+}
+
+/// One Concat whose pieces each have a length of their own, known only at launch.
+fn pieces(count: usize) -> Result<Graph, GraphError> {
+    let mut b = Builder::new();
+    let piece = |at| b.input(&format!("x{at}"), DType::F32, [Expr::symbol("B"), Expr::symbol(&format!("L{at}"))]);
+    let pieces: Vec<Value> = (0..count).map(piece).collect::<Result<_, _>>()?;
+    let y = b.concat(&pieces, 1)?;
+    b.output("y", y);
+    b.finish()
+}
+
+fn long_formulas(c: &mut Criterion) {
+    let mut group = c.benchmark_group("formulas");
+    group
+        .sample_size(10)
+        .sampling_mode(SamplingMode::Flat)
+        .warm_up_time(Duration::from_millis(1))
+        .measurement_time(Duration::from_secs(1));
+    for (name, build) in [("views", views as fn(usize) -> _), ("pieces", pieces)] {
+        for count in [100, 200] {
+            let graph = build(count).unwrap();
+            for target in [Target::Ascend950, Target::Cuda] {
+                group.bench_function(BenchmarkId::new(format!("{name}/{}", target.name()), count), |b| {
+                    b.iter(|| ascfuse::compile(&graph, &Options::new(target)).unwrap());
+                });
+            }
+        }
+    }
+}
+
 fn large_graphs(c: &mut Criterion) {
     let mut group = c.benchmark_group("large");
     group
@@ -84,11 +137,11 @@ fn large_graphs(c: &mut Criterion) {
         .sampling_mode(SamplingMode::Flat)
         .warm_up_time(Duration::from_millis(1))
         .measurement_time(Duration::from_secs(1));
-    for (name, shape) in [("chain", chain as Shape), ("fan", fan), ("ladder", ladder)] {
+    for (name, shape) in [("chain", chain as Shape), ("fan", fan), ("ladder", ladder), ("mixed", mixed)] {
         for nodes in [10_000, 100_000] {
             let graph = std::cell::LazyCell::new(|| {
                 let mut b = Builder::new();
-                let y = b.input("x", DType::F32, [64, 1024]).and_then(|x| shape(&mut b, x, nodes)).unwrap();
+                let y = b.input("x", DType::F32, [256, 256]).and_then(|x| shape(&mut b, x, nodes)).unwrap();
                 b.output("y", y);
                 b.finish().unwrap()
             });
@@ -106,5 +159,5 @@ fn large_graphs(c: &mut Criterion) {
         .for_each(|peak| println!("peak memory: {}", peak.trim()));
 }
 
-criterion_group!(benches, workloads, bert, large_graphs);
+criterion_group!(benches, workloads, bert, long_formulas, large_graphs);
 criterion_main!(benches);
