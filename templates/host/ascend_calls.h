@@ -67,6 +67,10 @@ int run_kernel(Launcher *launcher, const char *name, void *stream, const int64_t
 int copy_on_device(void *to, const void *from, size_t bytes, void *stream) {
     return device(aclrtMemcpyAsync(to, bytes, from, bytes, ACL_MEMCPY_DEVICE_TO_DEVICE, stream), "aclrtMemcpyAsync");
 }
+
+int copy_to_device(void *to, const void *from, size_t bytes, void *stream) {
+    return device(aclrtMemcpyAsync(to, bytes, from, bytes, ACL_MEMCPY_HOST_TO_DEVICE, stream), "aclrtMemcpyAsync");
+}
 {%- endif %}
 
 int wait(void *stream, [[maybe_unused]] void *workspace) {

@@ -26,6 +26,10 @@ int run_kernel(Launcher *launcher, const char *name, void *stream, const int64_t
 int copy_on_device(void *to, const void *from, size_t bytes, void *stream) {
     return device(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, cudaStream_t(stream)), "cudaMemcpyAsync");
 }
+
+int copy_to_device(void *to, const void *from, size_t bytes, void *stream) {
+    return device(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, cudaStream_t(stream)), "cudaMemcpyAsync");
+}
 {%- endif %}
 {%- if report_words > 0 %}
 
@@ -99,8 +103,7 @@ int acquit(int32_t *report, void *stream) {
 {%- if !fixed.is_empty() %}
     for (const FixedInput &input : fixed_inputs) {
         if (result) return result;
-        const int code = cudaMemcpyAsync(report + input.word, input.value, input.bytes, cudaMemcpyHostToDevice, cudaStream_t(stream));
-        result = device(code, "cudaMemcpyAsync");
+        result = copy_to_device(report + input.word, input.value, input.bytes, stream);
     }
 {%- endif %}
     return result ? result : device(cudaStreamSynchronize(cudaStream_t(stream)), "cudaStreamSynchronize");

@@ -159,8 +159,10 @@ int enqueue([[maybe_unused]] void *stream, const int64_t *dims, const void *cons
 {%- if !fixed.is_empty() %}
     for (const FixedInput &input : fixed_inputs) {
         if (first != 0 || result) break;
-        if (!in[input.position]) return fail({{ upper }}_BAD_ARGUMENT, input.complaint);
-        result = copy_on_device(report + input.word, in[input.position], input.bytes, stream);
+        // No kernel reads a fixed input, so a caller may leave it out. That counts as the right value.
+        const void *given = in[input.position];
+        result = given ? copy_on_device(report + input.word, given, input.bytes, stream)
+                       : copy_to_device(report + input.word, input.value, input.bytes, stream);
     }
 {%- endif %}
     for (int step = first; step < first + count && !result; ++step) {

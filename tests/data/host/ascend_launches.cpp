@@ -68,6 +68,7 @@ int main() {
 
     EXPECT(launch(stream, good, eight, space) == ASCFUSE_OK);
     EXPECT(ascfuse_wait(stream, space) == ASCFUSE_BAD_ARGUMENT && std::strstr(ascfuse_error(), "`axis` must be [7]"));
+    EXPECT(launch(stream, good, nullptr, space) == ASCFUSE_OK && ascfuse_wait(stream, space) == ASCFUSE_OK);
 
     void *no_stream = values;
     EXPECT(launch(no_stream, good, seven, space) == ASCFUSE_DEVICE_FAILED);

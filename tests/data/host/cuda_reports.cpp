@@ -65,6 +65,8 @@ int main() {
     lane.launch(good, eight);
     EXPECT(lane.wait() == ASCFUSE_BAD_ARGUMENT && std::strstr(ascfuse_error(), "`axis` must be [7]"));
     EXPECT(lane.wait() == ASCFUSE_OK);
+    lane.launch(good, nullptr);
+    EXPECT(lane.wait() == ASCFUSE_OK);
 
     // With more workspaces than reports, a fault that nobody waited for is not inherited.
     Lane moving{two, nullptr};
