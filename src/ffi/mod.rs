@@ -36,6 +36,7 @@ struct Request {
     apart: BTreeSet<String>,
     allow_global_scratch: bool,
     strict_rounding: bool,
+    bundle: bool,
     prefix: Option<String>,
     cores: Option<u64>,
     ub_bytes: Option<u64>,
@@ -52,7 +53,7 @@ fn compile(read: impl FnOnce(&LoadOptions) -> Result<Graph, GraphError>, options
     let strategies = request.node_strategies.into_iter().map(|(node, strategy)| Ok((node, strategy.parse()?)));
     let usual = request.target.map_or(Ok(Options::default()), |name| Options::for_target(&name))?;
     let options = Options {
-        bundle: false,
+        bundle: request.bundle,
         target: usual.target,
         soc: usual.soc,
         strategy: request.strategy.map(|name| name.parse()).transpose()?,

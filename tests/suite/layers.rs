@@ -12,6 +12,8 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("codegen", &["graph", "target", "analysis", "schedule"]),
     ("runtime", &["graph", "target", "codegen"]),
     ("api", &["graph", "target", "reference", "analysis", "schedule", "codegen", "runtime"]),
+    // The C ABI imports the public API in braces, and passes the types of `model.h` on from the runtime.
+    ("ffi", &["", "runtime"]),
     // The command line is a crate of its own, and so sees only the public API.
     ("cli", &[]),
 ];

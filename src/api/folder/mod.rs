@@ -7,7 +7,7 @@ use super::weights::Weights;
 use super::{Compiled, Error, Options};
 use crate::codegen::SourceFile;
 use crate::codegen::plan::{self, Plan, WeightsFile};
-use crate::graph::{Dims, Graph};
+use crate::graph::{Dims, Graph, decode_text};
 use bytes::Bytes;
 use replace::{Hashes, Replacement};
 use std::collections::{BTreeMap, BTreeSet};
@@ -172,9 +172,9 @@ fn is_plain(name: &str) -> bool {
 fn read_plan(folder: &Path) -> Result<Plan, Error> {
     let path = folder.join(plan::FILE);
     let unusable = |why: String| Error::folder(&path, format!("{why}; name a folder that `ascfuse compile` wrote"));
-    let text = fs::read_to_string(&path).map_err(|error| unusable(error.to_string()))?;
-    let json: serde_json::Value =
-        serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| unusable(error.to_string()))?;
+    let bytes = fs::read(&path).map_err(|error| unusable(error.to_string()))?;
+    let text = decode_text(&bytes).map_err(|error| unusable(error.to_string()))?;
+    let json: serde_json::Value = serde_json::from_str(&text).map_err(|error| unusable(error.to_string()))?;
     if json["version"] != plan::VERSION {
         return Err(unusable(format!(
             "its version is {}, and this ascfuse reads version {}",
