@@ -122,7 +122,7 @@ int64_t ascfuse_loaded_workspace_bytes(const struct ascfuse_loaded *model, const
 int ascfuse_loaded_output_shape(const struct ascfuse_loaded *model, const int64_t *dims, int output, int64_t *shape);
 
 // Enqueues the model and does not wait. Returns 0, or a status of model.h.
-// `library` may be null for a model without library calls.
+// If `library` is null, the vendor's libraries do the library calls.
 //
 // # Safety
 // The lists must have the plan's lengths, and hold device memory that stays valid until the stream has done the work.
@@ -133,6 +133,17 @@ int ascfuse_loaded_launch(const struct ascfuse_loaded *model,
                           void *const *outputs,
                           void *workspace,
                           const struct ascfuse_loaded_library *library);
+
+// Plans the library calls at these dimensions, and reserves their scratch memory for this stream, so that such a
+// launch can be captured. Returns 0, or a status of vendor.h.
+//
+// # Safety
+// `dims` must hold one value for each of the plan's dimensions.
+int ascfuse_loaded_prepare(const struct ascfuse_loaded *model, void *stream, const int64_t *dims);
+
+// The vendor's libraries as a callback, to which one of your own can pass calls on. It lives as long as the model.
+// Null for a model without library calls, and on the emulation.
+const struct ascfuse_loaded_library *ascfuse_loaded_vendor(const struct ascfuse_loaded *model);
 
 // Waits for the stream, and reports an index that was out of range. Returns 0, or a status of model.h.
 //

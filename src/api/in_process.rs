@@ -15,7 +15,8 @@ use std::sync::Arc;
 
 /// A model whose code is in this process and whose weights are on the device.
 ///
-/// A launch only enqueues: it allocates no device memory and does not wait. Several threads and streams may launch at
+/// A launch only enqueues: once [prepared](DeviceModel::prepare), it allocates no device memory and does not wait.
+/// Several threads and streams may launch at
 /// once, each with a workspace of its own. Unlike a [`Session`](super::Session), it does not shield the caller from a
 /// kernel that crashes.
 pub struct DeviceModel {
@@ -57,6 +58,7 @@ pub struct DeviceCall<'a> {
     pub inputs: Vec<DeviceTensor<'a>>,
     /// Likewise.
     pub outputs: Vec<DeviceTensor<'a>>,
+    raw: *const RawCall,
 }
 
 /// A dense, row-major tensor in device memory.
@@ -127,13 +129,38 @@ impl DeviceModel {
         Ok(shape)
     }
 
-    /// Enqueues a model that makes no library call.
+    /// Plans the library calls at these dimensions, and reserves the scratch memory that they need on this stream.
+    /// Without it, the first such [`DeviceModel::launch`] does so, and cannot be captured in a graph.
+    ///
+    /// It fails if a library is missing or cannot do a call. The other calls are prepared all the same.
+    pub fn prepare(&self, stream: *mut c_void, dims: &[i64]) -> Result<(), Error> {
+        expect_count("dims", dims.len(), &self.plan.dims)?;
+        let Some(vendor) = &self.library.vendor else { return Ok(()) };
+        // SAFETY: it reads one value for each of the plan's dimensions.
+        let status = unsafe { vendor.prepare(stream as usize, dims.as_ptr()) };
+        Ok(vendor.outcome(status)?)
+    }
+
+    /// Enqueues the model. The vendor's libraries do its library calls; the CUDA emulation has none.
     ///
     /// # Safety
     /// Each pointer must be valid for its tensor at these dimensions, until the stream has done the work.
     pub unsafe fn launch(&self, launch: &Launch) -> Result<(), Error> {
-        // SAFETY: the caller vouches for the pointers.
-        unsafe { self.launch_raw(launch, null()) }
+        if self.library.vendor.is_none() {
+            // SAFETY: the caller vouches for the pointers.
+            return unsafe { self.launch_raw(launch, null()) };
+        }
+        // SAFETY: likewise.
+        unsafe { self.launch_with(launch, |call| self.pass_on(call)) }
+    }
+
+    /// Does a call with the vendor's libraries. With it, a closure of [`DeviceModel::launch_with`] can take over some
+    /// operators and leave the others.
+    pub fn pass_on(&self, call: &DeviceCall) -> Result<(), String> {
+        let vendor = self.library.vendor.as_ref().ok_or("the CUDA emulation has no vendor's libraries")?;
+        // SAFETY: the model made the call, and the caller of its launch vouches for the pointers.
+        let status = unsafe { (vendor.library.run)(vendor.library.context, call.stream, call.raw) };
+        if status == 0 { Ok(()) } else { Err(vendor.message()) }
     }
 
     /// Enqueues the model, and calls `library` for each library call, in its place among the kernels.
@@ -213,8 +240,12 @@ unsafe extern "C" fn serve(context: *mut c_void, stream: *mut c_void, call: *con
             stream,
             inputs: unsafe { tensors(raw.inputs, raw.input_count) },
             outputs: unsafe { tensors(raw.outputs, raw.output_count) },
+            raw,
         };
-        (server.library)(&call).err().map(|why| format!("node `{}`: {why}", call.call.node))
+        let node = format_args!("node `{}`", call.call.node);
+        // The vendor's complaints name the node already.
+        let located = |why: String| if why.starts_with(&node.to_string()) { why } else { format!("{node}: {why}") };
+        (server.library)(&call).err().map(located)
     }));
     server.failure = served.transpose();
     c_int::from(server.failure.is_some())

@@ -4,6 +4,7 @@ pub(crate) mod ascend;
 pub(crate) mod c;
 pub(crate) mod cuda;
 pub(crate) mod host;
+pub(crate) mod library;
 pub mod plan;
 
 /// One file of a compiled model.

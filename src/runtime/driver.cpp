@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -155,7 +156,7 @@ public:
 #endif
 
 // These mirror model.h, whose names depend on the prefix.
-constexpr int library_failed = 3;
+constexpr int library_failed = 3, vendor_declined = 100;
 struct Tensor {
     void *data;
     int dtype, rank;
@@ -236,6 +237,12 @@ class Server {
     int (*wait)(void *, void *) = nullptr;
     const char *(*error)() = nullptr;
     int (*release_model)() = nullptr;
+    // From vendor.h. Without it, as on a simulator, the host does every library call.
+    Library vendor{};
+    int (*close_vendor)(Library *) = nullptr;
+    const char *(*vendor_error)() = nullptr;
+    std::string vendor_failure;
+    std::set<int> declined_calls;
 
     template <class F> void bind(F &function, const std::string &name) {
         function = reinterpret_cast<F>(dlsym(model, name.c_str()));
@@ -254,9 +261,22 @@ class Server {
         device.release(memory);
     }
 
-    // Hands the call to the parent and serves its requests until it is done.
-    static int call_library(void *context, void *, const Call *call) try {
+    // The host gets only what the vendor's libraries decline.
+    static int call_library(void *context, void *stream, const Call *call) {
         Server &server = *static_cast<Server *>(context);
+        if (!server.vendor.call) return call_host(server, call);
+        const int status = server.vendor.call(server.vendor.context, stream, call);
+        if (status != vendor_declined) {
+            if (status != 0) server.vendor_failure = server.vendor_error();
+            return status;
+        }
+        const bool is_new = server.declined_calls.insert(call->index).second;
+        if (is_new) std::fprintf(stderr, "note: the host runs %s\n", server.vendor_error());
+        return call_host(server, call);
+    }
+
+    // Hands the call to the parent and serves its requests until it is done.
+    static int call_host(Server &server, const Call *call) try {
         server.device.wait();
         send_word(LibraryCall);
         send_word(call->index);
@@ -278,15 +298,28 @@ class Server {
 
     int start(const LaunchRequest &r) {
         const Library library{call_library, this};
+        vendor_failure.clear();
         return launch_steps(device.stream, r.dims.data(), r.inputs.data(), r.outputs.data(), r.workspace, &library,
                             r.first, r.count);
+    }
+
+    std::string why_failed() { return vendor_failure.empty() ? error() : vendor_failure; }
+
+    void open_vendor(const std::string &prefix) {
+        const auto open = reinterpret_cast<int (*)(Library *)>(dlsym(model, (prefix + "_vendor_open").c_str()));
+        if (!open) return;
+        bind(close_vendor, prefix + "_vendor_close");
+        bind(vendor_error, prefix + "_vendor_error");
+        if (open(&vendor) == 0) return;
+        std::fprintf(stderr, "%s\n", vendor_error());
+        throw Failure{};
     }
 
     void launch() {
         const LaunchRequest request;
         const int started = start(request);
         const int code = started ? started : wait(device.stream, request.workspace);
-        const std::string text = code ? error() : "";
+        const std::string text = code ? why_failed() : "";
         if (started) device.wait();
         // The steps before the call have run, and what they found must not be left for the next launch.
         if (started == library_failed) wait(device.stream, request.workspace);
@@ -331,10 +364,15 @@ public:
         bind(error, prefix + "_error");
         // Older sources lack it.
         release_model = reinterpret_cast<int (*)()>(dlsym(model, (prefix + "_release").c_str()));
+        open_vendor(prefix);
         send_word(Finished);
     }
 
     ~Server() {
+        if (vendor.call && close_vendor(&vendor) != 0) {
+            std::fprintf(stderr, "%s\n", vendor_error());
+            cleanup_failed = true;
+        }
         if (release_model && release_model() != 0) {
             std::fprintf(stderr, "%s\n", error());
             cleanup_failed = true;
@@ -378,7 +416,7 @@ public:
                 const LaunchRequest steps;
                 time([&] {
                     if (start(steps) == 0) return;
-                    std::fprintf(stderr, "%s\n", error());
+                    std::fprintf(stderr, "%s\n", why_failed().c_str());
                     throw Failure{};
                 });
                 break;

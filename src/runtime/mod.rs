@@ -9,3 +9,4 @@ pub(crate) mod model_library;
 pub(crate) mod runner;
 pub mod tensor_file;
 pub(crate) mod tool;
+pub(crate) mod vendor;

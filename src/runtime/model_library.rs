@@ -2,6 +2,7 @@
 
 use super::cache::Entry;
 use super::error::{RunError, Stage};
+use super::vendor::Vendor;
 use libloading::Library;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::path::Path;
@@ -54,6 +55,8 @@ pub(crate) struct ModelLibrary {
     pub wait: unsafe extern "C" fn(stream: *mut c_void, workspace: *mut c_void) -> c_int,
     pub free: unsafe extern "C" fn(model: Model) -> c_int,
     pub error: unsafe extern "C" fn() -> *const c_char,
+    /// Only a model with library calls has one, and only where it is built for a real device.
+    pub vendor: Option<Vendor>,
     _library: Library,
     /// Keeps the files in the cache.
     _entries: Vec<Entry>,
@@ -74,6 +77,7 @@ impl ModelLibrary {
             wait: function(&library, prefix, "wait")?,
             free: function(&library, prefix, "free")?,
             error: function(&library, prefix, "error")?,
+            vendor: Vendor::open(&library, prefix)?,
             _library: library,
             _entries: entries,
         })
@@ -95,9 +99,9 @@ impl ModelLibrary {
     }
 }
 
-fn function<T: Copy>(library: &Library, prefix: &str, name: &str) -> Result<T, RunError> {
+pub(super) fn function<T: Copy>(library: &Library, prefix: &str, name: &str) -> Result<T, RunError> {
     let name = format!("{prefix}_{name}");
-    // SAFETY: each field of `ModelLibrary` has the type that `model.h` gives its function, and the library outlives it.
+    // SAFETY: each caller asks for the type that the header gives the function, and the library outlives it.
     let symbol = unsafe { library.get::<T>(&name) };
     let missing =
         |_| RunError::new(Stage::Configuration, format!("the sources lack `{name}`; compile the model again"));

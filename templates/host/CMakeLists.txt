@@ -25,9 +25,12 @@ add_library({{ prefix }}_model SHARED
 {%- endfor %}
 )
 target_include_directories({{ prefix }}_model PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+{%- if has_vendor %}
+target_link_libraries({{ prefix }}_model PRIVATE ${CMAKE_DL_LIBS})
+{%- endif %}
 {%- if ascend_arch.is_some() %}
 # The device compiler brings ACL's headers and libraries, so it builds the host code too.
-set_source_files_properties(model.cpp PROPERTIES LANGUAGE ASC)
+set_source_files_properties(model.cpp{% if has_vendor %} vendor.cpp{% endif %} PROPERTIES LANGUAGE ASC)
 # Flags for bisheng also come from the variable ASCFLAGS, or from -DCMAKE_ASC_FLAGS.
 {%- if !bisheng_flags.is_empty() %}
 target_compile_options({{ prefix }}_model PRIVATE "SHELL:{{ bisheng_flags|join(" ") }}")

@@ -13,8 +13,8 @@ use crate::target::ascend::{CANN_VERSION_FILE, OLDEST_CANN};
 use askama::Template;
 pub(crate) use layout::{Home, Layout};
 use layout::{MOST_CUDA_REPORTS, Watched};
-pub(crate) use sizes::DimNames;
-use sizes::{bytes_literal, string_literal};
+use sizes::bytes_literal;
+pub(crate) use sizes::{DimNames, string_literal};
 use std::collections::BTreeSet;
 use weights::Weights;
 
@@ -65,6 +65,7 @@ struct CMake<'a> {
     ascend_arch: Option<&'a str>,
     bisheng_flags: &'a [String],
     sources: Vec<&'a str>,
+    has_vendor: bool,
 }
 
 struct FixedInput {
@@ -125,12 +126,18 @@ impl<'a> Host<'a> {
         let dtypes = DType::ALL.map(|dtype| dtype.name().to_uppercase());
         let header = Header { target: self.machine.name(), prefix, upper, cuda, summary: self.summary(), dtypes };
         let code_name = if cuda { "model.cu" } else { "model.cpp" };
-        let sources = self.kernels.iter().map(|kernel| &*kernel.file.name).chain([code_name]).collect();
-        vec![
+        let vendor = super::library::files(self.program, prefix, cuda);
+        let vendor_name = vendor.as_ref().map(|[source, _]| &*source.name);
+        let sources = self.kernels.iter().map(|kernel| &*kernel.file.name).chain([code_name]).chain(vendor_name);
+        let sources = sources.collect();
+        let has_vendor = vendor.is_some();
+        let mut files = vec![
             render("model.h", &header),
             render(code_name, &self.code(upper, cuda)),
-            render("CMakeLists.txt", &CMake { prefix, ascend_arch, bisheng_flags, sources }),
-        ]
+            render("CMakeLists.txt", &CMake { prefix, ascend_arch, bisheng_flags, sources, has_vendor }),
+        ];
+        files.extend(vendor.into_iter().flatten());
+        files
     }
 
     fn summary(&self) -> Vec<String> {

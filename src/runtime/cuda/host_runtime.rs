@@ -55,7 +55,7 @@ impl HostRuntime {
     pub fn link(&self, objects: &[String], folder: &Path) -> Result<(), RunError> {
         let mut command = self.compiler.command();
         command.current_dir(folder).args(["-shared", "-Wl,-Bsymbolic", "-o", "model.so"]).args(objects);
-        tool::run(Stage::Link, command.arg(self.library())).map(drop)
+        tool::run(Stage::Link, command.arg(self.library()).arg("-ldl")).map(drop)
     }
 
     pub fn driver(&self, cache: &Cache) -> Result<Entry, RunError> {

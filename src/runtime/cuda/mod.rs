@@ -9,7 +9,7 @@ use super::cache::{Cache, Entry};
 use super::driver::Executable;
 use super::error::{RunError, Stage};
 use super::tool::{self, Compiler, Probe};
-use crate::codegen::SourceFile;
+use crate::codegen::{SourceFile, library};
 use host_runtime::HostRuntime;
 use nvrtc::Nvrtc;
 use std::path::PathBuf;
@@ -128,6 +128,9 @@ pub(crate) fn build_library(sources: &[SourceFile], cache: &Cache) -> Result<(Pa
 
 /// Builds for the host emulation.
 pub(crate) fn build_emulated(sources: &[SourceFile], cache: &Cache) -> Result<Built, RunError> {
+    // NVIDIA's libraries cannot reach the emulation's memory.
+    let sources: Vec<SourceFile> = sources.iter().filter(|file| file.name != library::CUDA_FILE).cloned().collect();
+    let sources = &sources[..];
     let runtime = HostRuntime::build("cuda-emulation", &[("emulation.cpp", EMULATION)], cache)?;
     let key = runtime.key("emulated-model").add(EMULATION_FLAGS.join(" "));
     let model = cache.entry(&units::key(key, sources), |folder| {

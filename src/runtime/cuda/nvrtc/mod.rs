@@ -6,7 +6,7 @@ pub(super) use compiler::Nvrtc;
 
 use super::host_runtime::HostRuntime;
 use super::units::{self, Unit};
-use crate::codegen::SourceFile;
+use crate::codegen::{SourceFile, library};
 use crate::runtime::cache::{Cache, Entry, Key};
 use crate::runtime::error::{RunError, Stage};
 use crate::runtime::tool;
@@ -17,8 +17,8 @@ use std::path::Path;
 const RUNTIME: &str = include_str!("runtime.cpp");
 const CUBINS_HEADER: &str = include_str!("cubins.h");
 const DEVICE_HEADER: &str = include_str!("device.h");
-/// Holds no kernel, and needs the C++ library.
-const HOST_CODE: &str = "model.cu";
+/// These hold no kernel, and need the C++ library.
+const HOST_CODE: [&str; 2] = ["model.cu", library::CUDA_FILE];
 const CUBIN: &str = "kernel.cubin";
 
 pub(super) fn runtime(cache: &Cache) -> Result<HostRuntime, RunError> {
@@ -41,7 +41,7 @@ pub(super) fn build_model(
     let key = units::key(runtime.key("nvrtc-model").add(&nvrtc.version).add(architecture).add(DEVICE_HEADER), sources);
     cache.entry(&key, |folder| {
         let units = units::write(sources, folder)?;
-        let kernels = sources.iter().filter(|file| file.name.ends_with(".cu") && file.name != HOST_CODE);
+        let kernels = sources.iter().filter(|file| file.name.ends_with(".cu") && !HOST_CODE.contains(&&*file.name));
         let jobs = units.into_iter().map(Job::Launchers).chain(kernels.map(Job::Kernel));
         let run = |(number, job): (usize, Job)| match job {
             // The kernels' twins are never run, so optimising them would be wasted.
