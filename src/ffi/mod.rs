@@ -2,7 +2,7 @@
 
 mod loaded;
 
-use crate::{Compiled, Dims, Error, Graph, GraphError, LoadOptions, Options, Tuning};
+use crate::{Compiled, Dims, Error, Graph, GraphError, LoadOptions, Options, Tuning, compile};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, CString, OsStr, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
@@ -47,7 +47,10 @@ struct Request {
     bisheng_flags: Vec<String>,
 }
 
-fn compile(read: impl FnOnce(&LoadOptions) -> Result<Graph, GraphError>, options: &[u8]) -> Result<Compiled, Error> {
+fn compile_as_asked(
+    read: impl FnOnce(&LoadOptions) -> Result<Graph, GraphError>,
+    options: &[u8],
+) -> Result<Compiled, Error> {
     let request: Request =
         serde_json::from_slice(options).map_err(|error| Error::Options(format!("the options: {error}")))?;
     let strategies = request.node_strategies.into_iter().map(|(node, strategy)| Ok((node, strategy.parse()?)));
@@ -72,7 +75,7 @@ fn compile(read: impl FnOnce(&LoadOptions) -> Result<Graph, GraphError>, options
         bisheng_flags: request.bisheng_flags,
     };
     let graph = read(&LoadOptions { dims: request.dims, ..LoadOptions::default() })?;
-    crate::compile(&graph, &options)
+    compile(&graph, &options)
 }
 
 fn c_text(text: &str) -> CString {
@@ -134,7 +137,7 @@ unsafe fn compiled(
     // SAFETY: the caller vouches for the pointer unless it is null.
     let options = if options.is_null() { c"{}" } else { unsafe { CStr::from_ptr(options) } };
     let mut outcome = Outcome::default();
-    outcome.compiled = outcome.record(|_| compile(read, options.to_bytes()));
+    outcome.compiled = outcome.record(|_| compile_as_asked(read, options.to_bytes()));
     let files = outcome.compiled.iter().flat_map(Compiled::files);
     outcome.files = files.map(|file| (c_text(&file.name), c_text(&file.text))).collect();
     Box::new(outcome)
