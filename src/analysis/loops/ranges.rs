@@ -1,4 +1,4 @@
-//! What is known of a float value's size, for rewrites that hold only within a range.
+//! What is known of float values, for shortcuts that do not hold for every float.
 
 use super::*;
 
@@ -13,5 +13,14 @@ impl Nest {
             ValueOp::Reduce(Reducer::Plain(ReduceOp::Sum), term) => self.shifted_exp(term).is_some(),
             _ => false,
         }
+    }
+
+    /// For each value, whether a result may tell -0 from 0 in it. A comparison or a cast to an integer cannot.
+    pub fn shows_sign_of_zero(&self) -> Vec<bool> {
+        let stored = self.stores.iter().map(|store| store.value);
+        let sign_readers = (0..self.values.len()).filter(|&id| {
+            matches!(self.values[id].op, ValueOp::Binary(BinaryOp::Div | BinaryOp::Pow | BinaryOp::CopySign, ..))
+        });
+        self.reached(stored.chain(sign_readers), |id| !self.values[id].dtype.is_float())
     }
 }

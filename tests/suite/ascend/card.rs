@@ -213,6 +213,11 @@ fn nan_is_unequal_to_everything_and_a_rounded_zero_keeps_its_sign() {
     }
     let ceiling = b.ceil(x).unwrap();
     b.output("ceiling", ceiling);
+    // Here the sign shows only by way of another operator.
+    let whole = b.trunc(x).unwrap();
+    let sign = b.copysign(one, whole).unwrap();
+    let is_negative = b.lt(sign, one).unwrap();
+    b.output("is_negative", is_negative);
     let graph = b.finish().unwrap();
     let inputs: Tensors = [("x".to_owned(), floats(&[f32::NAN, 1.0, -0.0, -0.5]))].into();
     for target in ASCEND {
@@ -221,6 +226,7 @@ fn nan_is_unequal_to_everything_and_a_rounded_zero_keeps_its_sign() {
         assert_eq!(outputs["is_not_one"].bytes(), [1, 0, 1, 1]);
         assert_eq!(outputs["as_bool"].bytes(), [1, 1, 0, 1]);
         assert_eq!(&outputs["ceiling"].bytes()[4..], floats(&[1.0, -0.0, -0.0]).bytes());
+        assert_eq!(outputs["is_negative"].bytes()[1..], [0, 1, 1]);
     }
 }
 

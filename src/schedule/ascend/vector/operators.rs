@@ -41,7 +41,8 @@ impl Emitter {
         }
     }
 
-    pub fn unary_operator(&mut self, op: UnaryOp, a: Operand, dtype: DType) -> Operand {
+    /// `signed_zero` asks that a zero result have the right sign.
+    pub fn unary_operator(&mut self, op: UnaryOp, a: Operand, dtype: DType, signed_zero: bool) -> Operand {
         let instruction = match op {
             UnaryOp::Abs if !dtype.is_float() && !dtype.is_signed_int() => return a,
             UnaryOp::Abs => Unary::Abs,
@@ -58,7 +59,7 @@ impl Emitter {
         };
         let result = self.unary(instruction, &a);
         // `dav-2201` rounds to a zero without a sign.
-        if matches!(instruction, Unary::Round(_)) && !self.has_registers {
+        if signed_zero && matches!(instruction, Unary::Round(_)) && !self.has_registers {
             let sign = self.and(a.read_as(DType::I32), i32::MIN);
             return self.binary(Binary::Or, result.read_as(DType::I32), sign).read_as(DType::F32).into();
         }

@@ -33,6 +33,7 @@ pub(super) struct Lowering<'a> {
     pub values: Vec<Option<Operand>>,
     /// The values that feed a jump, where the last bit of a quotient decides the result.
     delicate: Vec<bool>,
+    shows_sign_of_zero: Vec<bool>,
     pub passes: Vec<usize>,
     width: Expr,
     failures: Option<Reg>,
@@ -76,6 +77,7 @@ impl Sweep<'_> {
             emitter: Emitter::new(self.temporaries.is_none(), self.memories.into()),
             values: vec![None; nest.values.len()],
             delicate: nest.reached((0..nest.values.len()).filter(|id| self.exact_division || jumps(id)), |_| false),
+            shows_sign_of_zero: nest.shows_sign_of_zero(),
             width: if self.temporaries.is_none() { LANES.into() } else { Expr::symbol("width") },
             failures: None,
             passes: nest.passes_before(),
@@ -335,7 +337,7 @@ impl Lowering<'_> {
                 if is_overwritten { self.emitter.copied_from_tile(loaded) } else { loaded }.into()
             }
             ValueOp::Index { extent, check, guards, .. } => self.checked(operand(0), extent, *check, guards).into(),
-            &ValueOp::Unary(op, _) => self.emitter.unary_operator(op, operand(0), dtype),
+            &ValueOp::Unary(op, _) => self.emitter.unary_operator(op, operand(0), dtype, self.shows_sign_of_zero[id]),
             // One reciprocal for a row saves a division for each of its elements.
             &ValueOp::Binary(BinaryOp::Div, _, by)
                 if dtype == DType::F32
