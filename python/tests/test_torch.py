@@ -112,6 +112,10 @@ def test_types_are_promoted_and_rounded_as_in_eager_mode(new_plans):
     assert left_to_pytorch(new_plans()) == []
 
 
+def test_evenly_spaced_integers_are_exact():
+    assert_matches_eager(lambda: torch.linspace(-2, 50, 50, dtype=torch.int64) + 1)
+
+
 def test_special_values_follow_eager_mode():
     def function(x, y):
         return x.sign(), torch.atan2(x, y), torch.fmax(x, y), x // y, x.clamp(-1, 1), x**0.5, x.signbit(), x.max(1)
@@ -183,7 +187,7 @@ def test_autocast_gives_eager_dtypes():
 def test_random_operators_draw_eager_numbers(place):
     def function(x):
         first = torch.rand_like(x)
-        return F.dropout(x.exp(), 0.5) + torch.randn(x.shape), first * 2
+        return F.dropout(x.exp(), 0.5) + torch.randn(x.shape, device=x.device), first * 2
 
     x = torch.randn(40)
     torch.manual_seed(1)

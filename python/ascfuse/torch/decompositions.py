@@ -1,7 +1,7 @@
 """The operators that PyTorch rewrites as simpler ones before we see them."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -34,7 +34,16 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     table = {operator: rule for operator, rule in table.items() if not is_kept(operator)}
     # The partitioner would store what lies before a `detach`, and not recompute it.
     table[torch.ops.aten.detach.default] = torch.ops.aten.alias.default
+    for operator in table:
+        if operator._opname in ("linspace", "logspace"):
+            table[operator] = partial(for_floats_only, table[operator])
     return table
+
+
+def for_floats_only(rule: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+    """The rule computes in f32, so a whole number may fall just short and be truncated to the one below."""
+    dtype = named.get("dtype")
+    return rule(*arguments, **named) if dtype is None or dtype.is_floating_point else NotImplemented
 
 
 def is_kept(operator: Any) -> bool:

@@ -27,6 +27,11 @@ def shape_of(sizes: Sequence[Any]) -> Shape:
     return tuple(size_of(size) for size in sizes)
 
 
+def rank_of(example: Any) -> int:
+    """How many sizes and strides it has."""
+    return example.dim() if isinstance(example, torch.Tensor) and example.layout == torch.strided else 0
+
+
 def evaluate(size: Size, values: dict[sympy.Symbol, sympy.Integer]) -> Any:
     if isinstance(size, int):
         return size
@@ -60,13 +65,13 @@ class Symbols:
         """The graph's dimensions so far, and what each stands for."""
         self._examples: dict[sympy.Symbol, sympy.Integer] = {}
         self._environment: Any = None
-        for position, example in enumerate(examples):
-            if isinstance(example, torch.SymInt):
-                self._add(Source(position), examples)
-            elif isinstance(example, torch.Tensor) and example.layout == torch.strided:
-                for axis in range(example.dim()):
-                    self._add(Source(position, axis), examples)
-                    self._add(Source(position, axis, is_stride=True), examples)
+        numbers = [Source(position) for position, it in enumerate(examples) if isinstance(it, torch.SymInt)]
+        axes = [(position, axis) for position, it in enumerate(examples) for axis in range(rank_of(it))]
+        sizes = [Source(position, axis) for position, axis in axes]
+        # Strides come last, since that of an axis of size 1 may be anything.
+        strides = [Source(position, axis, is_stride=True) for position, axis in axes]
+        for source in [*numbers, *sizes, *strides]:
+            self._add(source, examples)
 
     def _add(self, source: Source, examples: Sequence[Any]) -> None:
         size = source.read(examples)
