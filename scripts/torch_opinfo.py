@@ -66,7 +66,8 @@ def judge(op: Any, args: argparse.Namespace) -> tuple[str, str]:
     operator = op.op
 
     def function(samples: list[Any]) -> list[Any]:
-        return [operator(first, *others, **named) for first, others, named in samples]
+        results = [operator(first, *others, **named) for first, others, named in samples]
+        return [it.clone() for it in tree_leaves(results)] if args.copy else results
 
     try:
         samples = choose_samples(op, args)
@@ -109,6 +110,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--dynamic", action="store_true", help="leave the sizes symbolic")
     parser.add_argument("--backward", action="store_true", help="also compare the gradients")
+    parser.add_argument("--copy", action="store_true", help="copy the results, so that kernels read the views")
     args = parser.parse_args()
     if unknown := set(args.names) - {op.full_name for op in op_db}:
         parser.error(f"OpInfo has no operator {', '.join(sorted(unknown))}")

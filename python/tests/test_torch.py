@@ -113,7 +113,7 @@ def test_types_are_promoted_and_rounded_as_in_eager_mode(new_plans):
 
 
 def test_evenly_spaced_integers_are_exact():
-    assert_matches_eager(lambda: torch.linspace(-2, 50, 50, dtype=torch.int64) + 1)
+    assert_matches_eager(lambda: torch.linspace(4, -3, 50, dtype=torch.int64) + 1)
 
 
 def test_special_values_follow_eager_mode():
