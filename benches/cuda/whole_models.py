@@ -30,7 +30,9 @@ def build(model: Path, inputs: Path, folder: Path) -> ctypes.CDLL:
     subprocess.run(compiling, check=True, capture_output=True)
     library = str(folder / "libmodel.so")
     sources = [str(path) for path in folder.glob("*.cu")]
-    subprocess.run(["nvcc", "-O3", "-arch=native", "-shared", "-Xcompiler", "-fPIC", *sources, "-o", library], check=True)
+    subprocess.run(
+        ["nvcc", "-O3", "-arch=native", "-shared", "-Xcompiler", "-fPIC", *sources, "-o", library], check=True
+    )
     code = ctypes.CDLL(library)
     code.ascfuse_workspace_bytes.restype = ctypes.c_int64
     code.ascfuse_error.restype = ctypes.c_char_p
@@ -100,7 +102,9 @@ def check(model: Path, folder: Path) -> None:
     succeed(code.ascfuse_vendor_close(library))
     succeed(code.ascfuse_free(loaded))
     calls = len(plan["library_calls"])
-    print(f"{model.stem}: {calls} library calls on the device, within {difference:.1e} of the record; replays are equal")
+    print(
+        f"{model.stem}: {calls} library calls on the device, within {difference:.1e} of the record; replays are equal"
+    )
 
 
 if __name__ == "__main__":

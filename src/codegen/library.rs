@@ -49,9 +49,6 @@ struct Listed {
 
 /// The source and the header, or nothing for a model without library calls.
 pub(crate) fn files(program: &Program, prefix: &str, cuda: bool) -> Option<[SourceFile; 2]> {
-    if !cuda {
-        return None;
-    }
     let upper = &prefix.to_uppercase();
     let names = DimNames::new(&program.dims);
     let dims = names.definitions().map(|(name, value)| (name.to_string(), value.to_string())).collect();

@@ -42,7 +42,7 @@ struct CublasLt : SharedLibrary {
     Owned context{destroy};
 
     CublasLt()
-        : SharedLibrary({"libcublasLt.so.13", "libcublasLt.so.12"}, "CUDA_HOME",
+        : SharedLibrary({"libcublasLt.so.13", "libcublasLt.so.12"}, RTLD_LOCAL, "CUDA_HOME",
                         "install cuBLAS 12 or 13, and put its folder on LD_LIBRARY_PATH") {
         create(&context.handle);
     }
@@ -111,7 +111,8 @@ struct Cudnn : SharedLibrary {
     const char *(*status_text)(int) = reinterpret_cast<const char *(*)(int)>(find("cudnnGetErrorString"));
     Owned context{destroy};
 
-    Cudnn() : SharedLibrary({"libcudnn.so.9"}, "CUDA_HOME", "install cuDNN 9, and put its folder on LD_LIBRARY_PATH") {
+    Cudnn()
+        : SharedLibrary({"libcudnn.so.9"}, RTLD_LOCAL, "CUDA_HOME", "install cuDNN 9, and put its folder on LD_LIBRARY_PATH") {
         create(&context.handle);
     }
 

@@ -22,6 +22,8 @@ class ProductPlan : public Plan {
     std::vector<Step> loops;
     bool has_bias = false;
     std::optional<Spread> spread;
+    std::optional<Staged> staged_addend, staged_result;
+    size_t workspace_start = 0;
     MatmulChoice choice{};
 
     Step split_batch() {
@@ -39,8 +41,7 @@ class ProductPlan : public Plan {
         return longest;
     }
 
-    void lay_out(Owned &layout, int64_t rows, int64_t columns, bool flipped, int64_t batch, int64_t step) {
-        const Element element = product.operation.element;
+    void lay_out(Owned &layout, Element element, int64_t rows, int64_t columns, bool flipped, int64_t batch, int64_t step) {
         const int type = element == Element::F32 ? CUDA_R_32F : element == Element::F16 ? CUDA_R_16F : CUDA_R_16BF;
         if (flipped) std::swap(rows, columns);
         blas.create_layout(&layout.handle, type, narrow(columns), narrow(rows), columns);
@@ -48,25 +49,34 @@ class ProductPlan : public Plan {
         set<int64_t>(blas.set_layout, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, step / element_bytes);
     }
 
-    // Where rows are not aligned, cuBLASLt may round a 16-bit product before it adds the bias.
-    bool rounds_bias_once(uintptr_t alignment) const {
+    // Where rows are not aligned, cuBLASLt may round a 16-bit product before it adds to it.
+    bool rounds_once(uintptr_t alignment) const {
         const int64_t row_of_a = product.operation.flip_a ? product.m : product.k;
         const int64_t row_bytes = (row_of_a | product.k | product.n) * element_bytes;
         return product.operation.element == Element::F32 || (row_bytes | alignment) % full_alignment == 0;
     }
 
-    void plan_addend(Libraries &libraries, uintptr_t alignment) {
+    // Gives the type in which cuBLASLt adds and writes the result.
+    Element plan_addend(Libraries &libraries, uintptr_t alignment) {
         const Shape &addend = product.addend;
-        if (addend.empty()) return;
-        if (addend == Shape{1, product.n} && product.operation.beta == 1 && rounds_bias_once(alignment)) {
+        const Element own = product.operation.element;
+        if (addend.empty()) return own;
+        const Element element = rounds_once(alignment) ? own : Element::F32;
+        const Shape flat{1, count(addend), 1, 1};
+        const Shape rows{product.m, product.n, 1, 1};
+        if (element != own) {
+            staged_addend.emplace(libraries.dnn(), scratch_bytes, own, element, flat, flat);
+            staged_result.emplace(libraries.dnn(), scratch_bytes, own, element, rows, rows);
+        }
+        if (addend == Shape{1, product.n} && product.operation.beta == 1 && element == own) {
             has_bias = true;
             set<uint32_t>(blas.set_product, description, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
         } else if (addend != Shape{product.m, product.n}) {
             // cuDNN broadcasts along every axis but the second.
             const bool is_column = addend[0] > 1;
-            const Shape whole = is_column ? Shape{1, product.m, product.n, 1} : Shape{product.m, product.n, 1, 1};
-            spread.emplace(libraries.dnn(), product.operation.element, Shape{1, count(addend), 1, 1}, whole);
+            spread.emplace(libraries.dnn(), element, flat, is_column ? Shape{1, product.m, product.n, 1} : rows);
         }
+        return element;
     }
 
     void choose(uintptr_t alignment) {
@@ -86,7 +96,8 @@ class ProductPlan : public Plan {
         int found = 0;
         blas.choose(blas.context, description, b, a, result, result, preference, 1, &choice, &found);
         if (found == 0) decline("cuBLASLt has no algorithm for these shapes");
-        scratch_bytes = choice.workspace_bytes;
+        workspace_start = scratch_bytes;
+        scratch_bytes += choice.workspace_bytes;
     }
 
     void multiply(size_t depth, void *stream, Operands at, char *scratch) {
@@ -95,7 +106,7 @@ class ProductPlan : public Plan {
             const void *addend = adds && !spread ? at.third : at.result;
             blas.multiply(blas.context, description, &product.operation.alpha, at.second, b, at.first, a,
                           adds ? &product.operation.beta : &zero, addend, result, at.result, result, choice.algorithm,
-                          scratch, scratch_bytes, stream);
+                          scratch + workspace_start, choice.workspace_bytes, stream);
             return;
         }
         for (int64_t position = 0; position < loops[depth].size; ++position) {
@@ -115,16 +126,22 @@ public:
         set<int32_t>(blas.set_product, description, CUBLASLT_MATMUL_DESC_TRANSA, operation.flip_b ? CUBLAS_OP_T : CUBLAS_OP_N);
         set<int32_t>(blas.set_product, description, CUBLASLT_MATMUL_DESC_TRANSB, operation.flip_a ? CUBLAS_OP_T : CUBLAS_OP_N);
         const Step batch = split_batch();
-        lay_out(a, product.m, product.k, operation.flip_a, batch.size, batch.a);
-        lay_out(b, product.k, product.n, operation.flip_b, batch.size, batch.b);
-        lay_out(result, product.m, product.n, false, batch.size, batch.result);
-        plan_addend(libraries, alignment);
+        lay_out(a, operation.element, product.m, product.k, operation.flip_a, batch.size, batch.a);
+        lay_out(b, operation.element, product.k, product.n, operation.flip_b, batch.size, batch.b);
+        const Element summed = plan_addend(libraries, alignment);
+        lay_out(result, summed, product.m, product.n, false, batch.size, batch.result);
         choose(alignment);
     }
 
     void enqueue(void *stream, const Operands &operands, char *scratch) override {
         if (has_bias) set<const void *>(blas.set_product, description, CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands.third);
-        if (spread) spread->enqueue(stream, operands.third, operands.result);
-        multiply(0, stream, operands, scratch);
+        Operands at = operands;
+        if (staged_result) {
+            at.third = staged_addend->fill(stream, operands.third, scratch);
+            at.result = staged_result->within(scratch);
+        }
+        if (spread) spread->enqueue(stream, at.third, at.result);
+        multiply(0, stream, at, scratch);
+        if (staged_result) staged_result->drain(scratch, operands.result);
     }
 };

@@ -2,36 +2,6 @@
 
 constexpr size_t most_convolution_scratch = size_t{512} << 20;
 
-// A copy of a tensor in scratch memory: in another type, or within a frame of zeros.
-class Staged {
-    Cudnn &dnn;
-    CudnnTensor outside, inside;
-    const bool is_framed;
-    const size_t start, bytes;
-    size_t corner = 0;
-
-public:
-    // It takes its place at the end of `scratch_bytes`. `before` is the frame's width along each spatial axis.
-    Staged(Cudnn &dnn, size_t &scratch_bytes, Element own, Element staged, const Shape &shape, const Shape &framed,
-           const Shape &before = {})
-        : dnn(dnn), outside(dnn, own, shape), inside(dnn, staged, shape, framed), is_framed(shape != framed),
-          start(scratch_bytes), bytes(count(framed) * bytes_of(staged)) {
-        const Shape strides = dense_strides(framed);
-        for (size_t at = 0; at < before.size(); ++at) corner += before[at] * strides[at + 2] * bytes_of(staged);
-        scratch_bytes += (bytes + 255) / 256 * 256;
-    }
-
-    char *within(char *scratch) const { return scratch + start; }
-
-    char *fill(void *stream, const void *from, char *scratch) {
-        if (is_framed) clear(within(scratch), bytes, stream);
-        dnn.transform(dnn.context, &one, outside, from, &zero, inside, within(scratch) + corner);
-        return within(scratch);
-    }
-
-    void drain(char *scratch, void *to) { dnn.transform(dnn.context, &one, inside, within(scratch), &zero, outside, to); }
-};
-
 // The input's shape with all the padding that a window reaches.
 Shape padded_input(const Windows &windows) {
     Shape shape = windows.input;

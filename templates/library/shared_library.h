@@ -10,14 +10,14 @@ class SharedLibrary {
 public:
     // Takes the first of `names` that opens: as the loader finds it, or else under the folder in the variable `home`.
     // It stays loaded, since such libraries register code with the device's runtime.
-    SharedLibrary(std::initializer_list<const char *> names, const char *home, const char *advice) {
+    SharedLibrary(std::initializer_list<const char *> names, int scope, const char *home, const char *advice) {
         const char *root = getenv(home);
         std::string cause;
         for (const char *candidate : names) {
             name = candidate;
-            handle = dlopen(candidate, RTLD_LAZY);
+            handle = dlopen(candidate, RTLD_LAZY | scope);
             if (!handle && cause.empty()) cause = dlerror();
-            if (!handle && root) handle = dlopen((root + ("/lib64/" + name)).c_str(), RTLD_LAZY);
+            if (!handle && root) handle = dlopen((root + ("/lib64/" + name)).c_str(), RTLD_LAZY | scope);
             if (handle) return;
         }
         decline(cause + "; " + advice);

@@ -12,11 +12,14 @@
 #include <string.h>
 
 #include <algorithm>
+#include <functional>
+#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace {{ prefix }}_vendor {
@@ -26,6 +29,7 @@ namespace {
 
 {% include "library/shared_library.h" %}
 
+{% if cuda -%}
 {% include "library/cuda_api.h" %}
 
 {% include "library/cuda_device.h" %}
@@ -33,6 +37,13 @@ namespace {
 {% include "library/cuda_products.h" %}
 
 {% include "library/cuda_windows.h" %}
+{%- else -%}
+{% include "library/aclnn_api.h" %}
+
+{% include "library/aclnn_device.h" %}
+
+{% include "library/aclnn_plans.h" %}
+{%- endif %}
 
 // The model's calls.
 

@@ -9,6 +9,7 @@ mod front_end;
 mod fuzz;
 mod in_process;
 mod layers;
+mod library_calls;
 mod linking;
 mod npu;
 mod numerics;

@@ -8,13 +8,13 @@ const PROGRAM: &str = env!("CARGO_BIN_EXE_ascfuse");
 const BISHENG: &str = "tools/bisheng_compiler/bin/bisheng";
 const JUMP_EXPAND: &str = "-mllvm -cce-aicore-jump-expand=true";
 
-struct Machine {
-    folder: tempfile::TempDir,
+pub(crate) struct Machine {
+    pub folder: tempfile::TempDir,
     /// The same for every test, so that they share builds.
     cann: PathBuf,
 }
 
-fn repository(path: &str) -> PathBuf {
+pub(crate) fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
@@ -38,7 +38,7 @@ fn set_version(root: &Path, version: &str) {
 }
 
 impl Machine {
-    fn new() -> Self {
+    pub fn new() -> Self {
         static CANN: std::sync::OnceLock<tempfile::TempDir> = std::sync::OnceLock::new();
         let cann = CANN.get_or_init(|| {
             let root =
@@ -53,7 +53,7 @@ impl Machine {
         Self { folder, cann: cann.path().to_owned() }
     }
 
-    fn command(&self, program: &str, arguments: &str) -> Command {
+    pub fn command(&self, program: &str, arguments: &str) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.folder.path()).args(arguments.split_whitespace());
         command.env("ASCFUSE", PROGRAM).env("ASCEND_HOME_PATH", &self.cann).env_remove("ASCEND_TOOLKIT_HOME");
@@ -61,29 +61,31 @@ impl Machine {
         command
     }
 
-    fn ascfuse(&self, arguments: &str) -> Command {
+    pub fn ascfuse(&self, arguments: &str) -> Command {
         self.command(PROGRAM, arguments)
     }
 }
 
 /// All that a command printed, once it has ended with `status`.
-fn ends_with(status: i32, command: &mut Command) -> String {
+pub(crate) fn ends_with(status: i32, command: &mut Command) -> String {
     let Output { status: found, stdout, stderr } = command.output().unwrap();
     let printed = String::from_utf8([stdout, stderr].concat()).unwrap();
     assert_eq!(found.code(), Some(status), "{printed}");
     printed
 }
 
-fn assert_says(printed: &str, pieces: &[&str]) {
+pub(crate) fn assert_says(printed: &str, pieces: &[&str]) {
     pieces.iter().for_each(|piece| assert!(printed.contains(piece), "`{piece}` is not in:\n{printed}"));
 }
 
 #[test]
-fn a_model_with_library_calls_and_a_gather_is_checked_on_both_architectures() {
+fn without_aclnn_a_model_with_library_calls_is_still_checked_on_both_architectures() {
     let machine = Machine::new();
     for target in ["Ascend950PR", "Ascend910B3"] {
         let mut command = machine.ascfuse(&format!("check --on npu --target {target}"));
-        ends_with(0, command.arg(repository("tests/data/models/dlrm.onnx")));
+        command.arg(repository("tests/data/models/dlrm.onnx")).env_remove("LD_LIBRARY_PATH");
+        let pieces = ["the host runs node `", "libnnopbase.so", "install CANN's operator package"];
+        assert_says(&ends_with(0, &mut command), &pieces);
     }
 }
 
@@ -303,12 +305,13 @@ fn the_emitted_cmake_project_builds() {
     let machine = Machine::new();
     // CMake drops an option that it has seen, unless it is told that the words belong together.
     let flags = format!("{JUMP_EXPAND} -mllvm -cce-aicore-stack-size=0x8000");
-    ends_with(0, machine.ascfuse("compile model.json -o out --target ascend910b").args(["--bisheng-flags", &flags]));
+    let mut compile = machine.ascfuse("compile -o out --target ascend910b");
+    ends_with(0, compile.arg(repository("tests/data/models/dlrm.onnx")).args(["--bisheng-flags", &flags]));
     let package = repository("tests/data/stand-in-cann/cmake");
     ends_with(0, machine.command("cmake", "-S out -B build").env("ASC_DIR", &package));
     assert_says(
         &ends_with(0, &mut machine.command("cmake", "--build build --verbose")),
-        &["--npu-arch=dav-2201", &flags],
+        &["--npu-arch=dav-2201", &flags, "vendor.cpp"],
     );
     assert!(machine.folder.path().join("build/libascfuse_model.so").is_file());
 

@@ -102,7 +102,8 @@ fn build_model(cann: &Cann, sources: &[SourceFile], target: &Ascend, cache: &Cac
         };
         let objects = tool::in_parallel(files.iter().filter(|file| is_compiled(file)), compile);
         let objects = objects.into_iter().collect::<Result<Vec<String>, RunError>>()?;
-        tool::run(Stage::Link, link_command(cann, folder, &objects).args(["-shared", "-o", "model.so"])).map(drop)
+        tool::run(Stage::Link, link_command(cann, folder, &objects).args(["-ldl", "-shared", "-o", "model.so"]))
+            .map(drop)
     })
 }
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::{build_inputs, check_name, embedded, is_compiled, rewrite};
-use crate::codegen::SourceFile;
+use crate::codegen::{SourceFile, library};
 use crate::runtime::cache::{Cache, Entry, Key};
 use crate::runtime::driver::{self, Executable};
 use crate::runtime::error::{RunError, Stage};
@@ -56,7 +56,9 @@ pub(crate) fn build_sim(sources: &[SourceFile], target: &Ascend, cache: &Cache) 
         tool::run(Stage::Link, &mut command).map(drop)
     })?;
 
-    let files = build_inputs(sources)?;
+    let mut files = build_inputs(sources)?;
+    // The simulator has no aclnn, so the host does the library calls.
+    files.retain(|file| file.name != library::ASCEND_FILE);
     let key = simulator.key("sim-model").add(describe(target));
     let key = files.iter().fold(key, |key, file| key.add(&file.name).add(&file.text));
     let model = cache.entry(&key, |folder| {
