@@ -131,3 +131,51 @@ fn a_closure_serves_the_library_calls_in_their_place() {
     let panic = std::panic::catch_unwind(std::panic::AssertUnwindSafe(panicking)).unwrap_err();
     assert_eq!(panic.downcast_ref::<&str>(), Some(&"planted"));
 }
+
+/// The functions of `vendor.h`, for a product that copies its first operand and takes at most two rows.
+const COPYING_VENDOR: &str = r#"
+static int copy_rows(void *, void *, const ascfuse_call *call) {
+    if (call->inputs[0].shape[0] > 2) return 100;
+    memcpy(call->outputs[0].data, call->inputs[0].data, call->inputs[0].shape[0] * 2 * sizeof(float));
+    return 0;
+}
+extern "C" int ascfuse_vendor_open(ascfuse_library *library) { return *library = {copy_rows, nullptr}, 0; }
+extern "C" int ascfuse_vendor_prepare(const ascfuse_library *, void *, const int64_t *dims) { return dims[0] > 2 ? 100 : 0; }
+extern "C" int ascfuse_vendor_close(ascfuse_library *) { return 0; }
+extern "C" const char *ascfuse_vendor_error() { return "node `product` (MatMul): too many rows"; }
+"#;
+
+#[test]
+fn without_a_closure_the_vendor_serves_the_library_calls() {
+    let mut b = Builder::new();
+    let x = b.input("x", DType::F32, [Expr::symbol("N"), 2.into()]).unwrap();
+    let w = b.input("w", DType::F32, [2, 2]).unwrap();
+    let y = b.named("product", |b| b.matmul(x, w)).unwrap();
+    b.output("y", y);
+    let graph = b.finish().unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    ascfuse::compile(&graph, &Options::new(Target::Cuda)).unwrap().write(folder.path()).unwrap();
+    let host_code = folder.path().join("model.cu");
+    std::fs::write(&host_code, std::fs::read_to_string(&host_code).unwrap() + COPYING_VENDOR).unwrap();
+    let model = ascfuse::Compiled::read(folder.path(), &graph).unwrap().load_in_process(Device::Simulator).unwrap();
+
+    let x = [1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0];
+    let mut y = [0.0f32; 6];
+    let mut room = workspace(&model, &[3]);
+    let launch = Launch {
+        stream: null_mut(),
+        dims: &[2],
+        inputs: &[x.as_ptr().cast(), x.as_ptr().cast()],
+        outputs: &[y.as_mut_ptr().cast()],
+        workspace: room.as_mut_ptr().cast(),
+    };
+    model.prepare(launch.stream, launch.dims).unwrap();
+    unsafe { model.launch(&launch) }.unwrap();
+    assert_eq!(y, [1.0, 2.0, 3.0, 4.0, 0.0, 0.0]);
+
+    let unprepared = model.prepare(launch.stream, &[3]).unwrap_err();
+    let declined = unsafe { model.launch(&Launch { dims: &[3], ..launch }) }.unwrap_err();
+    for error in [unprepared, declined] {
+        assert!(error.to_string().ends_with("failed: node `product` (MatMul): too many rows"), "{error}");
+    }
+}
