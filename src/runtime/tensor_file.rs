@@ -35,7 +35,7 @@ pub fn write(path: impl AsRef<Path>, tensors: &Tensors) -> Result<(), TensorFile
         .map_err(|cause| TensorFileError { path: path.to_owned(), message: cause.to_string() })
 }
 
-/// The bytes that [`write`] would give the file at `path`, with a `note` in its metadata that readers pass over.
+/// The bytes that [`write()`] would give the file at `path`, with a `note` in its metadata that readers pass over.
 pub fn encode(path: impl AsRef<Path>, tensors: &Tensors, note: Option<&str>) -> Result<Vec<u8>, TensorFileError> {
     let path = path.as_ref();
     let mut bytes = Cursor::new(Vec::new());
