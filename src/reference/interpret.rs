@@ -13,6 +13,9 @@ use crate::graph::{
 
 type Result<T> = std::result::Result<T, ReferenceError>;
 
+/// The worst of a million f32 sums of this many terms is off by about the jitter of one operator.
+const TERMS_WITHIN_JITTER: f64 = 64.0;
+
 pub fn interpret(graph: &Graph, inputs: &Tensors, rounding: Rounding) -> Result<Tensors> {
     evaluate(graph, &vec![true; graph.nodes.len()], &graph.outputs, inputs, rounding, Memory::Heap)
 }
@@ -290,14 +293,18 @@ impl Step<'_> {
     fn library(&self, call: &LibraryCall, graph: &Graph) -> Result<Vec<Array>> {
         let operands =
             self.operands.iter().zip(&self.node.operands).map(|(x, &id)| x.to_tensor(graph[id].dtype, self.memory));
-        let results = library::run(call, &operands.collect::<std::result::Result<Vec<Tensor>, _>>()?)
+        let operands = operands.collect::<std::result::Result<Vec<Tensor>, _>>()?;
+        let results = library::run(call, &operands)
             .map_err(|message| ReferenceError::Library { node: self.node.origin.to_string(), message })?;
         let mut results: Vec<Array> = results.iter().map(Array::from).collect();
         if self.rounder.is_jittered() && self.node.dtype.is_float() {
             // The terms of each sum are out of sight, so the results' typical size stands in for theirs.
             let sizes = || results[0].iter().map(|value| value.to_f64().abs()).filter(|size| size.is_finite());
             let typical = sizes().sum::<f64>() / sizes().count().max(1) as f64;
-            let jitter = |value: f64| self.rounder.approximate(value, value.abs() + typical);
+            // A library adds in an order of its own, and the errors of its additions grow as a random walk does.
+            let terms = library::terms_in_each_sum(call, &operands) as f64;
+            let growth = (terms / TERMS_WITHIN_JITTER).sqrt().max(1.0);
+            let jitter = |value: f64| self.rounder.approximate(value, value.abs() + typical * growth);
             results[0] = Array::collect(
                 DType::F32,
                 &self.shape,

@@ -62,6 +62,19 @@ pub(crate) fn run(call: &LibraryCall, operands: &[Tensor]) -> Result<Vec<Tensor>
     operator(call, operands).map_err(|error| error.to_string())
 }
 
+/// About how many products each element of the call's first result is the sum of.
+pub(super) fn terms_in_each_sum(call: &LibraryCall, operands: &[Tensor]) -> usize {
+    let shape = |operand: usize| operands[operand].shape();
+    let filter_for_each = |axis: usize| operands[1].elements() / shape(1)[axis].max(1);
+    match &*call.op {
+        "MatMul" => shape(0)[shape(0).len() - 1],
+        "Gemm" => shape(0)[usize::from(call.int("transA", 0) == 0)],
+        "Conv" => filter_for_each(0),
+        "ConvTranspose" => filter_for_each(1),
+        _ => 1,
+    }
+}
+
 fn floats(tensor: &Tensor) -> Vec<f32> {
     match tensor.dtype() {
         DType::F32 => tensor.bytes().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect(),

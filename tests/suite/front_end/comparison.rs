@@ -1,7 +1,7 @@
 //! The comparison must catch a wrong kernel, and accept a right one that rounds in its own way.
 
 use super::{assert_refused, graph};
-use ascfuse::{DType, Graph, Tensor, Tensors, reference};
+use ascfuse::{Builder, DType, Graph, Tensor, Tensors, reference};
 
 fn named(name: &str, dtype: DType, shape: &[usize], values: impl IntoIterator<Item = f64>) -> Tensors {
     [(name.to_owned(), Tensor::from_f64(dtype, shape.to_vec(), values).unwrap())].into()
@@ -125,4 +125,28 @@ fn a_quantiser_may_divide_by_the_rounded_scale_that_it_gives_out() {
         reference::compare(&graph, &inputs, &outputs).unwrap().passed()
     };
     assert_eq!([-75.0, -74.0, -73.0, -72.0].map(passes), [false, true, true, false]);
+}
+
+#[test]
+fn a_long_product_may_be_summed_in_any_order_but_not_cut_short() {
+    const ROWS: usize = 48;
+    const TERMS: usize = 4096;
+    let mut b = Builder::new();
+    let x = b.input("x", DType::F32, [ROWS as i64, TERMS as i64]).unwrap();
+    let w = b.input("w", DType::F32, [TERMS as i64, ROWS as i64]).unwrap();
+    let y = b.matmul(x, w).unwrap();
+    b.output("y", y);
+    let graph = b.finish().unwrap();
+    let inputs = reference::random_inputs(&graph, 2).unwrap();
+    let x = inputs["x"].to_f64();
+    let w = inputs["w"].to_f64();
+    let passes = |terms: usize, factor: f32| {
+        let term = |at: usize, inner: usize| x[at / ROWS * TERMS + inner] as f32 * w[inner * ROWS + at % ROWS] as f32;
+        let sum = |at: usize| f64::from((0..terms).rev().map(|inner| term(at, inner)).sum::<f32>() * factor);
+        let y = Tensor::from_f64(DType::F32, vec![ROWS, ROWS], (0..ROWS * ROWS).map(sum)).unwrap();
+        reference::compare(&graph, &inputs, &[("y".to_owned(), y)].into()).unwrap().passed()
+    };
+    assert!(passes(TERMS, 1.0));
+    assert!(!passes(TERMS - 1, 1.0));
+    assert!(!passes(TERMS, 1.0001));
 }
