@@ -1,6 +1,6 @@
 //! A target-neutral estimate of a kernel's time, for comparing ways to group nodes.
 
-use super::loops::{Arg, AxisSet, Nest, ValueOp, axes_in};
+use super::loops::{Arg, ArgId, AxisSet, Nest, ValueOp, axes_in};
 use crate::graph::{BinaryOp, Expr, UnaryOp};
 
 /// The size that estimates assume for a dimension that is not bound.
@@ -42,7 +42,7 @@ pub(crate) fn typical(size: &Expr) -> f64 {
 /// The bytes that a nest must move: each access's distinct elements, once.
 pub(crate) fn traffic(nest: &Nest, args: &[Arg]) -> f64 {
     let variation = nest.variation();
-    let bytes = |arg: usize, axes: AxisSet| {
+    let bytes = |arg: ArgId, axes: AxisSet| {
         typical(&nest.positions(axes)).min(typical(&args[arg].elements)) * args[arg].dtype.bytes() as f64
     };
     let loads = nest.values.iter().zip(&variation).map(|(value, &axes)| match value.op {
@@ -55,7 +55,7 @@ pub(crate) fn traffic(nest: &Nest, args: &[Arg]) -> f64 {
 
 fn operations(nest: &Nest) -> f64 {
     let reduced = nest.reduced_axes();
-    let (rows, all) = (typical(&nest.positions(!reduced)), typical(&nest.positions(AxisSet::MAX)));
+    let (rows, all) = (typical(&nest.positions(!reduced)), typical(&nest.positions(AxisSet::ALL)));
     let cost = |(value, axes): (&super::loops::Value, AxisSet)| {
         let weight = match value.op {
             ValueOp::Const(_) | ValueOp::Load { .. } => 0.0,
@@ -63,7 +63,7 @@ fn operations(nest: &Nest) -> f64 {
             ValueOp::Binary(op, ..) => op.weight(),
             _ => 1.0,
         };
-        weight * if axes & reduced != 0 || matches!(value.op, ValueOp::Reduce(..)) { all } else { rows }
+        weight * if axes.meets(reduced) || matches!(value.op, ValueOp::Reduce { .. }) { all } else { rows }
     };
     nest.values.iter().zip(nest.variation()).map(cost).sum()
 }

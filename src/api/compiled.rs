@@ -11,7 +11,7 @@ use crate::codegen::{KernelSource, SourceFile, ascend, cuda};
 use crate::graph::{Constant, Graph, Node};
 use crate::reference;
 use crate::schedule::unroll::{Hints, ModelHints, owner_and_loop};
-use crate::schedule::{self, Failure, Fusion, Launch, Program, Room};
+use crate::schedule::{self, Failure, Fusion, KernelId, Launch, Program, Room};
 use crate::target::Machine;
 use rayon::prelude::*;
 use std::collections::BTreeMap;
@@ -117,7 +117,8 @@ fn scheduled(graph: &Graph, options: &Options, machine: &Machine) -> Result<Sche
             return Err(error);
         }
 
-        let loops = |kernel: usize| kernels[kernel].variants.iter().flat_map(|variant| variant.loops.clone()).collect();
+        let loops =
+            |kernel: KernelId| kernels[kernel].variants.iter().flat_map(|variant| variant.loops.clone()).collect();
         hints.all_taken(loops).map_err(Error::Options)?;
         let mut warnings = hints.warnings;
         warnings.extend(graph.fixed_input_warnings());

@@ -10,6 +10,7 @@ pub(crate) mod expr;
 pub(crate) mod fixed;
 mod fold;
 mod hoist;
+pub(crate) mod ids;
 mod json;
 pub(crate) mod library;
 pub(crate) mod limits;

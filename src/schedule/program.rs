@@ -4,13 +4,23 @@ use super::partition::{self, Boundary, Fusion, Unit};
 use super::workspace;
 use crate::analysis::loops::{Arg, Nest, ValueOp, axes_in};
 use crate::analysis::lower::{Group, Signature, lower};
+use crate::graph::ids::id_type;
 use crate::graph::{DType, Expr, Graph, NodeId, Op, Requirement};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
-/// A position in [`Program::buffers`].
-pub(crate) type BufferId = usize;
+id_type!(
+    /// A position in [`Program::buffers`].
+    BufferId,
+    "b"
+);
+
+id_type!(
+    /// A position in [`Program::kernels`].
+    KernelId,
+    "k"
+);
 
 #[derive(Debug)]
 pub(crate) struct Program {
@@ -62,7 +72,7 @@ pub(crate) enum Step {
 pub(crate) struct Launch {
     /// A C identifier such as `k0_gather_exp`, unique among the launches. A kernel is named after its first launch.
     pub name: String,
-    pub kernel: usize,
+    pub kernel: KernelId,
     /// One for each of the kernel's arguments.
     pub buffers: Vec<BufferId>,
     pub members: Vec<NodeId>,
@@ -144,7 +154,7 @@ impl Program {
             if kernel.nests.is_empty() {
                 continue;
             }
-            let (nodes, next) = (origins(&graph, &unit.members), kernels.len());
+            let (nodes, next) = (origins(&graph, &unit.members), KernelId::new(kernels.len()));
             let name = launch_name(launches, &graph, &unit.members);
             let has_settings = |name: &str| fusion.singled_out.contains(name);
             let only_for = (has_settings(&name) || nodes.iter().any(|node| has_settings(node))).then_some(launches);
@@ -162,7 +172,7 @@ impl Program {
         let mut buffers = buffers.list;
         buffers.iter_mut().for_each(|buffer| buffer.boundary = boundaries.remove(&buffer.node));
         let workspace_bytes = workspace::assign(&graph, &steps, &mut buffers);
-        let mut kernels: Vec<(Kernel, usize)> =
+        let mut kernels: Vec<(Kernel, KernelId)> =
             kernels.into_iter().map(|((kernel, _), order)| (kernel, order)).collect();
         kernels.sort_by_key(|(_, order)| *order);
         let kernels = kernels.into_iter().map(|(kernel, _)| kernel).collect();
@@ -260,7 +270,7 @@ impl Buffers {
             .map(|(at, output)| (partition::storage(graph, output.node), Place::Output(at)));
         let list: Vec<Buffer> =
             inputs.chain(outputs).map(|(node, place)| Buffer { node, place, boundary: None }).collect();
-        Self { by_node: list.iter().enumerate().map(|(id, buffer)| (buffer.node, id)).collect(), list, constants: 0 }
+        Self { by_node: BufferId::number(&list).map(|(id, buffer)| (buffer.node, id)).collect(), list, constants: 0 }
     }
 
     fn of(&mut self, graph: &Graph, node: NodeId) -> BufferId {
@@ -269,7 +279,7 @@ impl Buffers {
             let place = if constant { Place::Constant(self.constants) } else { Place::Workspace(Expr::ZERO) };
             self.constants += usize::from(constant);
             self.list.push(Buffer { node, place, boundary: None });
-            self.list.len() - 1
+            BufferId::new(self.list.len() - 1)
         })
     }
 

@@ -1,6 +1,6 @@
 //! Unroll hints: their spelling, and which loops of which kernels each is for.
 
-use super::{Launch, Program};
+use super::{KernelId, Launch, Program};
 use std::fmt;
 use std::str::FromStr;
 
@@ -61,7 +61,7 @@ pub(crate) struct ModelHints {
     pub kernels: Vec<Hints>,
     pub warnings: Vec<String>,
     /// Each hint's name, its loop, and the kernels that it is for.
-    given: Vec<(String, String, Vec<usize>)>,
+    given: Vec<(String, String, Vec<KernelId>)>,
 }
 
 impl ModelHints {
@@ -75,7 +75,7 @@ impl ModelHints {
             let owns = |launch: &&Launch| {
                 owner.is_none_or(|owner| launch.name == owner || launch.nodes.iter().any(|node| **node == *owner))
             };
-            let mut kernels: Vec<usize> = program.launches().filter(owns).map(|launch| launch.kernel).collect();
+            let mut kernels: Vec<KernelId> = program.launches().filter(owns).map(|launch| launch.kernel).collect();
             kernels.sort_unstable();
             kernels.dedup();
             for &kernel in &kernels {
@@ -91,7 +91,7 @@ impl ModelHints {
     }
 
     /// Fails for a hint that no loop has taken. `loops` gives a kernel's loop names.
-    pub fn all_taken(&self, loops: impl Fn(usize) -> Vec<String>) -> Result<(), String> {
+    pub fn all_taken(&self, loops: impl Fn(KernelId) -> Vec<String>) -> Result<(), String> {
         for (name, label, kernels) in &self.given {
             let mut known: Vec<String> = kernels.iter().flat_map(|&kernel| loops(kernel)).collect();
             if !known.contains(label) {

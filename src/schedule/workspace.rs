@@ -1,6 +1,6 @@
 //! Places intermediates in one workspace, reusing a slot once its tensor has been read for the last time.
 
-use super::{Buffer, Place, Step};
+use super::{Buffer, BufferId, Place, Step};
 use crate::analysis::cost::typical;
 use crate::graph::{Expr, Graph};
 use std::collections::BTreeSet;
@@ -9,7 +9,7 @@ const ALIGNMENT: i64 = 512;
 
 /// Gives every workspace buffer its offset, and returns the size.
 pub(super) fn assign(graph: &Graph, steps: &[Step], buffers: &mut [Buffer]) -> Expr {
-    let touched: Vec<Vec<usize>> = steps.iter().map(Step::buffers).collect();
+    let touched: Vec<Vec<BufferId>> = steps.iter().map(Step::buffers).collect();
     let mut last_use = vec![0; buffers.len()];
     for (step, touched) in touched.iter().enumerate() {
         touched.iter().for_each(|&buffer| last_use[buffer] = step);

@@ -1,6 +1,6 @@
 //! A nest's accesses, taken apart once so that many schedules can be tried on them.
 
-use super::{Condition, axes_of, support};
+use super::{Condition, support};
 use crate::analysis::loops::{Arg, ArgId, AxisKind, AxisSet, Nest, Strides, ValueId, ValueOp, axes_in};
 use crate::graph::{DType, Expr};
 use crate::target::ascend::Ascend;
@@ -71,8 +71,7 @@ impl Subject {
         let nest = nest.clamped(args);
         let (variation, passes) = (nest.variation(), nest.passes_before());
         let operands: Vec<Vec<ValueId>> = nest.values.iter().map(|value| value.op.operands()).collect();
-        let vectorises: Vec<bool> =
-            (0..nest.values.len()).map(|id| support::vectorises(device.arch, &nest, id)).collect();
+        let vectorises: Vec<bool> = nest.value_ids().map(|id| support::vectorises(device.arch, &nest, id)).collect();
         let fits = |bound: Expr| Some(Condition::at_most(bound, MOST_NARROW)).filter(|fits| !fits.always());
         let narrow: Vec<Condition> = nest.index_bounds(args).into_iter().filter_map(fits).collect();
         let in_lanes = |op: &ValueOp| match op {
@@ -94,7 +93,7 @@ impl Subject {
             narrow,
             narrow_lanes,
         };
-        for id in 0..subject.nest.values.len() {
+        for id in subject.nest.value_ids() {
             let access = match &subject.nest.values[id].op {
                 ValueOp::Load { arg, offset, guards } => {
                     let mut access = subject.access(Role::Load(id), *arg, offset, args, device);
@@ -145,23 +144,24 @@ impl Subject {
         let (nest, reduced) = (&self.nest, self.nest.reduced_axes());
         let worth = |&id: &ValueId| {
             let along_the_row =
-                nest.values[id].dtype == DType::F32 && self.variation[id] & reduced != 0 && self.repeats[id] > 1.0;
+                nest.values[id].dtype == DType::F32 && self.variation[id].meets(reduced) && self.repeats[id] > 1.0;
             // It is the last of its chain: some user is computed in fewer passes.
             let last = || {
-                (id + 1..nest.values.len()).any(|user| {
+                id.later(nest.values.len()).any(|user| {
                     self.operands[user].contains(&id) && self.passes[user] > self.passes[id] && !nest.is_reduction(user)
                 })
             };
             along_the_row && last() && {
-                let behind = self.reached([id], |earlier| self.variation[earlier] & reduced == 0);
-                (0..=id)
-                    .filter(|&earlier| behind[earlier] && self.variation[earlier] & reduced != 0)
+                let behind = self.reached([id], |earlier| !self.variation[earlier].meets(reduced));
+                id.earlier()
+                    .chain([id])
+                    .filter(|&earlier| behind[earlier] && self.variation[earlier].meets(reduced))
                     .map(|earlier| self.weight(earlier))
                     .sum::<f64>()
                     >= 3.0
             }
         };
-        (0..nest.values.len()).filter(worth).take(2).collect()
+        nest.value_ids().filter(worth).take(2).collect()
     }
 
     fn foreign(&self, id: ValueId) -> Access {
@@ -200,7 +200,7 @@ impl Subject {
             return (0.0, 0.0);
         }
         let reached = self.reached([id], |_| false);
-        let behind = || (0..id).filter(|&earlier| reached[earlier]);
+        let behind = || id.earlier().filter(|&earlier| reached[earlier]);
         let loads = behind().filter(|&earlier| matches!(self.nest.values[earlier].op, ValueOp::Load { .. }));
         (behind().map(|earlier| self.weight(earlier)).sum(), loads.count() as f64)
     }
@@ -209,7 +209,7 @@ impl Subject {
     pub fn reached(&self, roots: impl IntoIterator<Item = ValueId>, stop: impl Fn(ValueId) -> bool) -> Vec<bool> {
         let mut reached = vec![false; self.operands.len()];
         roots.into_iter().for_each(|root| reached[root] = true);
-        for id in (0..reached.len()).rev() {
+        for id in self.nest.value_ids().rev() {
             if reached[id] && !stop(id) {
                 self.operands[id].iter().for_each(|&operand| reached[operand] = true);
             }
@@ -224,7 +224,7 @@ impl Subject {
         let values = &self.nest.values;
         let mut members = vec![load];
         let mut best = None;
-        for id in load + 1..values.len() {
+        for id in load.later(values.len()) {
             let own = |operand: &ValueId| members.contains(operand);
             let pure = matches!(
                 values[id].op,
@@ -242,7 +242,7 @@ impl Subject {
             }
             let stored = self.nest.stores.iter().any(|store| own(&store.value));
             let leaks =
-                (load + 1..values.len()).any(|user| user != id && !own(&user) && self.operands[user].iter().any(own));
+                load.later(values.len()).any(|user| user != id && !own(&user) && self.operands[user].iter().any(own));
             members.push(id);
             if !stored && !leaks && (2..=4).contains(&values[id].dtype.bytes()) {
                 best = Some((id, members.iter().map(|&member| self.weight(member)).sum()));
@@ -273,25 +273,24 @@ impl Subject {
 
     /// For a subject whose sizes are all known.
     pub fn count(&self, axes: AxisSet) -> f64 {
-        axes_of(axes).filter(|&axis| axis < self.nest.axes.len()).map(|axis| number(self.extent(axis))).product()
+        axes.iter().filter(|&axis| axis < self.nest.axes.len()).map(|axis| number(self.extent(axis))).product()
     }
 
     pub fn class(&self, access: &Access) -> &'static str {
-        let last = (0..self.nest.axes.len()).rev().find(|&axis| super::has(access.axes, axis));
+        let last = (0..self.nest.axes.len()).rev().find(|&axis| access.axes.has(axis));
         let repeated = |axis: usize| {
-            !super::has(access.axes, axis)
-                && matches!(self.nest.axes[axis].kind, AxisKind::Kept | AxisKind::Reduced)
+            !access.axes.has(axis)
+                && matches!(self.nest.axes[axis].kind, AxisKind::Kept | AxisKind::ROW)
                 && !self.extent(axis).is(1)
         };
         let every = !(0..self.nest.axes.len()).any(repeated);
         let unit = access.map.strides.iter().position(|stride| stride.is(1));
-        let dense =
-            |axis: usize| access.map.strides[axis] == self.nest.positions(access.axes >> axis >> 1 << axis << 1);
+        let dense = |axis: usize| access.map.strides[axis] == self.nest.positions(access.axes & AxisSet::after(axis));
         match () {
             () if access.indirect => "indirect",
             () if !access.map.irregular.is(0) || access.guarded => "irregular",
             () if !every && !matches!(access.role, Role::Store(_)) => "broadcast",
-            () if axes_of(access.axes).all(dense) => "contiguous",
+            () if access.axes.iter().all(dense) => "contiguous",
             () if unit.is_some() && unit != last => "transposed",
             () => "strided",
         }
@@ -316,7 +315,7 @@ fn lookups(irregular: &Expr) -> Option<Vec<Lookup>> {
 fn repeats(nest: &Nest, passes: &[usize]) -> Vec<f64> {
     let mut repeats = vec![0.0; nest.values.len()];
     for pass in 0..=passes.iter().copied().max().unwrap_or(0) {
-        let summed = (0..nest.values.len()).filter(|&id| nest.is_reduction(id) && passes[id] == pass + 1);
+        let summed = nest.value_ids().filter(|&id| nest.is_reduction(id) && passes[id] == pass + 1);
         let stored = nest.stores.iter().map(|store| store.value).filter(|&id| passes[id] == pass);
         let reached = nest.reached(summed.chain(stored), |id| nest.is_reduction(id) && passes[id] <= pass);
         repeats.iter_mut().zip(reached).for_each(|(count, reached)| *count += f64::from(u8::from(reached)));

@@ -3,10 +3,8 @@
 
 use super::access::number;
 use super::memory_cost::{Load, Traffic, by_threads};
-use super::{
-    Coordinate, Dim, Engine, LANES, Method, Role, Scope, Subject, TileRecipe, Tiling, axes_of, has, thread_count,
-};
-use crate::analysis::loops::{AxisKind, AxisSet, ValueOp};
+use super::{Coordinate, Dim, Engine, LANES, Method, Role, Scope, Subject, TileRecipe, Tiling, thread_count};
+use crate::analysis::loops::{AxisKind, AxisSet, ValueId, ValueOp};
 use crate::target::ascend::{Ascend, WARP_THREADS};
 
 /// A strip of a vector call on `dav-2201` is about this long.
@@ -20,8 +18,8 @@ pub(super) fn threads(subject: &Subject, wide: bool, cores: i64, device: &Ascend
     let (rows, row) = (subject.count(kept), subject.count(nest.reduced_axes()));
     let cores = (cores as f64).min((rows / 256.0).ceil()).max(1.0);
     let own_rows = (rows / cores / warp).ceil() * warp;
-    let inner: Vec<usize> = (0..nest.axes.len()).rev().filter(|&axis| has(kept, axis)).collect();
-    let per_row = |axes: AxisSet, repeats: f64| if axes & !kept == 0 { 1.0 } else { row * repeats };
+    let inner: Vec<usize> = (0..nest.axes.len()).rev().filter(|&axis| kept.has(axis)).collect();
+    let per_row = |axes: AxisSet, repeats: f64| if axes.is_within(kept) { 1.0 } else { row * repeats };
     let (mut issue, mut waits, mut traffic) = (0.0, 0.0, Traffic::default());
     for access in subject.accesses.iter().filter(|access| access.arg.is_some()) {
         let times = per_row(access.axes, if let Role::Load(id) = access.role { subject.repeats[id] } else { 1.0 });
@@ -30,13 +28,12 @@ pub(super) fn threads(subject: &Subject, wide: bool, cores: i64, device: &Ascend
         waits += if access.is_store() { 0.0 } else { times * costs.simt_latency };
         traffic.add(subject, access, load.bytes * cores);
     }
-    let work = |id: usize| {
+    let work = |id: ValueId| {
         (2.0 * subject.weight(id) * costs.simt_operation).min(costs.simt_math)
             * per_row(subject.variation[id], subject.repeats[id])
     };
     let addressing = (4 * (subject.accesses.len() + 1) * nest.axes.len()) as f64 * costs.simt_operation;
-    issue +=
-        ((0..nest.values.len()).map(work).sum::<f64>() + addressing) * own_rows / warp * if wide { 2.0 } else { 1.0 };
+    issue += (nest.value_ids().map(work).sum::<f64>() + addressing) * own_rows / warp * if wide { 2.0 } else { 1.0 };
     let busy = costs.simt_start + issue.hypot(waits * (own_rows / thread_count(nest, wide) as f64).ceil());
     finished(cores, busy, traffic.cycles(device), device)
 }
@@ -65,11 +62,11 @@ impl Model<'_> {
     }
 
     fn positions(&self, axes: AxisSet) -> f64 {
-        axes_of(axes & self.recipe.frame.tiled()).map(|axis| self.length(axis)).product()
+        (axes & self.recipe.frame.tiled()).iter().map(|axis| self.length(axis)).product()
     }
 
     fn tiles_along(&self, axes: AxisSet) -> f64 {
-        axes_of(axes)
+        axes.iter()
             .filter(|&axis| axis < self.tiling.counts.len())
             .map(|axis| number(&self.tiling.counts[axis]))
             .product()
@@ -105,7 +102,8 @@ impl Model<'_> {
                 (Scope::Held, _) if self.tiles_along(self.recipe.moving_axes(subject, at)) == 1.0 => 1.0,
                 (Scope::Held, _) => {
                     let reloads = (1.0
-                        + (rounds - 1.0) / self.recipe.fastest.map_or(1.0, |axis| self.tiles_along(1 << axis)))
+                        + (rounds - 1.0)
+                            / self.recipe.fastest.map_or(1.0, |axis| self.tiles_along(AxisSet::only(axis))))
                     .ceil();
                     // The copy itself is counted on its pipe; what is lost is the overlap on both sides of it.
                     stalls += (reloads - 0.5) * (2.0 * costs.load_latency + once.inbound);
@@ -159,10 +157,10 @@ impl Model<'_> {
         let (mut load, mut port) = (Load::default(), 0.0);
         let once = self.recipe.stashes || frame.keeps_rows_in_registers(subject, self.device);
         let mut charge = |axes: AxisSet, operations: f64, reach: f64, repeats: f64| {
-            let (in_rows, uniform) = (axes & reduced == 0, axes & lane_set == 0);
-            let rows = self.positions(!lane_set & if in_rows { !reduced } else { AxisSet::MAX })
+            let (in_rows, uniform) = (!axes.meets(reduced), !axes.meets(lane_set));
+            let rows = self.positions(!lane_set & if in_rows { !reduced } else { AxisSet::ALL })
                 * if in_rows || once { 1.0 } else { repeats };
-            let rows = if uniform && lane_set & reduced == 0 && !in_rows {
+            let rows = if uniform && !lane_set.meets(reduced) && !in_rows {
                 rows * (lanes / if registers { LANES as f64 } else { TYPICAL_STRIP }).ceil()
             } else {
                 rows
@@ -175,8 +173,8 @@ impl Model<'_> {
                 port += reach * rows * (lanes / LANES as f64).ceil();
             }
         };
-        for id in (0..self.computed.len()).filter(|&id| self.computed[id] && subject.supplier[id].is_none()) {
-            if let ValueOp::Reduce(_, term) = subject.nest.values[id].op {
+        for id in subject.nest.value_ids().filter(|&id| self.computed[id] && subject.supplier[id].is_none()) {
+            if let ValueOp::Reduce { term, .. } = subject.nest.values[id].op {
                 charge(subject.variation[term] | reduced | lane_set, 2.0, 0.0, 1.0);
                 // The fence after a stash exposes the latency that the next row would have hidden.
                 let exposed = if self.recipe.stashes && registers {
@@ -184,7 +182,7 @@ impl Model<'_> {
                 } else {
                     0.0
                 };
-                charge(0, if reduced & lane_set == 0 { 0.0 } else { 8.0 + exposed }, 0.0, 1.0);
+                charge(AxisSet::NONE, if !reduced.meets(lane_set) { 0.0 } else { 8.0 + exposed }, 0.0, 1.0);
             } else {
                 let weight = subject.weight(id);
                 charge(
@@ -233,7 +231,7 @@ impl Model<'_> {
                 );
             } else if registers || self.recipe.engine == Engine::Scalar {
                 charge(access.axes, 0.0, costs.vector_access, repeats);
-            } else if access.axes & lane_set == 0 {
+            } else if !access.axes.meets(lane_set) {
                 charge(access.axes, 2.0, 0.0, repeats);
                 charge(access.axes | lane_set, 1.0, 0.0, repeats);
             }

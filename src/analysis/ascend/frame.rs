@@ -1,7 +1,7 @@
 //! The shapes that a tile can take: which axes lie along the lanes, which are looped over, and which are kept whole.
 
 use super::access::number;
-use super::{Access, Engine, LANES, Role, Subject, UNROLLED_STRIPS, axes_of, has};
+use super::{Access, Engine, LANES, Role, Subject, UNROLLED_STRIPS};
 use crate::analysis::loops::{AxisKind, AxisSet};
 use crate::target::ascend::{Ascend, SECTOR_BYTES};
 
@@ -29,7 +29,7 @@ pub(crate) struct Frame {
 
 impl Frame {
     pub fn lane_set(&self) -> AxisSet {
-        self.lanes.iter().map(|axis| 1 << axis).sum()
+        self.lanes.iter().copied().collect()
     }
 
     /// Whether a whole row stays in vector registers or temporaries from pass to pass.
@@ -42,7 +42,7 @@ impl Frame {
     }
 
     pub fn tiled(&self) -> AxisSet {
-        self.lane_set() | self.loops.iter().map(|axis| 1 << axis).sum::<AxisSet>()
+        self.lane_set() | self.loops.iter().copied().collect::<AxisSet>()
     }
 }
 
@@ -57,11 +57,11 @@ pub(super) fn frames(subject: &Subject, sized: &Subject, engine: Engine) -> Vec<
     major.sort_by_key(|access| !matches!(access.role, Role::Store(_)));
 
     let mut orders: Vec<Vec<usize>> = Vec::new();
-    let own: Vec<usize> = (0..nest.axes.len()).rev().filter(|&axis| has(usable, axis)).collect();
+    let own: Vec<usize> = (0..nest.axes.len()).rev().filter(|&axis| usable.has(axis)).collect();
     for access in &major {
         let mut order = own.clone();
         order.sort_by_key(|&axis| match number(&access.map.strides[axis]).abs() as u64 {
-            0 if has(access.irregular_axes, axis) => u64::MAX - 1,
+            0 if access.irregular_axes.has(axis) => u64::MAX - 1,
             0 => u64::MAX,
             stride => stride,
         });
@@ -77,11 +77,11 @@ pub(super) fn frames(subject: &Subject, sized: &Subject, engine: Engine) -> Vec<
         let same_kind = order.iter().take_while(|&&axis| nest.axes[axis].kind == nest.axes[order[0]].kind).count();
         // The scalar unit needs no lanes, and without them any store can be made element by element.
         for length in same_kind.min(usize::from(engine == Engine::Vector))..=same_kind {
-            let inner: AxisSet = order[..length.saturating_sub(1)].iter().map(|axis| 1 << axis).sum();
+            let inner: AxisSet = order[..length.saturating_sub(1)].iter().copied().collect();
             if sized.count(inner) > 8.0 * LANES as f64 {
                 break;
             }
-            let chunkings = [false, true].into_iter().take(if nest.reduced_axes() == 0 { 1 } else { 2 });
+            let chunkings = [false, true].into_iter().take(if nest.reduced_axes().is_empty() { 1 } else { 2 });
             for (chunked, burst) in
                 chunkings.flat_map(|chunked| BURST_BYTES.into_iter().chain([0]).map(move |burst| (chunked, burst)))
             {
@@ -101,7 +101,7 @@ fn frame(
     (major, burst_bytes): (&[&Access], i64),
 ) -> Option<Frame> {
     let lanes = order[..length].to_vec();
-    let mut whole: AxisSet = lanes.iter().rev().skip(1).map(|axis| 1 << axis).sum();
+    let mut whole: AxisSet = lanes.iter().rev().skip(1).copied().collect();
     let (mut seeds, mut granules) = (vec![1; sized.nest.axes.len()], vec![1; sized.nest.axes.len()]);
     if let Some(&outer) = lanes.last() {
         seeds[outer] = (LANES as f64 / sized.count(whole)).ceil() as i64;
@@ -115,7 +115,7 @@ fn frame(
             run = (number(&lookup.extent) as i64).max(1);
         }
         let burst = burst_bytes / access.dtype.bytes() as i64;
-        for axis in axes_of(access.axes).filter(|&axis| access.map.strides[axis].is(1)) {
+        for axis in access.axes.iter().filter(|&axis| access.map.strides[axis].is(1)) {
             granules[axis] = granules[axis].max(SECTOR_BYTES as i64 / access.dtype.bytes() as i64);
         }
         while run < burst
@@ -123,7 +123,7 @@ fn frame(
         {
             seeds[axis] = seeds[axis].max((burst + run - 1) / run);
             if subject.extent(axis).as_const().is_some_and(|extent| extent <= seeds[axis]) {
-                whole |= 1 << axis;
+                whole |= AxisSet::only(axis);
             }
             run = run.saturating_mul((number(sized.extent(axis)) as i64).max(2));
         }
@@ -131,18 +131,15 @@ fn frame(
     let mut loops: Vec<usize> = order[length..].to_vec();
     if burst_bytes == BURST_BYTES[0] && lanes.len() > 1 {
         let expanded = |axis: usize| {
-            sized
-                .accesses
-                .iter()
-                .any(|load| !has(load.axes, axis) && has(load.axes, lanes[0]) != has(load.axes, lanes[1]))
+            sized.accesses.iter().any(|load| !load.axes.has(axis) && load.axes.has(lanes[0]) != load.axes.has(lanes[1]))
         };
         loops.iter().filter(|&&axis| expanded(axis)).for_each(|&axis| seeds[axis] = seeds[axis].max(REUSE));
     }
     if let [alone] = lanes[..] {
         granules[alone] = granules[alone].max(LANES);
     }
-    loops.sort_by_key(|&axis| !(has(whole, axis) || seeds[axis] > 1));
+    loops.sort_by_key(|&axis| !(whole.has(axis) || seeds[axis] > 1));
     loops.truncate(MOST_LOOPS);
     let frame = Frame { lanes, loops, whole, seeds, granules, chunked };
-    axes_of(whole).all(|axis| has(frame.tiled(), axis)).then_some(frame)
+    whole.iter().all(|axis| frame.tiled().has(axis)).then_some(frame)
 }

@@ -1,7 +1,8 @@
 //! The ways to bring one access through UB under a frame, and the layout that each leaves there.
 
 use super::access::number;
-use super::{Access, Engine, Frame, Role, Strategy, Subject, axes_of, has};
+use super::{Access, Engine, Frame, Role, Strategy, Subject};
+use crate::analysis::loops::{AxisSet, ValueId};
 use crate::graph::Expr;
 use crate::target::ascend::{Ascend, BLOCK_BYTES};
 
@@ -99,10 +100,10 @@ impl Access {
 impl Layout {
     /// The order of the lanes, for a value that varies along `axes`. One that is the same in all lanes gets a block
     /// for each element, so that it can be read and written at an aligned address.
-    pub fn of_lanes(frame: &Frame, axes: u64) -> Self {
-        let in_lanes: &[usize] = if axes & frame.lane_set() == 0 { &[] } else { &frame.lanes };
+    pub fn of_lanes(frame: &Frame, axes: AxisSet) -> Self {
+        let in_lanes: &[usize] = if !axes.meets(frame.lane_set()) { &[] } else { &frame.lanes };
         let dim = |padded| move |&axis: &usize| Dim { coordinate: Coordinate::Axis(axis), padded, reversed: false };
-        let looped = frame.loops.iter().filter(|&&axis| has(axes, axis));
+        let looped = frame.loops.iter().filter(|&&axis| axes.has(axis));
         let dims = in_lanes.iter().map(dim(false)).chain(looped.map(dim(true))).collect();
         Self { dims, step: 1, run: 0, compact: false, skewed: false, squares: false }
     }
@@ -130,7 +131,7 @@ impl Ways<'_> {
         let mut plain = false;
         let mut add = |method, layout: Option<Layout>| ways.extend(layout.map(|layout| Transfer { method, layout }));
         if !access.guarded {
-            let uniform = access.axes & self.frame.lane_set() == 0;
+            let uniform = !access.axes.meets(self.frame.lane_set());
             // Registers can repeat an element from any address, so such a value keeps the tensor's order.
             let packed = (load && affine && uniform && simt).then(|| self.window(false)).flatten();
             let direct = packed.or_else(|| self.in_lanes());
@@ -172,7 +173,7 @@ impl Ways<'_> {
         ways
     }
 
-    fn value(&self) -> usize {
+    fn value(&self) -> ValueId {
         match self.access.role {
             Role::Load(id) | Role::Foreign(id) => id,
             Role::Store(at) => self.subject.nest.stores[at].value,
@@ -187,11 +188,11 @@ impl Ways<'_> {
     }
 
     fn is_whole(&self, coordinate: Coordinate) -> bool {
-        !matches!(coordinate, Coordinate::Axis(axis) if !has(self.frame.whole, axis))
+        !matches!(coordinate, Coordinate::Axis(axis) if !self.frame.whole.has(axis))
     }
 
     fn is_irregular(&self, dim: &Dim) -> bool {
-        matches!(dim.coordinate, Coordinate::Axis(axis) if has(self.access.irregular_axes, axis))
+        matches!(dim.coordinate, Coordinate::Axis(axis) if self.access.irregular_axes.has(axis))
     }
 
     /// Whether dimension `at` of a dense group starts on a block in UB.
@@ -228,7 +229,7 @@ impl Ways<'_> {
         let contiguous = layout.dims.iter().position(|dim| self.access.stride(dim.coordinate).is(1))?;
         // The lanes may run on from one transposed row to the next, if those need no padding.
         let dense = || contiguous == 1 && self.subject.extent(lanes[0]).exact_div(&SQUARE.into()).is_some();
-        (has(self.access.axes, *lanes.first()?) && contiguous > 0 && (lanes.len() == 1 || lanes.len() == 2 && dense()))
+        (self.access.axes.has(*lanes.first()?) && contiguous > 0 && (lanes.len() == 1 || lanes.len() == 2 && dense()))
             .then_some(())?;
         layout.dims[..=contiguous].rotate_right(1);
         layout.dims.iter_mut().enumerate().for_each(|(at, dim)| dim.padded = at > 0);
@@ -245,13 +246,13 @@ impl Ways<'_> {
     fn window_exceeds_its_lookups(&self) -> bool {
         let access = self.access;
         let window: f64 = access.lookups.iter().flatten().map(|lookup| number(&lookup.extent)).product();
-        let looking = axes_of(access.axes).filter(|&axis| access.stride(Coordinate::Axis(axis)).is(0));
-        window > looking.map(|axis| self.subject.count(1 << axis)).product()
+        let looking = access.axes.iter().filter(|&axis| access.stride(Coordinate::Axis(axis)).is(0));
+        window > looking.map(|axis| self.subject.count(AxisSet::only(axis))).product()
     }
 
     fn window(&self, nddma: bool) -> Option<Layout> {
         let access = self.access;
-        let axes = axes_of(self.frame.tiled()).map(Coordinate::Axis);
+        let axes = self.frame.tiled().iter().map(Coordinate::Axis);
         let lookups = (0..access.lookups.as_ref()?.len()).map(Coordinate::Lookup);
         let mut order: Vec<Coordinate> = axes.chain(lookups).filter(|&at| !access.stride(at).is(0)).collect();
         order.sort_by_key(|&at| number(self.sized.stride(at)).abs() as u64);
@@ -259,8 +260,8 @@ impl Ways<'_> {
         if nddma {
             // What the lanes walk goes innermost, so that they gather from neighbouring banks.
             let walked = |at: &Coordinate| match *at {
-                Coordinate::Axis(axis) => has(self.frame.lane_set(), axis),
-                Coordinate::Lookup(_) => access.irregular_axes & self.frame.lane_set() != 0,
+                Coordinate::Axis(axis) => self.frame.lane_set().has(axis),
+                Coordinate::Lookup(_) => access.irregular_axes.meets(self.frame.lane_set()),
             };
             order.sort_by_key(|at| !walked(at));
             let dim = |(at, &coordinate): (usize, &Coordinate)| Dim { coordinate, padded: at > 0, reversed: false };

@@ -2,7 +2,7 @@
 
 use super::access::number;
 use super::cost::{Model, SCALAR_OPERATION};
-use super::{Access, Coordinate, Method, SQUARE, Subject, Transfer, axes_of, has, thread_count};
+use super::{Access, Coordinate, Method, SQUARE, Subject, Transfer, thread_count};
 use crate::analysis::loops::AxisSet;
 use crate::target::ascend::{Ascend, BLOCK_BYTES, Costs, SECTOR_BYTES, WARP_THREADS};
 
@@ -45,9 +45,9 @@ impl Traffic {
             return;
         }
         let size = access.dtype.bytes() as f64;
-        let regular: AxisSet =
-            axes_of(access.axes).filter(|&axis| !access.map.strides[axis].is(0)).map(|axis| 1 << axis).sum();
-        let span: f64 = axes_of(regular)
+        let regular: AxisSet = access.axes.iter().filter(|&axis| !access.map.strides[axis].is(0)).collect();
+        let span: f64 = regular
+            .iter()
             .map(|axis| number(&access.map.strides[axis]).abs() * (number(subject.extent(axis)) - 1.0))
             .sum();
         let table = access.lookups.as_ref().map(|lookups| lookups.iter().map(|at| number(&at.extent)).product::<f64>());
@@ -75,7 +75,7 @@ pub(super) fn by_threads(subject: &Subject, access: &Access, inner: &[usize], co
     for &axis in inner {
         let length = number(subject.extent(axis)).min(warp / threads).max(1.0);
         let stride = number(&access.map.strides[axis]).abs() * size;
-        if has(access.irregular_axes, axis) || stride >= SECTOR.max(span * 2.0) {
+        if access.irregular_axes.has(axis) || stride >= SECTOR.max(span * 2.0) {
             runs *= length;
         } else {
             span += stride * (length - 1.0);
@@ -105,7 +105,7 @@ impl Model<'_> {
         let nddma = matches!(transfer.method, Method::Reorder | Method::Window { nddma: true, .. });
         let by_rows = |coordinate| {
             transfer.method == Method::Rows
-                && matches!(coordinate, Coordinate::Axis(axis) if has(access.irregular_axes, axis))
+                && matches!(coordinate, Coordinate::Axis(axis) if access.irregular_axes.has(axis))
         };
         let stride = |coordinate| number(access.stride(coordinate)).abs();
 
@@ -186,9 +186,10 @@ impl Model<'_> {
     fn by_elements(&self, access: &Access, elements: f64) -> Load {
         let (costs, frame, size) = (&self.device.costs, &self.recipe.frame, access.dtype.bytes() as f64);
         if !self.device.has_simt() {
-            let near = frame.lanes.first().is_none_or(|&axis| {
-                !has(access.irregular_axes, axis) && number(&access.map.strides[axis]).abs() <= 2.0
-            });
+            let near = frame
+                .lanes
+                .first()
+                .is_none_or(|&axis| !access.irregular_axes.has(axis) && number(&access.map.strides[axis]).abs() <= 2.0);
             let each = self.address_cycles(access)
                 + 2.0 * costs.scalar_access
                 + costs.scalar_miss * if near { size / 64.0 } else { 1.0 };

@@ -127,11 +127,3 @@ pub(crate) fn thread_count(nest: &Nest, wide: bool) -> i64 {
     let light = |value: &Value| !matches!(value.op, ValueOp::Unary(op, _) if op.weight() > 4.0);
     if !wide && nest.values.len() + 2 * nest.axes.len() <= 16 && nest.values.iter().all(light) { 2048 } else { 1024 }
 }
-
-pub(crate) fn axes_of(set: u64) -> impl DoubleEndedIterator<Item = usize> + Clone {
-    (0..64 - set.leading_zeros() as usize).filter(move |axis| set >> axis & 1 == 1)
-}
-
-pub(crate) fn has(set: u64, axis: usize) -> bool {
-    set >> axis & 1 == 1
-}

@@ -1,6 +1,6 @@
 //! Says why each access goes the way that it does.
 
-use super::{Access, Choice, Method, Recipe, Role, Strategy, Subject, Wishes, axes_of, has};
+use super::{Access, Choice, Method, Recipe, Role, Strategy, Subject, Wishes};
 use crate::target::ascend::{Ascend, SECTOR_BYTES};
 
 pub(crate) struct Explanation {
@@ -16,18 +16,18 @@ pub(super) fn is_short_broadcast(subject: &Subject, access: &Access) -> bool {
     const SHORT: i64 = 8;
     let rank = subject.nest.axes.len();
     let from_end = |back: usize| subject.extent(rank - back).as_const().unwrap_or(i64::MAX);
-    let repeats = matches!(access.role, Role::Load(_)) && access.axes != 0 && access.axes.count_ones() < rank as u32;
+    let repeats = matches!(access.role, Role::Load(_)) && !access.axes.is_empty() && access.axes.len() < rank;
     if !repeats
         || !access.map.irregular.is(0)
         || access.guarded
-        || subject.nest.reduced_axes() != 0
+        || !subject.nest.reduced_axes().is_empty()
         || from_end(1) >= SHORT
     {
         return false;
     }
     let under_a_line = || {
         let tail = (1..=4)
-            .filter(|back| has(access.axes, rank - back))
+            .filter(|back| access.axes.has(rank - back))
             .fold(1i64, |size, back| size.saturating_mul(from_end(back)));
         (tail.saturating_mul(access.dtype.bytes() as i64) as f64) < SECTOR_BYTES as f64
     };
@@ -49,12 +49,12 @@ pub(crate) fn explain(subject: &Subject, choice: &Choice, at: usize, device: &As
             ),
         ),
         Recipe::Tiles(recipe) => {
-            let uniform = access.axes & recipe.frame.lane_set() == 0 && !access.is_store();
-            let repeated = axes_of(recipe.frame.tiled()).any(|axis| !has(access.axes, axis)) && !access.is_store();
+            let uniform = !access.axes.meets(recipe.frame.lane_set()) && !access.is_store();
+            let repeated = recipe.frame.tiled().iter().any(|axis| !access.axes.has(axis)) && !access.is_store();
             let way = match (recipe.transfers[at].as_ref().map(|way| way.method), recipe.method(subject, at)) {
                 (None, Some(Method::Elements)) if device.has_simt() => ("direct", "the threads that need it read it"),
                 (None, _) => ("scalar", "the scalar unit reads it where it needs it"),
-                (Some(Method::Tile), _) if access.axes == 0 && uniform => {
+                (Some(Method::Tile), _) if access.axes.is_empty() && uniform => {
                     ("splat", "one element, repeated in every lane")
                 }
                 (Some(Method::Tile), _) if uniform => {

@@ -1,7 +1,7 @@
 //! What follows from a recipe: which buffers it needs, what its engine computes, and each access's strategy.
 
-use super::{Engine, Method, Recipe, Role, Strategy, Subject, TileRecipe, axes_of};
-use crate::analysis::loops::ValueOp;
+use super::{Engine, Method, Recipe, Role, Strategy, Subject, TileRecipe};
+use crate::analysis::loops::{ValueId, ValueOp};
 use crate::target::ascend::Ascend;
 
 impl Recipe {
@@ -29,7 +29,7 @@ impl TileRecipe {
     }
 
     /// The value that an access's buffer stands for.
-    pub fn supplied(&self, subject: &Subject, at: usize) -> Option<usize> {
+    pub fn supplied(&self, subject: &Subject, at: usize) -> Option<ValueId> {
         let access = &subject.accesses[at];
         match (access.role, self.transfers[at].as_ref()?.method) {
             (Role::Store(_), _) => None,
@@ -45,7 +45,7 @@ impl TileRecipe {
             Role::Store(store) => Some((at, nest.stores[store].value)),
             _ => None,
         });
-        let handed_over = |id: usize| {
+        let handed_over = |id: ValueId| {
             let way = subject.supplier[id].and_then(|at| self.transfers[at].as_ref());
             way.is_some_and(|way| !way.method.reads_indices())
         };
@@ -61,23 +61,25 @@ impl TileRecipe {
                 _ => self.transfers[at].as_ref().map(|_| ())?,
             }
         }
-        let narrowed = |id: usize| {
-            let users = (0..computed.len()).filter(|&user| computed[user] && subject.operands[user].contains(&id));
-            let is_index = |id: usize| matches!(nest.values[id].op, ValueOp::Index { .. });
+        let narrowed = |id: ValueId| {
+            let users = nest.value_ids().filter(|&user| computed[user] && subject.operands[user].contains(&id));
+            let is_index = |id: ValueId| matches!(nest.values[id].op, ValueOp::Index { .. });
             let stored = (0..subject.accesses.len()).any(|at| matches!(subject.accesses[at].role, Role::Store(store) if nest.stores[store].value == id && self.shared(subject, at).is_none()));
             is_index(id) || !stored && users.into_iter().all(|user| is_index(user) || subject.supplier[user].is_some())
         };
-        let can = |id: usize| {
+        let can = |id: ValueId| {
             (subject.vectorises[id] || subject.supplier[id].is_some())
                 && (device.has_simt() || nest.values[id].dtype.bytes() < 8 || narrowed(id))
         };
-        if self.engine == Engine::Vector && !(0..computed.len()).filter(|&id| computed[id]).all(can) {
+        if self.engine == Engine::Vector && !nest.value_ids().filter(|&id| computed[id]).all(can) {
             return None;
         }
         for (at, access) in subject.accesses.iter().enumerate() {
             if let (Role::Load(load), Some(last)) = (access.role, self.supplied(subject, at)) {
                 let ahead = subject.reached([last], |id| id == load);
-                (load..=last).filter(|&id| ahead[id] && last != load).for_each(|id| computed[id] = false);
+                nest.value_ids()
+                    .filter(|&id| ahead[id] && id >= load && last != load)
+                    .for_each(|id| computed[id] = false);
             }
         }
         Some(computed)
@@ -85,7 +87,7 @@ impl TileRecipe {
 
     pub(super) fn always_fits(&self, subject: &Subject, device: &Ascend) -> bool {
         let unbound = |axis: usize| subject.extent(axis).as_const().is_none();
-        !axes_of(self.frame.whole).any(unbound) && self.conditions(subject, device).is_empty()
+        !self.frame.whole.iter().any(unbound) && self.conditions(subject, device).is_empty()
     }
 
     /// An access without a transfer is read by whatever computes the address that needs it.

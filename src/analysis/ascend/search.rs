@@ -3,11 +3,8 @@
 use super::cost::{self, Model};
 use super::frame::frames;
 use super::layout::Ways;
-use super::{
-    Condition, Engine, Frame, Lets, Recipe, Role, Strategy, Subject, TileRecipe, Transfer, Wishes, axes_of, has,
-    support,
-};
-use crate::analysis::loops::{AxisKind, Nest, Reducer, Value, ValueOp};
+use super::{Condition, Engine, Frame, Lets, Recipe, Role, Strategy, Subject, TileRecipe, Transfer, Wishes, support};
+use crate::analysis::loops::{AxisKind, Nest, Reducer, Value, ValueId, ValueOp};
 use crate::target::ascend::Ascend;
 
 /// How many frames go on to have their sizes searched.
@@ -63,14 +60,14 @@ impl Search<'_> {
                 let frames = frames(self.subject, self.sized, engine);
                 // A row that fits only once is still better kept than read again.
                 let depths = |frame: &Frame| {
-                    [2, 1].into_iter().take(if frame.whole & self.subject.nest.reduced_axes() == 0 { 1 } else { 2 })
+                    [2, 1].into_iter().take(if !frame.whole.meets(self.subject.nest.reduced_axes()) { 1 } else { 2 })
                 };
                 for frame in &frames {
                     // Rows that are read twice rarely beat the same lanes with the rows kept.
                     let kept = |other: &Scored| {
                         !other.recipe.frame.chunked
                             && other.recipe.frame.lanes == frame.lanes
-                            && other.recipe.frame.lane_set() & self.subject.nest.reduced_axes() != 0
+                            && other.recipe.frame.lane_set().meets(self.subject.nest.reduced_axes())
                     };
                     if !(frame.chunked
                         && self.subject.repeats.iter().any(|&passes| passes > 1.0)
@@ -139,7 +136,8 @@ impl Search<'_> {
         let short = self.device.has_simt() && super::reasons::is_short_broadcast(self.subject, access);
         match (self.wishes.strategy, access.role) {
             (Some(wanted), Role::Load(_)) => {
-                strategy != wanted && (wanted != Strategy::Nddma || access.axes != 0 || strategy == Strategy::Simt)
+                strategy != wanted
+                    && (wanted != Strategy::Nddma || !access.axes.is_empty() || strategy == Strategy::Simt)
             }
             (Some(wanted), _) => strategy == Strategy::Simt && wanted != Strategy::Simt,
             (None, _) => short && strategy != Strategy::Nddma,
@@ -149,11 +147,9 @@ impl Search<'_> {
     /// The best methods under one frame, changing one access at a time.
     fn under(&self, frame: &Frame, engine: Engine, depth: i64, rivals: &mut Rivals) -> Option<Scored> {
         let (subject, nest) = (self.subject, &self.subject.nest);
-        let across = frame.lane_set() & nest.reduced_axes() != 0;
-        let folds = |id: usize| support::folds_lanes(self.device.arch, nest, id);
-        if engine == Engine::Vector && across && !(0..nest.values.len()).all(folds)
-            || needs_chunks(nest) && !frame.chunked
-        {
+        let across = frame.lane_set().meets(nest.reduced_axes());
+        let folds = |id: ValueId| support::folds_lanes(self.device.arch, nest, id);
+        if engine == Engine::Vector && across && !nest.value_ids().all(folds) || needs_chunks(nest) && !frame.chunked {
             return None;
         }
         let ways = |at: usize| {
@@ -186,10 +182,10 @@ impl Search<'_> {
             let mut recipe = TileRecipe { transfers, ..recipe.clone() };
             // Hold the largest window, or else the most that is repeated, from tile to tile.
             let held = |axis: usize| {
-                let stays = (0..ways.len()).filter(|&at| !has(recipe.moving_axes(subject, at), axis));
+                let stays = (0..ways.len()).filter(|&at| !recipe.moving_axes(subject, at).has(axis));
                 stays.map(|at| self.sized.count(subject.accesses[at].axes & frame.tiled())).sum::<f64>()
             };
-            let fastest = axes_of(moving).filter(|&axis| held(axis) > 0.0).max_by(|&a, &b| held(a).total_cmp(&held(b)));
+            let fastest = moving.iter().filter(|&axis| held(axis) > 0.0).max_by(|&a, &b| held(a).total_cmp(&held(b)));
             let stashing =
                 can_stash.then(|| self.score(TileRecipe { stashes: true, ..recipe.clone() }, rivals)).flatten();
             let fresh = stashing.into_iter().chain(self.score(recipe.clone(), rivals)).reduce(Scored::or_better);
@@ -226,9 +222,9 @@ impl Search<'_> {
         let (start, nest) = (best.recipe.clone(), &self.subject.nest);
         let loads = || (0..start.transfers.len()).map(|at| start.moving_axes(self.subject, at));
         for axis in (0..nest.axes.len()).filter(|&axis| {
-            has(!start.frame.whole & nest.axes_of_kind(AxisKind::Kept), axis) && start.fastest != Some(axis)
+            (!start.frame.whole & nest.axes_of_kind(AxisKind::Kept)).has(axis) && start.fastest != Some(axis)
         }) {
-            if loads().any(|moving| !has(moving, axis)) {
+            if loads().any(|moving| !moving.has(axis)) {
                 self.improve(&mut best, TileRecipe { fastest: Some(axis), ..start.clone() }, rivals);
             }
         }
@@ -276,8 +272,8 @@ impl Search<'_> {
 /// Parts and online reductions are defined by their updates from chunk to chunk.
 fn needs_chunks(nest: &Nest) -> bool {
     let online =
-        |value: &Value| matches!(value.op, ValueOp::Reduce(reducer, _) if !matches!(reducer, Reducer::Plain(_)));
-    nest.axes_of_kind(AxisKind::Part) != 0 || nest.values.iter().any(online)
+        |value: &Value| matches!(value.op, ValueOp::Reduce { reducer, .. } if !matches!(reducer, Reducer::Plain(_)));
+    !nest.axes_of_kind(AxisKind::Part).is_empty() || nest.values.iter().any(online)
 }
 
 fn note(rivals: &mut Rivals, at: usize, strategy: Strategy, cycles: f64) {

@@ -2,7 +2,6 @@
 
 use super::{
     Coordinate, Engine, LANES, Layout, Lets, Method, NARROW_OFFSETS, Placed, SQUARE, Scope, Subject, TileRecipe,
-    axes_of, has,
 };
 use crate::analysis::loops::{AxisKind, AxisSet, Reducer, Value, ValueOp};
 use crate::graph::{DType, Expr};
@@ -36,7 +35,7 @@ pub(super) struct Sizer<'a> {
 impl<'a> Sizer<'a> {
     pub fn new(recipe: &'a TileRecipe, subject: &'a Subject, device: &'a Ascend) -> Self {
         let nest = &subject.nest;
-        let kept = !nest.reduced_axes() & ((1 << nest.axes.len()) - 1);
+        let kept = nest.outer_axes();
         let weight = |at: usize| {
             let (access, Some(transfer)) = (&subject.accesses[at], &recipe.transfers[at]) else { return 0 };
             let copies = if recipe.scope(subject, at) == Scope::Held { 1 } else { recipe.buffering };
@@ -58,9 +57,9 @@ impl<'a> Sizer<'a> {
         let reserved = if temporaries { ub / 3 / 256 * 256 } else { 4 * LANES + BLOCK_BYTES as i64 };
         // A sum may also keep what rounding has lost, and a deviation keeps its count.
         let running = |value: &Value| match value.op {
-            ValueOp::Reduce(Reducer::Deviation { .. }, _) => 3 * DType::F32.bytes() as i64,
+            ValueOp::Reduce { reducer: Reducer::Deviation { .. }, .. } => 3 * DType::F32.bytes() as i64,
             _ if value.is_float_sum() => 2 * DType::F32.bytes() as i64,
-            ValueOp::Reduce(..) => value.dtype.bytes() as i64,
+            ValueOp::Reduce { .. } => value.dtype.bytes() as i64,
             _ => 0,
         };
         let state = recipe.frame.chunked.then(|| Layout::of_lanes(&recipe.frame, kept));
@@ -81,7 +80,7 @@ impl<'a> Sizer<'a> {
 
     /// A load past the end of one row of the state must not reach the next, which the same loop writes.
     pub fn state_alignment(&self) -> i64 {
-        if self.kept & self.recipe.frame.lane_set() == 0 { BLOCK_BYTES as i64 } else { LANES }
+        if !self.kept.meets(self.recipe.frame.lane_set()) { BLOCK_BYTES as i64 } else { LANES }
     }
 
     fn alignment(&self, at: usize) -> i64 {
@@ -202,20 +201,20 @@ impl<'a> Sizer<'a> {
         }
         // Leave enough tiles for every core, and several for each, so that copies overlap with compute.
         let (peers, parts) =
-            (if has(self.kept, axis) { self.kept } else { nest.reduced_axes() }, nest.axes_of_kind(AxisKind::Part));
-        let pieces = match (has(self.kept, axis), recipe.frame.chunked) {
+            (if self.kept.has(axis) { self.kept } else { nest.reduced_axes() }, nest.axes_of_kind(AxisKind::Part));
+        let pieces = match (self.kept.has(axis), recipe.frame.chunked) {
             (true, true) => recipe.cores.into(),
             (true, false) => (recipe.cores * recipe.waves).into(),
             (false, _) => nest.positions(parts) * recipe.waves,
         };
         let others =
-            |axes: AxisSet| Expr::product(axes_of(axes).filter(|&other| other < tile.len()).map(|other| &one[other]));
+            |axes: AxisSet| Expr::product(axes.iter().filter(|&other| other < tile.len()).map(|other| &one[other]));
         let mut share = nest.positions(peers).ceil_div(pieces).ceil_div(others(peers));
-        if !(recipe.frame.chunked && has(self.kept, axis)) {
-            share = share.at_least(Expr::from(LEAST_POSITIONS).floor_div(others(AxisSet::MAX)));
+        if !(recipe.frame.chunked && self.kept.has(axis)) {
+            share = share.at_least(Expr::from(LEAST_POSITIONS).floor_div(others(AxisSet::ALL)));
         }
-        if let Some(elements) = recipe.tile_elements.filter(|_| !(recipe.frame.chunked && has(self.kept, axis))) {
-            share = Expr::from(elements).floor_div(others(AxisSet::MAX));
+        if let Some(elements) = recipe.tile_elements.filter(|_| !(recipe.frame.chunked && self.kept.has(axis))) {
+            share = Expr::from(elements).floor_div(others(AxisSet::ALL));
         }
         let granule = recipe.frame.granules[axis];
         let granule = if longest.as_const().is_some_and(|longest| longest < granule) { 1 } else { granule };

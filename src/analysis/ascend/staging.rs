@@ -4,15 +4,16 @@
 //! What passes between them lies in UB if it fits the budget, and otherwise in the core's own slice of global scratch.
 
 use super::access::number;
-use super::{axes_of, has};
 use crate::analysis::loops::{
-    Arg, Axis, AxisKind, AxisSet, Label, Nest, NestBuilder, Reducer, Store, ValueId, ValueOp, axes_in, unchanged,
+    Arg, ArgId, Axis, AxisKind, AxisSet, Label, Nest, NestBuilder, Reducer, Store, ValueId, ValueOp, axes_in, unchanged,
 };
 use crate::graph::{BinaryOp, Expr, ReduceOp};
 use crate::target::ascend::{Ascend, BLOCK_BYTES, SECTOR_BYTES, WARP_THREADS};
 
 /// Fewer results than this are not worth another core's copy of the shared operand.
 const LEAST_PER_CORE: f64 = 256.0;
+/// The axis that names the core.
+const CORE: usize = 0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct StagingRules {
@@ -60,11 +61,11 @@ pub(crate) struct Staging {
 impl Staging {
     /// `None` unless the nest is a product of known size with something to stage.
     pub fn of(nest: &Nest, rules: StagingRules, device: &Ascend) -> Option<Self> {
-        nest.positions(AxisSet::MAX).as_const().filter(|_| device.has_simt())?;
+        nest.positions(AxisSet::ALL).as_const().filter(|_| device.has_simt())?;
         let (nest, cores) = dealt(nest, device)?;
-        let (variation, all, reduced) = (nest.variation(), (1 << nest.axes.len()) - 1, nest.reduced_axes());
+        let (variation, all, reduced) = (nest.variation(), nest.all_axes(), nest.reduced_axes());
         let mut sums = nest.values.iter().filter_map(|value| {
-            if let ValueOp::Reduce(reducer, term) = value.op { Some((reducer, term)) } else { None }
+            if let ValueOp::Reduce { reducer, term, .. } = value.op { Some((reducer, term)) } else { None }
         });
         let ((Reducer::Plain(ReduceOp::Sum), term), None) = (sums.next()?, sums.next()) else { return None };
         let ValueOp::Binary(BinaryOp::Mul, a, b) = nest.values[term].op else { return None };
@@ -78,16 +79,14 @@ impl Staging {
             }
             let plain =
                 matches!(&nest.values[value].op, ValueOp::Load { offset, .. } if nest.strides(offset).irregular.is(0));
-            wanted.extend((!plain && variation[value] & reduced != 0 && variation[value] | 1 != all).then_some((
-                role,
-                value,
-                None,
-                variation[value],
-            )));
+            wanted.extend(
+                (!plain && variation[value].meets(reduced) && variation[value] | AxisSet::only(CORE) != all)
+                    .then_some((role, value, None, variation[value])),
+            );
         }
-        let last_kept = axes_of(all & !reduced).next_back()?;
+        let last_kept = (all & !reduced).iter().next_back()?;
         for (at, store) in nest.stores.iter().enumerate().filter(|(_, store)| nest.stores_rows(store)) {
-            let turns = !nest.strides(&store.offset).strides[last_kept].is(1) && (all & !reduced).count_ones() > 2;
+            let turns = !nest.strides(&store.offset).strides[last_kept].is(1) && (all & !reduced).len() > 2;
             wanted.extend(turns.then_some((
                 "layout change",
                 store.value,
@@ -100,7 +99,7 @@ impl Staging {
         let place = |(role, value, store, axes): (&'static str, ValueId, Option<usize>, AxisSet)| {
             let elements = number(&slice(&nest, axes, nest.values[value].dtype.bytes()).1);
             let bytes = elements as u64 * nest.values[value].dtype.bytes() as u64;
-            let shared = if has(axes, 0) { 1.0 } else { cores as f64 };
+            let shared = if axes.has(0) { 1.0 } else { cores as f64 };
             let [on_chip, global, split] = costs(elements, bytes as f64 * cores as f64, shared, device);
             let costs = [Some(on_chip).filter(|_| bytes <= room), Some(global), Some(split)];
             let route = match costs[0] {
@@ -122,8 +121,11 @@ impl Staging {
         let (mut tensors, mut before, mut after) = (Vec::new(), Vec::new(), Vec::new());
         let (mut product, mut reads) = (nest.clone(), Vec::new());
         for stage in self.stages.iter().filter(|stage| stage.route != Route::Split) {
-            let (arg, dtype, global) =
-                (first_arg + tensors.len(), nest.values[stage.value].dtype, stage.route == Route::GlobalScratch);
+            let (arg, dtype, global) = (
+                ArgId::new(first_arg + tensors.len()),
+                nest.values[stage.value].dtype,
+                stage.route == Route::GlobalScratch,
+            );
             let (mut offset, mut elements) = slice(nest, stage.axes, dtype.bytes());
             if global {
                 let pitch = elements.round_up(SECTOR_BYTES as i64);
@@ -169,7 +171,7 @@ fn dealt(nest: &Nest, device: &Ascend) -> Option<(Nest, i64)> {
     let divisor = |axis: usize| {
         (1..=most).rev().find(|&cores| nest.axes[axis].extent.exact_div(&cores.into()).is_some()).unwrap_or(1)
     };
-    let outer = axes_of(kept).rev().skip(usize::from(kept.count_ones() > 1));
+    let outer = kept.iter().rev().skip(usize::from(kept.len() > 1));
     let (axis, cores) = outer.map(|axis| (axis, divisor(axis))).max_by_key(|&(_, cores)| cores)?;
     let mut axes = nest.axes.clone();
     axes[axis].extent = axes[axis].extent.floor_div(cores);
@@ -188,8 +190,8 @@ fn dealt(nest: &Nest, device: &Ascend) -> Option<(Nest, i64)> {
 /// One core's share of a value: an element's offset, and the size. The axis that a warp walks is innermost, and rows
 /// take an odd number of blocks, so that reading down a column meets every bank.
 fn slice(nest: &Nest, axes: AxisSet, element_bytes: usize) -> (Expr, Expr) {
-    let mut order: Vec<usize> = axes_of(axes & !1).collect();
-    let walked = axes_of(nest.axes_of_kind(AxisKind::Kept)).next_back();
+    let mut order: Vec<usize> = (axes & AxisSet::after(CORE)).iter().collect();
+    let walked = nest.axes_of_kind(AxisKind::Kept).iter().next_back();
     order.sort_by_key(|&axis| Some(axis) == walked);
     let (mut offset, mut pitch, per_block) = (Expr::ZERO, Expr::ONE, BLOCK_BYTES as i64 / element_bytes as i64);
     for (level, &axis) in order.iter().rev().enumerate() {
@@ -205,7 +207,7 @@ fn slice(nest: &Nest, axes: AxisSet, element_bytes: usize) -> (Expr, Expr) {
 /// The nest over the core and `axes` alone, none of them reduced, in the order in which `written` is laid out.
 fn restricted(nest: &Nest, axes: AxisSet, written: &Expr) -> Nest {
     let strides = nest.strides(written).strides;
-    let mut order: Vec<usize> = axes_of(axes & !1).collect();
+    let mut order: Vec<usize> = (axes & AxisSet::after(CORE)).iter().collect();
     order.sort_by_key(|&axis| std::cmp::Reverse(strides[axis].as_const()));
     order.insert(0, 0);
     let kept = |&axis: &usize| Axis {

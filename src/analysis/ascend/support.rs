@@ -43,7 +43,7 @@ pub(super) fn vectorises(arch: Arch, nest: &Nest, id: ValueId) -> bool {
                 |a: DType, b: DType| a == DType::F32 && (b == DType::U64 || b == DType::U32 && !registers);
             held(dtype(a)) && !unsigned_float(dtype(a), value.dtype) && !unsigned_float(value.dtype, dtype(a))
         }
-        ValueOp::Reduce(..) => registers || value.dtype != DType::U32,
+        ValueOp::Reduce { .. } => registers || value.dtype != DType::U32,
     }
 }
 
@@ -51,8 +51,8 @@ pub(super) fn vectorises(arch: Arch, nest: &Nest, id: ValueId) -> bool {
 pub(super) fn folds_lanes(arch: Arch, nest: &Nest, id: ValueId) -> bool {
     let value = &nest.values[id];
     match value.op {
-        ValueOp::Reduce(Reducer::Plain(ReduceOp::Prod), _) => false,
-        ValueOp::Reduce(..) => arch == Arch::Dav3510 || matches!(value.dtype, DType::F32 | DType::Bool),
+        ValueOp::Reduce { reducer: Reducer::Plain(ReduceOp::Prod), .. } => false,
+        ValueOp::Reduce { .. } => arch == Arch::Dav3510 || matches!(value.dtype, DType::F32 | DType::Bool),
         _ => true,
     }
 }

@@ -2,7 +2,7 @@
 //! expressions, which the host evaluates at launch.
 
 use super::sizer::{LONGEST_LOOP, Sizer, align};
-use super::{Condition, Engine, LANES, Layout, Method, Role, Subject, TileRecipe, axes_of, has};
+use super::{Condition, Engine, LANES, Layout, Method, Role, Subject, TileRecipe};
 use crate::analysis::loops::AxisSet;
 use crate::graph::Expr;
 use crate::target::ascend::Ascend;
@@ -89,15 +89,15 @@ impl TileRecipe {
 
     pub fn scope(&self, subject: &Subject, at: usize) -> Scope {
         let access = &subject.accesses[at];
-        let moving = self.fastest.map_or(!self.frame.whole, |axis| 1 << axis);
+        let moving = self.fastest.map_or(!self.frame.whole, |axis| AxisSet::only(axis));
         match () {
             () if self.frame.chunked
-                && access.axes & subject.nest.reduced_axes() != 0
+                && access.axes.meets(subject.nest.reduced_axes())
                 && !self.is_boxed_over_rows(subject, at) =>
             {
                 Scope::Chunk
             }
-            () if access.is_store() || self.moving_axes(subject, at) & moving != 0 => Scope::Tile,
+            () if access.is_store() || self.moving_axes(subject, at).meets(moving) => Scope::Tile,
             () => Scope::Held,
         }
     }
@@ -106,13 +106,13 @@ impl TileRecipe {
     pub fn moving_axes(&self, subject: &Subject, at: usize) -> AxisSet {
         let access = &subject.accesses[at];
         match self.transfers[at].as_ref().is_some_and(|transfer| transfer.method.reads_indices()) {
-            true => axes_of(access.axes).filter(|&axis| !access.map.strides[axis].is(0)).map(|axis| 1 << axis).sum(),
+            true => access.axes.iter().filter(|&axis| !access.map.strides[axis].is(0)).collect(),
             false => access.axes,
         }
     }
 
     fn is_boxed_over_rows(&self, subject: &Subject, at: usize) -> bool {
-        self.moving_axes(subject, at) & subject.nest.reduced_axes() == 0
+        !self.moving_axes(subject, at).meets(subject.nest.reduced_axes())
     }
 
     /// The load whose tile a store can copy out as it is.
@@ -135,17 +135,17 @@ impl TileRecipe {
     fn seeded(&self, subject: &Subject, device: &Ascend, sizer: &Sizer) -> (Vec<Expr>, Vec<Condition>) {
         let (frame, nest) = (&self.frame, &subject.nest);
         let seed = |axis: usize, extent: Expr| match () {
-            () if has(frame.whole, axis) => extent,
-            () if has(frame.tiled(), axis) => extent.at_most(frame.seeds[axis]).at_least(1),
+            () if frame.whole.has(axis) => extent,
+            () if frame.tiled().has(axis) => extent.at_most(frame.seeds[axis]).at_least(1),
             () => Expr::ONE,
         };
         let tile: Vec<Expr> = (0..nest.axes.len()).map(|axis| seed(axis, subject.extent(axis).clone())).collect();
         let worst = |(axis, size): (usize, &Expr)| {
-            if size.as_const().is_none() && !has(frame.whole, axis) { frame.seeds[axis].into() } else { size.clone() }
+            if size.as_const().is_none() && !frame.whole.has(axis) { frame.seeds[axis].into() } else { size.clone() }
         };
         let worst: Vec<Expr> = tile.iter().enumerate().map(worst).collect();
         let mut conditions = vec![Condition::at_most(sizer.bytes(&worst), sizer.capacity)];
-        for axis in axes_of(frame.whole) {
+        for axis in frame.whole.iter() {
             conditions.push(Condition::at_most(1, subject.extent(axis)));
             conditions
                 .extend(frame.loops.contains(&axis).then(|| Condition::at_most(subject.extent(axis), LONGEST_LOOP)));
@@ -165,15 +165,15 @@ impl TileRecipe {
         let (sizer, frame) = (Sizer::new(self, subject, device), &self.frame);
         let (mut tile, conditions) = self.seeded(subject, device, &sizer);
 
-        for &axis in frame.lanes.last().into_iter().chain(&frame.loops).filter(|&&axis| !has(frame.whole, axis)) {
+        for &axis in frame.lanes.last().into_iter().chain(&frame.loops).filter(|&&axis| !frame.whole.has(axis)) {
             tile[axis] = sizer.grown(axis, &tile, lets);
         }
-        let count = |axis: usize| match has(frame.whole, axis) {
+        let count = |axis: usize| match frame.whole.has(axis) {
             true => Expr::ONE,
             false => lets.define(|| format!("tiles{axis}"), subject.extent(axis).ceil_div(&tile[axis])),
         };
         let counts: Vec<Expr> = (0..tile.len()).map(count).collect();
-        let tiles = Expr::product(axes_of(sizer.kept).map(|axis| &counts[axis]));
+        let tiles = Expr::product(sizer.kept.iter().map(|axis| &counts[axis]));
         let tiles = lets.define(|| "tiles".into(), tiles);
         let cores = lets.define(|| "cores".into(), tiles.at_most(self.cores));
         let placed = (0..self.transfers.len()).map(|at| sizer.placed(at, &tile, lets)).collect();

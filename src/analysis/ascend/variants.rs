@@ -4,8 +4,8 @@
 use super::access::number;
 use super::search::Search;
 use super::staging::Scratch;
-use super::{Choice, Condition, LANES, Recipe, Route, Stage, Staging, Strategy, Subject, Wishes, axes_of};
-use crate::analysis::loops::{Arg, AxisSet, Nest, ValueOp};
+use super::{Choice, Condition, LANES, Recipe, Route, Stage, Staging, Strategy, Subject, Wishes};
+use crate::analysis::loops::{Arg, ArgId, AxisSet, Nest, ValueOp};
 use crate::graph::Expr;
 use crate::target::ascend::Ascend;
 use rayon::prelude::*;
@@ -46,7 +46,7 @@ impl Sizes {
 
     fn with(mut self, nest: &Nest, axes: AxisSet, total: i64) -> Self {
         let mut names = BTreeSet::new();
-        axes_of(axes)
+        axes.iter()
             .filter(|&axis| axis < nest.axes.len())
             .for_each(|axis| nest.axes[axis].extent.collect_symbols(&mut names));
         let size = (total as f64).powf(1.0 / names.len().max(1) as f64).ceil() as i64 | 1;
@@ -76,17 +76,19 @@ pub(crate) fn choose(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wis
         nest.axes.iter().for_each(|axis| axis.extent.collect_symbols(&mut symbols));
         nest.for_each_expr(|expr| expr.collect_symbols(&mut symbols));
     }
-    let Some(lead) =
-        pieces.iter().max_by_key(|nest| (nest.reduced_axes() != 0, nest.axes.len())).filter(|_| !symbols.is_empty())
+    let Some(lead) = pieces
+        .iter()
+        .max_by_key(|nest| (!nest.reduced_axes().is_empty(), nest.axes.len()))
+        .filter(|_| !symbols.is_empty())
     else {
         return chooser.variant(&pieces, Sizes::default(), Vec::new(), false, true).map(|only| vec![only]);
     };
 
     let (reduced, cores) = (lead.reduced_axes(), device.cores as i64);
     let (rows, row) = (lead.positions(!reduced), lead.positions(reduced));
-    let last: AxisSet = 1 << lead.axes.len() >> 1;
+    let last: AxisSet = lead.all_axes().iter().next_back().into_iter().collect();
     let mut probes = Vec::new();
-    if reduced != 0 {
+    if !reduced.is_empty() {
         let (few, long) =
             if walks_columns(lead) { (cores * LANES * 4, LEAST_SPLIT) } else { (cores / 2, 16 * LEAST_SPLIT) };
         // Storing elements takes a third launch, which only far longer rows pay for.
@@ -104,7 +106,7 @@ pub(crate) fn choose(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wis
         probes.push((Sizes::default().with(lead, last, SHORT).with(lead, !last, LONG), short, false));
     }
     let usual = match reduced {
-        0 => Sizes::default().with(lead, AxisSet::MAX, LONG * 16),
+        AxisSet::NONE => Sizes::default().with(lead, AxisSet::ALL, LONG * 16),
         _ => Sizes::default().with(lead, reduced, 2 * USUAL).with(lead, !reduced, 16 * USUAL),
     };
     probes.push((usual.clone(), Vec::new(), false));
@@ -120,7 +122,7 @@ pub(crate) fn choose(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wis
         variants.truncate(last + 1);
         return Some(variants);
     }
-    let long = if reduced == 0 { usual } else { Sizes::default().with(lead, reduced, LONG) };
+    let long = if reduced.is_empty() { usual } else { Sizes::default().with(lead, reduced, LONG) };
     variants.push(chooser.variant(&pieces, long, Vec::new(), true, false)?);
     Some(variants)
 }
@@ -130,7 +132,7 @@ fn walks_columns(nest: &Nest) -> bool {
     nest.values.iter().any(|value| {
         let ValueOp::Load { offset, .. } = &value.op else { return false };
         let strides = nest.strides(offset).strides;
-        axes_of(nest.reduced_axes()).all(|axis| !strides[axis].is(0) && !strides[axis].is(1))
+        nest.reduced_axes().iter().all(|axis| !strides[axis].is(0) && !strides[axis].is(1))
             && strides.iter().any(|stride| stride.is(1))
     })
 }
@@ -165,7 +167,7 @@ impl Chooser<'_> {
                 self.stage(staging, &mut variant)?;
                 continue;
             }
-            let online = Some(nest).filter(|nest| nest.reduced_axes() != 0).map(Nest::online);
+            let online = Some(nest).filter(|nest| !nest.reduced_axes().is_empty()).map(Nest::online);
             let weighed =
                 |(subject, choice): &Planned| (choice.unwanted, choice.cycles * choice.recipe.handicap(subject));
             let mut whole = self.search(nest, self.args, &variant.sizes, general);
@@ -256,7 +258,7 @@ impl Chooser<'_> {
         let mut part_counts = vec![(cores / rows.max(1)).max(2), (cores * 2048 / rows.max(1)).min(cores)];
         part_counts.dedup();
         let options = part_counts.into_iter().filter(|&parts| parts > 1).filter_map(|parts| {
-            let stages = nest.staged(&parts.into(), known.len())?;
+            let stages = nest.staged(&parts.into(), ArgId::new(known.len()))?;
             let args = [&known[..], &stages.scratch].concat();
             let chosen: Option<Vec<_>> =
                 stages.nests.iter().map(|stage| self.search(stage, &args, &variant.sizes, false)).collect();

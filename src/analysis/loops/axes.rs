@@ -47,12 +47,12 @@ impl Nest {
             let row_stores = self.stores.iter().filter(|store| self.stores_rows(store)).cloned().collect();
             self.stores = row_stores;
             for value in &mut self.values {
-                if let ValueOp::Reduce(Reducer::Plain(op), _) = value.op {
+                if let ValueOp::Reduce { reducer: Reducer::Plain(op), .. } = value.op {
                     value.op = ValueOp::Const(op.start(value.dtype));
                 }
             }
         }
-        let stays = |axis: &Axis| !(axis.extent.is(1) || empty_rows && axis.kind == AxisKind::Reduced);
+        let stays = |axis: &Axis| !(axis.extent.is(1) || empty_rows && axis.kind == AxisKind::ROW);
         if self.axes.iter().all(stays) {
             return Some(self);
         }

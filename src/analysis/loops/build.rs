@@ -40,13 +40,17 @@ impl NestBuilder {
                 _ if a == b => return a,
                 _ => {}
             },
-            &mut ValueOp::Reduce(Reducer::Plain(_), value) if self.nest.reduced_axes() == 0 => return value,
+            &mut ValueOp::Reduce { reducer: Reducer::Plain(_), term: value, .. }
+                if self.nest.reduced_axes().is_empty() =>
+            {
+                return value;
+            }
             _ => {}
         }
         let values = &mut self.nest.values;
         *self.known.entry((op, dtype)).or_insert_with_key(|(op, _)| {
             values.push(Value { op: op.clone(), dtype, name: self.label.clone() });
-            values.len() - 1
+            ValueId::new(values.len() - 1)
         })
     }
 
@@ -75,7 +79,7 @@ impl NestBuilder {
     }
 
     pub fn reduce(&mut self, op: ReduceOp, value: ValueId) -> ValueId {
-        self.add(ValueOp::Reduce(Reducer::Plain(op), value), self.dtype(value))
+        self.add(ValueOp::Reduce { reducer: Reducer::Plain(op), term: value, over: LoopId::ROW }, self.dtype(value))
     }
 
     /// One side may be a 16-bit float and the other its unrounded f32.
@@ -176,13 +180,13 @@ impl NestBuilder {
             &ValueOp::Compare(op, a, b) => ValueOp::Compare(op, copies[a], copies[b]),
             &ValueOp::Select(a, b, c) => ValueOp::Select(copies[a], copies[b], copies[c]),
             &ValueOp::Cast(a) => ValueOp::Cast(copies[a]),
-            &ValueOp::Reduce(reducer, a) => {
+            &ValueOp::Reduce { reducer, term, over } => {
                 let reducer = match reducer {
                     Reducer::Plain(_) => reducer,
                     Reducer::ExpSum { max } => Reducer::ExpSum { max: copies[max] },
                     Reducer::Deviation { sum } => Reducer::Deviation { sum: copies[sum] },
                 };
-                ValueOp::Reduce(reducer, copies[a])
+                ValueOp::Reduce { reducer, term: copies[term], over }
             }
         };
         self.label = value.name.clone();
@@ -194,7 +198,7 @@ impl NestBuilder {
         let live = nest.reached(nest.stores.iter().map(|store| store.value), |_| false);
         let mut copies = Vec::with_capacity(nest.values.len());
         for (value, live) in nest.values.iter().zip(live) {
-            copies.push(if live { self.copy(value, &copies, rewrite) } else { ValueId::MAX });
+            copies.push(if live { self.copy(value, &copies, rewrite) } else { ValueId::UNUSED });
         }
         for store in &nest.stores {
             self.store(store.arg, rewritten(&store.offset, &copies, rewrite), copies[store.value]);

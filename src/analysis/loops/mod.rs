@@ -4,6 +4,7 @@
 //! reduced axis is a *row* value; every reduction runs over all the reduced axes and gives one.
 
 mod axes;
+mod axis_set;
 mod build;
 mod clamp;
 mod online;
@@ -13,8 +14,11 @@ mod ranges;
 mod stages;
 mod verify;
 
+pub(crate) use crate::graph::expr::ValueId;
 use crate::graph::expr::{Atom, Var};
+use crate::graph::ids::id_type;
 use crate::graph::{BinaryOp, CompareOp, DType, Expr, ReduceOp, Scalar, UnaryOp};
+pub(crate) use axis_set::AxisSet;
 pub(crate) use build::{NestBuilder, unchanged};
 use std::sync::Arc;
 
@@ -22,10 +26,25 @@ use std::sync::Arc;
 /// rounded the same way, by up to 2e-8 of the total each, so this many lose about 1e-6 of it.
 pub(crate) const LONGEST_RUN: i64 = 64;
 
-/// A position in a nest's values.
-pub(crate) type ValueId = usize;
-/// A position in a kernel's tensor arguments.
-pub(crate) type ArgId = usize;
+id_type!(
+    /// A position in a kernel's tensor arguments.
+    ArgId,
+    "t"
+);
+
+id_type!(
+    /// One loop of a nest. The axes say which loop they belong to.
+    LoopId,
+    "loop"
+);
+
+impl LoopId {
+    /// The loop over the rows, at the root.
+    #[allow(dead_code)]
+    pub const OUTER: Self = Self::new(0);
+    /// The first loop under it, along a row.
+    pub const ROW: Self = Self::new(1);
+}
 
 /// A user's name. All labels compare equal, so kernels that differ only in names are emitted once.
 #[derive(Clone, Debug, Default)]
@@ -67,12 +86,18 @@ pub(crate) struct Axis {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum AxisKind {
+    /// Of the outer loop.
     Kept,
-    Reduced,
+    /// Of a loop under it.
+    Inner(LoopId),
     /// Only from [`Nest::staged`]: its positions share out the reduced range, in any way that the back end likes.
     Part,
     /// Only from staging, as the first axis: each position is the work of one core.
     Core,
+}
+
+impl AxisKind {
+    pub const ROW: Self = Self::Inner(LoopId::ROW);
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -110,7 +135,12 @@ pub(crate) enum ValueOp {
     Compare(CompareOp, ValueId, ValueId),
     Select(ValueId, ValueId, ValueId),
     Cast(ValueId),
-    Reduce(Reducer, ValueId),
+    /// Combines `term` over all the axes of one loop.
+    Reduce {
+        reducer: Reducer,
+        term: ValueId,
+        over: LoopId,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -143,9 +173,6 @@ pub(crate) struct Store {
     pub value: ValueId,
 }
 
-/// A set of axes, one bit each.
-pub(crate) type AxisSet = u64;
-
 /// An offset taken apart: `base + sum(strides[a] * axis a) + irregular`.
 #[derive(Clone, Debug)]
 pub(crate) struct Strides {
@@ -170,8 +197,8 @@ impl Value {
     /// Whether it is a reduction whose result depends on the order of its terms, by their rounding.
     pub fn is_float_sum(&self) -> bool {
         match self.op {
-            ValueOp::Reduce(Reducer::Plain(op), _) => op == ReduceOp::Sum && self.dtype.is_float(),
-            ValueOp::Reduce(Reducer::ExpSum { .. } | Reducer::Deviation { .. }, _) => true,
+            ValueOp::Reduce { reducer: Reducer::Plain(op), .. } => op == ReduceOp::Sum && self.dtype.is_float(),
+            ValueOp::Reduce { reducer: Reducer::ExpSum { .. } | Reducer::Deviation { .. }, .. } => true,
             _ => false,
         }
     }
@@ -198,11 +225,16 @@ impl ValueOp {
     pub fn operands(&self) -> Vec<ValueId> {
         let mut operands = match *self {
             Self::Const(_) | Self::Position(_) | Self::Inside(_) | Self::Load { .. } => Vec::new(),
-            Self::Index { value: a, .. } | Self::Unary(_, a) | Self::Cast(a) | Self::Reduce(Reducer::Plain(_), a) => {
+            Self::Index { value: a, .. }
+            | Self::Unary(_, a)
+            | Self::Cast(a)
+            | Self::Reduce { reducer: Reducer::Plain(_), term: a, .. } => {
                 vec![a]
             }
             Self::Binary(_, a, b) | Self::Compare(_, a, b) => vec![a, b],
-            Self::Reduce(Reducer::ExpSum { max: b } | Reducer::Deviation { sum: b }, a) => vec![a, b],
+            Self::Reduce { reducer: Reducer::ExpSum { max: b } | Reducer::Deviation { sum: b }, term: a, .. } => {
+                vec![a, b]
+            }
             Self::Select(a, b, c) => vec![a, b, c],
         };
         self.for_each_expr(|expr| {
@@ -242,26 +274,43 @@ impl ReduceOp {
 }
 
 impl Nest {
+    pub fn value_ids(&self) -> impl DoubleEndedIterator<Item = ValueId> + ExactSizeIterator + Clone + use<> {
+        ValueId::all(self.values.len())
+    }
+
+    pub fn numbered_values(&self) -> impl Iterator<Item = (ValueId, &Value)> {
+        ValueId::number(&self.values)
+    }
+
     pub fn axis_var(&self, axis: usize) -> Expr {
         Expr::var(Var::Axis(axis), &self.axes[axis].extent)
     }
 
+    pub fn all_axes(&self) -> AxisSet {
+        AxisSet::before(self.axes.len())
+    }
+
+    /// The axes of the outer loop, with those that share out work.
+    pub fn outer_axes(&self) -> AxisSet {
+        (0..self.axes.len()).filter(|&axis| !matches!(self.axes[axis].kind, AxisKind::Inner(_))).collect()
+    }
+
     pub fn axes_of_kind(&self, kind: AxisKind) -> AxisSet {
-        self.axes.iter().enumerate().filter(|(_, axis)| axis.kind == kind).map(|(at, _)| 1 << at).sum()
+        (0..self.axes.len()).filter(|&axis| self.axes[axis].kind == kind).collect()
     }
 
     pub fn reduced_axes(&self) -> AxisSet {
-        self.axes_of_kind(AxisKind::Reduced)
+        self.axes_of_kind(AxisKind::ROW)
     }
 
     /// The number of positions that `axes` span.
     pub fn positions(&self, axes: AxisSet) -> Expr {
-        Expr::product(self.axes.iter().enumerate().filter(|(at, _)| axes >> at & 1 == 1).map(|(_, axis)| &axis.extent))
+        Expr::product((axes & self.all_axes()).iter().map(|axis| &self.axes[axis].extent))
     }
 
     /// The row-major position over `axes`.
     pub fn flat_position(&self, axes: AxisSet) -> Expr {
-        let chosen = (0..self.axes.len()).filter(|at| axes >> at & 1 == 1);
+        let chosen = (axes & self.all_axes()).iter();
         chosen.fold(Expr::ZERO, |flat, at| flat * &self.axes[at].extent + self.axis_var(at))
     }
 
@@ -269,9 +318,9 @@ impl Nest {
     pub fn variation(&self) -> Vec<AxisSet> {
         let mut sets: Vec<AxisSet> = Vec::with_capacity(self.values.len());
         for value in &self.values {
-            let mut set = value.op.operands().iter().fold(0, |set, &operand| set | sets[operand]);
+            let mut set = value.op.operands().iter().fold(AxisSet::NONE, |set, &operand| set | sets[operand]);
             value.op.for_each_expr(|expr| set |= axes_in(expr, &sets));
-            if matches!(value.op, ValueOp::Reduce(..)) {
+            if matches!(value.op, ValueOp::Reduce { .. }) {
                 set = set & !self.reduced_axes() | self.axes_of_kind(AxisKind::Part);
             }
             sets.push(set);
@@ -284,7 +333,7 @@ impl Nest {
         let mut passes: Vec<usize> = Vec::with_capacity(self.values.len());
         for value in &self.values {
             passes.push(match &value.op {
-                ValueOp::Reduce(_, input) => passes[*input] + 1,
+                ValueOp::Reduce { term: input, .. } => passes[*input] + 1,
                 op => op.operands().iter().map(|&operand| passes[operand]).max().unwrap_or(0),
             });
         }
@@ -297,7 +346,7 @@ impl Nest {
         for root in roots {
             reached[root] = true;
         }
-        for id in (0..self.values.len()).rev() {
+        for id in self.value_ids().rev() {
             if reached[id] && !stop(id) {
                 for operand in self.values[id].op.operands() {
                     reached[operand] = true;
@@ -308,12 +357,12 @@ impl Nest {
     }
 
     pub fn is_reduction(&self, id: ValueId) -> bool {
-        matches!(self.values[id].op, ValueOp::Reduce(..))
+        matches!(self.values[id].op, ValueOp::Reduce { .. })
     }
 
     /// Whether the store writes once per row rather than once per element.
     pub fn stores_rows(&self, store: &Store) -> bool {
-        axes_in(&store.offset, &[]) & self.reduced_axes() == 0
+        !axes_in(&store.offset, &[]).meets(self.reduced_axes())
     }
 
     pub fn strides(&self, offset: &Expr) -> Strides {
@@ -341,7 +390,7 @@ impl Nest {
 
     /// Sizes that must all be below 2^31 for offsets, guards and positions to be computed in 32 bits.
     pub fn index_bounds(&self, args: &[Arg]) -> Vec<Expr> {
-        let mut bounds = vec![self.positions(AxisSet::MAX)];
+        let mut bounds = vec![self.positions(AxisSet::ALL)];
         let mut add = |bound: Option<Expr>| bounds.push(bound.unwrap_or(i64::MAX.into()));
         self.stores.iter().for_each(|store| add(Some(args[store.arg].elements.clone())));
         for value in &self.values {
@@ -372,10 +421,10 @@ impl Nest {
 
 /// The axes along which `expr` varies, given the variation of the values that its indices name.
 pub(crate) fn axes_in(expr: &Expr, variation: &[AxisSet]) -> AxisSet {
-    let mut set = 0;
+    let mut set = AxisSet::NONE;
     expr.for_each_var(|var| {
         set |= match var {
-            Var::Axis(axis) => 1 << axis,
+            Var::Axis(axis) => AxisSet::only(axis),
             Var::Index(value) => variation[value],
         }
     });

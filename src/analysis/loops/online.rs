@@ -9,16 +9,33 @@ impl Nest {
         let mut copies = Vec::with_capacity(self.values.len());
         for value in &self.values {
             builder.label = value.name.clone();
-            let summed =
-                if let ValueOp::Reduce(Reducer::Plain(ReduceOp::Sum), term) = value.op { Some(term) } else { None };
+            let summed = if let ValueOp::Reduce { reducer: Reducer::Plain(ReduceOp::Sum), term, .. } = value.op {
+                Some(term)
+            } else {
+                None
+            };
             copies.push(if let Some((x, max)) = summed.and_then(|term| self.shifted_exp(term)) {
-                let sum = builder.add(ValueOp::Reduce(Reducer::ExpSum { max: copies[max] }, copies[x]), DType::F32);
+                let sum = builder.add(
+                    ValueOp::Reduce {
+                        reducer: Reducer::ExpSum { max: copies[max] },
+                        term: copies[x],
+                        over: LoopId::ROW,
+                    },
+                    DType::F32,
+                );
                 // The two-pass form subtracts infinities from each other in such a row.
                 let (lowest, nan) = (builder.float(f64::NEG_INFINITY), builder.float(f64::NAN));
                 let hollow = builder.compare(CompareOp::Eq, copies[max], lowest);
                 builder.select(hollow, nan, sum)
             } else if let Some((x, sum)) = summed.and_then(|term| self.squared_distance(term)) {
-                builder.add(ValueOp::Reduce(Reducer::Deviation { sum: copies[sum] }, copies[x]), DType::F32)
+                builder.add(
+                    ValueOp::Reduce {
+                        reducer: Reducer::Deviation { sum: copies[sum] },
+                        term: copies[x],
+                        over: LoopId::ROW,
+                    },
+                    DType::F32,
+                )
             } else {
                 builder.copy(value, &copies, &unchanged)
             });
@@ -33,7 +50,8 @@ impl Nest {
     pub(super) fn shifted_exp(&self, value: ValueId) -> Option<(ValueId, ValueId)> {
         let ValueOp::Unary(UnaryOp::Exp, shifted) = self.values[value].op else { return None };
         let ValueOp::Binary(BinaryOp::Sub, x, max) = self.values[shifted].op else { return None };
-        (self.values[max].op == ValueOp::Reduce(Reducer::Plain(ReduceOp::Max), x)).then_some((x, max))
+        (self.values[max].op == ValueOp::Reduce { reducer: Reducer::Plain(ReduceOp::Max), term: x, over: LoopId::ROW })
+            .then_some((x, max))
     }
 
     /// `(x, sum)` if the value is the square of `x - sum(x) / count`.
@@ -49,7 +67,8 @@ impl Nest {
             ValueOp::Cast(position) => self.values[position].op == ValueOp::Position(row),
             _ => false,
         };
-        let sums_x = self.values[sum].op == ValueOp::Reduce(Reducer::Plain(ReduceOp::Sum), x);
+        let sums_x = self.values[sum].op
+            == ValueOp::Reduce { reducer: Reducer::Plain(ReduceOp::Sum), term: x, over: LoopId::ROW };
         (distance == again && counts_the_row && sums_x && self.values[x].dtype == DType::F32).then_some((x, sum))
     }
 }

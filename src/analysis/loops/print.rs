@@ -17,16 +17,16 @@ impl fmt::Display for ValueOp {
             Self::Const(scalar) => write!(f, "{}", scalar.to_int()),
             Self::Position(expr) => write!(f, "{expr}"),
             Self::Inside(guard) => write!(f, "{guard}"),
-            Self::Load { arg, offset, guards } => write!(f, "t{arg}[{offset}]{}", guarded(guards)),
-            Self::Index { value, extent, guards, .. } => write!(f, "Index v{value} of {extent}{}", guarded(guards)),
-            Self::Unary(op, a) => write!(f, "{op:?} v{a}"),
-            Self::Binary(op, a, b) => write!(f, "{op:?} v{a} v{b}"),
-            Self::Compare(op, a, b) => write!(f, "{op:?} v{a} v{b}"),
-            Self::Select(a, b, c) => write!(f, "Select v{a} v{b} v{c}"),
-            Self::Cast(a) => write!(f, "Cast v{a}"),
-            Self::Reduce(Reducer::Plain(op), a) => write!(f, "Reduce{op:?} v{a}"),
-            Self::Reduce(Reducer::ExpSum { max }, a) => write!(f, "ExpSum v{a} with v{max}"),
-            Self::Reduce(Reducer::Deviation { sum }, a) => write!(f, "Deviation v{a} with v{sum}"),
+            Self::Load { arg, offset, guards } => write!(f, "{arg}[{offset}]{}", guarded(guards)),
+            Self::Index { value, extent, guards, .. } => write!(f, "Index {value} of {extent}{}", guarded(guards)),
+            Self::Unary(op, a) => write!(f, "{op:?} {a}"),
+            Self::Binary(op, a, b) => write!(f, "{op:?} {a} {b}"),
+            Self::Compare(op, a, b) => write!(f, "{op:?} {a} {b}"),
+            Self::Select(a, b, c) => write!(f, "Select {a} {b} {c}"),
+            Self::Cast(a) => write!(f, "Cast {a}"),
+            Self::Reduce { reducer: Reducer::Plain(op), term: a, .. } => write!(f, "Reduce{op:?} {a}"),
+            Self::Reduce { reducer: Reducer::ExpSum { max }, term: a, .. } => write!(f, "ExpSum {a} with {max}"),
+            Self::Reduce { reducer: Reducer::Deviation { sum }, term: a, .. } => write!(f, "Deviation {a} with {sum}"),
         }
     }
 }
@@ -37,15 +37,15 @@ impl fmt::Display for Nest {
         for (at, axis) in self.axes.iter().enumerate() {
             let kind = match axis.kind {
                 AxisKind::Kept => "for",
-                AxisKind::Reduced => "reduce",
+                AxisKind::Inner(_) => "reduce",
                 AxisKind::Part => "part",
                 AxisKind::Core => "core",
             };
             write!(f, " {kind} i{at} < {}", axis.extent)?;
         }
-        for (id, value) in self.values.iter().enumerate() {
-            write!(f, "\n  v{id}: {} = {}", value.dtype, value.op)?;
+        for (id, value) in self.numbered_values() {
+            write!(f, "\n  {id}: {} = {}", value.dtype, value.op)?;
         }
-        self.stores.iter().try_for_each(|store| write!(f, "\n  t{}[{}] = v{}", store.arg, store.offset, store.value))
+        self.stores.iter().try_for_each(|store| write!(f, "\n  {}[{}] = {}", store.arg, store.offset, store.value))
     }
 }

@@ -10,7 +10,7 @@ impl Nest {
             ValueOp::Const(scalar) => (1e-30..1e30).contains(&scalar.to_f64().abs()),
             ValueOp::Unary(UnaryOp::Sqrt, _) => true,
             // Softmax's sum lies between 1 and the length of the row.
-            ValueOp::Reduce(Reducer::Plain(ReduceOp::Sum), term) => self.shifted_exp(term).is_some(),
+            ValueOp::Reduce { reducer: Reducer::Plain(ReduceOp::Sum), term, .. } => self.shifted_exp(term).is_some(),
             _ => false,
         }
     }
@@ -18,7 +18,7 @@ impl Nest {
     /// For each value, whether a result may tell -0 from 0 in it. A comparison or a cast to an integer cannot.
     pub fn shows_sign_of_zero(&self) -> Vec<bool> {
         let stored = self.stores.iter().map(|store| store.value);
-        let sign_readers = (0..self.values.len()).filter(|&id| {
+        let sign_readers = self.value_ids().filter(|&id| {
             matches!(self.values[id].op, ValueOp::Binary(BinaryOp::Div | BinaryOp::Pow | BinaryOp::CopySign, ..))
         });
         self.reached(stored.chain(sign_readers), |id| !self.values[id].dtype.is_float())

@@ -18,7 +18,7 @@ impl Nest {
         if passes.iter().max() != Some(&1) {
             return None;
         }
-        let reductions: Vec<ValueId> = (0..self.values.len()).filter(|&id| self.is_reduction(id)).collect();
+        let reductions: Vec<ValueId> = self.value_ids().filter(|&id| self.is_reduction(id)).collect();
         let kept = !self.reduced_axes();
         let rows = self.positions(kept);
         let (early, late): (Vec<&Store>, Vec<&Store>) = self.stores.iter().partition(|store| passes[store.value] == 0);
@@ -28,7 +28,7 @@ impl Nest {
         let mut scratch = Vec::new();
         let mut allocate = |name: &Label, dtype, elements: Expr| {
             scratch.push(Arg { name: Label(format!("{}_parts", name.0).into()), dtype, elements, written: true });
-            first_scratch + scratch.len() - 1
+            ArgId::new(first_scratch.index() + scratch.len() - 1)
         };
 
         // The part axis is last among the kept ones in the first stage, and the reduced one in the second.
@@ -43,13 +43,15 @@ impl Nest {
         };
         let copies = self.copied(&mut partial, &shifted, |_, _, _| None);
         early.iter().for_each(|store| partial.store(store.arg, store.offset.replace(&shifted), copies[store.value]));
-        let mut partials = vec![ArgId::MAX; self.values.len()];
+        let mut partials = vec![ArgId::UNUSED; self.values.len()];
         for &id in &reductions {
             partials[id] = allocate(&self.values[id].name, self.values[id].dtype, parts * &rows);
             partial.store(partials[id], slot.clone(), copies[id]);
         }
-        let deviates =
-            self.values.iter().any(|value| matches!(value.op, ValueOp::Reduce(Reducer::Deviation { .. }, _)));
+        let deviates = self
+            .values
+            .iter()
+            .any(|value| matches!(value.op, ValueOp::Reduce { reducer: Reducer::Deviation { .. }, .. }));
         let counts = deviates.then(|| {
             let (arg, one) = (allocate(&Label("count".into()), DType::F32, parts * &rows), partial.float(1.0));
             let count = partial.reduce(ReduceOp::Sum, one);
@@ -58,10 +60,10 @@ impl Nest {
         });
 
         let mut axes = self.axes[..part].to_vec();
-        axes.push(Axis { extent: parts.clone(), kind: AxisKind::Reduced });
+        axes.push(Axis { extent: parts.clone(), kind: AxisKind::ROW });
         let mut merge = NestBuilder::new(axes);
         let copies = self.copied(&mut merge, &unchanged, |merge, id, copies| {
-            let ValueOp::Reduce(reducer, _) = self.values[id].op else { return None };
+            let ValueOp::Reduce { reducer, .. } = self.values[id].op else { return None };
             let mut share = |arg| merge.load(arg, slot.clone(), self.values[id].dtype);
             let own = share(partials[id]);
             Some(match reducer {
@@ -116,7 +118,7 @@ impl Nest {
         mut special: impl FnMut(&mut NestBuilder, ValueId, &[ValueId]) -> Option<ValueId>,
     ) -> Vec<ValueId> {
         let mut copies = Vec::with_capacity(self.values.len());
-        for (id, value) in self.values.iter().enumerate() {
+        for (id, value) in self.numbered_values() {
             builder.label = value.name.clone();
             let copy = special(builder, id, &copies).unwrap_or_else(|| builder.copy(value, &copies, rewrite));
             copies.push(copy);

@@ -6,9 +6,9 @@ use super::*;
 impl Nest {
     /// The first broken rule, if any.
     pub fn verify(&self, args: &[Arg]) -> Result<(), String> {
-        for (id, value) in self.values.iter().enumerate() {
+        for (id, value) in self.numbered_values() {
             if value.op.operands().iter().any(|&operand| operand >= id) {
-                return Err(format!("v{id} reads a later value"));
+                return Err(format!("{id} reads a later value"));
             }
             let dtype = |operand: &ValueId| self.values[*operand].dtype;
             let computable = |dtype: DType| !dtype.is_float() || dtype == DType::F32;
@@ -18,7 +18,9 @@ impl Nest {
                 ValueOp::Inside(_) => value.dtype == DType::Bool,
                 ValueOp::Load { arg, .. } => args[*arg].dtype == value.dtype,
                 ValueOp::Index { value, .. } => matches!(dtype(value), DType::I32 | DType::I64),
-                ValueOp::Unary(_, a) | ValueOp::Reduce(_, a) => dtype(a) == value.dtype && computable(value.dtype),
+                ValueOp::Unary(_, a) | ValueOp::Reduce { term: a, .. } => {
+                    dtype(a) == value.dtype && computable(value.dtype)
+                }
                 ValueOp::Binary(_, a, b) => {
                     dtype(a) == value.dtype && dtype(b) == value.dtype && computable(value.dtype)
                 }
@@ -31,16 +33,16 @@ impl Nest {
                 }
             };
             if !typed {
-                return Err(format!("v{id} = {} has clashing types", value.op));
+                return Err(format!("{id} = {} has clashing types", value.op));
             }
         }
         let variation = self.variation();
         for store in &self.stores {
             if args[store.arg].dtype != self.values[store.value].dtype {
-                return Err(format!("the store to t{} has clashing types", store.arg));
+                return Err(format!("the store to {} has clashing types", store.arg));
             }
-            if variation[store.value] & !axes_in(&store.offset, &variation) != 0 {
-                return Err(format!("the store to t{} writes several values to one element", store.arg));
+            if !variation[store.value].is_within(axes_in(&store.offset, &variation)) {
+                return Err(format!("the store to {} writes several values to one element", store.arg));
             }
         }
         Ok(())

@@ -207,14 +207,14 @@ impl Evaluator<'_> {
         let (node, nest) = (&self.graph[id], &self.builder.nest);
         let reduced = nest.reduced_axes();
         let sizes: Vec<Expr> = axes.iter().map(|&axis| self.graph[node.operands[0]].shape[axis].clone()).collect();
-        if reduced == 0
+        if reduced.is_empty()
             || Expr::product(&sizes) != nest.positions(reduced)
             || node.elements() != nest.positions(!reduced)
         {
             return Err(Refusal::OtherRows(node.origin.clone()));
         }
         let variation = nest.variation();
-        let moves_along_the_row = at.0.iter().any(|c| axes_in(c, &variation) & reduced != 0);
+        let moves_along_the_row = at.0.iter().any(|c| axes_in(c, &variation).meets(reduced));
         if let Some((_, value)) = self.reductions.get(&id).filter(|(known, _)| known == at) {
             return Ok(*value);
         }
@@ -224,7 +224,7 @@ impl Evaluator<'_> {
         if moves_along_the_row || !exists || self.taken.contains(&id) || self.reductions.contains_key(&id) {
             return Err(Refusal::NeededElsewhere(node.origin.clone()));
         }
-        let first = nest.axes.len() - reduced.count_ones() as usize;
+        let first = nest.axes.len() - reduced.len();
         let row = Position((first..nest.axes.len()).map(|axis| nest.axis_var(axis)).collect());
         let extents: Vec<Expr> = nest.axes[first..].iter().map(|axis| axis.extent.clone()).collect();
         let mut inner = at.clone();

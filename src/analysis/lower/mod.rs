@@ -35,7 +35,7 @@ pub(crate) struct Signature {
 
 impl Signature {
     fn arg(&mut self, graph: &Graph, id: NodeId, written: bool) -> ArgId {
-        self.tensors.iter().position(|&known| known == id).unwrap_or_else(|| {
+        let position = self.tensors.iter().position(|&known| known == id).unwrap_or_else(|| {
             let node = &graph[id];
             let elements = match &node.op {
                 Op::Input(Some(view)) => {
@@ -48,7 +48,8 @@ impl Signature {
             self.tensors.push(id);
             self.args.push(Arg { name: Label(node.name.clone()), dtype: node.dtype, elements, written });
             self.args.len() - 1
-        })
+        });
+        ArgId::new(position)
     }
 
     fn check(&mut self, origin: &Arc<str>) -> usize {
@@ -145,11 +146,11 @@ impl Places {
         let shape = &graph[whole].shape;
         let order: Vec<usize> =
             (0..shape.len()).filter(|axis| !reduced.contains(axis)).chain(reduced.iter().copied()).collect();
-        let kind = |axis| if reduced.contains(axis) { AxisKind::Reduced } else { AxisKind::Kept };
+        let kind = |axis| if reduced.contains(axis) { AxisKind::ROW } else { AxisKind::Kept };
         let mut axes: Vec<Axis> =
             order.iter().map(|axis| Axis { extent: shape[*axis].clone(), kind: kind(axis) }).collect();
         if whole != seed && reduced.is_empty() {
-            axes.push(Axis { extent: Expr::ONE, kind: AxisKind::Reduced });
+            axes.push(Axis { extent: Expr::ONE, kind: AxisKind::ROW });
         }
         let builder = NestBuilder::new(axes);
         let at = Position((0..shape.len()).map(|axis| builder.nest.axis_var(axis)).collect()).before_transpose(&order);

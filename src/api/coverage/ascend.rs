@@ -3,7 +3,7 @@
 use super::case::Reduction;
 use super::reduction_of;
 use crate::analysis::ascend::{
-    Condition, Engine, KernelChoice, Lets, Method, Recipe, Subject, TileRecipe, Wishes, axes_of, choose, thread_count,
+    Condition, Engine, KernelChoice, Lets, Method, Recipe, Subject, TileRecipe, Wishes, choose, thread_count,
 };
 use crate::analysis::loops::AxisKind;
 use crate::api::Target;
@@ -148,7 +148,7 @@ fn has_enough_work(subject: &Subject, recipe: &TileRecipe, device: &Ascend, dims
         return tiles > 2 * value(&tiling.cores, &known);
     }
     let nest = &subject.nest;
-    let chunks: i64 = axes_of(nest.reduced_axes()).map(|axis| value(&tiling.counts[axis], &known)).product();
+    let chunks: i64 = nest.reduced_axes().iter().map(|axis| value(&tiling.counts[axis], &known)).product();
     let parts = value(&nest.positions(nest.axes_of_kind(AxisKind::Part)), &known);
     // A core's second tile starts from the running results that its first has left. Parts are made one for each core.
     let least_tiles = if parts > 1 { 2 } else { value(&tiling.cores, &known) + 1 };
@@ -159,10 +159,10 @@ fn of_tiles(subject: &Subject, recipe: &TileRecipe, device: &Ascend) -> Vec<Feat
     let nest = &subject.nest;
     let lanes = match recipe.engine {
         Engine::Scalar => Lanes::ScalarUnit,
-        Engine::Vector if recipe.frame.lane_set() & nest.reduced_axes() != 0 => Lanes::AlongRows,
+        Engine::Vector if recipe.frame.lane_set().meets(nest.reduced_axes()) => Lanes::AlongRows,
         Engine::Vector => Lanes::AcrossRows,
     };
-    let rows = if nest.axes_of_kind(AxisKind::Part) != 0 {
+    let rows = if !nest.axes_of_kind(AxisKind::Part).is_empty() {
         Rows::SplitOverCores
     } else if recipe.frame.chunked {
         Rows::InChunks

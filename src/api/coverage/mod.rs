@@ -9,7 +9,7 @@ mod cuda;
 
 use super::compiled::{program, wishes};
 use super::{RunOptions, Target, compile};
-use crate::analysis::loops::{Nest, Reducer, ValueOp};
+use crate::analysis::loops::{Nest, Reducer, ValueId, ValueOp};
 use crate::reference;
 use crate::target::Machine;
 use case::{Case, Reduction};
@@ -36,16 +36,16 @@ enum Feature {
 fn reduction_of(nest: &Nest, is_chunked: bool) -> Reduction {
     let nest = if is_chunked { nest.clone() } else { nest.online() };
     let kind = |op: &ValueOp| match *op {
-        ValueOp::Reduce(Reducer::ExpSum { .. }, _) => Reduction::Softmax,
-        ValueOp::Reduce(Reducer::Deviation { .. }, _) => Reduction::Variance,
-        ValueOp::Reduce(_, term) if picks_positions(&nest, term) => Reduction::Arg,
-        ValueOp::Reduce(..) => Reduction::Plain,
+        ValueOp::Reduce { reducer: Reducer::ExpSum { .. }, .. } => Reduction::Softmax,
+        ValueOp::Reduce { reducer: Reducer::Deviation { .. }, .. } => Reduction::Variance,
+        ValueOp::Reduce { term, .. } if picks_positions(&nest, term) => Reduction::Arg,
+        ValueOp::Reduce { .. } => Reduction::Plain,
         _ => Reduction::None,
     };
     nest.values.iter().map(|value| kind(&value.op)).max().unwrap_or(Reduction::None)
 }
 
-fn picks_positions(nest: &Nest, term: usize) -> bool {
+fn picks_positions(nest: &Nest, term: ValueId) -> bool {
     matches!(nest.values[term].op, ValueOp::Select(_, chosen, _) if matches!(nest.values[chosen].op, ValueOp::Position(_)))
 }
 

@@ -9,7 +9,7 @@ use crate::schedule::cuda::Variant;
 
 pub(super) fn body(variant: &Variant, context: &Context) -> String {
     let body = &variant.body;
-    let mut values = Values::new(body, context, &["i"], AxisSet::MAX);
+    let mut values = Values::new(body, context, &["i"], AxisSet::ALL);
     let (threads, extent) = (&variant.grid.threads, &body.nest.axes[0].extent);
     let slot = format!("(block * {} + u) * {threads} + Index(threadIdx.x)", body.slots);
     let frame = along(&values, "i", &slot, extent, body.width, &(threads * (body.slots * body.width)));

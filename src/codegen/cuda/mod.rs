@@ -120,7 +120,7 @@ pub(crate) fn kernel_source(program: &Program, launch: &Launch, kernel: &Kernel,
         .zip(&pointers)
         .enumerate()
         .map(|(at, (arg, name))| format!("const auto {name} = static_cast<{}>(buffers[{at}]);", pointer_type(arg)));
-    let reduces = program.kernels[launch.kernel].nests.iter().any(|nest| nest.reduced_axes() != 0);
+    let reduces = program.kernels[launch.kernel].nests.iter().any(|nest| !nest.reduced_axes().is_empty());
     let nodes: Vec<String> = launch.nodes.iter().map(|node| c::comment(node)).collect();
     let file = File {
         name: &launch.name,

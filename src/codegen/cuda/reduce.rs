@@ -214,10 +214,10 @@ impl Printer<'_> {
     fn sum(&mut self, id: ValueId) -> Sum {
         let (value, state) = (&self.values.body.nest.values[id], self.values.name(id));
         let (op, kind, start) = match value.op {
-            ValueOp::Reduce(Reducer::Plain(op), _) => {
+            ValueOp::Reduce { reducer: Reducer::Plain(op), .. } => {
                 (format!("{op:?}"), self.values.type_of(id), scalar::literal(op.start(value.dtype)))
             }
-            ValueOp::Reduce(Reducer::ExpSum { .. }, _) => {
+            ValueOp::Reduce { reducer: Reducer::ExpSum { .. }, .. } => {
                 ("ExpSum".to_owned(), "ExpSum", "ExpSum{-INFINITY, 0}".to_owned())
             }
             _ => ("Spread".to_owned(), "Spread", "Spread{}".to_owned()),

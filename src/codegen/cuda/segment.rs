@@ -100,7 +100,7 @@ impl Values<'_> {
             .body
             .nest
             .reached(roots.iter().copied(), |id| self.known[id].is_some() || recalled(frame, id).is_some());
-        (0..reached.len()).filter(|&id| reached[id] && self.known[id].is_none()).collect()
+        ValueId::all(reached.len()).filter(|&id| reached[id] && self.known[id].is_none()).collect()
     }
 
     /// The loads from global memory, grouped by how many others they wait for.
@@ -247,8 +247,8 @@ impl Values<'_> {
     pub fn shared_values(&mut self, ready: impl Fn(ValueId) -> bool) -> String {
         let nest = &self.body.nest;
         let pending: Vec<bool> =
-            (0..nest.values.len()).map(|id| !self.per_slot[id] && self.known[id].is_none() && ready(id)).collect();
-        let outsiders = (0..nest.values.len()).filter(|&id| !pending[id]).flat_map(|id| nest.values[id].op.operands());
+            nest.value_ids().map(|id| !self.per_slot[id] && self.known[id].is_none() && ready(id)).collect();
+        let outsiders = nest.value_ids().filter(|&id| !pending[id]).flat_map(|id| nest.values[id].op.operands());
         let mut wanted: Vec<ValueId> =
             outsiders.chain(nest.stores.iter().map(|store| store.value)).filter(|&id| pending[id]).collect();
         wanted.sort_unstable();

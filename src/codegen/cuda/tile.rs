@@ -4,6 +4,7 @@ use super::Context;
 use super::segment::{Frame, Goal};
 use super::stage::Staging;
 use super::values::{Values, all};
+use crate::analysis::loops::AxisSet;
 use crate::schedule::cuda::{Tile, Unrolling, Variant};
 use askama::Template;
 
@@ -35,7 +36,7 @@ struct Sweep {
 
 pub(super) fn body(variant: &Variant, tile: &Tile, context: &Context) -> String {
     let (body, indexer) = (&variant.body, context.indexer);
-    let mut values = Values::new(body, context, &AXES, !1);
+    let mut values = Values::new(body, context, &AXES, AxisSet::after(0));
     let extent = |axis: usize| &body.nest.axes[axis].extent;
     let tiles = [1, 2].map(|axis| extent(axis).ceil_div(&tile.reach[axis - 1]));
     let first = |axis: usize, number: &str| {

@@ -2,7 +2,7 @@
 
 use super::index::Indexer;
 use super::scalar::{self, Latitude, c_type};
-use crate::analysis::loops::{Arg, AxisSet, Guard, ValueId, ValueOp};
+use crate::analysis::loops::{Arg, ArgId, AxisSet, Guard, ValueId, ValueOp};
 use crate::codegen::c;
 use crate::graph::expr::Var;
 use crate::graph::{BinaryOp, Expr, Scalar};
@@ -44,7 +44,7 @@ impl<'a> Values<'a> {
             pointers: context.pointers,
             axis_names: [axes, &[if body.ragged { "at" } else { "l" }]].concat(),
             known: nest.values.iter().map(|value| literal(&value.op)).collect(),
-            per_slot: nest.variation().iter().map(|axes| axes & slot_axes != 0).collect(),
+            per_slot: nest.variation().iter().map(|axes| axes.meets(slot_axes)).collect(),
             staged: Vec::new(),
             live: None,
             overhangs: false,
@@ -55,7 +55,7 @@ impl<'a> Values<'a> {
 
     /// Lower case and a number keep it clear of keywords, macros and every other name.
     pub fn name(&self, id: ValueId) -> String {
-        format!("{}_{id}", c::stem(&self.body.nest.values[id].name.0).to_lowercase())
+        format!("{}_{}", c::stem(&self.body.nest.values[id].name.0).to_lowercase(), id.index())
     }
 
     pub fn type_of(&self, id: ValueId) -> &'static str {
@@ -75,7 +75,7 @@ impl<'a> Values<'a> {
     }
 
     /// `pointer + offset`. The offset is summed first, in its own width.
-    pub fn address(&self, arg: usize, offset: &Expr) -> String {
+    pub fn address(&self, arg: ArgId, offset: &Expr) -> String {
         let (pointer, text) = (&self.pointers[arg], self.index(offset));
         if offset.is_simple() { format!("{pointer} + {text}") } else { format!("{pointer} + ({text})") }
     }
@@ -96,7 +96,7 @@ impl<'a> Values<'a> {
             tame_divisor: divisor.is_some_and(|by| nest.has_safe_reciprocal(by)),
         };
         match &value.op {
-            ValueOp::Const(_) | ValueOp::Reduce(..) => self.text(id).to_owned(),
+            ValueOp::Const(_) | ValueOp::Reduce { .. } => self.text(id).to_owned(),
             ValueOp::Position(expr) => self.index(expr),
             ValueOp::Inside(guard) => self.guard(guard),
             ValueOp::Load { arg, offset, guards } => self.load(id, *arg, offset, guards),
@@ -115,7 +115,7 @@ impl<'a> Values<'a> {
         }
     }
 
-    fn load(&self, id: ValueId, arg: usize, offset: &Expr, guards: &[Guard]) -> String {
+    fn load(&self, id: ValueId, arg: ArgId, offset: &Expr, guards: &[Guard]) -> String {
         let (access, value, width) = (&self.body.loads[id], &self.body.nest.values[id], self.body.width);
         let holds = all(guards.iter().map(|guard| self.guard(guard)));
         // What is not loaded is never used, but it is computed on: zero would take the slow path of a square root.

@@ -72,7 +72,7 @@ impl Layout {
                 (Place::Workspace(offset), _) => Home::Workspace(offset.clone()),
             }
         };
-        let mut homes: Vec<Home> = (0..program.buffers.len()).map(&mut home).collect();
+        let mut homes: Vec<Home> = BufferId::all(program.buffers.len()).map(&mut home).collect();
 
         let region = |bytes: i64| (bytes + REGION_ALIGNMENT - 1) / REGION_ALIGNMENT * REGION_ALIGNMENT;
         let checked = program.launches().filter(|launch| !launch.checks.is_empty()).count() as i64;

@@ -80,7 +80,7 @@ fn tensors(Host { program, layout, .. }: &Host) -> Vec<Tensor> {
         let dtype = node.dtype.to_string();
         Some(Tensor { name: name(program, id), dtype, shape, workspace_offset, not_fused, fixed })
     };
-    program.buffers.iter().zip(&layout.homes).enumerate().filter_map(tensor).collect()
+    BufferId::number(program.buffers.iter().zip(&layout.homes)).filter_map(tensor).collect()
 }
 
 /// Where each constant lies for a folder that is no bundle.
@@ -110,7 +110,7 @@ fn kernel(Host { program, kernels, .. }: &Host, launch: &Launch) -> Kernel {
         buffers.map(|(&buffer, _)| name(program, buffer)).collect()
     };
     let access = |access: &schedule::Access| Access {
-        tensor: launch.buffers.get(access.arg).map_or("scratch".to_owned(), |&buffer| name(program, buffer)),
+        tensor: launch.buffers.get(access.arg.index()).map_or("scratch".to_owned(), |&buffer| name(program, buffer)),
         class: access.class.to_owned(),
         strategy: access.strategy.to_owned(),
         method: access.method.to_owned(),

@@ -10,6 +10,7 @@ mod terms;
 #[cfg(test)]
 mod tests;
 
+use super::ids::id_type;
 use std::collections::BTreeSet;
 use std::ops::{Add, Mul, Neg, Sub};
 use std::sync::Arc;
@@ -50,9 +51,15 @@ pub(crate) enum Atom {
 pub(crate) enum Var {
     /// The loop axis at this position.
     Axis(usize),
-    /// The checked index that the value at this position holds.
-    Index(usize),
+    /// The checked index that this value holds.
+    Index(ValueId),
 }
+
+id_type!(
+    /// A position in a loop nest's values.
+    ValueId,
+    "v"
+);
 
 impl Expr {
     pub(crate) const ZERO: Self = Self(Repr::Const(0));

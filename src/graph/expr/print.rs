@@ -35,7 +35,7 @@ impl fmt::Display for Expr {
         let atom = |atom: &Atom| match atom {
             Atom::Symbol(name) => name.to_string(),
             Atom::Var(Var::Axis(axis), _) => format!("i{axis}"),
-            Atom::Var(Var::Index(value), _) => format!("v{value}"),
+            Atom::Var(Var::Index(value), _) => value.to_string(),
             Atom::Div(a, b) => format!("({} / {})", operand(a), operand(b)),
             Atom::Mod(a, b) => format!("({} % {})", operand(a), operand(b)),
             Atom::Min(a, b) => format!("min({a}, {b})"),

@@ -4,9 +4,9 @@ use super::ir::{Copy, Entry, Function, Memory, Pipe, Reorder, Stmt, Unit};
 use super::scalar::Scalars;
 use super::sync::Step;
 use super::tile::Tile;
-use crate::analysis::ascend::{Coordinate, Method, NDDMA_AXES, Role, Scope, has};
+use crate::analysis::ascend::{Coordinate, Method, NDDMA_AXES, Role, Scope};
 use crate::analysis::cost::typical;
-use crate::analysis::loops::{AxisKind, ValueOp};
+use crate::analysis::loops::{ArgId, AxisKind, AxisSet, ValueId, ValueOp};
 use crate::graph::{DType, Expr};
 
 /// Smaller tensors are likely to be in L2 already, from the step that wrote them.
@@ -26,7 +26,7 @@ impl Tile<'_> {
     pub fn transfer(&self, at: usize, entry: &mut Entry) -> Option<Step> {
         // A buffer may outlive a short tile, so what is repeated along an axis fills that axis's full length.
         let (mut tile, moving) = (self.clone(), self.recipe.moving_axes(self.subject, at));
-        for axis in (0..self.lengths.len()).filter(|&axis| !has(moving, axis)) {
+        for axis in (0..self.lengths.len()).filter(|&axis| !moving.has(axis)) {
             tile.lengths[axis] = self.tiling.tile[axis].clone();
         }
         tile.copy(at, entry)
@@ -49,7 +49,7 @@ impl Tile<'_> {
                 stride = -stride;
             }
             let irregular = match dim.coordinate {
-                Coordinate::Axis(axis) if method == Method::Rows && has(access.irregular_axes, axis) => Some(axis),
+                Coordinate::Axis(axis) if method == Method::Rows && access.irregular_axes.has(axis) => Some(axis),
                 _ => None,
             };
             stretches.push(Stretch { irregular, length, global_pitch: stride, local_pitch: pitch.clone() });
@@ -137,7 +137,7 @@ impl Tile<'_> {
         let (access, nest) = (&self.subject.accesses[at], &self.subject.nest);
         let (Role::Load(id), Some((method, _, placed))) = (access.role, self.layout(at)) else { return false };
         let every_tile = (0..nest.axes.len()).all(|axis| {
-            has(self.recipe.moving_axes(self.subject, at), axis)
+            self.recipe.moving_axes(self.subject, at).has(axis)
                 || self.tiling.counts[axis].is(1)
                 || nest.axes[axis].kind == AxisKind::Part
         });
@@ -155,19 +155,19 @@ impl Tile<'_> {
         let mut local = self.local(access.axes, false);
         let (needed, offset) = (nest.reached([id], |_| false), self.offset_in((layout, placed), &local, &[]));
         let copies = nest.copied(&mut local.builder, &self.positions(&local.offsets), |_, other, _| {
-            (!needed[other]).then_some(usize::MAX)
+            (!needed[other]).then_some(ValueId::UNUSED)
         });
         let mut value = copies[id];
         if let ValueOp::Index { extent, .. } = &nest.values[id].op {
             let index = Expr::var(crate::graph::expr::Var::Index(value), extent);
             value = local.builder.add(ValueOp::Position(index), DType::I32);
         }
-        local.builder.store(self.args.len(), offset, value);
+        local.builder.store(ArgId::new(self.args.len()), offset, value);
         let (piece, memories, unit) =
             (local.builder.finish(), [self.args, std::slice::from_ref(buffer)].concat(), self.element_unit());
         let scalars = Scalars::new(&piece, &memories, unit);
         let body = match unit {
-            Unit::Threads { count, .. } => scalars.threaded(Expr::ZERO, piece.positions(u64::MAX), count),
+            Unit::Threads { count, .. } => scalars.threaded(Expr::ZERO, piece.positions(AxisSet::ALL), count),
             _ => scalars.serial(),
         };
         let purpose = format!("Fills {} from global memory, element by element.", buffer.name);

@@ -249,7 +249,7 @@ impl Context<'_> {
         let dealt = nest.axes_of_kind(AxisKind::Core);
         let even = rows.ceil_div(wanted).round_up(WARP_THREADS as i64).at_least(1);
         let share =
-            lets.define(|| "share".into(), if dealt == 0 { even } else { rows.floor_div(nest.positions(dealt)) });
+            lets.define(|| "share".into(), if dealt.is_empty() { even } else { rows.floor_div(nest.positions(dealt)) });
         let cores = lets.define(|| "cores".into(), rows.ceil_div(&share));
         let count = share.as_const().unwrap_or(i64::MAX).min(ascend::thread_count(nest, wide));
         let (first, unit) = (Expr::symbol("first"), Unit::Threads { count, wide });

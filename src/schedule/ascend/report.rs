@@ -48,7 +48,7 @@ impl<'a> Report<'a> {
     fn shape(&self, subject: &Subject, sizes: impl Fn(usize) -> String) -> String {
         let axis = |(at, axis): (usize, &Axis)| match axis.kind {
             AxisKind::Kept => sizes(at),
-            AxisKind::Reduced => format!("{} reduced", sizes(at)),
+            AxisKind::Inner(_) => format!("{} reduced", sizes(at)),
             AxisKind::Part => format!("{} parts", sizes(at)),
             AxisKind::Core => format!("{} cores", sizes(at)),
         };
@@ -58,7 +58,7 @@ impl<'a> Report<'a> {
     fn accesses(&mut self, subject: &Subject, choice: &Choice, cores: &Expr) -> String {
         let device = self.context.device;
         for (at, access) in subject.accesses.iter().enumerate() {
-            let Some(arg) = access.arg.filter(|&arg| arg < self.args) else { continue };
+            let Some(arg) = access.arg.filter(|&arg| arg.index() < self.args) else { continue };
             let why = explain(subject, choice, at, device, self.context.wishes);
             let (class, strategy) = (subject.class(access), why.strategy.name());
             if !self
@@ -106,7 +106,7 @@ impl<'a> Report<'a> {
             self.shape(subject, |axis| self.shown(&tiling.tile[axis])),
         );
         let rows = match () {
-            () if subject.nest.reduced_axes() == 0 => "",
+            () if subject.nest.reduced_axes().is_empty() => "",
             () if recipe.frame.chunked => ", rows in chunks",
             () => ", rows held in UB",
         };

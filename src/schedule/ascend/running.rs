@@ -32,7 +32,8 @@ impl Tile<'_> {
         for (value, running) in nest.values.iter().zip(&self.state) {
             let Some(running) = running else { continue };
             local.builder.label = value.name.clone();
-            let op = if let ValueOp::Reduce(Reducer::Plain(op), _) = value.op { op } else { ReduceOp::Sum };
+            let op =
+                if let ValueOp::Reduce { reducer: Reducer::Plain(op), .. } = value.op { op } else { ReduceOp::Sum };
             let start = local.builder.constant(op.start(value.dtype));
             self.store_cell(&running.result, start, &mut local);
             for buffer in running.count.iter().chain(&running.lost) {

@@ -3,7 +3,6 @@
 use super::ir::{Loop, Memory, Mutability, ScalarOp, Stmt, Unit, named};
 use super::names::Names;
 use super::vector::Routine;
-use crate::analysis::ascend::axes_of;
 use crate::analysis::loops::{AxisSet, Guard, LONGEST_RUN, Nest, Reducer, Store, ValueId, ValueOp, axes_in};
 use crate::graph::expr::{Atom, Var};
 use crate::graph::{BinaryOp, CompareOp, DType, Expr, Scalar};
@@ -58,7 +57,7 @@ impl<'a> Scalars<'a> {
     }
 
     fn axes_in(&self, set: AxisSet) -> impl DoubleEndedIterator<Item = usize> + use<> {
-        axes_of(set & ((1 << self.nest.axes.len()) - 1))
+        (set & self.nest.all_axes()).iter()
     }
 
     fn looped(&self, axes: AxisSet, label: &str, body: Vec<Stmt>) -> Vec<Stmt> {
@@ -77,24 +76,24 @@ impl<'a> Scalars<'a> {
         let nest = self.nest;
         let (passes, variation, reduced) = (nest.passes_before(), nest.variation(), nest.reduced_axes());
         let mut stmts = Vec::new();
-        let in_row = |store: &Store| axes_in(&store.offset, &variation) & reduced != 0;
+        let in_row = |store: &Store| axes_in(&store.offset, &variation).meets(reduced);
         for pass in 0..=passes.iter().copied().max().unwrap_or(0) {
             let sums: Vec<ValueId> =
-                (0..passes.len()).filter(|&id| nest.is_reduction(id) && passes[id] == pass + 1).collect();
+                nest.value_ids().filter(|&id| nest.is_reduction(id) && passes[id] == pass + 1).collect();
             let stores: Vec<&Store> =
                 nest.stores.iter().filter(|store| in_row(store) && passes[store.value] == pass).collect();
             if sums.is_empty() && stores.is_empty() {
                 continue;
             }
             let needed = nest.reached(sums.iter().copied().chain(stores.iter().map(|store| store.value)), |_| false);
-            for id in (0..passes.len()).filter(|&id| needed[id] && passes[id] <= pass && variation[id] & reduced == 0) {
+            for id in nest.value_ids().filter(|&id| needed[id] && passes[id] <= pass && !variation[id].meets(reduced)) {
                 self.value(id, &mut stmts);
             }
             let mut outside = self.known.clone();
             let mut body = Vec::new();
             for &id in &sums {
                 let (value, name) = (&nest.values[id], self.names.fresh(&nest.values[id].name.0, "s"));
-                let ValueOp::Reduce(Reducer::Plain(op), term) = value.op else { continue };
+                let ValueOp::Reduce { reducer: Reducer::Plain(op), term, .. } = value.op else { continue };
                 let dtype = value.dtype;
                 stmts.push(Stmt::Value {
                     name: name.clone(),
@@ -216,7 +215,7 @@ impl<'a> Scalars<'a> {
             }
             &ValueOp::Cast(a) => ScalarOp::Cast(self.nest.values[a].dtype, self.value(a, stmts)),
             // `row` finishes a reduction before any use, unless the tile has a single element to reduce.
-            &ValueOp::Reduce(_, term) => return self.value(term, stmts),
+            &ValueOp::Reduce { term, .. } => return self.value(term, stmts),
         };
         let name = self.names.fresh(&value.name.0, "s");
         stmts.push(Stmt::Value { name: name.clone(), dtype: value.dtype, op, declares: Some(Mutability::Constant) });

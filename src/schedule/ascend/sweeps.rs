@@ -6,7 +6,7 @@ use super::sync::Step;
 use super::tile::{Local, Tile};
 use super::vector::Sweep;
 use crate::analysis::ascend::{Engine, Method, Role};
-use crate::analysis::loops::{Axis, AxisKind, AxisSet, NestBuilder, Store, Value, ValueId, ValueOp};
+use crate::analysis::loops::{ArgId, Axis, AxisKind, AxisSet, NestBuilder, Store, Value, ValueId, ValueOp};
 use crate::graph::expr::{Atom, Var};
 use crate::graph::{DType, Expr};
 use crate::schedule::Failure;
@@ -35,7 +35,7 @@ impl Tile<'_> {
             _ => false,
         };
         let summed = |id: &ValueId| nest.is_reduction(*id) && phase == Phase::Pass(subject.passes[*id].wrapping_sub(1));
-        ((0..subject.accesses.len()).filter(stored).collect(), (0..nest.values.len()).filter(summed).collect())
+        ((0..subject.accesses.len()).filter(stored).collect(), nest.value_ids().filter(summed).collect())
     }
 
     fn stored_value(&self, at: usize) -> Option<ValueId> {
@@ -60,7 +60,7 @@ impl Tile<'_> {
         let (subject, suppliers) = (self.subject, self.suppliers());
         let mut needed = vec![false; suppliers.len()];
         roots.into_iter().for_each(|root| needed[root] = true);
-        for id in (0..needed.len()).rev() {
+        for id in subject.nest.value_ids().rev() {
             let reads = match suppliers[id].map(|at| (subject.accesses[at].role, self.layout(at))) {
                 _ if !needed[id] || self.is_in_state(id, phase) => continue,
                 Some((Role::Load(load), Some((method, ..)))) if method.reads_indices() => load,
@@ -92,15 +92,15 @@ impl Tile<'_> {
             return Ok(None);
         }
         let needed = self.needed(phase, stores.iter().filter_map(|&at| self.stored_value(at)).chain(sums).collect());
-        let mut local = self.local(if phase == Phase::Rows { !nest.reduced_axes() } else { AxisSet::MAX }, true);
+        let mut local = self.local(if phase == Phase::Rows { !nest.reduced_axes() } else { AxisSet::ALL }, true);
         let (suppliers, offsets) = (self.suppliers(), local.offsets.clone());
         let positions = self.positions(&offsets);
         let mut copies: Vec<ValueId> = Vec::with_capacity(needed.len());
         let mut updates = vec![None; needed.len()];
-        for (id, value) in nest.values.iter().enumerate() {
+        for (id, value) in nest.numbered_values() {
             local.builder.label = value.name.clone();
             let copy = match (suppliers[id], &value.op) {
-                _ if !needed[id] => Some(ValueId::MAX),
+                _ if !needed[id] => Some(ValueId::UNUSED),
                 (Some(at), _) => self.read(at, id, &copies, &mut local),
                 (None, ValueOp::Load { arg, offset, guards }) => {
                     let op = ValueOp::Load {
@@ -111,7 +111,7 @@ impl Tile<'_> {
                     Some(local.builder.copy(&Value { op, ..value.clone() }, &copies, &positions))
                 }
                 _ if self.is_in_state(id, phase) => self.result_so_far(id, &mut local),
-                (_, &ValueOp::Reduce(reducer, term)) if phase != Phase::Whole => {
+                (_, &ValueOp::Reduce { reducer, term, .. }) if phase != Phase::Whole => {
                     self.update(id, reducer, copies[term], &copies, &mut updates, &mut local)
                 }
                 _ => None,
@@ -183,10 +183,10 @@ impl Tile<'_> {
         let mut builder = NestBuilder::new(vec![Axis { extent: placed.elements.clone(), kind: AxisKind::Kept }]);
         let (needed, lane) = (nest.reached([last], |id| id == load), builder.nest.axis_var(0));
         let copies = nest.copied(&mut builder, &|_| None, |builder, id, _| match () {
-            () if id == load => Some(builder.load(0, lane.clone(), window.dtype)),
-            () => (!needed[id]).then_some(ValueId::MAX),
+            () if id == load => Some(builder.load(ArgId::new(0), lane.clone(), window.dtype)),
+            () => (!needed[id]).then_some(ValueId::UNUSED),
         });
-        builder.store(1, lane.clone(), copies[last]);
+        builder.store(ArgId::new(1), lane.clone(), copies[last]);
         let local = Local { builder, offsets: Vec::new(), lane, memories: vec![window.clone(), worked.clone()] };
         self.run("Prepare", format!("Works on {} before the gather.", window.name), local, entry).map(Some)
     }
@@ -200,7 +200,7 @@ impl Tile<'_> {
     ) -> Result<Step, Failure> {
         let names = |written: bool, memories: &[Memory], stores: &[Store]| {
             let chosen =
-                memories.iter().enumerate().filter(|(arg, _)| stores.iter().any(|store| store.arg == *arg) == written);
+                ArgId::number(memories).filter(|(arg, _)| stores.iter().any(|store| store.arg == *arg) == written);
             chosen.map(|(_, memory)| memory.name.clone()).collect()
         };
         let (reads, writes) = (
@@ -216,7 +216,7 @@ impl Tile<'_> {
                 nest: &nest,
                 memories: &memories,
                 capacities: memories.iter().map(|memory| self.capacity(memory)).collect(),
-                stash: (0..memories.len()).filter(|&arg| self.stash.contains(&memories[arg])).collect(),
+                stash: ArgId::all(memories.len()).filter(|&arg| self.stash.contains(&memories[arg])).collect(),
                 flag,
                 exact_division: self.wishes.strict_rounding,
                 temporaries: self.temporaries.clone(),

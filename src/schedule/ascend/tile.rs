@@ -3,9 +3,9 @@
 use super::ir::{Entry, Function, Memory, Stmt, Unit};
 use super::running::Running;
 use crate::analysis::ascend::{
-    Coordinate, Layout, Method, Placed, Scope, Subject, TileRecipe, Tiling, Wishes, has, thread_count,
+    Coordinate, Layout, Method, Placed, Scope, Subject, TileRecipe, Tiling, Wishes, thread_count,
 };
-use crate::analysis::loops::{Axis, AxisKind, AxisSet, NestBuilder};
+use crate::analysis::loops::{ArgId, Axis, AxisKind, AxisSet, NestBuilder};
 use crate::graph::Expr;
 use crate::graph::expr::{Atom, Var};
 use crate::target::ascend::Ascend;
@@ -43,11 +43,12 @@ pub(super) struct Local {
 }
 
 impl Local {
-    pub fn arg(&mut self, memory: &Memory) -> usize {
-        self.memories.iter().position(|known| known == memory).unwrap_or_else(|| {
+    pub fn arg(&mut self, memory: &Memory) -> ArgId {
+        let position = self.memories.iter().position(|known| known == memory).unwrap_or_else(|| {
             self.memories.push(memory.clone());
             self.memories.len() - 1
-        })
+        });
+        ArgId::new(position)
     }
 }
 
@@ -56,12 +57,12 @@ impl Tile<'_> {
     pub fn local(&self, axes: AxisSet, reduces: bool) -> Local {
         let (frame, all) = (&self.recipe.frame, &self.subject.nest.axes);
         let kind = |axis: usize| {
-            if reduces && all[axis].kind == AxisKind::Reduced { AxisKind::Reduced } else { AxisKind::Kept }
+            if reduces && all[axis].kind == AxisKind::ROW { AxisKind::ROW } else { AxisKind::Kept }
         };
-        let mut loops: Vec<usize> = frame.loops.iter().rev().copied().filter(|&axis| has(axes, axis)).collect();
-        loops.retain(|&axis| !self.lengths[axis].is(1) || kind(axis) == AxisKind::Reduced);
-        loops.sort_by_key(|&axis| kind(axis) == AxisKind::Reduced);
-        let lanes: &[usize] = if axes & frame.lane_set() == 0 { &[] } else { &frame.lanes };
+        let mut loops: Vec<usize> = frame.loops.iter().rev().copied().filter(|&axis| axes.has(axis)).collect();
+        loops.retain(|&axis| !self.lengths[axis].is(1) || kind(axis) == AxisKind::ROW);
+        loops.sort_by_key(|&axis| kind(axis) == AxisKind::ROW);
+        let lanes: &[usize] = if !axes.meets(frame.lane_set()) { &[] } else { &frame.lanes };
         let mut local_axes: Vec<Axis> =
             loops.iter().map(|&axis| Axis { extent: self.lengths[axis].clone(), kind: kind(axis) }).collect();
         local_axes.push(Axis {

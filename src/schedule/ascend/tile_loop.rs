@@ -7,7 +7,7 @@ use super::running::Running;
 use super::sweeps::Phase;
 use super::sync::{Step, pipelined, published};
 use super::tile::Tile;
-use crate::analysis::ascend::{Engine, Lets, Method, Role, Scope, Subject, TileRecipe, Tiling, axes_of, has};
+use crate::analysis::ascend::{Engine, Lets, Method, Role, Scope, Subject, TileRecipe, Tiling};
 use crate::analysis::loops::{AxisKind, AxisSet, LONGEST_RUN, Reducer, Value, ValueOp};
 use crate::graph::{DType, Expr};
 use crate::schedule::Failure;
@@ -84,7 +84,8 @@ impl<'a> TileLoop<'a> {
             let (Some(transfer), Some(placed)) = (&recipe.transfers[at], &tiling.placed[at]) else { continue };
             let name = match (access.arg, access.role) {
                 (Some(arg), _) => &context.tensor_names[arg],
-                (_, Role::Load(id) | Role::Foreign(id) | Role::Store(id)) => &nest.values[id].name.0,
+                (_, Role::Load(id) | Role::Foreign(id)) => &nest.values[id].name.0,
+                (_, Role::Store(store)) => &nest.values[nest.stores[store].value].name.0,
             };
             let slots = if placed.scope == Scope::Held { 1 } else { recipe.buffering };
             buffers[at] = placed.shares.map_or_else(
@@ -104,11 +105,11 @@ impl<'a> TileLoop<'a> {
                 ));
             }
         }
-        let chunks = Expr::product(axes_of(nest.reduced_axes()).map(|axis| &tiling.counts[axis]));
+        let chunks = Expr::product(nest.reduced_axes().iter().map(|axis| &tiling.counts[axis]));
         let chunks_of_part = chunks.ceil_div(nest.positions(nest.axes_of_kind(AxisKind::Part)));
         let has_many_chunks = !chunks_of_part.never_exceeds(&LONGEST_RUN.into());
         let running = |value: &Value| {
-            let (ValueOp::Reduce(reducer, _), Some((_, placed))) = (&value.op, &tiling.state) else { return None };
+            let (ValueOp::Reduce { reducer, .. }, Some((_, placed))) = (&value.op, &tiling.state) else { return None };
             let mut cell = |name: &str| allocate(name, value.dtype, Scope::Held, &placed.elements, 1);
             Some(Running {
                 result: cell(&value.name.0),
@@ -155,7 +156,7 @@ impl<'a> TileLoop<'a> {
     pub fn stmts(&self, core: &Expr, entry: &mut Entry) -> Result<Vec<Stmt>, Failure> {
         let tile = &self.tile;
         let (nest, recipe, tiling) = (&tile.subject.nest, tile.recipe, tile.tiling);
-        let mut order: Vec<usize> = (0..nest.axes.len()).filter(|&axis| !has(nest.reduced_axes(), axis)).collect();
+        let mut order: Vec<usize> = (0..nest.axes.len()).filter(|&axis| !nest.reduced_axes().has(axis)).collect();
         order.sort_by_key(|&axis| Some(axis) == recipe.fastest);
 
         let mut stmts = Vec::new();
@@ -191,11 +192,11 @@ impl<'a> TileLoop<'a> {
         keys.dedup();
         for (number, &axes) in keys.iter().enumerate() {
             let loads = published(self.loads(Scope::Held, Some(axes), entry)?, &steps);
-            if axes == 0 {
+            if axes.is_empty() {
                 stmts.extend(loads);
                 continue;
             }
-            let key = axes_of(axes).fold(Expr::ZERO, |key, axis| key * tile.subject.extent(axis) + &tile.starts[axis]);
+            let key = axes.iter().fold(Expr::ZERO, |key, axis| key * tile.subject.extent(axis) + &tile.starts[axis]);
             let last = format!("held{number}");
             stmts.push(Stmt::Unseen(last.clone()));
             body.push(Stmt::WhenChanged { last, key, body: [vec![Stmt::Barrier], loads].concat() });
@@ -241,10 +242,7 @@ impl<'a> TileLoop<'a> {
     /// The axes whose tiles need different parts of a held access.
     fn key_axes(&self, at: usize) -> AxisSet {
         let tile = &self.tile;
-        axes_of(tile.recipe.moving_axes(tile.subject, at))
-            .filter(|&axis| !tile.starts[axis].is(0))
-            .map(|axis| 1 << axis)
-            .sum()
+        tile.recipe.moving_axes(tile.subject, at).iter().filter(|&axis| !tile.starts[axis].is(0)).collect()
     }
 
     fn loads(&self, scope: Scope, key: Option<AxisSet>, entry: &mut Entry) -> Result<Vec<Step>, Failure> {
@@ -277,9 +275,9 @@ impl<'a> TileLoop<'a> {
         steps.extend(stores.into_iter().filter_map(|at| tile.transfer(at, entry)));
         let pipe = if tile.recipe.engine == Engine::Scalar { Pipe::Scalar } else { Pipe::Vector };
 
-        let reduced: Vec<usize> = axes_of(nest.reduced_axes()).collect();
+        let reduced: Vec<usize> = nest.reduced_axes().iter().collect();
         let chunks = Expr::product(reduced.iter().map(|&axis| &tile.tiling.counts[axis]));
-        let (from, to) = match axes_of(nest.axes_of_kind(AxisKind::Part)).next() {
+        let (from, to) = match nest.axes_of_kind(AxisKind::Part).iter().next() {
             Some(part) => {
                 [0, 1].map(|next| ((&tile.starts[part] + next) * &chunks).floor_div(tile.subject.extent(part))).into()
             }

@@ -99,7 +99,7 @@ pub(super) fn with_exprs(
 
 /// How much each load and store moves. Their forms are settled later.
 pub(super) fn accesses(Problem { nest, .. }: Problem) -> (Vec<Access>, Vec<Access>) {
-    let (variation, every) = (nest.variation(), all_axes(nest));
+    let (variation, every) = (nest.variation(), nest.all_axes());
     let access =
         |offset: &Expr| Access { form: Form::Single, hinted: false, heavy: axes_in(offset, &variation) == every };
     let loads = nest.values.iter().map(|value| match &value.op {
@@ -109,12 +109,8 @@ pub(super) fn accesses(Problem { nest, .. }: Problem) -> (Vec<Access>, Vec<Acces
     (loads.collect(), nest.stores.iter().map(|store| access(&store.offset)).collect())
 }
 
-pub(super) fn all_axes(nest: &Nest) -> AxisSet {
-    (1 << nest.axes.len()) - 1
-}
-
 pub(super) fn listed(axes: AxisSet) -> Vec<usize> {
-    (0..AxisSet::BITS as usize).filter(|axis| axes >> axis & 1 == 1).collect()
+    axes.iter().collect()
 }
 
 /// `(stride, rest)` if the expression is `stride * var + rest` with no other use of the variable.

@@ -76,7 +76,7 @@ pub(super) fn pack(problem: Problem, flat: &Flat, axis: usize, packing: Packing)
     let contiguous = |(offset, _)| linear_in(offset, along).filter(|(stride, rest)| stride.is(1) && is_plain(rest));
     let leader = flat.heavy().filter_map(contiguous).map(|(_, rest)| rest);
     // Without rows the stores lead, since a misaligned store costs more than a misaligned load.
-    let leader = if *kind == AxisKind::Reduced { leader.take(1).last() } else { leader.last() };
+    let leader = if *kind == AxisKind::ROW { leader.take(1).last() } else { leader.last() };
     let shift = leader.filter(|rest| ragged && !cutter.multiples.holds(rest)).unwrap_or(Expr::ZERO);
 
     let mut aligned = Vec::new();
@@ -121,7 +121,7 @@ pub(super) fn makes_vectors(
     width: i64,
     may_assume: bool,
 ) -> Option<Vec<Condition>> {
-    let lane = Var::Axis(AxisSet::BITS as usize - 1);
+    let lane = Var::Axis(AxisSet::LAST);
     let cutter = Cutter {
         multiples: Multiples::new(var, width, may_assume),
         lane,
@@ -138,7 +138,7 @@ fn per_lane(nest: &Nest, lane: Var, width: i64) -> Vec<bool> {
     for value in &nest.values {
         let mut varies = value.op.operands().iter().any(|&operand| per_lane[operand]);
         value.op.for_each_expr(|expr| varies |= expr.uses(lane));
-        per_lane.push(if matches!(value.op, ValueOp::Reduce(..)) { lanes_are_rows } else { varies });
+        per_lane.push(if matches!(value.op, ValueOp::Reduce { .. }) { lanes_are_rows } else { varies });
     }
     per_lane
 }

@@ -15,7 +15,7 @@ const MOST_ELEMENTS: i64 = 32;
 pub(super) fn pieces(nest: &Nest) -> Vec<Nest> {
     const MOST_GUARDS: usize = 6;
     let guards = nest.values.iter().filter(|value| matches!(value.op, ValueOp::Inside(_))).count();
-    let pieces = (guards > 0 && nest.reduced_axes() == 0).then(|| nest.pieces());
+    let pieces = (guards > 0 && nest.reduced_axes().is_empty()).then(|| nest.pieces());
     pieces
         .filter(|pieces| pieces.len() == 1 || guards > MOST_GUARDS && !pieces.is_empty())
         .unwrap_or_else(|| vec![nest.clone()])

@@ -18,7 +18,7 @@ mod staging;
 mod tile;
 
 use crate::analysis::cost::Rates;
-use crate::analysis::loops::{Arg, ArgId, Nest, ValueId, ValueOp};
+use crate::analysis::loops::{Arg, ArgId, AxisSet, Nest, ValueId, ValueOp};
 use crate::graph::Expr;
 use crate::schedule::unroll::Hints;
 use crate::target::cuda::{Cuda, VECTOR_BYTES};
@@ -200,7 +200,9 @@ pub(crate) fn schedule(
     let variants = |nest: &Nest| {
         let problem = Problem { nest, args: &kernel.args, gpu, strict_rounding };
         let (fast, plain) = match nest.reduced_axes() {
-            0 => (tile::variants(problem).into_iter().chain(map::variants(problem)).collect(), map::plain(problem)),
+            AxisSet::NONE => {
+                (tile::variants(problem).into_iter().chain(map::variants(problem)).collect(), map::plain(problem))
+            }
             _ => reduce::variants(problem),
         };
         reachable(problem, fast, plain)

@@ -1,6 +1,6 @@
 //! What row and column reductions share: the choice between them, their passes, and splitting over blocks.
 
-use super::flatten::{Flat, accesses, all_axes, flatten, listed};
+use super::flatten::{Flat, accesses, flatten, listed};
 use super::sizes::Sizes;
 use super::{Accumulator, Body, Form, Pass, Problem, Reduce, Residence, Skeleton, Variant, columns, rows};
 use crate::analysis::loops::{AxisKind, LONGEST_RUN, Nest, Reducer, ValueId, ValueOp};
@@ -15,12 +15,11 @@ pub(super) const POSITION: usize = 1;
 pub(super) fn variants(problem: Problem) -> (Vec<Variant>, Variant) {
     let online = problem.nest.online();
     let (nest, bytes) = (problem.nest, contiguous_bytes(problem));
-    let groups = [(all_axes(nest) & !nest.reduced_axes(), AxisKind::Kept), (nest.reduced_axes(), AxisKind::Reduced)]
-        .map(|(axes, kind)| {
-            let mut axes = listed(axes);
-            axes.sort_by_key(|&axis| bytes[axis]);
-            (axes, kind)
-        });
+    let groups = [(nest.outer_axes(), AxisKind::Kept), (nest.reduced_axes(), AxisKind::ROW)].map(|(axes, kind)| {
+        let mut axes = listed(axes);
+        axes.sort_by_key(|&axis| bytes[axis]);
+        (axes, kind)
+    });
     let [across, along] = [0, 1].map(|group| groups[group].0.last().map_or(0, |&axis| bytes[axis]));
     let (held, looped) = (flatten(problem, &groups), flatten(Problem { nest: &online, ..problem }, &groups));
     // With traffic both ways, rows that are short enough take the other way's through shared memory.
@@ -56,8 +55,8 @@ fn contiguous_bytes(problem: Problem) -> Vec<i64> {
 pub(super) fn passes(body: &Body, held: bool) -> Vec<Pass> {
     let nest = &body.nest;
     let before = nest.passes_before();
-    let in_row: Vec<bool> = nest.variation().iter().map(|axes| axes & nest.reduced_axes() != 0).collect();
-    let values = || 0..nest.values.len();
+    let in_row: Vec<bool> = nest.variation().iter().map(|axes| axes.meets(nest.reduced_axes())).collect();
+    let values = || nest.value_ids();
     let stores_in = |pass| {
         let walks = |at: &usize| !nest.stores_rows(&nest.stores[*at]) && before[nest.stores[*at].value] == pass;
         (0..nest.stores.len()).filter(walks).collect()
@@ -104,9 +103,9 @@ pub(super) fn passes(body: &Body, held: bool) -> Vec<Pass> {
 /// The plain reduction whose result an online one tracks anyway.
 fn implied_by(nest: &Nest, online: ValueId) -> Option<ValueId> {
     match nest.values[online].op {
-        ValueOp::Reduce(Reducer::ExpSum { max }, _) => Some(max),
+        ValueOp::Reduce { reducer: Reducer::ExpSum { max }, .. } => Some(max),
         // An infinite sum comes out as NaN, which shows only in a result that does not use the deviation too.
-        ValueOp::Reduce(Reducer::Deviation { sum }, _) => {
+        ValueOp::Reduce { reducer: Reducer::Deviation { sum }, .. } => {
             let uses = nest.stores.iter().map(|store| nest.reached([store.value], |_| false));
             uses.into_iter().all(|used| !used[sum] || used[online]).then_some(sum)
         }
@@ -117,8 +116,8 @@ fn implied_by(nest: &Nest, online: ValueId) -> Option<ValueId> {
 /// The bytes of a reduction's running state. Those of [`Nest::online`] hold several floats.
 pub(super) fn state_bytes(nest: &Nest, reduction: ValueId) -> i64 {
     match nest.values[reduction].op {
-        ValueOp::Reduce(Reducer::ExpSum { .. }, _) => 8,
-        ValueOp::Reduce(Reducer::Deviation { .. }, _) => 16,
+        ValueOp::Reduce { reducer: Reducer::ExpSum { .. }, .. } => 8,
+        ValueOp::Reduce { reducer: Reducer::Deviation { .. }, .. } => 16,
         _ => nest.values[reduction].dtype.bytes() as i64,
     }
 }
@@ -126,7 +125,7 @@ pub(super) fn state_bytes(nest: &Nest, reduction: ValueId) -> i64 {
 /// `shared_step` bytes apart in shared memory; in scratch, each has a state for every part of every row.
 pub(super) fn accumulators(nest: &Nest, parts: &Expr, shared_step: i64) -> Vec<Accumulator> {
     let mut scratch_end = Expr::ZERO;
-    let reductions = (0..nest.values.len()).filter(|&id| nest.is_reduction(id)).zip(0..);
+    let reductions = nest.value_ids().filter(|&id| nest.is_reduction(id)).zip(0..);
     let place = |(value, number): (ValueId, i64)| {
         let scratch_byte = scratch_end.clone();
         scratch_end = &scratch_end + (parts * &nest.axes[ROW].extent * state_bytes(nest, value)).round_up(VECTOR_BYTES);

@@ -211,7 +211,7 @@ fn streamed(gpu: &Cuda, mut packed: Packed) -> Variant {
 }
 
 fn meeting_bytes(body: &Body) -> i64 {
-    MEETING_BYTES * (0..body.nest.values.len()).filter(|&id| body.nest.is_reduction(id)).count() as i64
+    MEETING_BYTES * body.nest.value_ids().filter(|&id| body.nest.is_reduction(id)).count() as i64
 }
 
 fn variant(packed: Packed, sizes: Sizes, mut reduce: Reduce, bounds: (i64, i64), shared_bytes: Expr) -> Variant {

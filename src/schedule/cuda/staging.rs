@@ -64,7 +64,7 @@ impl Flat {
     pub fn crossing(&self, across: usize, lanes: usize) -> Vec<Moved> {
         let crosses =
             |offset: &Expr| is_unit(offset, across) && offset.uses(Var::Axis(lanes)) && !is_unit(offset, lanes);
-        let loads = self.nest.values.iter().enumerate().filter_map(|(id, value)| match &value.op {
+        let loads = self.nest.numbered_values().filter_map(|(id, value)| match &value.op {
             ValueOp::Load { offset, guards, .. }
                 if guards.is_empty() && value.op.operands().is_empty() && crosses(offset) =>
             {

@@ -3,7 +3,7 @@
 //! A transposed access passes through shared memory along its own contiguous side. So is the window of a table that the
 //! tile's indices can name, which one block then keeps while it sweeps along the indices.
 
-use super::flatten::{Flat, accesses, all_axes, flatten, linear_in, listed};
+use super::flatten::{Flat, accesses, flatten, linear_in, listed};
 use super::lanes::{self, Packed, Packing};
 use super::sizes::{Sizes, power_of_two};
 use super::staging::Stager;
@@ -44,7 +44,7 @@ pub(super) fn variants(problem: Problem) -> Vec<Variant> {
     if nest.axes.is_empty() {
         return Vec::new();
     }
-    let window = (0..loads.len()).filter(|&id| loads[id].heavy).find_map(|load| gathered(nest, load));
+    let window = ValueId::all(loads.len()).filter(|&id| loads[id].heavy).find_map(|load| gathered(nest, load));
     let transpose = Flat { nest: nest.clone(), loads, stores }.heavy().find_map(|(offset, _)| transposed(nest, offset));
     let mut variants = Vec::new();
     for layout in window.into_iter().chain(transpose) {
@@ -100,8 +100,8 @@ fn gathered(nest: &Nest, load: ValueId) -> Option<Layout> {
     let (stride, rest) = linear_in(offset, Var::Index(*index))?;
     let (variation, last) = (nest.variation(), nest.axes.len() - 1);
     let moves = axes_in(&rest, &variation);
-    let sweep = listed(all_axes(nest) & !moves);
-    if moves == 0 || sweep.is_empty() {
+    let sweep = listed(nest.all_axes() & !moves);
+    if moves.is_empty() || sweep.is_empty() {
         return None;
     }
     let window = |along| Some(Window { load, index: *index, along, contiguous: stride.is(1) });
@@ -114,7 +114,7 @@ fn gathered(nest: &Nest, load: ValueId) -> Option<Layout> {
         .strides
         .iter()
         .position(|stride| stride.is(1))
-        .filter(|axis| variation[*index] >> axis & 1 == 1)?;
+        .filter(|&axis| variation[*index].has(axis))?;
     if run == last {
         return Some(Layout { a: sweep, b: vec![run], window: window(B) });
     }

@@ -4,6 +4,7 @@ use super::emit::Emitter;
 use super::operators::held_as;
 use super::*;
 use crate::analysis::ascend::NARROW_OFFSETS;
+use crate::analysis::loops::ArgId;
 
 /// Where the lanes of a value lie in a tile.
 pub(super) enum Address {
@@ -16,7 +17,7 @@ pub(super) enum Address {
 }
 
 impl Emitter {
-    pub fn load(&mut self, memory: usize, address: Address) -> Reg {
+    pub fn load(&mut self, memory: ArgId, address: Address) -> Reg {
         let dtype = self.memories[memory].dtype;
         let stored = if dtype == DType::Bool { DType::U8 } else { dtype };
         let value = if self.has_registers {
@@ -28,14 +29,14 @@ impl Emitter {
     }
 
     /// Reads what this function has stored, so the read must stay where it stands.
-    pub fn reload(&mut self, memory: usize, address: Address) -> Reg {
+    pub fn reload(&mut self, memory: ArgId, address: Address) -> Reg {
         let outside = std::mem::replace(&mut self.stays_in_row, true);
         let value = self.load(memory, address);
         self.stays_in_row = outside;
         value
     }
 
-    fn load_register(&mut self, memory: usize, address: Address, dtype: DType) -> Reg {
+    fn load_register(&mut self, memory: ArgId, address: Address, dtype: DType) -> Reg {
         let (op, varies) = match address {
             Address::Aligned(offset) => (Op::Load { memory, offset }, true),
             Address::Single(offset) if dtype.bytes() < 8 => (Op::Broadcast { memory, offset }, false),
@@ -51,7 +52,7 @@ impl Emitter {
         if zero_extended && !dtype.is_signed_int() { value } else { self.extended(value, dtype) }
     }
 
-    fn gather_in_pieces(&mut self, memory: usize, offsets: Reg, reach: i64, dtype: DType) -> Reg {
+    fn gather_in_pieces(&mut self, memory: ArgId, offsets: Reg, reach: i64, dtype: DType) -> Reg {
         let (varies, number) =
             (self.registers[offsets.id].varies, self.shift_down(offsets, NARROW_OFFSETS.trailing_zeros() as i32));
         let piece = |this: &mut Self, base: i64| {
@@ -67,7 +68,7 @@ impl Emitter {
     }
 
     /// A 64-bit integer, which can only be an index here, comes back saturated to 32 bits.
-    fn load_temporary(&mut self, memory: usize, address: Address, dtype: DType) -> Reg {
+    fn load_temporary(&mut self, memory: ArgId, address: Address, dtype: DType) -> Reg {
         let (op, single) = match address {
             Address::Aligned(offset) => (Op::Load { memory, offset }, false),
             Address::Single(offset) => (Op::Load { memory, offset }, true),
@@ -110,7 +111,7 @@ impl Emitter {
         self.emit(Op::Repeat { source, zeros }, source.dtype, false)
     }
 
-    pub fn store(&mut self, memory: usize, address: Address, value: Operand) {
+    pub fn store(&mut self, memory: ArgId, address: Address, value: Operand) {
         let dtype = self.memories[memory].dtype;
         let varies = !matches!(address, Address::Single(_));
         let value = if dtype == DType::Bool { self.select(value, 1, 0).into() } else { value };

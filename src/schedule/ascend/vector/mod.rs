@@ -15,6 +15,7 @@ mod slots;
 mod sweep;
 
 use super::ir::Memory;
+use crate::analysis::loops::ArgId;
 use crate::graph::{CompareOp, DType, Expr, ReduceOp, Scalar};
 pub(crate) use math::Routine;
 pub(super) use sweep::Sweep;
@@ -109,22 +110,22 @@ pub(crate) enum Op {
     Iota,
     /// Reads memory number `memory` of the function, from an aligned offset.
     Load {
-        memory: usize,
+        memory: ArgId,
         offset: Expr,
     },
     /// One element, in every lane.
     Broadcast {
-        memory: usize,
+        memory: ArgId,
         offset: Expr,
     },
     /// Offsets count elements on `dav-3510`, and bytes on `dav-2201`.
     Gather {
-        memory: usize,
+        memory: ArgId,
         offsets: Reg,
     },
     /// The same from `base` elements on, for the lanes that are `inside`; the others become zero.
     GatherPiece {
-        memory: usize,
+        memory: ArgId,
         base: i64,
         offsets: Reg,
         inside: Reg,
@@ -135,12 +136,12 @@ pub(crate) enum Op {
         zeros: Reg,
     },
     Store {
-        memory: usize,
+        memory: ArgId,
         offset: Expr,
         value: Reg,
     },
     Scatter {
-        memory: usize,
+        memory: ArgId,
         offsets: Reg,
         value: Reg,
     },

@@ -3,7 +3,7 @@
 use super::operators::{held_as, literal, ordered_as};
 use super::sweep::Lowering;
 use super::*;
-use crate::analysis::ascend::{LANES, axes_of};
+use crate::analysis::ascend::LANES;
 use crate::analysis::loops::{AxisSet, LONGEST_RUN, Reducer, Store, ValueId, ValueOp};
 use crate::schedule::ascend::ir::Stmt;
 
@@ -30,8 +30,8 @@ impl Lowering<'_> {
         let mut running = Vec::new();
         // The reductions whose terms are all in one register already.
         let mut whole = Vec::new();
-        for (id, value) in nest.values.iter().enumerate() {
-            let ValueOp::Reduce(Reducer::Plain(op), term) = value.op else { continue };
+        for (id, value) in nest.numbered_values() {
+            let ValueOp::Reduce { reducer: Reducer::Plain(op), term, .. } = value.op else { continue };
             if self.passes[id] != pass + 1 {
                 continue;
             }
@@ -59,11 +59,11 @@ impl Lowering<'_> {
     /// rounded against a far larger total.
     fn walk(&mut self, axes: AxisSet, running: &[Running], stores: &[&Store], spare_loops: usize) {
         let is_long = running.iter().any(Running::is_rounded) && !self.trips(axes).never_exceeds(&LONGEST_RUN.into());
-        let Some(axis) = axes_of(axes).next().filter(|_| is_long) else {
+        let Some(axis) = axes.iter().next().filter(|_| is_long) else {
             return self.within(axes, &mut |this| this.take_terms(running, stores));
         };
-        let inner = axes & !(1 << axis);
-        let is_split = spare_loops > 0 && !self.trips(1 << axis).never_exceeds(&LONGEST_RUN.into());
+        let inner = axes & !(AxisSet::only(axis));
+        let is_split = spare_loops > 0 && !self.trips(AxisSet::only(axis)).never_exceeds(&LONGEST_RUN.into());
         let spare_loops = spare_loops - usize::from(is_split);
         let round = |this: &mut Self, running: &[Running]| {
             if this.trips(inner).is(1) {
@@ -73,7 +73,7 @@ impl Lowering<'_> {
             }
         };
         if !is_split {
-            return self.within(1 << axis, &mut |this| round(this, running));
+            return self.within(AxisSet::only(axis), &mut |this| round(this, running));
         }
 
         let counter = format!("run{axis}");
@@ -107,7 +107,7 @@ impl Lowering<'_> {
     /// How many terms one lane takes over these axes. Few strips of `dav-2201` or unrolled ones count as one.
     fn trips(&self, axes: AxisSet) -> Expr {
         let has_many_strips = self.emitter.has_registers && self.unrolled.is_none();
-        let counted = axes_of(axes).filter(|&axis| axis != self.lane_axis() || has_many_strips);
+        let counted = axes.iter().filter(|&axis| axis != self.lane_axis() || has_many_strips);
         counted.fold(Expr::ONE, |trips, axis| trips * self.rounds(axis))
     }
 
@@ -145,7 +145,7 @@ impl Lowering<'_> {
 
     /// Whether the lanes lie along the row, so that they are folded in the end.
     fn reduces_lanes(&self) -> bool {
-        self.sweep.nest.reduced_axes() >> self.lane_axis() == 1
+        self.sweep.nest.reduced_axes().has(self.lane_axis())
     }
 
     fn fills_every_strip(&self) -> bool {
@@ -155,7 +155,7 @@ impl Lowering<'_> {
     /// Whether a row is one strip of whole registers, which needs no accumulator.
     fn folds_at_once(&self) -> bool {
         self.unrolled.is_some_and(|(strips, _)| strips == 1)
-            && self.sweep.nest.reduced_axes() == 1 << self.lane_axis()
+            && self.sweep.nest.reduced_axes() == AxisSet::only(self.lane_axis())
             && self.fills_every_strip()
     }
 

@@ -4,8 +4,8 @@ use super::emit::{Emitter, Hoisting};
 use super::memory::Address;
 use super::operators::literal;
 use super::*;
-use crate::analysis::ascend::{LANES, UNROLLED_STRIPS, axes_of};
-use crate::analysis::loops::{AxisSet, Guard, Nest, Store, ValueId, ValueOp, axes_in};
+use crate::analysis::ascend::{LANES, UNROLLED_STRIPS};
+use crate::analysis::loops::{ArgId, AxisSet, Guard, Nest, Store, ValueId, ValueOp, axes_in};
 use crate::graph::expr::{Atom, Var};
 use crate::graph::{BinaryOp, UnaryOp};
 use crate::schedule::Failure;
@@ -19,9 +19,9 @@ pub(in crate::schedule::ascend) struct Sweep<'a> {
     /// For each memory, the most elements that it can have.
     pub capacities: Vec<i64>,
     /// The memories that hold one row, for later passes to read back what an earlier one stored.
-    pub stash: Vec<usize>,
+    pub stash: Vec<ArgId>,
     /// The f32 block that takes the code of a failed index check, among `memories`.
-    pub flag: Option<usize>,
+    pub flag: Option<ArgId>,
     pub exact_division: bool,
     /// The offset and size of the UB for temporaries, on `dav-2201`.
     pub temporaries: Option<(Expr, i64)>,
@@ -46,7 +46,7 @@ pub(super) struct Lowering<'a> {
 impl Sweep<'_> {
     pub fn lower(&self) -> Result<(Vec<Register>, Vec<Stmt>), Failure> {
         let lanes = self.nest.axes[self.nest.axes.len() - 1].extent.as_const();
-        let only_lanes = self.nest.reduced_axes() == 1 << (self.nest.axes.len() - 1);
+        let only_lanes = self.nest.reduced_axes() == AxisSet::only(self.nest.axes.len() - 1);
         let longest = if self.temporaries.is_some() {
             super::slots::LONGEST_STRIP
         } else if only_lanes {
@@ -76,7 +76,7 @@ impl Sweep<'_> {
             sweep: self,
             emitter: Emitter::new(self.temporaries.is_none(), self.memories.into()),
             values: vec![None; nest.values.len()],
-            delicate: nest.reached((0..nest.values.len()).filter(|id| self.exact_division || jumps(id)), |_| false),
+            delicate: nest.reached(nest.value_ids().filter(|id| self.exact_division || jumps(id)), |_| false),
             shows_sign_of_zero: nest.shows_sign_of_zero(),
             width: if self.temporaries.is_none() { LANES.into() } else { Expr::symbol("width") },
             failures: None,
@@ -120,7 +120,7 @@ impl Lowering<'_> {
             self.emitter.label = "failures".into();
             self.failures = Some(self.accumulator(0.0.into(), true));
         }
-        let kept = !nest.reduced_axes() & ((1 << nest.axes.len()) - 1);
+        let kept = nest.outer_axes();
         self.within(kept, &mut Self::row);
         if let (Some(failures), Some(flag)) = (self.failures, self.sweep.flag) {
             self.emitter.label = "failures".into();
@@ -133,11 +133,11 @@ impl Lowering<'_> {
 
     /// Runs `body` inside loops over `axes`.
     pub(super) fn within(&mut self, axes: AxisSet, body: &mut dyn FnMut(&mut Self)) {
-        let Some(axis) = axes_of(axes).next() else { return body(self) };
+        let Some(axis) = axes.iter().next() else { return body(self) };
         if let Some((strips, _)) = self.unrolled.filter(|_| axis == self.lane_axis()) {
             return if strips == 1 { body(self) } else { self.each_strip(strips, body) };
         }
-        let inner = axes & !(1 << axis);
+        let inner = axes & !(AxisSet::only(axis));
         let whole = self.part_of_loop(axis, &Expr::ZERO, self.rounds(axis), &mut |this| this.within(inner, body));
         self.push_loop(axis, whole);
     }
@@ -205,7 +205,7 @@ impl Lowering<'_> {
     fn row(&mut self) {
         let nest = self.sweep.nest;
         let variation = nest.variation();
-        let in_row = |store: &Store| axes_in(&store.offset, &variation) & nest.reduced_axes() != 0;
+        let in_row = |store: &Store| axes_in(&store.offset, &variation).meets(nest.reduced_axes());
         for pass in 0..=self.passes.iter().copied().max().unwrap_or(0) {
             let is_due = |store: &&Store| in_row(store) && self.passes[store.value] == pass;
             let stores: Vec<&Store> = nest.stores.iter().filter(is_due).collect();
@@ -233,7 +233,7 @@ impl Lowering<'_> {
         self.emitter.store(store.arg, address, value);
     }
 
-    fn address(&mut self, memory: usize, offset: &Expr, stores: bool) -> Address {
+    fn address(&mut self, memory: ArgId, offset: &Expr, stores: bool) -> Address {
         let (nest, lanes) = (self.sweep.nest, self.lane_axis());
         let map = nest.strides(offset);
         let block = Expr::from(BLOCK_BYTES as i64 / self.sweep.memories[memory].dtype.bytes() as i64);
@@ -357,7 +357,7 @@ impl Lowering<'_> {
             ValueOp::Select(..) => self.emitter.select(operand(0), operand(1), operand(2)).into(),
             &ValueOp::Cast(a) => self.emitter.cast(operand(0), nest.values[a].dtype, dtype).into(),
             // `row` finishes a reduction before any use.
-            ValueOp::Reduce(..) => operand(0),
+            ValueOp::Reduce { .. } => operand(0),
         };
         self.values[id] = Some(result.clone());
         result
