@@ -4,7 +4,10 @@ Usage: calibrate.py ASCFUSE [--fit TARGET NAME=START...]
 
 Rows of timings.csv alternate between `fit` and `held-out`; only the former are used by --fit, which prints new values
 for src/target/ascend/costs.rs. `part` says whether a row times the whole kernel or the vector pipe, and `scale` how
-many times more work the vendor's kernel did than ours does.
+many times more work the vendor's kernel did than ours does. Each was timed alone, so they are estimated for an idle card.
+
+in_models.csv holds the medians of the vendor's sums and products inside running models, from the profiles that come with
+MindStudio's msopmodeling 1.0.9 (MulanPSL-2.0). They are never fitted, and are estimated by `ascfuse bench`.
 """
 
 import argparse
@@ -30,6 +33,7 @@ def estimate(programs: Path, row: Row, constants: dict[str, float]) -> float:
     stats.write_text("")
     switches = {
         "ASCFUSE_SIM_ESTIMATE": "1",
+        "ASCFUSE_SIM_IDLE": "1",
         "ASCFUSE_SIM_STATS": str(stats),
         "ASCFUSE_SIM_DEVICE": ",".join(f"{name}={value}" for name, value in constants.items()),
     }
@@ -75,6 +79,27 @@ def report(programs: Path, rows: list[Row], constants: dict[str, float]) -> None
         )
 
 
+def report_in_models(ascfuse: str, folder: Path) -> None:
+    with (HERE / "in_models.csv").open() as table:
+        rows = list(csv.DictReader(table))
+    errors = []
+    for row in rows:
+        shapes = [[int(size) for size in shape.split("x")] for shape in row["inputs"].split()]
+        inputs = [
+            {"name": name, "dtype": row["dtype"], "shape": shape} for name, shape in zip("ab", shapes, strict=True)
+        ]
+        nodes = [{"name": "y", "op": row["operator"], "inputs": ["a", "b"]}]
+        graph = folder / "graph.json"
+        graph.write_text(json.dumps({"version": 1, "inputs": inputs, "nodes": nodes, "outputs": ["y"]}))
+        bench = [ascfuse, "bench", str(graph), "--target", row["soc"], "--json"]
+        estimated = json.loads(subprocess.run(bench, check=True, stdout=subprocess.PIPE).stdout)["total_microseconds"]
+        measured = float(row["microseconds"])
+        errors.append(abs(estimated / measured - 1))
+        label = f"{row['soc']} {row['operator']} {row['inputs']}"
+        print(f"{label:73} {measured:10.2f} {estimated:10.2f} {estimated / measured - 1:+6.0%}")
+    print(f"in models: {len(errors)} timings, median error {statistics.median(errors):.1%}, worst {max(errors):.1%}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ascfuse")
@@ -93,6 +118,8 @@ def main() -> None:
             constants = fit(programs, [row for row in rows if row["use"] == "fit"], start)
             print("".join(f"{name}: {value:.3g},\n" for name, value in constants.items()))
         report(programs, rows, constants)
+        if not arguments.fit:
+            report_in_models(arguments.ascfuse, programs)
 
 
 if __name__ == "__main__":

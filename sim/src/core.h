@@ -15,13 +15,27 @@ namespace ascsim {
 // Which kind of code is executing.
 enum class Mode : uint8_t { Host, Scalar, Simd, Simt };
 
+// The bytes of one allocation that a block brought into L2.
+struct Misses {
+    const Allocation *allocation;
+    uint64_t read, written;
+};
+
 // What one block moved.
 struct Traffic {
     // As reported: what DMA moves, and each line that SIMT or scalar code touches.
     uint64_t read_bytes, written_bytes;
     // In whole sectors, for the timing model.
     uint64_t l2_read_bytes, l2_written_bytes, allocated_bytes;
-    uint64_t bypassing_missed_bytes, bypassing_written_bytes, kept_written_bytes;
+    uint64_t bypassing_missed_bytes, bypassing_written_bytes;
+    std::vector<Misses> misses;
+
+    Misses &misses_in(const Allocation &allocation) {
+        for (Misses &known : misses) {
+            if (known.allocation == &allocation) return known;
+        }
+        return misses.emplace_back(Misses{&allocation, 0, 0});
+    }
 };
 
 // The state that a kernel can change and that outlasts a call.

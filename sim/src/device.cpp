@@ -33,6 +33,7 @@ double field(const char *description, const char *name) {
 
 [[gnu::constructor]] void read_switches() {
     device.estimate_only = setting("ASCFUSE_SIM_ESTIMATE");
+    device.idle_card = setting("ASCFUSE_SIM_IDLE");
     device.auto_sync = setting("ASCFUSE_SIM_AUTO_SYNC");
     device.stats_path = setting("ASCFUSE_SIM_STATS");
     device.trace_path = setting("ASCFUSE_SIM_TRACE");

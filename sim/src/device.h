@@ -10,7 +10,8 @@ namespace ascsim {
     X(arch) X(cores) X(clock_mhz) X(ub_bytes) X(ub_reserved_bytes) X(ub_bytes_beside_simt) X(l2_bytes)
 #define ASCSIM_COSTS(X)                                                                                               \
     X(launch) X(block_dispatch) X(gm_bytes_per_cycle) X(l2_bytes_per_cycle) X(l2_usable_share) X(l2_write_share)      \
-    X(contention) X(dma_bytes_per_cycle) X(dma_issue) X(dma_row) X(load_latency) X(store_latency) X(nddma_latency)    \
+    X(contention) X(dma_bytes_per_cycle) X(store_bytes_per_cycle) X(dma_issue) X(dma_row)                             \
+    X(load_latency) X(store_latency) X(nddma_latency)                                                                 \
     X(nddma_run) X(scalar_call) X(scalar_access) X(scalar_miss) X(vector_start) X(vector_simple) X(vector_slow)       \
     X(vector_divide) X(vector_divide_wide) X(vector_sequence) X(vector_reduce) X(vector_latency)                      \
     X(vector_slow_latency) X(vector_access) X(vector_gather) X(ub_bank_groups) X(simt_start) X(simt_warp)             \
@@ -24,8 +25,10 @@ struct Device {
         ASCSIM_COSTS(ASCSIM_COST_FIELD)
     } costs;
 
-    // Runs a few blocks of each launch and lets them stand for the rest.
+    // Runs some blocks of each launch and lets them stand for the rest.
     bool estimate_only;
+    // Times each launch as the only one on the card, whose L2 then has room for what it writes.
+    bool idle_card;
     // Assumes the flags and barriers that bisheng inserts around scalar accesses and between vector calls.
     bool auto_sync;
     const char *stats_path, *trace_path;

@@ -19,7 +19,6 @@ constexpr uintptr_t SLOT = uintptr_t{2} << 30;
 constexpr size_t SLOTS = (ZONE_END - GM_ZONE) / SLOT;
 
 Allocation *slots[SLOTS];
-std::vector<Allocation *> allocations;
 
 size_t slot_of(const void *address) { return (uintptr_t(address) - GM_ZONE) / SLOT; }
 size_t slots_for(uint64_t bytes) { return bytes / SLOT + 1 + (bytes % SLOT > SLOT / 4); }
@@ -189,10 +188,10 @@ void *gm_allocate(uint64_t bytes) {
         if (free_run < needed) continue;
         uint8_t *data = map_at(GM_ZONE + (next - needed) * SLOT + SLOT / 2, bytes);
         if (!data) return nullptr;
-        allocations.push_back(new Allocation(data, bytes));
+        Allocation *allocation = new Allocation(data, bytes);
         // Most blocks do not run in an estimate, so what they would have written counts as defined.
-        allocations.back()->all_defined = device.estimate_only;
-        for (size_t slot = next - needed; slot < next; slot++) slots[slot] = allocations.back();
+        allocation->all_defined = device.estimate_only;
+        for (size_t slot = next - needed; slot < next; slot++) slots[slot] = allocation;
         return data;
     }
     return nullptr;
@@ -202,15 +201,9 @@ bool gm_free(void *address) {
     Allocation *allocation = in_gm(address) ? slots[slot_of(address)] : nullptr;
     if (!allocation || allocation->data != address) return false;
     for (size_t i = 0; i < slots_for(allocation->bytes); i++) slots[slot_of(address) + i] = nullptr;
-    for (Allocation *&entry : allocations) {
-        if (entry == allocation) entry = allocations.back();
-    }
-    allocations.pop_back();
     delete allocation;
     return true;
 }
-
-const std::vector<Allocation *> &gm_allocations() { return allocations; }
 
 GmRange gm_locate(const void *address, uint64_t bytes, const char *what) {
     Allocation *allocation = in_gm(address) ? slots[slot_of(address)] : nullptr;
@@ -307,13 +300,15 @@ uint64_t gm_transfer(const GmRange &range, bool write, bool bypass_l2) {
         page.l2_sectors |= sectors;
         page.l2_time = time;
     });
-    if (!bypass_l2) traffic.allocated_bytes += absent;
-    if (write) {
-        traffic.l2_written_bytes += spanned;
-        (bypass_l2 ? traffic.bypassing_written_bytes : traffic.kept_written_bytes) += bypass_l2 ? spanned : absent;
+    (write ? traffic.l2_written_bytes : traffic.l2_read_bytes) += spanned;
+    if (!bypass_l2) {
+        traffic.allocated_bytes += absent;
+        Misses &misses = traffic.misses_in(range.allocation);
+        (write ? misses.written : misses.read) += absent;
+    } else if (write) {
+        traffic.bypassing_written_bytes += spanned;
     } else {
-        traffic.l2_read_bytes += spanned;
-        (bypass_l2 ? traffic.bypassing_missed_bytes : range.allocation.missed_bytes) += absent;
+        traffic.bypassing_missed_bytes += absent;
     }
     return spanned;
 }

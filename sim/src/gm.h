@@ -18,8 +18,6 @@ struct Allocation {
     bool all_defined = false;
     // The stretches between two waits for the stream in which the device last used and last wrote it.
     uint64_t used_in = 0, written_in = 0;
-    // Its share of the current launch's misses in L2.
-    uint64_t missed_bytes = 0;
     std::vector<std::unique_ptr<Page>> pages;
 
     Allocation(uint8_t *data, uint64_t bytes);
@@ -39,7 +37,6 @@ enum class GmUse : uint8_t { Read, Write, Atomic };
 void *gm_allocate(uint64_t bytes);
 // False if no allocation starts there.
 bool gm_free(void *address);
-const std::vector<Allocation *> &gm_allocations();
 
 GmRange gm_locate(const void *address, uint64_t bytes, const char *what);
 // The offset within the range of its first undefined byte, or its length.

@@ -2,6 +2,7 @@
 #include "ascsim/launch.h"
 
 #include "core.h"
+#include "sample.h"
 #include "timing.h"
 
 uint32_t block_idx, block_num;
@@ -14,7 +15,7 @@ CurrentLaunch launch;
 
 namespace {
 
-constexpr uint32_t MOST_BLOCKS = 65535, SAMPLED_BLOCKS = 4;
+constexpr uint32_t MOST_BLOCKS = 65535;
 
 Body kernel;
 std::vector<Core *> idle_cores;
@@ -39,15 +40,28 @@ void run_block() {
     core->pipes.end_block();
 }
 
-// Each block that is run stands for those up to the next.
-std::vector<BlockRecord> blocks_to_run() {
-    const uint32_t count = device.estimate_only ? smaller(launch.blocks, SAMPLED_BLOCKS) : launch.blocks;
-    auto nth = [&](uint64_t i) {
-        return i == count ? launch.blocks : uint32_t(i * (launch.blocks - 1) / larger(count - 1, 1u));
-    };
-    std::vector<BlockRecord> blocks(count);
-    for (uint32_t i = 0; i < count; i++) blocks[i] = {nth(i), nth(i + 1) - nth(i), {}, {}};
-    return blocks;
+// Runs these blocks to their end, taking turns at each barrier of all cores.
+void run_together(BlockRecord *blocks, size_t count) {
+    std::vector<Core *> waiting(count);
+    for (launch.phase = 0;; launch.phase++) {
+        size_t ended = 0;
+        for (size_t i = 0; i < count; i++) {
+            core = launch.phase ? waiting[i] : take_core();
+            core->block = block_idx = blocks[i].block;
+            mode = Mode::Scalar;
+            const bool has_ended = launch.phase ? core->fiber.resume() : core->fiber.start(run_block);
+            if (has_ended ? ended != i : ended != 0) {
+                fail(Fault::UnmatchedSync, "SyncAll would hang: some blocks end without reaching it");
+            }
+            waiting[i] = core;
+            if (!has_ended) continue;
+            ended++;
+            blocks[i].traffic = core->traffic;
+            blocks[i].instructions = core->pipes.record;
+            idle_cores.push_back(core);
+        }
+        if (ended == count) return;
+    }
 }
 
 }  // namespace
@@ -67,27 +81,12 @@ void run_kernel(const char *name, const LaunchShape &shape, Body body) {
     block_num = count;
     forget_origins();
 
-    std::vector<BlockRecord> blocks = blocks_to_run();
-    std::vector<Core *> waiting(blocks.size());
-    for (size_t ended = 0; ended < blocks.size(); launch.phase++) {
-        for (size_t i = 0; i < blocks.size(); i++) {
-            core = launch.phase ? waiting[i] : take_core();
-            core->block = block_idx = blocks[i].block;
-            mode = Mode::Scalar;
-            const bool has_ended = launch.phase ? core->fiber.resume() : core->fiber.start(run_block);
-            if (has_ended ? ended != i : ended != 0) {
-                fail(Fault::UnmatchedSync, "SyncAll would hang: some blocks end without reaching it");
-            }
-            waiting[i] = core;
-            if (!has_ended) continue;
-            ended++;
-            blocks[i].traffic = core->traffic;
-            blocks[i].instructions = core->pipes.record;
-            idle_cores.push_back(core);
-        }
-    }
+    Sample sample(count, device.estimate_only);
+    run_together(sample.blocks.data(), sample.blocks.size());
+    // Blocks that wait for each other cannot join after the others have ended.
+    while (BlockRecord *further = launch.phase == 0 ? sample.extend() : nullptr) run_together(further, 1);
     mode = Mode::Host;
-    report_launch(blocks);
+    report_launch(sample.blocks);
 }
 
 void check_kernel_pointer(const volatile void *pointer) {

@@ -19,6 +19,33 @@ struct Totals {
     ByteTimes per_byte = {0, 0};
 };
 
+double usable_l2_bytes() { return device.l2_bytes * costs.l2_usable_share; }
+
+// The bytes that a launch brings into L2.
+struct Entered {
+    double read = 0, written = 0;
+};
+
+Entered entered_l2(const std::vector<BlockRecord> &blocks) {
+    Traffic all{};
+    for (const BlockRecord &block : blocks) {
+        for (const Misses &own : block.traffic.misses) {
+            Misses &total = all.misses_in(*own.allocation);
+            total.read += own.read * block.copies;
+            total.written += own.written * block.copies;
+        }
+    }
+    Entered entered;
+    for (const Misses &total : all.misses) {
+        // The blocks that an estimate skips miss like those that it runs, until a buffer that fits is all in L2.
+        const uint64_t bytes = round_up(total.allocation->bytes, SECTOR);
+        const uint64_t most = bytes <= usable_l2_bytes() ? bytes : UINT64_MAX;
+        entered.read += smaller(total.read, most);
+        entered.written += smaller(total.written, most);
+    }
+    return entered;
+}
+
 Totals add_up(const std::vector<BlockRecord> &blocks) {
     Totals totals;
     auto sum = [&](uint64_t Traffic::*field) {
@@ -29,22 +56,15 @@ Totals add_up(const std::vector<BlockRecord> &blocks) {
     totals.read_bytes = sum(&Traffic::read_bytes);
     totals.written_bytes = sum(&Traffic::written_bytes);
     const double read = sum(&Traffic::l2_read_bytes), written = sum(&Traffic::l2_written_bytes);
-    const double usable = device.l2_bytes * costs.l2_usable_share;
 
-    double kept_misses = 0;
-    for (Allocation *allocation : gm_allocations()) {
-        // The blocks that an estimate skips miss like those that it runs, until a buffer that fits is all in L2.
-        const double misses = double(allocation->missed_bytes) * launch.blocks / blocks.size();
-        kept_misses +=
-            allocation->bytes <= usable ? smaller<double>(misses, round_up(allocation->bytes, SECTOR)) : misses;
-        allocation->missed_bytes = 0;
-    }
-    const double missed = smaller(read, kept_misses + sum(&Traffic::bypassing_missed_bytes));
-    // Written data that L2 has room for goes to global memory only after the kernel has ended.
-    const double kept_writes = sum(&Traffic::kept_written_bytes);
-    const double evicted = larger(0.0, kept_writes - larger(0.0, usable - kept_misses));
+    const Entered entered = entered_l2(blocks);
+    const double missed = smaller(read, entered.read + sum(&Traffic::bypassing_missed_bytes));
+    // In a running model L2 is full of what earlier kernels wrote, so each line that this one writes pushes another
+    // out to global memory. Only an idle card has room to keep it until the kernel has ended.
+    const double room = device.idle_card ? larger(0.0, usable_l2_bytes() - entered.read) : 0;
+    const double evicted = larger(0.0, entered.written - room);
     const double stored = smaller(written, evicted + sum(&Traffic::bypassing_written_bytes));
-    launch.l2_time += kept_misses + kept_writes;
+    launch.l2_time += entered.read + entered.written;
 
     totals.read_cycles = missed / costs.gm_bytes_per_cycle + (read - missed) / costs.l2_bytes_per_cycle;
     totals.write_cycles =

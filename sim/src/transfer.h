@@ -28,8 +28,8 @@ public:
         const bool out = pipe_ == PIPE_MTE3;
         // A row that only continues a burst still takes a turn at UB.
         const float row_cycles = bursts_ * costs.dma_row + (rows_ - bursts_) * costs.vector_access;
-        const float busy =
-            larger(larger(costs.dma_issue, least_cycles), larger(row_cycles, moved_ / costs.dma_bytes_per_cycle));
+        const float byte_cycles = moved_ / (out ? costs.store_bytes_per_cycle : costs.dma_bytes_per_cycle);
+        const float busy = larger(larger(costs.dma_issue, least_cycles), larger(row_cycles, byte_cycles));
         const float latency = (out ? costs.store_latency : costs.load_latency) + extra_latency;
         core->pipes.retire({Instruction::Work, pipe_, 0, name, 0, busy, latency, out ? 0 : moved_, out ? moved_ : 0});
     }

@@ -273,7 +273,7 @@ fn flags_reach_bisheng_even_when_the_model_is_in_the_cache() {
 }
 
 #[test]
-fn a_soc_sets_the_simulators_cores_clock_and_l2() {
+fn a_soc_sets_the_simulators_cores_clock_and_memory() {
     let mut b = Builder::new();
     let x = b.input("x", DType::F32, [40 << 20]).unwrap();
     let y = b.neg(x).unwrap();
@@ -288,11 +288,11 @@ fn a_soc_sets_the_simulators_cores_clock_and_l2() {
         let cycles = timing.launches[0].estimated_cycles as f64;
         (compiled.plan().cores, (cycles / timing.microseconds).round(), cycles)
     };
-    let (cores, clock_mhz, small_l2_cycles) = estimate("Ascend910B4");
+    let (cores, clock_mhz, slow_cycles) = estimate("Ascend910B4");
     assert_eq!((cores, clock_mhz), (40, 1500.0));
-    // It differs only in L2, which holds more of the 160 MiB that are written.
-    let (.., large_l2_cycles) = estimate("Ascend910B4-1");
-    assert!(large_l2_cycles < small_l2_cycles, "{large_l2_cycles} against {small_l2_cycles}");
+    // It has the same cores and clock, and twice the bandwidth.
+    let (.., fast_cycles) = estimate("Ascend910B4-1");
+    assert!(fast_cycles < 0.6 * slow_cycles, "{fast_cycles} against {slow_cycles}");
 
     let mut crossed = Options::for_target("ascend950").unwrap();
     crossed.soc = Some("Ascend910B4".to_owned());

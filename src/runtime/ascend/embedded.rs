@@ -57,6 +57,8 @@ pub(super) const FILES: &[(&str, &str)] = embed![
     "src/reg_mask.cpp",
     "src/reg_memory.cpp",
     "src/replay.cpp",
+    "src/sample.cpp",
+    "src/sample.h",
     "src/simd.cpp",
     "src/simd.h",
     "src/simt.cpp",

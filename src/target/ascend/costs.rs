@@ -12,6 +12,7 @@ pub(crate) struct Costs {
     /// From the start of one block to that of the next. Fitted.
     pub block_dispatch: f64,
     /// Global memory, all cores together. Published, as 1.6 and 1.8 TB/s; the share that copies reach is fitted.
+    /// A SoC scales it by its own memory and clock.
     pub gm_bytes_per_cycle: f64,
     /// L2 hits, all cores together. Published, as 5.2 TB/s.
     pub l2_bytes_per_cycle: f64,
@@ -21,8 +22,11 @@ pub(crate) struct Costs {
     pub l2_write_share: f64,
     /// How much of its fair wait for shared bandwidth a transfer sees, since cores drift out of step. Fitted.
     pub contention: f64,
-    /// One DMA pipe of one core. Read from the published load and store times of the "trait" example.
+    /// One core's loads. On `dav-3510` read from the published times of the "trait" example. On `dav-2201` published,
+    /// as 100.9 GB/s in the table for Ascend910B1 of MindStudio's `msopmodeling` 1.0.9.
     pub dma_bytes_per_cycle: f64,
+    /// One core's stores, from the same sources: 188.5 GB/s on `dav-2201`.
+    pub store_bytes_per_cycle: f64,
     /// The least time that a copy keeps its pipe busy. Fitted.
     pub dma_issue: f64,
     /// The least time for each row (burst) of a copy. Fitted.
@@ -95,6 +99,7 @@ impl Costs {
         l2_write_share: 0.299,
         contention: 0.902,
         dma_bytes_per_cycle: 128.0,
+        store_bytes_per_cycle: 128.0,
         dma_issue: 39.0,
         dma_row: 8.31,
         load_latency: 389.0,
@@ -131,6 +136,8 @@ impl Costs {
     pub const DAV_2201: Costs = Costs {
         gm_bytes_per_cycle: 793.0,
         l2_bytes_per_cycle: 2810.0,
+        dma_bytes_per_cycle: 54.5,
+        store_bytes_per_cycle: 101.9,
         dma_issue: 20.8,
         load_latency: 379.0,
         vector_start: 22.8,

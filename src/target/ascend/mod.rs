@@ -65,7 +65,7 @@ impl Arch {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Ascend {
     pub arch: Arch,
-    /// The SoC that gave the cores, the clock and L2, if one did.
+    /// The SoC that gave the cores, the clock, L2 and the speed of memory, if one did.
     pub soc: Option<String>,
     /// Vector cores. Without a SoC, those of the vendor's test machines ("add_high_performance" example).
     pub cores: u64,
@@ -97,7 +97,13 @@ impl Ascend {
         let target = self.arch.name();
         let soc = Soc::named(name).filter(|soc| soc.arch == self.arch);
         let soc = soc.ok_or_else(|| format!("`{name}` is no SoC of {target} that ascfuse knows; leave it out"))?;
-        Ok(Self { soc: Some(soc.name), cores: soc.cores, clock_mhz: soc.clock_mhz, l2_bytes: soc.l2_bytes, ..self })
+        // Global memory has a clock of its own, so a slower core gets more of its bytes in each cycle.
+        let usual = Self::new(self.arch);
+        let cycle_length = usual.clock_mhz as f64 / soc.clock_mhz as f64;
+        let gm_bytes_per_cycle = usual.costs.gm_bytes_per_cycle * soc.memory_speed * cycle_length;
+        let costs = Costs { gm_bytes_per_cycle, ..usual.costs };
+        let Soc { name, cores, clock_mhz, l2_bytes, .. } = soc;
+        Ok(Self { soc: Some(name), cores, clock_mhz, l2_bytes, costs, ..self })
     }
 
     /// The flags also go into a CMake project, so they may hold nothing that CMake or a shell would interpret.
@@ -199,6 +205,16 @@ mod tests {
         assert_eq!(Ascend::new(Arch::Dav3510).ub_bytes, 248 << 10);
         assert_eq!(Ascend::new(Arch::Dav3510).ub_bytes_beside_simt(), 216 << 10);
         assert_eq!(Ascend::new(Arch::Dav2201).ub_bytes, (184 << 10) - 256);
+    }
+
+    #[test]
+    fn memory_keeps_its_speed_under_a_slower_core() {
+        let bytes_per_us = |soc: &str| {
+            let device = Ascend::new(Arch::Dav2201).with_soc(soc).unwrap();
+            (device.costs.gm_bytes_per_cycle * device.clock_mhz as f64).round()
+        };
+        assert_eq!(bytes_per_us("Ascend910B4-1"), bytes_per_us("Ascend910B1"));
+        assert_eq!(2.0 * bytes_per_us("Ascend910B4"), bytes_per_us("Ascend910B1"));
     }
 
     #[test]

@@ -11,10 +11,15 @@ pub(crate) struct Soc {
     pub cores: u64,
     pub clock_mhz: u64,
     pub l2_bytes: u64,
+    /// The bandwidth of its global memory, against that of the vendor's test machine for the architecture.
+    pub memory_speed: f64,
 }
 
-/// Model numbers, and their vector cores, clock in MHz and L2 in MiB.
-type Models = (&'static [&'static str], u64, u64, u64);
+/// Model numbers, and their vector cores, clock in MHz, L2 in MiB and memory rate.
+///
+/// The memory rate is `ddr_rate`, of which only ratios are used. The files give 32 for every A2 and A3, but MindStudio's
+/// `msopmodeling` 1.0.9 gives Ascend910B4 half the bandwidth of Ascend910B4-1.
+type Models = (&'static [&'static str], u64, u64, u64, u64);
 
 /// Each series is the start of its SoCs' names.
 const SERIES: &[(&str, Arch, &[Models])] = &[
@@ -22,46 +27,52 @@ const SERIES: &[(&str, Arch, &[Models])] = &[
         "Ascend910B",
         Arch::Dav2201,
         &[
-            (&["1"], 48, 1850, 192),
-            (&["2", "2C"], 48, 1800, 192),
-            (&["3"], 40, 1800, 192),
-            (&["4"], 40, 1500, 96),
-            (&["4-1"], 40, 1500, 168),
+            (&["1"], 48, 1850, 192, 32),
+            (&["2", "2C"], 48, 1800, 192, 32),
+            (&["3"], 40, 1800, 192, 32),
+            (&["4"], 40, 1500, 96, 16),
+            (&["4-1"], 40, 1500, 168, 32),
         ],
     ),
     (
         "Ascend910_93",
         Arch::Dav2201,
         &[
-            (&["62", "63"], 40, 1500, 168),
-            (&["72"], 40, 1800, 192),
-            (&["81", "82"], 48, 1800, 192),
-            (&["91", "92"], 48, 1850, 192),
+            (&["62", "63"], 40, 1500, 168, 32),
+            (&["72"], 40, 1800, 192, 32),
+            (&["81", "82"], 48, 1800, 192, 32),
+            (&["91", "92"], 48, 1850, 192, 32),
         ],
     ),
     (
         "Ascend950PR_",
         Arch::Dav3510,
         &[
-            (&["950z"], 8, 1650, 16),
-            (&["9579"], 56, 1650, 128),
-            (&["957b", "957bx", "957c"], 56, 1650, 112),
-            (&["957d"], 56, 1650, 96),
-            (&["9589"], 64, 1650, 128),
-            (&["958b"], 64, 1650, 112),
-            (&["9599"], 72, 1800, 128),
+            (&["950z"], 8, 1650, 16, 4),
+            (&["9579"], 56, 1650, 128, 31),
+            (&["957b", "957bx", "957c"], 56, 1650, 112, 27),
+            (&["957d"], 56, 1650, 96, 23),
+            (&["9589"], 64, 1650, 128, 31),
+            (&["958b"], 64, 1650, 112, 27),
+            (&["9599"], 72, 1800, 128, 31),
         ],
     ),
     (
         "Ascend950DT_",
         Arch::Dav3510,
         &[
-            (&["950x", "950y"], 16, 1650, 32),
-            (&["9571", "9572", "9575", "9576"], 56, 1650, 128),
-            (&["9573", "9574", "9577", "9578"], 56, 1650, 112),
-            (&["9581", "9582", "9582x", "9585", "9586"], 64, 1650, 128),
-            (&["9583", "9584", "9587", "9588"], 64, 1650, 112),
-            (&["9591", "9592", "9595", "9596", "95A1", "95A2"], 72, 1800, 128),
+            (&["950x"], 16, 1650, 32, 19),
+            (&["950y"], 16, 1650, 32, 14),
+            (&["9571", "9572"], 56, 1650, 128, 80),
+            (&["9573", "9574"], 56, 1650, 112, 70),
+            (&["9575", "9576"], 56, 1650, 128, 61),
+            (&["9577", "9578"], 56, 1650, 112, 54),
+            (&["9581", "9582", "9582x"], 64, 1650, 128, 80),
+            (&["9583", "9584"], 64, 1650, 112, 70),
+            (&["9585", "9586"], 64, 1650, 128, 61),
+            (&["9587", "9588"], 64, 1650, 112, 54),
+            (&["9591", "9592", "95A1", "95A2"], 72, 1800, 128, 80),
+            (&["9595", "9596"], 72, 1800, 128, 61),
         ],
     ),
 ];
@@ -71,10 +82,11 @@ impl Soc {
     pub fn named(name: &str) -> Option<Self> {
         let wanted = folded(name);
         for &(series, arch, models) in SERIES {
-            for &(numbers, cores, clock_mhz, l2_mib) in models {
+            for &(numbers, cores, clock_mhz, l2_mib, memory_rate) in models {
                 let mut names = numbers.iter().map(|number| format!("{series}{number}"));
                 if let Some(name) = names.find(|name| folded(name) == wanted) {
-                    return Some(Self { name, arch, cores, clock_mhz, l2_bytes: l2_mib << 20 });
+                    let memory_speed = memory_rate as f64 / arch.usual_memory_rate();
+                    return Some(Self { name, arch, cores, clock_mhz, l2_bytes: l2_mib << 20, memory_speed });
                 }
             }
         }
@@ -83,6 +95,14 @@ impl Soc {
 }
 
 impl Arch {
+    /// Of Ascend950PR_9589 and Ascend910B1, which match the machines of the vendor's published timings.
+    fn usual_memory_rate(self) -> f64 {
+        match self {
+            Arch::Dav3510 => 31.0,
+            Arch::Dav2201 => 32.0,
+        }
+    }
+
     /// How the names of its SoCs start.
     pub fn soc_series(self) -> impl Iterator<Item = &'static str> {
         SERIES.iter().filter(move |(_, arch, _)| *arch == self).map(|(series, ..)| *series)

@@ -6,6 +6,7 @@ use super::{Program, source};
 use crate::target::ascend::{Arch, Ascend};
 
 const ESTIMATE: (&str, &str) = ("ASCFUSE_SIM_ESTIMATE", "1");
+const IDLE_CARD: (&str, &str) = ("ASCFUSE_SIM_IDLE", "1");
 
 fn first_launch(program: &Program, arguments: &str, env: &[(&str, &str)]) -> Value {
     let mut outcome = program.run(&arguments.split(' ').collect::<Vec<_>>(), env);
@@ -24,7 +25,7 @@ fn estimates_follow_the_published_timings_that_were_held_out() {
             continue;
         };
         let (arch, program) = programs.iter().find(|(arch, _)| arch.flag() == target).unwrap();
-        let launch = first_launch(program, arguments, &[ESTIMATE]);
+        let launch = first_launch(program, arguments, &[ESTIMATE, IDLE_CARD]);
         let cycles = launch[if part == "vector" { "vector_cycles" } else { "estimated_cycles" }].as_f64().unwrap();
         let microseconds = cycles * scale.parse::<f64>().unwrap() / Ascend::new(*arch).clock_mhz as f64;
         errors.push((microseconds / published.parse::<f64>().unwrap() - 1.0).abs());
@@ -34,13 +35,27 @@ fn estimates_follow_the_published_timings_that_were_held_out() {
 }
 
 #[test]
-fn an_estimate_from_four_blocks_agrees_with_a_run_of_all() {
-    let program = Program::build(&source("pipeline.asc"), Arch::Dav3510);
-    let (all, few) = (first_launch(&program, "262144 64", &[]), first_launch(&program, "262144 64", &[ESTIMATE]));
-    assert_eq!((all["blocks_run"].as_u64(), few["blocks_run"].as_u64()), (Some(64), Some(4)));
-    for count in ["gm_read_bytes", "gm_write_bytes", "estimated_cycles"] {
-        assert_eq!(all[count], few[count], "{count}");
+fn an_estimate_agrees_with_a_run_of_all_blocks_whatever_each_does() {
+    let program = Program::build(&source("uneven.asc"), Arch::Dav3510);
+    // The rounds of most blocks; the first of the others, how many they are, and their rounds.
+    for (arguments, most_run) in [("200 0 0 0", 8), ("100 0 9 400", 16), ("100 40 7 400", 16), ("1 7 1 300", 64)] {
+        let all = first_launch(&program, arguments, &[]);
+        let some = first_launch(&program, arguments, &[ESTIMATE]);
+        assert_eq!(all["blocks_run"], 64);
+        assert!(some["blocks_run"].as_u64().unwrap() <= most_run, "{arguments}: {some}");
+        for count in ["gm_read_bytes", "gm_write_bytes", "estimated_cycles"] {
+            assert_eq!(all[count], some[count], "{arguments}: {count}");
+        }
     }
+}
+
+#[test]
+fn only_an_idle_card_keeps_what_is_written_in_l2() {
+    let program = Program::build(&source("uneven.asc"), Arch::Dav3510);
+    let memory_cycles = |env| first_launch(&program, "100 0 0 0", env)["memory_cycles"].as_f64().unwrap();
+    let one_way = 64.0 * 100.0 * 8192.0 / Ascend::new(Arch::Dav3510).costs.gm_bytes_per_cycle;
+    assert!((memory_cycles(&[ESTIMATE]) - 2.0 * one_way).abs() < 1.0);
+    assert!(memory_cycles(&[ESTIMATE, IDLE_CARD]) < 1.2 * one_way);
 }
 
 #[test]
