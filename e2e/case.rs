@@ -171,16 +171,16 @@ impl Case {
 fn emitted_strategies(source: &str, tensor: &str) -> BTreeSet<&'static str> {
     let pointer = format!("{tensor}_gm");
     let mut strategies = BTreeSet::new();
-    for line in source.lines().map(str::trim) {
-        for (at, _) in line.match_indices(&pointer) {
-            let (before, after) = (&line[..at], &line[at + pointer.len()..]);
+    for statement in source.split(';') {
+        for (at, _) in statement.match_indices(&pointer) {
+            let (before, after) = (&statement[..at], &statement[at + pointer.len()..]);
             if before.ends_with(|letter: char| letter.is_alphanumeric() || letter == '_') {
                 continue;
             }
-            let is_read_by_scalar_unit = before.trim_end_matches("(__gm__ uint16_t *)").ends_with("Read(");
-            if line.contains("Reorder<") {
+            let is_read_by_scalar_unit = before.trim_end_matches("(__gm__ uint16_t *)").trim_end().ends_with("Read(");
+            if statement.contains("Reorder<") {
                 strategies.insert("nddma");
-            } else if line.contains("CopyIn<") || line.contains("CopyOut<") || is_read_by_scalar_unit {
+            } else if statement.contains("CopyIn<") || statement.contains("CopyOut<") || is_read_by_scalar_unit {
                 strategies.insert("simd");
             } else if after.starts_with('[') {
                 strategies.insert("simt");

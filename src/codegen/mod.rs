@@ -28,6 +28,13 @@ pub(crate) struct KernelSource {
     pub variants: Vec<crate::schedule::Variant>,
 }
 
+/// The head of the function that [`KernelSource::file`] defines.
+fn launcher_signature(prefix: &str, kernel: &str) -> c::Code {
+    let parameters =
+        ["void *stream", "const int64_t *dims", "void *const *buffers", "void *scratch", "int32_t *status"];
+    c::Code::call(format!("int {prefix}_{kernel}"), parameters)
+}
+
 pub(crate) fn render(name: &str, template: &impl askama::Template) -> SourceFile {
     let text = template.render().expect("the templates print only text and numbers");
     SourceFile { name: name.to_owned(), text: format!("{}\n", text.trim_end()) }

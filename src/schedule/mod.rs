@@ -3,6 +3,9 @@
 pub(crate) mod ascend;
 mod failure;
 mod identifier;
+// CUDA moves onto it next, and uses the rest.
+#[allow(dead_code)]
+pub(crate) mod ir;
 mod partition;
 mod program;
 mod report;

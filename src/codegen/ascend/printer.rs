@@ -1,11 +1,13 @@
-//! Prints one function's statements, and notes which names and helpers it turns out to need.
+//! The AscendC dialect of the C printer. It notes which names and helpers a function turns out to need.
 
-use crate::analysis::loops::Guard;
+use crate::codegen::c::{self, Code, Dialect, Lines, call};
 use crate::graph::expr::Atom;
-use crate::graph::{DType, Expr};
-use crate::schedule::ascend::ir::{Flag, Loop, Memory, Pipe, Stmt, Unit};
+use crate::graph::{BinaryOp, DType, Expr, Scalar, UnaryOp};
+use crate::schedule::ascend::ir::{
+    AscendIsa, Flag, Formula, FunctionCall, Instruction, LocalType, Loop, Memory, Operation, THREAD, Unit,
+};
 use crate::schedule::ascend::vector::{Register, Routine};
-use crate::schedule::unroll::Unroll;
+use crate::schedule::ir::IndexOp;
 use std::collections::BTreeSet;
 
 /// What the functions of one file have in common.
@@ -36,15 +38,12 @@ pub(super) struct Printer<'a> {
     /// `Scalar` for the kernel itself.
     pub unit: Unit,
     pub registers: &'a [Register],
-    /// The text of a call to each of the entry's functions, and what that needs.
-    pub calls: &'a [(String, Free)],
+    /// The call of each of the entry's functions, and what that needs.
+    pub calls: &'a [(Code, Free)],
     pub free: Free,
     /// The names in scope, innermost last.
     pub declared: Vec<String>,
-    /// A line that only defines a name is dropped if nothing uses that.
-    lines: Vec<(String, Option<String>)>,
-    used: BTreeSet<String>,
-    depth: usize,
+    lines: Lines,
 }
 
 pub(super) fn stored_type(dtype: DType) -> &'static str {
@@ -72,15 +71,6 @@ pub(super) fn index_type(unit: Unit) -> &'static str {
     if matches!(unit, Unit::Scalar | Unit::Threads { wide: true, .. }) { "int64_t" } else { "int32_t" }
 }
 
-fn pipe(pipe: Pipe) -> &'static str {
-    match pipe {
-        Pipe::Inbound => "MTE2",
-        Pipe::Scalar => "S",
-        Pipe::Vector => "V",
-        Pipe::Outbound => "MTE3",
-    }
-}
-
 fn position_in(list: &mut Vec<Expr>, expr: &Expr) -> usize {
     list.iter().position(|known| known == expr).unwrap_or_else(|| {
         list.push(expr.clone());
@@ -89,33 +79,12 @@ fn position_in(list: &mut Vec<Expr>, expr: &Expr) -> usize {
 }
 
 impl<'a> Printer<'a> {
-    pub fn new(shared: &'a mut Shared, unit: Unit, registers: &'a [Register], calls: &'a [(String, Free)]) -> Self {
-        Self {
-            shared,
-            unit,
-            registers,
-            calls,
-            free: Free::default(),
-            declared: Vec::new(),
-            lines: Vec::new(),
-            used: BTreeSet::new(),
-            depth: 1,
-        }
+    pub fn new(shared: &'a mut Shared, unit: Unit, registers: &'a [Register], calls: &'a [(Code, Free)]) -> Self {
+        Self { shared, unit, registers, calls, free: Free::default(), declared: Vec::new(), lines: Lines::at_depth(1) }
     }
 
     pub fn finish(self) -> (String, Free) {
-        let kept =
-            self.lines.iter().filter(|(_, defines)| defines.as_ref().is_none_or(|name| self.used.contains(name)));
-        (kept.map(|(line, _)| line.as_str()).collect::<Vec<_>>().join("\n"), self.free)
-    }
-
-    pub fn line(&mut self, text: impl AsRef<str>) {
-        self.lines.push(("    ".repeat(self.depth) + text.as_ref(), None));
-    }
-
-    pub fn definition(&mut self, name: &str, text: String) {
-        self.lines.push(("    ".repeat(self.depth) + &text, Some(name.into())));
-        self.declared.push(name.into());
+        (self.lines.finish(), self.free)
     }
 
     /// Names a helper of the preamble, and has it included.
@@ -135,229 +104,231 @@ impl<'a> Printer<'a> {
         format!("{space}::{}", self.helper(name))
     }
 
-    pub fn symbol(&mut self, name: &str) -> String {
-        if !self.used.contains(name) {
-            self.used.insert(name.into());
-        }
-        if !self.declared.iter().any(|known| known == name) {
-            self.free.symbols.insert(name.into());
-        }
-        name.into()
-    }
-
-    pub fn memory(&mut self, memory: &Memory) -> String {
-        self.used.insert(memory.name.clone());
-        if !self.declared.contains(&memory.name) && !self.free.memories.contains(memory) {
-            self.free.memories.push(memory.clone());
-        }
-        memory.name.clone()
-    }
-
     fn is_known_to_host(&self, expr: &Expr) -> bool {
         !expr.any_atom(&mut |atom| matches!(atom, Atom::Symbol(name) if !self.shared.host.contains(&**name)))
     }
 
     /// The multiplier and the shift that divide by `divisor`, which the host knows.
-    pub fn magic(&mut self, divisor: &Expr) -> String {
-        match divisor.as_const() {
-            Some(divisor) => {
-                let divisor = divisor.clamp(1, i64::from(i32::MAX)) as u64;
-                let shift = divisor.next_power_of_two().trailing_zeros();
-                format!("{}u, {shift}", (((1u64 << shift) - divisor) << 32) / divisor + 1)
-            }
-            None => {
-                let number = position_in(&mut self.shared.divisors, divisor);
-                format!(
-                    "static_cast<uint32_t>({}), {}",
-                    self.symbol(&format!("magic{number}")),
-                    self.symbol(&format!("shift{number}"))
-                )
-            }
+    pub fn magic(&mut self, divisor: &Expr) -> [Code; 2] {
+        let Some(divisor) = divisor.as_const() else {
+            let number = position_in(&mut self.shared.divisors, divisor);
+            let multiplier = self.local(&format!("magic{number}"));
+            return [call!("static_cast<uint32_t>", multiplier), self.local(&format!("shift{number}"))];
+        };
+        let divisor = divisor.clamp(1, i64::from(i32::MAX)) as u64;
+        let shift = divisor.next_power_of_two().trailing_zeros();
+        let multiplier = (((1u64 << shift) - divisor) << 32) / divisor + 1;
+        [format!("{multiplier}u").into(), i64::from(shift).into()]
+    }
+
+    fn division(&mut self, a: &Expr, b: &Expr, op: IndexOp) -> Code {
+        let is_remainder = op == IndexOp::Remainder;
+        let on_threads = matches!(self.unit, Unit::Threads { .. });
+        if let Some(power) = b.as_const().filter(|&power| on_threads && power > 0 && power.count_ones() == 1) {
+            return match is_remainder {
+                true => self.expr(a).infix("&", power - 1),
+                false => self.expr(a).infix(">>", i64::from(power.trailing_zeros())),
+            };
+        }
+        if matches!(self.unit, Unit::Threads { wide: false, .. }) && self.is_known_to_host(b) {
+            let dividend = self.expr(a);
+            let [multiplier, shift] = self.magic(b);
+            let quotient = call!(self.unit_helper("Quotient"), &dividend, multiplier, shift);
+            return if is_remainder { dividend.infix("-", quotient.infix("*", self.expr(b))) } else { quotient };
+        }
+        // An empty tensor can make a divisor zero, in an address that its guard then skips.
+        let divisor = if self.is_known_to_host(b) { b.at_least(1) } else { b.clone() };
+        // A register-level function can call no scalar one.
+        let may_call = !is_remainder && self.unit != Unit::Registers && divisor == *b;
+        if let Some(plain) = c::rounded_up(a, b).filter(|_| may_call) {
+            let name = format!("{}<{}>", self.unit_helper("CeilDiv"), index_type(self.unit));
+            return call!(name, self.expr(&plain), self.expr(b));
+        }
+        let dividend = self.expr(a);
+        let divisor = self.expr(&divisor);
+        self.index_function(op, dividend, divisor)
+    }
+}
+
+impl Dialect for Printer<'_> {
+    type Isa = AscendIsa;
+
+    const BARRIER: &'static str = "PipeBarrier<PIPE_ALL>();";
+
+    fn lines(&mut self) -> &mut Lines {
+        &mut self.lines
+    }
+
+    fn type_name(&mut self, kind: &LocalType) -> String {
+        match kind {
+            LocalType::Index => index_type(self.unit).into(),
+            LocalType::Element(dtype) => self.value_type(*dtype).into(),
+            LocalType::Vector(item, _) | LocalType::Array(item, _) | LocalType::Pointer(item) => self.type_name(item),
+            LocalType::Own(none) => match *none {},
         }
     }
 
-    pub fn expr(&mut self, expr: &Expr) -> String {
-        let printer = std::cell::RefCell::new(self);
-        expr.render(&|atom| printer.borrow_mut().atom(atom), &|number| number.to_string())
+    fn local(&mut self, name: &str) -> Code {
+        if !self.declared.iter().rev().any(|known| known == name) {
+            self.free.symbols.insert(name.into());
+        }
+        name.into()
     }
 
-    pub fn operand(&mut self, expr: &Expr) -> String {
-        if expr.is_simple() { self.expr(expr) } else { format!("({})", self.expr(expr)) }
+    fn memory(&mut self, memory: &Memory) -> Code {
+        if !self.declared.contains(&memory.name) && !self.free.memories.contains(memory) {
+            self.free.memories.push(memory.clone());
+        }
+        Code::from(&memory.name)
     }
 
-    fn atom(&mut self, atom: &Atom) -> String {
+    fn constant(&mut self, value: Scalar) -> Code {
+        self.element_constant(value)
+    }
+
+    fn atom(&mut self, atom: &Atom) -> Code {
         let whole = Expr::from(atom.clone());
         match atom {
-            Atom::Symbol(name) if &**name == "threadIdx.x" => "static_cast<int32_t>(threadIdx.x)".into(),
-            Atom::Symbol(name) => self.symbol(name),
-            Atom::Var(..) => whole.to_string(),
+            Atom::Symbol(name) if &**name == THREAD => call!("static_cast<int32_t>", THREAD),
+            Atom::Symbol(name) => self.local(name),
+            Atom::Var(..) => whole.to_string().into(),
             _ if self.is_known_to_host(&whole) => {
                 let number = position_in(&mut self.shared.sizes, &whole);
-                self.symbol(&format!("size{number}"))
+                self.local(&format!("size{number}"))
             }
-            Atom::Div(a, b) | Atom::Mod(a, b) => self.division(a, b, matches!(atom, Atom::Mod(..))),
-            Atom::Min(a, b) | Atom::Max(a, b) if self.unit == Unit::Registers => {
-                let (a, b) = (self.operand(a), self.operand(b));
-                format!("({a} {} {b} ? {a} : {b})", if matches!(atom, Atom::Min(..)) { '<' } else { '>' })
-            }
+            Atom::Div(a, b) => self.division(a, b, IndexOp::Quotient),
+            Atom::Mod(a, b) => self.division(a, b, IndexOp::Remainder),
             Atom::Min(a, b) | Atom::Max(a, b) => {
-                let name = self.unit_helper(if matches!(atom, Atom::Min(..)) { "Smaller" } else { "Larger" });
-                format!("{name}<{}>({}, {})", index_type(self.unit), self.expr(a), self.expr(b))
+                let op = if matches!(atom, Atom::Min(..)) { IndexOp::Min } else { IndexOp::Max };
+                let [a, b] = [a, b].map(|operand| self.expr(operand));
+                self.index_function(op, a, b)
             }
         }
     }
 
-    fn division(&mut self, a: &Expr, b: &Expr, remainder: bool) -> String {
-        let (threads, dividend) = (matches!(self.unit, Unit::Threads { .. }), self.operand(a));
-        match b.as_const() {
-            Some(power) if threads && power > 0 && power & (power - 1) == 0 => match remainder {
-                true => format!("({dividend} & {})", power - 1),
-                false => format!("({dividend} >> {})", power.trailing_zeros()),
-            },
-            _ if matches!(self.unit, Unit::Threads { wide: false, .. }) && self.is_known_to_host(b) => {
-                let quotient = format!("{}({dividend}, {})", self.unit_helper("Quotient"), self.magic(b));
-                if remainder { format!("({dividend} - {quotient} * {})", self.operand(b)) } else { quotient }
-            }
-            // An empty tensor can make a divisor zero, in an address that its guard then skips.
-            None if self.is_known_to_host(b) => {
-                format!("({dividend} {} {})", if remainder { '%' } else { '/' }, self.operand(&b.at_least(1)))
-            }
-            _ => format!("({dividend} {} {})", if remainder { '%' } else { '/' }, self.operand(b)),
-        }
-    }
-
-    pub fn guards(&mut self, guards: &[Guard]) -> String {
-        let holds = |guard: &Guard| {
-            let (coordinate, extent) = (self.expr(&guard.coordinate), self.expr(&guard.extent));
-            if guard.coordinate.as_atom().is_some_and(|atom| matches!(atom, Atom::Symbol(_))) {
-                format!("{coordinate} < {extent}")
-            } else {
-                format!("0 <= {coordinate} && {coordinate} < {extent}")
-            }
+    fn index_function(&mut self, op: IndexOp, a: Code, b: Code) -> Code {
+        let (sign, helper) = match op {
+            IndexOp::Min => ("<", "Smaller"),
+            IndexOp::Max => (">", "Larger"),
+            IndexOp::Remainder => return a.infix("%", b),
+            _ => return a.infix("/", b),
         };
-        let all: Vec<String> = guards.iter().map(holds).collect();
-        if all.is_empty() { "true".into() } else { all.join(" && ") }
+        if self.unit == Unit::Registers {
+            return a.clone().infix(sign, &b).select(a, b);
+        }
+        call!(format!("{}<{}>", self.unit_helper(helper), index_type(self.unit)), a, b)
     }
 
-    fn block(&mut self, opening: String, counter: Option<&str>, body: &[Stmt]) {
-        self.line(format!("{opening}{{"));
-        let outside = self.declared.len();
-        self.declared.extend(counter.map(str::to_owned));
-        self.depth += 1;
-        self.stmts(body);
-        self.depth -= 1;
-        self.declared.truncate(outside);
-        self.line("}");
+    fn inside(&mut self, position: &Formula, extent: &Formula) -> Code {
+        let is_symbol = matches!(position, Formula::Index(it) if matches!(it.as_atom(), Some(Atom::Symbol(_))));
+        let position = self.formula(position);
+        let is_below = position.clone().infix("<", self.formula(extent));
+        if is_symbol { is_below } else { Code::from(0).infix("<=", position).infix("&&", is_below) }
     }
 
-    pub fn stmts(&mut self, stmts: &[Stmt]) {
-        stmts.iter().for_each(|stmt| self.stmt(stmt));
+    fn unary(&mut self, op: UnaryOp, dtype: DType, a: Code) -> Code {
+        self.element_unary(op, dtype, a)
     }
 
-    fn flag(&mut self, call: &str, flag: &Flag) {
-        let text = format!("{call}<HardEvent::{}_{}>({});", pipe(flag.from), pipe(flag.to), self.expr(&flag.id));
-        self.line(text);
+    fn binary(&mut self, op: BinaryOp, dtype: DType, a: Code, b: Code) -> Code {
+        self.element_binary(op, dtype, a, b)
     }
 
-    fn stmt(&mut self, stmt: &Stmt) {
-        match stmt {
-            Stmt::Note(text) => self.line(format!("// {text}")),
-            Stmt::Let(name, value) => {
-                let text = format!("const {} {name} = {};", index_type(self.unit), self.expr(value));
-                self.definition(name, text);
+    fn cast(&mut self, from: DType, to: DType, a: Code) -> Code {
+        self.element_cast(from, to, a)
+    }
+
+    fn operation(&mut self, operation: &Operation, mut operands: Vec<Code>) -> Code {
+        match operation {
+            Operation::Routine(routine) => {
+                self.helper("math");
+                self.shared.routines.insert((*routine, true));
+                Code::call(format!("Scalar{routine:?}"), operands)
             }
-            Stmt::Loop(Loop { counter, from, to, step, unroll, body, .. }) => {
-                if *unroll == Some(Unroll::Enable) {
-                    self.line("#pragma unroll");
-                }
-                let (from, bound) = (self.expr(from), self.expr(to));
-                let (kind, to) = match self.unit {
-                    Unit::Registers if to.as_const().is_none() => {
-                        ("uint16_t", format!("static_cast<uint16_t>({bound})"))
-                    }
-                    Unit::Registers => ("uint16_t", bound),
-                    unit => (index_type(unit), bound),
-                };
-                let next = if *step == 1 { format!("++{counter}") } else { format!("{counter} += {step}") };
-                self.block(format!("for ({kind} {counter} = {from}; {counter} < {to}; {next}) "), Some(counter), body);
-            }
-            Stmt::Block(guards, body) => {
-                let opening = if guards.is_empty() { String::new() } else { format!("if ({}) ", self.guards(guards)) };
-                self.block(opening, None, body);
-            }
-            Stmt::Unseen(name) => self.line(format!("int64_t {name} = -1;")),
-            Stmt::WhenChanged { last, key, body } => {
-                let key = self.expr(key);
-                self.block(format!("if ({last} != {key}) "), None, body);
-                self.line(format!("{last} = {key};"));
-            }
-            Stmt::Buffer { memory, byte_offset, elements } => {
-                let (kind, name) = (stored_type(memory.dtype), &memory.name);
-                let text = format!(
-                    "LocalTensor<{kind}> {name}(TPosition::VECCALC, {}, {});",
-                    self.expr(byte_offset),
-                    self.expr(elements)
-                );
-                self.definition(name, text);
-            }
-            Stmt::Copy(copy) => self.copy(copy),
-            Stmt::Reorder(reorder) => self.reorder(reorder),
-            Stmt::Transpose { from, to, offset, sizes } => {
-                let ([to, from], sizes) = (
-                    [to, from].map(|memory| self.at(memory, offset, false)),
-                    sizes.each_ref().map(|size| self.expr(size)),
-                );
-                let text = format!("{}({to}, {from}, {});", self.function("TransposePlane"), sizes.join(", "));
-                self.line(text);
-            }
-            Stmt::Set(flag) => self.flag("SetFlag", flag),
-            Stmt::Wait(flag) => self.flag("WaitFlag", flag),
-            Stmt::Barrier => self.line("PipeBarrier<PIPE_ALL>();"),
-            Stmt::Call(function) => {
-                let (text, free) = &self.calls[*function];
-                free.memories.iter().for_each(|memory| drop(self.memory(memory)));
-                free.symbols.iter().for_each(|symbol| drop(self.symbol(symbol)));
-                self.free.status |= free.status;
-                self.line(text);
-            }
-            Stmt::ClearFlag(flag) => {
-                let text = format!("{}({});", self.function("ClearFlag"), self.memory(flag));
-                self.line(text);
-            }
-            Stmt::ReportFlag(flag) => {
+            Operation::Checked => {
                 self.free.status = true;
                 self.unit_helper("Report");
-                let text = format!("{}({}, status);", own("ReportFlag"), self.memory(flag));
-                self.line(text);
+                operands.insert(2, "status".into());
+                Code::call(format!("{}<{}>", self.unit_helper("Checked"), index_type(self.unit)), operands)
             }
-            Stmt::Value { name, dtype, op, declares } => self.value(name, *dtype, op, *declares),
-            Stmt::Write { memory, offset, value } => self.write(memory, offset, value),
-            Stmt::Lanes(count) => {
-                let text = format!(
-                    "{} left = {};",
-                    if self.unit == Unit::Registers { "uint32_t" } else { "int32_t" },
-                    self.expr(count)
-                );
-                self.line(text);
-            }
-            Stmt::NextStrip if self.unit == Unit::Registers => {
-                self.line("Reg::MaskReg live = Reg::UpdateMask<float>(left);")
-            }
-            Stmt::NextStrip => {
-                let width = self.symbol("width");
-                self.line(format!("const int32_t count = left < {width} ? left : {width};"));
-                self.line("left -= count;");
-            }
-            Stmt::Publish => self.line("asc_threadfence();"),
-            Stmt::Fence { after_stores } => {
-                let (first, then) = if *after_stores { ("STORE", "LOAD") } else { ("LOAD", "STORE") };
-                self.line(format!("Reg::LocalMemBar<Reg::MemType::VEC_{first}, Reg::MemType::VEC_{then}>();"));
-            }
-            Stmt::Vector(instr) => match self.unit {
-                Unit::Registers => self.on_registers(instr),
-                Unit::Temporaries => self.on_temporaries(instr),
-                Unit::Scalar | Unit::Threads { .. } => self.on_scalars(instr),
-            },
         }
+    }
+
+    fn read(&mut self, memory: &Memory, offset: Code) -> Code {
+        self.read_element(memory, offset)
+    }
+
+    fn write(&mut self, memory: &Memory, offset: Code, value: Code) -> Code {
+        self.write_element(memory, offset, value)
+    }
+
+    fn buffer(&mut self, memory: &Memory, byte_offset: &Expr, elements: &Expr) -> Code {
+        let head = format!("LocalTensor<{}> {}", stored_type(memory.dtype), memory.name);
+        call!(head, "TPosition::VECCALC", self.expr(byte_offset), self.expr(elements)).then(";")
+    }
+
+    fn call(&mut self, call: &FunctionCall) -> Code {
+        let (code, free) = &self.calls[call.function];
+        free.memories.iter().for_each(|memory| drop(self.memory(memory)));
+        free.symbols.iter().for_each(|symbol| drop(self.local(symbol)));
+        self.free.status |= free.status;
+        code.clone()
+    }
+
+    fn flag(&mut self, flag: &Flag, is_set: bool) -> Code {
+        let verb = if is_set { "SetFlag" } else { "WaitFlag" };
+        call!(format!("{verb}<HardEvent::{}_{}>", flag.from, flag.to), self.expr(&flag.event)).then(";")
+    }
+
+    fn instruction(&mut self, instruction: &Instruction) {
+        let code = match instruction {
+            Instruction::Copy(copy) => self.copy(copy),
+            Instruction::Reorder(reorder) => self.reorder(reorder),
+            Instruction::Transpose { from, to, offset, sizes } => {
+                let planes = [to, from].map(|memory| self.at(memory, offset, false));
+                let sizes = sizes.each_ref().map(|size| self.expr(size));
+                Code::call(self.function("TransposePlane"), planes.into_iter().chain(sizes))
+            }
+            Instruction::ClearFlag(flag) => call!(self.function("ClearFlag"), self.memory(flag)),
+            Instruction::ReportFlag(flag) => {
+                self.free.status = true;
+                self.unit_helper("Report");
+                call!(own("ReportFlag"), self.memory(flag), "status")
+            }
+            Instruction::Lanes(count) => Code::from("uint32_t left =").and(self.expr(count)),
+            Instruction::NextStrip => "Reg::MaskReg live = Reg::UpdateMask<float>(left)".into(),
+            Instruction::Publish => "asc_threadfence()".into(),
+            Instruction::Fence { after_stores } => {
+                let (first, then) = if *after_stores { ("STORE", "LOAD") } else { ("LOAD", "STORE") };
+                format!("Reg::LocalMemBar<Reg::MemType::VEC_{first}, Reg::MemType::VEC_{then}>()").into()
+            }
+            Instruction::Vector(instr) if self.unit == Unit::Registers => return self.on_registers(instr),
+            Instruction::Vector(instr) => return self.on_scalars(instr),
+            Instruction::OnTemporaries { instr, lanes, .. } => return self.on_temporaries(instr, lanes),
+        };
+        self.line(code.then(";"));
+    }
+
+    fn loop_opening(&mut self, looped: &Loop) -> (String, Code) {
+        if looped.unroll.is_some() {
+            self.line("#pragma unroll");
+        }
+        let bound = self.expr(&looped.to);
+        match self.unit {
+            // A hardware loop counts in 16 bits.
+            Unit::Registers if looped.to.as_const().is_some() => ("for (uint16_t".into(), bound),
+            Unit::Registers => ("for (uint16_t".into(), call!("static_cast<uint16_t>", bound)),
+            unit => (format!("for ({}", index_type(unit)), bound),
+        }
+    }
+
+    fn declare(&mut self, name: &str) {
+        self.declared.push(name.into());
+    }
+
+    fn scoped(&mut self, print: impl FnOnce(&mut Self)) {
+        let outside = self.declared.len();
+        print(self);
+        self.declared.truncate(outside);
     }
 }

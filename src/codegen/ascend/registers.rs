@@ -1,7 +1,9 @@
 //! Vector instructions as the register-level API of `dav-3510`.
 
 use super::printer::{Printer, own, stored_type};
+use crate::codegen::c::{Code, Dialect, call};
 use crate::graph::{CompareOp, DType, ReduceOp, Scalar};
+use crate::schedule::ascend::ir::Memory;
 use crate::schedule::ascend::vector::{Binary, Instr, Op, Operand, Reg, Rounding, Span, Unary};
 
 pub(super) fn mode(op: CompareOp) -> String {
@@ -58,72 +60,55 @@ impl Printer<'_> {
         }
     }
 
-    fn vector_operand(&mut self, operand: &Operand) -> String {
+    fn vector_operand(&mut self, operand: &Operand) -> Code {
         match operand {
-            Operand::Reg(reg) => self.register(*reg),
-            Operand::Literal(value) => self.literal(*value),
+            Operand::Reg(reg) => self.register(*reg).into(),
+            Operand::Literal(value) => self.literal(*value).into(),
             Operand::Index(expr) => self.expr(expr),
         }
     }
 
     pub fn on_registers(&mut self, instr: &Instr) {
         let mask = match instr.span {
-            Span::First => self.symbol("lane0"),
-            Span::Uniform | Span::Widest => self.symbol("all"),
+            Span::First => self.local("lane0"),
+            Span::Uniform | Span::Widest => self.local("all"),
             Span::Strip => "live".into(),
         };
-        let Some(result) = instr.result else { return self.register_store(instr, &mask) };
+        let Some(result) = instr.result else { return self.register_store(instr, mask) };
         let register = &self.registers[result.id];
-        let mut declaration = String::new();
-        if !self.declared.contains(&register.name) {
-            let kind =
-                if register.dtype == DType::Bool { "Reg::MaskReg".into() } else { register_type(register.dtype) };
-            declaration = format!("{kind} {}; ", register.name);
-            self.declared.push(register.name.clone());
+        let call = self.register_call(instr, result, mask).then(";");
+        if self.declared.contains(&register.name) {
+            return self.line(call);
         }
-        let call = self.register_call(instr, result, &mask);
-        self.line(format!("{declaration}{call};"));
+        let kind = if register.dtype == DType::Bool { "Reg::MaskReg".into() } else { register_type(register.dtype) };
+        self.declare(&register.name);
+        self.line(Code::from(format!("{kind} {};", register.name)).and(call));
     }
 
-    fn register_call(&mut self, instr: &Instr, result: Reg, mask: &str) -> String {
-        let (to, kind) = (self.register(result), stored_type(result.dtype));
+    fn register_call(&mut self, instr: &Instr, result: Reg, mask: Code) -> Code {
+        let to = self.register(result);
         match &instr.op {
             Op::Splat(Operand::Literal(value)) if value.dtype.bytes() == 2 => {
-                format!("Reg::Duplicate({}, {:#06x}u)", self.register(as_lanes(result)), value.bits)
+                call!("Reg::Duplicate", self.register(as_lanes(result)), format!("{:#06x}u", value.bits))
             }
-            Op::Splat(Operand::Reg(source)) => format!("Reg::Duplicate({to}, {}, {mask})", self.register(*source)),
-            Op::Splat(operand) => format!("Reg::Duplicate({to}, {})", self.vector_operand(operand)),
-            Op::Iota => format!("Reg::Arange({to}, 0)"),
+            Op::Splat(Operand::Reg(source)) => call!("Reg::Duplicate", to, self.register(*source), mask),
+            Op::Splat(operand) => call!("Reg::Duplicate", to, self.vector_operand(operand)),
+            Op::Iota => call!("Reg::Arange", to, 0),
             Op::Load { memory, offset } | Op::Broadcast { memory, offset } => {
                 let memory = &instr.memories[*memory];
                 let spread = match (matches!(instr.op, Op::Load { .. }), memory.dtype.bytes()) {
-                    (false, bytes) => format!("DIST_BRC_B{}", 8 * bytes),
-                    (true, 1) => "DIST_UNPACK4_B8".into(),
-                    (true, 2) => "DIST_UNPACK_B16".into(),
-                    (true, _) => "DIST_NORM".into(),
+                    (false, bytes) => Some(format!("DIST_BRC_B{}", 8 * bytes)),
+                    (true, 1) => Some("DIST_UNPACK4_B8".into()),
+                    (true, 2) => Some("DIST_UNPACK_B16".into()),
+                    (true, _) => None,
                 };
-                let (to, kind) = (self.register(result.read_as(storage(memory.dtype))), stored_type(memory.dtype));
-                let how =
-                    if spread == "DIST_NORM" { String::new() } else { format!("<{kind}, Reg::LoadDist::{spread}>") };
-                format!("Reg::LoadAlign{how}({to}, {})", self.at(memory, offset, true))
+                let how = spread.map(|spread| format!("<{}, Reg::LoadDist::{spread}>", stored_type(memory.dtype)));
+                let to = self.register(result.read_as(storage(memory.dtype)));
+                call!(format!("Reg::LoadAlign{}", how.unwrap_or_default()), to, self.at(memory, offset, true))
             }
-            Op::Gather { memory, offsets } | Op::GatherPiece { memory, offsets, .. } => {
-                let (base, mask) = match instr.op {
-                    Op::GatherPiece { base, inside, .. } => (base, self.register(inside)),
-                    _ => (0, mask.to_owned()),
-                };
-                let memory = &instr.memories[*memory];
-                let (name, offsets) = (self.at(memory, &base.into(), true), self.offsets(*offsets, memory.dtype));
-                match memory.dtype.bytes() {
-                    1 => format!(
-                        "Reg::Gather({}, (__ubuf__ uint8_t *){name}, {offsets}, {mask})",
-                        self.register(result.read_as(DType::U16))
-                    ),
-                    _ => format!(
-                        "Reg::Gather({}, {name}, {offsets}, {mask})",
-                        self.register(result.read_as(memory.dtype))
-                    ),
-                }
+            Op::Gather { memory, offsets } => self.gather(result, &instr.memories[*memory], 0, *offsets, mask),
+            Op::GatherPiece { memory, base, offsets, inside } => {
+                self.gather(result, &instr.memories[*memory], *base, *offsets, self.register(*inside).into())
             }
             Op::Unary(op, a) => {
                 let name = match op {
@@ -132,83 +117,63 @@ impl Printer<'_> {
                     Unary::Sqrt => format!("Sqrt<float, &{}>", self.helper("kSqrtSubnormal")),
                     op => format!("{op:?}"),
                 };
-                format!("Reg::{name}({to}, {}, {mask})", self.register(*a))
+                call!(format!("Reg::{name}"), to, self.register(*a), mask)
             }
             Op::Binary(op, a, b) => {
-                let (a, name) = (self.register(*a), binary_name(*op));
-                match (op, b) {
-                    (Binary::MulHigh, _) => {
-                        format!("{}({to}, {a}, {}, {mask})", self.function("MulHigh"), self.vector_operand(b))
-                    }
-                    (Binary::ExactDiv, _) => format!(
-                        "Reg::Div<float, &{}>({to}, {a}, {}, {mask})",
-                        self.helper("kDivExact"),
-                        self.vector_operand(b)
-                    ),
-                    (_, Operand::Reg(b)) => format!("Reg::{name}({to}, {a}, {}, {mask})", self.register(*b)),
+                let name = match (op, b) {
+                    (Binary::MulHigh, _) => self.function("MulHigh"),
+                    (Binary::ExactDiv, _) => format!("Reg::Div<float, &{}>", self.helper("kDivExact")),
+                    (_, Operand::Reg(_)) => format!("Reg::{}", binary_name(*op)),
+                    _ => format!("Reg::{}s", binary_name(*op)),
+                };
+                let b = match (op, b) {
                     (Binary::Shl | Binary::Shr, Operand::Literal(count)) => {
-                        let count = self.literal(Scalar { dtype: DType::I16, ..*count });
-                        format!("Reg::{name}s({to}, {a}, {count}, {mask})")
+                        self.literal(Scalar { dtype: DType::I16, ..*count }).into()
                     }
-                    _ => format!("Reg::{name}s({to}, {a}, {}, {mask})", self.vector_operand(b)),
-                }
+                    _ => self.vector_operand(b),
+                };
+                call!(name, to, self.register(*a), b, mask)
             }
             Op::Quotient(a, divisor) => {
                 self.helper("MulHigh");
-                format!(
-                    "{}({to}, {}, {}, {mask})",
-                    self.function("VecQuotient"),
-                    self.register(*a),
-                    self.magic(divisor)
-                )
+                let [multiplier, shift] = self.magic(divisor);
+                call!(self.function("VecQuotient"), to, self.register(*a), multiplier, shift, mask)
             }
             Op::Compare(op, a, b) => {
                 let name = if matches!(b, Operand::Reg(_)) { "Compare" } else { "Compares" };
-                format!(
-                    "Reg::{name}<{}, {}>({to}, {}, {}, {mask})",
-                    stored_type(a.dtype),
-                    mode(*op),
-                    self.register(*a),
-                    self.vector_operand(b)
-                )
+                let name = format!("Reg::{name}<{}, {}>", stored_type(a.dtype), mode(*op));
+                call!(name, to, self.register(*a), self.vector_operand(b), mask)
             }
             Op::Select(condition, a, b) => {
                 let [to, a, b] = [result, *a, *b].map(|reg| self.register(as_lanes(reg)));
-                format!("Reg::Select({to}, {a}, {b}, {})", self.register(*condition))
+                call!("Reg::Select", to, a, b, self.register(*condition))
             }
-            Op::Convert { value, .. } if result.dtype == DType::U64 => {
-                format!("Reg::UnPack({to}, {})", self.register(*value))
-            }
+            Op::Convert { value, .. } if result.dtype == DType::U64 => call!("Reg::UnPack", to, self.register(*value)),
             Op::Convert { value, wraps } => {
-                let rule = match (value.dtype, result.dtype) {
-                    (DType::F32, DType::I32) => "kTruncate",
-                    (DType::F32, DType::I64) => "kTruncateWide",
-                    (DType::F32, _) => "kNarrow",
-                    (DType::I32, DType::F32) => "kToFloat",
-                    (DType::I64, DType::F32) => "kWideToFloat",
-                    (DType::I64, _) if *wraps => "kWrap",
-                    (DType::I64, _) => "kSaturate",
-                    _ => "kWiden",
-                };
-                format!(
-                    "Reg::Cast<{kind}, {}, {}>({to}, {}, {mask})",
-                    stored_type(value.dtype),
-                    self.helper(rule),
-                    self.register(*value)
-                )
+                let rule = self.helper(cast_rule(value.dtype, result.dtype, *wraps));
+                let name = format!("Reg::Cast<{}, {}, {rule}>", stored_type(result.dtype), stored_type(value.dtype));
+                call!(name, to, self.register(*value), mask)
             }
             Op::Fold { op, value, .. } => {
-                format!("Reg::Reduce<Reg::{}>({to}, {}, {mask})", reduce_type(*op), self.register(*value))
+                call!(format!("Reg::Reduce<Reg::{}>", reduce_type(*op)), to, self.register(*value), mask)
             }
-            Op::Call(routine, arguments) => {
+            Op::Call(routine, operands) => {
                 self.shared.routines.insert((*routine, false));
-                let arguments: Vec<String> = arguments.iter().map(|&argument| self.register(argument)).collect();
-                let name = own(&format!("Vec{routine:?}"));
-                format!("{name}({to}, {}, {mask})", arguments.join(", "))
+                let registers = [&result].into_iter().chain(operands).map(|&reg| self.register(reg).into());
+                Code::call(own(&format!("Vec{routine:?}")), registers.chain([mask]))
             }
             // Stores have no result, and the others serve `dav-2201`.
-            Op::Store { .. } | Op::Scatter { .. } | Op::Repeat { .. } | Op::Reserve => String::new(),
+            Op::Store { .. } | Op::Scatter { .. } | Op::Repeat { .. } | Op::Reserve => Code::default(),
         }
+    }
+
+    fn gather(&mut self, result: Reg, memory: &Memory, base: i64, offsets: Reg, mask: Code) -> Code {
+        let table = self.at(memory, &base.into(), true);
+        let (dtype, table) = match memory.dtype.bytes() {
+            1 => (DType::U16, table.prefixed("(__ubuf__ uint8_t *)")),
+            _ => (memory.dtype, table),
+        };
+        call!("Reg::Gather", self.register(result.read_as(dtype)), table, self.offsets(offsets, memory.dtype), mask)
     }
 
     /// Narrow elements take 16-bit offsets: the low half of each lane, which is the half that a 32-bit mask enables.
@@ -216,27 +181,40 @@ impl Printer<'_> {
         self.register(offsets.read_as(if dtype.bytes() < 4 { DType::U16 } else { DType::U32 }))
     }
 
-    fn register_store(&mut self, instr: &Instr, mask: &str) {
+    fn register_store(&mut self, instr: &Instr, mask: Code) {
         let (Op::Store { memory, value, .. } | Op::Scatter { memory, value, .. }) = &instr.op else { return };
         let memory = &instr.memories[*memory];
-        let (value, kind) = (self.register(value.read_as(storage(memory.dtype))), stored_type(memory.dtype));
-        let text = match &instr.op {
+        let value = self.register(value.read_as(storage(memory.dtype)));
+        let kind = stored_type(memory.dtype);
+        let call = match &instr.op {
             Op::Store { offset, .. } => {
                 let how = match memory.dtype.bytes() {
                     1 => format!("<{kind}, Reg::StoreDist::DIST_PACK4_B32>"),
                     2 => format!("<{kind}, Reg::StoreDist::DIST_PACK_B32>"),
                     _ => String::new(),
                 };
-                format!("Reg::StoreAlign{how}({}, {value}, {mask});", self.at(memory, offset, true))
+                call!(format!("Reg::StoreAlign{how}"), self.at(memory, offset, true), value, mask)
             }
-            Op::Scatter { offsets, .. } => format!(
-                "Reg::Scatter({}, {value}, {}, {mask});",
-                self.memory(memory),
-                self.offsets(*offsets, memory.dtype)
-            ),
+            Op::Scatter { offsets, .. } => {
+                call!("Reg::Scatter", self.memory(memory), value, self.offsets(*offsets, memory.dtype), mask)
+            }
             _ => return,
         };
-        self.line(text);
+        self.line(call.then(";"));
+    }
+}
+
+/// The constant of the preamble that says how a cast rounds and saturates.
+fn cast_rule(from: DType, to: DType, wraps: bool) -> &'static str {
+    match (from, to) {
+        (DType::F32, DType::I32) => "kTruncate",
+        (DType::F32, DType::I64) => "kTruncateWide",
+        (DType::F32, _) => "kNarrow",
+        (DType::I32, DType::F32) => "kToFloat",
+        (DType::I64, DType::F32) => "kWideToFloat",
+        (DType::I64, _) if wraps => "kWrap",
+        (DType::I64, _) => "kSaturate",
+        _ => "kWiden",
     }
 }
 

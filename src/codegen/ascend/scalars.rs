@@ -1,22 +1,19 @@
 //! Code on single elements: SIMT threads, and the scalar unit, which holds 16-bit floats as their bits.
 
-use super::printer::{Printer, index_type, stored_type};
-use crate::codegen::c;
-use crate::graph::{BinaryOp, DType, Expr, Scalar, UnaryOp};
-use crate::schedule::ascend::ir::{Memory, Mutability, ScalarOp, Unit};
-use crate::schedule::ascend::vector::{Binary, Instr, Op, Operand, Reg, Register, Rounding, Unary};
+use super::printer::{Printer, stored_type};
+use crate::codegen::c::{self, Code, Dialect, call};
+use crate::graph::{BinaryOp, DType, Scalar, UnaryOp};
+use crate::schedule::ascend::ir::{Memory, Unit};
+use crate::schedule::ascend::vector::{Binary, Instr, Op, Operand, Reg, Rounding, Unary};
 
 fn is_half(dtype: DType) -> bool {
     matches!(dtype, DType::F16 | DType::BF16)
 }
 
-fn scalar_register(registers: &[Register], reg: Reg) -> String {
-    let register = &registers[reg.id];
-    if register.dtype == reg.dtype {
-        register.name.clone()
-    } else {
-        format!("math::Bits<{}>({})", stored_type(reg.dtype), register.name)
-    }
+/// Signed overflow is undefined in C++, so integers are added and multiplied without a sign.
+fn wrapping(a: Code, operator: &str, b: Code, dtype: DType) -> Code {
+    let unsigned = if dtype.bytes() == 8 { "uint64_t" } else { "uint32_t" };
+    call!(stored_type(dtype), call!(unsigned, a).infix(operator, call!(unsigned, b)))
 }
 
 impl Printer<'_> {
@@ -43,7 +40,7 @@ impl Printer<'_> {
         matches!(self.unit, Unit::Threads { .. })
     }
 
-    fn value_type(&self, dtype: DType) -> &'static str {
+    pub fn value_type(&self, dtype: DType) -> &'static str {
         match dtype {
             DType::Bool => "bool",
             _ if is_half(dtype) && !self.on_threads() => "uint16_t",
@@ -55,98 +52,52 @@ impl Printer<'_> {
         if self.on_threads() { on_threads.into() } else { format!("{}::{on_scalar_unit}", self.helper("math")) }
     }
 
-    fn constant(&mut self, value: Scalar) -> String {
+    pub fn element_constant(&mut self, value: Scalar) -> Code {
         match value.dtype {
-            DType::F16 if self.on_threads() => format!("__ushort_as_half({})", self.literal(value)),
-            DType::BF16 if self.on_threads() => format!("__ushort_as_bfloat16({})", self.literal(value)),
-            DType::Bool => (value.bits != 0).to_string(),
-            _ => self.literal(value),
+            DType::F16 if self.on_threads() => call!("__ushort_as_half", self.literal(value)),
+            DType::BF16 if self.on_threads() => call!("__ushort_as_bfloat16", self.literal(value)),
+            DType::Bool => (value.bits != 0).to_string().into(),
+            _ => self.literal(value).into(),
         }
     }
 
-    pub fn value(&mut self, name: &str, dtype: DType, op: &ScalarOp, declares: Option<Mutability>) {
-        let mut kind = self.value_type(dtype);
-        let text = match op {
-            ScalarOp::Const(value) => self.constant(*value),
-            ScalarOp::Position(expr) => self.expr(expr),
-            ScalarOp::Inside(guard) => self.guards(std::slice::from_ref(guard)),
-            ScalarOp::Load { memory, offset, guards } => match self.read(memory, offset) {
-                read if guards.is_empty() => read,
-                read => format!("{} ? {read} : {}", self.guards(guards), self.constant(Scalar { dtype, bits: 0 })),
-            },
-            ScalarOp::Index { value, extent, check, guards } => {
-                (kind, self.free.status) = (index_type(self.unit), true);
-                self.unit_helper("Report");
-                let code = if guards.is_empty() {
-                    (check + 1).to_string()
-                } else {
-                    format!("{} ? {} : 0", self.guards(guards), check + 1)
-                };
-                format!("{}<{kind}>({value}, {}, status, {code})", self.unit_helper("Checked"), self.expr(extent))
-            }
-            ScalarOp::Unary(op, a) => self.unary(*op, a, dtype),
-            ScalarOp::Binary(op, a, b) => self.binary(*op, a, b, dtype),
-            ScalarOp::Routine(routine, arguments) => {
-                self.helper("math");
-                self.shared.routines.insert((*routine, true));
-                format!("Scalar{routine:?}({})", arguments.join(", "))
-            }
-            ScalarOp::Compare(op, a, b) => c::compare(*op, a, b),
-            ScalarOp::Select(condition, a, b) => format!("{condition} ? {a} : {b}"),
-            ScalarOp::Cast(from, a) => self.cast(*from, dtype, a),
+    fn local_view(&mut self, memory: &Memory) -> Code {
+        self.memory(memory).then(if is_half(memory.dtype) { ".ReinterpretCast<uint16_t>()" } else { "" })
+    }
+
+    pub fn read_element(&mut self, memory: &Memory, offset: Code) -> Code {
+        let value = if self.on_threads() {
+            self.memory(memory).at(offset)
+        } else if memory.is_global() {
+            let as_bits = if is_half(memory.dtype) { "(__gm__ uint16_t *)" } else { "" };
+            call!(self.function("Read"), self.memory(memory).prefixed(as_bits), offset)
+        } else {
+            call!(self.local_view(memory).then(".GetValue"), offset)
         };
-        self.line(match declares {
-            Some(Mutability::Constant) => format!("const {kind} {name} = {text};"),
-            Some(Mutability::Variable) => format!("{kind} {name} = {text};"),
-            None => format!("{name} = {text};"),
-        });
-        self.declared.push(name.into());
+        if memory.dtype == DType::Bool { value.infix("!=", 0) } else { value }
     }
 
-    fn local_view(&mut self, memory: &Memory) -> String {
-        self.memory(memory) + if is_half(memory.dtype) { ".ReinterpretCast<uint16_t>()" } else { "" }
+    pub fn write_element(&mut self, memory: &Memory, offset: Code, value: Code) -> Code {
+        let value = if memory.dtype == DType::Bool { call!("static_cast<uint8_t>", value) } else { value };
+        match self.on_threads() {
+            true => Code::assignment(self.memory(memory).at(offset), value),
+            false => call!(self.local_view(memory).then(".SetValue"), offset, value).then(";"),
+        }
     }
 
-    fn read(&mut self, memory: &Memory, offset: &Expr) -> String {
-        let offset = self.expr(offset);
-        let value = match (self.on_threads(), memory.global) {
-            (true, _) => format!("{}[{offset}]", self.memory(memory)),
-            (false, true) if is_half(memory.dtype) => {
-                format!("{}((__gm__ uint16_t *){}, {offset})", self.function("Read"), self.memory(memory))
-            }
-            (false, true) => format!("{}({}, {offset})", self.function("Read"), self.memory(memory)),
-            (false, false) => format!("{}.GetValue({offset})", self.local_view(memory)),
-        };
-        if memory.dtype == DType::Bool { value + " != 0" } else { value }
-    }
-
-    pub fn write(&mut self, memory: &Memory, offset: &Expr, value: &str) {
-        let offset = self.expr(offset);
-        let value = if memory.dtype == DType::Bool { format!("static_cast<uint8_t>({value})") } else { value.into() };
-        let text = match self.on_threads() {
-            true => format!("{}[{offset}] = {value};", self.memory(memory)),
-            false => format!("{}.SetValue({offset}, {value});", self.local_view(memory)),
-        };
-        self.line(text);
-    }
-
-    /// Signed overflow is undefined in C++, so integers are added and multiplied without a sign.
-    fn wrapping(&self, a: &str, operator: &str, b: &str, dtype: DType) -> String {
-        let unsigned = if dtype.bytes() == 8 { "uint64_t" } else { "uint32_t" };
-        format!("{}({unsigned}({a}) {operator} {unsigned}({b}))", stored_type(dtype))
-    }
-
-    fn unary(&mut self, op: UnaryOp, a: &str, dtype: DType) -> String {
+    pub fn element_unary(&mut self, op: UnaryOp, dtype: DType, a: Code) -> Code {
         let (on_threads, on_scalar_unit) = match op {
-            UnaryOp::Not if dtype == DType::Bool => return format!("!{a}"),
-            UnaryOp::Not => return format!("{}(~{a})", stored_type(dtype)),
-            UnaryOp::Neg if dtype.is_float() => return format!("-{a}"),
-            UnaryOp::Neg => return self.wrapping("0", "-", a, dtype),
+            UnaryOp::Not if dtype == DType::Bool => return a.prefixed("!"),
+            UnaryOp::Not => return call!(stored_type(dtype), a.prefixed("~")),
+            UnaryOp::Neg if dtype.is_float() => return a.prefixed("-"),
+            UnaryOp::Neg => return wrapping(0.into(), "-", a, dtype),
             UnaryOp::Abs if dtype.is_signed_int() => {
-                return format!("{a} < 0 ? {} : {a}", self.wrapping("0", "-", a, dtype));
+                return a.clone().infix("<", 0).select(wrapping(0.into(), "-", a.clone(), dtype), a);
             }
-            UnaryOp::Abs if !dtype.is_float() => return a.into(),
-            UnaryOp::Sigmoid => return format!("1.0f / (1.0f + expf(-{a}))"),
+            UnaryOp::Abs if !dtype.is_float() => return a,
+            UnaryOp::Sigmoid => {
+                return Code::from("1.0f").infix("/", Code::from("1.0f").infix("+", call!("expf", a.prefixed("-"))));
+            }
             UnaryOp::Abs => ("fabsf", "Abs"),
             UnaryOp::Sqrt => ("sqrtf", "Sqrt"),
             UnaryOp::Exp => ("expf", "Exp"),
@@ -164,84 +115,80 @@ impl Printer<'_> {
             | UnaryOp::Erf
             | UnaryOp::Sin
             | UnaryOp::Cos
-            | UnaryOp::Atan => {
-                return format!("{}f({a})", format!("{op:?}").to_lowercase());
-            }
+            | UnaryOp::Atan => return call!(format!("{op:?}f").to_lowercase(), a),
         };
-        format!("{}({a})", self.math(on_threads, on_scalar_unit))
+        call!(self.math(on_threads, on_scalar_unit), a)
     }
 
-    fn binary(&mut self, op: BinaryOp, a: &str, b: &str, dtype: DType) -> String {
-        let operator = match op {
-            BinaryOp::Add => "+",
-            BinaryOp::Sub => "-",
-            BinaryOp::Mul => "*",
-            BinaryOp::And => "&",
-            BinaryOp::Or => "|",
-            BinaryOp::Xor => "^",
-            BinaryOp::Div if dtype.is_float() => "/",
-            _ => {
-                let function = match (op, dtype.is_float()) {
-                    (BinaryOp::Rem, true) => self.math("fmodf", "Remainder"),
-                    (BinaryOp::Pow, true) => "powf".into(),
-                    (BinaryOp::CopySign, _) => self.math("copysignf", "CopySign"),
-                    (BinaryOp::Min, _) => self.unit_helper("Smaller"),
-                    (BinaryOp::Max, _) => self.unit_helper("Larger"),
-                    (BinaryOp::Div, _) => self.unit_helper("Divided"),
-                    (BinaryOp::Rem, _) => self.unit_helper("Remainder"),
-                    (BinaryOp::Pow, _) => self.unit_helper("Power"),
-                    _ => {
-                        return format!(
-                            "{b} < {} ? {a} {} {b} : 0",
-                            8 * dtype.bytes(),
-                            if op == BinaryOp::Shl { "<<" } else { ">>" }
-                        );
-                    }
-                };
-                return format!("{function}({a}, {b})");
+    pub fn element_binary(&mut self, op: BinaryOp, dtype: DType, a: Code, b: Code) -> Code {
+        let arithmetic =
+            |a: Code, sign, b| if dtype.is_float() { a.infix(sign, b) } else { wrapping(a, sign, b, dtype) };
+        let function = match op {
+            BinaryOp::Add => return arithmetic(a, "+", b),
+            BinaryOp::Sub => return arithmetic(a, "-", b),
+            BinaryOp::Mul => return arithmetic(a, "*", b),
+            BinaryOp::And => return a.infix("&", b),
+            BinaryOp::Or => return a.infix("|", b),
+            BinaryOp::Xor => return a.infix("^", b),
+            BinaryOp::Shl | BinaryOp::Shr => {
+                let is_in_range = b.clone().infix("<", 8 * dtype.bytes() as i64);
+                return is_in_range.select(a.infix(if op == BinaryOp::Shl { "<<" } else { ">>" }, b), 0);
             }
+            BinaryOp::Div if dtype.is_float() => return a.infix("/", b),
+            BinaryOp::Rem if dtype.is_float() => self.math("fmodf", "Remainder"),
+            BinaryOp::Pow if dtype.is_float() => "powf".into(),
+            BinaryOp::CopySign => self.math("copysignf", "CopySign"),
+            BinaryOp::Min => self.unit_helper("Smaller"),
+            BinaryOp::Max => self.unit_helper("Larger"),
+            BinaryOp::Div => self.unit_helper("Divided"),
+            BinaryOp::Rem => self.unit_helper("Remainder"),
+            BinaryOp::Pow => self.unit_helper("Power"),
         };
-        let wraps = !dtype.is_float() && matches!(op, BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul);
-        if wraps { self.wrapping(a, operator, b, dtype) } else { format!("{a} {operator} {b}") }
+        call!(function, a, b)
     }
 
-    fn cast(&mut self, from: DType, to: DType, a: &str) -> String {
+    pub fn element_cast(&mut self, from: DType, to: DType, a: Code) -> Code {
         let function = match (from, to) {
-            (_, DType::Bool) => return format!("{a} != 0"),
+            (_, DType::Bool) => return a.infix("!=", 0),
             (DType::F16, _) => self.math("__half2float", "FromHalf"),
             (DType::BF16, _) => self.math("__bfloat162float", "FromBfloat"),
             (_, DType::F16) => self.math("__float2half_rn", "ToHalf"),
             (_, DType::BF16) => self.math("__float2bfloat16_rn", "ToBfloat"),
             (DType::F32, _) => {
                 let (least, most) = to.int_range();
+                let beyond = self.float((most + 1) as f32);
                 let [least, most] = [least, most].map(|limit| self.literal(Scalar::from_int(to, limit)));
-                return format!(
-                    "{}({a}, {least}, {most}, {})",
-                    self.unit_helper("Saturated"),
-                    self.float((to.int_range().1 + 1) as f32)
-                );
+                return call!(self.unit_helper("Saturated"), a, least, most, beyond);
             }
             (DType::U64, DType::F32) if !self.on_threads() => self.math("", "FromUnsigned"),
-            (_, DType::F32) if !self.on_threads() => return format!("static_cast<float>(static_cast<int64_t>({a}))"),
+            (_, DType::F32) if !self.on_threads() => {
+                return call!("static_cast<float>", call!("static_cast<int64_t>", a));
+            }
             _ => format!("static_cast<{}>", stored_type(to)),
         };
-        format!("{function}({a})")
+        call!(function, a)
     }
 
-    pub fn scalar_operand(&mut self, operand: &Operand) -> String {
+    fn scalar_register(&self, reg: Reg) -> Code {
+        let register = &self.registers[reg.id];
+        match register.dtype == reg.dtype {
+            true => Code::from(&register.name),
+            false => call!(format!("math::Bits<{}>", stored_type(reg.dtype)), &register.name),
+        }
+    }
+
+    pub fn scalar_operand(&mut self, operand: &Operand) -> Code {
         match operand {
-            Operand::Reg(reg) => scalar_register(self.registers, *reg),
-            Operand::Literal(value) => self.literal(*value),
-            Operand::Index(expr) => expr.to_string(),
+            Operand::Reg(reg) => self.scalar_register(*reg),
+            Operand::Literal(value) => self.literal(*value).into(),
+            Operand::Index(expr) => self.expr(expr),
         }
     }
 
     /// One instruction of a math routine, for a single lane.
     pub fn on_scalars(&mut self, instr: &Instr) {
         let Some(result) = instr.result else { return };
-        let registers = self.registers;
-        let name = |reg: &Reg| scalar_register(registers, *reg);
-        let text = match &instr.op {
+        let value = match &instr.op {
             Op::Splat(operand) => self.scalar_operand(operand),
             Op::Unary(op, a) => {
                 let op = match op {
@@ -256,31 +203,39 @@ impl Printer<'_> {
                     Unary::Round(Rounding::Up) => UnaryOp::Ceil,
                     Unary::Round(Rounding::TowardZero) => UnaryOp::Trunc,
                 };
-                self.unary(op, &name(a), a.dtype)
+                self.element_unary(op, a.dtype, self.scalar_register(*a))
             }
             Op::Binary(op, a, b) => {
-                let (a, b) = (name(a), self.scalar_operand(b));
-                match op {
-                    Binary::MulHigh => format!("uint32_t(uint64_t({a}) * {b} >> 32)"),
-                    Binary::Shl => format!("{a} << {b}"),
-                    Binary::Shr => format!("{a} >> {b}"),
-                    Binary::Add => self.binary(BinaryOp::Add, &a, &b, result.dtype),
-                    Binary::Sub => self.binary(BinaryOp::Sub, &a, &b, result.dtype),
-                    Binary::Mul => self.binary(BinaryOp::Mul, &a, &b, result.dtype),
-                    Binary::Div | Binary::ExactDiv => self.binary(BinaryOp::Div, &a, &b, result.dtype),
-                    Binary::Min => self.binary(BinaryOp::Min, &a, &b, result.dtype),
-                    Binary::Max => self.binary(BinaryOp::Max, &a, &b, result.dtype),
-                    Binary::And => self.binary(BinaryOp::And, &a, &b, result.dtype),
-                    Binary::Or => self.binary(BinaryOp::Or, &a, &b, result.dtype),
-                    Binary::Xor => self.binary(BinaryOp::Xor, &a, &b, result.dtype),
-                }
+                let b = self.scalar_operand(b);
+                self.lane_binary(*op, result.dtype, self.scalar_register(*a), b)
             }
-            Op::Compare(op, a, b) => c::compare(*op, &name(a), &self.scalar_operand(b)),
-            Op::Select(condition, a, b) => format!("{} ? {} : {}", name(condition), name(a), name(b)),
-            Op::Convert { value, .. } => self.cast(value.dtype, result.dtype, &name(value)),
+            Op::Compare(op, a, b) => c::compare(*op, self.scalar_register(*a), self.scalar_operand(b)),
+            Op::Select(condition, a, b) => {
+                self.scalar_register(*condition).select(self.scalar_register(*a), self.scalar_register(*b))
+            }
+            Op::Convert { value, .. } => self.element_cast(value.dtype, result.dtype, self.scalar_register(*value)),
             // Routines touch no memory and no other lane.
             _ => return,
         };
-        self.line(format!("const {} {} = {text};", self.value_type(result.dtype), self.registers[result.id].name));
+        let head = format!("const {} {}", self.value_type(result.dtype), self.registers[result.id].name);
+        self.line(Code::assignment(head, value));
+    }
+
+    fn lane_binary(&mut self, op: Binary, dtype: DType, a: Code, b: Code) -> Code {
+        let op = match op {
+            Binary::MulHigh => return call!("uint32_t", call!("uint64_t", a).infix("*", b).infix(">>", 32)),
+            Binary::Shl => return a.infix("<<", b),
+            Binary::Shr => return a.infix(">>", b),
+            Binary::Add => BinaryOp::Add,
+            Binary::Sub => BinaryOp::Sub,
+            Binary::Mul => BinaryOp::Mul,
+            Binary::Div | Binary::ExactDiv => BinaryOp::Div,
+            Binary::Min => BinaryOp::Min,
+            Binary::Max => BinaryOp::Max,
+            Binary::And => BinaryOp::And,
+            Binary::Or => BinaryOp::Or,
+            Binary::Xor => BinaryOp::Xor,
+        };
+        self.element_binary(op, dtype, a, b)
     }
 }

@@ -2,9 +2,10 @@
 
 use super::printer::{Printer, stored_type};
 use super::registers::{binary_name, mode, reduce_type, round_mode, storage};
-use crate::graph::{DType, Scalar};
+use crate::codegen::c::Dialect;
+use crate::graph::{DType, Expr, Scalar};
 use crate::schedule::ascend::ir::Memory;
-use crate::schedule::ascend::vector::{Binary, Home, Instr, Op, Operand, Reg, Span, UNIFORM_LANES, Unary};
+use crate::schedule::ascend::vector::{Binary, Home, Instr, Op, Operand, Reg, Unary};
 
 /// The type in which bits of this width are copied: an integer type that every such call takes.
 fn copied_as(dtype: DType) -> DType {
@@ -20,8 +21,8 @@ impl Printer<'_> {
         viewed(self.registers[reg.id].name.clone(), self.registers[reg.id].dtype, reg.dtype)
     }
 
-    fn tile(&mut self, memory: &Memory, offset: &crate::graph::Expr, dtype: DType) -> String {
-        viewed(self.at(memory, offset, false), memory.dtype, dtype)
+    fn tile(&mut self, memory: &Memory, offset: &Expr, dtype: DType) -> String {
+        viewed(self.at(memory, offset, false).to_string(), memory.dtype, dtype)
     }
 
     fn scalar(&mut self, operand: &Operand, dtype: DType) -> String {
@@ -32,7 +33,7 @@ impl Printer<'_> {
         }
     }
 
-    fn declare(&mut self, result: Reg) {
+    fn declare_temporary(&mut self, result: Reg) {
         let register = &self.registers[result.id];
         let (name, kind) = (&register.name, stored_type(register.dtype));
         if self.declared.contains(name) {
@@ -55,14 +56,9 @@ impl Printer<'_> {
         self.declared.push(name.clone());
     }
 
-    pub fn on_temporaries(&mut self, instr: &Instr) {
-        let count = match instr.span {
-            Span::First => "1".into(),
-            Span::Uniform => UNIFORM_LANES.to_string(),
-            Span::Widest => self.symbol("widest"),
-            Span::Strip => "count".into(),
-        };
-        instr.result.into_iter().for_each(|result| self.declare(result));
+    pub fn on_temporaries(&mut self, instr: &Instr, lanes: &Expr) {
+        let count = self.expr(lanes).to_string();
+        instr.result.into_iter().for_each(|result| self.declare_temporary(result));
         let call = match (&instr.op, instr.result) {
             (Op::Store { memory, offset, value }, _) => {
                 let (memory, dtype) = (&instr.memories[*memory], copied_as(value.dtype));

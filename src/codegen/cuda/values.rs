@@ -107,7 +107,7 @@ impl<'a> Values<'a> {
             }
             &ValueOp::Unary(op, a) => scalar::unary(op, value.dtype, self.text(a), latitude),
             &ValueOp::Binary(op, a, b) => scalar::binary(op, value.dtype, self.text(a), self.text(b), latitude),
-            &ValueOp::Compare(op, a, b) => c::compare(op, self.text(a), self.text(b)),
+            &ValueOp::Compare(op, a, b) => c::compare(op, self.text(a), self.text(b)).to_string(),
             &ValueOp::Select(condition, a, b) => {
                 format!("{} ? {} : {}", self.text(condition), self.text(a), self.text(b))
             }

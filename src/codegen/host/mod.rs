@@ -14,7 +14,7 @@ use askama::Template;
 pub(crate) use layout::{Home, Layout};
 use layout::{MOST_CUDA_REPORTS, Watched};
 use sizes::bytes_literal;
-pub(crate) use sizes::{DimNames, string_literal};
+pub(crate) use sizes::{DimNames, SizeFunctions, string_literal};
 use std::collections::BTreeSet;
 use weights::Weights;
 

@@ -1,6 +1,6 @@
 //! Dimensions and text in host code.
 
-use crate::codegen::c;
+use crate::codegen::c::{self, Code, call};
 use crate::graph::Expr;
 use crate::graph::expr::Atom;
 use std::collections::BTreeMap;
@@ -36,23 +36,37 @@ impl DimNames {
     }
 
     pub fn print_with(&self, size: &Expr, symbol: &impl Fn(&str) -> Option<String>) -> String {
-        let call = |name, a: &Expr, b: &Expr| {
-            Some(format!("{name}({}, {})", self.print_with(a, symbol), self.print_with(b, symbol)))
-        };
-        size.render(
-            &|atom| {
-                let text = match atom {
-                    Atom::Symbol(name) => symbol(name),
-                    Atom::Div(a, b) => call("floor_div", a, b),
-                    Atom::Mod(a, b) => call("floor_mod", a, b),
-                    Atom::Min(a, b) => call("smaller", a, b),
-                    Atom::Max(a, b) => call("larger", a, b),
-                    Atom::Var(..) => None,
-                };
-                text.unwrap_or_else(|| Expr::from(atom.clone()).to_string())
+        SizeFunctions::HOST.print(size, &|name| symbol(name).unwrap_or(name.to_owned())).to_string()
+    }
+}
+
+/// What host code calls its arithmetic on sizes.
+pub(crate) struct SizeFunctions {
+    pub floor_div: &'static str,
+    pub ceil_div: &'static str,
+    pub floor_mod: &'static str,
+    pub min: &'static str,
+    pub max: &'static str,
+}
+
+impl SizeFunctions {
+    /// As `templates/host/sizes.h` defines them.
+    pub const HOST: Self =
+        Self { floor_div: "floor_div", ceil_div: "ceil_div", floor_mod: "floor_mod", min: "smaller", max: "larger" };
+
+    pub fn print(&self, size: &Expr, symbol: &dyn Fn(&str) -> String) -> Code {
+        let call = |name: &str, a: &Expr, b: &Expr| call!(name, self.print(a, symbol), self.print(b, symbol));
+        c::polynomial(size, &mut |atom| match atom {
+            Atom::Symbol(name) => symbol(name).into(),
+            Atom::Div(a, b) => match c::rounded_up(a, b) {
+                Some(plain) => call(self.ceil_div, &plain, b),
+                None => call(self.floor_div, a, b),
             },
-            &|number| number.to_string(),
-        )
+            Atom::Mod(a, b) => call(self.floor_mod, a, b),
+            Atom::Min(a, b) => call(self.min, a, b),
+            Atom::Max(a, b) => call(self.max, a, b),
+            Atom::Var(..) => Expr::from(atom.clone()).to_string().into(),
+        })
     }
 }
 

@@ -1,8 +1,7 @@
 //! Moves one access's part of the current tile between global memory and UB.
 
-use super::ir::{Copy, Entry, Function, Memory, Pipe, Reorder, Stmt, Unit};
+use super::ir::{Copy, Entry, Function, Instruction, Memory, Pipe, Reorder, Step, Stmt, Unit};
 use super::scalar::Scalars;
-use super::sync::Step;
 use super::tile::Tile;
 use crate::analysis::ascend::{Coordinate, Method, NDDMA_AXES, Role, Scope};
 use crate::analysis::cost::typical;
@@ -83,13 +82,13 @@ impl Tile<'_> {
                 .map(|axis| [axis.length, axis.global_pitch, axis.local_pitch])
                 .collect();
             axes.extend(axes.is_empty().then_some([Expr::ONE; 3]));
-            Stmt::Reorder(Box::new(Reorder { local, global, axes, bypass_l2 }))
+            Stmt::Own(Instruction::Reorder(Box::new(Reorder { local, global, axes, bypass_l2 })))
         } else {
             let length = (Expr::product(run.iter().map(|stretch| &stretch.length)) - 1) * layout.step + 1;
             let compact = layout.compact && rows.is_some();
             let (rows, global_pitch, local_pitch) = rows
                 .map_or((Expr::ONE, Expr::ZERO, Expr::ZERO), |rows| (rows.length, rows.global_pitch, rows.local_pitch));
-            Stmt::Copy(Box::new(Copy {
+            Stmt::Own(Instruction::Copy(Box::new(Copy {
                 inbound: !access.is_store(),
                 local,
                 global,
@@ -99,7 +98,7 @@ impl Tile<'_> {
                 global_pitch,
                 compact,
                 bypass_l2,
-            }))
+            })))
         });
         let looped = |body, (level, stretch): (usize, &Stretch)| {
             vec![Stmt::counted("copies", &format!("row{level}"), stretch.length.clone(), body)]
@@ -109,8 +108,8 @@ impl Tile<'_> {
             stmts = vec![Stmt::Block(Vec::new(), stmts)];
         }
         Some(match access.is_store() {
-            true => Step { pipe: Pipe::Outbound, reads: vec![buffer.name.clone()], writes: Vec::new(), stmts },
-            false => Step { pipe: Pipe::Inbound, reads: Vec::new(), writes: vec![buffer.name.clone()], stmts },
+            true => Step { pipe: Pipe::Outbound, reads: vec![buffer.id], writes: Vec::new(), stmts },
+            false => Step { pipe: Pipe::Inbound, reads: Vec::new(), writes: vec![buffer.id], stmts },
         })
     }
 
@@ -122,11 +121,11 @@ impl Tile<'_> {
             self.worked[at].clone()?,
         );
         let (reads, writes, length) =
-            (vec![from.name.clone()], vec![to.name.clone()], |dim: usize| self.length(at, layout.dims[dim].coordinate));
+            (vec![from.id], vec![to.id], |dim: usize| self.length(at, layout.dims[dim].coordinate));
         let counter = |dim: usize| format!("plane{dim}");
         let offset = Expr::sum((2..layout.dims.len()).map(|dim| Expr::symbol(&counter(dim)) * &placed.pitches[dim]));
         let sizes = [length(1), length(0), placed.pitches[1].clone(), placed.plane_rows.clone()];
-        let call = vec![Stmt::Transpose { from, to, offset, sizes }];
+        let call = vec![Instruction::Transpose { from, to, offset, sizes }.into()];
         let stmts = (2..layout.dims.len())
             .fold(call, |body, dim| vec![Stmt::counted("planes", &counter(dim), length(dim), body)]);
         Some(Step { pipe: Pipe::Vector, reads, writes, stmts })
@@ -173,6 +172,6 @@ impl Tile<'_> {
         let purpose = format!("Fills {} from global memory, element by element.", buffer.name);
         let call = entry.call(Function { name: "Fetch".into(), purpose, unit, registers: Vec::new(), body });
         let pipe = if unit == Unit::Scalar { Pipe::Scalar } else { Pipe::Vector };
-        Some(Step { pipe, reads: Vec::new(), writes: vec![buffer.name.clone()], stmts: vec![call] })
+        Some(Step { pipe, reads: Vec::new(), writes: vec![buffer.id], stmts: vec![call] })
     }
 }

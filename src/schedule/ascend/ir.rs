@@ -1,12 +1,71 @@
-//! The Ascend kernel IR: every loop, copy, flag and instruction, ready to print.
-//!
-//! Expressions here hold no variables. Their symbols are dimensions, host values, loop counters and `Let`s.
+//! Ascend's side of the kernel IR: its memory spaces and pipes, and how functions make up a kernel.
 
-use super::vector::{Instr, Register, Routine};
+pub(crate) use super::instruction::{Copy, Instruction, Reorder};
+use super::vector::{Register, Routine};
 use crate::analysis::ascend::{Condition, Lets};
-use crate::analysis::loops::Guard;
-use crate::graph::{BinaryOp, CompareOp, DType, Expr, Scalar, UnaryOp};
-use crate::schedule::unroll::Unroll;
+use crate::graph::Expr;
+use crate::schedule::ir::{self, Isa, Listing, Part};
+pub(crate) use crate::schedule::ir::{FunctionCall, FunctionId, named, walk};
+use std::convert::Infallible;
+use std::fmt::{self, Display, Formatter};
+
+/// The symbol of a core's number in its launch.
+pub(crate) const BLOCK: &str = "block";
+/// The symbol of a SIMT thread's number in its core.
+pub(crate) const THREAD: &str = "threadIdx.x";
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct AscendIsa;
+
+pub(crate) type Stmt = ir::Stmt<AscendIsa>;
+pub(crate) type Loop = ir::Loop<AscendIsa>;
+pub(crate) type Flag = ir::Flag<AscendIsa>;
+pub(crate) type Formula = ir::Formula<AscendIsa>;
+pub(crate) type LocalType = ir::LocalType<AscendIsa>;
+pub(crate) type Memory = ir::Memory<AscendIsa>;
+pub(crate) type Step = ir::sync::Step<AscendIsa>;
+
+impl Isa for AscendIsa {
+    type Space = Space;
+    type Pipe = Pipe;
+    type Record = Infallible;
+    type Operation = Operation;
+    type Instruction = Instruction;
+
+    /// Ids 6 and 7 are the compiler's.
+    const EVENTS: i64 = 6;
+
+    fn has_effect(operation: &Operation) -> bool {
+        matches!(operation, Operation::Checked)
+    }
+
+    fn parts(instruction: &Instruction, visit: &mut dyn FnMut(Part<'_, Self>)) {
+        instruction.parts(visit);
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Space {
+    Global,
+    UnifiedBuffer,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Pipe {
+    Inbound,
+    Scalar,
+    Vector,
+    Outbound,
+}
+
+/// On single elements.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Operation {
+    /// One of our own math routines, for the scalar unit.
+    Routine(Routine),
+    /// Wraps an index into an extent. The third operand is the code to report if it lies outside, or 0 for none.
+    Checked,
+}
 
 #[derive(Debug)]
 pub(crate) struct Kernel {
@@ -39,13 +98,6 @@ pub(crate) struct Entry {
     pub body: Vec<Stmt>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Memory {
-    pub name: String,
-    pub dtype: DType,
-    pub global: bool,
-}
-
 /// What runs a function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Unit {
@@ -69,194 +121,96 @@ pub(crate) struct Function {
     pub body: Vec<Stmt>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Pipe {
-    Inbound,
-    Scalar,
-    Vector,
-    Outbound,
+impl Memory {
+    pub fn is_global(&self) -> bool {
+        self.space == Space::Global
+    }
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Flag {
-    pub from: Pipe,
-    pub to: Pipe,
-    pub id: Expr,
+impl Entry {
+    /// Adds the function, and gives the statement that runs it.
+    pub(super) fn call(&mut self, mut function: Function) -> Stmt {
+        let is_namesake = |other: &&Function| other.name.trim_end_matches(char::is_numeric) == function.name;
+        let namesakes = self.functions.iter().filter(is_namesake).count();
+        if namesakes > 0 {
+            function.name += &(namesakes + 1).to_string();
+        }
+        if function.unit == Unit::Temporaries {
+            super::strips::spell_out(&mut function.body, &function.registers);
+        }
+        ir::clean(&mut function.body);
+        let mut captures = ir::captures(&function.body);
+        captures.remove(THREAD);
+        self.functions.push(function);
+        Stmt::Call(FunctionCall { function: FunctionId::new(self.functions.len() - 1), captures })
+    }
 }
 
-#[derive(Clone, Debug)]
-pub(crate) enum Stmt {
-    Note(String),
-    Let(String, Expr),
-    Loop(Loop),
-    /// Runs if every guard holds; without guards it is a plain block.
-    Block(Vec<Guard>, Vec<Stmt>),
-    /// Declares the variable that `WhenChanged` keeps its last key in.
-    Unseen(String),
-    WhenChanged {
-        last: String,
-        key: Expr,
-        body: Vec<Stmt>,
-    },
-    /// Names a part of UB.
-    Buffer {
-        memory: Memory,
-        byte_offset: Expr,
-        elements: Expr,
-    },
-    Copy(Box<Copy>),
-    Reorder(Box<Reorder>),
-    /// Transposes the plane at `offset`. `sizes` are its rows and columns, and the pitches of `from` and `to`.
-    Transpose {
-        from: Memory,
-        to: Memory,
-        offset: Expr,
-        sizes: [Expr; 4],
-    },
-    Set(Flag),
-    Wait(Flag),
-    /// Waits for every pipe.
-    Barrier,
-    /// Runs the entry's function at this position.
-    Call(usize),
-    /// Zeroes the f32 in which vector functions leave the code of a failed check.
-    ClearFlag(Memory),
-    /// Reports the check whose code a vector function left in this f32 buffer, if any.
-    ReportFlag(Memory),
-    /// Declares a scalar, or with `declares` off, assigns to it.
-    Value {
-        name: String,
-        dtype: DType,
-        op: ScalarOp,
-        declares: Option<Mutability>,
-    },
-    Write {
-        memory: Memory,
-        offset: Expr,
-        value: String,
-    },
-    /// Starts a strip: declares what is left of the lanes before the loop, or takes the next strip inside it.
-    Lanes(Expr),
-    NextStrip,
-    /// Makes a thread's stores visible to the core's other pipes.
-    Publish,
-    /// Orders the loads of a register-level function after its stores, or else its stores after its loads.
-    Fence {
-        after_stores: bool,
-    },
-    Vector(Instr),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Mutability {
-    Constant,
-    Variable,
-}
-
-/// `for (counter = from; counter < to; counter += step)`.
-#[derive(Clone, Debug)]
-pub(crate) struct Loop {
-    /// The stable name that hints use.
-    pub label: String,
-    pub counter: String,
-    pub from: Expr,
-    pub to: Expr,
-    pub step: i64,
-    pub unroll: Option<Unroll>,
-    pub body: Vec<Stmt>,
-}
-
-/// DMA between global memory and UB: `rows` runs of `length`. All in elements.
-#[derive(Clone, Debug)]
-pub(crate) struct Copy {
-    pub inbound: bool,
-    pub local: (Memory, Expr),
-    pub global: (Memory, Expr),
-    pub rows: Expr,
-    pub length: Expr,
-    pub local_pitch: Expr,
-    pub global_pitch: Expr,
-    pub compact: bool,
-    pub bypass_l2: bool,
-}
-
-/// An NDDMA load. Each axis is `[size, global pitch, local pitch]`, innermost first.
-#[derive(Clone, Debug)]
-pub(crate) struct Reorder {
-    pub local: (Memory, Expr),
-    pub global: (Memory, Expr),
-    pub axes: Vec<[Expr; 3]>,
-    pub bypass_l2: bool,
-}
-
-/// Operands are the names of earlier values.
-#[derive(Clone, Debug)]
-pub(crate) enum ScalarOp {
-    Const(Scalar),
-    Position(Expr),
-    Inside(Guard),
-    Load {
-        memory: Memory,
-        offset: Expr,
-        guards: Vec<Guard>,
-    },
-    Index {
-        value: String,
-        extent: Expr,
-        check: usize,
-        guards: Vec<Guard>,
-    },
-    Unary(UnaryOp, String),
-    Binary(BinaryOp, String, String),
-    /// One of our own math routines, for the scalar unit.
-    Routine(Routine, Vec<String>),
-    Compare(CompareOp, String, String),
-    Select(String, String, String),
-    Cast(DType, String),
-}
-
-impl Stmt {
-    pub fn counted(label: &str, counter: &str, count: Expr, body: Vec<Stmt>) -> Self {
-        Self::Loop(Loop {
-            label: label.into(),
-            counter: counter.into(),
-            from: Expr::ZERO,
-            to: count,
-            step: 1,
-            unroll: None,
-            body,
+/// Also the suffix of a memory's name.
+impl Display for Space {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Global => "gm",
+            Self::UnifiedBuffer => "ub",
         })
     }
+}
 
-    pub fn body(&self) -> &[Stmt] {
-        match self {
-            Self::Loop(Loop { body, .. }) | Self::Block(_, body) | Self::WhenChanged { body, .. } => body,
-            _ => &[],
-        }
+/// The vendor's name for it.
+impl Display for Pipe {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Inbound => "MTE2",
+            Self::Scalar => "S",
+            Self::Vector => "V",
+            Self::Outbound => "MTE3",
+        })
     }
+}
 
-    pub fn body_mut(&mut self) -> Option<&mut Vec<Stmt>> {
+impl Display for Operation {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Loop(Loop { body, .. }) | Self::Block(_, body) | Self::WhenChanged { body, .. } => Some(body),
-            _ => None,
+            Self::Routine(routine) => write!(f, "{routine:?}"),
+            Self::Checked => f.write_str("checked"),
         }
     }
 }
 
-/// Visits statements in program order, each before those inside it.
-pub(crate) fn walk<'a>(stmts: &'a [Stmt], visit: &mut impl FnMut(&'a Stmt)) {
-    for stmt in stmts {
-        visit(stmt);
-        walk(stmt.body(), visit);
+impl Display for Unit {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Registers => f.write_str("vector registers"),
+            Self::Temporaries => f.write_str("vectors in UB"),
+            Self::Threads { count, wide } => write!(f, "{count} threads, {}-bit offsets", if *wide { 64 } else { 32 }),
+            Self::Scalar => f.write_str("the scalar unit"),
+        }
     }
 }
 
-/// `value` as a symbol, defined in `stmts`, unless it is simple already.
-pub(super) fn named(stmts: &mut Vec<Stmt>, name: String, value: Expr) -> Expr {
-    if value.as_const().is_some() || matches!(value.as_atom(), Some(crate::graph::expr::Atom::Symbol(_))) {
-        return value;
+impl Display for Kernel {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.args.iter().try_for_each(|arg| writeln!(f, "tensor {}: {}", arg.name, arg.dtype))?;
+        self.variants.iter().try_for_each(|variant| variant.fmt(f))
     }
-    let symbol = Expr::symbol(&name);
-    stmts.push(Stmt::Let(name, value));
-    symbol
+}
+
+impl Display for Variant {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(f, "variant")?;
+        self.conditions.iter().try_for_each(|it| writeln!(f, "  when {} <= {}", it.low, it.high))?;
+        self.lets.0.iter().try_for_each(|(name, value)| writeln!(f, "  let {name} = {value}"))?;
+        for (memory, byte_offset) in &self.scratch {
+            writeln!(f, "  scratch {}: {} at byte {byte_offset}", memory.name, memory.dtype)?;
+        }
+        for entry in &self.entries {
+            for (id, function) in FunctionId::number(&entry.functions) {
+                writeln!(f, "  function {id}, {}, on {}", function.name, function.unit)?;
+                Listing { stmts: &function.body, depth: 2 }.fmt(f)?;
+            }
+            writeln!(f, "  launch on {} cores", entry.blocks)?;
+            Listing { stmts: &entry.body, depth: 2 }.fmt(f)?;
+        }
+        Ok(())
+    }
 }

@@ -1,18 +1,17 @@
 //! Lowers the analysis's choices to the Ascend kernel IR. Nothing here chooses a strategy.
 
 mod copies;
+mod instruction;
 pub(crate) mod ir;
-mod names;
+mod passes;
 mod report;
 mod running;
 mod scalar;
+mod strips;
 mod sweeps;
-mod sync;
 mod tile;
 mod tile_loop;
-mod unroll;
 pub(crate) mod vector;
-mod verify;
 
 use crate::analysis::ascend::{
     self, Choice, Condition, LANES, Lets, Recipe, Route, Scope, Staging, StagingRules, Subject, Wishes,
@@ -20,11 +19,11 @@ use crate::analysis::ascend::{
 use crate::analysis::cost::{DotRates, Rates};
 use crate::analysis::loops::{Arg, AxisKind, Guard, Nest};
 use crate::graph::Expr;
+use crate::schedule::ir::Names;
 use crate::schedule::unroll::Hints;
 use crate::schedule::{Failure, Room};
 use crate::target::ascend::{Ascend, WARP_THREADS};
-use ir::{Entry, Function, Memory, Stmt, Unit};
-use names::Names;
+use ir::{Entry, Function, Instruction, Memory, Space, Stmt, Unit};
 use std::sync::Arc;
 
 use tile_loop::{Allocation, TileLoop};
@@ -104,10 +103,9 @@ pub(crate) fn schedule(
         kernel.nests.iter().map(|nest| if dims.is_empty() { nest.clone() } else { nest.bound(&ours) }).collect();
     let mut args = kernel.args.clone();
     args.iter_mut().for_each(|arg| arg.elements = arg.elements.bind(&ours));
-    let mut named = |arg: &Arg, global| Memory {
-        name: names.fresh(&arg.name.0, if global { "gm" } else { "ub" }),
-        dtype: arg.dtype,
-        global,
+    let mut named = |arg: &Arg, global| {
+        let space = if global { Space::Global } else { Space::UnifiedBuffer };
+        names.memory(&arg.name.0, arg.dtype, space)
     };
     let memories: Vec<Memory> = args.iter().map(|arg| named(arg, true)).collect();
 
@@ -122,7 +120,7 @@ pub(crate) fn schedule(
         for (arg, route) in &choice.scratch {
             let (memory, bytes) = (named(arg, *route != Route::OnChip), &arg.elements * arg.dtype.bytes() as i64);
             own.push(memory.clone());
-            if memory.global {
+            if *route != Route::OnChip {
                 scratch.push((memory, end.clone()));
                 end = end + bytes.round_up(SCRATCH_ALIGNMENT);
             } else {
@@ -159,8 +157,7 @@ pub(crate) fn schedule(
             let entry = context.entry(stage, &mut variant, &mut report)?;
             variant.entries.push(entry);
         }
-        let loops = unroll::apply(&mut variant.entries, hints).map_err(Failure::Hint)?;
-        variant.entries.iter().try_for_each(verify::entry)?;
+        let loops = passes::run(&result, &mut variant, hints)?;
         reports.push(report.finish(&variant, loops));
         result.variants.push(variant);
     }
@@ -255,7 +252,7 @@ impl Context<'_> {
         let (first, unit) = (Expr::symbol("first"), Unit::Threads { count, wide });
         let mut body =
             scalar::Scalars::new(nest, &self.memories, unit).threaded(first.clone(), Expr::symbol("last"), count);
-        body.extend(self.in_order.then_some(Stmt::Publish));
+        body.extend(self.in_order.then_some(Instruction::Publish.into()));
         let purpose = "Each thread computes elements of this core's share, without tiles.".into();
         let call = entry.call(Function { name: "Threads".into(), purpose, unit, registers: Vec::new(), body });
         (

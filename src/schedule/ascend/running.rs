@@ -1,7 +1,6 @@
 //! The running results of rows that pass through UB in chunks. Each chunk is an ordinary sweep that also updates them.
 
-use super::ir::{Entry, Memory};
-use super::sync::Step;
+use super::ir::{Entry, Memory, Step};
 use super::tile::{Local, Tile};
 use crate::analysis::loops::{Reducer, ValueId, ValueOp};
 use crate::graph::{BinaryOp, CompareOp, DType, Expr, ReduceOp, Scalar, UnaryOp};

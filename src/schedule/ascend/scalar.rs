@@ -1,11 +1,11 @@
 //! Lowers a nest to code on single elements, for SIMT threads and for the scalar unit.
 
-use super::ir::{Loop, Memory, Mutability, ScalarOp, Stmt, Unit, named};
-use super::names::Names;
+use super::ir::{Formula, LocalType, Loop, Memory, Operation, Stmt, THREAD, Unit, named};
 use super::vector::Routine;
 use crate::analysis::loops::{AxisSet, Guard, LONGEST_RUN, Nest, Reducer, Store, ValueId, ValueOp, axes_in};
 use crate::graph::expr::{Atom, Var};
 use crate::graph::{BinaryOp, CompareOp, DType, Expr, Scalar};
+use crate::schedule::ir::{Name, Names, Place};
 
 pub(super) struct Scalars<'a> {
     nest: &'a Nest,
@@ -13,7 +13,8 @@ pub(super) struct Scalars<'a> {
     on_threads: bool,
     /// What each axis stands for here.
     pub axes: Vec<Expr>,
-    known: Vec<Option<String>>,
+    /// By value: the local that holds it here.
+    known: Vec<Option<Name>>,
     names: Names,
 }
 
@@ -44,16 +45,8 @@ impl<'a> Scalars<'a> {
             rest = outer;
         }
         body.extend(self.row());
-        let from = first + Expr::symbol("threadIdx.x");
-        vec![Stmt::Loop(Loop {
-            label: "threads".into(),
-            counter: "position".into(),
-            from,
-            to: last,
-            step: threads,
-            unroll: None,
-            body,
-        })]
+        let positions = Loop::new("threads", "position", first + Expr::symbol(THREAD), last, body);
+        vec![Stmt::Loop(Loop { step: threads.into(), ..positions })]
     }
 
     fn axes_in(&self, set: AxisSet) -> impl DoubleEndedIterator<Item = usize> + use<> {
@@ -62,19 +55,17 @@ impl<'a> Scalars<'a> {
 
     fn looped(&self, axes: AxisSet, label: &str, body: Vec<Stmt>) -> Vec<Stmt> {
         self.axes_in(axes).rev().fold(body, |body, axis| {
-            vec![Stmt::counted(
-                &format!("{label}{axis}"),
-                &format!("i{axis}"),
-                self.nest.axes[axis].extent.clone(),
-                body,
-            )]
+            let extent = self.nest.axes[axis].extent.clone();
+            vec![Stmt::counted(&format!("{label}{axis}"), &format!("i{axis}"), extent, body)]
         })
     }
 
     /// Everything at one kept position.
     fn row(&mut self) -> Vec<Stmt> {
         let nest = self.nest;
-        let (passes, variation, reduced) = (nest.passes_before(), nest.variation(), nest.reduced_axes());
+        let passes = nest.passes_before();
+        let variation = nest.variation();
+        let reduced = nest.reduced_axes();
         let mut stmts = Vec::new();
         let in_row = |store: &Store| axes_in(&store.offset, &variation).meets(reduced);
         for pass in 0..=passes.iter().copied().max().unwrap_or(0) {
@@ -92,23 +83,7 @@ impl<'a> Scalars<'a> {
             let mut outside = self.known.clone();
             let mut body = Vec::new();
             for &id in &sums {
-                let (value, name) = (&nest.values[id], self.names.fresh(&nest.values[id].name.0, "s"));
-                let ValueOp::Reduce { reducer: Reducer::Plain(op), term, .. } = value.op else { continue };
-                let dtype = value.dtype;
-                stmts.push(Stmt::Value {
-                    name: name.clone(),
-                    dtype,
-                    op: ScalarOp::Const(op.start(dtype)),
-                    declares: Some(Mutability::Variable),
-                });
-                let mut term = self.value(term, &mut body);
-                let is_long = !nest.positions(reduced).never_exceeds(&LONGEST_RUN.into());
-                if is_long && value.is_float_sum() {
-                    term = self.compensated(&value.name.0, &name, term, &mut stmts, &mut body);
-                }
-                let op = ScalarOp::Binary(op.combiner(dtype), name.clone(), term);
-                body.push(Stmt::Value { name: name.clone(), dtype, op, declares: None });
-                outside[id] = Some(name);
+                outside[id] = self.accumulate(id, &mut stmts, &mut body);
             }
             stores.into_iter().for_each(|store| self.store(store, &mut body));
             stmts.extend(self.looped(reduced, "reduce", body));
@@ -118,42 +93,59 @@ impl<'a> Scalars<'a> {
         stmts
     }
 
+    /// Gives the variable that holds the reduction's result after the loop.
+    fn accumulate(&mut self, id: ValueId, before_loop: &mut Vec<Stmt>, body: &mut Vec<Stmt>) -> Option<Name> {
+        let nest = self.nest;
+        let value = &nest.values[id];
+        let ValueOp::Reduce { reducer: Reducer::Plain(op), term, .. } = value.op else { return None };
+        let sum = self.fresh(&value.name.0);
+        let start = Formula::Const(op.start(value.dtype));
+        before_loop.push(Stmt::variable(&sum, LocalType::Element(value.dtype), Some(start)));
+        let mut term = self.value(term, body);
+        let is_long = !nest.positions(nest.reduced_axes()).never_exceeds(&LONGEST_RUN.into());
+        if is_long && value.is_float_sum() {
+            term = self.compensated(&value.name.0, &sum, term, before_loop, body);
+        }
+        let next = Formula::binary(op.combiner(value.dtype), value.dtype, Formula::local(&sum), term);
+        body.push(Stmt::Assign(Place::local(&sum), next));
+        Some(sum)
+    }
+
     /// Kahan's summation: gives `term` less what rounding has added to `sum` so far, and notes what it adds this time.
     fn compensated(
         &mut self,
         label: &str,
-        sum: &str,
-        term: String,
+        sum: &Name,
+        term: Formula,
         before_loop: &mut Vec<Stmt>,
         body: &mut Vec<Stmt>,
-    ) -> String {
-        let nothing = ScalarOp::Const(Scalar::from_int(DType::F32, 0));
-        let excess = self.names.fresh(&format!("{label}_excess"), "s");
-        let declares = Some(Mutability::Variable);
-        before_loop.push(Stmt::Value { name: excess.clone(), dtype: DType::F32, op: nothing.clone(), declares });
+    ) -> Formula {
+        const FLOAT: LocalType = LocalType::Element(DType::F32);
+        let zero = Formula::Const(Scalar::from_int(DType::F32, 0));
+        let excess = self.fresh(&format!("{label}_excess"));
+        before_loop.push(Stmt::variable(&excess, FLOAT, Some(zero.clone())));
 
-        let mut define = |role: &str, dtype: DType, op: ScalarOp| {
-            let name = self.names.fresh(&format!("{label}_{role}"), "s");
-            body.push(Stmt::Value { name: name.clone(), dtype, op, declares: Some(Mutability::Constant) });
-            name
+        let mut define = |role: &str, op: BinaryOp, a: &Formula, b: &Formula| {
+            let name = self.fresh(&format!("{label}_{role}"));
+            body.push(Stmt::constant(&name, FLOAT, Formula::binary(op, DType::F32, a.clone(), b.clone())));
+            Formula::local(name)
         };
-        let term = define("term", DType::F32, ScalarOp::Binary(BinaryOp::Sub, term, excess.clone()));
-        let next = define("next", DType::F32, ScalarOp::Binary(BinaryOp::Add, sum.to_owned(), term.clone()));
-        let added = define("added", DType::F32, ScalarOp::Binary(BinaryOp::Sub, next, sum.to_owned()));
-        let error = define("error", DType::F32, ScalarOp::Binary(BinaryOp::Sub, added, term.clone()));
+        let sum = Formula::local(sum);
+        let term = define("term", BinaryOp::Sub, &term, &Formula::local(&excess));
+        let next = define("next", BinaryOp::Add, &sum, &term);
+        let added = define("added", BinaryOp::Sub, &next, &sum);
+        let error = define("error", BinaryOp::Sub, &added, &term);
         // An infinite sum has no error to carry on with. Only a finite number less itself is zero.
-        let probe = define("probe", DType::F32, ScalarOp::Binary(BinaryOp::Sub, error.clone(), error.clone()));
-        let zero = define("zero", DType::F32, nothing);
-        let is_finite = define("is_finite", DType::Bool, ScalarOp::Compare(CompareOp::Eq, probe, zero.clone()));
-        let op = ScalarOp::Select(is_finite, error, zero);
-        body.push(Stmt::Value { name: excess, dtype: DType::F32, op, declares: None });
+        let probe = define("probe", BinaryOp::Sub, &error, &error);
+        let is_finite = probe.compare(CompareOp::Eq, zero.clone());
+        body.push(Stmt::Assign(Place::local(excess), is_finite.select(error, zero)));
         term
     }
 
     fn store(&mut self, store: &Store, stmts: &mut Vec<Stmt>) {
         let value = self.value(store.value, stmts);
         let offset = self.expr(&store.offset, stmts);
-        stmts.push(Stmt::Write { memory: self.memories[store.arg].clone(), offset, value });
+        stmts.push(Stmt::Assign(Place::element(&self.memories[store.arg], offset), value));
     }
 
     /// The expression in this scope's names, after the statements that its indices need.
@@ -165,61 +157,74 @@ impl<'a> Scalars<'a> {
         });
         expr.replace(&|atom| match atom {
             Atom::Var(Var::Axis(axis), _) => Some(self.axes[*axis].clone()),
-            Atom::Var(Var::Index(id), _) => self.known[*id].as_deref().map(Expr::symbol),
+            Atom::Var(Var::Index(id), _) => self.known[*id].as_ref().map(Name::symbol),
             _ => None,
         })
     }
 
-    fn guards(&mut self, guards: &[Guard], stmts: &mut Vec<Stmt>) -> Vec<Guard> {
-        guards
-            .iter()
-            .map(|guard| Guard { coordinate: self.expr(&guard.coordinate, stmts), extent: guard.extent.clone() })
-            .collect()
+    fn guards(&mut self, guards: &[Guard], stmts: &mut Vec<Stmt>) -> Formula {
+        let holds = |guard: &Guard| Formula::from(self.expr(&guard.coordinate, stmts)).inside(&guard.extent);
+        Formula::all(guards.iter().map(holds))
     }
 
-    fn value(&mut self, id: ValueId, stmts: &mut Vec<Stmt>) -> String {
+    fn fresh(&mut self, name: &str) -> Name {
+        self.names.fresh(name, "s").into()
+    }
+
+    /// The value's local, after the statements that define it unless it is known.
+    fn value(&mut self, id: ValueId, stmts: &mut Vec<Stmt>) -> Formula {
         if let Some(name) = &self.known[id] {
-            return name.clone();
+            return Formula::local(name);
         }
         let value = &self.nest.values[id];
-        let own_math = !self.on_threads && value.dtype == DType::F32;
-        let op = match &value.op {
-            ValueOp::Const(scalar) => ScalarOp::Const(*scalar),
-            ValueOp::Position(expr) => ScalarOp::Position(self.expr(expr, stmts)),
-            ValueOp::Inside(guard) => ScalarOp::Inside(Guard {
-                coordinate: self.expr(&guard.coordinate, stmts),
-                extent: guard.extent.clone(),
-            }),
-            ValueOp::Load { arg, offset, guards } => ScalarOp::Load {
-                memory: self.memories[*arg].clone(),
-                offset: self.expr(offset, stmts),
-                guards: self.guards(guards, stmts),
-            },
-            ValueOp::Index { value, extent, check, guards } => ScalarOp::Index {
-                value: self.value(*value, stmts),
-                extent: extent.clone(),
-                check: *check,
-                guards: self.guards(guards, stmts),
-            },
+        let formula = self.formula(id, stmts);
+        let name = match value.op {
+            ValueOp::Reduce { .. } => return formula,
+            ValueOp::Const(constant) => self.fresh(&Names::constant(constant)),
+            _ => self.fresh(&value.name.0),
+        };
+        let is_index = matches!(value.op, ValueOp::Index { .. });
+        stmts.push(Stmt::constant(
+            &name,
+            if is_index { LocalType::Index } else { LocalType::Element(value.dtype) },
+            formula,
+        ));
+        self.known[id] = Some(name.clone());
+        Formula::local(name)
+    }
+
+    fn formula(&mut self, id: ValueId, stmts: &mut Vec<Stmt>) -> Formula {
+        let nest = self.nest;
+        let dtype = nest.values[id].dtype;
+        let own_math = !self.on_threads && dtype == DType::F32;
+        match &nest.values[id].op {
+            ValueOp::Const(scalar) => Formula::Const(*scalar),
+            ValueOp::Position(expr) => self.expr(expr, stmts).into(),
+            ValueOp::Inside(guard) => self.guards(std::slice::from_ref(guard), stmts),
+            ValueOp::Load { arg, offset, guards } => {
+                let element = Place::element(&self.memories[*arg], self.expr(offset, stmts));
+                self.guards(guards, stmts).select(element.read(), Formula::Const(Scalar { dtype, bits: 0 }))
+            }
+            ValueOp::Index { value, extent, check, guards } => {
+                let index = self.value(*value, stmts);
+                let code = self.guards(guards, stmts).select((*check as i64 + 1).into(), 0.into());
+                Formula::own(Operation::Checked, [index, extent.into(), code])
+            }
             &ValueOp::Unary(op, a) => match Routine::of(op).filter(|_| own_math) {
-                Some(routine) => ScalarOp::Routine(routine, vec![self.value(a, stmts)]),
-                None => ScalarOp::Unary(op, self.value(a, stmts)),
+                Some(routine) => Formula::own(Operation::Routine(routine), [self.value(a, stmts)]),
+                None => Formula::unary(op, dtype, self.value(a, stmts)),
             },
             &ValueOp::Binary(BinaryOp::Pow, a, b) if own_math => {
-                ScalarOp::Routine(Routine::Pow, vec![self.value(a, stmts), self.value(b, stmts)])
+                Formula::own(Operation::Routine(Routine::Pow), [self.value(a, stmts), self.value(b, stmts)])
             }
-            &ValueOp::Binary(op, a, b) => ScalarOp::Binary(op, self.value(a, stmts), self.value(b, stmts)),
-            &ValueOp::Compare(op, a, b) => ScalarOp::Compare(op, self.value(a, stmts), self.value(b, stmts)),
-            &ValueOp::Select(c, a, b) => {
-                ScalarOp::Select(self.value(c, stmts), self.value(a, stmts), self.value(b, stmts))
+            &ValueOp::Binary(op, a, b) => Formula::binary(op, dtype, self.value(a, stmts), self.value(b, stmts)),
+            &ValueOp::Compare(op, a, b) => self.value(a, stmts).compare(op, self.value(b, stmts)),
+            &ValueOp::Select(condition, a, b) => {
+                self.value(condition, stmts).select(self.value(a, stmts), self.value(b, stmts))
             }
-            &ValueOp::Cast(a) => ScalarOp::Cast(self.nest.values[a].dtype, self.value(a, stmts)),
+            &ValueOp::Cast(a) => Formula::cast(nest.values[a].dtype, dtype, self.value(a, stmts)),
             // `row` finishes a reduction before any use, unless the tile has a single element to reduce.
-            &ValueOp::Reduce { term, .. } => return self.value(term, stmts),
-        };
-        let name = self.names.fresh(&value.name.0, "s");
-        stmts.push(Stmt::Value { name: name.clone(), dtype: value.dtype, op, declares: Some(Mutability::Constant) });
-        self.known[id] = Some(name.clone());
-        name
+            &ValueOp::Reduce { term, .. } => self.value(term, stmts),
+        }
     }
 }

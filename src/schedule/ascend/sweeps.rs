@@ -1,8 +1,7 @@
 //! The compute on one tile. Each sweep is a small nest whose loads and stores are buffers in UB.
 
-use super::ir::{Entry, Function, Memory, Pipe, Unit};
+use super::ir::{Entry, Function, Memory, Pipe, Step, Unit};
 use super::scalar::Scalars;
-use super::sync::Step;
 use super::tile::{Local, Tile};
 use super::vector::Sweep;
 use crate::analysis::ascend::{Engine, Method, Role};
@@ -201,7 +200,7 @@ impl Tile<'_> {
         let names = |written: bool, memories: &[Memory], stores: &[Store]| {
             let chosen =
                 ArgId::number(memories).filter(|(arg, _)| stores.iter().any(|store| store.arg == *arg) == written);
-            chosen.map(|(_, memory)| memory.name.clone()).collect()
+            chosen.map(|(_, memory)| memory.id).collect()
         };
         let (reads, writes) = (
             names(false, &local.memories, &local.builder.nest.stores),

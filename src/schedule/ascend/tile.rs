@@ -1,6 +1,6 @@
 //! One tiled nest, as its copies and sweeps see it: where the current tile starts, how long it is, and its buffers.
 
-use super::ir::{Entry, Function, Memory, Stmt, Unit};
+use super::ir::{Memory, Unit};
 use super::running::Running;
 use crate::analysis::ascend::{
     Coordinate, Layout, Method, Placed, Scope, Subject, TileRecipe, Tiling, Wishes, thread_count,
@@ -136,21 +136,5 @@ impl Tile<'_> {
         } else {
             Unit::Scalar
         }
-    }
-}
-
-impl Entry {
-    /// Adds the function, and gives the statement that runs it.
-    pub(super) fn call(&mut self, mut function: Function) -> Stmt {
-        let namesakes = self
-            .functions
-            .iter()
-            .filter(|other| other.name.trim_end_matches(char::is_numeric) == function.name)
-            .count();
-        if namesakes > 0 {
-            function.name += &(namesakes + 1).to_string();
-        }
-        self.functions.push(function);
-        Stmt::Call(self.functions.len() - 1)
     }
 }

@@ -1,16 +1,16 @@
 //! The loop of one core over its tiles: the map of UB, what is held from tile to tile, and the passes over chunks.
 
 use super::Context;
-use super::ir::{Entry, Loop, Memory, Pipe, Stmt, named};
-use super::names::Names;
+use super::ir::{Entry, Formula, Instruction, LocalType, Loop, Memory, Pipe, Space, Step, Stmt, named};
 use super::running::Running;
 use super::sweeps::Phase;
-use super::sync::{Step, pipelined, published};
 use super::tile::Tile;
 use crate::analysis::ascend::{Engine, Lets, Method, Role, Scope, Subject, TileRecipe, Tiling};
 use crate::analysis::loops::{AxisKind, AxisSet, LONGEST_RUN, Reducer, Value, ValueOp};
-use crate::graph::{DType, Expr};
+use crate::graph::{CompareOp, DType, Expr};
 use crate::schedule::Failure;
+use crate::schedule::ir::sync::{pipelined, published};
+use crate::schedule::ir::{Names, Place};
 use crate::target::ascend::BLOCK_BYTES;
 
 /// The first event ids of the loop over tiles and of the loops over chunks.
@@ -55,9 +55,9 @@ impl<'a> TileLoop<'a> {
         lets: &mut Lets,
     ) -> Self {
         let (nest, device) = (&subject.nest, context.device);
-        let (mut names, mut allocations, mut end) = (Names::default(), Vec::new(), Expr::ZERO);
+        let (mut names, mut allocations, mut end) = (Names::beside(&context.memories), Vec::new(), Expr::ZERO);
         let mut allocate = |name: &str, dtype: DType, scope: Scope, elements: &Expr, slots: i64| {
-            let memory = Memory { name: names.fresh(name, "ub"), dtype, global: false };
+            let memory: Memory = names.memory(name, dtype, Space::UnifiedBuffer);
             let byte_offset = lets.define(|| format!("{}_at", memory.name), end.clone());
             let allocation =
                 Allocation { memory: memory.clone(), scope, byte_offset, elements: elements.clone(), slots };
@@ -165,7 +165,7 @@ impl<'a> TileLoop<'a> {
         stmts.push(Stmt::Let("last".into(), boundary(&(core + 1))));
         stmts.extend(self.bindings(Scope::Held, &Expr::ZERO));
         if let Some(flag) = &tile.flag {
-            stmts.push(Stmt::ClearFlag(flag.clone()));
+            stmts.push(Instruction::ClearFlag(flag.clone()).into());
         }
         let mut body = Vec::new();
         let slot =
@@ -197,9 +197,11 @@ impl<'a> TileLoop<'a> {
                 continue;
             }
             let key = axes.iter().fold(Expr::ZERO, |key, axis| key * tile.subject.extent(axis) + &tile.starts[axis]);
-            let last = format!("held{number}");
-            stmts.push(Stmt::Unseen(last.clone()));
-            body.push(Stmt::WhenChanged { last, key, body: [vec![Stmt::Barrier], loads].concat() });
+            let held = Place::local(format!("held{number}"));
+            stmts.push(Stmt::variable(held.name(), LocalType::Index, Some((-1).into())));
+            let has_changed = held.read().compare(CompareOp::Ne, &key);
+            let remember = Stmt::Assign(held, Formula::Index(key));
+            body.push(Stmt::when(has_changed, [vec![Stmt::Barrier], loads, vec![remember]].concat()));
         }
 
         let pipeline = pipelined(steps, &slot, recipe.buffering, TILE_EVENTS);
@@ -207,7 +209,7 @@ impl<'a> TileLoop<'a> {
         stmts.extend(pipeline.before);
         stmts.push(ranged("tiles", "tile", Expr::symbol("first"), Expr::symbol("last"), body));
         stmts.extend(pipeline.after);
-        stmts.extend(tile.flag.clone().map(Stmt::ReportFlag));
+        stmts.extend(tile.flag.clone().map(|flag| Instruction::ReportFlag(flag).into()));
         Ok(stmts)
     }
 
@@ -220,10 +222,10 @@ impl<'a> TileLoop<'a> {
                 number.floor_div(Expr::product(moving[order + 1..].iter().map(|&inner| &tile.tiling.counts[inner])));
             let (steps, length) =
                 (if order == 0 { steps } else { steps.modulo(&tile.tiling.counts[axis]) }, &tile.tiling.tile[axis]);
-            stmts.push(Stmt::Let(format!("start{axis}"), steps * length));
+            stmts.push(Stmt::Let(format!("start{axis}").into(), steps * length));
             if tile.lengths[axis] != *length {
                 stmts.push(Stmt::Let(
-                    format!("length{axis}"),
+                    format!("length{axis}").into(),
                     length.at_most(tile.subject.extent(axis) - &tile.starts[axis]),
                 ));
             }
@@ -295,5 +297,5 @@ impl<'a> TileLoop<'a> {
 }
 
 fn ranged(label: &str, counter: &str, from: Expr, to: Expr, body: Vec<Stmt>) -> Stmt {
-    Stmt::Loop(Loop { label: label.into(), counter: counter.into(), from, to, step: 1, unroll: None, body })
+    Stmt::Loop(Loop::new(label, counter, from, to, body))
 }

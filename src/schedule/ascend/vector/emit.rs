@@ -2,8 +2,8 @@
 
 use super::*;
 use crate::graph::expr::Atom;
-use crate::schedule::ascend::ir::Stmt;
-use crate::schedule::ascend::names::Names;
+use crate::schedule::ascend::ir::{Instruction, Stmt};
+use crate::schedule::ir::Names;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -92,7 +92,11 @@ impl Emitter {
     }
 
     pub fn register(&mut self, dtype: DType, varies: bool, depth: usize) -> Reg {
-        let name = self.names.fresh(&self.label, if dtype == DType::Bool { "m" } else { "v" });
+        self.named_register(&self.label.clone(), dtype, varies, depth)
+    }
+
+    fn named_register(&mut self, label: &str, dtype: DType, varies: bool, depth: usize) -> Reg {
+        let name = self.names.fresh(label, if dtype == DType::Bool { "m" } else { "v" });
         self.registers.push(Register { name, dtype, varies, home: Home::Undecided });
         self.depths.push(depth);
         self.overruns.push(false);
@@ -109,7 +113,7 @@ impl Emitter {
 
     /// Emits `op` here and now, whether or not it has been seen.
     pub fn effect(&mut self, result: Option<Reg>, op: Op, span: Span) {
-        self.push(Stmt::Vector(Instr { result, op, span, memories: self.memories.clone() }));
+        self.push(Instruction::Vector(Instr { result, op, span, memories: self.memories.clone() }).into());
     }
 
     pub fn emit(&mut self, op: Op, dtype: DType, varies: bool) -> Reg {
@@ -133,9 +137,13 @@ impl Emitter {
         if let Some(&reg) = self.scopes[depth].known.get(&key) {
             return reg;
         }
-        let (reg, span) = (self.register(dtype, varies, depth), span.unwrap_or(self.span(varies, depth)));
+        let label = match key.0 {
+            Op::Splat(Operand::Literal(value)) => Names::constant(value).into(),
+            _ => self.label.clone(),
+        };
+        let (reg, span) = (self.named_register(&label, dtype, varies, depth), span.unwrap_or(self.span(varies, depth)));
         let instr = Instr { result: Some(reg), op: key.0.clone(), span, memories: self.memories.clone() };
-        self.scopes[depth].stmts.push(Stmt::Vector(instr));
+        self.scopes[depth].stmts.push(Instruction::Vector(instr).into());
         if !(is_constant && self.hoisting == Hoisting::None) {
             self.scopes[depth].known.insert(key, reg);
         }

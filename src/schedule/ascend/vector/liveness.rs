@@ -2,7 +2,8 @@
 
 use super::{Binary, Instr, Op, Register, Unary};
 use crate::graph::DType;
-use crate::schedule::ascend::ir::{Stmt, walk};
+use crate::schedule::ascend::ir::{Instruction, Stmt, walk};
+use crate::schedule::ir::{self, Life};
 use crate::schedule::{Failure, Room};
 
 const REGISTER_BYTES: usize = 256;
@@ -11,37 +12,15 @@ const MASK_BYTES: usize = 32;
 /// anew and spills scalars too, so eight are left to it.
 const MOST_LIVE_BYTES: usize = 48 * REGISTER_BYTES;
 
-/// The first and the last statement that need a value, counted in program order.
-#[derive(Clone, Copy)]
-pub(super) struct Life {
-    pub first: usize,
-    pub last: usize,
-}
-
 /// For each register, its life, if anything uses it.
 pub(super) fn lives(body: &[Stmt], registers: usize) -> Vec<Option<Life>> {
-    let mut lives = vec![None; registers];
-    measure(body, &mut 0, &mut lives);
-    lives
-}
-
-fn measure(stmts: &[Stmt], clock: &mut usize, lives: &mut [Option<Life>]) {
-    for stmt in stmts {
-        let now = *clock;
-        *clock += 1;
-        if let Stmt::Vector(instr) = stmt {
-            for reg in instr.op.inputs().into_iter().chain(instr.result) {
-                lives[reg.id].get_or_insert(Life { first: now, last: now }).last = now;
-            }
+    let lives = ir::lives(body, &|stmt| match stmt {
+        Stmt::Own(Instruction::Vector(instr)) => {
+            instr.op.inputs().into_iter().chain(instr.result).map(|reg| reg.id).collect()
         }
-        measure(stmt.body(), clock, lives);
-        if matches!(stmt, Stmt::Loop(_)) {
-            // What a loop reads from outside, it reads again in its next round.
-            for life in lives.iter_mut().flatten().filter(|life| life.first < now && life.last > now) {
-                life.last = *clock - 1;
-            }
-        }
-    }
+        _ => Vec::new(),
+    });
+    (0..registers).map(|id| lives.get(&id).copied()).collect()
 }
 
 pub(super) fn fit_in_registers(body: &[Stmt], registers: &[Register]) -> Result<(), Failure> {
@@ -56,7 +35,7 @@ pub(super) fn fit_in_registers(body: &[Stmt], registers: &[Register]) -> Result<
 fn most_live_bytes(body: &[Stmt], registers: &[Register]) -> usize {
     let mut bytes = Vec::new();
     walk(body, &mut |stmt| match stmt {
-        Stmt::Vector(instr) => bytes.push(hidden_bytes(instr)),
+        Stmt::Own(Instruction::Vector(instr)) => bytes.push(hidden_bytes(instr)),
         _ => bytes.push(0),
     });
     for (register, life) in registers.iter().zip(lives(body, registers.len())) {

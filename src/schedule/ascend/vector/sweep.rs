@@ -9,7 +9,7 @@ use crate::analysis::loops::{ArgId, AxisSet, Guard, Nest, Store, ValueId, ValueO
 use crate::graph::expr::{Atom, Var};
 use crate::graph::{BinaryOp, UnaryOp};
 use crate::schedule::Failure;
-use crate::schedule::ascend::ir::Stmt;
+use crate::schedule::ascend::ir::{Instruction, Stmt};
 use crate::target::ascend::BLOCK_BYTES;
 
 /// A nest over tiles in UB, whose last axis lies along the lanes.
@@ -88,8 +88,8 @@ impl Sweep<'_> {
         if let Some(lanes) = whole {
             let strips = lowering.unrolled.map_or(1, |(strips, _)| strips);
             lowering.emitter.strip_depth = (strips == 1).then_some(0);
-            lowering.emitter.push(Stmt::Lanes((lanes - (strips - 1) * LANES).into()));
-            lowering.emitter.push(Stmt::NextStrip);
+            lowering.emitter.push(Instruction::Lanes((lanes - (strips - 1) * LANES).into()).into());
+            lowering.emitter.push(Instruction::NextStrip.into());
         }
         lowering.all();
         let (mut body, mut registers) = (lowering.emitter.close(), lowering.emitter.registers);
@@ -164,11 +164,11 @@ impl Lowering<'_> {
         let outside = self.values.clone();
         self.emitter.open(&position);
         if !first.is(0) {
-            self.emitter.push(Stmt::Let(position, first + Expr::symbol(&counter)));
+            self.emitter.push(Stmt::Let(position.into(), first + Expr::symbol(&counter)));
         }
         if is_lanes {
             self.emitter.strip_depth = Some(self.emitter.depth());
-            self.emitter.push(Stmt::NextStrip);
+            self.emitter.push(Instruction::NextStrip.into());
         }
         body(self);
         if is_lanes {
@@ -181,7 +181,7 @@ impl Lowering<'_> {
     /// Emits the loops that cover all of `axis`.
     pub(super) fn push_loop(&mut self, axis: usize, looped: Stmt) {
         if axis == self.lane_axis() {
-            let lanes = Stmt::Lanes(self.sweep.nest.axes[axis].extent.clone());
+            let lanes = Instruction::Lanes(self.sweep.nest.axes[axis].extent.clone()).into();
             self.emitter.push(Stmt::Block(Vec::new(), vec![lanes, looped]));
         } else {
             self.emitter.push(looped);
@@ -213,7 +213,7 @@ impl Lowering<'_> {
         }
         nest.stores.iter().filter(|store| !in_row(store)).for_each(|store| self.store(store));
         if !std::mem::take(&mut self.readable).is_empty() && self.emitter.has_registers {
-            self.emitter.push(Stmt::Fence { after_stores: false });
+            self.emitter.push(Instruction::Fence { after_stores: false }.into());
         }
     }
 
@@ -223,7 +223,7 @@ impl Lowering<'_> {
         let stashed = stores.iter().filter(|store| self.sweep.stash.contains(&store.arg));
         self.readable.extend(stashed.map(|&store| store.clone()));
         if self.readable.len() > before && self.emitter.has_registers {
-            self.emitter.push(Stmt::Fence { after_stores: true });
+            self.emitter.push(Instruction::Fence { after_stores: true }.into());
         }
     }
 

@@ -1,8 +1,15 @@
-//! What every C dialect shares: names, comments, literals and index expressions.
+//! What every C dialect shares: the printer of the kernel IR, the layout of lines, comments and literals.
 
-use crate::graph::expr::Atom;
+mod code;
+mod lines;
+mod printer;
+
+use crate::graph::expr::{Atom, Term};
 use crate::graph::{CompareOp, DType, Expr, Scalar};
 pub(crate) use crate::schedule::stem;
+pub(crate) use code::{Code, call};
+pub(crate) use lines::{Lines, laid_out};
+pub(crate) use printer::Dialect;
 
 /// A user's text, safe inside a `//` comment: it cannot end the line, continue it, or reorder it.
 pub(crate) fn comment(text: &str) -> String {
@@ -50,7 +57,33 @@ pub(crate) fn operand(value: &Expr, spell: &impl Fn(&Atom) -> Option<String>) ->
     if value.is_simple() { expr(value, spell) } else { format!("({})", expr(value, spell)) }
 }
 
-pub(crate) fn compare(op: CompareOp, a: &str, b: &str) -> String {
+/// An expression as sums and products, of the factors that `atom` spells.
+pub(crate) fn polynomial(value: &Expr, atom: &mut dyn FnMut(&Atom) -> Code) -> Code {
+    let mut terms: Vec<Term> = value.monomials().collect();
+    terms.sort_by_key(|term| term.coefficient < 0);
+    let mut sum: Option<Code> = None;
+    for term in terms {
+        let size = term.coefficient.unsigned_abs();
+        let scale = (size != 1 || term.factors.is_empty()).then(|| Code::from(size.to_string()));
+        let factors = term.factors.iter().map(&mut *atom).chain(scale);
+        let product = factors.reduce(|product, factor| product.infix("*", factor)).unwrap_or_default();
+        sum = Some(match (sum, term.coefficient < 0) {
+            (None, false) => product,
+            (None, true) => product.prefixed("-"),
+            (Some(sum), false) => sum.infix("+", product),
+            (Some(sum), true) => sum.infix("-", product),
+        });
+    }
+    sum.unwrap_or(0.into())
+}
+
+/// `n`, if the quotient of these is `n` over `divisor` rounded up, and shorter when written so.
+pub(crate) fn rounded_up(numerator: &Expr, divisor: &Expr) -> Option<Expr> {
+    let plain = numerator - divisor + 1;
+    (plain.monomials().count() < numerator.monomials().count()).then_some(plain)
+}
+
+pub(crate) fn compare(op: CompareOp, a: impl Into<Code>, b: impl Into<Code>) -> Code {
     let sign = match op {
         CompareOp::Eq => "==",
         CompareOp::Ne => "!=",
@@ -59,5 +92,5 @@ pub(crate) fn compare(op: CompareOp, a: &str, b: &str) -> String {
         CompareOp::Gt => ">",
         CompareOp::Ge => ">=",
     };
-    format!("{a} {sign} {b}")
+    a.into().infix(sign, b)
 }

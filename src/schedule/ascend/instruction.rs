@@ -1,0 +1,193 @@
+//! The statements that only Ascend has, and what each of them reads.
+
+use super::ir::{AscendIsa, Memory, Stmt};
+use super::vector::{Home, Instr, Op, Operand, Reg};
+use crate::graph::Expr;
+use crate::schedule::ir::Part;
+
+pub(super) type Visit<'v> = &'v mut dyn FnMut(Part<'_, AscendIsa>);
+
+#[derive(Clone, Debug)]
+pub(crate) enum Instruction {
+    Copy(Box<Copy>),
+    Reorder(Box<Reorder>),
+    /// Transposes the plane at `offset`. `sizes` are its rows and columns, and the pitches of `from` and `to`.
+    Transpose {
+        from: Memory,
+        to: Memory,
+        offset: Expr,
+        sizes: [Expr; 4],
+    },
+    /// Zeroes the f32 in which vector functions leave the code of a failed check.
+    ClearFlag(Memory),
+    /// Reports the check whose code a vector function left in this f32 buffer, if any.
+    ReportFlag(Memory),
+    /// Declares how many lanes the strips that follow cover.
+    Lanes(Expr),
+    /// Takes the next strip of them.
+    NextStrip,
+    /// Makes a thread's stores visible to the core's other pipes.
+    Publish,
+    /// Orders the loads of a register-level function after its stores, or else its stores after its loads.
+    Fence {
+        after_stores: bool,
+    },
+    Vector(Instr),
+    /// A vector instruction of `dav-2201`, with its count of lanes and the place of its result.
+    OnTemporaries {
+        instr: Instr,
+        lanes: Expr,
+        home: Home,
+    },
+}
+
+/// DMA between global memory and UB: `rows` runs of `length`. All in elements.
+#[derive(Clone, Debug)]
+pub(crate) struct Copy {
+    pub inbound: bool,
+    pub local: (Memory, Expr),
+    pub global: (Memory, Expr),
+    pub rows: Expr,
+    pub length: Expr,
+    pub local_pitch: Expr,
+    pub global_pitch: Expr,
+    pub compact: bool,
+    pub bypass_l2: bool,
+}
+
+/// An NDDMA load. Each axis is `[size, global pitch, local pitch]`, innermost first.
+#[derive(Clone, Debug)]
+pub(crate) struct Reorder {
+    pub local: (Memory, Expr),
+    pub global: (Memory, Expr),
+    pub axes: Vec<[Expr; 3]>,
+    pub bypass_l2: bool,
+}
+
+impl From<Instruction> for Stmt {
+    fn from(instruction: Instruction) -> Self {
+        Self::Own(instruction)
+    }
+}
+
+pub(super) fn word(visit: Visit, text: &str) {
+    visit(Part::Word(format_args!("{text}")));
+}
+
+/// A word, and the indices that it explains.
+pub(super) fn sizes<'a>(visit: Visit, title: &str, sizes: impl IntoIterator<Item = &'a Expr>) {
+    word(visit, title);
+    sizes.into_iter().for_each(|size| visit(Part::Index(size)));
+}
+
+fn moved(visit: Visit, verb: &str, to: (&Memory, &Expr), from: (&Memory, &Expr)) {
+    word(visit, verb);
+    visit(Part::Memory(to.0, to.1));
+    word(visit, "from");
+    visit(Part::Memory(from.0, from.1));
+}
+
+impl Instruction {
+    pub(super) fn parts(&self, visit: Visit) {
+        match self {
+            Self::Copy(copy) => copy.parts(visit),
+            Self::Reorder(reorder) => {
+                let Reorder { local, global, axes, .. } = &**reorder;
+                moved(visit, "reorder", (&local.0, &local.1), (&global.0, &global.1));
+                axes.iter().for_each(|axis| sizes(visit, "axis", axis));
+            }
+            Self::Transpose { from, to, offset, sizes: shape } => {
+                moved(visit, "transpose", (to, offset), (from, offset));
+                sizes(visit, "plane", &shape[..2]);
+                sizes(visit, "pitches", &shape[2..]);
+            }
+            Self::ClearFlag(flag) | Self::ReportFlag(flag) => {
+                word(visit, if matches!(self, Self::ClearFlag(_)) { "clear" } else { "report" });
+                visit(Part::Memory(flag, &Expr::ZERO));
+            }
+            Self::Lanes(count) => sizes(visit, "lanes", [count]),
+            Self::NextStrip => word(visit, "next strip"),
+            Self::Publish => word(visit, "publish"),
+            Self::Fence { after_stores } => word(visit, if *after_stores { "fence stores" } else { "fence loads" }),
+            Self::Vector(instr) => {
+                vector_parts(instr, visit);
+                visit(Part::Word(format_args!("over {:?}", instr.span)));
+            }
+            Self::OnTemporaries { instr, lanes, home } => {
+                vector_parts(instr, visit);
+                sizes(visit, "over", [lanes]);
+                match home {
+                    Home::Undecided => {}
+                    Home::Temporary { byte_offset, .. } => sizes(visit, "at byte", [byte_offset]),
+                    Home::Tile(memory, offset) => {
+                        word(visit, "in");
+                        visit(Part::Memory(memory, offset));
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Copy {
+    fn parts(&self, visit: Visit) {
+        let local = (&self.local.0, &self.local.1);
+        let global = (&self.global.0, &self.global.1);
+        let (to, from) = if self.inbound { (local, global) } else { (global, local) };
+        moved(visit, "copy", to, from);
+        sizes(visit, "length", [&self.length]);
+        if !self.rows.is(1) {
+            sizes(visit, "rows", [&self.rows]);
+            sizes(visit, "pitches", [&self.global_pitch, &self.local_pitch]);
+        }
+        if self.compact {
+            word(visit, "compact");
+        }
+        if self.bypass_l2 {
+            word(visit, "past L2");
+        }
+    }
+}
+
+fn vector_parts(Instr { result, op, memories, .. }: &Instr, visit: Visit) {
+    if let Some(Reg { id, dtype }) = result {
+        visit(Part::Word(format_args!("r{id}: {dtype} =")));
+    }
+    match op {
+        Op::Splat(_) => word(visit, "splat"),
+        Op::Iota => word(visit, "iota"),
+        Op::Load { .. } => word(visit, "load"),
+        Op::Broadcast { .. } => word(visit, "broadcast"),
+        Op::Gather { .. } | Op::GatherPiece { .. } => word(visit, "gather"),
+        Op::Repeat { .. } => word(visit, "repeat"),
+        Op::Store { .. } => word(visit, "store"),
+        Op::Scatter { .. } => word(visit, "scatter"),
+        Op::Unary(op, _) => visit(Part::Word(format_args!("{op:?}"))),
+        Op::Binary(op, ..) => visit(Part::Word(format_args!("{op:?}"))),
+        Op::Quotient(..) => word(visit, "quotient"),
+        Op::Compare(op, ..) => visit(Part::Word(format_args!("{op:?}"))),
+        Op::Select(..) => word(visit, "select"),
+        Op::Convert { wraps, .. } => word(visit, if *wraps { "wrap" } else { "convert" }),
+        Op::Fold { op, .. } => visit(Part::Word(format_args!("fold {op:?}"))),
+        Op::Call(routine, _) => visit(Part::Word(format_args!("{routine:?}"))),
+        Op::Reserve => word(visit, "reserve"),
+    }
+    match op {
+        Op::Load { memory, offset } | Op::Broadcast { memory, offset } | Op::Store { memory, offset, .. } => {
+            visit(Part::Memory(&memories[*memory], offset));
+        }
+        Op::Gather { memory, .. } | Op::Scatter { memory, .. } => visit(Part::Memory(&memories[*memory], &Expr::ZERO)),
+        Op::GatherPiece { memory, base, .. } => visit(Part::Memory(&memories[*memory], &(*base).into())),
+        _ => {}
+    }
+    op.inputs().iter().for_each(|input| visit(Part::Word(format_args!("r{}", input.id))));
+    match op {
+        Op::Splat(scalar) | Op::Binary(_, _, scalar) | Op::Compare(_, _, scalar) => match scalar {
+            Operand::Reg(_) => {}
+            Operand::Literal(value) => visit(Part::Word(format_args!("{value}"))),
+            Operand::Index(index) => visit(Part::Index(index)),
+        },
+        Op::Quotient(_, divisor) => visit(Part::Index(divisor)),
+        _ => {}
+    }
+}
