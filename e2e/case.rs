@@ -101,7 +101,8 @@ impl Case {
     }
 
     fn check_plan(&self, run: &str, compiled: &Compiled) -> Result<(), Failed> {
-        let (plan, wanted) = (compiled.plan(), self.test.kernels.ok_or("a case with `runs` needs `kernels`")?);
+        let plan = compiled.plan();
+        let wanted = self.test.kernels.ok_or("a case with `runs` needs `kernels`")?;
         require(plan.kernels.len() == wanted, || format!("{} kernels instead of {wanted}", plan.kernels.len()))?;
         let source = |name: &str| compiled.files().iter().find(|file| file.name == name).map_or("", |file| &file.text);
         for (tensor, wanted) in &self.test.runs[run] {
@@ -173,7 +174,8 @@ fn emitted_strategies(source: &str, tensor: &str) -> BTreeSet<&'static str> {
     let mut strategies = BTreeSet::new();
     for statement in source.split(';') {
         for (at, _) in statement.match_indices(&pointer) {
-            let (before, after) = (&statement[..at], &statement[at + pointer.len()..]);
+            let before = &statement[..at];
+            let after = &statement[at + pointer.len()..];
             if before.ends_with(|letter: char| letter.is_alphanumeric() || letter == '_') {
                 continue;
             }
@@ -195,7 +197,8 @@ fn replaced(mut tensors: Tensors, values: &BTreeMap<String, Vec<Value>>) -> Resu
     for (name, values) in values {
         let tensor = tensors.get_mut(name).ok_or_else(|| format!("the graph has no `{name}`"))?;
         let numbers = values.iter().map(|value| value.as_f64().or_else(|| value.as_str()?.parse().ok()));
-        let (numbers, dtype): (Option<Vec<f64>>, DType) = (numbers.collect(), tensor.dtype());
+        let numbers: Option<Vec<f64>> = numbers.collect();
+        let dtype: DType = tensor.dtype();
         *tensor = Tensor::from_f64(dtype, tensor.shape().to_vec(), numbers.ok_or("a value is not a number")?)?;
     }
     Ok(tensors)

@@ -33,7 +33,9 @@ fn trials(root: &Path, path: PathBuf) -> Vec<Trial> {
         return vec![Trial::test(name, move || case.check_rejected())];
     }
     let trial = |run: &str| {
-        let (case, run, name) = (case.clone(), run.to_owned(), format!("{name}::{run}"));
+        let name = format!("{name}::{run}");
+        let run = run.to_owned();
+        let case = case.clone();
         let artefacts = Path::new(env!("CARGO_TARGET_TMPDIR")).join("e2e").join(name.replace("::", "."));
         Trial::test(name, move || case.check(&run, &artefacts))
     };

@@ -13,7 +13,8 @@ impl Session {
     /// One timing for each kernel. On an NPU or a GPU it is the median of 15 launches, each after the L2 cache has
     /// been overwritten; on the Ascend simulator it is the timing model's estimate.
     pub fn bench(&mut self, inputs: &Tensors, dims: &Dims) -> Result<Vec<Timing>, Error> {
-        let (mut timings, clock_mhz) = (self.kernel_times(inputs, dims)?, self.simulated_clock()?);
+        let mut timings = self.kernel_times(inputs, dims)?;
+        let clock_mhz = self.simulated_clock()?;
         let mut copies: BTreeMap<u64, f64> = timings.iter().map(|timing| (timing.bytes, 0.0)).collect();
         let mut simulated = clock_mhz.map(|clock| self.copier().map(|copier| (copier, clock))).transpose()?;
         for (bytes, time) in &mut copies {
@@ -48,7 +49,8 @@ impl Session {
     pub(super) fn kernel_times(&mut self, inputs: &Tensors, dims: &Dims) -> Result<Vec<Timing>, Error> {
         let clock_mhz = self.simulated_clock()?;
         self.with_bound(inputs, dims, |session, bound, dims| {
-            let (plan, mut timings) = (session.compiled.plan.clone(), Vec::new());
+            let plan = session.compiled.plan.clone();
+            let mut timings = Vec::new();
             session.runner.new_counts()?;
             for (at, step) in plan.steps.iter().enumerate() {
                 // An estimate runs only some blocks, so a library call would get operands that mean nothing.
@@ -57,7 +59,8 @@ impl Session {
                 }
                 session.steps(bound, at..at + 1)?;
                 let Step::Kernel(kernel) = *step else { continue };
-                let (name, bytes) = (plan.kernels[kernel].name.clone(), value(&plan.kernels[kernel].least_bytes, dims));
+                let name = plan.kernels[kernel].name.clone();
+                let bytes = value(&plan.kernels[kernel].least_bytes, dims);
                 let launches = if clock_mhz.is_some() { session.counts(&name)? } else { Vec::new() };
                 let microseconds = match clock_mhz {
                     Some(clock) => launches.iter().map(|launch| launch.estimated_cycles as f64 / clock).sum(),

@@ -25,7 +25,7 @@ pub struct Minimized {
 }
 
 #[derive(Clone)]
-struct Case {
+struct Candidate {
     graph: Graph,
     dims: Dims,
     inputs: Tensors,
@@ -42,11 +42,11 @@ impl Compiled {
         first: Option<&Divergence>,
     ) -> Result<Minimized, Error> {
         let mut attempts = 0;
-        let mut fails = |case: &Case| {
+        let mut fails = |case: &Candidate| {
             attempts += 1;
             attempts <= ATTEMPTS && case.fails(options, run)
         };
-        let whole = Case { graph: graph.clone(), dims: dims.clone(), inputs: inputs.clone() };
+        let whole = Candidate { graph: graph.clone(), dims: dims.clone(), inputs: inputs.clone() };
         let kernel = first.and_then(|first| self.isolate(first, &whole));
         let failing = kernel.iter().chain([&whole]).find(|case| fails(case)).cloned();
         let fails_afresh = failing.is_some();
@@ -56,7 +56,7 @@ impl Compiled {
     }
 
     /// The part of the graph between what one kernel reads and the tensor that it got wrong.
-    fn isolate(&self, first: &Divergence, whole: &Case) -> Option<Case> {
+    fn isolate(&self, first: &Divergence, whole: &Candidate) -> Option<Candidate> {
         let graph = &self.graph;
         let node = |name: &String| {
             let output = graph.outputs.iter().find(|output| *output.name == **name).map(|output| output.node);
@@ -68,11 +68,11 @@ impl Compiled {
         let mut narrowed = Graph::clone(graph);
         narrowed.outputs =
             vec![crate::graph::Output { name: first.tensor.as_str().into(), node: node(&first.tensor)? }];
-        Case { graph: narrowed, ..whole.clone() }.cut_at(&reads)
+        Candidate { graph: narrowed, ..whole.clone() }.cut_at(&reads)
     }
 }
 
-impl Case {
+impl Candidate {
     fn fails(&self, options: &Options, run: &RunOptions) -> bool {
         let Ok(graph) = self.graph.bind(&self.dims) else { return false };
         if reference::run(&graph, &self.inputs).is_err() {
@@ -85,7 +85,7 @@ impl Case {
     }
 
     /// Takes any smaller case that still fails, until none does.
-    fn shrunk(mut self, fails: &mut dyn FnMut(&Case) -> bool) -> Case {
+    fn shrunk(mut self, fails: &mut dyn FnMut(&Candidate) -> bool) -> Candidate {
         loop {
             let Some(smaller) = self.smaller().take(ATTEMPTS).find(|case| fails(case)) else { break };
             self = smaller;
@@ -95,9 +95,9 @@ impl Case {
     }
 
     /// Candidates, the boldest first: one output, an earlier result, fewer nodes, smaller sizes.
-    fn smaller(&self) -> impl Iterator<Item = Case> {
+    fn smaller(&self) -> impl Iterator<Item = Candidate> {
         let graph = &self.graph;
-        let with = |graph: Graph| Case { graph, ..self.clone() }.cut_at(&[]);
+        let with = |graph: Graph| Candidate { graph, ..self.clone() }.cut_at(&[]);
         let is_operator = |id: &NodeId| !matches!(graph[*id].op, Op::Input(_) | Op::Fill(_));
         let results = graph.outputs.iter().map(|output| output.node);
         let inner: Vec<NodeId> = (0..graph.nodes.len() as u32)
@@ -124,21 +124,23 @@ impl Case {
         fewer_nodes.chain(resized.filter_map(|(graph, dims)| self.with_random_inputs(graph, dims)))
     }
 
-    fn with_random_inputs(&self, graph: Graph, dims: Dims) -> Option<Case> {
+    fn with_random_inputs(&self, graph: Graph, dims: Dims) -> Option<Candidate> {
         let inputs = reference::random_inputs(&graph.bind(&dims).ok()?, HARNESS_SEED).ok()?;
-        Some(Case { graph, dims, inputs })
+        Some(Candidate { graph, dims, inputs })
     }
 
     /// Turns these nodes into inputs that hold the reference's values.
-    fn cut_at(&self, nodes: &[NodeId]) -> Option<Case> {
-        let (graph, mut inputs, mut dims) = (self.graph.cut_at(nodes), self.inputs.clone(), self.dims.clone());
+    fn cut_at(&self, nodes: &[NodeId]) -> Option<Candidate> {
+        let graph = self.graph.cut_at(nodes);
+        let mut inputs = self.inputs.clone();
+        let mut dims = self.dims.clone();
         if !nodes.is_empty() {
             inputs.extend(reference::run(&self.graph.with_outputs(nodes).bind(&dims).ok()?, &self.inputs).ok()?);
         }
         inputs.retain(|name, _| graph.inputs.iter().any(|&id| *graph[id].name == **name));
         let names = graph.dims();
         dims.retain(|name, _| names.contains(name));
-        graph.verify().is_ok().then_some(Case { graph, dims, inputs })
+        graph.verify().is_ok().then_some(Candidate { graph, dims, inputs })
     }
 
     fn to_json(&self, options: &Options) -> Result<String, Error> {
@@ -181,7 +183,7 @@ mod tests {
                           {"name": "z", "op": "neg", "inputs": ["x"]}],
                 "outputs": ["z", "y"]}"#,
         );
-        let empty = Case { graph: Graph::default(), dims: Dims::new(), inputs: Tensors::new() };
+        let empty = Candidate { graph: Graph::default(), dims: Dims::new(), inputs: Tensors::new() };
         let case = empty.with_random_inputs(graph.unwrap(), [("N".to_owned(), 50)].into()).unwrap();
         let is_faulty =
             |node: &crate::graph::Node| node.op == Op::Unary(UnaryOp::Erf) && node.shape[1].as_const() >= Some(20);

@@ -207,7 +207,8 @@ impl Options {
             return Err(Error::Options(message));
         }
         if let Some(tuning) = self.tuning.as_ref().filter(|tuning| tuning.target != self.target.name()) {
-            let (tuned, wanted) = (&tuning.target, self.target.name());
+            let tuned = &tuning.target;
+            let wanted = self.target.name();
             return Err(Error::Options(format!(
                 "the tuning file is for {tuned}, not for {wanted}; tune again with --target {wanted}"
             )));

@@ -22,11 +22,11 @@ pub struct Session {
     pub(super) compiled: Compiled,
     pub(super) device: Device,
     pub(super) runner: Runner,
-    library: Box<Library>,
+    library: Box<LibraryHandler>,
 }
 
 /// Runs the library call at a position in the plan.
-type Library = dyn Fn(usize, &[Option<Tensor>]) -> Result<Vec<Tensor>, String> + Send + Sync;
+type LibraryHandler = dyn Fn(usize, &[Option<Tensor>]) -> Result<Vec<Tensor>, String> + Send + Sync;
 
 /// The first step whose result differs from the reference.
 #[derive(Clone, Debug, serde::Serialize)]
@@ -171,7 +171,8 @@ impl Session {
             ));
         }
         self.with_bound(inputs, dims, |session, bound, _| {
-            let (plan, mut stats) = (session.compiled.plan.clone(), Stats { version: 1, ..Stats::default() });
+            let plan = session.compiled.plan.clone();
+            let mut stats = Stats { version: 1, ..Stats::default() };
             session.runner.new_counts()?;
             for (at, step) in plan.steps.iter().enumerate() {
                 session.steps(bound, at..at + 1)?;
@@ -190,12 +191,15 @@ impl Session {
     /// Runs step by step, and compares all that each step writes with the reference.
     pub fn first_divergence(&mut self, inputs: &Tensors, dims: &Dims) -> Result<Option<Divergence>, Error> {
         self.with_bound(inputs, dims, |session, bound, dims| {
-            let (plan, graph) = (session.compiled.plan.clone(), session.compiled.graph.bind(dims)?);
+            let plan = session.compiled.plan.clone();
+            let graph = session.compiled.graph.bind(dims)?;
             let node_named = |name: &str| {
                 let output = graph.outputs.iter().find(|output| *output.name == *name).map(|output| output.node);
                 output.or_else(|| graph.nodes.iter().position(|node| *node.name == *name).map(|at| NodeId(at as u32)))
             };
-            let (mut written, mut watched, mut actual) = (Vec::new(), graph.clone(), Tensors::new());
+            let mut written = Vec::new();
+            let mut watched = graph.clone();
+            let mut actual = Tensors::new();
             watched.outputs.clear();
             for (at, step) in plan.steps.iter().enumerate() {
                 session.steps(bound, at..at + 1)?;
@@ -237,7 +241,8 @@ impl Session {
         given: &Dims,
         work: impl FnOnce(&mut Self, &mut Bound, &Dims) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let (plan, mut dims) = (self.compiled.plan.clone(), given.clone());
+        let plan = self.compiled.plan.clone();
+        let mut dims = given.clone();
         dims.extend(self.compiled.graph.infer_dims(inputs, given)?);
         let size = |name: &String| {
             dims.get(name)
@@ -305,7 +310,8 @@ fn fitting<'a>(plan: &plan::Plan, node: &Node, inputs: &'a Tensors, dims: &Dims)
     if fits && wanted.dtype == given.dtype().name() {
         return Ok(given);
     }
-    let (dtype, shape) = (given.dtype(), given.shape());
+    let dtype = given.dtype();
+    let shape = given.shape();
     Err(stale(format!(
         "the input `{name}` is {dtype} {shape:?}, but the sources take {} {:?}",
         wanted.dtype,

@@ -13,7 +13,8 @@ pub fn tune(args: &Tune) -> Result<()> {
     let job = Job::for_timing(&args.model, &args.place, &args.data)?;
     let destination = Destination::new("-o", &args.output, Kind::Tuning);
     job.vet([destination])?;
-    let (options, run) = (args.model.flags.options(args.place.on)?, job.run_options());
+    let options = args.model.flags.options(args.place.on)?;
+    let run = job.run_options();
     let tuning = working("Tuning", || ascfuse::tune(&job.graph, &options, &run, &job.inputs))?;
     destination.write(tuning.to_json())?;
     if args.format.json {
@@ -22,7 +23,8 @@ pub fn tune(args: &Tune) -> Result<()> {
     let width = tuning.kernels.iter().map(|kernel| kernel.name.len()).chain([6]).max().unwrap_or(0);
     let mut table = format!("{:width$} {:>12} {:>10} {:>7}  settings\n", "kernel", "untuned us", "tuned us", "trials");
     for kernel in &tuning.kernels {
-        let (name, settings) = (&kernel.name, serde_json::to_string(&kernel.settings)?);
+        let name = &kernel.name;
+        let settings = serde_json::to_string(&kernel.settings)?;
         table += &format!(
             "{name:width$} {:>12.1} {:>10.1} {:>7}  {settings}\n",
             kernel.untuned_microseconds, kernel.microseconds, kernel.trials

@@ -97,13 +97,14 @@ impl Folder {
         if count > limits::RANK && self.spent > limits::FOLDING_BUDGET {
             return None;
         }
-        let operand =
-            |id: &NodeId| Some(Operand { shape: nodes[id.index()].static_shape()?, values: self.known[id].clone()? });
-        let operands: Vec<Operand> = node.operands.iter().map(operand).collect::<Option<_>>()?;
+        let operand = |id: &NodeId| {
+            Some(FoldedOperand { shape: nodes[id.index()].static_shape()?, values: self.known[id].clone()? })
+        };
+        let operands: Vec<FoldedOperand> = node.operands.iter().map(operand).collect::<Option<_>>()?;
         (0..count).map(|position| self.element(node, &operands, position, shape)).collect()
     }
 
-    fn element(&self, node: &Node, operands: &[Operand], position: usize, shape: &[usize]) -> Option<Element> {
+    fn element(&self, node: &Node, operands: &[FoldedOperand], position: usize, shape: &[usize]) -> Option<Element> {
         let same = |operand: usize| &operands[operand].values[position];
         let at = || coordinates(position, shape);
         let mapped = |source: &dyn Fn(usize, i64) -> Option<i64>| {
@@ -201,12 +202,12 @@ pub(super) fn has_unknowns(formula: &Expr) -> bool {
     formula.any_atom(&mut |atom| matches!(atom, Atom::Symbol(name) if name.starts_with(UNKNOWN)))
 }
 
-struct Operand {
+struct FoldedOperand {
     shape: Vec<usize>,
     values: Rc<[Element]>,
 }
 
-impl Operand {
+impl FoldedOperand {
     fn get(&self, at: &[usize]) -> Option<Element> {
         let position =
             at.iter().zip(&self.shape).try_fold(0, |flat, (&i, &extent)| (i < extent).then(|| flat * extent + i));
@@ -227,7 +228,8 @@ fn binary(op: BinaryOp, dtype: DType, a: &Element, b: &Element) -> Option<Elemen
     if let (Element::Number(a), Element::Number(b)) = (a, b) {
         return Some(Element::Number(op.apply(*a, *b)));
     }
-    let (a, b) = (a.to_expr()?, b.to_expr()?);
+    let a = a.to_expr()?;
+    let b = b.to_expr()?;
     // Truncating and flooring agree for these.
     let divides = dtype.is_int() && a.never_negative() && b.never_negative() && !b.is(0);
     let result = match op {
@@ -251,7 +253,8 @@ fn compare(op: CompareOp, a: &Element, b: &Element) -> Option<bool> {
     if let (Element::Number(a), Element::Number(b)) = (a, b) {
         return Some(op.holds(*a, *b));
     }
-    let (a, b) = (a.to_expr()?, b.to_expr()?);
+    let a = a.to_expr()?;
+    let b = b.to_expr()?;
     let at_most = |a: &Expr, b: &Expr| match a.never_exceeds(b) {
         true => Some(true),
         false => (b + 1).never_exceeds(a).then_some(false),

@@ -14,7 +14,7 @@ const NEGLIGIBLE: u64 = 1 << 20;
 
 /// How to compute a constant from others.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Recipe {
+pub(crate) struct Derivation {
     /// It has no inputs and no dimensions, and its one output is the constant.
     pub graph: Graph,
     /// Whether each 16-bit result on the way is rounded. If not, they stay in f32, as inside one kernel.
@@ -23,7 +23,7 @@ pub(crate) struct Recipe {
 
 /// What it takes to compute a node from constants.
 #[derive(Clone, Copy)]
-struct Effort {
+struct Burden {
     /// Of the constants that it starts from.
     source_bytes: u64,
     /// The most elements that any one operator on the way visits.
@@ -32,7 +32,7 @@ struct Effort {
 
 /// How the nodes that stay in the graph read a value.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Use {
+enum Demand {
     Unread,
     /// A kernel can compute it on the way.
     Fused,
@@ -54,7 +54,7 @@ impl Graph {
         let constant_for = |cone: Graph| {
             let tip = &cone[cone.outputs[0].node];
             let is_small = bytes(tip) <= Constant::SMALL_BYTES as u64 && !cone.nodes.iter().any(is_weight);
-            let recipe = Recipe { graph: cone, strict_rounding };
+            let recipe = Derivation { graph: cone, strict_rounding };
             let later = Constant { bytes: Bytes::new(), source: None, recipe: Some(Arc::new(recipe)) };
             if is_small {
                 return Some(Constant { bytes: compute(&later)?, source: None, recipe: None });
@@ -62,12 +62,12 @@ impl Graph {
             // The caller of a model without weights passes only its inputs, and can rely on that.
             has_weights.then_some(later)
         };
-        let mut uses = vec![Use::Unread; self.nodes.len()];
-        self.outputs.iter().for_each(|output| uses[output.node.index()] = Use::Fused);
+        let mut uses = vec![Demand::Unread; self.nodes.len()];
+        self.outputs.iter().for_each(|output| uses[output.node.index()] = Demand::Fused);
         // From the last node, so that a recipe takes its nodes before any of them is replaced.
         for at in (0..self.nodes.len()).rev() {
             let node = &self.nodes[at];
-            if uses[at] == Use::Unread {
+            if uses[at] == Demand::Unread {
                 continue;
             }
             if efforts[at].is_some_and(|effort| is_worthwhile(node, effort, uses[at]))
@@ -78,9 +78,9 @@ impl Graph {
                 continue;
             }
             let of_operands = match node.op {
-                Op::Library(_) => Use::Stored,
+                Op::Library(_) => Demand::Stored,
                 Op::Reshape => uses[at],
-                _ => Use::Fused,
+                _ => Demand::Fused,
             };
             for id in node.predecessors() {
                 uses[id.index()] = uses[id.index()].max(of_operands);
@@ -90,12 +90,12 @@ impl Graph {
     }
 
     /// By node; `None` for one that only a launch can compute.
-    fn efforts(&self, may_move: impl Fn(&Graph, &Node) -> bool) -> Vec<Option<Effort>> {
+    fn efforts(&self, may_move: impl Fn(&Graph, &Node) -> bool) -> Vec<Option<Burden>> {
         let awaited: BTreeSet<NodeId> = self.nodes.iter().flat_map(|node| node.after.iter().copied()).collect();
         let all_bytes = self.nodes.iter().map(stored_bytes).fold(0, u64::saturating_add);
-        let mut efforts: Vec<Option<Effort>> = Vec::with_capacity(self.nodes.len());
+        let mut efforts: Vec<Option<Burden>> = Vec::with_capacity(self.nodes.len());
         for (at, node) in self.nodes.iter().enumerate() {
-            let operands: Option<Vec<Effort>> = node.operands.iter().map(|id| efforts[id.index()]).collect();
+            let operands: Option<Vec<Burden>> = node.operands.iter().map(|id| efforts[id.index()]).collect();
             let is_ordered = !node.after.is_empty() || awaited.contains(&NodeId(at as u32));
             let operands = operands.filter(|_| !is_ordered && is_static(node) && may_move(self, node));
             efforts.push(operands.map(|operands| {
@@ -103,7 +103,7 @@ impl Graph {
                     operands.iter().map(|it| it.source_bytes).fold(stored_bytes(node), u64::saturating_add);
                 let most_elements = operands.iter().map(|it| it.most_elements).fold(self.visited(node), u64::max);
                 // A constant that is reached along several paths has been counted for each.
-                Effort { source_bytes: source_bytes.min(all_bytes), most_elements }
+                Burden { source_bytes: source_bytes.min(all_bytes), most_elements }
             }));
         }
         efforts
@@ -152,9 +152,9 @@ fn is_static(node: &Node) -> bool {
     !has_symbols
 }
 
-fn is_worthwhile(node: &Node, effort: Effort, used: Use) -> bool {
+fn is_worthwhile(node: &Node, effort: Burden, used: Demand) -> bool {
     let generous = effort.source_bytes.saturating_mul(MOST_GROWTH).max(NEGLIGIBLE);
-    let is_stored = used == Use::Stored || matches!(node.op, Op::Library(_));
+    let is_stored = used == Demand::Stored || matches!(node.op, Op::Library(_));
     let most_bytes = match node.op {
         // A reshape is free, so it is the operand that counts.
         Op::Constant(_) | Op::Reshape => return false,

@@ -18,7 +18,8 @@ pub(super) fn infer(b: &mut Builder, call: &LibraryCall, operands: &[Value]) -> 
     };
     let is_complete = (least..=most).contains(&operands.len()) && call.slots.iter().copied().eq(0..operands.len());
     ensure!(is_complete, "{} takes {least} to {most} operands, not {}", call.op, operands.len());
-    let (x, dtype) = (operands[0], b.dtype(operands[0]));
+    let x = operands[0];
+    let dtype = b.dtype(operands[0]);
     // The second operand of a scan is its axis, and that of a scatter its indices.
     let integer_slot = (call.op.starts_with("Cum") || call.op.starts_with("Scatter")).then_some(1);
     for (_, &operand) in operands.iter().enumerate().filter(|(slot, _)| Some(*slot) != integer_slot) {
@@ -50,7 +51,8 @@ fn check_top_k(b: &Builder, call: &LibraryCall, operands: &[Value]) -> Result<()
         operands.len() == 2 && call.results.len() == 2,
         "TopK takes the data and `k`, and gives values and positions"
     );
-    let (axis, mut shape) = (b.axis(operands[0], call.int("axis", -1))?, b.shape(operands[0]));
+    let axis = b.axis(operands[0], call.int("axis", -1))?;
+    let mut shape = b.shape(operands[0]);
     shape[axis] = call.results[0].1.get(axis).cloned().unwrap_or(Expr::ZERO);
     let wanted = [(b.dtype(operands[0]), shape.clone()), (DType::I64, shape)];
     ensure!(call.results == wanted, "the results of this TopK must be {wanted:?}");
@@ -58,7 +60,8 @@ fn check_top_k(b: &Builder, call: &LibraryCall, operands: &[Value]) -> Result<()
 }
 
 fn matmul(b: &mut Builder, x: Value, y: Value) -> Result<Vec<Expr>> {
-    let (x_rank, y_rank) = (b.rank(x), b.rank(y));
+    let x_rank = b.rank(x);
+    let y_rank = b.rank(y);
     ensure!(x_rank > 0 && y_rank > 0, "MatMul does not take scalars; use Mul");
     b.agree((x, x_rank - 1), (y, y_rank.saturating_sub(2)), "the inner sizes of a matrix product must agree")?;
     let batch = |b: &Builder, value| b.shape(value)[..b.rank(value).saturating_sub(2)].to_vec();
@@ -69,9 +72,11 @@ fn matmul(b: &mut Builder, x: Value, y: Value) -> Result<Vec<Expr>> {
 }
 
 fn gemm(b: &mut Builder, call: &LibraryCall, operands: &[Value]) -> Result<Vec<Expr>> {
-    let (x, y) = (operands[0], operands[1]);
+    let x = operands[0];
+    let y = operands[1];
     ensure!(b.rank(x) == 2 && b.rank(y) == 2, "Gemm takes two matrices, not {:?} and {:?}", b.shape(x), b.shape(y));
-    let (rows, inner) = (usize::from(call.int("transA", 0) != 0), usize::from(call.int("transB", 0) != 0));
+    let rows = usize::from(call.int("transA", 0) != 0);
+    let inner = usize::from(call.int("transB", 0) != 0);
     b.agree((x, 1 - rows), (y, inner), "the inner sizes of a matrix product must agree")?;
     let shape = |b: &Builder| vec![b.dim(x, rows), b.dim(y, 1 - inner)];
     if let Some(&addend) = operands.get(2) {
@@ -82,7 +87,9 @@ fn gemm(b: &mut Builder, call: &LibraryCall, operands: &[Value]) -> Result<Vec<E
 }
 
 fn convolution(b: &mut Builder, call: &LibraryCall, operands: &[Value]) -> Result<Vec<Expr>> {
-    let (x, weights, groups) = (b.shape(operands[0]), b.shape(operands[1]), call.int("group", 1));
+    let x = b.shape(operands[0]);
+    let weights = b.shape(operands[1]);
+    let groups = call.int("group", 1);
     ensure!(
         x.len() > 2 && x.len() == weights.len(),
         "the input {x:?} and the weights {weights:?} need one rank, 3 or more"
@@ -90,7 +97,8 @@ fn convolution(b: &mut Builder, call: &LibraryCall, operands: &[Value]) -> Resul
     let sizes: Option<Vec<i64>> = weights.iter().map(Expr::as_const).collect();
     let sizes = sizes.ok_or_else(|| error!("the weights {weights:?} need fixed sizes; bind them with --dim"))?;
     ensure!(groups > 0 && sizes[0] % groups == 0, "{groups} groups do not divide the weights {weights:?}");
-    let (mut taken, mut given) = (&weights[1] * groups, weights[0].clone());
+    let mut taken = &weights[1] * groups;
+    let mut given = weights[0].clone();
     if call.op == "ConvTranspose" {
         std::mem::swap(&mut taken, &mut given);
     }
@@ -132,13 +140,17 @@ impl Window {
             checked(name, call.ints(name).map_or(vec![least; count], <[i64]>::to_vec), count, least)
         };
         let kernel = checked("kernel_shape", kernel.to_vec(), axes, 1)?;
-        let (strides, dilations) = (list("strides", axes, 1)?, list("dilations", axes, 1)?);
-        let (pads, extra, stated) =
-            (list("pads", 2 * axes, 0)?, list("output_padding", axes, 0)?, list("output_shape", axes, 0)?);
+        let strides = list("strides", axes, 1)?;
+        let dilations = list("dilations", axes, 1)?;
+        let pads = list("pads", 2 * axes, 0)?;
+        let extra = list("output_padding", axes, 0)?;
+        let stated = list("output_shape", axes, 0)?;
         let mode = call.text("auto_pad").unwrap_or("NOTSET");
         ensure!(["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"].contains(&mode), "`auto_pad` cannot be `{mode}`");
         let window = |axis: usize| {
-            let (input, stride, dilation) = (&shape[axis + 2], strides[axis], dilations[axis]);
+            let input = &shape[axis + 2];
+            let stride = strides[axis];
+            let dilation = dilations[axis];
             let reach = (kernel[axis] - 1) * dilation + 1;
             let halves = |total: Expr| match (total.floor_div(2), mode) {
                 (half, "SAME_UPPER") => (half.clone(), total - half),

@@ -1,6 +1,6 @@
 //! The primitives. Importers and the builder decompose everything else into these.
 
-use super::hoist::Recipe;
+use super::hoist::Derivation;
 use super::{DType, Expr, Scalar};
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -86,13 +86,13 @@ pub(crate) struct Constant {
     /// Empty if there is a recipe.
     pub bytes: bytes::Bytes,
     /// Where a file holds exactly these bytes.
-    pub source: Option<Source>,
+    pub source: Option<FileRange>,
     /// For a constant that is computed from others. Only a graph on its way through the compiler has one.
-    pub recipe: Option<Arc<Recipe>>,
+    pub recipe: Option<Arc<Derivation>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Source {
+pub(crate) struct FileRange {
     pub path: Arc<Path>,
     pub offset: u64,
 }

@@ -277,8 +277,9 @@ impl Simplifier {
         let lesser = self.add_part(node, Op::Select, vec![is_maximum, zero, exp], wide.clone());
         let ones = self.add_part(node, Op::Cast, vec![is_maximum], wide);
         let mut part = |op, operands| self.add_part(node, op, operands, node.shape.clone());
-        let (lesser, maxima, one) =
-            (part(summing.clone(), vec![lesser]), part(summing, vec![ones]), part(number(1), vec![]));
+        let lesser = part(summing.clone(), vec![lesser]);
+        let maxima = part(summing, vec![ones]);
+        let one = part(number(1), vec![]);
         let ties = part(Op::Binary(BinaryOp::Sub), vec![maxima, one]);
         Some(Rewrite::Into(Op::Unary(UnaryOp::Log1p), vec![part(Op::Binary(BinaryOp::Add), vec![lesser, ties])]))
     }
@@ -289,7 +290,8 @@ impl Simplifier {
         let table = node.operands[0];
         let extent = usize::try_from(self.nodes[table.index()].shape[axis].as_const()?).ok()?;
         let position = self.fill(node.operands[1])?.as_position(extent)?;
-        let (mut starts, mut shape) = (vec![Expr::ZERO; node.shape.len()], node.shape.clone());
+        let mut starts = vec![Expr::ZERO; node.shape.len()];
+        let mut shape = node.shape.clone();
         (starts[axis], shape[axis]) = ((position as i64).into(), Expr::ONE);
         let slice = Op::Slice { starts, steps: vec![1; shape.len()] };
         Some(match shape == node.shape {

@@ -19,7 +19,8 @@ pub struct Tensor {
 impl Tensor {
     /// Wraps raw bytes, whose length must match the shape.
     pub fn new(dtype: DType, shape: Vec<usize>, bytes: impl Into<Bytes>) -> Result<Self> {
-        let (bytes, wanted) = (bytes.into(), Self::byte_size(dtype, &shape)?);
+        let bytes = bytes.into();
+        let wanted = Self::byte_size(dtype, &shape)?;
         ensure!(bytes.len() == wanted, "{dtype} {shape:?} takes {wanted} bytes, but {} are given", bytes.len());
         Ok(Self { dtype, shape, bytes })
     }
@@ -45,7 +46,8 @@ impl Tensor {
 
     /// An empty buffer with room for such a tensor, or an error where the host has none.
     pub(crate) fn reserve(dtype: DType, shape: &[usize]) -> Result<Vec<u8>> {
-        let (size, mut bytes) = (Self::byte_size(dtype, shape)?, Vec::new());
+        let size = Self::byte_size(dtype, shape)?;
+        let mut bytes = Vec::new();
         ensure!(
             size as u64 <= limits::HOST_TENSOR_BYTES && bytes.try_reserve_exact(size).is_ok(),
             "{dtype} {shape:?} takes {size} bytes, too many to hold in memory; use smaller sizes"

@@ -136,7 +136,8 @@ fn verify_dtypes(node: &Node, operands: &[&Node]) -> Result<()> {
 }
 
 fn verify_shapes(node: &Node, operands: &[&Node]) -> Result<()> {
-    let (shape, rank) = (&node.shape, node.shape.len());
+    let shape = &node.shape;
+    let rank = node.shape.len();
     let from: &[Expr] = operands.first().map_or(&[], |operand| &operand.shape);
     let is_empty = shape.iter().any(|dim| dim.is(0));
     let per_axis = |what: &str, count: usize| -> Result<()> {
@@ -170,7 +171,8 @@ fn verify_shapes(node: &Node, operands: &[&Node]) -> Result<()> {
             perm.len() == rank && each_axis(&|axis| perm.contains(&axis) && from.get(perm[axis]) == Some(&shape[axis]))
         }
         Op::Reshape => {
-            let (had, has) = (Expr::product(from), node.elements());
+            let had = Expr::product(from);
+            let has = node.elements();
             ensure!(
                 !exceeds(&had, &has) && !exceeds(&has, &had),
                 "cannot reshape {from:?} ({had} elements) to {shape:?} ({has} elements)"

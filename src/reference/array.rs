@@ -1,6 +1,6 @@
 //! Strided views of shared bytes. A broadcast table is never copied, which a large gather could not afford.
 
-use super::memory::{self, Memory};
+use super::memory::{self, Backing};
 use super::transposed;
 use crate::graph::error::Result;
 use crate::graph::tensor::{Offsets, dense_strides};
@@ -31,7 +31,7 @@ impl Array {
         dtype: DType,
         shape: &[usize],
         values: impl Iterator<Item = Scalar>,
-        memory: Memory,
+        memory: Backing,
     ) -> Result<Self> {
         Ok(Self::from(&Tensor::new(dtype, shape.to_vec(), memory.hold(dtype, shape, values)?)?))
     }
@@ -49,14 +49,14 @@ impl Array {
         self.offsets().map(|offset| self.read(offset))
     }
 
-    pub fn to_tensor(&self, dtype: DType, memory: Memory) -> Result<Tensor> {
+    pub fn to_tensor(&self, dtype: DType, memory: Backing) -> Result<Tensor> {
         let size = Tensor::byte_size(self.dtype, &self.shape)?;
         let is_dense = self.offset == 0 && self.strides == dense_strides(&self.shape) && self.bytes.len() == size;
         // Bools are read through, since a file may hold any byte for true.
         let only_moves = dtype == self.dtype && dtype != DType::Bool;
         let bytes = if only_moves && is_dense {
             self.bytes.clone()
-        } else if let Some(bands) = transposed::bands(self).filter(|_| only_moves && memory == Memory::Files) {
+        } else if let Some(bands) = transposed::bands(self).filter(|_| only_moves && memory == Backing::Files) {
             memory::joined(size, bands)?
         } else {
             memory.hold(dtype, &self.shape, self.iter())?
@@ -83,7 +83,7 @@ impl Array {
         sliced
     }
 
-    pub fn reshape(&self, shape: &[usize], memory: Memory) -> Result<Self> {
+    pub fn reshape(&self, shape: &[usize], memory: Backing) -> Result<Self> {
         let mut long_axes = self.shape.iter().zip(&self.strides).filter(|(size, _)| **size != 1);
         if long_axes.clone().map(|(size, _)| size).eq(shape.iter().filter(|size| **size != 1)) {
             let strides =

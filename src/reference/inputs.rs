@@ -106,7 +106,8 @@ fn draw(rng: &mut Rng, dtype: DType, need: Need) -> Scalar {
         DType::BF16 => (-256, 256),
         _ => dtype.int_range(),
     };
-    let (low, high) = (i128::from(low).clamp(least, most), i128::from(high).clamp(least, most));
+    let low = i128::from(low).clamp(least, most);
+    let high = i128::from(high).clamp(least, most);
     Scalar::from_int(dtype, rng.i128(low.min(high)..=high))
 }
 

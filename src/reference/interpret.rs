@@ -1,8 +1,8 @@
 //! One obvious loop for each primitive, over a graph whose dimensions are bound.
 
 use super::array::Array;
-use super::memory::Memory;
-use super::rounding::{Role, Rounder, Rounding};
+use super::memory::Backing;
+use super::rounding::{Destination, Rounder, Rounding};
 use super::{ReferenceError, library};
 use crate::graph::error::error;
 use crate::graph::tensor::Offsets;
@@ -17,7 +17,7 @@ type Result<T> = std::result::Result<T, ReferenceError>;
 const TERMS_WITHIN_JITTER: f64 = 64.0;
 
 pub fn interpret(graph: &Graph, inputs: &Tensors, rounding: Rounding) -> Result<Tensors> {
-    evaluate(graph, &vec![true; graph.nodes.len()], &graph.outputs, inputs, rounding, Memory::Heap)
+    evaluate(graph, &vec![true; graph.nodes.len()], &graph.outputs, inputs, rounding, Backing::Heap)
 }
 
 /// A constant's bytes, computed if it has a recipe.
@@ -26,7 +26,7 @@ pub(crate) fn bytes_of(constant: &Constant) -> Result<bytes::Bytes> {
     let graph = &recipe.graph;
     let rounding = if recipe.strict_rounding { Rounding::EachOperator } else { Rounding::Wide };
     let everything = vec![true; graph.nodes.len()];
-    let results = evaluate(graph, &everything, &graph.outputs, &Tensors::new(), rounding, Memory::Files)?;
+    let results = evaluate(graph, &everything, &graph.outputs, &Tensors::new(), rounding, Backing::Files)?;
     Ok(results[&*graph.outputs[0].name].shared_bytes())
 }
 
@@ -39,12 +39,12 @@ pub fn interpret_some(graph: &Graph, outputs: &[Output], inputs: &Tensors, round
             node.operands.iter().for_each(|id| is_needed[id.index()] = true);
         }
     }
-    evaluate(graph, &is_needed, outputs, inputs, rounding, Memory::Heap)
+    evaluate(graph, &is_needed, outputs, inputs, rounding, Backing::Heap)
 }
 
 /// One for each node. A change of type counts as arithmetic.
-fn roles(graph: &Graph) -> Vec<Role> {
-    let mut roles = vec![Role { is_output: false, is_final: true }; graph.nodes.len()];
+fn roles(graph: &Graph) -> Vec<Destination> {
+    let mut roles = vec![Destination { is_output: false, is_final: true }; graph.nodes.len()];
     for output in &graph.outputs {
         roles[output.node.index()].is_output = true;
     }
@@ -65,7 +65,7 @@ fn evaluate(
     outputs: &[Output],
     inputs: &Tensors,
     rounding: Rounding,
-    memory: Memory,
+    memory: Backing,
 ) -> Result<Tensors> {
     let mut uses = vec![0usize; graph.nodes.len()];
     for (node, _) in graph.nodes.iter().zip(is_needed).filter(|(_, is_needed)| **is_needed) {
@@ -83,7 +83,7 @@ fn evaluate(
         let shape = node.static_shape().ok_or_else(|| error!("its shape is not bound").at_node(&node.origin))?;
         let operands = node.operands.iter().map(|id| &values[id.index()][0]).collect();
         let rounder = rounding.of_node(index, node.dtype, roles[index]);
-        let step = Step { node, shape, operands, rounder, memory };
+        let step = Evaluation { node, shape, operands, rounder, memory };
         let results = match &node.op {
             Op::Library(call) => step.library(call, graph),
             Op::LibraryResult { index } => Ok(vec![values[node.operands[0].index()][*index].clone()]),
@@ -120,18 +120,20 @@ pub fn is_exact(op: &Op) -> bool {
     }
 }
 
-struct Step<'a> {
+struct Evaluation<'a> {
     node: &'a Node,
     shape: Vec<usize>,
     operands: Vec<&'a Array>,
     rounder: Rounder,
-    memory: Memory,
+    memory: Backing,
 }
 
-impl Step<'_> {
+impl Evaluation<'_> {
     fn evaluate(&self, inputs: &Tensors) -> Result<Array> {
         let Self { node, shape, operands: x, rounder, memory } = self;
-        let (dtype, is_float, exact) = (node.dtype, node.dtype.is_float(), is_exact(&node.op));
+        let dtype = node.dtype;
+        let is_float = node.dtype.is_float();
+        let exact = is_exact(&node.op);
         if shape.contains(&0) {
             return Ok(Array::dense(dtype, shape, Default::default()));
         }
@@ -149,7 +151,8 @@ impl Step<'_> {
                 Ok(Array::collect(dtype, &vec![1; shape.len()], [*value].into_iter(), *memory)?.broadcast(shape))
             }
             Op::Iota { start, steps } => {
-                let (start, steps) = (i128::from(number(start)), numbers(steps));
+                let start = i128::from(number(start));
+                let steps = numbers(steps);
                 let value =
                     |at: &[usize]| at.iter().zip(&steps).map(|(&i, &step)| i as i128 * i128::from(step)).sum::<i128>();
                 self.collect(self.at_each_position(|at| Scalar::from_int(dtype, start + value(at))))
@@ -231,7 +234,8 @@ impl Step<'_> {
     fn concat(&self, axis: usize) -> Result<Array> {
         let mut pieces: Vec<_> =
             self.operands.iter().map(|x| (x.iter(), x.shape[axis..].iter().product::<usize>())).collect();
-        let (mut piece, mut taken) = (0, 0);
+        let mut piece = 0;
+        let mut taken = 0;
         let values = std::iter::from_fn(|| {
             while taken == pieces[piece].1 {
                 (piece, taken) = ((piece + 1) % pieces.len(), 0);
@@ -258,7 +262,8 @@ impl Step<'_> {
     }
 
     fn gather(&self, axis: usize) -> Result<Array> {
-        let (table, indices) = (self.operands[0], self.operands[1]);
+        let table = self.operands[0];
+        let indices = self.operands[1];
         self.check_indices(indices, table.shape[axis])?;
         let mut strides = table.strides.clone();
         let step = std::mem::take(&mut strides[axis]);
@@ -269,10 +274,12 @@ impl Step<'_> {
     }
 
     fn reduce(&self, op: ReduceOp, axes: &[usize]) -> Result<Array> {
-        let (x, dtype) = (self.operands[0], self.node.dtype);
+        let x = self.operands[0];
+        let dtype = self.node.dtype;
         let kept = (0..x.shape.len()).filter(|axis| !axes.contains(axis));
         let rows = x.transpose(&kept.chain(axes.iter().copied()).collect::<Vec<_>>());
-        let (mut elements, length) = (rows.iter(), axes.iter().map(|&axis| x.shape[axis]).product());
+        let mut elements = rows.iter();
+        let length = axes.iter().map(|&axis| x.shape[axis]).product();
         self.collect((0..self.shape.iter().product()).map(|_: usize| {
             let row = elements.by_ref().take(length);
             if !dtype.is_float() {

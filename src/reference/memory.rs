@@ -5,18 +5,18 @@ use crate::graph::{DType, Scalar, Tensor};
 use bytes::Bytes;
 use std::io::{self, BufWriter, Write};
 
-/// Under [`Memory::Files`], a result of up to this size still stays on the heap.
+/// Under [`Backing::Files`], a result of up to this size still stays on the heap.
 const MOST_HEAP_BYTES: usize = 16 << 20;
 const ELEMENTS_PER_PART: usize = 1 << 18;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Memory {
+pub enum Backing {
     Heap,
     /// Large results go to temporary files, which are mapped. Weights may be larger than the host's memory.
     Files,
 }
 
-impl Memory {
+impl Backing {
     /// The values of a tensor of this type and shape, as its bytes.
     pub fn hold(self, dtype: DType, shape: &[usize], mut values: impl Iterator<Item = Scalar>) -> Result<Bytes> {
         if self == Self::Heap {
@@ -33,7 +33,7 @@ impl Memory {
     }
 }
 
-/// Parts of `size` bytes in all, as [`Memory::Files`] holds them.
+/// Parts of `size` bytes in all, as [`Backing::Files`] holds them.
 pub fn joined(size: usize, parts: impl Iterator<Item = Vec<u8>>) -> Result<Bytes> {
     if size <= MOST_HEAP_BYTES {
         return Ok(parts.collect::<Vec<_>>().concat().into());

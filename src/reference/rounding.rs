@@ -20,7 +20,7 @@ pub enum Rounding {
 
 /// Where a node's result goes.
 #[derive(Clone, Copy)]
-pub struct Role {
+pub struct Destination {
     /// It is an output, perhaps in another shape.
     pub is_output: bool,
     /// It reaches the outputs without further arithmetic.
@@ -54,7 +54,7 @@ enum CoarseError {
 }
 
 impl Rounding {
-    pub fn of_node(self, index: usize, dtype: DType, role: Role) -> Rounder {
+    pub fn of_node(self, index: usize, dtype: DType, role: Destination) -> Rounder {
         let of_this_node = |seed: u64| mix(mix(seed) ^ index as u64);
         let (is_wide, jitter) = match self {
             Self::EachOperator => (false, None),

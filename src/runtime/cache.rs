@@ -56,12 +56,12 @@ impl Key {
 
 /// A finished build, safe from eviction while this value lives.
 #[derive(Clone, Debug)]
-pub(crate) struct Entry {
+pub(crate) struct CacheEntry {
     folder: PathBuf,
     _lock: Arc<File>,
 }
 
-impl Entry {
+impl CacheEntry {
     pub fn path(&self) -> &Path {
         &self.folder
     }
@@ -112,7 +112,7 @@ impl Cache {
     }
 
     /// The entry for `key`. If there is none, `build` fills its folder, which is at its final path.
-    pub fn entry(&self, key: &Key, build: impl FnOnce(&Path) -> Result<(), RunError>) -> Result<Entry, RunError> {
+    pub fn entry(&self, key: &Key, build: impl FnOnce(&Path) -> Result<(), RunError>) -> Result<CacheEntry, RunError> {
         let folder = self.root.join(key.folder_name());
         let failed = |error| unusable(&self.root, &error);
         let lock = loop {
@@ -124,7 +124,7 @@ impl Cache {
             if is_sealed(&folder) {
                 // The time only orders evictions, so a failure to set it is harmless.
                 let _ = lock.set_modified(SystemTime::now());
-                return Ok(Entry { folder, _lock: Arc::new(lock) });
+                return Ok(CacheEntry { folder, _lock: Arc::new(lock) });
             }
             // Never wait for the exclusive lock: a rival may finish first and then hold a shared one for long.
             lock.unlock().map_err(failed)?;
@@ -143,7 +143,7 @@ impl Cache {
         let _ = lock.set_modified(SystemTime::now());
         lock.lock_shared().map_err(failed)?;
         self.evict();
-        Ok(Entry { folder, _lock: Arc::new(lock) })
+        Ok(CacheEntry { folder, _lock: Arc::new(lock) })
     }
 
     /// Removes the entries used longest ago until the rest fit.
@@ -221,7 +221,8 @@ fn manifest(folder: &Path) -> io::Result<String> {
 
 /// Every file that a build made, in a fixed order.
 fn files(folder: &Path) -> io::Result<Vec<(PathBuf, fs::Metadata)>> {
-    let (mut found, mut pending) = (Vec::new(), vec![folder.to_owned()]);
+    let mut found = Vec::new();
+    let mut pending = vec![folder.to_owned()];
     while let Some(next) = pending.pop() {
         for entry in fs::read_dir(next)? {
             let entry = entry?;
@@ -256,7 +257,7 @@ mod tests {
     use super::*;
     use crate::runtime::tool::write;
 
-    fn fetch(cache: &Cache, name: &str, builds: &AtomicUsize) -> Entry {
+    fn fetch(cache: &Cache, name: &str, builds: &AtomicUsize) -> CacheEntry {
         let build = |folder: &Path| {
             builds.fetch_add(1, SeqCst);
             std::thread::sleep(Duration::from_millis(20));
@@ -269,18 +270,20 @@ mod tests {
 
     #[test]
     fn rivals_build_an_entry_once() {
-        let (root, builds) = (tempfile::tempdir().unwrap(), AtomicUsize::new(0));
+        let root = tempfile::tempdir().unwrap();
+        let builds = AtomicUsize::new(0);
         let cache = Cache::at(root.path(), 1 << 20).unwrap();
         std::thread::scope(|scope| {
             let rivals: Vec<_> = (0..8).map(|_| scope.spawn(|| fetch(&cache, "a", &builds))).collect();
-            let _held: Vec<Entry> = rivals.into_iter().map(|rival| rival.join().unwrap()).collect();
+            let _held: Vec<CacheEntry> = rivals.into_iter().map(|rival| rival.join().unwrap()).collect();
         });
         assert_eq!(builds.load(SeqCst), 1);
     }
 
     #[test]
     fn unfinished_and_damaged_entries_are_rebuilt() {
-        let (root, builds) = (tempfile::tempdir().unwrap(), AtomicUsize::new(0));
+        let root = tempfile::tempdir().unwrap();
+        let builds = AtomicUsize::new(0);
         let cache = Cache::at(root.path(), 1 << 20).unwrap();
         let disk_fills = |folder: &Path| {
             write(&folder.join("object"), [7; 10])?;
@@ -298,7 +301,8 @@ mod tests {
 
     #[test]
     fn eviction_keeps_the_bound_and_spares_entries_in_use() {
-        let (root, builds) = (tempfile::tempdir().unwrap(), AtomicUsize::new(0));
+        let root = tempfile::tempdir().unwrap();
+        let builds = AtomicUsize::new(0);
         let cache = Cache::at(root.path(), 3500).unwrap();
         let foreign = cache.root().join("notes");
         fs::create_dir(&foreign).unwrap();

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
-use super::cache::Entry;
+use super::cache::CacheEntry;
 use super::error::{RunError, Stage};
 use super::tool;
 
@@ -26,7 +26,7 @@ pub(crate) struct Executable {
     pub model: PathBuf,
     pub env: Vec<(OsString, OsString)>,
     /// Keeps the files above in the cache.
-    pub entries: Vec<Entry>,
+    pub entries: Vec<CacheEntry>,
 }
 
 /// Gets the name of the card, if it gives one, and says why the model cannot run on it.
@@ -41,20 +41,20 @@ pub(crate) fn card_name(driver: &mut Command) -> Result<Option<String>, RunError
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Address(pub i64);
+pub(crate) struct DeviceAddress(pub i64);
 
 /// The arguments of `ascfuse_launch_steps`.
-pub(crate) struct Launch {
+pub(crate) struct LaunchArguments {
     pub dims: Vec<i64>,
-    pub inputs: Vec<Address>,
-    pub outputs: Vec<Address>,
-    pub workspace: Address,
+    pub inputs: Vec<DeviceAddress>,
+    pub outputs: Vec<DeviceAddress>,
+    pub workspace: DeviceAddress,
     pub steps: std::ops::Range<usize>,
 }
 
 /// An operand of a library call; `dtype` is the code of `model.h`.
-pub(crate) struct Operand {
-    pub address: Address,
+pub(crate) struct DeviceOperand {
+    pub address: DeviceAddress,
     pub dtype: usize,
     pub shape: Vec<i64>,
 }
@@ -63,7 +63,7 @@ pub(crate) enum Event {
     /// The steps ran to their end; `code` is a status of `model.h`.
     Finished { code: i64, message: String },
     /// The model waits for [`Driver::resume`].
-    LibraryCall { index: usize, inputs: Vec<Operand>, outputs: Vec<Operand> },
+    LibraryCall { index: usize, inputs: Vec<DeviceOperand>, outputs: Vec<DeviceOperand> },
 }
 
 #[derive(Clone, Copy)]
@@ -89,7 +89,7 @@ pub(crate) struct Driver {
     command: String,
     timeout: Duration,
     stage: Stage,
-    _entries: Vec<Entry>,
+    _entries: Vec<CacheEntry>,
     /// A kernel that hangs does not see the socket close.
     _leash: tool::Leash,
 }
@@ -103,7 +103,8 @@ impl Driver {
         let _leash = tool::Leash::on(&mut command)?;
         // The command holds the child's end of the socket; dropping it here lets us see the child's death.
         let spawn = |mut command: Command| -> io::Result<_> {
-            let ((ours, theirs), log) = (UnixStream::pair()?, tempfile::tempfile()?);
+            let (ours, theirs) = UnixStream::pair()?;
+            let log = tempfile::tempfile()?;
             ours.set_read_timeout(Some(timeout))?;
             ours.set_write_timeout(Some(timeout))?;
             command.stdin(OwnedFd::from(theirs)).stdout(log.try_clone()?).stderr(log.try_clone()?);
@@ -129,21 +130,21 @@ impl Driver {
         self.socket.get_ref().set_read_timeout(Some(timeout)).map_err(|error| self.lost(&error))
     }
 
-    pub fn allocate(&mut self, bytes: usize) -> Result<Address, RunError> {
+    pub fn allocate(&mut self, bytes: usize) -> Result<DeviceAddress, RunError> {
         self.send(Request::Allocate, &[bytes as i64])?;
-        self.word().map(Address)
+        self.word().map(DeviceAddress)
     }
 
-    pub fn release(&mut self, address: Address) -> Result<(), RunError> {
+    pub fn release(&mut self, address: DeviceAddress) -> Result<(), RunError> {
         self.send(Request::Release, &[address.0])
     }
 
-    pub fn upload(&mut self, address: Address, bytes: &[u8]) -> Result<(), RunError> {
+    pub fn upload(&mut self, address: DeviceAddress, bytes: &[u8]) -> Result<(), RunError> {
         self.send(Request::Upload, &[address.0, bytes.len() as i64])?;
         self.write(bytes)
     }
 
-    pub fn download(&mut self, address: Address, bytes: usize) -> Result<Vec<u8>, RunError> {
+    pub fn download(&mut self, address: DeviceAddress, bytes: usize) -> Result<Vec<u8>, RunError> {
         self.send(Request::Download, &[address.0, bytes as i64])?;
         self.read(bytes)
     }
@@ -159,7 +160,7 @@ impl Driver {
         (0..self.count()?).map(|_| self.word()).collect()
     }
 
-    pub fn launch(&mut self, launch: &Launch) -> Result<Event, RunError> {
+    pub fn launch(&mut self, launch: &LaunchArguments) -> Result<Event, RunError> {
         self.send(Request::Launch, &launch.words())?;
         self.event()
     }
@@ -171,7 +172,7 @@ impl Driver {
     }
 
     /// The median device time of steps that hold no library call.
-    pub fn time(&mut self, launch: &Launch, repeats: usize) -> Result<Duration, RunError> {
+    pub fn time(&mut self, launch: &LaunchArguments, repeats: usize) -> Result<Duration, RunError> {
         self.send(Request::Time, &[launch.words(), vec![repeats as i64]].concat())?;
         Ok(Duration::from_nanos(self.word()? as u64))
     }
@@ -206,12 +207,13 @@ impl Driver {
         Ok(Event::LibraryCall { index: self.count()?, inputs: self.operands()?, outputs: self.operands()? })
     }
 
-    fn operands(&mut self) -> Result<Vec<Operand>, RunError> {
+    fn operands(&mut self) -> Result<Vec<DeviceOperand>, RunError> {
         (0..self.count()?)
             .map(|_| {
-                let (address, dtype) = (Address(self.word()?), self.count()?);
+                let address = DeviceAddress(self.word()?);
+                let dtype = self.count()?;
                 let shape = (0..self.count()?).map(|_| self.word()).collect::<Result<_, _>>()?;
-                Ok(Operand { address, dtype, shape })
+                Ok(DeviceOperand { address, dtype, shape })
             })
             .collect()
     }
@@ -283,9 +285,9 @@ impl Drop for Driver {
     }
 }
 
-impl Launch {
+impl LaunchArguments {
     fn words(&self) -> Vec<i64> {
-        let addresses = |all: &[Address]| list(all.iter().map(|address| address.0));
+        let addresses = |all: &[DeviceAddress]| list(all.iter().map(|address| address.0));
         let rest = vec![self.workspace.0, self.steps.start as i64, self.steps.len() as i64];
         [list(self.dims.iter().copied()), addresses(&self.inputs), addresses(&self.outputs), rest].concat()
     }

@@ -80,6 +80,7 @@ fn abridge(output: &str) -> String {
     if lines.len() <= 2 * KEPT {
         return output.to_owned();
     }
-    let (head, tail) = (lines[..KEPT].join("\n"), lines[lines.len() - KEPT..].join("\n"));
+    let head = lines[..KEPT].join("\n");
+    let tail = lines[lines.len() - KEPT..].join("\n");
     format!("{head}\n... {} more lines ...\n{tail}", lines.len() - 2 * KEPT)
 }

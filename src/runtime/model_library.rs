@@ -1,6 +1,6 @@
 //! A built model, opened in this process: the functions of its `model.h`.
 
-use super::cache::Entry;
+use super::cache::CacheEntry;
 use super::error::{RunError, Stage};
 use super::vendor::Vendor;
 use libloading::Library;
@@ -36,9 +36,9 @@ pub struct RawLibrary {
     pub context: *mut c_void,
 }
 
-type Model = *mut c_void;
-type Run = unsafe extern "C" fn(
-    model: Model,
+type ModelHandle = *mut c_void;
+type RunFunction = unsafe extern "C" fn(
+    model: ModelHandle,
     stream: *mut c_void,
     dims: *const i64,
     inputs: *const *const c_void,
@@ -50,20 +50,20 @@ type Run = unsafe extern "C" fn(
 pub(crate) struct ModelLibrary {
     pub workspace_bytes: unsafe extern "C" fn(dims: *const i64) -> i64,
     pub output_shape: unsafe extern "C" fn(dims: *const i64, output: c_int, shape: *mut i64) -> c_int,
-    pub load_constants: unsafe extern "C" fn(constants: *const *const c_void, model: *mut Model) -> c_int,
-    pub run: Run,
+    pub load_constants: unsafe extern "C" fn(constants: *const *const c_void, model: *mut ModelHandle) -> c_int,
+    pub run: RunFunction,
     pub wait: unsafe extern "C" fn(stream: *mut c_void, workspace: *mut c_void) -> c_int,
-    pub free: unsafe extern "C" fn(model: Model) -> c_int,
+    pub free: unsafe extern "C" fn(model: ModelHandle) -> c_int,
     pub error: unsafe extern "C" fn() -> *const c_char,
     /// Only a model with library calls has one, and only where it is built for a real device.
     pub vendor: Option<Vendor>,
     _library: Library,
     /// Keeps the files in the cache.
-    _entries: Vec<Entry>,
+    _entries: Vec<CacheEntry>,
 }
 
 impl ModelLibrary {
-    pub fn open(path: &Path, entries: Vec<Entry>, prefix: &str) -> Result<Self, RunError> {
+    pub fn open(path: &Path, entries: Vec<CacheEntry>, prefix: &str) -> Result<Self, RunError> {
         // SAFETY: we built the library from a model's sources, whose initialisers only register its kernels.
         let library = unsafe { Library::new(path) }.map_err(|error| {
             let cause = std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);

@@ -1,6 +1,6 @@
 //! Runs a built model on tensors: moves them to the device, launches, serves library calls and brings results back.
 
-use super::driver::{Address, Driver, Event, Executable, Launch, Operand, VetCard};
+use super::driver::{DeviceAddress, DeviceOperand, Driver, Event, Executable, LaunchArguments, VetCard};
 use super::error::{RunError, Stage};
 use crate::codegen::plan::{Plan, Size};
 use crate::graph::{DType, Tensor, Tensors};
@@ -20,7 +20,7 @@ pub(crate) type Library<'a> = &'a dyn Fn(usize, &[Option<Tensor>]) -> Result<Vec
 
 pub(crate) struct Runner {
     driver: Driver,
-    constants: Vec<Address>,
+    constants: Vec<DeviceAddress>,
     timeout: Option<Duration>,
     /// Whether the simulator only estimates, so that it needs no data but indices.
     pub estimates: bool,
@@ -30,7 +30,7 @@ pub(crate) struct Runner {
 
 /// One set of inputs on the device, with room for the results.
 pub(crate) struct Bound {
-    launch: Launch,
+    launch: LaunchArguments,
     outputs: Vec<(DType, Vec<usize>)>,
 }
 
@@ -54,7 +54,8 @@ impl Runner {
 
     /// `dims` and `inputs` are in the order of the plan.
     pub fn bind(&mut self, plan: &Plan, dims: Vec<i64>, inputs: &[&Tensor]) -> Result<Bound, RunError> {
-        let mut launch = Launch { dims, inputs: Vec::new(), outputs: Vec::new(), workspace: Address(0), steps: 0..0 };
+        let mut launch =
+            LaunchArguments { dims, inputs: Vec::new(), outputs: Vec::new(), workspace: DeviceAddress(0), steps: 0..0 };
         let Ok(workspace_bytes) = usize::try_from(self.driver.workspace_bytes(&launch.dims)?) else {
             let refused = RunError::new(Stage::Configuration, "the model refuses these dimensions");
             // A launch of no steps says why.
@@ -119,15 +120,15 @@ impl Runner {
     fn serve(
         &mut self,
         index: usize,
-        inputs: &[Operand],
-        outputs: &[Operand],
+        inputs: &[DeviceOperand],
+        outputs: &[DeviceOperand],
         library: Library,
     ) -> Result<Option<String>, RunError> {
         // In an estimate the operands were never computed.
         if self.estimates {
             return Ok(None);
         }
-        let is_given = |operand: &&Operand| operand.address != Address(0);
+        let is_given = |operand: &&DeviceOperand| operand.address != DeviceAddress(0);
         let mut operands = Vec::new();
         for input in inputs {
             let dtype = *DType::ALL.get(input.dtype).ok_or_else(|| misfit("a library call has an unknown dtype"))?;
@@ -174,11 +175,11 @@ impl Runner {
             Some((value(tensor.workspace_offset.as_ref()?)?, tensor.dtype.parse().ok()?, sizes(&shape)))
         };
         place()
-            .map(|(offset, dtype, shape)| self.fetch(Address(bound.launch.workspace.0 + offset), dtype, shape))
+            .map(|(offset, dtype, shape)| self.fetch(DeviceAddress(bound.launch.workspace.0 + offset), dtype, shape))
             .transpose()
     }
 
-    fn fetch(&mut self, address: Address, dtype: DType, shape: Vec<usize>) -> Result<Tensor, RunError> {
+    fn fetch(&mut self, address: DeviceAddress, dtype: DType, shape: Vec<usize>) -> Result<Tensor, RunError> {
         let bytes = Tensor::byte_size(dtype, &shape).map_err(|error| misfit(error.to_string()))?;
         Tensor::new(dtype, shape, self.driver.download(address, bytes)?).map_err(|error| misfit(error.to_string()))
     }
@@ -204,7 +205,7 @@ impl Runner {
     }
 }
 
-fn copied(driver: &mut Driver, bytes: &[u8]) -> Result<Address, RunError> {
+fn copied(driver: &mut Driver, bytes: &[u8]) -> Result<DeviceAddress, RunError> {
     let address = driver.allocate(bytes.len())?;
     driver.upload(address, bytes).map(|()| address)
 }

@@ -88,7 +88,9 @@ fn read_npy(mut entry: impl Read) -> Result<Tensor> {
         _ => error!("its dtype `{kind}` is not supported; use floats up to 32 bits, integers or bools"),
     })?;
     let shape: Vec<usize> = header.shape().iter().map(|&size| size as usize).collect();
-    let (mut bytes, size, width) = (Tensor::reserve(dtype, &shape)?, Tensor::byte_size(dtype, &shape)?, dtype.bytes());
+    let mut bytes = Tensor::reserve(dtype, &shape)?;
+    let size = Tensor::byte_size(dtype, &shape)?;
+    let width = dtype.bytes();
     // Reading to the very end makes the archive verify its checksum.
     entry.take(size as u64 + 1).read_to_end(&mut bytes).map_err(because("its data is damaged"))?;
     ensure!(bytes.len() == size, "{dtype} {shape:?} takes {size} bytes, which is not what the file holds");
@@ -171,9 +173,9 @@ fn read_safetensors(bytes: Bytes) -> Result<Tensors> {
     tensors.collect()
 }
 
-type Format<W> = fn(&mut W, &Tensors, Option<&str>) -> std::io::Result<()>;
+type WriteTensors<W> = fn(&mut W, &Tensors, Option<&str>) -> std::io::Result<()>;
 
-fn writer_for<W: Write + Seek>(path: &Path) -> Result<Format<W>> {
+fn writer_for<W: Write + Seek>(path: &Path) -> Result<WriteTensors<W>> {
     match &*path.extension().unwrap_or_default().to_string_lossy().to_lowercase() {
         "npz" => Ok(write_npz),
         "safetensors" => Ok(write_safetensors),
@@ -201,7 +203,8 @@ fn write_npz(writer: &mut (impl Write + Seek), tensors: &Tensors, note: Option<&
     for (name, tensor) in tensors {
         let options = zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
         archive.start_file(format!("{name}.npy"), options.large_file(tensor.bytes().len() >= 1 << 31))?;
-        let (dtype, shape) = (tensor.dtype(), tensor.shape().iter().map(|size| format!("{size},")).collect::<String>());
+        let dtype = tensor.dtype();
+        let shape = tensor.shape().iter().map(|size| format!("{size},")).collect::<String>();
         let order = if dtype.bytes() == 1 || dtype == DType::BF16 { '|' } else { '<' };
         let kind = format!("{order}{}{}", npy_kind(dtype).to_str(), dtype.bytes());
         let header = format!("{{'descr': '{kind}', 'fortran_order': False, 'shape': ({shape}), }}");

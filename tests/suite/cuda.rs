@@ -99,7 +99,8 @@ fn division_and_softmax_keep_zeros_infinities_and_nan() {
         ("divisor".to_owned(), Tensor::from_f64(DType::F32, vec![9, 1], special).unwrap()),
         ("logits".to_owned(), Tensor::from_f64(DType::F32, vec![3, N], (0..3 * N).map(logit)).unwrap()),
     ];
-    let (compiled, inputs) = (compile(&graph), inputs.into());
+    let compiled = compile(&graph);
+    let inputs = inputs.into();
     assert!(compiled.files().iter().any(|file| file.name.starts_with('k') && file.text.contains("divide_shared")));
     let outputs = compiled.load(&RunOptions::default()).unwrap().run(&inputs).unwrap();
     let comparison = reference::compare(&graph, &inputs, &outputs).unwrap();
@@ -119,7 +120,8 @@ fn offsets_take_64_bits_only_past_2_to_the_31() {
 
 /// Plants a fault in a good kernel, and gives the emulation's verdict.
 fn planted(model: &str, dims: &[(&str, i64)], file: &str, (good, bad): (&str, &str)) -> Result<bool, String> {
-    let (graph, folder) = (workload(model, dims), tempfile::tempdir().unwrap());
+    let graph = workload(model, dims);
+    let folder = tempfile::tempdir().unwrap();
     let compiled = compile(&graph);
     compiled.write(folder.path()).unwrap();
     let source = compiled.files().iter().find(|source| source.name.starts_with(file)).unwrap();

@@ -44,7 +44,8 @@ fn dense() -> Result<Graph, GraphError> {
 
 #[test]
 fn two_models_link_into_one_program() {
-    let (folder, emulation) = (tempfile::tempdir().unwrap(), format!("{ROOT}/src/runtime/cuda/emulation"));
+    let folder = tempfile::tempdir().unwrap();
+    let emulation = format!("{ROOT}/src/runtime/cuda/emulation");
     let mut build = compiler(folder.path());
     build.args(["-std=c++17", "-I.", "-I", &emulation, "-o", "program", "-xc++"]);
     for (prefix, graph) in [("lookup", lookup()), ("dense", dense())] {

@@ -56,7 +56,8 @@ const TARGETS: [Target; 3] = [Target::Ascend950, Target::Ascend910b, Target::Cud
 #[test]
 fn the_reference_agrees_with_onnxruntime() {
     for model in models("workloads").iter().chain(&models("models")) {
-        let (inputs, recorded) = (model.tensors("inputs"), model.tensors("outputs"));
+        let inputs = model.tensors("inputs");
+        let recorded = model.tensors("outputs");
         for graph in [model.load(Dims::new(), Some(&inputs)), model.load(Dims::new(), None).simplified()] {
             model.assert_right(&graph, &inputs, &recorded);
             assert!(Graph::from_json(&graph.to_json()).unwrap() == graph, "{} changes in JSON", model.name);
@@ -83,7 +84,8 @@ fn models_need_no_more_launches_than_torchinductor() {
         let graph = model.load(Dims::new(), Some(&model.tensors("inputs")));
         for target in TARGETS {
             let compiled = ascfuse::compile(&graph, &Options::new(target)).unwrap();
-            let (plan, most) = (compiled.plan(), model.spec["inductor_launches"].as_u64().unwrap() as usize);
+            let plan = compiled.plan();
+            let most = model.spec["inductor_launches"].as_u64().unwrap() as usize;
             assert!(plan.steps.len() <= most, "{} on {target:?}: {} launches", model.name, plan.steps.len());
             assert!(plan.library_calls.iter().all(|call| ["MatMul", "Gemm", "Conv", "MaxPool"].contains(&&*call.op)));
         }
@@ -109,7 +111,8 @@ fn dynamic_runs(model: &Model, graph: &Graph) -> Vec<Tensors> {
 
 fn workloads_match(target: Target) {
     for model in models("workloads") {
-        let (fixed, dynamic) = (model.load(model.sizes("small"), None), model.load(Dims::new(), None));
+        let fixed = model.load(model.sizes("small"), None);
+        let dynamic = model.load(Dims::new(), None);
         model.check(&fixed, target, [reference::random_inputs(&fixed, 2).unwrap()]);
         model.check(&dynamic, target, dynamic_runs(&model, &dynamic));
     }

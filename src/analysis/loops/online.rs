@@ -24,7 +24,8 @@ impl Nest {
                     DType::F32,
                 );
                 // The two-pass form subtracts infinities from each other in such a row.
-                let (lowest, nan) = (builder.float(f64::NEG_INFINITY), builder.float(f64::NAN));
+                let lowest = builder.float(f64::NEG_INFINITY);
+                let nan = builder.float(f64::NAN);
                 let hollow = builder.compare(CompareOp::Eq, copies[max], lowest);
                 builder.select(hollow, nan, sum)
             } else if let Some((x, sum)) = summed.and_then(|term| self.squared_distance(term)) {
@@ -76,7 +77,8 @@ impl Nest {
 impl NestBuilder {
     /// What to subtract before `exp`: the maximum, or 0 while that is minus infinity.
     pub fn exp_shift(&mut self, max: ValueId) -> ValueId {
-        let (lowest, zero) = (self.float(f64::NEG_INFINITY), self.float(0.0));
+        let lowest = self.float(f64::NEG_INFINITY);
+        let zero = self.float(0.0);
         let hollow = self.compare(CompareOp::Eq, max, lowest);
         self.select(hollow, zero, max)
     }

@@ -9,7 +9,8 @@ impl Nest {
     /// Nests that together do this one's work, cut along kept axes so that each needs few guards or none.
     /// Pieces of one shape that load the same elements are joined again, so that those are read once.
     pub fn pieces(&self) -> Vec<Nest> {
-        let (mut pending, mut done) = (vec![self.clone()], Vec::<Nest>::new());
+        let mut pending = vec![self.clone()];
+        let mut done = Vec::<Nest>::new();
         while let Some(nest) = pending.pop() {
             match nest.cut_point().filter(|_| pending.len() + done.len() + 2 <= MOST_PIECES) {
                 Some((axis, at)) => {

@@ -53,7 +53,8 @@ impl Nest {
             .iter()
             .any(|value| matches!(value.op, ValueOp::Reduce { reducer: Reducer::Deviation { .. }, .. }));
         let counts = deviates.then(|| {
-            let (arg, one) = (allocate(&Label("count".into()), DType::F32, parts * &rows), partial.float(1.0));
+            let arg = allocate(&Label("count".into()), DType::F32, parts * &rows);
+            let one = partial.float(1.0);
             let count = partial.reduce(ReduceOp::Sum, one);
             partial.store(arg, slot.clone(), count);
             arg
@@ -69,15 +70,18 @@ impl Nest {
             Some(match reducer {
                 Reducer::Plain(op) => merge.reduce(op, own),
                 Reducer::ExpSum { max } => {
-                    let (part_max, shift) = (share(partials[max]), merge.exp_shift(copies[max]));
+                    let part_max = share(partials[max]);
+                    let shift = merge.exp_shift(copies[max]);
                     let scale = merge.exp_of_difference(part_max, shift);
                     let scaled = merge.binary(BinaryOp::Mul, own, scale);
                     merge.reduce(ReduceOp::Sum, scaled)
                 }
                 Reducer::Deviation { sum } => {
-                    let (part_sum, part_count) = (share(partials[sum]), share(counts?));
+                    let part_sum = share(partials[sum]);
+                    let part_count = share(counts?);
                     let count = merge.reduce(ReduceOp::Sum, part_count);
-                    let (part_mean, mean) = (merge.mean(part_sum, part_count), merge.mean(copies[sum], count));
+                    let part_mean = merge.mean(part_sum, part_count);
+                    let mean = merge.mean(copies[sum], count);
                     // The count goes in first, so that an empty part gives 0 even where the square would overflow.
                     let distance = merge.binary(BinaryOp::Sub, part_mean, mean);
                     let weighted = merge.binary(BinaryOp::Mul, distance, part_count);

@@ -29,7 +29,8 @@ impl Position {
         let mut coordinates = Vec::with_capacity(to.len());
         let mut start = 0;
         for end in 1..from.len() {
-            let (size, done) = (Expr::product(&from[start..end]), coordinates.len());
+            let size = Expr::product(&from[start..end]);
+            let done = coordinates.len();
             let matches = |&split: &usize| {
                 Expr::product(&to[done..split]) == size && Expr::product(&to[split..]) == Expr::product(&from[end..])
             };

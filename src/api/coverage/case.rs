@@ -70,7 +70,7 @@ pub(super) struct Case {
     cores: u64,
 }
 
-type Built = Result<Value, GraphError>;
+type BuiltValue = Result<Value, GraphError>;
 
 impl Case {
     pub fn drawn(rng: &mut Rng, target: Target) -> Self {
@@ -138,12 +138,12 @@ impl Case {
         if self.dynamic.contains(&axis) { Expr::symbol(NAMES[axis]) } else { self.shape[axis].into() }
     }
 
-    fn floats(&self, b: &mut Builder, name: &str, shape: [Expr; 3]) -> Built {
+    fn floats(&self, b: &mut Builder, name: &str, shape: [Expr; 3]) -> BuiltValue {
         let input = b.input(name, if self.is_half { DType::F16 } else { DType::F32 }, shape)?;
         b.cast(input, DType::F32)
     }
 
-    fn read(&self, b: &mut Builder) -> Built {
+    fn read(&self, b: &mut Builder) -> BuiltValue {
         let shape = [0, 1, 2].map(|axis| self.size(axis));
         let [outer, middle, inner] = shape.clone();
         match self.reading {
@@ -188,7 +188,7 @@ impl Case {
         }
     }
 
-    fn reduced(&self, b: &mut Builder, x: Value) -> Built {
+    fn reduced(&self, b: &mut Builder, x: Value) -> BuiltValue {
         let axes = &self.axes;
         let only_rows = matches!(self.storing, Storing::Rows | Storing::BesideCount);
         match self.reduction {
@@ -220,14 +220,14 @@ impl Case {
         }
     }
 
-    fn count_positive(&self, b: &mut Builder, x: Value) -> Built {
+    fn count_positive(&self, b: &mut Builder, x: Value) -> BuiltValue {
         let zero = b.scalar(DType::F32, 0.0)?;
         let is_positive = b.gt(x, zero)?;
         let ones = b.cast(is_positive, DType::I64)?;
         b.reduce_sum(ones, &self.axes, true)
     }
 
-    fn stored(&self, b: &mut Builder, y: Value) -> Built {
+    fn stored(&self, b: &mut Builder, y: Value) -> BuiltValue {
         match self.storing {
             Storing::Dense | Storing::Rows | Storing::BesideCount => Ok(y),
             Storing::Transposed => b.transpose(y, &[0, 2, 1]),
@@ -237,7 +237,7 @@ impl Case {
 }
 
 /// By a number so large that the value stays as it is, and the comparison stays strict.
-fn remainder(b: &mut Builder, x: Value) -> Built {
+fn remainder(b: &mut Builder, x: Value) -> BuiltValue {
     let divisor = b.scalar(DType::F32, 1e9)?;
     b.rem(x, divisor)
 }

@@ -107,14 +107,16 @@ impl Compiled {
         let inputs: Vec<&str> = graph.inputs.iter().map(|&input| &*graph[input].name).collect();
         let outputs: Vec<&str> = graph.outputs.iter().map(|output| &*output.name).collect();
         if plan.inputs != inputs || plan.outputs != outputs {
-            let (from, to) = (&plan.inputs, &plan.outputs);
+            let from = &plan.inputs;
+            let to = &plan.outputs;
             let message = format!(
                 "these sources map {from:?} to {to:?}, but the model maps {inputs:?} to {outputs:?}; compile it again"
             );
             return Err(Error::folder(folder, message));
         }
         let constants = Weights::stored(read_constants(folder, &plan)?);
-        let (files, machine) = (read_sources(folder, &plan)?, options.machine()?);
+        let files = read_sources(folder, &plan)?;
+        let machine = options.machine()?;
         let graph = graph.simplified();
         let warnings = unmarked_inputs(&plan, &graph);
         Ok(Self { plan: Arc::new(plan), files, constants, machine, graph: Arc::new(graph), warnings })

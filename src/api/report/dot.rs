@@ -1,6 +1,6 @@
 //! A picture in Graphviz's language.
 
-use super::picture::{Kind, Picture};
+use super::picture::{BoxKind, Picture};
 
 pub fn write(picture: &Picture) -> String {
     let mut lines =
@@ -8,7 +8,7 @@ pub fn write(picture: &Picture) -> String {
     for (id, shape) in picture.shapes.iter().enumerate() {
         let label = quoted(&shape.label);
         match shape.kind {
-            Kind::Kernel => {
+            BoxKind::Kernel => {
                 let colour = shape.code % 12 + 1;
                 lines.push(format!("  subgraph cluster{id} {{"));
                 lines.push(format!(
@@ -21,7 +21,7 @@ pub fn write(picture: &Picture) -> String {
                 );
                 lines.push("  }".to_owned());
             }
-            Kind::LibraryCall => lines.push(format!("  n{id}_0 [label={label}, style=dashed];")),
+            BoxKind::LibraryCall => lines.push(format!("  n{id}_0 [label={label}, style=dashed];")),
             _ => lines.push(format!("  n{id}_0 [label={label}, shape=oval];")),
         }
     }
@@ -30,7 +30,7 @@ pub fn write(picture: &Picture) -> String {
         let reasons: Vec<String> = edge.tensors.iter().map(|(name, why)| format!("{name}: {why}")).collect();
         let mut attributes = format!("label={}, tooltip={}", quoted(&names.join("\n")), quoted(&reasons.join("\n")));
         for (end, id) in [("ltail", edge.from), ("lhead", edge.to)] {
-            if picture.shapes[id].kind == Kind::Kernel {
+            if picture.shapes[id].kind == BoxKind::Kernel {
                 attributes += &format!(", {end}=cluster{id}");
             }
         }

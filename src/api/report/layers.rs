@@ -1,6 +1,6 @@
 //! Folds a model's repeated layers into one, with the inputs and outputs that each has of its own, such as its cache.
 
-use super::picture::{Edge, Kind, Picture};
+use super::picture::{BoxKind, Edge, Picture};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
@@ -69,8 +69,8 @@ pub fn fold(picture: &mut Picture) {
 }
 
 fn find_layers(picture: &Picture) -> Vec<Layer> {
-    let is_step = |kind| matches!(kind, Kind::Kernel | Kind::LibraryCall);
-    let codes: Vec<Option<(Kind, usize)>> =
+    let is_step = |kind| matches!(kind, BoxKind::Kernel | BoxKind::LibraryCall);
+    let codes: Vec<Option<(BoxKind, usize)>> =
         picture.shapes.iter().map(|shape| is_step(shape.kind).then_some((shape.kind, shape.code))).collect();
     let mut layers = Vec::new();
     let mut stretches = Vec::new();
@@ -112,7 +112,7 @@ fn fold_ends(picture: &Picture, stand_ins: &mut [usize]) {
     let mut siblings: FxHashMap<_, usize> = FxHashMap::default();
     let mut first_in_place = FxHashMap::default();
     for (at, shape) in picture.shapes.iter().enumerate() {
-        if !matches!(shape.kind, Kind::Input | Kind::Output) {
+        if !matches!(shape.kind, BoxKind::Input | BoxKind::Output) {
             continue;
         }
         let nth = siblings.entry((shape.kind, &neighbours[at])).or_default();

@@ -1,6 +1,6 @@
 //! Places a picture's shapes with dagre: first the nodes inside each kernel, then the launches.
 
-use super::picture::{Kind, Picture};
+use super::picture::{BoxKind, Picture};
 use dagre::graph::{Graph, GraphOptions};
 use dagre::{EdgeLabel, LayoutOptions, NodeLabel};
 
@@ -21,8 +21,9 @@ pub fn arrange(picture: &mut Picture) {
 fn place(picture: &mut Picture, gap: f64) {
     for shape in &mut picture.shapes {
         let label = shape.label.chars().map(|it| if it.is_ascii() { 1 } else { 2 }).sum::<usize>().min(LONGEST_LABEL);
-        let (mut width, mut height) = (label as f64 * CHARACTER + 2.0 * PADDING, ROW);
-        if shape.kind == Kind::Kernel {
+        let mut width = label as f64 * CHARACTER + 2.0 * PADDING;
+        let mut height = ROW;
+        if shape.kind == BoxKind::Kernel {
             place(&mut shape.inner, 14.0);
             (width, height) = (width.max(shape.inner.width + 2.0 * PADDING), ROW + shape.inner.height + PADDING);
         }
@@ -75,14 +76,18 @@ fn in_layers(picture: &mut Picture, gap: f64) {
 
 /// In running order, with edges that skip a shape passing on the right.
 fn in_a_column(picture: &mut Picture, gap: f64) {
-    let (width, mut top) = (picture.shapes.iter().map(|shape| shape.frame[2]).fold(0.0, f64::max), 0.0);
+    let width = picture.shapes.iter().map(|shape| shape.frame[2]).fold(0.0, f64::max);
+    let mut top = 0.0;
     for shape in &mut picture.shapes {
         (shape.frame[0], shape.frame[1]) = ((width - shape.frame[2]) / 2.0, top);
         top += shape.frame[3] + gap;
     }
     for edge in &mut picture.edges {
-        let (from, to) = (picture.shapes[edge.from].frame, picture.shapes[edge.to].frame);
-        let (leaves, arrives, lane) = (from[1] + from[3], to[1], width + gap + 6.0 * (edge.from % 16) as f64);
+        let from = picture.shapes[edge.from].frame;
+        let to = picture.shapes[edge.to].frame;
+        let leaves = from[1] + from[3];
+        let arrives = to[1];
+        let lane = width + gap + 6.0 * (edge.from % 16) as f64;
         let detour =
             [[lane, leaves + gap / 2.0], [lane, arrives - gap / 2.0]].into_iter().filter(|_| edge.to != edge.from + 1);
         edge.points = [[width / 2.0, leaves]].into_iter().chain(detour).chain([[width / 2.0, arrives]]).collect();

@@ -65,7 +65,8 @@ impl Report {
 
     /// A page that needs no network and no other file.
     pub fn to_html(&self, title: &str) -> String {
-        let (plan, mut picture) = (self.plan(), Picture::of(&self.compiled));
+        let plan = self.plan();
+        let mut picture = Picture::of(&self.compiled);
         layers::fold(&mut picture);
         layout::arrange(&mut picture);
         let is_kernel = |name: &str| plan.kernels.iter().any(|kernel| kernel.source == name);

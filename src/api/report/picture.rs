@@ -27,7 +27,7 @@ pub struct Picture {
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum BoxKind {
     Input,
     Output,
     Kernel,
@@ -39,7 +39,7 @@ pub enum Kind {
 
 #[derive(Default, Serialize)]
 pub struct Shape {
-    pub kind: Kind,
+    pub kind: BoxKind,
     pub label: String,
     /// Its position among the plan's kernels or library calls.
     pub index: usize,
@@ -66,10 +66,12 @@ pub struct Edge {
 impl Picture {
     /// Shapes come in running order, so edges point forwards.
     pub fn of(compiled: &Compiled) -> Self {
-        let (plan, graph) = (compiled.plan(), &compiled.graph);
+        let plan = compiled.plan();
+        let graph = &compiled.graph;
         // A reshape between two nodes is in no kernel's list, so edges pass through it.
         let listed: BTreeSet<&str> = plan.kernels.iter().flat_map(|kernel| &kernel.nodes).map(String::as_str).collect();
-        let (mut makers, mut feeds) = (Vec::<&str>::new(), FxHashMap::<&str, BTreeSet<&str>>::default());
+        let mut makers = Vec::<&str>::new();
+        let mut feeds = FxHashMap::<&str, BTreeSet<&str>>::default();
         for node in &graph.nodes {
             feeds.entry(&node.origin).or_default().extend(node.operands.iter().map(|id| makers[id.index()]));
             let is_passed = node.op == Op::Reshape && !listed.contains(&*node.origin);
@@ -79,16 +81,18 @@ impl Picture {
         let mut call_codes = FxHashMap::default();
         let end =
             |kind, name| (Shape { kind, label: String::clone(name), ..Shape::default() }, std::slice::from_ref(name));
-        let inputs = plan.inputs.iter().map(|name| end(Kind::Input, name)).map(|(shape, name)| (shape, &[][..], name));
+        let inputs =
+            plan.inputs.iter().map(|name| end(BoxKind::Input, name)).map(|(shape, name)| (shape, &[][..], name));
         let outputs =
-            plan.outputs.iter().map(|name| end(Kind::Output, name)).map(|(shape, name)| (shape, name, &[][..]));
+            plan.outputs.iter().map(|name| end(BoxKind::Output, name)).map(|(shape, name)| (shape, name, &[][..]));
         let steps = plan.steps.iter().map(|step| match *step {
             Step::Kernel(index) => {
-                let (kernel, next) = (&plan.kernels[index], codes.len());
-                let (code, inner) =
-                    (*codes.entry(&kernel.source).or_insert(next), Self::of_nodes(&kernel.nodes, &feeds));
+                let kernel = &plan.kernels[index];
+                let next = codes.len();
+                let code = *codes.entry(&kernel.source).or_insert(next);
+                let inner = Self::of_nodes(&kernel.nodes, &feeds);
                 let shape =
-                    Shape { kind: Kind::Kernel, label: kernel.name.clone(), index, code, inner, ..Shape::default() };
+                    Shape { kind: BoxKind::Kernel, label: kernel.name.clone(), index, code, inner, ..Shape::default() };
                 (shape, &kernel.reads[..], &kernel.writes[..])
             }
             Step::LibraryCall(index) => {
@@ -97,20 +101,21 @@ impl Picture {
                 let shapes: Vec<_> = call.inputs.iter().flatten().map(|operand| &operand.shape).collect();
                 let next = call_codes.len();
                 let code = *call_codes.entry(format!("{} {shapes:?}", call.op)).or_insert(next);
-                let shape = Shape { kind: Kind::LibraryCall, label, index, code, ..Shape::default() };
+                let shape = Shape { kind: BoxKind::LibraryCall, label, index, code, ..Shape::default() };
                 (shape, &call.reads[..], &call.writes[..])
             }
         });
         let reasons: FxHashMap<&str, &str> =
             plan.tensors.iter().filter_map(|it| Some((&*it.name, it.not_fused.as_deref()?))).collect();
-        let (mut shapes, mut writers) = (Vec::<Shape>::new(), FxHashMap::<&str, usize>::default());
+        let mut shapes = Vec::<Shape>::new();
+        let mut writers = FxHashMap::<&str, usize>::default();
         let mut passing: BTreeMap<(usize, usize), Vec<(String, String)>> = BTreeMap::new();
         for (to, (shape, reads, writes)) in inputs.chain(steps).chain(outputs).enumerate() {
             for (name, &from) in reads.iter().filter_map(|name| Some((name, writers.get(&**name)?))) {
                 let why = match (shapes[from].kind, shape.kind) {
-                    (Kind::Input, _) => "it is an input of the graph",
-                    (_, Kind::Output) => "it is an output of the graph",
-                    (Kind::Kernel, Kind::Kernel) => {
+                    (BoxKind::Input, _) => "it is an input of the graph",
+                    (_, BoxKind::Output) => "it is an output of the graph",
+                    (BoxKind::Kernel, BoxKind::Kernel) => {
                         reasons.get(&**name).unwrap_or(&"it is stored in any case, as an output of the graph")
                     }
                     _ => "a library call reads and writes global memory",

@@ -25,12 +25,12 @@ pub struct Timeline {
 #[derive(Deserialize)]
 struct Trace {
     #[serde(rename = "traceEvents")]
-    events: Vec<Event>,
+    events: Vec<TraceEvent>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Event {
+struct TraceEvent {
     name: String,
     ph: String,
     tid: usize,
@@ -84,8 +84,8 @@ pub fn record(
 }
 
 /// Track 0 holds one event for each launch, and the events of its pipes follow it.
-fn launches(events: Vec<Event>) -> BTreeMap<String, Timeline> {
-    let (names, work): (Vec<Event>, Vec<Event>) = events.into_iter().partition(|event| event.ph == "M");
+fn launches(events: Vec<TraceEvent>) -> BTreeMap<String, Timeline> {
+    let (names, work): (Vec<TraceEvent>, Vec<TraceEvent>) = events.into_iter().partition(|event| event.ph == "M");
     let pipe = |track: usize| {
         names.iter().rfind(|it| it.tid == track).and_then(|it| it.args["name"].as_str()).unwrap_or_default()
     };
@@ -94,8 +94,8 @@ fn launches(events: Vec<Event>) -> BTreeMap<String, Timeline> {
         let mut timeline = Timeline { duration: launch[0].dur, pipes: BTreeMap::new() };
         let grain = timeline.duration / MOST_SPANS as f64;
         for event in &launch[1..] {
-            let (spans, start) =
-                (timeline.pipes.entry(pipe(event.tid).to_owned()).or_default(), event.ts - launch[0].ts);
+            let spans = timeline.pipes.entry(pipe(event.tid).to_owned()).or_default();
+            let start = event.ts - launch[0].ts;
             match spans.last_mut() {
                 Some(last) if last.1 < grain && start - last.0 - last.1 < grain => last.1 = start + event.dur - last.0,
                 _ => spans.push((start, event.dur, event.name.clone())),

@@ -90,7 +90,7 @@ pub(crate) fn constants(program: &Program, layout: &Layout) -> Vec<Constant> {
         let node = &program.graph[*node];
         let elements = node.elements().as_const().expect("a constant has a fixed shape");
         let bytes = elements as u64 * node.dtype.bytes() as u64;
-        let in_model = |source: &graph::Source| {
+        let in_model = |source: &graph::FileRange| {
             Some((std::path::absolute(&source.path).ok()?.to_str()?.to_owned(), source.offset))
         };
         let (file, offset) = constant.source.as_ref().and_then(in_model).unwrap_or_else(|| {

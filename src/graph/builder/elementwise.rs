@@ -200,14 +200,17 @@ fn softplus(b: &mut Builder, x: Value) -> Result<Value> {
 }
 
 fn sign(b: &mut Builder, x: Value) -> Result<Value> {
-    let (positive, negative) = (b.compare_with(x, CompareOp::Gt, 0.0)?, b.compare_with(x, CompareOp::Lt, 0.0)?);
-    let (one, minus_one) = (b.splat(x, 1.0)?, b.splat(x, -1.0)?);
+    let positive = b.compare_with(x, CompareOp::Gt, 0.0)?;
+    let negative = b.compare_with(x, CompareOp::Lt, 0.0)?;
+    let one = b.splat(x, 1.0)?;
+    let minus_one = b.splat(x, -1.0)?;
     let not_positive = b.select(negative, minus_one, x)?;
     b.select(positive, one, not_positive)
 }
 
 fn tan(b: &mut Builder, x: Value) -> Result<Value> {
-    let (sin, cos) = (b.sin(x)?, b.cos(x)?);
+    let sin = b.sin(x)?;
+    let cos = b.cos(x)?;
     b.div(sin, cos)
 }
 
@@ -234,7 +237,8 @@ fn sinh(b: &mut Builder, x: Value) -> Result<Value> {
     let grown = b.expm1(half)?;
     let exp = b.with_number(grown, BinaryOp::Add, 1.0)?;
     let shrunk = b.neg(half).and_then(|negated| b.expm1(negated))?;
-    let (twice_sinh, inverse) = (b.sub(grown, shrunk)?, b.reciprocal(exp)?);
+    let twice_sinh = b.sub(grown, shrunk)?;
+    let inverse = b.reciprocal(exp)?;
     let cosh = b.add(exp, inverse).and_then(|twice| b.scale(twice, 0.5))?;
     b.mul(twice_sinh, cosh).and_then(|size| b.copysign(size, x))
 }
@@ -257,7 +261,8 @@ fn log1p_or_asymptote(b: &mut Builder, x: Value, near: Value) -> Result<Value> {
 }
 
 fn asinh(b: &mut Builder, x: Value) -> Result<Value> {
-    let (size, square) = (b.abs(x)?, b.square(x)?);
+    let size = b.abs(x)?;
+    let square = b.square(x)?;
     let root = b.with_number(square, BinaryOp::Add, 1.0).and_then(|sum| b.sqrt(sum))?;
     let excess = b.with_number(root, BinaryOp::Add, 1.0).and_then(|divisor| b.div(square, divisor))?;
     let near = b.add(size, excess)?;
@@ -265,25 +270,30 @@ fn asinh(b: &mut Builder, x: Value) -> Result<Value> {
 }
 
 fn acosh(b: &mut Builder, x: Value) -> Result<Value> {
-    let (excess, above) = (b.with_number(x, BinaryOp::Sub, 1.0)?, b.with_number(x, BinaryOp::Add, 1.0)?);
-    let (first, second) = (b.sqrt(excess)?, b.sqrt(above)?);
+    let excess = b.with_number(x, BinaryOp::Sub, 1.0)?;
+    let above = b.with_number(x, BinaryOp::Add, 1.0)?;
+    let first = b.sqrt(excess)?;
+    let second = b.sqrt(above)?;
     let near = b.mul(first, second).and_then(|root| b.add(excess, root))?;
     log1p_or_asymptote(b, x, near)
 }
 
 fn atanh(b: &mut Builder, x: Value) -> Result<Value> {
     let size = b.abs(x)?;
-    let (twice, below) = (b.scale(size, 2.0)?, b.number_then(1.0, BinaryOp::Sub, size)?);
+    let twice = b.scale(size, 2.0)?;
+    let below = b.number_then(1.0, BinaryOp::Sub, size)?;
     let log = b.div(twice, below).and_then(|ratio| b.log1p(ratio))?;
     b.scale(log, 0.5).and_then(|result| b.copysign(result, x))
 }
 
 fn floor_mod(b: &mut Builder, x: Value, y: Value) -> Result<Value> {
-    let (rest, dtype) = (b.rem(x, y)?, b.dtype(x));
+    let rest = b.rem(x, y)?;
+    let dtype = b.dtype(x);
     if !dtype.is_float() && !dtype.is_signed_int() {
         return Ok(rest);
     }
-    let (below, above) = (b.compare_with(rest, CompareOp::Lt, 0.0)?, b.compare_with(rest, CompareOp::Gt, 0.0)?);
+    let below = b.compare_with(rest, CompareOp::Lt, 0.0)?;
+    let above = b.compare_with(rest, CompareOp::Gt, 0.0)?;
     let negative_divisor = b.compare_with(y, CompareOp::Lt, 0.0)?;
     let wrong_sign = b.select(negative_divisor, above, below)?;
     let shifted = b.add(rest, y)?;

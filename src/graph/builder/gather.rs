@@ -8,7 +8,9 @@ impl Builder {
     /// `torch.gather`, or ONNX GatherElements: `index` has the table's rank and gives the result its shape.
     pub fn indirect_load(&mut self, table: Value, index: Value, axis: i64) -> Result<Value> {
         self.operator("indirect_load", |b| {
-            let (axis, has, wants) = (b.axis(table, axis)?, b.shape(table), b.shape(index));
+            let axis = b.axis(table, axis)?;
+            let has = b.shape(table);
+            let wants = b.shape(index);
             ensure!(has.len() == wants.len(), "the table {has:?} and the index {wants:?} must have one rank");
             for other in (0..has.len()).filter(|&other| other != axis) {
                 b.require(wants[other].clone(), has[other].clone()).map_err(|_| {
@@ -30,8 +32,11 @@ impl Builder {
     ///
     /// For a table [V, H] and indices [B, S], the load reads a [V, S, H] view through a [B, S, H] view.
     fn gather_batched(&mut self, table: Value, indices: Value, axis: usize, batch: usize) -> Result<Value> {
-        let (from, index_shape) = (self.shape(table), self.shape(indices));
-        let (outer, inner, own) = (&from[..axis], &from[axis + 1..], &index_shape[batch..]);
+        let from = self.shape(table);
+        let index_shape = self.shape(indices);
+        let outer = &from[..axis];
+        let inner = &from[axis + 1..];
+        let own = &index_shape[batch..];
         let single = [Expr::ONE];
         let lookups = if own.is_empty() { &single[..] } else { own };
         let ones = |count: usize| vec![Expr::ONE; count];
@@ -49,7 +54,8 @@ impl Builder {
     /// ONNX GatherND: the last axis of `indices` holds coordinates on the table's axes after the first `batch_dims`.
     pub fn gather_nd(&mut self, table: Value, indices: Value, batch_dims: usize) -> Result<Value> {
         self.operator("gather_nd", |b| {
-            let (rank, last) = (b.rank(table), b.axis(indices, -1)?);
+            let rank = b.rank(table);
+            let last = b.axis(indices, -1)?;
             ensure!(batch_dims <= last && batch_dims < rank, "batch_dims {batch_dims} must be below both ranks");
             let depth =
                 b.dim(indices, last).as_const().filter(|&depth| depth >= 1 && depth <= (rank - batch_dims) as i64);

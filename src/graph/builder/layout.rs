@@ -78,7 +78,8 @@ impl Builder {
             if let Some(open) = open {
                 shape[open] = b.inferred_size(x, &mut shape, open)?;
             }
-            let (had, has) = (b.node(x).elements(), Expr::product(&shape));
+            let had = b.node(x).elements();
+            let has = Expr::product(&shape);
             let value = b.push(Op::Reshape, &[x], b.dtype(x), shape)?;
             // Unifying keeps index maps free of divisions; where it cannot, the requirement alone is enough.
             if !b.unify(had.clone(), has.clone(), &mut []).unwrap_or(false) {
@@ -102,7 +103,8 @@ impl Builder {
                 self.unify(dim.clone(), dim.floor_div(groups) * groups, shape)?;
             }
         }
-        let (elements, rest) = (self.node(x).elements(), rest(shape));
+        let elements = self.node(x).elements();
+        let rest = rest(shape);
         let exact = elements.exact_div(&rest);
         let is_static = elements.as_const().and(rest.as_const()).is_some();
         ensure!(
@@ -155,16 +157,19 @@ impl Builder {
         end: impl Into<Expr>,
         step: i64,
     ) -> Result<Value> {
-        let (start, end) = (start.into(), end.into());
+        let start = start.into();
+        let end = end.into();
         self.operator("slice", |b| b.slice_ranges(x, &[Range { axis: b.axis(x, axis)?, start, end, step }]))
     }
 
     pub(in crate::graph) fn slice_ranges(&mut self, x: Value, ranges: &[Range]) -> Result<Value> {
         let mut shape = self.shape(x);
-        let (mut starts, mut steps) = (vec![Expr::ZERO; shape.len()], vec![1; shape.len()]);
+        let mut starts = vec![Expr::ZERO; shape.len()];
+        let mut steps = vec![1; shape.len()];
         for Range { axis, start, end, step } in ranges {
             ensure!(*step != 0, "a slice's step cannot be 0");
-            let (dim, step) = (shape[*axis].clone(), (*step).clamp(-limits::ELEMENTS, limits::ELEMENTS));
+            let dim = shape[*axis].clone();
+            let step = (*step).clamp(-limits::ELEMENTS, limits::ELEMENTS);
             let (first, distance) = if step > 0 {
                 let first = self.slice_bound(start, &dim, 0, &dim)?;
                 (first.clone(), self.slice_bound(end, &dim, 0, &dim)? - first)
@@ -213,7 +218,8 @@ impl Builder {
     pub fn concat(&mut self, pieces: &[Value], axis: i64) -> Result<Value> {
         self.operator("concat", |b| {
             let &first = pieces.first().ok_or_else(|| error!("concat needs at least one operand"))?;
-            let (axis, rank) = (b.axis(first, axis)?, b.rank(first));
+            let axis = b.axis(first, axis)?;
+            let rank = b.rank(first);
             for &piece in pieces {
                 ensure!(
                     b.rank(piece) == rank,
@@ -233,13 +239,15 @@ impl Builder {
 
     /// Surrounds `x` with `filler`, a value of one element. There is one count for each axis; a negative one crops.
     pub fn pad(&mut self, x: Value, before: &[i64], after: &[i64], filler: Value) -> Result<Value> {
-        let (before, after) = (exprs(before.iter().copied()), exprs(after.iter().copied()));
+        let before = exprs(before.iter().copied());
+        let after = exprs(after.iter().copied());
         self.operator("pad", |b| b.pad_with(x, &before, &after, PadMode::Constant, Some(filler)))
     }
 
     /// As [`Builder::pad`], with the tensor's own elements; under [`PadMode::Constant`], with zeros.
     pub fn pad_from_edges(&mut self, x: Value, before: &[i64], after: &[i64], mode: PadMode) -> Result<Value> {
-        let (before, after) = (exprs(before.iter().copied()), exprs(after.iter().copied()));
+        let before = exprs(before.iter().copied());
+        let after = exprs(after.iter().copied());
         self.operator("pad", |b| b.pad_with(x, &before, &after, mode, None))
     }
 
@@ -257,9 +265,11 @@ impl Builder {
             "padding needs one count before and after each of {rank} axes"
         );
         before.iter().chain(after).try_for_each(crate::graph::verify::verify_formula)?;
-        let (mut shape, mut leading) = (Vec::new(), Vec::new());
+        let mut shape = Vec::new();
+        let mut leading = Vec::new();
         for axis in 0..rank {
-            let (front, back) = (before[axis].at_most(0), after[axis].at_most(0));
+            let front = before[axis].at_most(0);
+            let back = after[axis].at_most(0);
             if !front.is(0) || !back.is(0) {
                 let kept = self.dim(x, axis) + &front + back;
                 self.require(Expr::ZERO, kept.clone())

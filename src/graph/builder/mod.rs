@@ -13,7 +13,7 @@ pub(super) use layout::Range;
 use super::error::{Result, ensure, error};
 use super::fold::Folder;
 use super::verify::verify_node;
-use super::{Constant, DType, Expr, Graph, LibraryCall, Node, NodeId, Op, Output, Scalar, Source, Tensor, View};
+use super::{Constant, DType, Expr, FileRange, Graph, LibraryCall, Node, NodeId, Op, Output, Scalar, Tensor, View};
 use super::{library, limits};
 use rustc_hash::FxHashSet;
 use std::sync::Arc;
@@ -74,7 +74,7 @@ impl Builder {
         self.stored_constant(tensor, None)
     }
 
-    pub(super) fn stored_constant(&mut self, tensor: &Tensor, source: Option<Source>) -> Result<Value> {
+    pub(super) fn stored_constant(&mut self, tensor: &Tensor, source: Option<FileRange>) -> Result<Value> {
         let shape = exprs(tensor.shape().iter().map(|&size| size as i64));
         let op = match tensor.elements() {
             1 => Op::Fill(tensor.get(0)),

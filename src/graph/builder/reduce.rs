@@ -128,7 +128,8 @@ impl Builder {
         axes: &[usize],
         last: bool,
     ) -> Result<Value> {
-        let (count, shape) = (self.count(x, axes), self.shape(x));
+        let count = self.count(x, axes);
+        let shape = self.shape(x);
         ensure!(!count.is(0), "the reduced axes of {shape:?} are empty, so no position exists");
         let extreme = self.reduce(op, x, axes)?;
         let mut is_extreme = self.eq(x, extreme)?;

@@ -56,7 +56,8 @@ impl Builder {
 
     /// Unifies two values' sizes on one axis each; `what` says why they must be equal.
     pub(in crate::graph) fn agree(&mut self, a: (Value, usize), b: (Value, usize), what: &str) -> Result<()> {
-        let (first, second) = (self.dim(a.0, a.1), self.dim(b.0, b.1));
+        let first = self.dim(a.0, a.1);
+        let second = self.dim(b.0, b.1);
         let equal = self.unify(first.clone(), second.clone(), &mut [])?;
         ensure!(
             equal,
@@ -73,7 +74,8 @@ impl Builder {
         let padded = |shape: &Vec<Expr>| [vec![Expr::ONE; rank - shape.len()], shape.clone()].concat();
         let mut sizes: Vec<Expr> = shapes.iter().flat_map(padded).collect();
         for position in rank..sizes.len() {
-            let (so_far, next) = (sizes[position % rank].clone(), sizes[position].clone());
+            let so_far = sizes[position % rank].clone();
+            let next = sizes[position].clone();
             if so_far.is(1) {
                 sizes[position % rank] = next;
             } else if !next.is(1) && !self.unify(so_far.clone(), next.clone(), &mut sizes)? {

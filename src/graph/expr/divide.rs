@@ -110,7 +110,8 @@ impl Expr {
     /// divides.
     fn long_division(&self, divisor: &Expr) -> (Self, Self) {
         let Some(leading) = divisor.monomials().max_by(Term::by_degree) else { return (Self::ZERO, self.clone()) };
-        let (mut quotient, mut rest) = (Self::ZERO, self.clone());
+        let mut quotient = Self::ZERO;
+        let mut rest = self.clone();
         // Each round lowers the leading terms; the bound only guards against saturated coefficients.
         for _ in 0..32 {
             let part = Self::from_terms(rest.monomials().filter_map(|term| term.over(&leading)).collect(), 0);
@@ -170,7 +171,8 @@ impl Term {
     }
 
     fn common_factor(&self, other: &Term) -> Term {
-        let (mut a, mut b) = (self.coefficient.saturating_abs(), other.coefficient.saturating_abs());
+        let mut a = self.coefficient.saturating_abs();
+        let mut b = other.coefficient.saturating_abs();
         while b != 0 {
             (a, b) = (b, a % b);
         }

@@ -128,7 +128,8 @@ impl Expr {
     }
 
     pub(crate) fn sum(parts: impl IntoIterator<Item = Expr>) -> Self {
-        let (mut terms, mut constant) = (Vec::new(), 0i64);
+        let mut terms = Vec::new();
+        let mut constant = 0i64;
         for part in parts {
             terms.extend_from_slice(part.terms());
             constant = constant.saturating_add(part.constant_term());

@@ -6,8 +6,11 @@ fn axis(position: usize, extent: impl Into<Expr>) -> Expr {
 
 #[test]
 fn a_reshape_and_its_inverse_cancel_with_symbolic_sizes() {
-    let (h, w) = (Expr::symbol("H") + 1, Expr::symbol("W"));
-    let (i, j, k) = (axis(0, 7), axis(1, &h), axis(2, &w));
+    let h = Expr::symbol("H") + 1;
+    let w = Expr::symbol("W");
+    let i = axis(0, 7);
+    let j = axis(1, &h);
+    let k = axis(2, &w);
     let flat = (&i * &h + &j) * &w + &k;
     assert_eq!(flat.floor_div(&h * &w), i);
     assert_eq!(flat.floor_div(&w).modulo(&h), j);
@@ -32,10 +35,12 @@ fn random(rng: &mut fastrand::Rng, depth: u32, point: &[i64; 4]) -> (Expr, i64) 
     let n = Expr::symbol("N");
     if depth == 0 {
         let leaves = [axis(0, 12), axis(1, 4), axis(2, &n), n];
-        let (pick, constant) = (rng.usize(0..5), rng.i64(-9..13));
+        let pick = rng.usize(0..5);
+        let constant = rng.i64(-9..13);
         return leaves.get(pick).map_or((constant.into(), constant), |leaf| (leaf.clone(), point[pick]));
     }
-    let ((a, x), (b, y)) = (random(rng, depth - 1, point), random(rng, depth - 1, point));
+    let (a, x) = random(rng, depth - 1, point);
+    let (b, y) = random(rng, depth - 1, point);
     let step = rng.i64(1..13);
     let (divisor, d) =
         [(step.into(), step), (&n * step, point[3] * step), (n + 1, point[3] + 1)][rng.usize(0..3)].clone();

@@ -3,7 +3,7 @@
 use super::proto;
 use crate::graph::error::{Result, ensure, error};
 use crate::graph::load::{foreign_kind, map_file};
-use crate::graph::{DType, Scalar, Source, Tensor};
+use crate::graph::{DType, FileRange, Scalar, Tensor};
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use std::path::{Component, Path};
@@ -49,8 +49,9 @@ impl Files {
     }
 
     /// The tensor, and the place where a file holds its bytes as they are.
-    pub fn tensor(&mut self, proto: &proto::Tensor) -> Result<(Tensor, Option<Source>)> {
-        let (dtype, shape) = (dtype(proto.data_type.into())?, shape(proto)?);
+    pub fn tensor(&mut self, proto: &proto::Tensor) -> Result<(Tensor, Option<FileRange>)> {
+        let dtype = dtype(proto.data_type.into())?;
+        let shape = shape(proto)?;
         if let Some((bytes, source)) = self.raw(proto, Tensor::byte_size(dtype, &shape)?)? {
             return Ok((Tensor::new(dtype, shape, bytes)?, source));
         }
@@ -75,11 +76,11 @@ impl Files {
         Tensor::from_scalars(dtype, shape, values.into_iter().map(|value| Scalar::from_f64(dtype, value)))
     }
 
-    fn raw(&mut self, proto: &proto::Tensor, size: usize) -> Result<Option<(Bytes, Option<Source>)>> {
+    fn raw(&mut self, proto: &proto::Tensor, size: usize) -> Result<Option<(Bytes, Option<FileRange>)>> {
         if proto.data_location != 1 {
             let offset = proto.raw_data.as_ptr().addr().checked_sub(self.model.as_ptr().addr());
             let place = self.path.clone().zip(offset.filter(|&offset| offset < self.model.len()));
-            let source = place.map(|(path, offset)| Source { path, offset: offset as u64 });
+            let source = place.map(|(path, offset)| FileRange { path, offset: offset as u64 });
             return Ok((!proto.raw_data.is_empty()).then(|| (proto.raw_data.clone(), source)));
         }
         let entry = |key: &str| proto.external_data.iter().find(|entry| entry.key == key).map(|entry| &*entry.value);
@@ -88,7 +89,8 @@ impl Files {
             entry(key)
                 .map_or(Ok(default), |text| text.parse().map_err(|_| error!("its {key} `{text}` is not a number")))
         };
-        let (offset, length) = (number("offset", 0)?, number("length", size)?);
+        let offset = number("offset", 0)?;
+        let length = number("length", size)?;
         let (path, file) = self.open(location).map_err(|error| error.about(format!("external data `{location}`")))?;
         let end = offset.checked_add(length).filter(|&end| end <= file.len()).ok_or_else(|| {
             error!(
@@ -96,7 +98,7 @@ impl Files {
                 file.len()
             )
         })?;
-        Ok(Some((file.slice(offset..end), Some(Source { path, offset: offset as u64 }))))
+        Ok(Some((file.slice(offset..end), Some(FileRange { path, offset: offset as u64 }))))
     }
 
     fn open(&mut self, location: &str) -> Result<(Arc<Path>, Bytes)> {

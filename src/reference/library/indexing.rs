@@ -9,12 +9,15 @@ fn position(index: Scalar, extent: usize, what: &str) -> Result<usize> {
 }
 
 pub fn scan(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
-    let (dtype, shape) = (x[0].dtype(), x[0].shape());
+    let dtype = x[0].dtype();
+    let shape = x[0].shape();
     ensure!(x[1].elements() == 1, "the axis must be one number");
     let axis = position(x[1].get(0), shape.len(), "axis")?;
     let (op, neutral) = if call.op == "CumSum" { (BinaryOp::Add, 0) } else { (BinaryOp::Mul, 1) };
-    let (length, stride) = (shape[axis], dense_strides(shape)[axis] as usize);
-    let (exclusive, reverse) = (call.int("exclusive", 0) != 0, call.int("reverse", 0) != 0);
+    let length = shape[axis];
+    let stride = dense_strides(shape)[axis] as usize;
+    let exclusive = call.int("exclusive", 0) != 0;
+    let reverse = call.int("reverse", 0) != 0;
     let wide = if dtype.is_float() { DType::F32 } else { dtype };
     let mut values: Vec<Scalar> = x[0].scalars().collect();
     for first in (0..values.len()).filter(|at| (at / stride).is_multiple_of(length)) {
@@ -30,7 +33,8 @@ pub fn scan(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
 
 /// The data, with each update joined to the element at `target(its position)`.
 fn scatter(call: &LibraryCall, x: &[Tensor], target: impl Fn(usize) -> Result<usize>) -> Result<Vec<Tensor>> {
-    let (reduction, dtype) = (call.text("reduction").unwrap_or("none"), x[0].dtype());
+    let reduction = call.text("reduction").unwrap_or("none");
+    let dtype = x[0].dtype();
     let join = match reduction {
         "none" => None,
         "add" | "mean" => Some(BinaryOp::Add),
@@ -58,7 +62,8 @@ fn scatter(call: &LibraryCall, x: &[Tensor], target: impl Fn(usize) -> Result<us
 }
 
 pub fn scatter_elements(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
-    let (shape, indices) = (x[0].shape(), x[1].shape());
+    let shape = x[0].shape();
+    let indices = x[1].shape();
     let axis = position(Scalar::from_int(DType::I64, call.int("axis", 0).into()), shape.len(), "axis")?;
     let fits =
         indices.len() == shape.len() && (0..shape.len()).all(|other| other == axis || indices[other] <= shape[other]);
@@ -75,7 +80,8 @@ pub fn scatter_elements(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>>
 }
 
 pub fn scatter_nd(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
-    let (shape, indices) = (x[0].shape(), x[1].shape());
+    let shape = x[0].shape();
+    let indices = x[1].shape();
     let suits = |(depth, lookups): &(&usize, &[usize])| {
         shape.get(**depth..).is_some_and(|rest| [lookups, rest].concat() == x[2].shape())
     };
@@ -92,11 +98,13 @@ pub fn scatter_nd(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
 }
 
 pub fn top_k(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
-    let (from, largest) = (x[0].shape(), call.int("largest", 1) != 0);
+    let from = x[0].shape();
+    let largest = call.int("largest", 1) != 0;
     let axis = position(Scalar::from_int(DType::I64, call.int("axis", -1).into()), from.len(), "axis")?;
     let count = x[1].scalars().next().and_then(|count| usize::try_from(count.to_int()).ok());
     let count = count.filter(|&count| count <= from[axis]).ok_or_else(|| error!("`k` must be 0 to {}", from[axis]))?;
-    let (mut shape, stride) = (from.to_vec(), dense_strides(from)[axis] as usize);
+    let mut shape = from.to_vec();
+    let stride = dense_strides(from)[axis] as usize;
     shape[axis] = count;
     let mut picked = vec![(Scalar::from_int(x[0].dtype(), 0), 0); shape.iter().product()];
     for row in 0..picked.len().checked_div(count).unwrap_or(0) {

@@ -10,9 +10,9 @@ use crate::graph::error::{Result, ensure, quoted};
 use crate::graph::{DType, Graph, LibraryCall, Node, Op, Scalar, Tensor};
 use std::collections::BTreeSet;
 
-type Operator = fn(&LibraryCall, &[Tensor]) -> Result<Vec<Tensor>>;
+type HostOperator = fn(&LibraryCall, &[Tensor]) -> Result<Vec<Tensor>>;
 
-const OPERATORS: &[(&str, Operator)] = &[
+const OPERATORS: &[(&str, HostOperator)] = &[
     ("AveragePool", windows::pool),
     ("Conv", windows::convolution),
     ("ConvTranspose", windows::transposed_convolution),
@@ -28,7 +28,7 @@ const OPERATORS: &[(&str, Operator)] = &[
     ("TopK", indexing::top_k),
 ];
 
-fn operator(call: &LibraryCall) -> Option<Operator> {
+fn operator(call: &LibraryCall) -> Option<HostOperator> {
     OPERATORS.iter().find(|(name, _)| call.domain.is_empty() && *name == call.op).map(|it| it.1)
 }
 

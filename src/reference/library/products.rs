@@ -28,9 +28,12 @@ fn products(
     flipped: [bool; 2],
     shape: Vec<usize>,
 ) -> Result<Tensor> {
-    let ([m, k, n], dtype) = (sizes, x[0].dtype());
+    let [m, k, n] = sizes;
+    let dtype = x[0].dtype();
     if dtype.is_float() {
-        let (a, b, mut out) = (floats(&x[0]), floats(&x[1]), zeros(&shape)?);
+        let a = floats(&x[0]);
+        let b = floats(&x[1]);
+        let mut out = zeros(&shape)?;
         for (out, (first, second)) in out.chunks_mut((m * n).max(1)).zip(pairs) {
             multiply(&a[first * m * k..][..m * k], &b[second * k * n..][..k * n], sizes, flipped, out);
         }
@@ -38,7 +41,8 @@ fn products(
     }
     let values = pairs.flat_map(|(first, second)| {
         (0..m * n).map(move |at| {
-            let (row, column) = (at / n, at % n);
+            let row = at / n;
+            let column = at % n;
             let terms = (0..k).map(|inner| {
                 let a = x[0].get(first * m * k + if flipped[0] { inner * m + row } else { row * k + inner });
                 let b = x[1].get(second * k * n + if flipped[1] { column * k + inner } else { inner * n + column });
@@ -51,13 +55,16 @@ fn products(
 }
 
 pub fn matmul(_: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
-    let (a, b) = (x[0].shape(), x[1].shape());
-    let (a_batch, b_batch) = (&a[..a.len().saturating_sub(2)], &b[..b.len().saturating_sub(2)]);
+    let a = x[0].shape();
+    let b = x[1].shape();
+    let a_batch = &a[..a.len().saturating_sub(2)];
+    let b_batch = &b[..b.len().saturating_sub(2)];
     let size = |batch: &[usize], back: usize| batch.len().checked_sub(back).map_or(1, |axis| batch[axis]);
     let batch = (1..=a_batch.len().max(b_batch.len())).rev();
     let batch: Vec<usize> =
         batch.map(|back| if size(a_batch, back) == 1 { size(b_batch, back) } else { size(a_batch, back) }).collect();
-    let (m, n) = ((a.len() > 1).then(|| a[a.len() - 2]), (b.len() > 1).then(|| b[b.len() - 1]));
+    let m = (a.len() > 1).then(|| a[a.len() - 2]);
+    let n = (b.len() > 1).then(|| b[b.len() - 1]);
     let shape = batch.iter().copied().chain(m).chain(n).collect();
     let pairs = broadcast_positions(a_batch, &batch).zip(broadcast_positions(b_batch, &batch));
     let product = products(x, pairs, [m.unwrap_or(1), a[a.len() - 1], n.unwrap_or(1)], [false; 2], shape)?;
@@ -71,10 +78,15 @@ pub fn matmul(_: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
 
 pub fn gemm(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
     let flipped = [call.int("transA", 0) != 0, call.int("transB", 0) != 0];
-    let (rows, inner) = (usize::from(flipped[0]), usize::from(flipped[1]));
-    let (m, k, n) = (x[0].shape()[rows], x[0].shape()[1 - rows], x[1].shape()[1 - inner]);
+    let rows = usize::from(flipped[0]);
+    let inner = usize::from(flipped[1]);
+    let m = x[0].shape()[rows];
+    let k = x[0].shape()[1 - rows];
+    let n = x[1].shape()[1 - inner];
     let product = products(x, [(0, 0)].into_iter(), [m, k, n], flipped, vec![m, n])?;
-    let (dtype, alpha, beta) = (x[0].dtype(), call.float("alpha", 1.0), call.float("beta", 1.0));
+    let dtype = x[0].dtype();
+    let alpha = call.float("alpha", 1.0);
+    let beta = call.float("beta", 1.0);
     let mut addends =
         x.get(2).filter(|_| beta != 0.0).map(|c| broadcast_positions(c.shape(), &[m, n]).map(|at| c.get(at)));
     let values = product.scalars().map(|value| {

@@ -29,10 +29,13 @@ impl Taps {
             if call.op == "ConvTranspose" { (&shape[2..], &output[..]) } else { (&output[..], &shape[2..]) };
         let sizes: Vec<usize> = axes.iter().map(|axis| axis.size as usize).collect();
         Tensor::reserve(DType::I64, &[&sizes[..], grid].concat())?;
-        let (windows, mut sources) = (grid.iter().product(), Vec::new());
+        let windows = grid.iter().product();
+        let mut sources = Vec::new();
         for tap in (0..sizes.iter().product()).map(|tap| coordinates(tap, &sizes)) {
             sources.extend((0..windows).map(|window| {
-                let (window, mut flat, mut mark) = (coordinates(window, grid), 0, 0);
+                let window = coordinates(window, grid);
+                let mut flat = 0;
+                let mut mark = 0;
                 for (index, axis) in axes.iter().enumerate() {
                     let at =
                         window[index] as i64 * axis.stride + tap[index] as i64 * axis.dilation - number(&axis.before);
@@ -71,8 +74,12 @@ fn prepare(call: &LibraryCall, x: &[Tensor], channels: usize) -> Result<(Taps, V
 /// Gathers each group's windows into columns, and multiplies them by its weights.
 pub fn convolution(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
     let (taps, shape, mut out) = prepare(call, x, x[1].shape()[0])?;
-    let (input, weights, groups) = (floats(&x[0]), floats(&x[1]), call.int("group", 1) as usize);
-    let (filters, channels, plane) = (shape[1] / groups, x[1].shape()[1], x[0].shape()[2..].iter().product::<usize>());
+    let input = floats(&x[0]);
+    let weights = floats(&x[1]);
+    let groups = call.int("group", 1) as usize;
+    let filters = shape[1] / groups;
+    let channels = x[1].shape()[1];
+    let plane = x[0].shape()[2..].iter().product::<usize>();
     let depth: usize = x[1].shape()[1..].iter().product();
     let mut columns = zeros(&[depth, taps.windows])?;
     for (group, out) in out.chunks_mut((filters * taps.windows).max(1)).enumerate() {
@@ -90,10 +97,14 @@ pub fn convolution(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
 
 /// Multiplies first, then adds each column to the window that it belongs to.
 pub fn transposed_convolution(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
-    let (groups, filters) = (call.int("group", 1) as usize, x[1].shape()[1]);
+    let groups = call.int("group", 1) as usize;
+    let filters = x[1].shape()[1];
     let (taps, shape, mut out) = prepare(call, x, filters * groups)?;
-    let (input, weights, channels) = (floats(&x[0]), floats(&x[1]), x[1].shape()[0] / groups);
-    let (depth, plane): (usize, usize) = (x[1].shape()[1..].iter().product(), taps.output.iter().product());
+    let input = floats(&x[0]);
+    let weights = floats(&x[1]);
+    let channels = x[1].shape()[0] / groups;
+    let depth: usize = x[1].shape()[1..].iter().product();
+    let plane: usize = taps.output.iter().product();
     for (group, out) in out.chunks_mut((filters * plane).max(1)).enumerate() {
         let mut columns = zeros(&[depth, taps.windows])?;
         let weights = &weights[group % groups * channels * depth..][..channels * depth];
@@ -129,13 +140,18 @@ pub fn ensure_well_defined(call: &LibraryCall, shape: &[Expr]) -> Result<()> {
 }
 
 pub fn pool(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
-    let (input, from) = (floats(&x[0]), x[0].shape());
+    let input = floats(&x[0]);
+    let from = x[0].shape();
     let taps = Taps::new(call, from, call.ints("kernel_shape").unwrap_or_default())?;
-    let (shape, plane) = ([&from[..2], &taps.output[..]].concat(), from[2..].iter().product::<usize>());
-    let (counts_padding, power) = (call.int("count_include_pad", 0) != 0, call.int("p", 2) as f64);
-    let (mut out, mut positions) = (zeros(&shape)?, Vec::new());
+    let shape = [&from[..2], &taps.output[..]].concat();
+    let plane = from[2..].iter().product::<usize>();
+    let counts_padding = call.int("count_include_pad", 0) != 0;
+    let power = call.int("p", 2) as f64;
+    let mut out = zeros(&shape)?;
+    let mut positions = Vec::new();
     for (at, out) in out.iter_mut().enumerate() {
-        let (first, sources) = (at / taps.windows * plane, taps.of_window(at % taps.windows));
+        let first = at / taps.windows * plane;
+        let sources = taps.of_window(at % taps.windows);
         let inside = sources.clone().filter_map(|source| usize::try_from(source).ok());
         let values = inside.clone().map(|source| f64::from(input[first + source]));
         *out = match &*call.op {

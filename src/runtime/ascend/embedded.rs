@@ -80,7 +80,8 @@ mod tests {
     #[test]
     fn every_file_is_embedded() {
         let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("sim");
-        let (mut pending, mut found) = (vec![root.join("include"), root.join("src")], Vec::new());
+        let mut pending = vec![root.join("include"), root.join("src")];
+        let mut found = Vec::new();
         while let Some(folder) = pending.pop() {
             for path in std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
                 if path.is_dir() { &mut pending } else { &mut found }.push(path);

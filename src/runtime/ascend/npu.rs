@@ -7,7 +7,7 @@ use std::process::Command;
 use super::cann::Cann;
 use super::{build_inputs, is_compiled};
 use crate::codegen::SourceFile;
-use crate::runtime::cache::{Cache, Entry, Key};
+use crate::runtime::cache::{Cache, CacheEntry, Key};
 use crate::runtime::driver::{self, Executable};
 use crate::runtime::error::{RunError, Stage};
 use crate::runtime::tool;
@@ -35,7 +35,7 @@ pub(crate) fn card_name(cache: &Cache) -> Result<Option<String>, RunError> {
     driver::card_name(Command::new(driver.path().join("driver")).envs([library_path(&cann)]))
 }
 
-fn build_driver(cann: &Cann, cache: &Cache) -> Result<Entry, RunError> {
+fn build_driver(cann: &Cann, cache: &Cache) -> Result<CacheEntry, RunError> {
     cache.entry(&key("npu-driver", cann).add(driver::SOURCE), |folder| {
         tool::write(&folder.join("driver.cpp"), driver::SOURCE)?;
         let mut command = compile_command(cann, folder, "driver.cpp");
@@ -59,7 +59,7 @@ pub(crate) fn build_library(
     sources: &[SourceFile],
     target: &Ascend,
     cache: &Cache,
-) -> Result<(PathBuf, Entry), RunError> {
+) -> Result<(PathBuf, CacheEntry), RunError> {
     let model = build_model(&find_cann("")?, sources, target, cache)?;
     Ok((model.path().join("model.so"), model))
 }
@@ -86,7 +86,7 @@ fn kernel_flags(target: &Ascend) -> Result<Vec<String>, RunError> {
     Ok(flags)
 }
 
-fn build_model(cann: &Cann, sources: &[SourceFile], target: &Ascend, cache: &Cache) -> Result<Entry, RunError> {
+fn build_model(cann: &Cann, sources: &[SourceFile], target: &Ascend, cache: &Cache) -> Result<CacheEntry, RunError> {
     let files = build_inputs(sources)?;
     let kernel_flags = kernel_flags(target)?;
     let key = kernel_flags.iter().fold(key("npu-model", cann), Key::add);

@@ -90,7 +90,8 @@ impl Rewriter<'_> {
     /// Makes the function with a qualifier at `at` tell the simulator of it, and of its launch bound.
     fn announce(&mut self, at: usize, call: &str) -> Option<()> {
         const BOUNDS: &[u8] = b"__launch_bounds__";
-        let (head, body) = (self.declaration_start(at), self.body_after(at)?);
+        let head = self.declaration_start(at);
+        let body = self.body_after(at)?;
         let argument = match (head..body).find(|&at| self.code[at..].starts_with(BOUNDS)) {
             Some(bounds) => {
                 let open = self.skip_space(bounds + BOUNDS.len());
@@ -105,7 +106,8 @@ impl Rewriter<'_> {
     /// Makes each block of a SIMT function report how many operators it holds, which only the timing model reads.
     /// No hook sees a thread's arithmetic, and a count of host instructions would depend on the compiler.
     fn count_arithmetic(&mut self, at: usize) -> Option<()> {
-        let (head, body) = (self.declaration_start(at), self.body_after(at)?);
+        let head = self.declaration_start(at);
+        let body = self.body_after(at)?;
         if self.code[head..body].windows(9).any(|word| word == b"constexpr") {
             return None;
         }
@@ -115,7 +117,8 @@ impl Rewriter<'_> {
         let mut at = body;
         while at <= end {
             let length = self.code[at..].iter().take_while(|byte| b"+-*/%&|^<>=!?".contains(byte)).count();
-            let (operator, after) = (&self.code[at..at + length], &self.code[at + length..]);
+            let operator = &self.code[at..at + length];
+            let after = &self.code[at + length..];
             if self.code[at] == b'{' {
                 let before = &self.code[..self.skip_space_back(at)];
                 let is_block =
@@ -185,7 +188,8 @@ impl Rewriter<'_> {
 
     fn finish(mut self) -> String {
         self.edits.sort_by_key(|(range, _)| (range.start, range.end));
-        let (mut text, mut copied) = (String::with_capacity(self.source.len()), 0);
+        let mut text = String::with_capacity(self.source.len());
+        let mut copied = 0;
         for (range, replacement) in &self.edits {
             // Edits overlap only in text that is no valid Ascend C.
             if let Some(kept) = self.source.get(copied..range.start) {
@@ -277,7 +281,8 @@ mod tests {
     #[test]
     fn any_jumble_of_tokens_keeps_its_lines() {
         let tokens = "<<<|>>>|<|>|(|)|{|}|[|]|;|\n| |k|名|::|*|/|\"|'|\\|__ubuf__ |extern |__simt_vf__ |__simd_vf__ |__launch_bounds__|case ";
-        let (tokens, mut random): (Vec<&str>, _) = (tokens.split('|').collect(), fastrand::Rng::with_seed(1));
+        let tokens: Vec<&str> = tokens.split('|').collect();
+        let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {
             let text: String = (0..random.usize(..24)).map(|_| tokens[random.usize(..tokens.len())]).collect();
             assert_eq!(to_cpp(&text).matches('\n').count(), text.matches('\n').count(), "{text:?}");

@@ -9,7 +9,7 @@ use std::process::Command;
 
 use super::{build_inputs, check_name, embedded, is_compiled, rewrite};
 use crate::codegen::{SourceFile, library};
-use crate::runtime::cache::{Cache, Entry, Key};
+use crate::runtime::cache::{Cache, CacheEntry, Key};
 use crate::runtime::driver::{self, Executable};
 use crate::runtime::error::{RunError, Stage};
 use crate::runtime::tool::{self, Compiler};
@@ -80,8 +80,8 @@ pub(super) struct Simulator {
     compiler: Compiler,
     target: Ascend,
     /// Holds `include/` and `libascendcl.so`, named as ACL's own library is.
-    runtime: Entry,
-    prelude: Entry,
+    runtime: CacheEntry,
+    prelude: CacheEntry,
 }
 
 impl Simulator {
@@ -161,7 +161,8 @@ fn build_runtime(compiler: &Compiler, folder: &Path) -> Result<(), RunError> {
     }
     let sources: Vec<&str> = embedded::FILES.iter().map(|file| file.0).filter(|path| path.ends_with(".cpp")).collect();
     let compile_part = |(part, sources): (usize, &[&str])| {
-        let (unit, object) = (format!("part{part}.cc"), format!("part{part}.o"));
+        let unit = format!("part{part}.cc");
+        let object = format!("part{part}.o");
         let includes: Vec<String> = sources.iter().map(|path| format!("#include \"{path}\"\n")).collect();
         tool::write(&folder.join(&unit), includes.concat())?;
         let mut command = compiler.command();

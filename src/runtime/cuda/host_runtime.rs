@@ -1,6 +1,6 @@
 //! An implementation of our `cuda_runtime.h` as a shared library, and the programs that are built against one.
 
-use crate::runtime::cache::{Cache, Entry, Key};
+use crate::runtime::cache::{Cache, CacheEntry, Key};
 use crate::runtime::driver;
 use crate::runtime::error::{RunError, Stage};
 use crate::runtime::tool::{self, Compiler};
@@ -13,7 +13,7 @@ const LIBRARY: &str = "runtime.so";
 
 pub(super) struct HostRuntime {
     compiler: Compiler,
-    pub entry: Entry,
+    pub entry: CacheEntry,
 }
 
 impl HostRuntime {
@@ -58,7 +58,7 @@ impl HostRuntime {
         tool::run(Stage::Link, command.arg(self.library()).arg("-ldl")).map(drop)
     }
 
-    pub fn driver(&self, cache: &Cache) -> Result<Entry, RunError> {
+    pub fn driver(&self, cache: &Cache) -> Result<CacheEntry, RunError> {
         cache.entry(&self.key("cuda-driver").add(driver::SOURCE), |folder| {
             tool::write(&folder.join("driver.cpp"), driver::SOURCE)?;
             let mut command = self.compiler();

@@ -5,7 +5,7 @@ mod nvcc;
 mod nvrtc;
 mod units;
 
-use super::cache::{Cache, Entry};
+use super::cache::{Cache, CacheEntry};
 use super::driver::Executable;
 use super::error::{RunError, Stage};
 use super::tool::{self, Compiler, Probe};
@@ -60,7 +60,7 @@ fn ask_for_gpu() -> Result<Gpu, String> {
 
 /// A model's shared library, and what it was built with.
 pub(crate) struct Built {
-    model: Entry,
+    model: CacheEntry,
     toolchain: Toolchain,
 }
 
@@ -71,7 +71,7 @@ enum Toolchain {
 
 impl Built {
     /// The library, and the entries that it needs to stay in the cache.
-    pub fn library(self) -> (PathBuf, Vec<Entry>) {
+    pub fn library(self) -> (PathBuf, Vec<CacheEntry>) {
         let path = self.model.path().join("model.so");
         match self.toolchain {
             Toolchain::Host(runtime) => (path, vec![self.model, runtime.entry]),
@@ -119,7 +119,7 @@ pub(crate) fn build_gpu(sources: &[SourceFile], cache: &Cache) -> Result<Built, 
 }
 
 /// Builds the model's shared library alone. It needs no GPU: without one the code is for Hopper.
-pub(crate) fn build_library(sources: &[SourceFile], cache: &Cache) -> Result<(PathBuf, Entry), RunError> {
+pub(crate) fn build_library(sources: &[SourceFile], cache: &Cache) -> Result<(PathBuf, CacheEntry), RunError> {
     let nvcc = nvcc::find().map_err(|missing| RunError::new(Stage::Environment, missing))?;
     let architecture = gpu().map_or_else(|_| "90".to_owned(), |gpu| gpu.architecture);
     let model = nvcc::build_model(sources, &nvcc, &architecture, cache)?;

@@ -2,7 +2,7 @@
 
 use super::units;
 use crate::codegen::SourceFile;
-use crate::runtime::cache::{Cache, Entry, Key};
+use crate::runtime::cache::{Cache, CacheEntry, Key};
 use crate::runtime::driver;
 use crate::runtime::error::{RunError, Stage};
 use crate::runtime::tool::{self, Compiler};
@@ -24,7 +24,7 @@ pub(super) fn find() -> Result<Compiler, String> {
     Compiler::at(path).map_err(|error| error.to_string())
 }
 
-pub(super) fn build_driver(nvcc: &Compiler, cache: &Cache) -> Result<Entry, RunError> {
+pub(super) fn build_driver(nvcc: &Compiler, cache: &Cache) -> Result<CacheEntry, RunError> {
     cache.entry(&Key::new("cuda-driver").add(&nvcc.version).add(driver::SOURCE), |folder| {
         tool::write(&folder.join("driver.cpp"), driver::SOURCE)?;
         let arguments = ["-std=c++17", "-DASCFUSE_CUDA", "driver.cpp", "-o", "driver", "-ldl"];
@@ -38,7 +38,7 @@ pub(super) fn build_model(
     nvcc: &Compiler,
     architecture: &str,
     cache: &Cache,
-) -> Result<Entry, RunError> {
+) -> Result<CacheEntry, RunError> {
     let target = format!("-arch=sm_{architecture}");
     let flags = ["-std=c++17", "-O3", &target, "-lineinfo", "-Xcompiler", "-fPIC"];
     let key = Key::new("nvcc-model").add(&nvcc.version).add(flags.join(" "));

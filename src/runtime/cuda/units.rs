@@ -10,7 +10,7 @@ use std::process::Command;
 /// Starting a compiler costs more than a kernel does.
 const FILES_PER_UNIT: usize = 8;
 
-pub(super) struct Unit<'a> {
+pub(super) struct TranslationUnit<'a> {
     number: usize,
     files: Vec<&'a str>,
 }
@@ -24,10 +24,10 @@ pub(super) fn key(start: Key, sources: &[SourceFile]) -> Key {
 }
 
 /// Writes the sources into `folder`.
-pub(super) fn write<'a>(sources: &'a [SourceFile], folder: &Path) -> Result<Vec<Unit<'a>>, RunError> {
+pub(super) fn write<'a>(sources: &'a [SourceFile], folder: &Path) -> Result<Vec<TranslationUnit<'a>>, RunError> {
     code(sources).try_for_each(|file| tool::write(&folder.join(&file.name), &file.text))?;
     let names: Vec<&str> = code(sources).map(|file| &*file.name).filter(|name| name.ends_with(".cu")).collect();
-    let unit = |(number, files): (usize, &[&'a str])| Unit { number, files: files.to_vec() };
+    let unit = |(number, files): (usize, &[&'a str])| TranslationUnit { number, files: files.to_vec() };
     Ok(names.chunks(FILES_PER_UNIT).enumerate().map(unit).collect())
 }
 
@@ -41,7 +41,7 @@ pub(super) fn compile_all(
     tool::in_parallel(units.into_iter(), |unit| unit.compile(&mut compiler(), folder)).into_iter().collect()
 }
 
-impl Unit<'_> {
+impl TranslationUnit<'_> {
     /// Gives the object's name.
     pub fn compile(&self, compiler: &mut Command, folder: &Path) -> Result<String, RunError> {
         let source = format!("unit-{}.cu", self.number);

@@ -11,7 +11,9 @@ fn transpose(rows: i64) -> Graph {
 
 #[test]
 fn what_is_tuned_is_saved_and_used_again() {
-    let (graph, mut options, mut run) = (transpose(700), Options::default(), RunOptions::default());
+    let graph = transpose(700);
+    let mut options = Options::default();
+    let mut run = RunOptions::default();
     run.estimate_only = true;
     let indices = reference::random_indices(&graph, 0).unwrap();
     let tuning = ascfuse::tune(&graph, &options, &run, &indices).unwrap();

@@ -110,7 +110,8 @@ fn run_writes_outputs_and_counts_on_every_host_device() {
         assert_eq!(outputs["y"].to_f64(), [13.0, 15.0, 1.0, 3.0, 5.0, 7.0], "{flags}");
         std::fs::remove_file(desk.0.path().join("out.safetensors")).unwrap();
     }
-    let (stats, plan) = (json(&desk.read("stats.json")), json(&desk.run(0, "explain model.json --json")));
+    let stats = json(&desk.read("stats.json"));
+    let plan = json(&desk.run(0, "explain model.json --json"));
     assert_eq!(stats["kernels"][0]["name"], plan["kernels"][0]["name"]);
     assert!(stats["kernels"][0]["gm_write_bytes"].as_u64().unwrap() >= 24);
 }

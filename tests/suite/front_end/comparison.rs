@@ -33,7 +33,8 @@ fn one_slightly_wrong_element_fails() {
 #[test]
 fn moved_data_and_integers_must_be_exact() {
     let reversed = r#"{"name": "y", "op": "slice", "inputs": ["x"], "starts": [-1], "ends": [-9], "steps": [-1]}"#;
-    let (moved, inputs) = (on_vector(DType::F32, 2, reversed), named("x", DType::F32, &[2], [0.0, 1.0]));
+    let moved = on_vector(DType::F32, 2, reversed);
+    let inputs = named("x", DType::F32, &[2], [0.0, 1.0]);
     assert!(passes_with(&moved, &inputs, 0, |y| y));
     assert!(!passes_with(&moved, &inputs, 0, |y| y + f64::from(f32::EPSILON)));
     assert!(!passes_with(&moved, &inputs, 1, |zero| -zero));
@@ -45,7 +46,8 @@ fn moved_data_and_integers_must_be_exact() {
 fn only_a_value_on_a_tie_may_round_either_way() {
     let nodes = r#"{"name": "d", "op": "div", "inputs": ["x", 0.1]}, {"name": "r", "op": "round", "inputs": ["d"]},
                    {"name": "y", "op": "cast", "inputs": ["r"], "dtype": "i8"}"#;
-    let (graph, inputs) = (on_vector(DType::F32, 2, nodes), named("x", DType::F32, &[2], [0.35, 0.351]));
+    let graph = on_vector(DType::F32, 2, nodes);
+    let inputs = named("x", DType::F32, &[2], [0.35, 0.351]);
     let passes = |at, value: f64| passes_with(&graph, &inputs, at, |_| value);
     assert_eq!([2.0, 3.0, 4.0, 5.0].map(|value| passes(0, value)), [false, true, true, false]);
     assert_eq!([3.0, 4.0].map(|value| passes(1, value)), [false, true]);
@@ -64,7 +66,8 @@ fn a_sum_may_cancel_but_not_lose_a_term() {
 fn half_precision_may_be_rounded_at_each_step_or_at_the_end() {
     let nodes =
         r#"{"name": "a", "op": "add", "inputs": ["x", 2048]}, {"name": "y", "op": "sub", "inputs": ["a", 2048]}"#;
-    let (graph, inputs) = (on_vector(DType::F16, 1, nodes), named("x", DType::F16, &[1], [0.75]));
+    let graph = on_vector(DType::F16, 1, nodes);
+    let inputs = named("x", DType::F16, &[1], [0.75]);
     assert_eq!([0.0, 0.75, 9.0].map(|value| passes_with(&graph, &inputs, 0, |_| value)), [true, true, false]);
 }
 

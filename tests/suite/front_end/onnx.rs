@@ -125,7 +125,8 @@ fn functions_and_decided_branches_are_inlined() {
 #[test]
 fn external_data_is_mapped_and_stays_in_the_folder() {
     let root = tempfile::tempdir().unwrap();
-    let (folder, outside) = (root.path().join("my model"), root.path().join("outside.bin"));
+    let folder = root.path().join("my model");
+    let outside = root.path().join("outside.bin");
     std::fs::create_dir(&folder).unwrap();
     let data: Vec<u8> = [9.0f32, 10.0, 20.0].iter().flat_map(|value| value.to_le_bytes()).collect();
     std::fs::write(folder.join("w.bin"), &data).unwrap();

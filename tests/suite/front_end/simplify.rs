@@ -19,7 +19,9 @@ fn operators(build: impl FnOnce(&mut Builder, Value) -> Result<Value, GraphError
 #[test]
 fn merges_common_subexpressions_and_drops_dead_nodes() {
     let twice = |b: &mut Builder, x| {
-        let (first, second, _) = (b.exp(x)?, b.exp(x)?, b.tanh(x)?);
+        let first = b.exp(x)?;
+        let second = b.exp(x)?;
+        let _ = b.tanh(x)?;
         b.add(first, second)
     };
     assert_eq!(operators(twice), "exp add");

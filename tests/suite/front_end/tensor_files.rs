@@ -40,7 +40,8 @@ fn every_dtype_and_shape_round_trips() {
 fn damaged_and_unsupported_files_are_explained() {
     assert_refused(tensor_file::read(sample("float64.npz")), "float64.npz: tensor `x`: it is float64");
     assert_refused(tensor_file::read(sample("absent.npz")), "absent.npz: cannot read it");
-    let (folder, whole) = (tempfile::tempdir().unwrap(), std::fs::read(sample("stored.npz")).unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let whole = std::fs::read(sample("stored.npz")).unwrap();
     let path = folder.path().join("in.npz");
     let mut flipped = whole.clone();
     flipped[200] ^= 1;

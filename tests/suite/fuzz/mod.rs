@@ -26,9 +26,12 @@ fn fuzz(extension: &str, corpus: &[Vec<u8>], mutate: fn(&mut Rng, &[u8], &[u8]) 
     let deadline = setting("FUZZ_SECONDS").map(|seconds| Instant::now() + Duration::from_secs(seconds));
     let mut rng = Rng::with_seed(setting("FUZZ_SEED").unwrap_or(0));
     let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("fuzz.{extension}"));
-    let (mut tried, mut accepted, mut panics) = (0, 0, 0);
+    let mut tried = 0;
+    let mut accepted = 0;
+    let mut panics = 0;
     while deadline.map_or(tried < 400, |deadline| Instant::now() < deadline) {
-        let (sample, donor) = (rng.choice(corpus).unwrap(), rng.choice(corpus).unwrap());
+        let sample = rng.choice(corpus).unwrap();
+        let donor = rng.choice(corpus).unwrap();
         let mutate = if rng.u8(..5) == 0 { mutate::bytes } else { mutate };
         std::fs::write(&path, mutate(&mut rng, sample, donor)).unwrap();
         tried += 1;

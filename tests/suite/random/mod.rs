@@ -46,7 +46,8 @@ fn folder() -> PathBuf {
 /// Saves the graph of these seeds and its inputs, and gives the arguments that make `ascfuse check` run them.
 fn save(seeds: Range<u64>) -> String {
     let path = folder().join(format!("{}_{}.json", seeds.start, seeds.end - 1));
-    let ((graph, dims), tensors) = (generator::graphs(seeds), path.with_extension("npz"));
+    let (graph, dims) = generator::graphs(seeds);
+    let tensors = path.with_extension("npz");
     std::fs::write(&path, graph.to_json()).unwrap();
     ascfuse::tensor_file::write(&tensors, &inputs(&graph, &dims)).unwrap();
     format!("{} --inputs {} --dynamic", path.display(), tensors.display())
@@ -76,7 +77,8 @@ fn batches(seeds: Range<u64>) -> impl Iterator<Item = Range<u64>> {
 /// A batch's options, and the flags that say the same. Batches take turns at the strategies. Two in three get a small
 /// device, on which these small tensors take many tiles; one in seven is not fused.
 fn options(target: Target, batch: u64) -> (Options, String) {
-    let (mut options, mut flags) = (Options::new(target), format!("--target {}", target.name()));
+    let mut options = Options::new(target);
+    let mut flags = format!("--target {}", target.name());
     let strategy = [None, Some("simd"), Some("simt"), Some("nddma")][(batch % 4) as usize];
     if let Some(name) = strategy.filter(|_| target == Target::Ascend950) {
         options.strategy = Some(name.parse().unwrap());
@@ -116,7 +118,8 @@ fn agree_on_cuda() {
 fn keep_their_values_when_simplified_and_survive_json() {
     for seed in 0..150 {
         let (graph, dims) = generator::graphs(seed..seed + 1);
-        let (simplified, inputs) = (graph.simplified(), inputs(&graph, &dims));
+        let simplified = graph.simplified();
+        let inputs = inputs(&graph, &dims);
         for graph in [&graph, &simplified] {
             assert_eq!(&Graph::from_json(&graph.to_json()).unwrap(), graph, "seed {seed}");
         }

@@ -41,11 +41,14 @@ fn attention(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
         let new = split_heads(b, n, n.input(new)?, "kv_num_heads")?;
         n.optional(past).map_or(Ok(new), |past| b.concat(&[past, new], 2))
     };
-    let (all_keys, all_values, dtype) = (with_past(1, 4)?, with_past(2, 5)?, b.dtype(queries));
+    let all_keys = with_past(1, 4)?;
+    let all_values = with_past(2, 5)?;
+    let dtype = b.dtype(queries);
     let sharing = b.dim(queries, 1).exact_div(&b.dim(all_keys, 1));
     let sharing =
         sharing.ok_or_else(|| error!("the key heads must divide the query heads; bind symbolic ones with --dim"))?;
-    let (keys, values) = (repeat_each(b, all_keys, 1, sharing.clone())?, repeat_each(b, all_values, 1, sharing)?);
+    let keys = repeat_each(b, all_keys, 1, sharing.clone())?;
+    let values = repeat_each(b, all_values, 1, sharing)?;
 
     let scale = match n.maybe_float("scale")? {
         Some(scale) => b.scalar(DType::F32, scale)?,
@@ -54,7 +57,8 @@ fn attention(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     // Scaling before the product keeps 16-bit scores from overflowing.
     let scaled = b.widen(queries).and_then(|wide| b.mul(wide, scale)).and_then(|scaled| b.cast(scaled, dtype))?;
     let product = b.transpose(keys, &[0, 1, 3, 2]).and_then(|keys| b.matmul(scaled, keys))?;
-    let (product, cap) = (b.widen(product)?, n.float("softcap", 0.0)?);
+    let product = b.widen(product)?;
+    let cap = n.float("softcap", 0.0)?;
     let mut capped = product;
     if cap > 0.0 {
         capped = b.with_number(product, BinaryOp::Div, cap).and_then(|x| b.tanh(x)).and_then(|x| b.scale(x, cap))?;
@@ -65,7 +69,8 @@ fn attention(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     if bias.is_some() {
         // A row that attends to nothing gives zeros.
         let max = b.reduce_max(biased, &[-1], true)?;
-        let (is_masked, zero) = (b.compare_with(max, CompareOp::Eq, f64::NEG_INFINITY)?, b.splat(weights, 0.0)?);
+        let is_masked = b.compare_with(max, CompareOp::Eq, f64::NEG_INFINITY)?;
+        let zero = b.splat(weights, 0.0)?;
         weights = b.select(is_masked, zero, weights)?;
     }
     let stages = [product, capped, biased, weights];
@@ -80,11 +85,13 @@ fn attention(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 /// What is added to the scores: the mask, and minus infinity outside the causal window and the valid keys.
 fn attention_bias(b: &mut Builder, n: &Node, scores: Value) -> Result<Option<Value>> {
     let [_, _, queries, keys] = dims(b, scores)?;
-    let (zero, never) = (b.scalar(DType::F32, 0.0)?, b.scalar(DType::F32, f64::NEG_INFINITY)?);
+    let zero = b.scalar(DType::F32, 0.0)?;
+    let never = b.scalar(DType::F32, f64::NEG_INFINITY)?;
     let mut bias = None;
     if let Some(mask) = n.optional(3) {
         let mask = if b.dtype(mask) == DType::Bool { b.select(mask, zero, never)? } else { b.cast(mask, DType::F32)? };
-        let (last, mut after) = (b.axis(mask, -1)?, vec![Expr::ZERO; b.rank(mask)]);
+        let last = b.axis(mask, -1)?;
+        let mut after = vec![Expr::ZERO; b.rank(mask)];
         // A shorter mask hides the remaining keys. A symbolic one is taken to be whole.
         after[last] = (&keys - b.dim(mask, last)).as_const().unwrap_or(0).max(0).into();
         bias = Some(b.pad_with(
@@ -104,8 +111,8 @@ fn attention_bias(b: &mut Builder, n: &Node, scores: Value) -> Result<Option<Val
     };
     let query = b.iota([queries, Expr::ONE], 0).and_then(|query| b.add(query, first_query))?;
     let ahead = b.sub(key, query)?;
-    let (left, right) =
-        (n.int("left_window_size", -1)?, if n.flag("is_causal", false)? { 0 } else { n.int("right_window_size", -1)? });
+    let left = n.int("left_window_size", -1)?;
+    let right = if n.flag("is_causal", false)? { 0 } else { n.int("right_window_size", -1)? };
     let conditions = [
         (right >= 0).then(|| b.compare_with(ahead, CompareOp::Le, right as f64)),
         (left >= 0).then(|| b.compare_with(ahead, CompareOp::Ge, -left as f64)),
@@ -130,16 +137,21 @@ fn rotary_embedding(b: &mut Builder, n: &Node) -> Result<Value> {
         let rows = n.optional(3).map_or(Ok(cache), |positions| b.gather(cache, positions, 0))?;
         b.unsqueeze(rows, &[1]).and_then(|rows| b.widen(rows))
     };
-    let (cos, sin, is_interleaved) = (angle(1)?, angle(2)?, n.flag("interleaved", false)?);
+    let cos = angle(1)?;
+    let sin = angle(2)?;
+    let is_interleaved = n.flag("interleaved", false)?;
     let y = b.in_f32(x, |b, x| {
-        let (whole, size) = (&half * 2, b.dim(x, 3));
+        let whole = &half * 2;
+        let size = b.dim(x, 3);
         let part = |b: &mut Builder, second: i64| match is_interleaved {
             true => b.slice_ranges(x, &[Range { axis: 3, start: second.into(), end: whole.clone(), step: 2 }]),
             false => b.narrow(x, 3, &half * second, half.clone()),
         };
-        let (first, second) = (part(b, 0)?, part(b, 1)?);
+        let first = part(b, 0)?;
+        let second = part(b, 1)?;
         let terms = [b.mul(first, cos)?, b.mul(second, sin)?, b.mul(first, sin)?, b.mul(second, cos)?];
-        let (real, imaginary) = (b.sub(terms[0], terms[1])?, b.add(terms[2], terms[3])?);
+        let real = b.sub(terms[0], terms[1])?;
+        let imaginary = b.add(terms[2], terms[3])?;
         let pair_axis = if is_interleaved { 4 } else { 3 };
         let pieces = [b.unsqueeze(real, &[pair_axis])?, b.unsqueeze(imaginary, &[pair_axis])?];
         let pairs = b.concat(&pieces, pair_axis)?;
@@ -164,7 +176,8 @@ fn integer_product(b: &mut Builder, matrices: [Value; 2], zero_points: [Option<V
         zero_points[side]
             .map_or(Ok(wide), |point| per_line(b, point, side, DType::I32).and_then(|point| b.sub(wide, point)))
     };
-    let (left, right) = (centred(0)?, centred(1)?);
+    let left = centred(0)?;
+    let right = centred(1)?;
     b.matmul(left, right)
 }
 

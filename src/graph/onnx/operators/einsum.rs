@@ -5,12 +5,12 @@ use crate::graph::error::{Result, ensure, error};
 use crate::graph::{Builder, Expr, Value};
 
 /// A letter, or for the axes under `...` a number below any letter, counted so that they align from the right.
-type Label = u8;
+type Subscript = u8;
 
 /// A value with one label for each axis.
-struct Operand {
+struct Subscripted {
     value: Value,
-    labels: Vec<Label>,
+    labels: Vec<Subscript>,
 }
 
 pub fn einsum(b: &mut Builder, n: &Node) -> Result<Value> {
@@ -26,9 +26,9 @@ pub fn einsum(b: &mut Builder, n: &Node) -> Result<Value> {
     for (term, value) in terms.split(',').zip(values) {
         let labels = labels(term, b.rank(value).saturating_sub(term.len().saturating_sub(3)))?;
         ensure!(labels.len() == b.rank(value), "`{term}` does not suit the shape {:?}", b.shape(value));
-        operands.push(Operand { value, labels });
+        operands.push(Subscripted { value, labels });
     }
-    let mut all: Vec<Label> = operands.iter().flat_map(|operand| operand.labels.clone()).collect();
+    let mut all: Vec<Subscript> = operands.iter().flat_map(|operand| operand.labels.clone()).collect();
     all.sort_unstable();
     let runs = || all.chunk_by(|a, b| a == b);
     let wanted = match result {
@@ -38,9 +38,10 @@ pub fn einsum(b: &mut Builder, n: &Node) -> Result<Value> {
     let is_valid = wanted.iter().enumerate().all(|(at, label)| all.contains(label) && !wanted[..at].contains(label));
     ensure!(is_valid, "the result of `{equation}` repeats a letter, or has one that no input has");
 
-    let mut total: Option<Operand> = None;
+    let mut total: Option<Subscripted> = None;
     while let Some(next) = (!operands.is_empty()).then(|| operands.remove(0)) {
-        let later: Vec<Label> = operands.iter().flat_map(|operand| &operand.labels).chain(&wanted).copied().collect();
+        let later: Vec<Subscript> =
+            operands.iter().flat_map(|operand| &operand.labels).chain(&wanted).copied().collect();
         let needed = [&later[..], total.as_ref().map_or(&[], |total| &total.labels)].concat();
         let next = diagonals(b, next).and_then(|next| sum_others(b, next, &needed))?;
         total = Some(if let Some(total) = total { contract(b, total, next, &later)? } else { next });
@@ -49,7 +50,7 @@ pub fn einsum(b: &mut Builder, n: &Node) -> Result<Value> {
     arrange(b, &total, &wanted)
 }
 
-fn labels(term: &str, ellipsis_axes: usize) -> Result<Vec<Label>> {
+fn labels(term: &str, ellipsis_axes: usize) -> Result<Vec<Subscript>> {
     let (before, after, count) =
         term.split_once("...").map_or((term, "", 0), |(before, after)| (before, after, ellipsis_axes));
     ensure!(
@@ -60,7 +61,7 @@ fn labels(term: &str, ellipsis_axes: usize) -> Result<Vec<Label>> {
 }
 
 /// The value with its axes in the order of `labels`.
-fn arrange(b: &mut Builder, operand: &Operand, labels: &[Label]) -> Result<Value> {
+fn arrange(b: &mut Builder, operand: &Subscripted, labels: &[Subscript]) -> Result<Value> {
     let perm: Vec<i64> = labels
         .iter()
         .filter_map(|label| operand.labels.iter().position(|own| own == label))
@@ -70,8 +71,8 @@ fn arrange(b: &mut Builder, operand: &Operand, labels: &[Label]) -> Result<Value
 }
 
 /// Joins axes that share a label: their diagonal is a strided slice of the two flattened.
-fn diagonals(b: &mut Builder, Operand { mut value, mut labels }: Operand) -> Result<Operand> {
-    let repeat = |labels: &[Label]| {
+fn diagonals(b: &mut Builder, Subscripted { mut value, mut labels }: Subscripted) -> Result<Subscripted> {
+    let repeat = |labels: &[Subscript]| {
         (0..labels.len())
             .find_map(|second| Some((labels[..second].iter().position(|&it| it == labels[second])?, second)))
     };
@@ -88,32 +89,40 @@ fn diagonals(b: &mut Builder, Operand { mut value, mut labels }: Operand) -> Res
         value = b.slice(flat, -1, 0, i64::MAX, size + 1)?;
         labels = order[..order.len() - 1].iter().map(|&axis| labels[axis]).collect();
     }
-    Ok(Operand { value, labels })
+    Ok(Subscripted { value, labels })
 }
 
-fn sum_others(b: &mut Builder, Operand { value, mut labels }: Operand, needed: &[Label]) -> Result<Operand> {
+fn sum_others(
+    b: &mut Builder,
+    Subscripted { value, mut labels }: Subscripted,
+    needed: &[Subscript],
+) -> Result<Subscripted> {
     let axes: Vec<i64> =
         (0..labels.len()).filter(|&axis| !needed.contains(&labels[axis])).map(|axis| axis as i64).collect();
     labels.retain(|label| needed.contains(label));
-    Ok(Operand { value: b.reduce_sum(value, &axes, false)?, labels })
+    Ok(Subscripted { value: b.reduce_sum(value, &axes, false)?, labels })
 }
 
 /// Multiplies two operands, summing over the shared labels that nothing `later` needs.
-fn contract(b: &mut Builder, left: Operand, right: Operand, later: &[Label]) -> Result<Operand> {
-    let (shared, rows): (Vec<Label>, Vec<Label>) = left.labels.iter().partition(|label| right.labels.contains(label));
-    let (batch, inner): (Vec<Label>, Vec<Label>) = shared.iter().partition(|label| later.contains(label));
-    let columns: Vec<Label> = right.labels.iter().copied().filter(|label| !shared.contains(label)).collect();
-    let mut matrices = |operand: &Operand, first: &[Label], second: &[Label]| {
+fn contract(b: &mut Builder, left: Subscripted, right: Subscripted, later: &[Subscript]) -> Result<Subscripted> {
+    let (shared, rows): (Vec<Subscript>, Vec<Subscript>) =
+        left.labels.iter().partition(|label| right.labels.contains(label));
+    let (batch, inner): (Vec<Subscript>, Vec<Subscript>) = shared.iter().partition(|label| later.contains(label));
+    let columns: Vec<Subscript> = right.labels.iter().copied().filter(|label| !shared.contains(label)).collect();
+    let mut matrices = |operand: &Subscripted, first: &[Subscript], second: &[Subscript]| {
         let arranged = arrange(b, operand, &[&batch, first, second].concat())?;
         let shape = b.shape(arranged);
         let (leading, rest) = shape.split_at(batch.len());
         let sides = [Expr::product(&rest[..first.len()]), Expr::product(&rest[first.len()..])];
         b.view_as(arranged, [leading, &sides].concat()).map(|matrices| (matrices, arranged))
     };
-    let ((x, x_axes), (y, y_axes)) = (matrices(&left, &rows, &inner)?, matrices(&right, &inner, &columns)?);
+    let (x, x_axes) = matrices(&left, &rows, &inner)?;
+    let (y, y_axes) = matrices(&right, &inner, &columns)?;
     let product = if inner.is_empty() { b.mul(x, y)? } else { b.matmul(x, y)? };
-    let (leading, x_shape, y_shape) = (b.shape(product), b.shape(x_axes), b.shape(y_axes));
+    let leading = b.shape(product);
+    let x_shape = b.shape(x_axes);
+    let y_shape = b.shape(y_axes);
     let shape = [&leading[..batch.len()], &x_shape[batch.len()..][..rows.len()], &y_shape[batch.len() + inner.len()..]]
         .concat();
-    Ok(Operand { value: b.view_as(product, shape)?, labels: [batch, rows, columns].concat() })
+    Ok(Subscripted { value: b.view_as(product, shape)?, labels: [batch, rows, columns].concat() })
 }

@@ -127,7 +127,8 @@ fn bit_shift(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn modulo(b: &mut Builder, n: &Node) -> Result<Value> {
-    let ((x, y), truncates) = (pair(n)?, n.flag("fmod", false)?);
+    let (x, y) = pair(n)?;
+    let truncates = n.flag("fmod", false)?;
     if truncates { b.rem(x, y) } else { b.floor_mod(x, y) }
 }
 
@@ -142,7 +143,8 @@ fn pow(b: &mut Builder, n: &Node) -> Result<Value> {
     if !dtype.is_float() && !b.dtype(exponent).is_float() {
         return whole(b);
     }
-    let (wide_base, wide_exponent) = (b.cast(base, DType::F32)?, b.cast(exponent, DType::F32)?);
+    let wide_base = b.cast(base, DType::F32)?;
+    let wide_exponent = b.cast(exponent, DType::F32)?;
     let real = b.pow(wide_base, wide_exponent).and_then(|power| b.cast(power, dtype))?;
     if dtype.is_float() {
         return Ok(real);
@@ -180,7 +182,8 @@ fn dropout(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 fn elu(b: &mut Builder, n: &Node, alpha: f64, rate: f64, gamma: f64) -> Result<Value> {
     b.in_f32(n.input(0)?, |b, x| {
         let decay = b.scale(x, rate).and_then(|scaled| b.expm1(scaled))?;
-        let (below, is_above) = (b.scale(decay, alpha)?, b.compare_with(x, CompareOp::Gt, 0.0)?);
+        let below = b.scale(decay, alpha)?;
+        let is_above = b.compare_with(x, CompareOp::Gt, 0.0)?;
         b.select(is_above, x, below).and_then(|y| b.scale(y, gamma))
     })
 }
@@ -198,13 +201,15 @@ fn swish(b: &mut Builder, n: &Node, x: Value) -> Result<Value> {
 
 fn gated(b: &mut Builder, n: &Node, activation: fn(&mut Builder, &Node, Value) -> Result<Value>) -> Result<Value> {
     b.in_f32(n.input(0)?, |b, gate| {
-        let (gate, value) = (activation(b, n, gate)?, b.widen(n.input(1)?)?);
+        let gate = activation(b, n, gate)?;
+        let value = b.widen(n.input(1)?)?;
         b.mul(gate, value)
     })
 }
 
 fn hard_sigmoid(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (alpha, beta) = (n.float("alpha", 0.2)?, n.float("beta", 0.5)?);
+    let alpha = n.float("alpha", 0.2)?;
+    let beta = n.float("beta", 0.5)?;
     b.in_f32(n.input(0)?, |b, x| b.affine(x, alpha, beta).and_then(|line| b.clamp(line, 0.0, 1.0)))
 }
 
@@ -226,7 +231,8 @@ fn is_inf(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn scale_negatives(b: &mut Builder, x: Value, slope: Value) -> Result<Value> {
-    let (is_negative, scaled) = (b.compare_with(x, CompareOp::Lt, 0.0)?, b.mul(x, slope)?);
+    let is_negative = b.compare_with(x, CompareOp::Lt, 0.0)?;
+    let scaled = b.mul(x, slope)?;
     b.select(is_negative, scaled, x)
 }
 
@@ -242,12 +248,14 @@ fn mish(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn shrink(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (input, bias, threshold) = (n.input(0)?, n.float("bias", 0.0)?, n.float("lambd", 0.5)?);
+    let input = n.input(0)?;
+    let bias = n.float("bias", 0.0)?;
+    let threshold = n.float("lambd", 0.5)?;
     let x = b.cast(input, DType::F32)?;
     let mut y = b.splat(x, 0.0)?;
     for (op, sign) in [(CompareOp::Gt, 1.0), (CompareOp::Lt, -1.0)] {
-        let (is_outside, moved) =
-            (b.compare_with(x, op, sign * threshold)?, b.with_number(x, BinaryOp::Sub, sign * bias)?);
+        let is_outside = b.compare_with(x, op, sign * threshold)?;
+        let moved = b.with_number(x, BinaryOp::Sub, sign * bias)?;
         y = b.select(is_outside, moved, y)?;
     }
     b.cast(y, b.dtype(input))
@@ -262,6 +270,7 @@ fn softsign(b: &mut Builder, n: &Node) -> Result<Value> {
 
 fn thresholded_relu(b: &mut Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    let (is_above, zero) = (b.compare_with(x, CompareOp::Gt, n.float("alpha", 1.0)?)?, b.splat(x, 0.0)?);
+    let is_above = b.compare_with(x, CompareOp::Gt, n.float("alpha", 1.0)?)?;
+    let zero = b.splat(x, 0.0)?;
     b.select(is_above, x, zero)
 }

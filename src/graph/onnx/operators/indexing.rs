@@ -20,16 +20,19 @@ fn one_hot(b: &mut Builder, n: &Node) -> Result<Value> {
     let depth =
         depth.first().and_then(|depth| depth.to_expr().or_else(|| Some((depth.number()?.to_f64() as i64).into())));
     let depth = depth.ok_or_else(|| error!("the `depth` must be one number"))?;
-    let (values, axis) = (n.input(2)?, n.int("axis", -1)?);
+    let values = n.input(2)?;
+    let axis = n.int("axis", -1)?;
     let indices = b.cast(n.input(0)?, DType::I64).and_then(|indices| b.unsqueeze(indices, &[axis]))?;
     let size = b.size_value(depth.clone(), DType::I64)?;
-    let (is_negative, from_end) = (b.compare_with(indices, CompareOp::Lt, 0.0)?, b.add(indices, size)?);
+    let is_negative = b.compare_with(indices, CompareOp::Lt, 0.0)?;
+    let from_end = b.add(indices, size)?;
     let wrapped = b.select(is_negative, from_end, indices)?;
     let positions =
         b.iota([depth], 0).and_then(|positions| along(b, positions, b.axis(indices, axis)?, b.rank(indices)))?;
     let is_hot = b.eq(wrapped, positions)?;
     let values = b.view_as(values, vec![2.into()])?;
-    let (off, on) = (b.narrow(values, 0, Expr::ZERO, Expr::ONE)?, b.narrow(values, 0, Expr::ONE, Expr::ONE)?);
+    let off = b.narrow(values, 0, Expr::ZERO, Expr::ONE)?;
+    let on = b.narrow(values, 0, Expr::ONE, Expr::ONE)?;
     b.select(is_hot, on, off)
 }
 
@@ -40,8 +43,10 @@ fn positions(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
 
 fn reverse_sequence(b: &mut Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    let (time, batch) = (b.axis(x, n.int("time_axis", 0)?)?, b.axis(x, n.int("batch_axis", 1)?)?);
-    let (steps, lengths) = (positions(b, x, time)?, along(b, n.input(1)?, batch, b.rank(x))?);
+    let time = b.axis(x, n.int("time_axis", 0)?)?;
+    let batch = b.axis(x, n.int("batch_axis", 1)?)?;
+    let steps = positions(b, x, time)?;
+    let lengths = along(b, n.input(1)?, batch, b.rank(x))?;
     let mirrored = b.with_number(lengths, BinaryOp::Sub, 1.0).and_then(|last| b.sub(last, steps))?;
     let index = b.lt(steps, lengths).and_then(|is_inside| b.select(is_inside, mirrored, steps))?;
     b.broadcast(index, b.shape(x)).and_then(|index| b.indirect_load(x, index, time as i64))
@@ -49,7 +54,8 @@ fn reverse_sequence(b: &mut Builder, n: &Node) -> Result<Value> {
 
 /// Writes a run into a cache. Seen from the result, each position takes the old value or one of the update's.
 fn tensor_scatter(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (cache, update) = (n.input(0)?, n.input(1)?);
+    let cache = n.input(0)?;
+    let update = n.input(1)?;
     let axis = b.axis(cache, n.int("axis", -2)?)?;
     ensure!(b.rank(update) == b.rank(cache), "the update {:?} must have the rank of the cache", b.shape(update));
     if b.dim(update, axis).is(0) {
@@ -71,7 +77,8 @@ fn tensor_scatter(b: &mut Builder, n: &Node) -> Result<Value> {
 
 fn triangle(b: &mut Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    let (rows, columns) = (positions(b, x, b.axis(x, -2)?)?, positions(b, x, b.rank(x) - 1)?);
+    let rows = positions(b, x, b.axis(x, -2)?)?;
+    let columns = positions(b, x, b.rank(x) - 1)?;
     let diagonal = b.sub(columns, rows)?;
     let edge = match n.optional(1) {
         Some(edge) => b.view_as(edge, Vec::new())?,

@@ -25,7 +25,8 @@ pub const OPERATORS: Table = &[
 ];
 
 fn reshape(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, mut shape) = (n.input(0)?, n.sizes(b, 1, "shape")?);
+    let x = n.input(0)?;
+    let mut shape = n.sizes(b, 1, "shape")?;
     let zero_copies = !n.flag("allowzero", false)?;
     for (axis, size) in shape.iter_mut().enumerate().filter(|(_, size)| zero_copies && size.is(0)) {
         ensure!(axis < b.rank(x), "a 0 copies the size of axis {axis}, which {:?} lacks", b.shape(x));
@@ -35,13 +36,16 @@ fn reshape(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn flatten(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, axis) = (n.input(0)?, n.int("axis", 1)?);
-    let (shape, axis) = (b.shape(x), if axis == b.rank(x) as i64 { b.rank(x) } else { b.axis(x, axis)? });
+    let x = n.input(0)?;
+    let axis = n.int("axis", 1)?;
+    let shape = b.shape(x);
+    let axis = if axis == b.rank(x) as i64 { b.rank(x) } else { b.axis(x, axis)? };
     b.view_as(x, vec![Expr::product(&shape[..axis]), Expr::product(&shape[axis..])])
 }
 
 fn squeeze(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, axes) = (n.input(0)?, n.maybe_fixed(b, 1, "axes")?);
+    let x = n.input(0)?;
+    let axes = n.maybe_fixed(b, 1, "axes")?;
     if let Some(axes) = axes {
         return b.squeeze(x, &axes);
     }
@@ -63,13 +67,15 @@ fn transpose(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn expand(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, wanted) = (n.input(0)?, n.sizes(b, 1, "shape")?);
+    let x = n.input(0)?;
+    let wanted = n.sizes(b, 1, "shape")?;
     verify_shape(&wanted)?;
     b.common_shape(&[b.shape(x), wanted]).and_then(|shape| b.stretch(x, &shape))
 }
 
 fn tile(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, repeats) = (n.input(0)?, n.sizes(b, 1, "repeats")?);
+    let x = n.input(0)?;
+    let repeats = n.sizes(b, 1, "repeats")?;
     let shape = b.shape(x);
     ensure!(repeats.len() == shape.len(), "{repeats:?} does not give one count for each axis of {shape:?}");
     let single = b.view_as(x, shape.iter().flat_map(|size| [Expr::ONE, size.clone()]).collect())?;
@@ -83,7 +89,9 @@ fn slice(b: &mut Builder, n: &Node) -> Result<Value> {
     if let Some(window) = windows::slice(b, n)? {
         return Ok(window);
     }
-    let (x, starts, ends) = (n.input(0)?, n.sizes(b, 1, "starts")?, n.sizes(b, 2, "ends")?);
+    let x = n.input(0)?;
+    let starts = n.sizes(b, 1, "starts")?;
+    let ends = n.sizes(b, 2, "ends")?;
     let axes = n.maybe_fixed(b, 3, "axes")?.unwrap_or_else(|| (0..starts.len() as i64).collect());
     let steps = n.maybe_fixed(b, 4, "steps")?.unwrap_or(vec![1; starts.len()]);
     b.slice_ranges(x, &Range::zip(resolve_axes(&axes, b.rank(x))?, starts, ends, steps)?)
@@ -95,7 +103,8 @@ fn split(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let mut sizes = match n.maybe_sizes(b, 1, "split")?.filter(|sizes| !sizes.is_empty()) {
         Some(sizes) => sizes,
         None => {
-            let (whole, parts) = (b.dim(x, axis), n.int("num_outputs", n.parts as i64)?);
+            let whole = b.dim(x, axis);
+            let parts = n.int("num_outputs", n.parts as i64)?;
             ensure!(parts == n.parts as i64, "`num_outputs` is {parts}, but the node has {} outputs", n.parts);
             // The last part may be smaller.
             let share = whole.ceil_div(parts);
@@ -116,7 +125,8 @@ fn split(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 }
 
 fn pad(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, pads) = (n.input(0)?, n.sizes(b, 1, "pads")?);
+    let x = n.input(0)?;
+    let pads = n.sizes(b, 1, "pads")?;
     let axes = n.maybe_fixed(b, 3, "axes")?.unwrap_or_else(|| (0..b.rank(x) as i64).collect());
     ensure!(
         pads.len() == 2 * axes.len(),
@@ -124,7 +134,8 @@ fn pad(b: &mut Builder, n: &Node) -> Result<Value> {
         pads.len(),
         axes.len()
     );
-    let (mut before, mut after) = (vec![Expr::ZERO; b.rank(x)], vec![Expr::ZERO; b.rank(x)]);
+    let mut before = vec![Expr::ZERO; b.rank(x)];
+    let mut after = vec![Expr::ZERO; b.rank(x)];
     for (nth, axis) in resolve_axes(&axes, b.rank(x))?.into_iter().enumerate() {
         (before[axis], after[axis]) = (pads[nth].clone(), pads[nth + axes.len()].clone());
     }
@@ -136,11 +147,13 @@ fn pad(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn center_crop_pad(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, sizes) = (n.input(0)?, n.sizes(b, 1, "shape")?);
+    let x = n.input(0)?;
+    let sizes = n.sizes(b, 1, "shape")?;
     let axes = resolve_axes(&n.ints("axes")?.unwrap_or_else(|| (0..b.rank(x) as i64).collect()), b.rank(x))?;
     ensure!(sizes.len() == axes.len(), "{sizes:?} does not give one size for each of {} axes", axes.len());
     verify_shape(&sizes)?;
-    let (mut before, mut after) = (vec![Expr::ZERO; b.rank(x)], vec![Expr::ZERO; b.rank(x)]);
+    let mut before = vec![Expr::ZERO; b.rank(x)];
+    let mut after = vec![Expr::ZERO; b.rank(x)];
     for (axis, size) in axes.into_iter().zip(sizes) {
         let growth = size - b.dim(x, axis);
         before[axis] = growth.at_least(0).floor_div(2) - (-growth.clone()).at_least(0).floor_div(2);
@@ -150,9 +163,11 @@ fn center_crop_pad(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn depth_to_space(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, block) = (n.input(0)?, n.count("blocksize")?);
+    let x = n.input(0)?;
+    let block = n.count("blocksize")?;
     let depth = divided(b, &dims::<4>(b, x)?[1], block * block, "the number of channels")?;
-    let ([batch, _, height, width], side) = (dims(b, x)?, Expr::from(block));
+    let [batch, _, height, width] = dims(b, x)?;
+    let side = Expr::from(block);
     let (channels, perm) = match n.choice("mode", &["DCR", "CRD"])? {
         "DCR" => ([side.clone(), side, depth.clone()], [0, 3, 4, 1, 5, 2]),
         _ => ([depth.clone(), side.clone(), side], [0, 1, 4, 2, 5, 3]),
@@ -163,7 +178,8 @@ fn depth_to_space(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn space_to_depth(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, block) = (n.input(0)?, n.count("blocksize")?);
+    let x = n.input(0)?;
+    let block = n.count("blocksize")?;
     let height = divided(b, &dims::<4>(b, x)?[2], block, "the height")?;
     let width = divided(b, &b.dim(x, 3), block, "the width")?;
     let [batch, depth, ..] = dims::<4>(b, x)?;

@@ -41,7 +41,8 @@ fn gemm(b: &mut Builder, n: &Node) -> Result<Value> {
         a = b.transpose(a, &perm)?;
     }
     let shape = b.shape(a);
-    let (leading, rows) = (&shape[..last], Expr::product(&shape[..last]));
+    let leading = &shape[..last];
+    let rows = Expr::product(&shape[..last]);
     let columns = super::dims::<2>(b, n.input(1)?)?[usize::from(!n.flag("transB", false)?)].clone();
     let whole = [leading, std::slice::from_ref(&columns)].concat();
     let addend = match n.optional(2) {
@@ -60,8 +61,10 @@ fn gemm(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn top_k(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
-    let (x, count) = (n.input(0)?, n.sizes(b, 1, "k")?.pop().ok_or_else(|| error!("the `k` is empty"))?);
-    let (axis, mut shape) = (b.axis(x, n.int("axis", -1)?)?, b.shape(x));
+    let x = n.input(0)?;
+    let count = n.sizes(b, 1, "k")?.pop().ok_or_else(|| error!("the `k` is empty"))?;
+    let axis = b.axis(x, n.int("axis", -1)?)?;
+    let mut shape = b.shape(x);
     b.require(count.clone(), std::mem::replace(&mut shape[axis], count))?;
     with_results(b, n, vec![(b.dtype(x), shape.clone()), (DType::I64, shape)])
 }

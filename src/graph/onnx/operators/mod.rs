@@ -84,7 +84,8 @@ fn along(b: &mut Builder, vector: Value, axis: usize, rank: usize) -> Result<Val
 /// Repeats each position of `axis` `count` times in a row.
 fn repeat_each(b: &mut Builder, x: Value, axis: usize, count: Expr) -> Result<Value> {
     let spread = b.unsqueeze(x, &[axis as i64 + 1])?;
-    let (mut wide, mut shape) = (b.shape(spread), b.shape(x));
+    let mut wide = b.shape(spread);
+    let mut shape = b.shape(x);
     shape[axis] = &shape[axis] * &count;
     wide[axis + 1] = count;
     let repeated = b.stretch(spread, &wide)?;

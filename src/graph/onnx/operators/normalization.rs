@@ -30,12 +30,14 @@ fn per_channel(b: &mut Builder, n: &Node, slot: usize, x: Value) -> Result<Value
 }
 
 fn scale_channels(b: &mut Builder, n: &Node, y: Value) -> Result<Value> {
-    let (scale, bias) = (per_channel(b, n, 1, y)?, per_channel(b, n, 2, y)?);
+    let scale = per_channel(b, n, 1, y)?;
+    let bias = per_channel(b, n, 2, y)?;
     b.scale_and_shift(y, Some(scale), Some(bias))
 }
 
 fn layer_norm(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
-    let (x, stash) = (n.input(0)?, n.dtype("stash_type")?.unwrap_or(DType::F32));
+    let x = n.input(0)?;
+    let stash = n.dtype("stash_type")?.unwrap_or(DType::F32);
     let axes: Vec<usize> = (b.axis(x, n.int("axis", -1)?)?..b.rank(x)).collect();
     let [y, mean, factor] = b.widen(x).and_then(|wide| b.standardize(wide, &axes, epsilon(n)?))?;
     let y = b.scale_and_shift(y, n.optional(1), n.optional(2))?;
@@ -44,7 +46,8 @@ fn layer_norm(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 
 /// The result has the scale's dtype.
 fn rms_norm(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, scale) = (b.widen(n.input(0)?)?, n.input(1)?);
+    let x = b.widen(n.input(0)?)?;
+    let scale = n.input(1)?;
     b.rms_norm(x, Some(scale), n.int("axis", -1)?, epsilon(n)?).and_then(|y| b.cast(y, b.dtype(scale)))
 }
 
@@ -72,20 +75,23 @@ fn group_norm(b: &mut Builder, n: &Node) -> Result<Value> {
 fn batch_norm(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let x = b.widen(n.input(0)?)?;
     let running = [per_channel(b, n, 3, x)?, per_channel(b, n, 4, x)?];
-    let ([mut mean, mut variance], mut updated) = (running, Vec::new());
+    let [mut mean, mut variance] = running;
+    let mut updated = Vec::new();
     if n.flag("training_mode", false)? {
-        let (axes, momentum) =
-            ((0..b.rank(x)).filter(|&axis| axis != 1).collect::<Vec<_>>(), n.float("momentum", 0.9)?);
+        let axes = (0..b.rank(x)).filter(|&axis| axis != 1).collect::<Vec<_>>();
+        let momentum = n.float("momentum", 0.9)?;
         mean = b.mean(x, &axes)?;
         variance = b.sub(x, mean).and_then(|centred| b.square(centred)).and_then(|squares| b.mean(squares, &axes))?;
         for (old, new, like) in [(running[0], mean, n.input(3)?), (running[1], variance, n.input(4)?)] {
-            let (old, new) = (b.scale(old, momentum)?, b.scale(new, 1.0 - momentum)?);
+            let old = b.scale(old, momentum)?;
+            let new = b.scale(new, 1.0 - momentum)?;
             let blend = b.add(old, new).and_then(|blend| b.view_as(blend, b.shape(like)))?;
             updated.push(b.cast(blend, b.dtype(like))?);
         }
     }
     let inverse = b.with_number(variance, BinaryOp::Add, epsilon(n)?).and_then(|padded| b.rsqrt(padded))?;
-    let (scale, bias) = (per_channel(b, n, 1, x).and_then(|scale| b.mul(scale, inverse))?, per_channel(b, n, 2, x)?);
+    let scale = per_channel(b, n, 1, x).and_then(|scale| b.mul(scale, inverse))?;
+    let bias = per_channel(b, n, 2, x)?;
     let y = b.sub(x, mean).and_then(|centred| b.scale_and_shift(centred, Some(scale), Some(bias)))?;
     Ok([vec![b.cast(y, b.dtype(n.input(0)?))?], updated].concat())
 }
@@ -93,7 +99,8 @@ fn batch_norm(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 fn lp_norm(b: &mut Builder, n: &Node) -> Result<Value> {
     b.in_f32(n.input(0)?, |b, x| {
         let length = norm(b, x, &[n.int("axis", -1)?], true, n.int("p", 2)? as f64)?;
-        let (is_zero, one) = (b.compare_with(length, CompareOp::Eq, 0.0)?, b.splat(length, 1.0)?);
+        let is_zero = b.compare_with(length, CompareOp::Eq, 0.0)?;
+        let one = b.splat(length, 1.0)?;
         b.select(is_zero, one, length).and_then(|length| b.div(x, length))
     })
 }
@@ -112,11 +119,14 @@ fn mean_variance(b: &mut Builder, n: &Node) -> Result<Value> {
 /// Sums the squares of neighbouring channels as shifted slices of one padded tensor.
 fn local_response(b: &mut Builder, n: &Node) -> Result<Value> {
     b.in_f32(n.input(0)?, |b, x| {
-        let (size, channels) = (n.count("size")?, b.dim(x, b.axis(x, 1)?));
+        let size = n.count("size")?;
+        let channels = b.dim(x, b.axis(x, 1)?);
         ensure!(size <= 1024, "a window of {size} channels is over the limit of 1024");
-        let (mut before, mut after) = (vec![0; b.rank(x)], vec![0; b.rank(x)]);
+        let mut before = vec![0; b.rank(x)];
+        let mut after = vec![0; b.rank(x)];
         (before[1], after[1]) = ((size - 1) / 2, size / 2);
-        let (squares, zero) = (b.square(x)?, b.scalar(DType::F32, 0.0)?);
+        let squares = b.square(x)?;
+        let zero = b.scalar(DType::F32, 0.0)?;
         let padded = b.pad(squares, &before, &after, zero)?;
         let mut sum = b.narrow(padded, 1, Expr::ZERO, channels.clone())?;
         for shift in 1..size {
@@ -128,7 +138,8 @@ fn local_response(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 fn cross_entropy(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
-    let (scores, dtype) = (b.widen(n.input(0)?)?, b.dtype(n.input(0)?));
+    let scores = b.widen(n.input(0)?)?;
+    let dtype = b.dtype(n.input(0)?);
     let log_probabilities = b.log_softmax(scores, 1)?;
     let loss = likelihood_loss(b, n, log_probabilities)?;
     Ok(vec![b.cast(loss, dtype)?, b.cast(log_probabilities, dtype)?])

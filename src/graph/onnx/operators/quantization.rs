@@ -48,7 +48,8 @@ fn quantize_linear(b: &mut Builder, n: &Node) -> Result<Value> {
     let dtype = zero_point.map(|point| b.dtype(point)).or(n.dtype("output_dtype")?).unwrap_or(DType::U8);
     let precision =
         n.dtype("precision")?.or(Some(b.dtype(scale))).filter(|dtype| dtype.is_float()).unwrap_or(DType::F32);
-    let (x, scale) = (b.cast(x, DType::F32)?, b.cast(scale, DType::F32)?);
+    let x = b.cast(x, DType::F32)?;
+    let scale = b.cast(scale, DType::F32)?;
     let ratio = b.div(x, scale).and_then(|ratio| b.cast(ratio, precision))?;
     quantize(b, ratio, zero_point, dtype)
 }
@@ -72,9 +73,11 @@ fn dynamic_quantize_linear(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     let high = b.reduce_max(x, &all, false).and_then(|high| b.relu(high))?;
     let span = b.sub(high, low)?;
     // All zeros would make the scale zero.
-    let (is_flat, one) = (b.compare_with(span, CompareOp::Eq, 0.0)?, b.splat(span, 1.0)?);
+    let is_flat = b.compare_with(span, CompareOp::Eq, 0.0)?;
+    let one = b.splat(span, 1.0)?;
     let scale = b.with_number(span, BinaryOp::Div, 255.0).and_then(|step| b.select(is_flat, one, step))?;
     let offset = b.neg(low).and_then(|depth| b.div(depth, scale))?;
-    let (zero_point, ratio) = (quantize(b, offset, None, DType::U8)?, b.div(x, scale)?);
+    let zero_point = quantize(b, offset, None, DType::U8)?;
+    let ratio = b.div(x, scale)?;
     Ok(vec![quantize(b, ratio, Some(zero_point), DType::U8)?, scale, zero_point])
 }

@@ -31,7 +31,8 @@ fn reduce(
     n: &Node,
     reduction: impl Fn(&mut Builder, Value, &[i64], bool) -> Result<Value>,
 ) -> Result<Value> {
-    let (x, mut axes) = (n.input(0)?, n.maybe_fixed(b, 1, "axes")?.unwrap_or_default());
+    let x = n.input(0)?;
+    let mut axes = n.maybe_fixed(b, 1, "axes")?.unwrap_or_default();
     if axes.is_empty() && !n.flag("noop_with_empty_axes", false)? {
         axes = (0..b.rank(x) as i64).collect();
     }
@@ -84,14 +85,16 @@ fn log_sum_exp(b: &mut Builder, x: Value, axes: &[i64], keep: bool) -> Result<Va
             let exp = b.sub(x, max).and_then(|shifted| b.exp(shifted))?;
             let log = b.reduce(ReduceOp::Sum, exp, axes).and_then(|sum| b.log(sum))?;
             // An infinite maximum is the answer, though subtracting it gave NaN.
-            let (is_infinite, finite) = (b.is_inf(max)?, b.add(log, max)?);
+            let is_infinite = b.is_inf(max)?;
+            let finite = b.add(log, max)?;
             b.select(is_infinite, max, finite)
         })
     })
 }
 
 fn position(b: &mut Builder, n: &Node, op: ReduceOp) -> Result<Value> {
-    let (x, last) = (n.input(0)?, n.flag("select_last_index", false)?);
+    let x = n.input(0)?;
+    let last = n.flag("select_last_index", false)?;
     b.over(x, &[n.int("axis", 0)?], n.flag("keepdims", true)?, |b, axes| b.position_of(op, x, axes, last))
 }
 
@@ -106,8 +109,10 @@ fn softmax_axes(b: &Builder, n: &Node) -> Result<Vec<usize>> {
 }
 
 fn hardmax(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, axes) = (n.input(0)?, softmax_axes(b, n)?);
-    let (best, shape) = (b.position_of(ReduceOp::Max, x, &axes, false)?, b.shape(x));
+    let x = n.input(0)?;
+    let axes = softmax_axes(b, n)?;
+    let best = b.position_of(ReduceOp::Max, x, &axes, false)?;
+    let shape = b.shape(x);
     let end = axes[0] + axes.len();
     let steps = (0..shape.len())
         .map(|axis| if axes.contains(&axis) { Expr::product(&shape[axis + 1..end]) } else { Expr::ZERO });

@@ -9,7 +9,7 @@ use crate::graph::{Builder, DType, Expr, Tensor, Value, limits};
 pub const OPERATORS: Table = &[("Resize", One(resize)), ("Upsample", One(resize))];
 
 /// How the attributes say to sample.
-struct Method {
+struct Sampling {
     mode: &'static str,
     coordinates: &'static str,
     nearest: &'static str,
@@ -19,10 +19,11 @@ struct Method {
 }
 
 fn resize(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (x, is_old) = (n.input(0)?, n.op == "Upsample" || n.opset < 11);
+    let x = n.input(0)?;
+    let is_old = n.op == "Upsample" || n.opset < 11;
     let transforms = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"];
     let roundings = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"];
-    let method = Method {
+    let method = Sampling {
         mode: n.choice("mode", &["nearest", "linear", "cubic"])?,
         coordinates: if is_old { "asymmetric" } else { n.choice("coordinate_transformation_mode", &transforms)? },
         nearest: if is_old { "floor" } else { n.choice("nearest_mode", &roundings)? },
@@ -74,7 +75,7 @@ fn targets(b: &mut Builder, n: &Node, from: &[Expr], scales_slot: usize) -> Resu
     Ok(targets)
 }
 
-impl Method {
+impl Sampling {
     fn resample(&self, b: &mut Builder, x: Value, axis: usize, scale: f64, size: Option<f64>) -> Result<Value> {
         // Whole factors repeat elements, which needs no gather and serves symbolic sizes.
         let repeats = match (self.mode, self.coordinates, self.nearest) {
@@ -115,7 +116,8 @@ impl Method {
         for tap in taps() {
             let weights = sources.iter().zip(&totals).map(|(&source, total)| weight(source, tap) / total);
             let weights = b.constant(&Tensor::from_f64(DType::F32, vec![sources.len()], weights)?)?;
-            let (weights, samples) = (along(b, weights, axis, b.rank(x))?, gather(b, &|source| source.floor() + tap)?);
+            let weights = along(b, weights, axis, b.rank(x))?;
+            let samples = gather(b, &|source| source.floor() + tap)?;
             terms.push(b.mul(samples, weights)?);
         }
         terms[1..].iter().try_fold(terms[0], |sum, &term| b.add(sum, term))
@@ -123,7 +125,8 @@ impl Method {
 
     /// Where position `at` of the result lies in the input.
     fn source(&self, at: f64, scale: f64, from: f64, to: f64) -> f64 {
-        let (centred, exact) = ((at + 0.5) / scale - 0.5, from * scale);
+        let centred = (at + 0.5) / scale - 0.5;
+        let exact = from * scale;
         match self.coordinates {
             "asymmetric" => at / scale,
             "align_corners" | "pytorch_half_pixel" if to <= 1.0 => 0.0,

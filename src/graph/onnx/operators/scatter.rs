@@ -44,21 +44,26 @@ fn scan(b: &mut Builder, n: &Node, op: ReduceOp) -> Result<Value> {
     let axis_operand = n.input(1)?;
     let axis = b.peek(axis_operand).filter(|axis| axis.len() == 1).and_then(|axis| axis[0].to_expr()?.as_const());
     let Some(axis) = axis else { return as_library_call(b, n) };
-    let (axis, rank) = (b.axis(x, axis)?, b.rank(x) + 1);
+    let axis = b.axis(x, axis)?;
+    let rank = b.rank(x) + 1;
     let length = b.dim(x, axis);
     if !is_small(b.node(x).elements() * &length) {
         return as_library_call(b, n);
     }
     n.known(b, 1, "axis")?;
-    let (result, term) = (positions(b, length.clone(), axis, rank)?, positions(b, length, axis + 1, rank)?);
+    let result = positions(b, length.clone(), axis, rank)?;
+    let term = positions(b, length, axis + 1, rank)?;
     let (earlier, later) = if n.flag("reverse", false)? { (result, term) } else { (term, result) };
     let is_counted = if n.flag("exclusive", false)? { b.lt(earlier, later)? } else { b.le(earlier, later)? };
     b.unsqueeze(x, &[axis as i64]).and_then(|terms| masked(b, op, is_counted, terms, axis + 1))
 }
 
 fn scatter_elements(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (data, indices, updates) = (n.input(0)?, n.input(1)?, n.input(2)?);
-    let (axis, mut covered) = (b.axis(data, n.int("axis", 0)?)?, b.shape(indices));
+    let data = n.input(0)?;
+    let indices = n.input(1)?;
+    let updates = n.input(2)?;
+    let axis = b.axis(data, n.int("axis", 0)?)?;
+    let mut covered = b.shape(indices);
     let extent = b.dim(data, axis);
     covered.iter_mut().skip(axis).take(1).for_each(|size| *size = extent.clone());
     if covered != b.shape(data)
@@ -73,13 +78,18 @@ fn scatter_elements(b: &mut Builder, n: &Node) -> Result<Value> {
 
 /// With the indexed axes merged into rows, this scatters along axis 0 of a matrix.
 fn scatter_nd(b: &mut Builder, n: &Node) -> Result<Value> {
-    let (data, indices, updates) = (n.input(0)?, n.input(1)?, n.input(2)?);
-    let (shape, mut lookups) = (b.shape(data), b.shape(indices));
+    let data = n.input(0)?;
+    let indices = n.input(1)?;
+    let updates = n.input(2)?;
+    let shape = b.shape(data);
+    let mut lookups = b.shape(indices);
     let depth = lookups.pop().and_then(|depth| usize::try_from(depth.as_const()?).ok()).filter(|&depth| depth > 0);
     let Some((indexed, rest)) = depth.and_then(|depth| shape.split_at_checked(depth)) else {
         return as_library_call(b, n);
     };
-    let (rows, count, width) = (Expr::product(indexed), Expr::product(&lookups), Expr::product(rest));
+    let rows = Expr::product(indexed);
+    let count = Expr::product(&lookups);
+    let width = Expr::product(rest);
     // Replacing finds one update for each row, however wide; reducing visits every element.
     let pairs = &rows * &count * if reduction(n)? == "none" { &Expr::ONE } else { &width };
     if b.shape(updates) != [&lookups, rest].concat() || !is_small(pairs) {
@@ -87,7 +97,8 @@ fn scatter_nd(b: &mut Builder, n: &Node) -> Result<Value> {
     }
     let targets =
         b.linear_index(indices, indexed).and_then(|targets| b.view_as(targets, vec![count.clone(), Expr::ONE]))?;
-    let (data, updates) = (b.view_as(data, vec![rows, width.clone()])?, b.view_as(updates, vec![count, width])?);
+    let data = b.view_as(data, vec![rows, width.clone()])?;
+    let updates = b.view_as(updates, vec![count, width])?;
     scatter(b, n, [data, targets, updates], 0).and_then(|result| b.view_as(result, shape))
 }
 
@@ -96,7 +107,9 @@ fn reduction(n: &Node) -> Result<&'static str> {
 }
 
 fn scatter(b: &mut Builder, n: &Node, [data, targets, updates]: [Value; 3], axis: usize) -> Result<Value> {
-    let (rank, dtype, reduction) = (b.rank(data) + 1, b.dtype(data), reduction(n)?);
+    let rank = b.rank(data) + 1;
+    let dtype = b.dtype(data);
+    let reduction = reduction(n)?;
     let targets = b.cast(targets, DType::I32).and_then(|targets| b.unsqueeze(targets, &[axis as i64]))?;
     let is_hit = positions(b, b.dim(data, axis), axis, rank).and_then(|places| b.eq(places, targets))?;
     let op = match reduction {
@@ -104,8 +117,8 @@ fn scatter(b: &mut Builder, n: &Node, [data, targets, updates]: [Value; 3], axis
             let order = positions(b, b.dim(updates, axis), axis + 1, rank)?;
             let last = masked(b, ReduceOp::Max, is_hit, order, axis + 1)?;
             let index = b.relu(last).and_then(|index| b.broadcast(index, b.shape(data)))?;
-            let (is_written, written) =
-                (b.compare_with(last, CompareOp::Ge, 0.0)?, b.indirect_load(updates, index, axis as i64)?);
+            let is_written = b.compare_with(last, CompareOp::Ge, 0.0)?;
+            let written = b.indirect_load(updates, index, axis as i64)?;
             return b.select(is_written, written, data);
         }
         "add" | "mean" => ReduceOp::Sum,
@@ -120,7 +133,8 @@ fn scatter(b: &mut Builder, n: &Node, [data, targets, updates]: [Value; 3], axis
         _ => dtype,
     };
     let terms = b.cast(updates, wide).and_then(|terms| b.unsqueeze(terms, &[axis as i64]))?;
-    let (own, incoming) = (b.cast(data, wide)?, masked(b, op, is_hit, terms, axis + 1)?);
+    let own = b.cast(data, wide)?;
+    let incoming = masked(b, op, is_hit, terms, axis + 1)?;
     let mut total = b.binary(op.step(), own, incoming)?;
     if reduction == "mean" {
         let hits = b.cast(is_hit, wide).and_then(|ones| b.reduce_sum(ones, &[axis as i64 + 1], false))?;

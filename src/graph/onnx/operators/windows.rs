@@ -10,7 +10,7 @@ use crate::graph::fold::has_unknowns;
 use crate::graph::{BinaryOp, Builder, CompareOp, DType, Expr, Op, Value, limits};
 
 /// One axis of a Slice, with a start that only a run can tell.
-struct Window {
+struct SlicedAxis {
     /// Its position in `starts` and `ends`.
     entry: usize,
     axis: usize,
@@ -39,7 +39,7 @@ pub fn slice(b: &mut Builder, n: &Node) -> Result<Option<Value>> {
             continue;
         }
         let span = (&range.end - &range.start) * range.step.signum();
-        let window = Window { entry, axis: range.axis, step: range.step, span };
+        let window = SlicedAxis { entry, axis: range.axis, step: range.step, span };
         let extent = b.dim(x, window.axis);
         if !window.can_fit(&extent) || window.is_cut_for_given_inputs(b, starts, &extent) {
             return Ok(None);
@@ -57,7 +57,7 @@ pub fn slice(b: &mut Builder, n: &Node) -> Result<Option<Value>> {
     Ok(Some(x))
 }
 
-impl Window {
+impl SlicedAxis {
     fn can_fit(&self, extent: &Expr) -> bool {
         let is_a_length = !has_unknowns(&self.span) && self.span.never_negative() && !self.span.is(0);
         let is_too_long = (extent + 1).never_exceeds(&self.span);

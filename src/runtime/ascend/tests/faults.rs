@@ -1,6 +1,6 @@
 //! Each fault that the simulator promises to catch, planted in a kernel that passes without it.
 
-use super::{Program, source};
+use super::{Executable, source};
 use crate::target::ascend::Arch;
 
 /// A change to a good program, the fault that it must cause, and a piece of the line that must be blamed.
@@ -16,7 +16,7 @@ fn plant(file: &str, arch: Arch, plant: &Plant) {
     let mut kernel = source(file);
     assert!(kernel.text.contains(plant.good), "{file} lacks `{}`", plant.good);
     kernel.text = kernel.text.replace(plant.good, plant.bad);
-    let outcome = Program::build(&kernel, arch).run(&[], &[("ASCFUSE_SIM_LEAKS", "1")]);
+    let outcome = Executable::build(&kernel, arch).run(&[], &[("ASCFUSE_SIM_LEAKS", "1")]);
     let report = &outcome.stderr;
     assert!(!outcome.succeeded, "the fault went unseen");
     assert!(
@@ -163,7 +163,7 @@ planted! { "corners.asc" on Dav2201;
 fn data_where_select_keeps_its_scratch() {
     let mut kernel = source("corners.asc");
     kernel.text = kernel.text.replace("VECCALC, 512,", "VECCALC, 184 << 10,");
-    let outcome = Program::build(&kernel, Arch::Dav2201).run(&[], &[("ASCFUSE_SIM_DEVICE", "ub_bytes=196608")]);
+    let outcome = Executable::build(&kernel, Arch::Dav2201).run(&[], &[("ASCFUSE_SIM_DEVICE", "ub_bytes=196608")]);
     assert!(!outcome.succeeded, "the fault went unseen");
     assert!(outcome.stderr.contains("Select used its place in UB as scratch"), "{}", outcome.stderr);
 }

@@ -20,7 +20,7 @@ fn source(name: &str) -> SourceFile {
     }
 }
 
-struct Program {
+struct Executable {
     folder: tempfile::TempDir,
 }
 
@@ -30,7 +30,7 @@ struct Outcome {
     launches: Vec<Value>,
 }
 
-impl Program {
+impl Executable {
     fn build(kernel: &SourceFile, arch: Arch) -> Self {
         let folder = tempfile::tempdir().unwrap();
         for file in [&source("host.h"), kernel] {
@@ -58,7 +58,7 @@ impl Program {
 
 /// Runs a program that must pass its own checks, and returns what was counted for each launch.
 fn passes(name: &str, arch: Arch) -> Vec<Value> {
-    let outcome = Program::build(&source(name), arch).run(&[], &[("ASCFUSE_SIM_LEAKS", "1")]);
+    let outcome = Executable::build(&source(name), arch).run(&[], &[("ASCFUSE_SIM_LEAKS", "1")]);
     assert!(outcome.succeeded, "{}", outcome.stderr);
     outcome.launches
 }

@@ -2,13 +2,13 @@
 
 use serde_json::Value;
 
-use super::{Program, source};
+use super::{Executable, source};
 use crate::target::ascend::{Arch, Ascend};
 
 const ESTIMATE: (&str, &str) = ("ASCFUSE_SIM_ESTIMATE", "1");
 const IDLE_CARD: (&str, &str) = ("ASCFUSE_SIM_IDLE", "1");
 
-fn first_launch(program: &Program, arguments: &str, env: &[(&str, &str)]) -> Value {
+fn first_launch(program: &Executable, arguments: &str, env: &[(&str, &str)]) -> Value {
     let mut outcome = program.run(&arguments.split(' ').collect::<Vec<_>>(), env);
     assert!(outcome.succeeded, "{}", outcome.stderr);
     outcome.launches.remove(0)
@@ -16,8 +16,8 @@ fn first_launch(program: &Program, arguments: &str, env: &[(&str, &str)]) -> Val
 
 #[test]
 fn estimates_follow_the_published_timings_that_were_held_out() {
-    let programs =
-        [Arch::Dav3510, Arch::Dav2201].map(|arch| (arch, Program::build(&source("../calibration/kernels.asc"), arch)));
+    let programs = [Arch::Dav3510, Arch::Dav2201]
+        .map(|arch| (arch, Executable::build(&source("../calibration/kernels.asc"), arch)));
     let mut errors = Vec::new();
     for line in source("../calibration/timings.csv").text.lines() {
         let ["held-out", target, _, _, arguments, part, scale, published] = line.split(',').collect::<Vec<_>>()[..]
@@ -36,7 +36,7 @@ fn estimates_follow_the_published_timings_that_were_held_out() {
 
 #[test]
 fn an_estimate_agrees_with_a_run_of_all_blocks_whatever_each_does() {
-    let program = Program::build(&source("uneven.asc"), Arch::Dav3510);
+    let program = Executable::build(&source("uneven.asc"), Arch::Dav3510);
     // The rounds of most blocks; the first of the others, how many they are, and their rounds.
     for (arguments, most_run) in [("200 0 0 0", 8), ("100 0 9 400", 16), ("100 40 7 400", 16), ("1 7 1 300", 64)] {
         let all = first_launch(&program, arguments, &[]);
@@ -51,7 +51,7 @@ fn an_estimate_agrees_with_a_run_of_all_blocks_whatever_each_does() {
 
 #[test]
 fn only_an_idle_card_keeps_what_is_written_in_l2() {
-    let program = Program::build(&source("uneven.asc"), Arch::Dav3510);
+    let program = Executable::build(&source("uneven.asc"), Arch::Dav3510);
     let memory_cycles = |env| first_launch(&program, "100 0 0 0", env)["memory_cycles"].as_f64().unwrap();
     let one_way = 64.0 * 100.0 * 8192.0 / Ascend::new(Arch::Dav3510).costs.gm_bytes_per_cycle;
     assert!((memory_cycles(&[ESTIMATE]) - 2.0 * one_way).abs() < 1.0);
@@ -60,7 +60,7 @@ fn only_an_idle_card_keeps_what_is_written_in_l2() {
 
 #[test]
 fn the_trace_shows_loads_overlapping_computation() {
-    let program = Program::build(&source("pipeline.asc"), Arch::Dav3510);
+    let program = Executable::build(&source("pipeline.asc"), Arch::Dav3510);
     let path = program.folder.path().join("trace.json");
     first_launch(&program, "8192 1", &[("ASCFUSE_SIM_TRACE", path.to_str().unwrap())]);
     let trace: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
@@ -68,7 +68,9 @@ fn the_trace_shows_loads_overlapping_computation() {
         let events = trace["traceEvents"].as_array().unwrap().iter();
         events.filter(|event| event["name"] == name).map(|event| event["ts"].as_f64().unwrap()).collect()
     };
-    let (loads, computes, stores) = (starts("copy in"), starts("SIMD function"), starts("copy out"));
+    let loads = starts("copy in");
+    let computes = starts("SIMD function");
+    let stores = starts("copy out");
     assert_eq!([loads.len(), computes.len(), stores.len(), starts("scale").len()], [8, 8, 8, 1]);
     assert!((0..8).all(|tile| loads[tile] < computes[tile] && computes[tile] < stores[tile]));
     // The second buffer fills before the first is computed; the first is not refilled until then.

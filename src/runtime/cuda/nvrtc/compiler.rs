@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 const NAMES: [&str; 2] = ["libnvrtc.so.13", "libnvrtc.so.12"];
 const SUCCESS: c_int = 0;
 
-type Program = *mut c_void;
+type ProgramHandle = *mut c_void;
 type Texts = *const *const c_char;
 
 pub(in crate::runtime::cuda) struct Nvrtc {
@@ -20,7 +20,7 @@ pub(in crate::runtime::cuda) struct Nvrtc {
 }
 
 /// A file's name and its text.
-pub(super) type Source<'a> = (&'a str, &'a str);
+pub(super) type NamedText<'a> = (&'a str, &'a str);
 
 impl Nvrtc {
     /// The toolkit that the user has named comes first, and then the loader's own search.
@@ -41,7 +41,8 @@ impl Nvrtc {
             let library = Library::new(&path).ok()?;
             let get: Symbol<unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int> =
                 library.get("nvrtcVersion").ok()?;
-            let (mut major, mut minor) = (0, 0);
+            let mut major = 0;
+            let mut minor = 0;
             get(&mut major, &mut minor);
             let version = format!("{major}.{minor}");
             Some(Self { description: format!("{} ({version})", path.display()), version, library })
@@ -49,10 +50,11 @@ impl Nvrtc {
     }
 
     /// Compiles `source` to machine code. Its `#include`s are looked up among `headers`.
-    pub(super) fn cubin(&self, source: Source, headers: &[Source], flags: &[&str]) -> Result<Vec<u8>, RunError> {
-        type Create = unsafe extern "C" fn(*mut Program, *const c_char, *const c_char, c_int, Texts, Texts) -> c_int;
-        type Compile = unsafe extern "C" fn(Program, c_int, Texts) -> c_int;
-        type Destroy = unsafe extern "C" fn(*mut Program) -> c_int;
+    pub(super) fn cubin(&self, source: NamedText, headers: &[NamedText], flags: &[&str]) -> Result<Vec<u8>, RunError> {
+        type Create =
+            unsafe extern "C" fn(*mut ProgramHandle, *const c_char, *const c_char, c_int, Texts, Texts) -> c_int;
+        type Compile = unsafe extern "C" fn(ProgramHandle, c_int, Texts) -> c_int;
+        type Destroy = unsafe extern "C" fn(*mut ProgramHandle) -> c_int;
         let create: Symbol<Create> = self.function("nvrtcCreateProgram")?;
         let compile: Symbol<Compile> = self.function("nvrtcCompileProgram")?;
         let destroy: Symbol<Destroy> = self.function("nvrtcDestroyProgram")?;
@@ -67,7 +69,7 @@ impl Nvrtc {
         };
         // SAFETY: the signatures are those of NVRTC's reference, and every text outlives the program.
         unsafe {
-            let mut program: Program = std::ptr::null_mut();
+            let mut program: ProgramHandle = std::ptr::null_mut();
             let count = headers.len() as c_int;
             let code =
                 create(&mut program, text.as_ptr(), name.as_ptr(), count, header_texts.list(), header_names.list());
@@ -86,10 +88,10 @@ impl Nvrtc {
     }
 
     /// Each of a program's products has a function that gives it, and one that gives its size.
-    unsafe fn fetch(&self, program: Program, getter: &str) -> Result<Vec<u8>, RunError> {
-        let measure: Symbol<unsafe extern "C" fn(Program, *mut usize) -> c_int> =
+    unsafe fn fetch(&self, program: ProgramHandle, getter: &str) -> Result<Vec<u8>, RunError> {
+        let measure: Symbol<unsafe extern "C" fn(ProgramHandle, *mut usize) -> c_int> =
             self.function(&format!("{getter}Size"))?;
-        let get: Symbol<unsafe extern "C" fn(Program, *mut u8) -> c_int> = self.function(getter)?;
+        let get: Symbol<unsafe extern "C" fn(ProgramHandle, *mut u8) -> c_int> = self.function(getter)?;
         let mut size = 0;
         // SAFETY: the caller gives a live program, and the buffer has the size that NVRTC asks for.
         let mut code = unsafe { measure(program, &mut size) };

@@ -5,12 +5,12 @@ mod compiler;
 pub(super) use compiler::Nvrtc;
 
 use super::host_runtime::HostRuntime;
-use super::units::{self, Unit};
+use super::units::{self, TranslationUnit};
 use crate::codegen::{SourceFile, library};
-use crate::runtime::cache::{Cache, Entry, Key};
+use crate::runtime::cache::{Cache, CacheEntry, Key};
 use crate::runtime::error::{RunError, Stage};
 use crate::runtime::tool;
-use compiler::Source;
+use compiler::NamedText;
 use std::fmt::Write;
 use std::path::Path;
 
@@ -25,9 +25,9 @@ pub(super) fn runtime(cache: &Cache) -> Result<HostRuntime, RunError> {
     HostRuntime::build("cuda-runtime", &[("runtime.cpp", RUNTIME), ("cubins.h", CUBINS_HEADER)], cache)
 }
 
-enum Job<'a> {
+enum BuildJob<'a> {
     Kernel(&'a SourceFile),
-    Launchers(Unit<'a>),
+    Launchers(TranslationUnit<'a>),
 }
 
 /// `architecture` is a compute capability without its dot.
@@ -37,16 +37,16 @@ pub(super) fn build_model(
     architecture: &str,
     runtime: &HostRuntime,
     cache: &Cache,
-) -> Result<Entry, RunError> {
+) -> Result<CacheEntry, RunError> {
     let key = units::key(runtime.key("nvrtc-model").add(&nvrtc.version).add(architecture).add(DEVICE_HEADER), sources);
     cache.entry(&key, |folder| {
         let units = units::write(sources, folder)?;
         let kernels = sources.iter().filter(|file| file.name.ends_with(".cu") && !HOST_CODE.contains(&&*file.name));
-        let jobs = units.into_iter().map(Job::Launchers).chain(kernels.map(Job::Kernel));
-        let run = |(number, job): (usize, Job)| match job {
+        let jobs = units.into_iter().map(BuildJob::Launchers).chain(kernels.map(BuildJob::Kernel));
+        let run = |(number, job): (usize, BuildJob)| match job {
             // The kernels' twins are never run, so optimising them would be wasted.
-            Job::Launchers(unit) => unit.compile(runtime.compiler().arg("-O0"), folder),
-            Job::Kernel(file) => {
+            BuildJob::Launchers(unit) => unit.compile(runtime.compiler().arg("-O0"), folder),
+            BuildJob::Kernel(file) => {
                 let cubin = cubin(file, sources, nvrtc, architecture, cache)?;
                 let name = format!("kernel-{number}.cubin");
                 let copied = std::fs::copy(cubin.path().join(CUBIN), folder.join(&name));
@@ -69,8 +69,8 @@ fn cubin(
     nvrtc: &Nvrtc,
     architecture: &str,
     cache: &Cache,
-) -> Result<Entry, RunError> {
-    let mut headers: Vec<Source> =
+) -> Result<CacheEntry, RunError> {
+    let mut headers: Vec<NamedText> =
         vec![("cuda_runtime.h", DEVICE_HEADER), ("stdint.h", ""), ("string.h", ""), ("math.h", "")];
     headers.extend(sources.iter().filter(|file| file.name.ends_with(".cuh")).map(|file| (&*file.name, &*file.text)));
     let target = format!("--gpu-architecture=sm_{architecture}");
