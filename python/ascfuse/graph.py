@@ -28,6 +28,12 @@ class Comparison:
         return self.text
 
 
+def _sizes_and_rules(dims: Mapping[str, int | str]) -> tuple[dict[str, int], dict[str, str]]:
+    sizes = {name: size for name, size in dims.items() if not isinstance(size, str)}
+    rules = {name: rule for name, rule in dims.items() if isinstance(rule, str)}
+    return sizes, rules
+
+
 class Graph:
     """A verified operator graph. Make one with `load`, `from_bytes` or a `Builder`."""
 
@@ -35,14 +41,14 @@ class Graph:
         self._native = native
 
     @staticmethod
-    def load(path: str | PathLike[str], dims: Mapping[str, int] | None = None) -> Graph:
-        """Reads an ONNX or JSON model. Dimensions that `dims` leaves out stay dynamic."""
-        return Graph(_native.Graph.load(path, dict(dims or {})))
+    def load(path: str | PathLike[str], dims: Mapping[str, int | str] | None = None) -> Graph:
+        """Reads an ONNX or JSON model. In `dims` a number fixes a dimension, and text is a rule as for `constrain`."""
+        return Graph(_native.Graph.load(path, *_sizes_and_rules(dims or {})))
 
     @staticmethod
-    def from_bytes(model: bytes, dims: Mapping[str, int] | None = None) -> Graph:
+    def from_bytes(model: bytes, dims: Mapping[str, int | str] | None = None) -> Graph:
         """Reads a serialized ONNX or JSON model, which cannot have external data."""
-        return Graph(_native.Graph.from_bytes(model, dict(dims or {})))
+        return Graph(_native.Graph.from_bytes(model, *_sizes_and_rules(dims or {})))
 
     @property
     def dims(self) -> list[str]:
@@ -52,6 +58,10 @@ class Graph:
     def bind(self, dims: Mapping[str, int]) -> Graph:
         """The graph with these dimensions fixed."""
         return Graph(self._native.bind(dict(dims)))
+
+    def constrain(self, rules: Mapping[str, str]) -> Graph:
+        """The graph with a range ("1..4096") or a formula ("past + seq") for these dynamic dimensions."""
+        return Graph(self._native.constrain(dict(rules)))
 
     def to_json(self) -> str:
         """The graph as a graph file."""

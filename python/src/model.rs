@@ -3,7 +3,7 @@
 use crate::error::detached;
 use crate::options;
 use crate::tensors::{PackedTensors, pack_all, unpack_all};
-use ascfuse::{Dims, LoadOptions, Report, reference};
+use ascfuse::{DimRule, Dims, LoadOptions, Report, reference};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use serde_json::json;
@@ -16,22 +16,30 @@ pub struct Graph(ascfuse::Graph);
 #[pyclass(frozen, module = "ascfuse._native")]
 pub struct Compiled(pub ascfuse::Compiled);
 
-fn with_dims(dims: Dims) -> LoadOptions<'static> {
+/// For each dimension a range or a formula, as text.
+type Rules = BTreeMap<String, String>;
+
+fn parsed(rules: Rules) -> Result<Vec<(String, DimRule)>, ascfuse::GraphError> {
+    rules.into_iter().map(|(name, rule)| Ok((name, rule.parse()?))).collect()
+}
+
+fn with_dims(dims: Dims, rules: Rules) -> Result<LoadOptions<'static>, ascfuse::GraphError> {
     let mut options = LoadOptions::default();
     options.dims = dims;
-    options
+    options.dim_rules = parsed(rules)?;
+    Ok(options)
 }
 
 #[pymethods]
 impl Graph {
     #[staticmethod]
-    fn load(py: Python, path: PathBuf, dims: Dims) -> PyResult<Self> {
-        detached(py, || Ok(Self(ascfuse::Graph::load(path, &with_dims(dims))?)))
+    fn load(py: Python, path: PathBuf, dims: Dims, rules: Rules) -> PyResult<Self> {
+        detached(py, || Ok(Self(ascfuse::Graph::load(path, &with_dims(dims, rules)?)?)))
     }
 
     #[staticmethod]
-    fn from_bytes(py: Python, model: Vec<u8>, dims: Dims) -> PyResult<Self> {
-        detached(py, || Ok(Self(ascfuse::Graph::from_bytes(model, &with_dims(dims))?)))
+    fn from_bytes(py: Python, model: Vec<u8>, dims: Dims, rules: Rules) -> PyResult<Self> {
+        detached(py, || Ok(Self(ascfuse::Graph::from_bytes(model, &with_dims(dims, rules)?)?)))
     }
 
     fn to_json(&self, py: Python) -> String {
@@ -44,6 +52,10 @@ impl Graph {
 
     fn bind(&self, py: Python, dims: Dims) -> PyResult<Self> {
         detached(py, || Ok(Self(self.0.bind(&dims)?)))
+    }
+
+    fn constrain(&self, py: Python, rules: Rules) -> PyResult<Self> {
+        detached(py, || Ok(Self(self.0.constrain(&parsed(rules)?)?)))
     }
 
     fn sample_sizes(&self, py: Python) -> PyResult<Dims> {

@@ -1,7 +1,7 @@
 //! The command line, as clap derives it.
 
 use super::target::{self, NamedTarget};
-use ascfuse::{Ir, Options, Strategy};
+use ascfuse::{DimRule, Ir, Options, Strategy};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -246,9 +246,9 @@ pub struct Flags {
     /// ascend950, ascend910b or cuda; or an Ascend product, architecture or SoC [default: ascend950, or the device of --on]
     #[arg(long)]
     pub target: Option<NamedTarget>,
-    /// Bind a dimension; unbound ones stay dynamic
-    #[arg(long = "dim", value_name = "NAME=N", value_parser = dimension)]
-    pub dims: Vec<(String, i64)>,
+    /// Bind a dimension (T=128), keep it dynamic in a range (T=1..4096), or derive it (total=past+seq)
+    #[arg(long = "dim", value_name = "NAME=N|LOW..HIGH|FORMULA", value_parser = dimension)]
+    pub dims: Vec<(String, Dimension)>,
     /// Prefer simd, simt or nddma wherever it is legal; with NODE=, in that node's kernel
     #[arg(long = "strategy", value_name = "[NODE=]STRATEGY", value_parser = strategy)]
     pub strategies: Vec<(Option<String>, Strategy)>,
@@ -354,11 +354,27 @@ impl Flags {
     }
 }
 
-fn dimension(text: &str) -> Result<(String, i64), String> {
-    let (name, size) = text.rsplit_once('=').ok_or("write it as NAME=N, such as batch=8")?;
-    let size =
-        size.trim().parse().ok().filter(|size| *size >= 0).ok_or("the size must be a whole number, 0 or more")?;
-    Ok((name.to_owned(), size))
+/// What one `--dim` says.
+#[derive(Clone)]
+pub enum Dimension {
+    Size(i64),
+    Rule(DimRule),
+}
+
+fn dimension(text: &str) -> Result<(String, Dimension), String> {
+    let (name, value) = text.rsplit_once('=').ok_or("write it as NAME=N, such as batch=8")?;
+    let rule = value.parse::<DimRule>();
+    let size = match &rule {
+        Ok(DimRule::Formula(formula)) => formula.as_const(),
+        _ => value.trim().parse().ok(),
+    };
+    let dimension = match (size, rule) {
+        (Some(..0), _) => return Err("the size must be a whole number, 0 or more".to_owned()),
+        (Some(size), _) => Dimension::Size(size),
+        (None, Ok(rule)) => Dimension::Rule(rule),
+        (None, Err(why)) => return Err(format!("the size must be a whole number, a range or a formula; {why}")),
+    };
+    Ok((name.to_owned(), dimension))
 }
 
 fn strategy(text: &str) -> Result<(Option<String>, Strategy), ascfuse::Error> {

@@ -1,11 +1,12 @@
 //! What `run`, `check` and `bench` share: a graph, its inputs and the way to a device.
 
-use super::args::{Data, Model, On, Place};
+use super::args::{Data, Dimension, Model, On, Place};
 use super::destination::{self, Destination, Kind};
 use super::output::{note, shell_word, working};
 use anyhow::{Context, Result, ensure};
 use ascfuse::{
-    Compiled, Device, Dims, Error, Graph, LoadOptions, RunOptions, Session, Stage, Tensors, reference, tensor_file,
+    Compiled, Device, DimRule, Dims, Error, Graph, LoadOptions, RunOptions, Session, Stage, Tensors, reference,
+    tensor_file,
 };
 use std::path::{Path, PathBuf};
 
@@ -24,11 +25,20 @@ pub struct Job<'a> {
 impl Model {
     pub fn dims(&self) -> Result<Dims> {
         let mut dims = Dims::new();
-        for (name, size) in &self.flags.dims {
+        for (name, dimension) in &self.flags.dims {
+            let Dimension::Size(size) = dimension else { continue };
             let earlier = dims.insert(name.clone(), *size).unwrap_or(*size);
             ensure!(earlier == *size, "--dim gives `{name}` as both {earlier} and {size}");
         }
         Ok(dims)
+    }
+
+    fn dim_rules(&self) -> Vec<(String, DimRule)> {
+        let rule = |(name, dimension): &(String, Dimension)| match dimension {
+            Dimension::Rule(rule) => Some((name.clone(), rule.clone())),
+            Dimension::Size(_) => None,
+        };
+        self.flags.dims.iter().filter_map(rule).collect()
     }
 
     /// The folder that stands in place of a model's file, if one does.
@@ -56,12 +66,19 @@ impl Model {
 pub fn load(model: &Model, dims: Dims, inputs: Option<&Tensors>, dynamic: bool) -> Result<Graph> {
     model.refuse_bundle()?;
     let mut options = LoadOptions::default();
-    (options.dims, options.inputs, options.dynamic) = (dims, inputs, dynamic);
+    options.dims = dims;
+    options.dim_rules = model.dim_rules();
+    options.inputs = inputs;
+    options.dynamic = dynamic;
     Ok(working("Reading the model", || Graph::load(&model.path, &options))?)
 }
 
 /// The graph of a bundle. It has only the dimensions that were left unbound when it was compiled.
-fn load_bundle(folder: &Path, place: &Place, dims: &Dims) -> Result<Graph> {
+fn load_bundle(folder: &Path, model: &Model, place: &Place, dims: &Dims) -> Result<Graph> {
+    ensure!(
+        model.dim_rules().is_empty(),
+        "a bundle keeps the ranges and formulas that it was compiled with; give sizes"
+    );
     ensure!(place.from.is_none(), "a bundle has its own sources; leave out --from");
     let graph = working("Reading the bundle", || Graph::from_bundle(folder))?;
     let unbound = graph.dims();
@@ -96,7 +113,7 @@ impl<'a> Job<'a> {
     pub fn with_file(model: &'a Model, place: &'a Place, path: &'a Path) -> Result<Self> {
         let (inputs, mut dims) = (tensor_file::read(path)?, model.dims()?);
         let graph = match model.bundle() {
-            Some(folder) => load_bundle(folder, place, &dims)?,
+            Some(folder) => load_bundle(folder, model, place, &dims)?,
             None => load(model, dims.clone(), Some(&inputs), place.dynamic || place.from.is_some())?,
         };
         dims.extend(graph.infer_dims(&inputs, &dims).with_context(|| path.display().to_string())?);
@@ -123,7 +140,7 @@ impl<'a> Job<'a> {
         let mut dims = model.dims()?;
         let random_inputs = if estimates { reference::random_indices } else { reference::random_inputs };
         if let Some(folder) = model.bundle() {
-            let graph = load_bundle(folder, place, &dims)?;
+            let graph = load_bundle(folder, model, place, &dims)?;
             dims.extend(choose_sizes(&graph.bind(&dims)?)?);
             let inputs = random_inputs(&graph.bind(&dims)?, data.seed)?;
             return Ok(Self { model, place, graph, inputs, dims, inputs_file: None, estimates });

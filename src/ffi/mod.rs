@@ -30,6 +30,7 @@ pub struct Outcome {
 struct Request {
     target: Option<String>,
     dims: Dims,
+    dim_rules: BTreeMap<String, String>,
     strategy: Option<String>,
     node_strategies: BTreeMap<String, String>,
     fuse: Option<bool>,
@@ -74,7 +75,9 @@ fn compile_as_asked(
         fused_dots: request.fused_dots,
         bisheng_flags: request.bisheng_flags,
     };
-    let graph = read(&LoadOptions { dims: request.dims, ..LoadOptions::default() })?;
+    let rules = request.dim_rules.into_iter().map(|(name, rule)| rule.parse().map(|rule| (name, rule)));
+    let dim_rules = rules.collect::<Result<_, _>>()?;
+    let graph = read(&LoadOptions { dims: request.dims, dim_rules, ..LoadOptions::default() })?;
     compile(&graph, &options)
 }
 

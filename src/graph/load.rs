@@ -1,7 +1,8 @@
 //! Opens a model: tells ONNX from JSON and from other files, and settles the dimensions to specialise to.
 
+use super::dim_rules::{self, Bindings, DimRule};
 use super::dims::{self, Dims};
-use super::error::{Result, ensure, error, quoted, suggestion};
+use super::error::{Result, ensure, error};
 use super::{Graph, Node, Tensors, json, limits};
 use bytes::Bytes;
 use std::collections::BTreeSet;
@@ -15,6 +16,8 @@ use std::sync::Arc;
 pub struct LoadOptions<'a> {
     /// Dimensions to fix. A name that the model lacks is an error.
     pub dims: Dims,
+    /// Ranges and formulas for the dimensions that stay dynamic. Those that are fixed must keep to them too.
+    pub dim_rules: Vec<(String, DimRule)>,
     /// The tensors that it will run on. Where axes, shapes or pads are inputs, the graph takes their values from here.
     pub inputs: Option<&'a Tensors>,
     /// Leaves the dimensions symbolic even though `inputs` settle them.
@@ -22,10 +25,10 @@ pub struct LoadOptions<'a> {
 }
 
 impl LoadOptions<'_> {
-    /// The dimensions to fix, for a model with these declared inputs.
-    pub(super) fn dims_for(&self, declared: &[Node]) -> Result<Dims> {
+    /// The dimensions to replace, for a model with these declared inputs.
+    pub(super) fn bindings_for(&self, declared: &[Node]) -> Result<Bindings> {
         dims::check_values(&self.dims)?;
-        let Some(inputs) = self.inputs else { return Ok(self.dims.clone()) };
+        let Some(inputs) = self.inputs else { return Bindings::new(&self.dims, &self.dim_rules) };
         let solved = dims::solve(&declared.iter().collect::<Vec<_>>(), inputs, &self.dims)?;
         for node in declared {
             let is_settled =
@@ -34,19 +37,14 @@ impl LoadOptions<'_> {
                 dims::check_shape(node, &inputs[&*node.name], &solved)?;
             }
         }
-        Ok(if self.dynamic { self.dims.clone() } else { solved })
+        let at_inputs = Bindings::new(&solved, &self.dim_rules)?;
+        if self.dynamic { Bindings::new(&self.dims, &self.dim_rules) } else { Ok(at_inputs) }
     }
 
     pub(super) fn check_dim_names(&self, known: &BTreeSet<Arc<str>>) -> Result<()> {
-        for name in self.dims.keys() {
-            ensure!(
-                known.contains(&**name),
-                "the model has no dimension `{name}` (it has {}){}",
-                quoted(known),
-                suggestion(name, known.iter().map(|name| &**name))
-            );
-        }
-        Ok(())
+        let in_rules = dim_rules::names_in(&self.dim_rules);
+        let mut names = self.dims.keys().map(String::as_str).chain(in_rules.iter().map(|name| &**name));
+        names.try_for_each(|name| dim_rules::ensure_known(name, known))
     }
 }
 

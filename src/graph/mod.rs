@@ -3,6 +3,7 @@
 mod arithmetic;
 mod builder;
 mod detach;
+mod dim_rules;
 mod dims;
 mod dtype;
 pub(crate) mod error;
@@ -18,12 +19,14 @@ pub(crate) mod load;
 mod onnx;
 mod op;
 mod order;
+mod ranges;
 mod shrink;
 mod simplify;
 pub(crate) mod tensor;
 mod verify;
 
 pub use builder::{Builder, Value};
+pub use dim_rules::DimRule;
 pub use dims::Dims;
 pub use dtype::DType;
 pub(crate) use dtype::Scalar;
@@ -34,6 +37,7 @@ pub(crate) use json::formula::parse as parse_size;
 pub use load::LoadOptions;
 pub use op::PadMode;
 pub(crate) use op::*;
+pub(crate) use ranges::{Ranges, SizeRange};
 use std::sync::Arc;
 pub use tensor::{Tensor, Tensors};
 
@@ -100,7 +104,18 @@ pub(crate) struct Output {
 pub(crate) struct Requirement {
     pub low: Expr,
     pub high: Expr,
+    /// The node that needs it; empty for a rule that the user gave.
     pub origin: Arc<str>,
+}
+
+impl std::fmt::Display for Requirement {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { low, high, origin } = self;
+        match &**origin {
+            "" => write!(f, "the dimensions must have {low} <= {high}"),
+            _ => write!(f, "node `{origin}`: it needs {low} <= {high}"),
+        }
+    }
 }
 
 /// A verified operator graph.

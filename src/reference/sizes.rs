@@ -136,10 +136,9 @@ impl Search<'_> {
     }
 
     fn try_sizes(&self, dims: &Dims) -> Result<(), Misfit> {
-        for Requirement { low, high, origin } in &self.requirements {
+        for requirement @ Requirement { low, high, .. } in &self.requirements {
             if !holds(low, high, dims) {
-                let why = format!("node `{origin}` needs {low} <= {high}");
-                return Err(Misfit { why, remedies: remedies(low, high, dims) });
+                return Err(Misfit { why: requirement.to_string(), remedies: remedies(low, high, dims) });
             }
         }
         let bound = self.graph.bind(dims).map_err(|error| Misfit {

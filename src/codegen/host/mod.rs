@@ -241,7 +241,7 @@ impl<'a> Host<'a> {
             graph.requirements.iter().filter(|it| !it.low.never_exceeds(&it.high) && seen.insert((&it.low, &it.high)));
         let own = own.map(|it| {
             let fails = format!("{} > {}", names.print(&it.low), names.print(&it.high));
-            requirement(fails, format!("node `{}`: it needs {} <= {}", it.origin, it.low, it.high))
+            requirement(fails, it.to_string())
         });
         ranges.chain(sizes).chain(own).collect()
     }

@@ -2,9 +2,10 @@
 
 use super::format::{GraphFile, Input, Literal, Node, Operand, Output, Size, VERSION};
 use super::{formula, operators};
+use crate::graph::dim_rules::Bindings;
 use crate::graph::error::{Result, ensure, error, suggestion};
 use crate::graph::order::dependency_order;
-use crate::graph::{Builder, DType, Dims, Expr, Graph, GraphError, LoadOptions, Op, Tensor, Value};
+use crate::graph::{Builder, DType, Expr, Graph, GraphError, LoadOptions, Op, Tensor, Value};
 use rustc_hash::FxHashMap;
 use serde_json::Value as Json;
 use std::collections::BTreeSet;
@@ -15,16 +16,18 @@ pub fn read(text: &str, options: &LoadOptions) -> Result<Graph> {
     let file = parse(text)?;
     let mut sizes = Sizes::default();
     let mut reader = Reader::default();
-    let graph = (|| {
+    let graph = (|| -> Result<Graph> {
         let mut declared = Builder::new();
         let inputs = file
             .inputs
             .iter()
             .map(|input| add_input(&mut declared, input, &mut sizes).map(|it| declared.node(it).clone()));
-        sizes.bound = options.dims_for(&inputs.collect::<Result<Vec<_>>>()?)?;
+        sizes.bound = options.bindings_for(&inputs.collect::<Result<Vec<_>>>()?)?;
         reader.add_all(file, &mut sizes)?;
         options.check_dim_names(&sizes.seen)?;
-        reader.builder.finish()
+        let mut graph = reader.builder.finish()?;
+        graph.require_first(sizes.bound.requirements(&options.dim_rules)?);
+        Ok(graph)
     })();
     graph.map_err(|error| {
         let line = error.node().and_then(|name| line_of(text, name));
@@ -93,7 +96,7 @@ fn line_of(text: &str, name: &str) -> Option<usize> {
 /// Reads sizes, fixing the bound dimensions and noting every name.
 #[derive(Default)]
 pub struct Sizes {
-    bound: Dims,
+    bound: Bindings,
     seen: BTreeSet<Arc<str>>,
 }
 
@@ -104,7 +107,7 @@ impl Sizes {
             Size::Formula(text) => formula::parse(text)?,
         };
         expr.collect_symbols(&mut self.seen);
-        Ok(expr.bind(&|name| self.bound.get(name).map(|&size| size.into())))
+        Ok(self.bound.apply(&expr))
     }
 
     pub fn list(&mut self, sizes: &[Size]) -> Result<Vec<Expr>> {

@@ -39,16 +39,16 @@ pub(super) fn import(bytes: bytes::Bytes, path: Option<&Path>, options: &LoadOpt
         nodes.push(declared.node(value).clone());
     }
     options.check_dim_names(&names)?;
-    let dims = options.dims_for(&nodes)?;
+    let bindings = options.bindings_for(&nodes)?;
 
     let walk = |may_slide: bool| -> Result<(Builder, Vec<Value>)> {
         let files = tensors::Files::new(bytes.clone(), path);
-        let mut importer = Importer::new(&model, files, options.inputs, &nodes, dims.clone());
+        let mut importer = Importer::new(&model, files, options.inputs, &nodes, &bindings);
         importer.may_slide = may_slide;
         let mut scope = Scope::root(opset);
         importer.add_initializers(graph, &mut scope)?;
         for (input, node) in inputs.iter().zip(&nodes) {
-            let shape = node.shape.iter().map(|dim| dim.bind(&|name| dims.get(name).map(|&size| size.into())));
+            let shape = node.shape.iter().map(|dim| bindings.apply(dim));
             scope.define(&input.name, importer.builder.input(&input.name, node.dtype, shape)?);
         }
         let results = importer.add_graph(graph, &mut scope)?;
@@ -66,7 +66,9 @@ pub(super) fn import(bytes: bytes::Bytes, path: Option<&Path>, options: &LoadOpt
             .map_err(|error| error.about(format!("output `{}`", output.name)))?;
         b.output(&output.name, value);
     }
-    b.finish()
+    let mut graph = b.finish()?;
+    graph.require_first(bindings.requirements(&options.dim_rules)?);
+    Ok(graph)
 }
 
 fn opset_of(imports: &[proto::Opset]) -> Result<Option<i64>> {

@@ -6,9 +6,10 @@ use super::node::{Attributes, Node};
 use super::operators::{self, Handling};
 use super::tensors::{self, Files};
 use super::{opset_of, proto};
+use crate::graph::dim_rules::Bindings;
 use crate::graph::error::{Result, ensure, error, suggestion};
 use crate::graph::order::dependency_order;
-use crate::graph::{Builder, Dims, Expr, Tensors, Value, limits};
+use crate::graph::{Builder, Expr, Tensors, Value, limits};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -75,14 +76,14 @@ impl<'m> Importer<'m> {
         files: Files,
         given: Option<&Tensors>,
         inputs: &[crate::graph::Node],
-        dims: Dims,
+        bindings: &Bindings,
     ) -> Self {
         let mut builder = Builder::new();
         builder.assume(given.cloned().unwrap_or_default());
         let mut symbols = BTreeSet::new();
         inputs.iter().flat_map(|input| &input.shape).for_each(|dim| dim.collect_symbols(&mut symbols));
         let mut sizes: FxHashMap<_, _> = symbols.into_iter().map(|name| (name.clone(), Expr::symbol(&name))).collect();
-        sizes.extend(dims.into_iter().map(|(name, size)| (name.into(), size.into())));
+        sizes.extend(bindings.0.iter().map(|(name, size)| (name.as_str().into(), size.clone())));
         let functions = model.functions.iter().map(|it| ((&*it.domain, &*it.name, &*it.overload), it)).collect();
         Self {
             builder,
