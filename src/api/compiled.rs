@@ -182,6 +182,7 @@ fn partitioned(graph: &Graph, fusion: &mut Fusion, options: &Options, machine: &
 
 /// For each kernel. A node's strategy outranks the general one, which outranks the tuning file.
 pub(super) fn wishes(program: &Program, options: &Options) -> Vec<Wishes> {
+    let ranges = program.graph.ranges();
     let of_kernel = |kernel| {
         let tuned = options
             .tuning
@@ -189,7 +190,8 @@ pub(super) fn wishes(program: &Program, options: &Options) -> Vec<Wishes> {
             .and_then(|tuning| tuning.settings(kernel))
             .map(Settings::wishes)
             .unwrap_or_default();
-        Wishes { strategy: options.strategy.or(tuned.strategy), strict_rounding: options.strict_rounding, ..tuned }
+        let strategy = options.strategy.or(tuned.strategy);
+        Wishes { strategy, strict_rounding: options.strict_rounding, ranges: ranges.clone(), ..tuned }
     };
     let mut wishes: Vec<Wishes> = program.kernels.iter().map(of_kernel).collect();
     for launch in program.launches() {

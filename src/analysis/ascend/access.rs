@@ -1,9 +1,11 @@
 //! A nest's accesses, taken apart once so that many schedules can be tried on them.
 
+use super::cost::Prices;
 use super::{Condition, support};
-use crate::analysis::loops::{Arg, ArgId, AxisKind, AxisSet, Nest, Strides, ValueId, ValueOp, axes_in};
+use crate::analysis::loops::{Arg, ArgId, AxisSet, Nest, Strides, ValueId, ValueOp, axes_in};
 use crate::graph::{DType, Expr};
 use crate::target::ascend::Ascend;
+use std::sync::Arc;
 
 /// Leaves room for a loop counter to step past the end.
 const MOST_NARROW: i64 = (1 << 31) - (1 << 16);
@@ -32,9 +34,13 @@ pub(crate) struct Access {
     pub lookups: Option<Vec<Lookup>>,
     /// The last value that depends on this load alone and hides it from all others, with the work up to there.
     pub chain: Option<(ValueId, f64)>,
-    /// The work and the loads behind one address (or, for a foreign value, behind the value).
-    pub address_work: f64,
+    /// The loads behind one address (or, for a foreign value, behind the value).
     pub address_loads: f64,
+    /// Of the whole tensor.
+    pub tensor_elements: Expr,
+    /// Whether another launch of the same kernel touches the tensor, so that L2 may carry it from one to the next.
+    pub was_in_earlier_launch: bool,
+    pub is_in_later_launch: bool,
 }
 
 /// One irregular term of an offset: `stride * coordinate`, with the coordinate in `0..extent`.
@@ -58,6 +64,10 @@ pub(crate) struct Subject {
     pub vectorises: Vec<bool>,
     /// For each value, in how many passes it is computed.
     pub repeats: Vec<f64>,
+    /// For each value, those passes, one bit each; and the same if the stashed values are read back.
+    pub in_passes: Vec<u32>,
+    pub in_passes_with_stash: Vec<u32>,
+    pub prices: Arc<Prices>,
     /// The values that later passes need again and that cost more than reading them back.
     pub stashed: Vec<ValueId>,
     /// What must hold for 32-bit addresses.
@@ -67,6 +77,13 @@ pub(crate) struct Subject {
 }
 
 impl Subject {
+    /// Later passes share the bit of this one.
+    pub const LAST_PASS: usize = u32::BITS as usize - 1;
+
+    pub fn pass_bit(pass: usize) -> u32 {
+        1 << pass.min(Self::LAST_PASS)
+    }
+
     pub fn new(nest: Nest, args: &[Arg], device: &Ascend) -> Self {
         let nest = nest.clamped(args);
         let (variation, passes) = (nest.variation(), nest.passes_before());
@@ -80,10 +97,14 @@ impl Subject {
         };
         let narrow_lanes =
             if nest.values.iter().any(|value| in_lanes(&value.op)) { narrow.clone() } else { Vec::new() };
+        let in_passes = passes_needing(&nest, &passes, &[]);
         let mut subject = Self {
             accesses: Vec::new(),
             supplier: vec![None; nest.values.len()],
-            repeats: repeats(&nest, &passes),
+            repeats: in_passes.iter().map(|passes| f64::from(passes.count_ones())).collect(),
+            in_passes,
+            in_passes_with_stash: Vec::new(),
+            prices: Arc::new(Prices::of(&nest, device)),
             stashed: Vec::new(),
             nest,
             variation,
@@ -108,6 +129,7 @@ impl Subject {
             subject.accesses.push(access);
         }
         subject.stashed = subject.worth_stashing();
+        subject.in_passes_with_stash = passes_needing(&subject.nest, &subject.passes, &subject.stashed);
         for (at, store) in subject.nest.stores.iter().enumerate() {
             subject.accesses.push(subject.access(Role::Store(at), store.arg, &store.offset, args, device));
         }
@@ -120,9 +142,9 @@ impl Subject {
         map.irregular.for_each_var(|var| indirect |= matches!(var, crate::graph::expr::Var::Index(_)));
         let boxed = map.irregular.is(0)
             || offset.stays_below(&args[arg].elements) && support::lane_arithmetic(device.arch, offset);
-        let (axes, (address_work, address_loads)) = match role {
-            Role::Load(id) => (self.variation[id], self.work_behind(id)),
-            _ => (axes_in(offset, &self.variation), (0.0, 0.0)),
+        let (axes, address_loads) = match role {
+            Role::Load(id) => (self.variation[id], self.loads_behind(id)),
+            _ => (axes_in(offset, &self.variation), 0.0),
         };
         Access {
             role,
@@ -135,8 +157,10 @@ impl Subject {
             lookups: boxed.then(|| lookups(&map.irregular)).flatten(),
             map,
             chain: None,
-            address_work,
             address_loads,
+            tensor_elements: args[arg].elements.clone(),
+            was_in_earlier_launch: false,
+            is_in_later_launch: false,
         }
     }
 
@@ -165,7 +189,7 @@ impl Subject {
     }
 
     fn foreign(&self, id: ValueId) -> Access {
-        let (address_work, address_loads) = self.work_behind(id);
+        let address_loads = self.loads_behind(id);
         let is_index = matches!(self.nest.values[id].op, ValueOp::Index { .. });
         Access {
             role: Role::Foreign(id),
@@ -178,8 +202,10 @@ impl Subject {
             guarded: true,
             lookups: None,
             chain: None,
-            address_work: address_work + self.weight(id),
             address_loads,
+            tensor_elements: Expr::ZERO,
+            was_in_earlier_launch: false,
+            is_in_later_launch: false,
         }
     }
 
@@ -195,14 +221,13 @@ impl Subject {
         }
     }
 
-    fn work_behind(&self, id: ValueId) -> (f64, f64) {
+    fn loads_behind(&self, id: ValueId) -> f64 {
         if self.operands[id].is_empty() {
-            return (0.0, 0.0);
+            return 0.0;
         }
         let reached = self.reached([id], |_| false);
-        let behind = || id.earlier().filter(|&earlier| reached[earlier]);
-        let loads = behind().filter(|&earlier| matches!(self.nest.values[earlier].op, ValueOp::Load { .. }));
-        (behind().map(|earlier| self.weight(earlier)).sum(), loads.count() as f64)
+        let is_load = |earlier: ValueId| matches!(self.nest.values[earlier].op, ValueOp::Load { .. });
+        id.earlier().filter(|&earlier| reached[earlier] && is_load(earlier)).count() as f64
     }
 
     /// As [`Nest::reached`], without allocating for each value.
@@ -254,9 +279,10 @@ impl Subject {
     /// The subject with sizes in place of symbols, as far as estimates need them.
     pub fn at(&self, size: &impl Fn(&Expr) -> Expr) -> Self {
         let mut bound = self.clone();
-        bound.nest.axes.iter_mut().for_each(|axis| axis.extent = size(&axis.extent));
+        bound.nest.axes.iter_mut().for_each(|axis| axis.extent = size(&axis.extent).at_least(1));
         for access in &mut bound.accesses {
             access.map.strides.iter_mut().chain([&mut access.map.base]).for_each(|stride| *stride = size(stride));
+            access.tensor_elements = size(&access.tensor_elements);
             for lookup in access.lookups.iter_mut().flatten() {
                 (lookup.stride, lookup.extent) = (size(&lookup.stride), size(&lookup.extent));
             }
@@ -276,24 +302,13 @@ impl Subject {
         axes.iter().filter(|&axis| axis < self.nest.axes.len()).map(|axis| number(self.extent(axis))).product()
     }
 
-    pub fn class(&self, access: &Access) -> &'static str {
-        let last = (0..self.nest.axes.len()).rev().find(|&axis| access.axes.has(axis));
-        let repeated = |axis: usize| {
-            !access.axes.has(axis)
-                && matches!(self.nest.axes[axis].kind, AxisKind::Kept | AxisKind::ROW)
-                && !self.extent(axis).is(1)
-        };
-        let every = !(0..self.nest.axes.len()).any(repeated);
-        let unit = access.map.strides.iter().position(|stride| stride.is(1));
-        let dense = |axis: usize| access.map.strides[axis] == self.nest.positions(access.axes & AxisSet::after(axis));
-        match () {
-            () if access.indirect => "indirect",
-            () if !access.map.irregular.is(0) || access.guarded => "irregular",
-            () if !every && !matches!(access.role, Role::Store(_)) => "broadcast",
-            () if access.axes.iter().all(dense) => "contiguous",
-            () if unit.is_some() && unit != last => "transposed",
-            () => "strided",
-        }
+    /// For a subject whose sizes are all known: whether 32 bits hold its addresses.
+    pub fn is_narrow(&self) -> bool {
+        self.narrow.iter().all(Condition::always)
+    }
+
+    pub fn symbolic_axes(&self) -> AxisSet {
+        (0..self.nest.axes.len()).filter(|&axis| self.extent(axis).as_const().is_none()).collect()
     }
 }
 
@@ -312,13 +327,18 @@ fn lookups(irregular: &Expr) -> Option<Vec<Lookup>> {
     irregular.terms().iter().map(lookup).collect()
 }
 
-fn repeats(nest: &Nest, passes: &[usize]) -> Vec<f64> {
-    let mut repeats = vec![0.0; nest.values.len()];
+/// For each value, the passes that compute it, one bit each. A pass reads back what an earlier one has `stashed`.
+fn passes_needing(nest: &Nest, passes: &[usize], stashed: &[ValueId]) -> Vec<u32> {
+    let mut needing = vec![0; nest.values.len()];
     for pass in 0..=passes.iter().copied().max().unwrap_or(0) {
         let summed = nest.value_ids().filter(|&id| nest.is_reduction(id) && passes[id] == pass + 1);
         let stored = nest.stores.iter().map(|store| store.value).filter(|&id| passes[id] == pass);
-        let reached = nest.reached(summed.chain(stored), |id| nest.is_reduction(id) && passes[id] <= pass);
-        repeats.iter_mut().zip(reached).for_each(|(count, reached)| *count += f64::from(u8::from(reached)));
+        let in_stash: Vec<ValueId> = stashed.iter().copied().filter(|&id| needing[id] != 0).collect();
+        let is_known = |id: ValueId| nest.is_reduction(id) && passes[id] <= pass || in_stash.contains(&id);
+        let reached = nest.reached(summed.chain(stored), is_known);
+        for id in nest.value_ids().filter(|id| reached[*id] && !in_stash.contains(id)) {
+            needing[id] |= Subject::pass_bit(pass);
+        }
     }
-    repeats
+    needing
 }

@@ -2,32 +2,42 @@
 //!
 //! A *frame* says which axes lie along the vector lanes. Under a frame each access has a few legal *methods*. A
 //! *recipe* fixes all choices, and a *plan* is a recipe with its sizes worked out, as constants or as expressions.
+//!
+//! From the outside in: `variants` covers the sizes that a kernel can meet, `kernel` chooses for one set of sizes,
+//! `forms` lists the ways to cut a nest into launches, `search` finds a nest's recipe, and `cost` prices it.
 
 mod access;
+mod class;
 mod cost;
+mod cover;
+mod forms;
 mod frame;
+mod kernel;
 mod layout;
-mod memory_cost;
 mod reasons;
 mod recipe;
 mod search;
 mod sizer;
+mod sizes;
 mod staging;
 mod support;
 mod tiling;
 mod variants;
 
 use super::loops::{Nest, Value, ValueOp};
-use crate::graph::Expr;
+use crate::graph::{Expr, Ranges};
 pub(crate) use access::{Access, Role, Subject};
+pub(crate) use class::Class;
 pub(crate) use frame::Frame;
+pub(crate) use kernel::{KernelChoice, most_scratch_bytes};
 pub(crate) use layout::{Coordinate, Dim, Layout, Method, NDDMA_AXES, SQUARE, Transfer};
 pub(crate) use reasons::explain;
 pub(crate) use search::Choice;
 pub(crate) use staging::{Route, Stage, Staging, StagingRules};
 pub(crate) use support::Engine;
 pub(crate) use tiling::{Lets, NARROW_OFFSETS, Placed, Scope, Tiling};
-pub(crate) use variants::{KernelChoice, choose, most_scratch_bytes};
+#[allow(unused_imports, reason = "the partitioner is about to ask for estimates")]
+pub(crate) use variants::{choose, estimate, least_estimate};
 
 /// Every value in a vector function has this many lanes, whatever its type.
 pub(crate) const LANES: i64 = 64;
@@ -71,6 +81,8 @@ pub(crate) struct Wishes {
     pub buffering: Option<i64>,
     /// For a kernel with a fused MatMul.
     pub staging: Option<StagingRules>,
+    /// The sizes that a dynamic kernel is for. It need not serve others.
+    pub ranges: Ranges,
 }
 
 /// `low <= high`, over the dimensions.
@@ -87,6 +99,23 @@ impl Condition {
 
     pub fn always(&self) -> bool {
         self.low.never_exceeds(&self.high)
+    }
+
+    pub fn holds_within(&self, ranges: &Ranges) -> bool {
+        ranges.prove(&self.low, &self.high)
+    }
+
+    /// Leaves out whichever conditions say less than another.
+    fn add_to(self, conditions: &mut Vec<Self>) {
+        if !conditions.iter().any(|known| known.implies(&self)) {
+            conditions.retain(|known| !self.implies(known));
+            conditions.push(self);
+        }
+    }
+
+    /// Whether `other` holds wherever this does.
+    fn implies(&self, other: &Self) -> bool {
+        (&self.high - &self.low).never_exceeds(&(&other.high - &other.low))
     }
 }
 

@@ -1,33 +1,10 @@
 //! What follows from a recipe: which buffers it needs, what its engine computes, and each access's strategy.
 
-use super::{Engine, Method, Recipe, Role, Strategy, Subject, TileRecipe};
+use super::{Engine, Method, Role, Strategy, Subject, TileRecipe};
 use crate::analysis::loops::{ValueId, ValueOp};
 use crate::target::ascend::Ascend;
 
-impl Recipe {
-    /// By what factor this recipe has to win. The model counts little of a thread's arithmetic, so threads take a
-    /// regular nest only if they win clearly.
-    pub fn handicap(&self, subject: &Subject) -> f64 {
-        match self {
-            // Threads move whole sectors, of which a short strided run uses a part.
-            Self::Threads { .. }
-                if subject.accesses.iter().any(|access| access.is_store() && subject.class(access) == "strided") =>
-            {
-                1.5
-            }
-            Self::Threads { .. } if subject.accesses.iter().all(|access| access.map.irregular.is(0)) => 1.2,
-            Self::Threads { .. } => 1.02,
-            Self::Tiles(recipe) => recipe.handicap(subject),
-        }
-    }
-}
-
 impl TileRecipe {
-    /// Reading rows again counts on L2, which other work shares, so it too has to win clearly.
-    pub(super) fn handicap(&self, subject: &Subject) -> f64 {
-        if self.frame.chunked && subject.repeats.iter().any(|&passes| passes > 1.0) { 1.6 } else { 1.0 }
-    }
-
     /// The value that an access's buffer stands for.
     pub fn supplied(&self, subject: &Subject, at: usize) -> Option<ValueId> {
         let access = &subject.accesses[at];

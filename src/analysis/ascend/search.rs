@@ -1,24 +1,42 @@
 //! Finds the recipe that the cost model likes best for one nest at one set of sizes.
 
-use super::cost::{self, Model};
+use super::cost::Cost;
 use super::frame::frames;
 use super::layout::Ways;
-use super::{Condition, Engine, Frame, Lets, Recipe, Role, Strategy, Subject, TileRecipe, Transfer, Wishes, support};
+use super::{Engine, Frame, Recipe, Role, Strategy, Subject, TileRecipe, Transfer, Wishes, support};
 use crate::analysis::loops::{AxisKind, Nest, Reducer, Value, ValueId, ValueOp};
 use crate::target::ascend::Ascend;
 
 /// How many frames go on to have their sizes searched.
 const FINALISTS: usize = 3;
+/// A frame that starts this many times slower than the best is not worth that.
+const HOPELESS: f64 = 1.3;
 const WAVES: [i64; 6] = [1, 2, 4, 8, 16, 32];
 
 #[derive(Clone, Debug)]
 pub(crate) struct Choice {
     pub recipe: Recipe,
+    /// At the sizes that were searched; `cycles` is that of a launch with this nest alone.
+    pub cost: Cost,
     pub cycles: f64,
+    /// For a recipe of tiles, the values that its engine works out.
+    computed: Vec<bool>,
     /// The loads that do not go the way that the user, or the rule for short broadcasts, wants.
     pub unwanted: usize,
     /// For each access, the fewest cycles seen under each of [`Strategy::ALL`].
     pub rivals: Vec<[Option<f64>; 3]>,
+    /// Where threads won: the best recipe of tiles that is wanted as much.
+    pub(super) on_tiles: Option<Box<Choice>>,
+}
+
+impl Choice {
+    /// The cost at the sizes of `sized`, if the recipe is legal there.
+    pub(super) fn cost_at(&self, subject: &Subject, sized: &Subject, device: &Ascend) -> Option<Cost> {
+        match &self.recipe {
+            Recipe::Threads { wide, cores } => Cost::of_threads(*wide, *cores, subject, sized, device),
+            Recipe::Tiles(recipe) => Cost::of_tiles(recipe, &self.computed, subject, sized, device),
+        }
+    }
 }
 
 pub(super) struct Search<'a> {
@@ -35,7 +53,9 @@ pub(super) struct Search<'a> {
 #[derive(Clone)]
 struct Scored {
     recipe: TileRecipe,
+    computed: Vec<bool>,
     unwanted: usize,
+    cost: Cost,
     cycles: f64,
 }
 
@@ -54,47 +74,61 @@ type Rivals = Vec<[Option<f64>; 3]>;
 impl Search<'_> {
     pub fn best(&self) -> Option<Choice> {
         let mut rivals: Rivals = vec![[None; 3]; self.subject.accesses.len()];
-        let mut found: Vec<Scored> = Vec::new();
-        for engine in [Engine::Vector, Engine::Scalar] {
-            if found.is_empty() && (engine == Engine::Vector || !self.device.has_simt()) {
-                let frames = frames(self.subject, self.sized, engine);
-                // A row that fits only once is still better kept than read again.
-                let depths = |frame: &Frame| {
-                    [2, 1].into_iter().take(if !frame.whole.meets(self.subject.nest.reduced_axes()) { 1 } else { 2 })
-                };
-                for frame in &frames {
-                    // Rows that are read twice rarely beat the same lanes with the rows kept.
-                    let kept = |other: &Scored| {
-                        !other.recipe.frame.chunked
-                            && other.recipe.frame.lanes == frame.lanes
-                            && other.recipe.frame.lane_set().meets(self.subject.nest.reduced_axes())
-                    };
-                    if !(frame.chunked
-                        && self.subject.repeats.iter().any(|&passes| passes > 1.0)
-                        && found.iter().any(kept))
-                    {
-                        found.extend(depths(frame).find_map(|depth| self.under(frame, engine, depth, &mut rivals)));
-                    }
-                }
-            }
+        let mut found = self.under_each_frame(Engine::Vector, &mut rivals);
+        if found.is_empty() && !self.device.has_simt() {
+            found = self.under_each_frame(Engine::Scalar, &mut rivals);
         }
-        let weighed = |found: &Scored| found.cycles * found.recipe.handicap(self.subject);
-        found.sort_by(|a, b| a.unwanted.cmp(&b.unwanted).then(weighed(a).total_cmp(&weighed(b))));
-        let leading = found.first().map_or(0.0, weighed);
-        found.retain(|other| weighed(other) < 1.3 * leading);
+        found.sort_by(|a, b| a.unwanted.cmp(&b.unwanted).then(a.cycles.total_cmp(&b.cycles)));
+        let leading = found.first().map_or(0.0, |first| first.cycles);
+        found.retain(|other| other.cycles < HOPELESS * leading);
         found.truncate(FINALISTS);
-        let finalists: Vec<Scored> = found.into_iter().map(|start| self.resized(start, &mut rivals)).collect();
-        let tiles = finalists.into_iter().map(|found| (Recipe::Tiles(found.recipe), found.unwanted, found.cycles));
-        let all = tiles.chain(self.threads(&mut rivals));
-        let weighed = |(recipe, _, cycles): &(Recipe, usize, f64)| cycles * recipe.handicap(self.subject);
-        let (recipe, unwanted, cycles) = all.min_by(|a, b| a.1.cmp(&b.1).then(weighed(a).total_cmp(&weighed(b))))?;
-        Some(Choice { recipe, cycles, unwanted, rivals })
+        let finalists = found.into_iter().map(|start| self.resized(start, &mut rivals));
+        let tiles = finalists.reduce(Scored::or_better).map(|best| {
+            let Scored { recipe, computed, unwanted, cost, cycles } = best;
+            Choice {
+                recipe: Recipe::Tiles(recipe),
+                cost,
+                cycles,
+                computed,
+                unwanted,
+                rivals: Vec::new(),
+                on_tiles: None,
+            }
+        });
+        let threads = self.threads(&mut rivals);
+        let tiles = tiles.map(|tiles| Choice { rivals: rivals.clone(), ..tiles });
+        let rank = |choice: &Choice| (choice.unwanted, choice.cycles);
+        let Some(threads) = threads.filter(|threads| tiles.as_ref().is_none_or(|tiles| rank(threads) < rank(tiles)))
+        else {
+            return tiles;
+        };
+        let on_tiles = tiles.filter(|tiles| tiles.unwanted == threads.unwanted).map(Box::new);
+        Some(Choice { rivals, on_tiles, ..threads })
     }
 
     pub fn on_threads(&self) -> Option<Choice> {
         let mut rivals: Rivals = vec![[None; 3]; self.subject.accesses.len()];
-        let (recipe, unwanted, cycles) = self.threads(&mut rivals)?;
-        Some(Choice { recipe, cycles, unwanted, rivals })
+        let choice = self.threads(&mut rivals)?;
+        Some(Choice { rivals, ..choice })
+    }
+
+    fn under_each_frame(&self, engine: Engine, rivals: &mut Rivals) -> Vec<Scored> {
+        let reduced = self.subject.nest.reduced_axes();
+        let has_passes = self.subject.repeats.iter().any(|&passes| passes > 1.0);
+        let mut found: Vec<Scored> = Vec::new();
+        for frame in &frames(self.subject, self.sized, engine) {
+            // Reading rows again only adds work to the same lanes with the rows kept, if two of those fit.
+            let keeps_two = |other: &Scored| {
+                let other = &other.recipe;
+                !other.frame.chunked && other.frame.lanes == frame.lanes && other.buffering > 1
+            };
+            if frame.chunked && has_passes && frame.lane_set().meets(reduced) && found.iter().any(keeps_two) {
+                continue;
+            }
+            let depths: &[i64] = if frame.whole.meets(reduced) { &[2, 1] } else { &[2] };
+            found.extend(depths.iter().find_map(|&depth| self.under(frame, engine, depth, rivals)));
+        }
+        found
     }
 
     fn all_cores(&self) -> i64 {
@@ -104,31 +138,31 @@ impl Search<'_> {
     /// Starting fewer cores only pays in a short kernel, which takes `cycles` on all of them.
     fn core_counts(&self, cycles: f64) -> Vec<i64> {
         let dispatch = self.device.cores as f64 * self.device.costs.block_dispatch;
-        let fixed = self.wishes.cores.is_some() || self.is_dynamic() || cycles > 8.0 * dispatch;
+        let fixed = self.wishes.cores.is_some() || self.general || cycles > 8.0 * dispatch;
         let fewer = [2, 4, 8, 16, 64].into_iter().filter(|_| !fixed).map(|part| (self.all_cores() / part).max(1));
         [self.all_cores()].into_iter().chain(fewer).collect()
     }
 
-    fn is_dynamic(&self) -> bool {
-        self.subject.nest.axes != self.sized.nest.axes
-    }
-
     fn is_wide(&self) -> bool {
-        if self.general { !self.subject.narrow.is_empty() } else { !self.sized.narrow.iter().all(Condition::always) }
+        if self.general { !self.subject.narrow.is_empty() } else { !self.sized.is_narrow() }
     }
 
-    fn threads(&self, rivals: &mut Rivals) -> Option<(Recipe, usize, f64)> {
-        let nest = &self.subject.nest;
-        if !self.device.has_simt() || needs_chunks(nest) {
+    fn threads(&self, rivals: &mut Rivals) -> Option<Choice> {
+        if !self.device.has_simt() || needs_chunks(&self.subject.nest) {
             return None;
         }
         let wide = self.is_wide();
-        let timed = |cores: i64| (cores, cost::threads(self.sized, wide, cores, self.device));
-        let (cores, cycles) =
-            self.core_counts(timed(self.all_cores()).1).into_iter().map(timed).min_by(|a, b| a.1.total_cmp(&b.1))?;
-        (0..rivals.len()).for_each(|at| note(rivals, at, Strategy::Simt, cycles));
         let unwanted = (0..rivals.len()).filter(|&at| self.is_unwanted(at, Strategy::Simt)).count();
-        Some((Recipe::Threads { wide, cores }, unwanted, cycles))
+        let on = |cores: i64| {
+            let cost = Cost::of_threads(wide, cores, self.subject, self.sized, self.device)?;
+            let recipe = Recipe::Threads { wide, cores };
+            let cycles = cost.cycles(self.device);
+            Some(Choice { recipe, cost, cycles, computed: Vec::new(), unwanted, rivals: Vec::new(), on_tiles: None })
+        };
+        let choices = self.core_counts(on(self.all_cores())?.cycles).into_iter().filter_map(on);
+        let best = choices.min_by(|a, b| a.cycles.total_cmp(&b.cycles))?;
+        (0..rivals.len()).for_each(|at| note(rivals, at, Strategy::Simt, best.cycles));
+        Some(best)
     }
 
     fn is_unwanted(&self, at: usize, strategy: Strategy) -> bool {
@@ -252,20 +286,18 @@ impl Search<'_> {
     fn score(&self, mut recipe: TileRecipe, rivals: &mut Rivals) -> Option<Scored> {
         let subject = self.subject;
         let computed = recipe.settle(subject, self.device)?;
-        let tiling = recipe.tiling(self.sized, self.device, &mut Lets::default());
-        if !tiling.conditions.is_empty() || self.general && !recipe.always_fits(subject, self.device) {
+        let cost = Cost::of_tiles(&recipe, &computed, subject, self.sized, self.device)?;
+        if self.general && !recipe.always_fits(subject, self.device) {
             return None;
         }
-        let cycles =
-            Model { subject: self.sized, recipe: &recipe, tiling: &tiling, device: self.device, computed: &computed }
-                .cycles();
+        let cycles = cost.cycles(self.device);
         let mut unwanted = 0;
         for at in 0..rivals.len() {
             let strategy = recipe.strategy(subject, at, self.device);
             note(rivals, at, strategy, cycles);
             unwanted += usize::from(self.is_unwanted(at, strategy));
         }
-        Some(Scored { recipe, unwanted, cycles })
+        Some(Scored { recipe, computed, unwanted, cost, cycles })
     }
 }
 

@@ -89,7 +89,7 @@ impl TileRecipe {
 
     pub fn scope(&self, subject: &Subject, at: usize) -> Scope {
         let access = &subject.accesses[at];
-        let moving = self.fastest.map_or(!self.frame.whole, |axis| AxisSet::only(axis));
+        let moving = self.fastest.map_or(!self.frame.whole, AxisSet::only);
         match () {
             () if self.frame.chunked
                 && access.axes.meets(subject.nest.reduced_axes())

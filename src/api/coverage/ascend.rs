@@ -7,7 +7,7 @@ use crate::analysis::ascend::{
 };
 use crate::analysis::loops::AxisKind;
 use crate::api::Target;
-use crate::graph::{Dims, Expr};
+use crate::graph::{Dims, Expr, Ranges};
 use crate::schedule::Kernel;
 use crate::target::ascend::Ascend;
 
@@ -127,12 +127,7 @@ fn value(size: &Expr, dims: &Dims) -> i64 {
 
 fn serves(variant: &KernelChoice, device: &Ascend, dims: &Dims) -> bool {
     let holds = |condition: &Condition| value(&condition.low, dims) <= value(&condition.high, dims);
-    let fits = |subject: &Subject, recipe: &Recipe| match recipe {
-        Recipe::Threads { .. } => true,
-        Recipe::Tiles(recipe) => recipe.conditions(subject, device).iter().all(holds),
-    };
-    variant.suits.iter().all(holds)
-        && variant.stages.iter().flatten().all(|(subject, choice)| fits(subject, &choice.recipe))
+    variant.conditions(device, &Ranges::default()).iter().all(holds)
 }
 
 /// Whether there are several tiles, and some core fills each of its buffers again: with a third tile or a third chunk.

@@ -14,7 +14,7 @@ mod tile_loop;
 pub(crate) mod vector;
 
 use crate::analysis::ascend::{
-    self, Choice, Condition, LANES, Lets, Recipe, Route, Scope, Staging, StagingRules, Subject, Wishes,
+    self, Choice, LANES, Lets, Recipe, Route, Scope, Staging, StagingRules, Subject, Wishes,
 };
 use crate::analysis::cost::{DotRates, Rates};
 use crate::analysis::loops::{Arg, AxisKind, Guard, Nest};
@@ -109,6 +109,8 @@ pub(crate) fn schedule(
     };
     let memories: Vec<Memory> = args.iter().map(|arg| named(arg, true)).collect();
 
+    let wishes = &Wishes { ranges: wishes.ranges.renamed(&ours), ..wishes.clone() };
+
     let no_room = || Failure::NoRoom { what: "its smallest tile".to_owned(), room: Room::UnifiedBuffer };
     let choices = ascend::choose(&nests, &args, device, wishes).ok_or_else(no_room)?;
     let mut result =
@@ -150,8 +152,8 @@ pub(crate) fn schedule(
                 .map(|arg| arg.name.0.clone())
                 .collect(),
         };
-        let mut variant =
-            ir::Variant { conditions: choice.suits.clone(), lets: Lets::default(), scratch, entries: Vec::new() };
+        let conditions = choice.conditions(device, &wishes.ranges);
+        let mut variant = ir::Variant { conditions, lets: Lets::default(), scratch, entries: Vec::new() };
         let mut report = report::Report::new(choice, &context, args.len(), &theirs);
         for stage in &choice.stages {
             let entry = context.entry(stage, &mut variant, &mut report)?;
@@ -178,24 +180,21 @@ impl Context<'_> {
         let mut parts = Vec::new();
         for (subject, choice) in stage {
             let core = Expr::symbol("core");
-            let (cores, stmts, conditions) = match &choice.recipe {
+            let (cores, stmts) = match &choice.recipe {
                 Recipe::Threads { wide, cores } => {
                     simt = true;
                     let (cores, stmts) = self.threads(&subject.nest, *wide, *cores, &mut variant.lets, &mut entry);
                     report.threads(subject, choice, &cores);
-                    (cores, stmts, if *wide { Vec::new() } else { subject.narrow.clone() })
+                    (cores, stmts)
                 }
                 Recipe::Tiles(recipe) => {
                     let tiling = recipe.tiling(subject, self.device, &mut variant.lets);
                     let tiles = TileLoop::new(self, subject, recipe, &tiling, &mut variant.lets);
                     (simt, ub_bytes) = (simt || recipe.uses_simt(self.device), ub_bytes.at_least(&tiles.ub_bytes));
                     report.tiles(subject, choice, recipe, &tiling, &tiles.allocations, &variant.lets);
-                    (tiling.cores.clone(), tiles.stmts(&core, &mut entry)?, tiling.conditions.clone())
+                    (tiling.cores.clone(), tiles.stmts(&core, &mut entry)?)
                 }
             };
-            let new: Vec<Condition> =
-                conditions.into_iter().filter(|condition| !variant.conditions.contains(condition)).collect();
-            variant.conditions.extend(new);
             parts.push((if self.in_order { Expr::ZERO } else { taken.clone() }, cores.clone(), stmts));
             taken = variant
                 .lets

@@ -3,7 +3,7 @@
 use super::Context;
 use super::ir;
 use super::tile_loop::Allocation;
-use crate::analysis::ascend::{Choice, KernelChoice, Lets, Strategy, Subject, TileRecipe, Tiling, explain};
+use crate::analysis::ascend::{Choice, Class, KernelChoice, Lets, Strategy, Subject, TileRecipe, Tiling, explain};
 use crate::analysis::loops::{Axis, AxisKind};
 use crate::graph::Expr;
 use crate::schedule::{Access, Alternative, Region, Variant};
@@ -60,7 +60,8 @@ impl<'a> Report<'a> {
         for (at, access) in subject.accesses.iter().enumerate() {
             let Some(arg) = access.arg.filter(|&arg| arg.index() < self.args) else { continue };
             let why = explain(subject, choice, at, device, self.context.wishes);
-            let (class, strategy) = (subject.class(access), why.strategy.name());
+            let class = Class::of(subject, access).name();
+            let strategy = why.strategy.name();
             if !self
                 .variant
                 .accesses
@@ -145,10 +146,13 @@ impl<'a> Report<'a> {
         self.variant.when = if conditions.is_empty() { "always".into() } else { conditions.join(" && ") };
         self.variant.cores =
             variant.entries.iter().map(|entry| entry.blocks.as_const().map(|blocks| blocks as u64)).max().flatten();
-        let (device, stages) = (self.context.device, &self.choice.stages);
-        let nests = stages.iter().flatten().map(|(_, choice)| choice.cycles - device.costs.launch);
-        self.variant.estimated_us =
-            Some((nests.sum::<f64>() + stages.len() as f64 * device.costs.launch) / device.clock_mhz as f64);
+        self.variant.estimated_us = Some(self.choice.microseconds(self.context.device));
+        let assumed =
+            self.choice.sizes.iter().map(|(name, size)| format!("{}={size}", self.shown(&Expr::symbol(name))));
+        let assumed: Vec<String> = assumed.collect();
+        if !assumed.is_empty() {
+            self.variant.tiling.push(format!("the estimates are for {}", assumed.join(", ")));
+        }
         Variant { loops, ..self.variant }
     }
 }

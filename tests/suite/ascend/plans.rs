@@ -4,6 +4,8 @@ use ascfuse::{Builder, DType, Dims, Graph, Ir, LoadOptions, Options, RunOptions,
 use serde_json::Value;
 
 const ASCEND: [Target; 2] = [Target::Ascend950, Target::Ascend910b];
+/// Of the 950.
+const CLOCK_MHZ: f64 = 1650.0;
 
 fn workload(name: &str, dims: Dims) -> Graph {
     let mut options = LoadOptions::default();
@@ -29,7 +31,7 @@ fn full_sizes_use_every_core_and_overlap_copies_with_compute() {
 }
 
 #[test]
-fn sixteen_megabytes_cross_memory_about_once() {
+fn sixteen_megabytes_cross_memory_about_once_in_the_planned_time() {
     let cases: [(&str, &[(&str, i64)]); 14] = [
         ("bias_gelu", &[("T", 1367), ("H", 3072)]),
         ("swiglu", &[("T", 257), ("W", 22016), ("H", 11008)]),
@@ -47,17 +49,26 @@ fn sixteen_megabytes_cross_memory_about_once() {
         ("grad_norm", &[("N", 8_388_617)]),
     ];
     let mut faults = Vec::new();
+    let mut misjudged = Vec::new();
     for (name, dims) in cases {
         let graph = workload(name, dims.iter().map(|&(dim, size)| (dim.to_owned(), size)).collect());
         let inputs = reference::random_indices(&graph, 0).unwrap();
-        let mut session = ascfuse::compile(&graph, &Options::default()).unwrap().load(&RunOptions::default()).unwrap();
+        let compiled = ascfuse::compile(&graph, &Options::default()).unwrap();
+        let mut session = compiled.load(&RunOptions::default()).unwrap();
         let (outputs, stats) = session.run_counted(&inputs, &Dims::new()).unwrap();
         let least: usize = inputs.values().chain(outputs.values()).map(|tensor| tensor.bytes().len()).sum();
         let moved: u64 = stats.kernels.iter().map(|launch| launch.gm_read_bytes + launch.gm_write_bytes).sum();
         let ratio = moved as f64 / least as f64;
         faults.extend((!(1.0..=1.05).contains(&ratio)).then(|| format!("{name} moves {ratio:.3} times the least")));
+
+        let planned: f64 = compiled.plan().kernels.iter().map(|kernel| kernel.variants[0].estimated_us.unwrap()).sum();
+        let simulated = stats.kernels.iter().map(|launch| launch.estimated_cycles as f64 / CLOCK_MHZ).sum::<f64>();
+        if (planned / simulated - 1.0).abs() > 0.25 {
+            misjudged.push(format!("{name} is planned at {planned:.1} us and simulated at {simulated:.1}"));
+        }
     }
     assert!(faults.is_empty(), "{faults:#?}");
+    assert!(misjudged.len() <= cases.len() / 10, "{misjudged:#?}");
 }
 
 #[test]

@@ -1,0 +1,277 @@
+//! The cost of the vector functions on one tile, on `dav-3510`.
+//!
+//! A function takes the longest of three things: its arithmetic, its accesses to UB, and its longest chain of
+//! dependences. Each instruction stands in the outermost loop that it can, so it is counted by the loops around it.
+
+use super::Model;
+use super::operations::{lane_operations, quotient_operations};
+use crate::analysis::ascend::access::number;
+use crate::analysis::ascend::{Access, Coordinate, LANES, Method, Placed, Role, Subject, Transfer};
+use crate::analysis::loops::{AxisSet, LONGEST_RUN, Reducer, ValueId, ValueOp};
+use crate::target::ascend::BLOCK_BYTES;
+
+/// Of 64 lanes that go anywhere, the busiest bank group gets this many times its even share.
+const RANDOM_CROWDING: f64 = 1.5;
+
+/// In cycles.
+pub(super) struct Functions {
+    pub on_tile: f64,
+    /// For each pass over a chunk.
+    pub on_chunk: Vec<f64>,
+}
+
+/// The cycles of one pass over all the rows of a tile.
+#[derive(Clone, Copy, Default)]
+struct Pass {
+    arithmetic: f64,
+    accesses: f64,
+    /// Of one row.
+    chain: f64,
+}
+
+/// The loops of a function and the work that has been put in them.
+struct Function<'a> {
+    model: &'a Model<'a>,
+    /// Outermost first: the axes of each loop, and how often its body runs.
+    loops: Vec<(AxisSet, f64)>,
+    /// The registers along the lanes.
+    strips: f64,
+    rows: f64,
+    /// Whether the strips are written out, so that values last from pass to pass.
+    is_unrolled: bool,
+    passes: Vec<Pass>,
+}
+
+impl Model<'_> {
+    pub(super) fn vector_functions(&self) -> Functions {
+        let costs = &self.device.costs;
+        let mut function = Function::new(self);
+        function.add_values();
+        function.add_accesses();
+        let Function { passes, rows, .. } = &function;
+        let alone = |pass: &Pass| pass.arithmetic.max(pass.accesses).max(pass.chain);
+        let called = |cycles: f64| if cycles > 0.0 { costs.vector_start + cycles } else { 0.0 };
+        if self.recipe.frame.chunked {
+            // One function starts the running results, and another computes what is stored from them.
+            let on_tile = 2.0 * called(costs.vector_slow_latency + 2.0 * rows * costs.vector_access);
+            return Functions { on_tile, on_chunk: passes.iter().map(|pass| called(alone(pass))).collect() };
+        }
+        let total = |of: fn(&Pass) -> f64| passes.iter().map(of).sum::<f64>();
+        let cycles = if self.recipe.stashes {
+            // The fences around a stash keep each row's passes from overlapping anything.
+            passes.iter().map(|pass| alone(&Pass { chain: pass.chain * rows, ..*pass })).sum()
+        } else {
+            total(|pass| pass.arithmetic).max(total(|pass| pass.accesses)).max(total(|pass| pass.chain))
+        };
+        Functions { on_tile: called(cycles), on_chunk: Vec::new() }
+    }
+}
+
+impl<'a> Function<'a> {
+    fn new(model: &'a Model<'a>) -> Self {
+        let frame = &model.recipe.frame;
+        let reduced = model.subject.nest.reduced_axes();
+        let lanes = frame.lane_set();
+        let strips = (model.positions(lanes) / LANES as f64).ceil();
+        let mut loops: Vec<(AxisSet, f64)> =
+            frame.loops.iter().rev().map(|&axis| (AxisSet::only(axis), model.length(axis))).collect();
+        loops.push((lanes, strips));
+        loops.sort_by_key(|(axes, _)| axes.meets(reduced));
+        let mut runs = 1.0;
+        let mut rows = 1.0;
+        for (axes, trips) in &mut loops {
+            runs *= *trips;
+            *trips = runs;
+            if !axes.meets(reduced) {
+                rows = runs;
+            }
+        }
+        let is_fixed = model.written.nest.axes == model.subject.nest.axes;
+        let is_one_strip = strips == 1.0 && (is_fixed || lanes.is_within(frame.whole & !model.written.symbolic_axes()));
+        let is_unrolled = is_one_strip || frame.keeps_rows_in_registers(model.written, model.device);
+        let passes = model.subject.passes.iter().copied().max().unwrap_or(0).min(Subject::LAST_PASS) + 1;
+        Self { model, loops, strips, rows, is_unrolled, passes: vec![Pass::default(); passes] }
+    }
+
+    /// How often an instruction runs whose operands vary along `axes`.
+    fn runs(&self, axes: AxisSet) -> f64 {
+        let lanes = self.model.recipe.frame.lane_set();
+        // A single strip that is written out is no loop.
+        let axes = if self.is_unrolled && self.strips == 1.0 { axes & !lanes } else { axes };
+        self.loops.iter().rev().find(|(looped, _)| looped.meets(axes)).map_or(1.0, |&(_, runs)| runs)
+    }
+
+    /// The passes that compute a value, one bit each.
+    fn passes_of(&self, id: ValueId) -> u32 {
+        let Model { subject, recipe, .. } = self.model;
+        let passes = if recipe.stashes { subject.in_passes_with_stash[id] } else { subject.in_passes[id] };
+        let along_row = subject.variation[id] & subject.nest.reduced_axes();
+        let lasts = along_row.is_empty() || self.is_unrolled && subject.nest.reduced_axes() == recipe.frame.lane_set();
+        let first = passes & passes.wrapping_neg();
+        if lasts && !recipe.frame.chunked { first } else { passes }
+    }
+
+    fn charge(&mut self, passes: u32, axes: AxisSet, arithmetic: f64, accesses: f64) {
+        let runs = self.runs(axes);
+        for (_, pass) in self.passes.iter_mut().enumerate().filter(|(pass, _)| passes >> pass & 1 == 1) {
+            pass.arithmetic += runs * arithmetic;
+            pass.accesses += runs * accesses;
+        }
+    }
+
+    fn add_values(&mut self) {
+        let Model { subject, computed, device, .. } = self.model;
+        let costs = &device.costs;
+        // When each value is ready, counted from the start of the pass that first needs it.
+        let mut ready = vec![0.0; computed.len()];
+        for id in subject.nest.value_ids().filter(|&id| computed[id]) {
+            let operands = subject.operands[id].iter().filter(|&&operand| !subject.nest.is_reduction(operand));
+            ready[id] = operands.map(|&operand| ready[operand]).fold(costs.vector_latency, f64::max);
+            if let ValueOp::Reduce { reducer, term, .. } = subject.nest.values[id].op {
+                self.add_reduction(id, reducer, term, ready[id]);
+                continue;
+            }
+            if subject.supplier[id].is_none_or(|at| subject.accesses[at].arg.is_some()) {
+                ready[id] += subject.prices.latency[id];
+                self.charge(self.passes_of(id), subject.variation[id], subject.prices.issue[id], 0.0);
+            }
+            let pass = &mut self.passes[subject.passes[id].min(Subject::LAST_PASS)];
+            pass.chain = pass.chain.max(ready[id] + costs.vector_latency);
+        }
+        // Each round of a loop along the lanes makes its mask.
+        let lanes = self.model.recipe.frame.lane_set();
+        if !self.is_unrolled {
+            let busy = (0..self.passes.len()).filter(|&pass| self.passes[pass].chain > 0.0);
+            let passes = busy.fold(0, |all, pass| all | Subject::pass_bit(pass));
+            let passes = if lanes.meets(subject.nest.reduced_axes()) { passes } else { passes.min(1) };
+            self.charge(passes, lanes, costs.vector_simple, 0.0);
+        }
+    }
+
+    fn add_reduction(&mut self, id: ValueId, reducer: Reducer, term: ValueId, term_ready: f64) {
+        let Model { subject, written, recipe, device, .. } = self.model;
+        let costs = &device.costs;
+        let reduced = subject.nest.reduced_axes();
+        let lanes = recipe.frame.lane_set();
+        let number = (subject.passes[id] - 1).min(Subject::LAST_PASS);
+        let pass = Subject::pass_bit(number);
+        let width = if subject.nest.values[term].dtype.bytes() == 8 { costs.vector_sequence } else { 1.0 };
+
+        let folds = lanes.meets(reduced);
+        let fills_every_strip =
+            !recipe.frame.chunked && written.nest.positions(lanes).exact_div(&LANES.into()).is_some();
+        // The lanes past the end of a row are given neutral terms.
+        let masking = f64::from(folds && !fills_every_strip) / if self.is_unrolled { self.strips } else { 1.0 };
+        self.charge(pass, AxisSet::ALL, (width + masking) * costs.vector_simple, 0.0);
+        let terms = self.runs(AxisSet::ALL) / self.rows;
+        let is_sum = subject.nest.values[id].is_float_sum();
+        let in_turn = if is_sum { terms.min(LONGEST_RUN as f64) + terms / LONGEST_RUN as f64 } else { terms };
+        let mut chain = term_ready + in_turn * costs.vector_latency;
+        let mut per_row = costs.vector_simple;
+        if is_sum && written.nest.positions(reduced).as_const().is_none() {
+            per_row += 2.0 * costs.vector_simple;
+        }
+        if folds {
+            per_row += costs.vector_reduce + costs.vector_simple;
+            chain += costs.vector_slow_latency + costs.vector_latency;
+        }
+        let mut cells = 0.0;
+        if recipe.frame.chunked {
+            cells = 2.0 * costs.vector_access;
+            per_row += costs.vector_simple;
+        }
+        // A running form walks its chunk again, after the reduction that it follows.
+        let (again, updating) = match reducer {
+            Reducer::Plain(_) => (0.0, 0.0),
+            Reducer::ExpSum { .. } => (2.0 * costs.vector_simple + costs.vector_slow, 4.0 * costs.vector_slow),
+            Reducer::Deviation { .. } => (3.0 * costs.vector_simple, 10.0 * costs.vector_slow),
+        };
+        if again > 0.0 {
+            let behind = subject.reached([term], |_| false);
+            let repeated = subject.nest.value_ids().filter(|&id| behind[id] && subject.variation[id].meets(reduced));
+            for id in repeated {
+                let load = if subject.supplier[id].is_some() { costs.vector_access } else { 0.0 };
+                self.charge(pass, subject.variation[id], subject.prices.issue[id], load);
+            }
+            self.charge(pass, AxisSet::ALL, again, 0.0);
+            chain += self.passes[number].chain + 3.0 * costs.vector_slow_latency;
+        }
+        self.charge(pass, !reduced, per_row + updating, cells);
+        self.passes[number].chain = self.passes[number].chain.max(chain);
+    }
+
+    fn add_accesses(&mut self) {
+        let Model { subject, recipe, tiling, computed, device, written } = self.model;
+        let costs = &device.costs;
+        let lanes = recipe.frame.lane_set();
+        let mut splitting_passes = 0;
+        for (at, access) in subject.accesses.iter().enumerate() {
+            let (Some(transfer), Some(placed)) = (&recipe.transfers[at], &tiling.placed[at]) else { continue };
+            let is_worked = matches!(transfer.method, Method::Window { before: true, .. });
+            let passes = match access.role {
+                Role::Load(id) | Role::Foreign(id) if computed[id] || is_worked => self.passes_of(id),
+                Role::Store(store) if placed.shares.is_none() => {
+                    Subject::pass_bit(subject.passes[subject.nest.stores[store].value])
+                }
+                _ => continue,
+            };
+            let registers = (access.dtype.bytes() as f64 / 4.0).ceil();
+            if !transfer.method.reads_indices() {
+                self.charge(passes, access.axes, 0.0, registers * costs.vector_access);
+                continue;
+            }
+            let turns = self.bank_turns(access, transfer, placed) * costs.vector_access;
+            let lookups = access.lookups.iter().flatten().map(|lookup| lane_operations(&lookup.coordinate) + 1.0);
+            let addressing = (1.0 + lookups.sum::<f64>()) * costs.vector_simple;
+            self.charge(passes, access.axes, addressing, turns.max(registers * costs.vector_gather));
+            if recipe.frame.lanes.len() > 1 {
+                self.charge(passes, lanes, 2.0 * costs.vector_simple, 0.0);
+                splitting_passes |= passes;
+            }
+        }
+        // Lanes over several axes are taken apart once for all gathers.
+        let inner = &recipe.frame.lanes[..recipe.frame.lanes.len().saturating_sub(1)];
+        let splitting: f64 = inner.iter().map(|&axis| quotient_operations(written.extent(axis)) + 3.0).sum();
+        self.charge(splitting_passes, lanes, splitting * costs.vector_simple, 0.0);
+        if recipe.stashes {
+            for &id in &subject.stashed {
+                self.charge(subject.in_passes[id], subject.variation[id], 0.0, costs.vector_access);
+            }
+        }
+    }
+
+    /// How many turns the busiest bank group needs to serve one register of a gather or scatter.
+    fn bank_turns(&self, access: &Access, transfer: &Transfer, placed: &Placed) -> f64 {
+        const MOST_GROUPS: usize = 16;
+        let model = self.model;
+        let lanes = &model.recipe.frame.lanes;
+        let groups = (model.device.costs.ub_bank_groups as usize).clamp(1, MOST_GROUPS);
+        let live = model.positions(model.recipe.frame.lane_set()).min(LANES as f64);
+        let size = access.dtype.bytes() as i64;
+        if access.indirect && lanes.first().is_some_and(|&axis| access.irregular_axes.has(axis)) {
+            let blocks = number(&placed.elements) * size as f64 / BLOCK_BYTES as f64;
+            return (RANDOM_CROWDING * live / groups as f64).min(blocks / groups as f64 * 4.0);
+        }
+        let pitch = |axis: usize| {
+            let at = transfer.layout.dims.iter().position(|dim| dim.coordinate == Coordinate::Axis(axis));
+            at.map_or(0, |at| number(&placed.pitches[at]) as i64)
+        };
+        let sides: Vec<(i64, i64)> =
+            lanes.iter().map(|&axis| ((number(&model.tiling.tile[axis]) as i64).max(1), pitch(axis))).collect();
+        let mut last_blocks = [-1; MOST_GROUPS];
+        let mut turns = [0u8; MOST_GROUPS];
+        for lane in 0..live as i64 {
+            let mut rest = lane;
+            let mut offset = 0;
+            for &(length, pitch) in &sides {
+                offset += rest % length * pitch;
+                rest /= length;
+            }
+            let block = offset * size / BLOCK_BYTES as i64;
+            let group = block as usize % groups;
+            turns[group] += u8::from(last_blocks[group] != block);
+            last_blocks[group] = block;
+        }
+        turns.into_iter().max().map_or(0.0, f64::from)
+    }
+}

@@ -1,0 +1,157 @@
+//! Picks the few schedules that together are good at all sampled sizes, and the limits by which the host tells them
+//! apart. It knows only numbers: what each schedule loses at each sample, and each sample's measures.
+//!
+//! The host takes the first rule that holds and whose schedule is legal. The list is built from its end: each step puts
+//! in front the rule that gains most.
+
+/// With the last resort. Each is a copy of the kernel's code.
+const MOST_RULES: usize = 8;
+const MOST_LIMITS: usize = 4;
+/// What a rule must gain, as the mean over all samples.
+const LEAST_GAIN: f64 = 0.012;
+
+/// For a schedule that takes `ratio` times the best one's time. A cliff at one size is worse than a little everywhere.
+pub(super) fn loss(ratio: f64) -> f64 {
+    let slower = ratio.ln();
+    slower + 3.0 * slower * slower
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Limit {
+    AtMost { measure: usize, value: i64 },
+    AtLeast { measure: usize, value: i64 },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Rule {
+    pub schedule: usize,
+    pub limits: Vec<Limit>,
+}
+
+pub(super) struct Table {
+    /// By schedule and sample; `None` where the schedule is not legal. The first is the last resort.
+    pub losses: Vec<Vec<Option<f64>>>,
+    /// By measure and sample.
+    pub measures: Vec<Vec<i64>>,
+}
+
+impl Table {
+    /// The rules in the order in which they are tried.
+    pub fn rules(&self) -> Vec<Rule> {
+        let least_gain = LEAST_GAIN * self.losses[0].len() as f64;
+        let mut rules = vec![Rule { schedule: 0, limits: Vec::new() }];
+        while rules.len() < MOST_RULES {
+            let now = self.losses_under(&rules);
+            let unused = (0..self.losses.len()).filter(|&schedule| rules.iter().all(|rule| rule.schedule != schedule));
+            let best = unused.map(|schedule| self.best_rule(schedule, &now)).max_by(|a, b| a.1.total_cmp(&b.1));
+            let Some((rule, _)) = best.filter(|(_, gain)| *gain > least_gain) else { break };
+            rules.insert(0, rule);
+            self.drop_needless(&mut rules, least_gain / 2.0);
+        }
+        rules
+    }
+
+    /// A new rule may take over all that an earlier one was there for.
+    fn drop_needless(&self, rules: &mut Vec<Rule>, least_gain: f64) {
+        let total = |rules: &[Rule]| self.losses_under(rules).iter().sum::<f64>();
+        let with_all = total(rules);
+        for at in (1..rules.len() - 1).rev() {
+            let rule = rules.remove(at);
+            if total(rules) > with_all + least_gain {
+                rules.insert(at, rule);
+            }
+        }
+    }
+
+    fn holds(&self, limit: Limit, sample: usize) -> bool {
+        match limit {
+            Limit::AtMost { measure, value } => self.measures[measure][sample] <= value,
+            Limit::AtLeast { measure, value } => self.measures[measure][sample] >= value,
+        }
+    }
+
+    fn losses_under(&self, rules: &[Rule]) -> Vec<f64> {
+        let at = |sample: usize| {
+            let holding = rules.iter().filter(|rule| rule.limits.iter().all(|&limit| self.holds(limit, sample)));
+            holding.filter_map(|rule| self.losses[rule.schedule][sample]).next().unwrap_or(0.0)
+        };
+        (0..self.losses[0].len()).map(at).collect()
+    }
+
+    /// Narrows a rule for `schedule`, one limit at a time, to where it beats the losses of `now`. Also gives its gain.
+    fn best_rule(&self, schedule: usize, now: &[f64]) -> (Rule, f64) {
+        let gains = self.losses[schedule].iter().zip(now).map(|(own, now)| own.map(|own| now - own));
+        let mut served: Vec<(usize, f64)> = gains.enumerate().filter_map(|(at, gain)| Some((at, gain?))).collect();
+        let mut limits: Vec<Limit> = Vec::new();
+        while limits.len() < MOST_LIMITS {
+            let cuts = (0..self.measures.len()).filter_map(|measure| self.best_cut(measure, &mut served));
+            let Some((limit, _)) = cuts.reduce(|best, other| if other.1 > best.1 { other } else { best }) else {
+                break;
+            };
+            served.retain(|&(sample, _)| self.holds(limit, sample));
+            limits.push(limit);
+        }
+        (Rule { schedule, limits }, served.iter().map(|(_, gain)| gain).sum())
+    }
+
+    /// The limit on one measure that sheds the most loss, with how much that is.
+    fn best_cut(&self, measure: usize, served: &mut [(usize, f64)]) -> Option<(Limit, f64)> {
+        /// Less than this is not worth a comparison in the launcher.
+        const NOISE: f64 = 0.02;
+        let values = &self.measures[measure];
+        served.sort_by_key(|&(sample, _)| values[sample]);
+        let total: f64 = served.iter().map(|(_, gain)| gain).sum();
+        let mut below = 0.0;
+        let mut best = None;
+        let mut most_shed = NOISE;
+        for pair in served.windows(2) {
+            below += pair[0].1;
+            let (low, high) = (values[pair[0].0], values[pair[1].0]);
+            let shed = (-below).max(below - total);
+            if low == high || shed <= most_shed {
+                continue;
+            }
+            let value = round_between(low, high);
+            let sheds_below = -below > below - total;
+            let limit = if sheds_below {
+                Limit::AtLeast { measure, value: value + 1 }
+            } else {
+                Limit::AtMost { measure, value }
+            };
+            best = Some((limit, shed));
+            most_shed = shed;
+        }
+        best
+    }
+}
+
+/// A round number in `low..high`, near the middle of their logarithms.
+fn round_between(low: i64, high: i64) -> i64 {
+    let middle = (low.max(1) as f64 * high as f64).sqrt();
+    let rounded = |digits: i32| {
+        let unit = (middle.log2().floor() - f64::from(digits)).exp2().max(1.0);
+        ((middle / unit).round() * unit) as i64
+    };
+    (1..8).map(rounded).find(|value| (low..high).contains(value)).unwrap_or(low)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_size_gets_its_best_schedule_and_a_twin_is_left_out() {
+        let sizes: Vec<i64> = (0..12).map(|power| 1 << power).collect();
+        let losing = |ratio: fn(i64) -> Option<f64>| sizes.iter().map(|&size| ratio(size).map(loss)).collect();
+        let losses = vec![
+            losing(|_| Some(3.0)),
+            losing(|size| Some(if size <= 8 { 1.0 } else { 9.0 })),
+            losing(|size| (size <= 512).then_some(if size <= 8 { 2.0 } else { 1.0 })),
+            losing(|size| (size <= 512).then_some(if size <= 8 { 2.0 } else { 1.01 })),
+        ];
+        let rules = Table { losses, measures: vec![sizes] }.rules();
+        let small = Rule { schedule: 1, limits: vec![Limit::AtMost { measure: 0, value: 12 }] };
+        let plain = |schedule| Rule { schedule, limits: Vec::new() };
+        assert_eq!(rules, [small, plain(2), plain(0)]);
+    }
+}

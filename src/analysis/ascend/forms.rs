@@ -1,0 +1,120 @@
+//! The ways to cut one nest into launches: as it is, with running reductions, or with its rows shared among cores.
+
+use super::sizes::Sizes;
+use super::{Condition, Subject};
+use crate::analysis::loops::{Arg, ArgId, Nest, ValueOp};
+use crate::graph::Expr;
+use crate::target::ascend::Ascend;
+
+/// Rows are split over cores only from this length, and only while there are this few.
+const LEAST_SPLIT: i64 = 2048;
+pub(super) const MOST_SPLIT_ROWS: i64 = 1 << 15;
+/// A shorter share of a row does not pay for starting a core.
+const LEAST_PART: i64 = 1024;
+/// Where the lanes lie across the rows, this many rows make a tile of long bursts.
+const COLUMNS_OF_A_CORE: i64 = 2048;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum FormKind {
+    Whole,
+    /// Softmax and variance take one pass less, in chunks.
+    Online,
+    /// Each row is shared by several cores.
+    SplitRows,
+    /// Each wide strip of rows that lie side by side is shared by several cores.
+    SplitColumns,
+}
+
+pub(super) struct Form {
+    /// The nests of one launch are independent.
+    pub launches: Vec<Vec<Subject>>,
+    /// Numbered after the arguments that the form was made with.
+    pub scratch: Vec<Arg>,
+    /// What must hold of the dimensions for it to be used.
+    pub needs: Vec<Condition>,
+}
+
+impl FormKind {
+    pub const ALL: [Self; 4] = [Self::Whole, Self::Online, Self::SplitRows, Self::SplitColumns];
+
+    pub fn is_split(self) -> bool {
+        matches!(self, Self::SplitRows | Self::SplitColumns)
+    }
+
+    /// Whether the form could pay for `nest` at these sizes. That is quick to tell, unlike the form's cost.
+    pub fn may_suit(self, nest: &Nest, sizes: &Sizes, device: &Ascend) -> bool {
+        let reduced = nest.reduced_axes();
+        if !self.is_split() || reduced.is_empty() {
+            return self == Self::Whole || !reduced.is_empty();
+        }
+        let rows = sizes.value(&nest.positions(!reduced));
+        let is_long = sizes.value(&nest.positions(reduced)) >= LEAST_SPLIT;
+        let leaves_cores_idle = match self {
+            Self::SplitColumns => rows <= MOST_SPLIT_ROWS && rows > 1 && walks_columns(nest),
+            _ => rows <= 2 * device.cores as i64,
+        };
+        is_long && leaves_cores_idle
+    }
+
+    /// `None` if the nest has no such form.
+    pub fn of(self, nest: &Nest, args: &[Arg], device: &Ascend) -> Option<Form> {
+        let alone = |nest: Nest| {
+            let launches = vec![vec![Subject::new(nest, args, device)]];
+            Form { launches, scratch: Vec::new(), needs: Vec::new() }
+        };
+        let cores = Expr::from(device.cores as i64);
+        let rows = nest.positions(!nest.reduced_axes()).at_least(1);
+        match self {
+            Self::Whole => Some(alone(nest.clone())),
+            Self::Online => Some(nest.online()).filter(|online| online != nest).map(alone),
+            Self::SplitRows => {
+                let most = nest.positions(nest.reduced_axes()).floor_div(LEAST_PART);
+                split(&nest.online(), &cores.floor_div(rows).at_most(most).at_least(2), args, device)
+            }
+            Self::SplitColumns => {
+                let strips = rows.ceil_div(COLUMNS_OF_A_CORE).at_least(1);
+                split(&nest.online(), &cores.floor_div(strips).at_least(2), args, device)
+            }
+        }
+    }
+}
+
+fn split(nest: &Nest, parts: &Expr, args: &[Arg], device: &Ascend) -> Option<Form> {
+    let stages = nest.staged(parts, ArgId::new(args.len()))?;
+    let args = [args, &stages.scratch].concat();
+    let launches = stages.nests.into_iter().map(|nest| vec![Subject::new(nest, &args, device)]).collect();
+    let reduced = nest.reduced_axes();
+    let is_few = Condition::at_most(nest.positions(!reduced), MOST_SPLIT_ROWS);
+    let is_long = Condition::at_most(LEAST_SPLIT, nest.positions(reduced));
+    let mut form = Form { launches, scratch: stages.scratch, needs: vec![is_few, is_long] };
+    form.needs.retain(|condition| !condition.always());
+    form.note_shared_tensors();
+    Some(form)
+}
+
+impl Form {
+    fn note_shared_tensors(&mut self) {
+        let touched = |launch: &Vec<Subject>| -> Vec<ArgId> {
+            launch.iter().flat_map(|subject| &subject.accesses).filter_map(|access| access.arg).collect()
+        };
+        let touched: Vec<Vec<ArgId>> = self.launches.iter().map(touched).collect();
+        for (number, launch) in self.launches.iter_mut().enumerate() {
+            for access in launch.iter_mut().flat_map(|subject| &mut subject.accesses) {
+                let is_in = |others: &[Vec<ArgId>]| others.iter().flatten().any(|&arg| Some(arg) == access.arg);
+                let (earlier, later) = (is_in(&touched[..number]), is_in(&touched[number + 1..]));
+                access.was_in_earlier_launch = earlier;
+                access.is_in_later_launch = later;
+            }
+        }
+    }
+}
+
+/// Whether some load is contiguous across the rows rather than along them.
+fn walks_columns(nest: &Nest) -> bool {
+    nest.values.iter().any(|value| {
+        let ValueOp::Load { offset, .. } = &value.op else { return false };
+        let strides = nest.strides(offset).strides;
+        nest.reduced_axes().iter().all(|axis| !strides[axis].is(0) && !strides[axis].is(1))
+            && strides.iter().any(|stride| stride.is(1))
+    })
+}

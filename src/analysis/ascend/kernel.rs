@@ -1,0 +1,257 @@
+//! Chooses for a whole kernel at one set of sizes: the form of each nest, and the recipes of each form.
+
+use super::cost::{AS_GOOD, Cost, Placement, least_memory_cycles};
+use super::forms::{Form, FormKind, MOST_SPLIT_ROWS};
+use super::search::Search;
+use super::sizes::Sizes;
+use super::staging::Scratch;
+use super::{Choice, Condition, Recipe, Route, Stage, Staging, Strategy, Subject, Wishes};
+use crate::analysis::loops::{Arg, Nest};
+use crate::graph::Ranges;
+use crate::target::ascend::Ascend;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+/// A nest, and what was chosen for it.
+type Planned = (Subject, Choice);
+
+/// One variant of a kernel.
+#[derive(Clone)]
+pub(crate) struct KernelChoice {
+    /// When it is to be used, beside what its recipes need.
+    pub suits: Vec<Condition>,
+    /// Launches, in order; the nests of one are independent.
+    pub stages: Vec<Vec<Planned>>,
+    /// Numbered after the kernel's arguments.
+    pub scratch: Vec<Scratch>,
+    /// What is staged between the nests of a launch, which then all run on the same cores, in order.
+    pub staged: Vec<Stage>,
+    /// The size of each symbol that the estimates assume.
+    pub sizes: Sizes,
+}
+
+/// A bound on a variant's scratch for all sizes at which it is used.
+pub(crate) fn most_scratch_bytes(choice: &KernelChoice, device: &Ascend) -> i64 {
+    choice.scratch.iter().map(|(arg, _)| MOST_SPLIT_ROWS * device.cores as i64 * arg.dtype.bytes() as i64 + 512).sum()
+}
+
+impl KernelChoice {
+    /// Of all its launches, at its own sizes.
+    pub fn microseconds(&self, device: &Ascend) -> f64 {
+        self.cycles(device) / device.clock_mhz as f64
+    }
+
+    pub(super) fn cycles(&self, device: &Ascend) -> f64 {
+        let of_launch = |nests: &Vec<Planned>| {
+            let costs: Vec<Cost> = nests.iter().map(|(_, choice)| choice.cost).collect();
+            Cost::together(&costs, self.placement(), device)
+        };
+        self.stages.iter().map(of_launch).sum()
+    }
+
+    /// The same at other sizes; `None` if it does not serve them.
+    pub(super) fn cycles_at(&self, sizes: &Sizes, device: &Ascend) -> Option<f64> {
+        if !self.suits.iter().all(|condition| sizes.meet(condition)) {
+            return None;
+        }
+        let of_nest = |(subject, choice): &Planned| choice.cost_at(subject, &sizes.bound(subject), device);
+        let of_launch = |nests: &Vec<Planned>| {
+            let costs: Vec<Cost> = nests.iter().map(of_nest).collect::<Option<_>>()?;
+            Some(Cost::together(&costs, self.placement(), device))
+        };
+        self.stages.iter().map(of_launch).sum()
+    }
+
+    fn placement(&self) -> Placement {
+        if self.staged.is_empty() { Placement::SideBySide } else { Placement::InOrder }
+    }
+
+    /// The accesses that do not go the way that is wanted.
+    pub(super) fn unwanted(&self) -> usize {
+        self.stages.iter().flatten().map(|(_, choice)| choice.unwanted).sum()
+    }
+
+    /// All that must hold of the dimensions for it to be used, less what `ranges` make certain.
+    pub fn conditions(&self, device: &Ascend, ranges: &Ranges) -> Vec<Condition> {
+        let needs = |(subject, choice): &Planned| match &choice.recipe {
+            Recipe::Threads { wide: true, .. } => Vec::new(),
+            Recipe::Threads { wide: false, .. } => subject.narrow.clone(),
+            Recipe::Tiles(recipe) => recipe.conditions(subject, device),
+        };
+        let mut conditions = Vec::new();
+        for condition in self.suits.iter().cloned().chain(self.stages.iter().flatten().flat_map(needs)) {
+            if !condition.holds_within(ranges) {
+                condition.add_to(&mut conditions);
+            }
+        }
+        conditions
+    }
+
+    pub(super) fn has_the_code_of(&self, other: &Self) -> bool {
+        fn code(variant: &KernelChoice) -> impl Iterator<Item = (&Nest, &Recipe)> {
+            variant.stages.iter().flatten().map(|(subject, choice)| (&subject.nest, &choice.recipe))
+        }
+        code(self).eq(code(other))
+    }
+
+    /// Each nest was chosen for as if it had the launch to itself. Where threads gain nothing beside the other nests,
+    /// tiles take over, since DMA writes exact bytes where threads write whole lines.
+    fn break_ties(&mut self, device: &Ascend) {
+        let as_good = self.cycles(device) * AS_GOOD;
+        for launch in 0..self.stages.len() {
+            let nests = self.stages[launch].len();
+            for nest in (0..nests).filter(|_| nests > 1) {
+                let choice = &mut self.stages[launch][nest].1;
+                let Some(tiles) = choice.on_tiles.take() else { continue };
+                let threads = std::mem::replace(choice, *tiles);
+                if self.cycles(device) > as_good {
+                    self.stages[launch][nest].1 = threads;
+                }
+            }
+        }
+    }
+
+    fn empty(sizes: &Sizes) -> Self {
+        let stages = vec![Vec::new()];
+        Self { suits: Vec::new(), stages, scratch: Vec::new(), staged: Vec::new(), sizes: sizes.clone() }
+    }
+
+    /// Takes in another nest's launches, beside its own.
+    fn join(&mut self, other: Self) {
+        other.suits.into_iter().for_each(|condition| condition.add_to(&mut self.suits));
+        self.scratch.extend(other.scratch);
+        self.staged.extend(other.staged);
+        self.stages.resize_with(self.stages.len().max(other.stages.len()), Vec::new);
+        self.stages.iter_mut().zip(other.stages).for_each(|(stage, nests)| stage.extend(nests));
+    }
+}
+
+/// Which sizes a choice has to be legal for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reach {
+    TheseSizes,
+    EverySize,
+}
+
+pub(super) struct Chooser<'a> {
+    nests: &'a [Nest],
+    args: &'a [Arg],
+    device: &'a Ascend,
+    wishes: &'a Wishes,
+    /// A form does not depend on the sizes. Each is kept by its nest, its kind and the arguments before its scratch.
+    forms: BTreeMap<(usize, FormKind, usize), Option<Rc<Form>>>,
+}
+
+impl<'a> Chooser<'a> {
+    pub fn new(nests: &'a [Nest], args: &'a [Arg], device: &'a Ascend, wishes: &'a Wishes) -> Self {
+        Self { nests, args, device, wishes, forms: BTreeMap::new() }
+    }
+
+    /// `None` if some nest cannot run at all.
+    pub fn best(&mut self, sizes: &Sizes, reach: Reach) -> Option<KernelChoice> {
+        let mut variant = KernelChoice::empty(sizes);
+        for (number, nest) in self.nests.iter().enumerate() {
+            let args: Vec<Arg> = self.args.iter().chain(variant.scratch.iter().map(|(arg, _)| arg)).cloned().collect();
+            let chosen = match self.wishes.staging.and_then(|rules| Staging::of(nest, rules, self.device)) {
+                Some(staging) => self.staged(staging, args, sizes),
+                None => self.best_form(number, &args, sizes, reach),
+            };
+            variant.join(chosen?);
+        }
+        if variant.staged.is_empty() {
+            variant.break_ties(self.device);
+        }
+        Some(variant)
+    }
+
+    /// No choice at these sizes takes fewer cycles.
+    pub fn least_cycles(&mut self, sizes: &Sizes) -> f64 {
+        let costs = &self.device.costs;
+        let mut cycles = costs.launch + costs.load_latency;
+        for number in 0..self.nests.len() {
+            if let Some(whole) = self.form(number, FormKind::Whole, self.args) {
+                cycles += least_memory_cycles(&sizes.bound(&whole.launches[0][0]), self.device);
+            }
+        }
+        cycles
+    }
+
+    fn form(&mut self, nest: usize, kind: FormKind, args: &[Arg]) -> Option<Rc<Form>> {
+        let make = || kind.of(&self.nests[nest], args, self.device).map(Rc::new);
+        self.forms.entry((nest, kind, args.len())).or_insert_with(make).clone()
+    }
+
+    fn best_form(&mut self, nest: usize, args: &[Arg], sizes: &Sizes, reach: Reach) -> Option<KernelChoice> {
+        let device = self.device;
+        let rank = |choice: &KernelChoice| (choice.unwanted(), choice.cycles(device));
+        let mut best: Option<KernelChoice> = None;
+        for kind in FormKind::ALL {
+            let is_tried = match kind {
+                FormKind::Whole => true,
+                FormKind::Online => !best.as_ref().is_some_and(overlaps_whole_rows),
+                _ => reach == Reach::TheseSizes && best.as_ref().is_none_or(|best| outlasts_a_launch(best, device)),
+            };
+            if !is_tried || !kind.may_suit(&self.nests[nest], sizes, device) {
+                continue;
+            }
+            let planned = self.form(nest, kind, args).and_then(|form| self.planned(&form, sizes, reach));
+            if let Some(planned) = planned.filter(|new| best.as_ref().is_none_or(|best| rank(new) < rank(best))) {
+                best = Some(planned);
+            }
+        }
+        best
+    }
+
+    fn planned(&self, form: &Form, sizes: &Sizes, reach: Reach) -> Option<KernelChoice> {
+        let mut stages = Vec::new();
+        for launch in &form.launches {
+            let plan = |subject: &Subject| {
+                let search = Search {
+                    subject,
+                    sized: &sizes.bound(subject),
+                    device: self.device,
+                    wishes: self.wishes,
+                    general: reach == Reach::EverySize,
+                    shares_launch: self.nests.len() > 1 || launch.len() > 1,
+                };
+                search.best().map(|choice| (subject.clone(), choice))
+            };
+            stages.push(launch.iter().map(plan).collect::<Option<_>>()?);
+        }
+        let scratch = form.scratch.iter().map(|arg| (arg.clone(), Route::GlobalScratch)).collect();
+        Some(KernelChoice { suits: form.needs.clone(), stages, scratch, ..KernelChoice::empty(sizes) })
+    }
+
+    /// For a fused MatMul. What goes through global scratch is moved in tiles by DMA; threads do the rest.
+    fn staged(&self, staging: Staging, mut args: Vec<Arg>, sizes: &Sizes) -> Option<KernelChoice> {
+        let (nests, scratch) = staging.nests(args.len());
+        args.extend(scratch.iter().map(|(arg, _)| arg.clone()));
+        let wishes = Wishes { strategy: Some(Strategy::Simd), cores: Some(staging.cores), ..self.wishes.clone() };
+        let mut launch = Vec::new();
+        for (nest, may_tile) in nests {
+            let subject = Subject::new(nest, &args, self.device);
+            let search = Search {
+                subject: &subject,
+                sized: &subject,
+                device: self.device,
+                wishes: &wishes,
+                general: false,
+                shares_launch: true,
+            };
+            let choice = if may_tile { search.best() } else { search.on_threads() }?;
+            launch.push((subject, choice));
+        }
+        Some(KernelChoice { stages: vec![launch], scratch, staged: staging.stages, ..KernelChoice::empty(sizes) })
+    }
+}
+
+/// Running reductions save nothing where two sets of whole rows fit in UB.
+fn overlaps_whole_rows(whole: &KernelChoice) -> bool {
+    let overlaps = |(_, choice): &Planned| matches!(&choice.recipe, Recipe::Tiles(recipe) if !recipe.frame.chunked && recipe.buffering > 1);
+    whole.stages.iter().flatten().all(overlaps)
+}
+
+/// Whether a form with a second launch could be faster.
+fn outlasts_a_launch(choice: &KernelChoice, device: &Ascend) -> bool {
+    choice.unwanted() > 0 || choice.cycles(device) > 2.0 * (device.costs.launch + device.costs.load_latency)
+}

@@ -1,0 +1,191 @@
+//! Sizes for the symbols of a dynamic kernel, and a sample of all those that it can meet.
+
+use super::{Condition, Subject};
+use crate::analysis::cost::TYPICAL_SIZE;
+use crate::analysis::loops::{Arg, AxisSet, Nest};
+use crate::graph::{Expr, Ranges, SizeRange};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+/// Samples go up to about this many positions. Past it the best schedule no longer changes.
+const MOST_POSITIONS: f64 = (1u64 << 28) as f64;
+/// The size of a symbol that no loop runs over, such as the rows of a table, is sampled up to this.
+const LARGEST_TABLE: f64 = (1 << 20) as f64;
+/// Every other sample has its sizes in multiples of this, as most models do.
+const ALIGNMENT: i64 = 32;
+
+/// A size for each symbol. Those that are not listed have the typical one.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Sizes(BTreeMap<Arc<str>, i64>);
+
+impl Sizes {
+    pub(super) fn typical(ranges: &Ranges) -> Self {
+        Self(ranges.iter().map(|(name, range)| (name.clone(), range.nearest(TYPICAL_SIZE))).collect())
+    }
+
+    pub fn of(&self, symbol: &str) -> i64 {
+        self.0.get(symbol).copied().unwrap_or(TYPICAL_SIZE)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, i64)> {
+        self.0.iter().map(|(name, size)| (&**name, *size))
+    }
+
+    pub(super) fn value(&self, size: &Expr) -> i64 {
+        size.eval(&|name| Some(self.of(name))).unwrap_or(i64::MAX)
+    }
+
+    pub(super) fn meet(&self, condition: &Condition) -> bool {
+        self.value(&condition.low) <= self.value(&condition.high)
+    }
+
+    pub(super) fn bound(&self, subject: &Subject) -> Subject {
+        subject.at(&|size| self.value(size).into())
+    }
+}
+
+/// The symbols that a kernel depends on.
+pub(super) fn symbols_of(nests: &[Nest], args: &[Arg]) -> BTreeSet<Arc<str>> {
+    let mut symbols = BTreeSet::new();
+    args.iter().for_each(|arg| arg.elements.collect_symbols(&mut symbols));
+    for nest in nests {
+        nest.axes.iter().for_each(|axis| axis.extent.collect_symbols(&mut symbols));
+        nest.for_each_expr(|expr| expr.collect_symbols(&mut symbols));
+    }
+    symbols
+}
+
+/// Symbols that the loops only meet together, as `B` and `S` in an extent `B * S`. They grow as one.
+struct Group {
+    symbols: Vec<Arc<str>>,
+    /// The power with which the kernel's positions grow with them; 0 if no loop runs over them.
+    degree: f64,
+}
+
+/// All the sizes that a kernel can meet.
+pub(super) struct Space<'a> {
+    nests: &'a [Nest],
+    ranges: &'a Ranges,
+    groups: Vec<Group>,
+}
+
+impl<'a> Space<'a> {
+    pub fn new(nests: &'a [Nest], symbols: &BTreeSet<Arc<str>>, ranges: &'a Ranges) -> Self {
+        let extents: Vec<&Expr> = nests.iter().flat_map(|nest| &nest.axes).map(|axis| &axis.extent).collect();
+        let mut by_extents: BTreeMap<Vec<bool>, Vec<Arc<str>>> = BTreeMap::new();
+        for symbol in symbols {
+            let depends = |extent: &&Expr| extent.eval(&|name| (name != &**symbol).then_some(1)).is_none();
+            by_extents.entry(extents.iter().map(depends).collect()).or_default().push(symbol.clone());
+        }
+        let mut space = Self { nests, ranges, groups: Vec::new() };
+        for symbols in by_extents.into_values() {
+            let at = |size: i64| space.positions(&Sizes(symbols.iter().map(|name| (name.clone(), size)).collect()));
+            let degree = (at(1 << 11) / at(1 << 10)).log2().max(0.0) / symbols.len() as f64;
+            // A symbol that is only added to a larger one still grows the kernel in the end.
+            let degree = if degree > 0.0 { degree.max(1.0) } else { 0.0 };
+            space.groups.push(Group { symbols, degree });
+        }
+        space
+    }
+
+    /// In how many independent ways the kernel can grow.
+    pub fn freedom(&self) -> usize {
+        self.groups.len()
+    }
+
+    fn positions(&self, sizes: &Sizes) -> f64 {
+        let of_nest = |nest: &Nest| nest.axes.iter().map(|axis| sizes.value(&axis.extent).max(1) as f64).product();
+        self.nests.iter().map(of_nest).fold(1.0, f64::max)
+    }
+
+    /// The sizes at which each group's product is `2^exponent`.
+    fn at(&self, exponents: impl Iterator<Item = f64>, is_aligned: bool) -> Sizes {
+        let mut sizes = Sizes::default();
+        for (group, exponent) in self.groups.iter().zip(exponents) {
+            let mut left = exponent.exp2();
+            for (done, symbol) in group.symbols.iter().enumerate() {
+                let sharing = if group.degree > 0.0 { group.symbols.len() - done } else { 1 };
+                let range = self.ranges.of(symbol);
+                let mut size = reflected_into(range, left.powf(1.0 / sharing as f64));
+                if is_aligned && size > ALIGNMENT {
+                    size = range.nearest(size - size % ALIGNMENT);
+                }
+                if group.degree > 0.0 {
+                    left /= size.max(1) as f64;
+                }
+                sizes.0.insert(symbol.clone(), size);
+            }
+        }
+        sizes
+    }
+
+    /// Up to `count` sizes, spread evenly over the logarithms of the kernel's size and of its shape. The first is a
+    /// large kernel in which no side is short.
+    pub fn samples(&self, count: usize) -> Vec<Sizes> {
+        let smallest = self.at(std::iter::repeat(0.0), false);
+        let room = (MOST_POSITIONS / self.positions(&smallest)).log2().max(8.0);
+        let growing = self.groups.iter().filter(|group| group.degree > 0.0).count();
+        let steps = even_steps(self.groups.len().max(1));
+        let mut samples: Vec<Sizes> = Vec::new();
+        for number in 0..count {
+            let mut point = steps.iter().map(|step| (0.5 + number as f64 * step).fract());
+            let draw = if growing > 0 { point.next().unwrap_or(0.5) } else { 0.0 };
+            // A large kernel has more shapes than a small one.
+            let mut left = room * if growing > 1 || number == 0 { draw.sqrt() } else { draw };
+            let mut sharing = growing;
+            let exponents = self.groups.iter().map(|group| {
+                if group.degree == 0.0 {
+                    return LARGEST_TABLE.log2() * point.next().unwrap_or(0.5);
+                }
+                sharing -= 1;
+                let kept = if sharing == 0 { 0.0 } else { point.next().unwrap_or(0.5).powf(1.0 / sharing as f64) };
+                let taken = left * (1.0 - kept);
+                left -= taken;
+                taken / group.degree
+            });
+            let sizes = self.at(exponents, number % 2 == 1);
+            let has_work = |nest: &Nest| nest.axes.iter().all(|axis| sizes.value(&axis.extent) > 0);
+            if (number == 0 || self.nests.iter().any(has_work)) && !samples.contains(&sizes) {
+                samples.push(sizes);
+            }
+        }
+        samples
+    }
+
+    /// The quantities that the host may compare with a limit to pick a variant.
+    pub fn measures(&self) -> Vec<Expr> {
+        const MOST_MEASURES: usize = 12;
+        let mut measures: Vec<Expr> = Vec::new();
+        let tables = self.groups.iter().filter(|group| group.degree == 0.0);
+        let tables = tables.map(|group| Expr::symbol(&group.symbols[0]));
+        let of_nest = |nest: &'a Nest| {
+            let reduced = nest.reduced_axes();
+            let products = [reduced, !reduced, AxisSet::ALL].map(|axes| nest.positions(axes));
+            nest.axes.iter().map(|axis| axis.extent.clone()).chain(products)
+        };
+        for measure in tables.chain(self.nests.iter().flat_map(of_nest)) {
+            if measure.as_const().is_none() && !measures.contains(&measure) && measures.len() < MOST_MEASURES {
+                measures.push(measure);
+            }
+        }
+        measures
+    }
+}
+
+/// A size outside the range is mirrored at its ends, on a logarithmic scale, so that samples stay spread out.
+fn reflected_into(range: SizeRange, size: f64) -> i64 {
+    let lowest = (range.low.max(1) as f64).ln();
+    let mut above = (size.max(1.0).ln() - lowest).abs();
+    if let Some(high) = range.high {
+        let span = ((high.max(1) as f64).ln() - lowest).max(f64::EPSILON);
+        above = span - (above % (2.0 * span) - span).abs();
+    }
+    range.nearest((lowest + above).exp().round() as i64)
+}
+
+/// Multiples of these steps, taken modulo 1, fill a cube evenly however many are taken: they are the inverse powers of
+/// the root of `x^(sides + 1) = x + 1`.
+fn even_steps(sides: usize) -> Vec<f64> {
+    let root = (0..30).fold(2.0f64, |root, _| (1.0 + root).powf(1.0 / (sides + 1) as f64));
+    (1..=sides).map(|power| root.powi(-(power as i32))).collect()
+}
