@@ -1,7 +1,7 @@
-//! A target-neutral estimate of a kernel's time, for comparing ways to group nodes.
+//! A bound on a kernel's time from a device's peak rates. It lets the partitioner skip questions with a plain answer.
 
-use super::loops::{Arg, ArgId, AxisSet, Nest, ValueOp, axes_in};
-use crate::graph::{BinaryOp, Expr, UnaryOp};
+use super::loops::{Arg, ArgId, AxisSet, Nest, Value, ValueId, ValueOp, axes_in};
+use crate::graph::{BinaryOp, Expr, Ranges, UnaryOp};
 
 /// The size that estimates assume for a dimension that is not bound.
 pub(crate) const TYPICAL_SIZE: i64 = 256;
@@ -26,24 +26,37 @@ pub(crate) struct DotRates {
 }
 
 impl Rates {
-    pub fn kernel_us(&self, nests: &[Nest], args: &[Arg]) -> f64 {
-        self.launch_us + nests.iter().map(|nest| self.work_us(traffic(nest, args), operations(nest))).sum::<f64>()
-    }
-
     pub fn work_us(&self, bytes: f64, operations: f64) -> f64 {
         (bytes / self.bytes_per_us).max(operations / self.operations_per_us)
     }
 }
 
-pub(crate) fn typical(size: &Expr) -> f64 {
-    size.eval(&|_| Some(TYPICAL_SIZE)).unwrap_or(i64::MAX).max(0) as f64
+pub(crate) fn typical(count: &Expr) -> f64 {
+    count.eval(&|_| Some(TYPICAL_SIZE)).unwrap_or(i64::MAX).max(0) as f64
+}
+
+/// Sizes to price a dynamic kernel at: every unbound dimension is as near to one size as its range allows.
+#[derive(Clone, Copy)]
+pub(crate) struct Assumed<'a> {
+    pub size: i64,
+    pub ranges: &'a Ranges,
+}
+
+impl Assumed<'_> {
+    pub fn of(self, dimension: &str) -> i64 {
+        self.ranges.of(dimension).nearest(self.size)
+    }
+
+    pub fn count(self, count: &Expr) -> f64 {
+        count.eval(&|dimension| Some(self.of(dimension))).unwrap_or(i64::MAX).max(0) as f64
+    }
 }
 
 /// The bytes that a nest must move: each access's distinct elements, once.
-pub(crate) fn traffic(nest: &Nest, args: &[Arg]) -> f64 {
+pub(crate) fn traffic(nest: &Nest, args: &[Arg], sizes: Assumed) -> f64 {
     let variation = nest.variation();
     let bytes = |arg: ArgId, axes: AxisSet| {
-        typical(&nest.positions(axes)).min(typical(&args[arg].elements)) * args[arg].dtype.bytes() as f64
+        sizes.count(&nest.positions(axes)).min(sizes.count(&args[arg].elements)) * args[arg].dtype.bytes() as f64
     };
     let loads = nest.values.iter().zip(&variation).map(|(value, &axes)| match value.op {
         ValueOp::Load { arg, .. } => bytes(arg, axes),
@@ -53,19 +66,22 @@ pub(crate) fn traffic(nest: &Nest, args: &[Arg]) -> f64 {
     loads.chain(stores).sum()
 }
 
-fn operations(nest: &Nest) -> f64 {
-    let reduced = nest.reduced_axes();
-    let (rows, all) = (typical(&nest.positions(!reduced)), typical(&nest.positions(AxisSet::ALL)));
-    let cost = |(value, axes): (&super::loops::Value, AxisSet)| {
-        let weight = match value.op {
-            ValueOp::Const(_) | ValueOp::Load { .. } => 0.0,
-            ValueOp::Unary(op, _) => op.weight(),
-            ValueOp::Binary(op, ..) => op.weight(),
-            _ => 1.0,
-        };
-        weight * if axes.meets(reduced) || matches!(value.op, ValueOp::Reduce { .. }) { all } else { rows }
+/// How many simple operations a nest is worth.
+pub(crate) fn operations(nest: &Nest, sizes: Assumed) -> f64 {
+    let loops: Vec<AxisSet> = nest.inner_loops().into_iter().map(|which| nest.axes_of_loop(which)).collect();
+    let times = |varies_along: AxisSet| {
+        let around = loops.iter().filter(|axes| axes.meets(varies_along));
+        sizes.count(&nest.positions(around.fold(nest.outer_axes(), |all, &axes| all | axes)))
     };
-    nest.values.iter().zip(nest.variation()).map(cost).sum()
+    let variation = nest.variation();
+    let of_value = |(id, value): (ValueId, &Value)| match value.op {
+        ValueOp::Const(_) | ValueOp::Load { .. } => 0.0,
+        ValueOp::Unary(op, _) => op.weight() * times(variation[id]),
+        ValueOp::Binary(op, ..) => op.weight() * times(variation[id]),
+        ValueOp::Reduce { over, .. } => times(variation[id] | nest.axes_of_loop(over)),
+        _ => times(variation[id]),
+    };
+    nest.numbered_values().map(of_value).sum()
 }
 
 impl UnaryOp {

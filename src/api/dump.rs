@@ -1,6 +1,7 @@
 //! The compiler's intermediate forms as text.
 
-use super::{Error, Options, compiled};
+use super::scheduled::scheduled;
+use super::{Error, Options};
 use crate::graph::Graph;
 
 /// A form that a model takes on its way to source.
@@ -25,7 +26,7 @@ pub fn dump(graph: &Graph, options: &Options, ir: Ir) -> Result<String, Error> {
         Ir::Graph => graph.to_json(),
         Ir::Simplified => graph.simplified().to_json(),
         Ir::Loops => {
-            let program = compiled::program(graph, options, &options.machine()?)?;
+            let program = scheduled(graph, options, &options.machine()?)?.program;
             let mut text = String::new();
             for (launch, kernel) in program.first_launches().into_iter().zip(&program.kernels) {
                 text += &format!("kernel {}\n", launch.name);

@@ -13,6 +13,7 @@ mod minimize;
 mod options;
 mod prefix;
 mod report;
+mod scheduled;
 mod session;
 mod stats;
 mod tune;

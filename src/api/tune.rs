@@ -1,6 +1,6 @@
 //! Searches each kernel's settings by measurement, one kind of setting after another, all kernels at once.
 
-use super::compiled::program;
+use super::scheduled::scheduled;
 use super::tuning::fingerprint;
 use super::{Device, Error, Options, RunOptions, Settings, Strategy, TunedKernel, Tuning, compile};
 use crate::graph::{Dims, Graph, Tensors};
@@ -28,7 +28,7 @@ fn search(
 ) -> Result<Tuning, Error> {
     let mut options = Options { tuning: None, ..options.clone() };
     let machine = options.machine()?;
-    let program = program(graph, &options, &machine)?;
+    let program = scheduled(graph, &options, &machine)?.program;
     let untimed = |launch: &crate::schedule::Launch| TunedKernel {
         name: launch.name.clone(),
         fingerprint: fingerprint(&program.kernels[launch.kernel]),

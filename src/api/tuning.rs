@@ -1,9 +1,9 @@
 //! The tuning file: for each kernel, the settings that measured best.
 
 use super::{Error, Strategy};
-use crate::analysis::ascend::Wishes;
+use crate::analysis::loops::Nest;
 use crate::graph::decode_text;
-use crate::schedule::{Kernel, Program};
+use crate::schedule::{Kernel, KernelSettings, Program};
 use serde::{Deserialize, Serialize};
 use std::path::Path;
 
@@ -107,19 +107,20 @@ impl Tuning {
 }
 
 impl Settings {
-    pub(super) fn wishes(&self) -> Wishes {
+    /// A strategy that the user asked for outranks the tuned one.
+    pub(super) fn beneath(&self, asked: &KernelSettings) -> KernelSettings {
         let number = |setting: Option<u32>| setting.map(|value| i64::from(value).max(1));
-        Wishes {
-            strategy: self.strategy,
+        KernelSettings {
+            strategy: asked.strategy.or(self.strategy),
             tile_elements: number(self.tile_elements),
             cores: number(self.cores),
             buffering: number(self.buffering),
-            ..Wishes::default()
+            ..asked.clone()
         }
     }
 }
 
 pub(super) fn fingerprint(kernel: &Kernel) -> String {
-    let loops: Vec<String> = kernel.nests.iter().map(ToString::to_string).collect();
+    let loops: Vec<String> = kernel.nests.iter().map(Nest::listing).collect();
     blake3::hash(loops.join("\n").as_bytes()).to_hex()[..16].to_owned()
 }

@@ -18,7 +18,7 @@ pub(crate) mod limits;
 pub(crate) mod load;
 mod onnx;
 mod op;
-mod order;
+pub(crate) mod order;
 mod ranges;
 mod shrink;
 mod simplify;

@@ -93,6 +93,12 @@ pub(super) fn dependency_order(
     Ok(order)
 }
 
+/// All the items of a graph without cycles, in their own order except that each comes after those it needs.
+pub(crate) fn needs_first(needs: impl ExactSizeIterator<Item = impl Iterator<Item = usize>>) -> Vec<usize> {
+    let count = needs.len();
+    post_order(&dependencies(needs), 0..count)
+}
+
 /// A node for each item, with an edge to each item that it needs.
 fn dependencies(needs: impl ExactSizeIterator<Item = impl Iterator<Item = usize>>) -> DiGraph<(), ()> {
     let mut graph = DiGraph::with_capacity(needs.len(), 2 * needs.len());

@@ -5,6 +5,9 @@ pub(crate) enum Failure {
     /// Cutting the kernel in two may cure this.
     #[error("{what} would not fit in {room}")]
     NoRoom { what: String, room: Room },
+    /// The back end cannot run a loop tree of this outline.
+    #[error("the back end has no skeleton for its loops")]
+    NoSkeleton,
     /// The user's unroll hint cannot be followed.
     #[error("{0}")]
     Hint(String),

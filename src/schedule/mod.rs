@@ -1,20 +1,28 @@
 //! Every decision about kernels, loops and memory. This level is target-neutral; each back end has a folder.
 
 pub(crate) mod ascend;
+mod backend;
+mod buffers;
+pub(crate) mod cuda;
 mod failure;
 mod identifier;
 // CUDA moves onto it next, and uses the rest.
 #[allow(dead_code)]
 pub(crate) mod ir;
+mod kernel;
+mod launch_name;
 mod partition;
+mod plan;
 mod program;
 mod report;
 pub(crate) mod unroll;
 mod workspace;
 
+pub(crate) use backend::{Backend, Dimensions, KernelSettings};
+pub(crate) use failure::{Failure, Room};
 pub(crate) use identifier::stem;
-pub(crate) use partition::{Fusion, is_matmul};
+pub(crate) use kernel::Kernel;
+pub(crate) use partition::{Boundary, Fusion, is_matmul};
+pub(crate) use plan::{FirstSchedule, plan};
 pub(crate) use program::*;
 pub(crate) use report::*;
-pub(crate) mod cuda;
-pub(crate) use failure::{Failure, Room};

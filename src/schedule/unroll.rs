@@ -41,7 +41,7 @@ impl fmt::Display for Unroll {
 }
 
 /// The hints for one kernel, by loop name.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Hints(pub Vec<(String, Unroll)>);
 
 impl Hints {

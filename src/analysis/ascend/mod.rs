@@ -36,8 +36,7 @@ pub(crate) use search::Choice;
 pub(crate) use staging::{Route, Stage, Staging, StagingRules};
 pub(crate) use support::Engine;
 pub(crate) use tiling::{Lets, NARROW_OFFSETS, Placed, Scope, Tiling};
-#[allow(unused_imports, reason = "the partitioner is about to ask for estimates")]
-pub(crate) use variants::{choose, estimate, least_estimate};
+pub(crate) use variants::{choose, estimate};
 
 /// Every value in a vector function has this many lanes, whatever its type.
 pub(crate) const LANES: i64 = 64;

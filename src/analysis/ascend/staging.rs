@@ -139,7 +139,7 @@ impl Staging {
             if let Some(store) = stage.store {
                 let target = std::mem::replace(
                     &mut product.stores[store],
-                    Store { arg, offset: offset.clone(), value: stage.value },
+                    Store { arg, offset: offset.clone(), value: stage.value, combine: None },
                 );
                 part.label = stage.name.clone();
                 let value = part.load(arg, offset, dtype);
@@ -155,8 +155,7 @@ impl Staging {
         for (value, arg, offset) in reads {
             product.values[value].op = ValueOp::Load { arg, offset, guards: Vec::new() };
         }
-        let product =
-            product.over(nest.axes.clone(), |new| (0..new.axes.len()).map(|axis| new.axis_var(axis)).collect());
+        let product = product.pruned();
         // Tiles would overwrite what is staged in UB, so they run before any of that is written, or after it is read.
         before.sort_by_key(|(_, global)| !global);
         after.sort_by_key(|(_, global)| *global);
@@ -210,15 +209,7 @@ fn restricted(nest: &Nest, axes: AxisSet, written: &Expr) -> Nest {
     let mut order: Vec<usize> = (axes & AxisSet::after(CORE)).iter().collect();
     order.sort_by_key(|&axis| std::cmp::Reverse(strides[axis].as_const()));
     order.insert(0, 0);
-    let kept = |&axis: &usize| Axis {
-        extent: nest.axes[axis].extent.clone(),
-        kind: if axis == 0 { AxisKind::Core } else { AxisKind::Kept },
-    };
-    nest.over(order.iter().map(kept).collect(), |new| {
-        (0..nest.axes.len())
-            .map(|axis| order.iter().position(|&known| known == axis).map_or(Expr::ZERO, |at| new.axis_var(at)))
-            .collect()
-    })
+    nest.over_some(&order, |axis| if axis == CORE { AxisKind::Core } else { AxisKind::Kept })
 }
 
 /// Microseconds for each route. `bytes` are those of all cores, of which `shared` hold copies of one tensor.

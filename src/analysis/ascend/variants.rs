@@ -45,20 +45,11 @@ pub(crate) fn choose(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wis
 
 /// The microseconds of the kernel that [`choose`] would make, with every symbol at the typical size. It takes one
 /// search. `None` if some nest cannot run at all.
-#[allow(dead_code, reason = "the partitioner is about to ask for estimates")]
 pub(crate) fn estimate(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wishes) -> Option<f64> {
     let pieces: Vec<Nest> = nests.iter().flat_map(Nest::pieces).collect();
     let sizes = Sizes::typical(&wishes.ranges);
     let best = Chooser::new(&pieces, args, device, wishes).best(&sizes, Reach::TheseSizes)?;
     Some(best.microseconds(device))
-}
-
-/// A bound that takes no search: [`estimate`] is never less.
-#[allow(dead_code, reason = "the partitioner is about to ask for estimates")]
-pub(crate) fn least_estimate(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wishes) -> f64 {
-    let pieces: Vec<Nest> = nests.iter().flat_map(Nest::pieces).collect();
-    let cycles = Chooser::new(&pieces, args, device, wishes).least_cycles(&Sizes::typical(&wishes.ranges));
-    cycles / device.clock_mhz as f64
 }
 
 /// The schedules found so far, of which the first serves every size.

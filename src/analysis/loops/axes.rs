@@ -30,6 +30,20 @@ impl Nest {
         builder.finish()
     }
 
+    /// The nest over the axes in `order`, each of the kind that `kind` gives it. Nothing that is stored may need others.
+    pub fn over_some(&self, order: &[usize], kind: impl Fn(usize) -> AxisKind) -> Nest {
+        let axes = order.iter().map(|&axis| Axis { extent: self.axes[axis].extent.clone(), kind: kind(axis) });
+        self.over(axes.collect(), |new| {
+            let moved = |axis: usize| order.iter().position(|&known| known == axis);
+            (0..self.axes.len()).map(|axis| moved(axis).map_or(Expr::ZERO, |at| new.axis_var(at))).collect()
+        })
+    }
+
+    /// The nest built anew: without the values that no store needs, and with equal ones shared.
+    pub fn pruned(&self) -> Nest {
+        self.over(self.axes.clone(), |new| (0..new.axes.len()).map(|axis| new.axis_var(axis)).collect())
+    }
+
     /// The nest with symbols replaced, over the same axes even where they become trivial: for estimating costs.
     pub fn bound(&self, value: &impl Fn(&str) -> Option<Expr>) -> Nest {
         let axes = self.axes.iter().map(|axis| Axis { extent: axis.extent.bind(value), kind: axis.kind });
@@ -39,7 +53,7 @@ impl Nest {
     }
 
     fn without_trivial_axes(mut self) -> Option<Nest> {
-        if self.positions(!self.reduced_axes()).is(0) {
+        if self.positions(self.outer_axes()).is(0) {
             return None;
         }
         let empty_rows = self.positions(self.reduced_axes()).is(0);
@@ -47,12 +61,17 @@ impl Nest {
             let row_stores = self.stores.iter().filter(|store| self.stores_rows(store)).cloned().collect();
             self.stores = row_stores;
             for value in &mut self.values {
-                if let ValueOp::Reduce { reducer: Reducer::Plain(op), .. } = value.op {
+                if let ValueOp::Reduce { reducer: Reducer::Plain(op), over: LoopId::ROW, .. } = value.op {
                     value.op = ValueOp::Const(op.start(value.dtype));
                 }
             }
         }
-        let stays = |axis: &Axis| !(axis.extent.is(1) || empty_rows && axis.kind == AxisKind::ROW);
+        let is_idle = |kind: AxisKind| match kind {
+            AxisKind::ROW => empty_rows,
+            AxisKind::Inner(which) => !self.uses_loop(which),
+            _ => false,
+        };
+        let stays = |axis: &Axis| !(axis.extent.is(1) || is_idle(axis.kind));
         if self.axes.iter().all(stays) {
             return Some(self);
         }
@@ -61,6 +80,11 @@ impl Nest {
             self.axes.iter().map(|axis| stays(axis).then(|| vars.next()).flatten().unwrap_or(Expr::ZERO)).collect()
         });
         (!nest.stores.is_empty()).then_some(nest)
+    }
+
+    fn uses_loop(&self, which: LoopId) -> bool {
+        let reduces = self.value_ids().any(|id| self.loop_of_reduction(id) == Some(which));
+        reduces || self.stores.iter().any(|store| self.loop_of_store(store) == Some(which))
     }
 
     /// An axis that some division cuts evenly, and the inner extent: `(2 * i) / 8` cuts `i` at 4.

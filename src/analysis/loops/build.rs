@@ -40,8 +40,8 @@ impl NestBuilder {
                 _ if a == b => return a,
                 _ => {}
             },
-            &mut ValueOp::Reduce { reducer: Reducer::Plain(_), term: value, .. }
-                if self.nest.reduced_axes().is_empty() =>
+            &mut ValueOp::Reduce { reducer: Reducer::Plain(_), term: value, over }
+                if self.nest.axes_of_loop(over).is_empty() =>
             {
                 return value;
             }
@@ -78,8 +78,24 @@ impl NestBuilder {
         self.add(ValueOp::Compare(op, a, b), DType::Bool)
     }
 
-    pub fn reduce(&mut self, op: ReduceOp, value: ValueId) -> ValueId {
-        self.add(ValueOp::Reduce { reducer: Reducer::Plain(op), term: value, over: LoopId::ROW }, self.dtype(value))
+    /// Along the row of a flat nest.
+    pub fn reduce(&mut self, op: ReduceOp, term: ValueId) -> ValueId {
+        self.reduce_over(LoopId::ROW, op, term)
+    }
+
+    pub fn reduce_over(&mut self, over: LoopId, op: ReduceOp, term: ValueId) -> ValueId {
+        self.add(ValueOp::Reduce { reducer: Reducer::Plain(op), term, over }, self.dtype(term))
+    }
+
+    /// Adds an inner loop with these extents.
+    pub fn add_loop(&mut self, extents: &[Expr]) -> LoopId {
+        let last = self.nest.inner_loops().into_iter().max().unwrap_or(LoopId::ROW);
+        let added = LoopId::new(last.index() + 1);
+        let axis = |extent: &Expr| Axis { extent: extent.clone(), kind: AxisKind::Inner(added) };
+        // Without an axis the loop would not exist, and the next one would get its id.
+        let extents = if extents.is_empty() { &[Expr::ONE] } else { extents };
+        self.nest.axes.extend(extents.iter().map(axis));
+        added
     }
 
     /// One side may be a 16-bit float and the other its unrounded f32.
@@ -201,12 +217,13 @@ impl NestBuilder {
             copies.push(if live { self.copy(value, &copies, rewrite) } else { ValueId::UNUSED });
         }
         for store in &nest.stores {
-            self.store(store.arg, rewritten(&store.offset, &copies, rewrite), copies[store.value]);
+            let offset = rewritten(&store.offset, &copies, rewrite);
+            self.nest.stores.push(Store { offset, value: copies[store.value], ..*store });
         }
     }
 
     pub fn store(&mut self, arg: ArgId, offset: Expr, value: ValueId) {
-        self.nest.stores.push(Store { arg, offset, value });
+        self.nest.stores.push(Store { arg, offset, value, combine: None });
     }
 
     /// The nest, without the values that no store needs.

@@ -17,7 +17,7 @@ impl Nest {
                 (*offset, *guards) = (clamped, Vec::new());
             }
         }
-        nest.over(nest.axes.clone(), |new| (0..new.axes.len()).map(|axis| new.axis_var(axis)).collect())
+        nest.pruned()
     }
 }
 

@@ -1,8 +1,13 @@
 //! The target-neutral loop form: what a kernel computes, over which axes. It knows nothing of tiles or threads.
 //!
-//! A nest ranges over kept axes and reduced axes. Its values are in dependence order. A value that varies along no
-//! reduced axis is a *row* value; every reduction runs over all the reduced axes and gives one.
+//! A nest is a tree of loops. Its root, the *outer loop*, runs over rows. Each axis belongs to one loop, and each
+//! reduction names the loop that it runs over. A value needs no place of its own: it stands in the innermost loop along
+//! which it varies, and the order of the values is an order of dependence.
+//!
+//! A nest is *flat* if it has at most one inner loop, over which all its reductions run. Skeletons are planned for flat
+//! nests; [`Outline`] says which rewrite turns any other into those.
 
+mod across;
 mod axes;
 mod axis_set;
 mod build;
@@ -11,7 +16,10 @@ mod online;
 mod pieces;
 mod print;
 mod ranges;
+mod siblings;
 mod stages;
+mod unroll;
+mod value;
 mod verify;
 
 pub(crate) use crate::graph::expr::ValueId;
@@ -20,7 +28,10 @@ use crate::graph::ids::id_type;
 use crate::graph::{BinaryOp, CompareOp, DType, Expr, ReduceOp, Scalar, UnaryOp};
 pub(crate) use axis_set::AxisSet;
 pub(crate) use build::{NestBuilder, unchanged};
+pub(crate) use stages::Stages;
 use std::sync::Arc;
+pub(crate) use unroll::LONGEST_UNROLLED;
+pub(crate) use value::{Guard, Reducer, Value, ValueOp};
 
 /// The most terms that a float sum takes one after another before it must guard against rounding. Equal terms are all
 /// rounded the same way, by up to 2e-8 of the total each, so this many lose about 1e-6 of it.
@@ -40,7 +51,6 @@ id_type!(
 
 impl LoopId {
     /// The loop over the rows, at the root.
-    #[allow(dead_code)]
     pub const OUTER: Self = Self::new(0);
     /// The first loop under it, along a row.
     pub const ROW: Self = Self::new(1);
@@ -100,77 +110,25 @@ impl AxisKind {
     pub const ROW: Self = Self::Inner(LoopId::ROW);
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Value {
-    pub op: ValueOp,
-    /// f16 and bf16 are only loaded, selected, cast to and from f32, and stored: all their arithmetic is in f32.
-    pub dtype: DType,
-    pub name: Label,
-}
-
-/// Operators mean what they mean in the graph.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum ValueOp {
-    Const(Scalar),
-    /// An index expression as an i32 or i64. It may be negative.
-    Position(Expr),
-    /// Whether the guard holds.
-    Inside(Guard),
-    /// Reads `offset` (in elements) if every guard holds; otherwise memory is not touched and the value is never used.
-    Load {
-        arg: ArgId,
-        offset: Expr,
-        guards: Vec<Guard>,
-    },
-    /// An i32 or i64 `value`, wrapped if negative. If it is then outside `0..extent` it gives 0 and, where the guards
-    /// hold, reports the kernel's check number `check`. Only expressions use it, as `Var::Index`.
-    Index {
-        value: ValueId,
-        extent: Expr,
-        check: usize,
-        guards: Vec<Guard>,
-    },
-    Unary(UnaryOp, ValueId),
-    Binary(BinaryOp, ValueId, ValueId),
-    Compare(CompareOp, ValueId, ValueId),
-    Select(ValueId, ValueId, ValueId),
-    Cast(ValueId),
-    /// Combines `term` over all the axes of one loop.
-    Reduce {
-        reducer: Reducer,
-        term: ValueId,
-        over: LoopId,
-    },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Reducer {
-    Plain(ReduceOp),
-    /// Only from [`Nest::online`]: the sum of `exp(value - max)`, in the same pass as `max`, the values' maximum.
-    /// It is 0 while the maximum is minus infinity.
-    ExpSum {
-        max: ValueId,
-    },
-    /// Only from [`Nest::online`]: the sum of squared distances from the mean, in the same pass as the values' `sum`.
-    Deviation {
-        sum: ValueId,
-    },
-}
-
-/// Holds when `0 <= coordinate < extent`. Division in a guarded offset may see a negative numerator only when one of
-/// its guards fails.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Guard {
-    pub coordinate: Expr,
-    pub extent: Expr,
-}
-
-/// Writes each of its elements once. The offset uses every kept axis, and either all the reduced axes or none.
+/// Writes each of its elements once: the offset uses all the axes of the loops around it, and no others.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Store {
     pub arg: ArgId,
     pub offset: Expr,
     pub value: ValueId,
+    /// Only from [`Nest::across_rows`]. The offset then lacks the outer axes: each worker combines the values of its
+    /// own rows, and writes one row of results. That of worker `w` starts `w` row lengths into the tensor.
+    pub combine: Option<ReduceOp>,
+}
+
+/// What a back end needs in order to run a nest, once its short loops are [unrolled](Nest::without_short_loops).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outline {
+    Flat,
+    /// Inner loops of several lengths follow one another in each row. See [`Nest::in_sequence`].
+    Siblings,
+    /// Some sums run along the rows and others across them. See [`Nest::across_rows`].
+    AcrossRows,
 }
 
 /// An offset taken apart: `base + sum(strides[a] * axis a) + irregular`.
@@ -180,97 +138,6 @@ pub(crate) struct Strides {
     pub strides: Vec<Expr>,
     /// The terms with a loaded index, or with a division of an axis. Zero for an affine access.
     pub irregular: Expr,
-}
-
-impl Guard {
-    /// The answer, if it is the same at every position.
-    pub fn decided(&self) -> Option<bool> {
-        if self.coordinate.stays_below(&self.extent) {
-            return Some(true);
-        }
-        let outside = (&self.coordinate + 1).never_exceeds(&Expr::ZERO) || self.extent.never_exceeds(&self.coordinate);
-        (outside || self.extent.is(0)).then_some(false)
-    }
-}
-
-impl Value {
-    /// Whether it is a reduction whose result depends on the order of its terms, by their rounding.
-    pub fn is_float_sum(&self) -> bool {
-        match self.op {
-            ValueOp::Reduce { reducer: Reducer::Plain(op), .. } => op == ReduceOp::Sum && self.dtype.is_float(),
-            ValueOp::Reduce { reducer: Reducer::ExpSum { .. } | Reducer::Deviation { .. }, .. } => true,
-            _ => false,
-        }
-    }
-}
-
-impl ValueOp {
-    pub fn for_each_expr(&self, mut visit: impl FnMut(&Expr)) {
-        let guards = match self {
-            Self::Position(expr) => return visit(expr),
-            Self::Inside(guard) => std::slice::from_ref(guard),
-            Self::Load { offset: expr, guards, .. } | Self::Index { extent: expr, guards, .. } => {
-                visit(expr);
-                guards
-            }
-            _ => return,
-        };
-        for guard in guards {
-            visit(&guard.coordinate);
-            visit(&guard.extent);
-        }
-    }
-
-    /// The values that this one reads, with the indices in its expressions.
-    pub fn operands(&self) -> Vec<ValueId> {
-        let mut operands = match *self {
-            Self::Const(_) | Self::Position(_) | Self::Inside(_) | Self::Load { .. } => Vec::new(),
-            Self::Index { value: a, .. }
-            | Self::Unary(_, a)
-            | Self::Cast(a)
-            | Self::Reduce { reducer: Reducer::Plain(_), term: a, .. } => {
-                vec![a]
-            }
-            Self::Binary(_, a, b) | Self::Compare(_, a, b) => vec![a, b],
-            Self::Reduce { reducer: Reducer::ExpSum { max: b } | Reducer::Deviation { sum: b }, term: a, .. } => {
-                vec![a, b]
-            }
-            Self::Select(a, b, c) => vec![a, b, c],
-        };
-        self.for_each_expr(|expr| {
-            expr.for_each_var(|var| {
-                if let Var::Index(value) = var {
-                    operands.push(value);
-                }
-            });
-        });
-        operands
-    }
-}
-
-impl ReduceOp {
-    pub(crate) fn combiner(self, dtype: DType) -> BinaryOp {
-        match self {
-            Self::Sum => BinaryOp::Add,
-            Self::Prod => BinaryOp::Mul,
-            Self::Max if dtype == DType::Bool => BinaryOp::Or,
-            Self::Min if dtype == DType::Bool => BinaryOp::And,
-            Self::Max => BinaryOp::Max,
-            Self::Min => BinaryOp::Min,
-        }
-    }
-
-    /// The result over no elements.
-    pub(crate) fn start(self, dtype: DType) -> Scalar {
-        match self {
-            Self::Sum => Scalar::from_int(dtype, 0),
-            Self::Prod => Scalar::from_int(dtype, 1),
-            Self::Max if dtype.is_float() => Scalar::from_f64(dtype, f64::NEG_INFINITY),
-            Self::Min if dtype.is_float() => Scalar::from_f64(dtype, f64::INFINITY),
-            Self::Max => Scalar::from_int(dtype, dtype.int_range().0),
-            Self::Min => Scalar::from_int(dtype, dtype.int_range().1),
-        }
-    }
 }
 
 impl Nest {
@@ -299,6 +166,48 @@ impl Nest {
         (0..self.axes.len()).filter(|&axis| self.axes[axis].kind == kind).collect()
     }
 
+    pub fn axes_of_loop(&self, which: LoopId) -> AxisSet {
+        if which == LoopId::OUTER { self.outer_axes() } else { self.axes_of_kind(AxisKind::Inner(which)) }
+    }
+
+    /// In order.
+    pub fn inner_loops(&self) -> Vec<LoopId> {
+        let mut loops = Vec::new();
+        for axis in &self.axes {
+            if let AxisKind::Inner(which) = axis.kind
+                && !loops.contains(&which)
+            {
+                loops.push(which);
+            }
+        }
+        loops
+    }
+
+    /// The inner loop in which a store stands, if any.
+    pub fn loop_of_store(&self, store: &Store) -> Option<LoopId> {
+        axes_in(&store.offset, &[]).iter().find_map(|axis| match self.axes[axis].kind {
+            AxisKind::Inner(which) => Some(which),
+            _ => None,
+        })
+    }
+
+    /// The loop that a value is reduced over, if it is a reduction.
+    pub fn loop_of_reduction(&self, id: ValueId) -> Option<LoopId> {
+        if let ValueOp::Reduce { over, .. } = self.values[id].op { Some(over) } else { None }
+    }
+
+    pub fn outline(&self) -> Outline {
+        let is_sibling = |which: LoopId| which != LoopId::ROW && !self.is_short_loop(which);
+        if self.value_ids().any(|id| self.loop_of_reduction(id) == Some(LoopId::OUTER)) {
+            Outline::AcrossRows
+        } else if self.inner_loops().into_iter().any(is_sibling) {
+            Outline::Siblings
+        } else {
+            Outline::Flat
+        }
+    }
+
+    /// The axes of the first inner loop, which in a flat nest is the only one.
     pub fn reduced_axes(&self) -> AxisSet {
         self.axes_of_kind(AxisKind::ROW)
     }
@@ -320,15 +229,15 @@ impl Nest {
         for value in &self.values {
             let mut set = value.op.operands().iter().fold(AxisSet::NONE, |set, &operand| set | sets[operand]);
             value.op.for_each_expr(|expr| set |= axes_in(expr, &sets));
-            if matches!(value.op, ValueOp::Reduce { .. }) {
-                set = set & !self.reduced_axes() | self.axes_of_kind(AxisKind::Part);
+            if let ValueOp::Reduce { over, .. } = value.op {
+                set = set & !self.axes_of_loop(over) | self.axes_of_kind(AxisKind::Part);
             }
             sets.push(set);
         }
         sets
     }
 
-    /// For each value, how many passes over the reduced axes must end before it is known.
+    /// For each value, how many passes over inner loops must end before it is known.
     pub fn passes_before(&self) -> Vec<usize> {
         let mut passes: Vec<usize> = Vec::with_capacity(self.values.len());
         for value in &self.values {

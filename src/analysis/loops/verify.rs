@@ -1,5 +1,5 @@
-//! The rules that back ends rely on: operands come first, types agree, 16-bit floats have no arithmetic, and a store
-//! covers the axes along which its value varies.
+//! The rules that back ends rely on: operands come first, no value stands in two sibling loops, types agree, 16-bit
+//! floats have no arithmetic, and a store covers the axes along which its value varies.
 
 use super::*;
 
@@ -9,6 +9,14 @@ impl Nest {
         for (id, value) in self.numbered_values() {
             if value.op.operands().iter().any(|&operand| operand >= id) {
                 return Err(format!("{id} reads a later value"));
+            }
+        }
+        let variation = self.variation();
+        let mut siblings = self.inner_loops();
+        siblings.retain(|&which| !self.is_short_loop(which));
+        for (id, value) in self.numbered_values() {
+            if siblings.iter().filter(|&&which| variation[id].meets(self.axes_of_loop(which))).count() > 1 {
+                return Err(format!("{id} stands in two loops side by side"));
             }
             let dtype = |operand: &ValueId| self.values[*operand].dtype;
             let computable = |dtype: DType| !dtype.is_float() || dtype == DType::F32;
@@ -36,12 +44,12 @@ impl Nest {
                 return Err(format!("{id} = {} has clashing types", value.op));
             }
         }
-        let variation = self.variation();
         for store in &self.stores {
             if args[store.arg].dtype != self.values[store.value].dtype {
                 return Err(format!("the store to {} has clashing types", store.arg));
             }
-            if !variation[store.value].is_within(axes_in(&store.offset, &variation)) {
+            let combined = if store.combine.is_some() { self.outer_axes() } else { AxisSet::NONE };
+            if !variation[store.value].is_within(axes_in(&store.offset, &variation) | combined) {
                 return Err(format!("the store to {} writes several values to one element", store.arg));
             }
         }

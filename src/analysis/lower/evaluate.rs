@@ -1,32 +1,64 @@
 //! Turns a node at a position into values. Views only change the position, so they move no data.
 
+use super::places::Places;
 use super::position::{Position, padded};
-use super::{Refusal, Signature};
-use crate::analysis::loops::{Guard, Label, NestBuilder, ValueId, ValueOp, axes_in};
-use crate::graph::{DType, Expr, Graph, Node, NodeId, Op, PadMode, ReduceOp, Scalar};
+use super::{Group, Obstacle, Refusal, Signature};
+use crate::analysis::loops::{Guard, Label, LoopId, NestBuilder, ValueId, ValueOp};
+use crate::graph::{DType, Expr, Graph, Node, NodeId, Op, PadMode, Scalar};
 use rustc_hash::FxHashMap;
 
 /// Bounds on a group on trial: evaluated (node, position) pairs, and parts of one position.
 const MOST_VALUES: usize = 768;
 const MOST_ATOMS: usize = 256;
 
+/// Builds one nest.
 pub(super) struct Evaluator<'a> {
     pub graph: &'a Graph,
-    /// Sorted. Every other node is read from memory.
-    pub members: &'a [NodeId],
-    /// Sorted. These are rounded for their users here too, who then agree with those in later kernels.
-    pub stored: &'a [NodeId],
-    pub is_on_trial: bool,
+    /// Every node but its members is read from memory. Those that it stores are rounded for their users here too, who
+    /// then agree with users in later kernels.
+    pub group: Group<'a>,
     pub strict_rounding: bool,
-    pub signature: &'a mut Signature,
+    signature: &'a mut Signature,
     /// The reductions that earlier nests of the kernel compute.
     pub taken: &'a [NodeId],
     pub builder: NestBuilder,
+    pub places: Places,
+    /// The reductions that have a loop of a row's length or more. Each is computed at one position only.
     pub reductions: FxHashMap<NodeId, (Position, ValueId)>,
-    pub known: FxHashMap<(NodeId, Position, Vec<Guard>), ValueId>,
+    /// The loops that walk each row, as opposed to the short ones.
+    pub long_loops: Vec<LoopId>,
+    known: FxHashMap<(NodeId, Position, Vec<Guard>), ValueId>,
+    /// How many copies of a value there will be once the short loops around it are unrolled.
+    pub copies: usize,
+    evaluated: usize,
 }
 
-impl Evaluator<'_> {
+impl<'a> Evaluator<'a> {
+    pub fn new(
+        graph: &'a Graph,
+        group: Group<'a>,
+        strict_rounding: bool,
+        signature: &'a mut Signature,
+        taken: &'a [NodeId],
+        builder: NestBuilder,
+        places: Places,
+    ) -> Self {
+        Self {
+            graph,
+            group,
+            strict_rounding,
+            signature,
+            taken,
+            long_loops: builder.nest.inner_loops(),
+            builder,
+            places,
+            reductions: FxHashMap::default(),
+            known: FxHashMap::default(),
+            copies: 1,
+            evaluated: 0,
+        }
+    }
+
     /// A 16-bit float that was computed comes back as an unrounded f32.
     pub fn value(&mut self, id: NodeId, at: &Position, guards: &[Guard]) -> Result<ValueId, Refusal> {
         let key = (id, at.clone(), guards.to_vec());
@@ -35,22 +67,22 @@ impl Evaluator<'_> {
         }
         let node = &self.graph[id];
         let lengthens = matches!(node.op, Op::Reshape | Op::Pad { .. });
-        if self.is_on_trial
-            && (self.known.len() > MOST_VALUES || lengthens && Expr::have_more_atoms_than(&at.0, MOST_ATOMS))
-        {
-            return Err(Refusal::TooIntricate(node.origin.clone()));
+        let is_intricate = self.evaluated > MOST_VALUES || lengthens && Expr::have_more_atoms_than(&at.0, MOST_ATOMS);
+        if self.group.is_on_trial && is_intricate {
+            return Err(Obstacle::TooIntricate.at(id));
         }
         let mut value = if node.elements().is(0) {
             self.builder.constant(Scalar::from_int(node.dtype, 0))
-        } else if self.members.binary_search(&id).is_ok() {
+        } else if self.group.members.binary_search(&id).is_ok() {
             self.compute(id, at, guards)?
         } else {
             self.load(id, at, guards)
         };
-        if self.strict_rounding || self.stored.binary_search(&id).is_ok() {
+        if self.strict_rounding || self.group.stored.binary_search(&id).is_ok() {
             value = self.named(node).cast(value, node.dtype);
         }
         self.known.insert(key, value);
+        self.evaluated += self.copies;
         Ok(value)
     }
 
@@ -64,7 +96,7 @@ impl Evaluator<'_> {
         self.named(node).add(ValueOp::Load { arg, offset, guards: guards.to_vec() }, node.dtype)
     }
 
-    fn named(&mut self, node: &Node) -> &mut NestBuilder {
+    pub fn named(&mut self, node: &Node) -> &mut NestBuilder {
         self.builder.label = Label(node.name.clone());
         &mut self.builder
     }
@@ -194,48 +226,6 @@ impl Evaluator<'_> {
             value = self.guarded((node, piece), &inner, guards, vec![Guard { coordinate, extent }], value)?;
         }
         Ok(value.unwrap_or_else(|| self.builder.constant(Scalar::from_int(node.dtype, 0))))
-    }
-
-    fn reduce(
-        &mut self,
-        id: NodeId,
-        op: ReduceOp,
-        axes: &[usize],
-        at: &Position,
-        guards: &[Guard],
-    ) -> Result<ValueId, Refusal> {
-        let (node, nest) = (&self.graph[id], &self.builder.nest);
-        let reduced = nest.reduced_axes();
-        let sizes: Vec<Expr> = axes.iter().map(|&axis| self.graph[node.operands[0]].shape[axis].clone()).collect();
-        if reduced.is_empty()
-            || Expr::product(&sizes) != nest.positions(reduced)
-            || node.elements() != nest.positions(!reduced)
-        {
-            return Err(Refusal::OtherRows(node.origin.clone()));
-        }
-        let variation = nest.variation();
-        let moves_along_the_row = at.0.iter().any(|c| axes_in(c, &variation).meets(reduced));
-        if let Some((_, value)) = self.reductions.get(&id).filter(|(known, _)| known == at) {
-            return Ok(*value);
-        }
-        // A guard along the row does not matter to the row as a whole.
-        let exists =
-            guards.is_empty() || at.0.iter().zip(&node.shape).all(|(coordinate, size)| coordinate.stays_below(size));
-        if moves_along_the_row || !exists || self.taken.contains(&id) || self.reductions.contains_key(&id) {
-            return Err(Refusal::NeededElsewhere(node.origin.clone()));
-        }
-        let first = nest.axes.len() - reduced.len();
-        let row = Position((first..nest.axes.len()).map(|axis| nest.axis_var(axis)).collect());
-        let extents: Vec<Expr> = nest.axes[first..].iter().map(|axis| axis.extent.clone()).collect();
-        let mut inner = at.clone();
-        for (&axis, coordinate) in axes.iter().zip(row.reshaped(&extents, &sizes).0) {
-            inner.0[axis] = coordinate;
-        }
-        let term = self.value(node.operands[0], &inner, &[])?;
-        let term = self.builder.widened(term);
-        let value = self.named(node).reduce(op, term);
-        self.reductions.insert(id, (at.clone(), value));
-        Ok(value)
     }
 }
 

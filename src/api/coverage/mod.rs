@@ -7,10 +7,11 @@ mod ascend;
 mod case;
 mod cuda;
 
-use super::compiled::{program, wishes};
+use super::scheduled::{scheduled, tuned};
 use super::{RunOptions, Target, compile};
 use crate::analysis::loops::{Nest, Reducer, ValueId, ValueOp};
 use crate::reference;
+use crate::schedule::ascend::AscendBackend;
 use crate::target::Machine;
 use case::{Case, Reduction};
 use std::collections::BTreeSet;
@@ -67,11 +68,16 @@ fn required(target: Target) -> BTreeSet<Cell> {
 fn reached(case: &Case, target: Target) -> BTreeSet<Cell> {
     let options = case.options(target);
     let machine = options.machine().unwrap();
-    let program = program(&case.graph(), &options, &machine).unwrap();
+    let program = scheduled(&case.graph(), &options, &machine).unwrap().program;
     let mut cells = BTreeSet::new();
-    for (kernel, wishes) in program.kernels.iter().zip(wishes(&program, &options)) {
+    for launch in program.first_launches() {
+        let kernel = &program.kernels[launch.kernel].unrolled();
         let features: Vec<(Feature, Reduction)> = match &machine {
-            Machine::Ascend(device) => ascend::reached(kernel, device, &wishes, &case.dims()),
+            Machine::Ascend(device) => {
+                let backend = AscendBackend { device, staging: options.staging_rules() };
+                let wishes = backend.wishes(&tuned(&program, launch, &options), &program.graph.ranges());
+                ascend::reached(kernel, device, &wishes, &case.dims())
+            }
             Machine::Cuda(gpu) => cuda::reached(kernel, gpu, &case.dims()),
         };
         let is_dynamic = kernel.args.iter().any(|arg| arg.elements.as_const().is_none());

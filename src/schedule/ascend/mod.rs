@@ -1,5 +1,6 @@
 //! Lowers the analysis's choices to the Ascend kernel IR. Nothing here chooses a strategy.
 
+mod backend;
 mod copies;
 mod instruction;
 pub(crate) mod ir;
@@ -13,16 +14,14 @@ mod tile;
 mod tile_loop;
 pub(crate) mod vector;
 
-use crate::analysis::ascend::{
-    self, Choice, LANES, Lets, Recipe, Route, Scope, Staging, StagingRules, Subject, Wishes,
-};
-use crate::analysis::cost::{DotRates, Rates};
+use crate::analysis::ascend::{self, Choice, Lets, Recipe, Route, Scope, Subject, Wishes};
 use crate::analysis::loops::{Arg, AxisKind, Guard, Nest};
 use crate::graph::Expr;
 use crate::schedule::ir::Names;
 use crate::schedule::unroll::Hints;
 use crate::schedule::{Failure, Room};
 use crate::target::ascend::{Ascend, WARP_THREADS};
+pub(crate) use backend::{AscendBackend, rates};
 use ir::{Entry, Function, Instruction, Memory, Space, Stmt, Unit};
 use std::sync::Arc;
 
@@ -32,47 +31,6 @@ use tile_loop::{Allocation, TileLoop};
 const SCRATCH_ALIGNMENT: i64 = 512;
 /// Fewer elements than this are not worth a core's threads.
 const LEAST_PER_CORE: i64 = 256;
-
-pub(crate) fn rates(device: &Ascend) -> Rates {
-    let (costs, clock) = (&device.costs, device.clock_mhz as f64);
-    Rates {
-        bytes_per_us: costs.gm_bytes_per_cycle * clock,
-        operations_per_us: (device.cores as i64 * LANES) as f64 * clock / costs.vector_simple,
-        launch_us: (costs.launch + device.cores as f64 * costs.block_dispatch) / clock,
-        dots: device.has_simt().then(|| DotRates {
-            step_us: costs.simt_latency / clock,
-            products_per_us: (device.cores * WARP_THREADS) as f64 * clock
-                / (2.0 * (costs.simt_access + costs.simt_line)),
-        }),
-    }
-}
-
-/// The tensors that fused MatMuls would need to stage but cannot, each with the reason.
-pub(crate) fn unstaged(program: &super::Program, rules: StagingRules, device: &Ascend) -> Vec<(String, String)> {
-    let mut cuts = Vec::new();
-    for launch in program.launches().filter(|launch| launch.has_dot) {
-        let (kernel, first) = (
-            &program.kernels[launch.kernel],
-            program.launches().find(|first| first.kernel == launch.kernel).unwrap_or(launch),
-        );
-        let stages = kernel
-            .nests
-            .iter()
-            .flat_map(Nest::pieces)
-            .filter_map(|nest| Staging::of(&nest, rules, device))
-            .flat_map(|staging| staging.stages);
-        for stage in stages.filter(|stage| stage.route == Route::Split) {
-            // A shared kernel carries the names of its first launch.
-            let member = first
-                .members
-                .iter()
-                .position(|&id| program.graph[id].name == stage.name.0)
-                .and_then(|at| launch.members.get(at));
-            cuts.extend(member.map(|&id| (program.graph[id].name.to_string(), stage.to_string())));
-        }
-    }
-    cuts
-}
 
 /// What all the nests of one variant share.
 struct Context<'a> {

@@ -3,6 +3,7 @@
 //! A thread owns a few *slots*, each a vector of neighbouring *lanes*. A skeleton says which positions those are.
 //! A nest gets several variants where only the launch knows enough; the last one serves every size and address.
 
+mod backend;
 mod columns;
 mod flatten;
 mod hints;
@@ -22,6 +23,7 @@ use crate::analysis::loops::{Arg, ArgId, AxisSet, Nest, ValueId, ValueOp};
 use crate::graph::Expr;
 use crate::schedule::unroll::Hints;
 use crate::target::cuda::{Cuda, VECTOR_BYTES};
+pub(crate) use backend::CudaBackend;
 pub(crate) use hints::Unrolling;
 pub(crate) use sizes::{Condition, Size};
 pub(crate) use staging::{Banking, Moved, Side, Stage};

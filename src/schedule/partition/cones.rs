@@ -1,7 +1,7 @@
 //! Decides, from the outputs upwards, which nodes are computed inside their consumers and which start a cone.
 
-use super::{Boundary, Fusion, MOST_NODES, MOST_TENSORS, is_in_memory, is_incidental, storage};
-use crate::analysis::cost::typical;
+use super::{Boundary, MOST_NODES, MOST_TENSORS, Rules, is_in_memory, is_incidental, storage};
+use crate::analysis::cost::{Rates, typical};
 use crate::graph::{Graph, Node, NodeId, Op, PadMode};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use std::hash::BuildHasher;
@@ -21,8 +21,27 @@ pub(super) struct Cone {
     pub reads: Vec<NodeId>,
     /// How many (node, position) pairs it evaluates.
     pub size: usize,
-    /// Why the root is in memory whatever reads it; `Some(None)` for a graph output.
-    pub pinned: Option<Option<Boundary>>,
+    pub pin: Option<Pin>,
+}
+
+/// Why a node is in memory whatever reads it.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Pin {
+    Output,
+    LibraryOperand,
+    ControlEdge,
+    /// The back end wants no reader in the kernel that writes it.
+    Cut,
+}
+
+impl Pin {
+    pub fn boundary(self) -> Option<Boundary> {
+        match self {
+            Self::LibraryOperand => Some(Boundary::LibraryCall),
+            Self::ControlEdge => Some(Boundary::ControlEdge),
+            Self::Output | Self::Cut => None,
+        }
+    }
 }
 
 /// One way in which a cone reads a node.
@@ -42,31 +61,27 @@ struct Effort {
 }
 
 /// The cones in topological order.
-pub(super) fn cones(graph: &Graph, fusion: &Fusion) -> Vec<Cone> {
-    let mut pinned = pinned(graph, fusion);
-    let efforts = efforts(graph, &pinned);
+pub(super) fn cones(graph: &Graph, rules: Rules, rates: &Rates, pins: Vec<Option<Pin>>) -> Vec<Cone> {
+    let efforts = efforts(graph, &pins);
     let mut uses: Vec<Vec<Use>> = vec![Vec::new(); graph.nodes.len()];
-    let mut walk = Walk { graph, fusion, efforts, cones: Vec::new(), frontiers: Vec::new() };
+    let mut walk = Walk { graph, rules, rates, efforts, cones: Vec::new(), frontiers: Vec::new() };
     for (index, node) in graph.nodes.iter().enumerate().rev() {
-        let (id, mut own) = (NodeId(index as u32), std::mem::take(&mut uses[index]));
-        if is_in_memory(&node.op) || own.is_empty() && pinned[index].is_none() {
+        let id = NodeId(index as u32);
+        let pin = pins[index];
+        let mut own = std::mem::take(&mut uses[index]);
+        if is_in_memory(&node.op) || own.is_empty() && pin.is_none() {
             continue;
         }
         own.sort_unstable();
         own.dedup();
-        if pinned[index].is_some() || !walk.inlines(id, &own) {
+        if pin.is_some() || !walk.inlines(id, &own) {
             own = vec![Use { cone: walk.cones.len(), path: 0, scrambles: 0 }];
-            walk.cones.push(Cone {
-                root: id,
-                members: Vec::new(),
-                reads: Vec::new(),
-                size: 0,
-                pinned: pinned[index].take(),
-            });
+            walk.cones.push(Cone { root: id, members: Vec::new(), reads: Vec::new(), size: 0, pin });
             walk.frontiers.push(FxHashSet::default());
         }
         for same in own.chunk_by(|a, b| a.cone == b.cone) {
-            let (cone, frontier) = (&mut walk.cones[same[0].cone], &mut walk.frontiers[same[0].cone]);
+            let cone = &mut walk.cones[same[0].cone];
+            let frontier = &mut walk.frontiers[same[0].cone];
             cone.members.push(id);
             cone.size += same.len();
             frontier.remove(&id);
@@ -90,7 +105,8 @@ pub(super) fn cones(graph: &Graph, fusion: &Fusion) -> Vec<Cone> {
 
 struct Walk<'a> {
     graph: &'a Graph,
-    fusion: &'a Fusion,
+    rules: Rules<'a>,
+    rates: &'a Rates,
     efforts: Vec<Effort>,
     cones: Vec<Cone>,
     /// For each cone, the tensors that it would read if nothing more were added to it.
@@ -99,27 +115,32 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn inlines(&self, id: NodeId, uses: &[Use]) -> bool {
-        let (node, effort) = (&self.graph[id], self.efforts[id.index()]);
+        let node = &self.graph[id];
+        let effort = self.efforts[id.index()];
         if node.operands.is_empty() {
             return true;
         }
         let is_view = matches!(node.op, Op::Broadcast | Op::Transpose { .. } | Op::Reshape | Op::Slice { .. });
         let by_cone = || uses.chunk_by(|a, b| a.cone == b.cone);
         let takes = |same: &[Use]| {
-            let (cone, frontier) = (&self.cones[same[0].cone], &self.frontiers[same[0].cone]);
+            let cone = &self.cones[same[0].cone];
+            let frontier = &self.frontiers[same[0].cone];
             let root = &self.graph[cone.root];
             // Views may overfill a cone a little, since a stored broadcast would be the worst place to cut.
             let room = if is_view { MOST_NODES } else { MOST_NODES * 3 / 4 };
-            let allowed = self.fusion.objection(&node.origin, &root.origin).is_none()
+            let allowed = !self.rules.keep_apart(&node.origin, &root.origin)
                 || node.op == Op::Reshape
                 || is_incidental(self.graph, id);
             allowed
                 && cone.size + same.len() <= room
                 && frontier.len() + node.operands.len() <= MOST_TENSORS
                 && same.iter().all(|reader| reader.scrambles <= MOST_SCRAMBLES)
-                && (is_view || self.fusion.dots.contains(&*root.origin) || !self.repeats_too_much(node, effort, root))
+                && (is_view
+                    || self.rules.fusion.dots.contains(&*root.origin)
+                    || !self.repeats_too_much(node, effort, root))
         };
-        let (cones, stored) = (by_cone().count() as f64, typical(&node.elements()) * node.dtype.bytes() as f64);
+        let cones = by_cone().count() as f64;
+        let stored = typical(&node.elements()) * node.dtype.bytes() as f64;
         let cheaper_again = effort.operations <= CHEAP && (cones - 1.0) * effort.bytes <= (cones + 1.0) * stored;
         !matches!(node.op, Op::Reduce { .. }) && (cones == 1.0 || is_view || cheaper_again) && by_cone().all(takes)
     }
@@ -127,7 +148,8 @@ impl Walk<'_> {
     /// Whether evaluating `node` at each of the cone's far more positions clearly costs more than a kernel of its own.
     fn repeats_too_much(&self, node: &Node, effort: Effort, root: &Node) -> bool {
         let looped = if matches!(root.op, Op::Reduce { .. }) { &self.graph[root.operands[0]] } else { root };
-        let (positions, rates) = (typical(&looped.elements()), &self.fusion.rates);
+        let positions = typical(&looped.elements());
+        let rates = self.rates;
         let memory_us = 2.0 * positions * looped.dtype.bytes() as f64 / rates.bytes_per_us;
         positions >= 8.0 * typical(&node.elements())
             && effort.operations * positions / rates.operations_per_us > 2.0 * (memory_us + rates.launch_us)
@@ -155,26 +177,28 @@ impl Use {
     }
 }
 
-fn pinned(graph: &Graph, fusion: &Fusion) -> Vec<Option<Option<Boundary>>> {
-    let mut pinned = vec![None; graph.nodes.len()];
-    graph.outputs.iter().for_each(|output| pinned[storage(graph, output.node).index()] = Some(None));
+/// For each node of a whole graph.
+pub(super) fn pins(graph: &Graph) -> Vec<Option<Pin>> {
+    let mut pins = vec![None; graph.nodes.len()];
+    for output in &graph.outputs {
+        pins[storage(graph, output.node).index()] = Some(Pin::Output);
+    }
     for node in &graph.nodes {
         if matches!(node.op, Op::Library(_)) {
-            node.operands
-                .iter()
-                .for_each(|&operand| pinned[storage(graph, operand).index()] = Some(Some(Boundary::LibraryCall)));
+            for &operand in &node.operands {
+                pins[storage(graph, operand).index()] = Some(Pin::LibraryOperand);
+            }
         }
-        node.after.iter().for_each(|earlier| pinned[earlier.index()] = Some(Some(Boundary::ControlEdge)));
+        for earlier in &node.after {
+            pins[earlier.index()] = Some(Pin::ControlEdge);
+        }
     }
-    for (pinned, node) in pinned.iter_mut().zip(&graph.nodes).filter(|_| !fusion.cuts.is_empty()) {
-        *pinned = fusion.cuts.get(&*node.name).map(|why| Some(Boundary::Cut(why.clone()))).or(pinned.take());
-    }
-    pinned
+    pins
 }
 
-fn efforts(graph: &Graph, pinned: &[Option<Option<Boundary>>]) -> Vec<Effort> {
+fn efforts(graph: &Graph, pins: &[Option<Pin>]) -> Vec<Effort> {
     let mut efforts: Vec<Effort> = Vec::with_capacity(graph.nodes.len());
-    for (node, pinned) in graph.nodes.iter().zip(pinned) {
+    for (node, pin) in graph.nodes.iter().zip(pins) {
         let operations = match node.op {
             Op::Unary(op) => op.weight(),
             Op::Binary(op) => op.weight(),
@@ -182,7 +206,7 @@ fn efforts(graph: &Graph, pinned: &[Option<Option<Boundary>>]) -> Vec<Effort> {
             Op::Broadcast | Op::Transpose { .. } | Op::Reshape | Op::Slice { .. } | Op::Fill(_) => 0.0,
             _ => 1.0,
         };
-        efforts.push(if is_in_memory(&node.op) || pinned.is_some() || matches!(node.op, Op::Reduce { .. }) {
+        efforts.push(if is_in_memory(&node.op) || pin.is_some() || matches!(node.op, Op::Reduce { .. }) {
             Effort { operations: 0.0, bytes: (typical(&node.elements()) * node.dtype.bytes() as f64).max(1.0) }
         } else {
             node.operands.iter().fold(Effort { operations, bytes: 0.0 }, |sum, operand| Effort {

@@ -2,7 +2,7 @@
 
 use super::prepare::push;
 use super::{Fusion, is_in_memory, storage};
-use crate::analysis::cost::typical;
+use crate::analysis::cost::{DotRates, Rates, typical};
 use crate::graph::{BinaryOp, DType, Expr, Graph, Node, NodeId, Op, ReduceOp};
 
 pub(crate) fn is_matmul(node: &Node) -> bool {
@@ -11,20 +11,21 @@ pub(crate) fn is_matmul(node: &Node) -> bool {
 
 /// Whether to generate the node: on request, or if that is faster than the launches that it saves.
 /// `feeds_a_kernel` says whether some consumer could join it.
-pub(super) fn is_wanted(graph: &Graph, node: &Node, feeds_a_kernel: bool, fusion: &Fusion) -> bool {
+pub(super) fn is_wanted(graph: &Graph, node: &Node, feeds_a_kernel: bool, fusion: &Fusion, rates: &Rates) -> bool {
     if !is_matmul(node) {
         return false;
     }
     let depth = graph[node.operands[0]].shape.last().cloned().unwrap_or(Expr::ONE);
     let computed = node.operands.iter().filter(|&&operand| !is_in_memory(&graph[storage(graph, operand)].op));
     let neighbours = computed.count() + usize::from(feeds_a_kernel);
-    let pays = |rates: &crate::analysis::cost::DotRates| {
-        let (depth, products) = (typical(&depth), typical(&(node.elements() * &depth)));
-        (depth * rates.step_us).max(products / rates.products_per_us) < neighbours as f64 * fusion.rates.launch_us
+    let pays = |dots: &DotRates| {
+        let chain_us = typical(&depth) * dots.step_us;
+        let work_us = typical(&(node.elements() * &depth)) / dots.products_per_us;
+        chain_us.max(work_us) < neighbours as f64 * rates.launch_us
     };
     let is_static = (node.elements() * &depth).as_const().is_some();
     let free = fusion.enabled && !fusion.apart.contains(&*node.origin);
-    fusion.dots.contains(&*node.origin) || free && is_static && fusion.rates.dots.as_ref().is_some_and(pays)
+    fusion.dots.contains(&*node.origin) || free && is_static && rates.dots.as_ref().is_some_and(pays)
 }
 
 /// Adds the nodes of `matmul`, whose operands are in `graph`, and gives its result.

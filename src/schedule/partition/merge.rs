@@ -1,29 +1,35 @@
-//! Merges cones into kernels: producers with consumers, siblings that read the same tensor, and small strangers.
+//! Merges cones into units: producers with consumers, siblings that read the same tensor, and small strangers.
 //!
-//! Every step has a level above those of all that it waits for. A merge is made only if the merged step still has a
-//! level below its consumers', which rules out cycles without a search.
+//! Every cluster has a level above those of all that it waits for. A merge is made only if the merged cluster still has
+//! a level below its consumers', which rules out cycles without a search.
 
-use super::cones::Cone;
-use super::{Boundary, Fusion, MOST_NODES, MOST_TENSORS, Unit, storage};
-use crate::analysis::cost::{traffic, typical};
-use crate::analysis::lower::{Group, lower};
+use super::cones::{Cone, Pin};
+use super::prices::Prices;
+use super::verdict::{Relation, Side, is_small, judged};
+use super::{Boundary, MOST_NODES, MOST_TENSORS, Rules, Unit, storage};
+use crate::analysis::lower::Form;
+use crate::graph::ids::id_type;
+use crate::graph::order::needs_first;
 use crate::graph::{Graph, NodeId, Op};
 use rustc_hash::FxHashMap;
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 
-/// A producer and its consumer are split only if that is faster by this factor.
-const CLEAR_WIN: f64 = 1.25;
-/// Unrelated kernels share a launch while they take less than this many launch times.
-const SMALL: f64 = 4.0;
-const MOST_NESTS: usize = 8;
+/// How many earlier readers of its tensors a cone tries to join.
+const MOST_SIBLINGS: usize = 3;
 
+id_type!(
+    /// A position in [`Merger::clusters`].
+    ClusterId,
+    "c"
+);
+
+/// A unit while it grows. One that was merged into another is left empty.
 #[derive(Clone, Default)]
-struct Step {
+struct Cluster {
+    /// It stores the roots that something outside it needs.
+    unit: Unit,
+    /// Positions in [`Merger::cones`]; none for a library call.
     cones: Vec<usize>,
-    members: Vec<NodeId>,
-    /// The roots that something outside the step needs.
-    stored: Vec<NodeId>,
+    /// How many (node, position) pairs it evaluates.
     size: usize,
     /// The nodes that it reads, and those that control edges put before it.
     reads: Vec<NodeId>,
@@ -31,217 +37,232 @@ struct Step {
     level: usize,
     /// The lowest level among its consumers so far.
     ceiling: usize,
-    estimate: Option<Estimate>,
 }
 
-#[derive(Clone, Copy)]
-struct Estimate {
-    us: f64,
-    bytes: f64,
-    nests: usize,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Relation {
-    Producer,
-    Sibling,
-    Stranger,
-}
-
-struct Merger<'a> {
+struct Merger<'a, 'p> {
     graph: &'a Graph,
-    fusion: &'a Fusion,
+    rules: Rules<'a>,
+    prices: &'a mut Prices<'p>,
     cones: Vec<Cone>,
-    steps: Vec<Step>,
-    /// The step that writes each node.
-    writer: Vec<Option<usize>>,
-    /// How many cones read each node.
+    clusters: Vec<Cluster>,
+    /// For each node, the cluster that writes it.
+    writer: Vec<Option<ClusterId>>,
+    /// For each node, how many cones read it.
     readers: Vec<usize>,
+    /// For each tensor, the root of the latest cone that read it.
+    last_reader: FxHashMap<NodeId, NodeId>,
     boundaries: FxHashMap<NodeId, Boundary>,
 }
 
-pub(super) fn merged(graph: &Graph, fusion: &Fusion, cones: Vec<Cone>) -> (Vec<Unit>, FxHashMap<NodeId, Boundary>) {
+/// The units in an order in which they can run, and the reason for each tensor between them.
+pub(super) fn merged(
+    graph: &Graph,
+    rules: Rules,
+    cones: Vec<Cone>,
+    prices: &mut Prices,
+) -> (Vec<Unit>, FxHashMap<NodeId, Boundary>) {
     let mut readers = vec![0; graph.nodes.len()];
-    cones.iter().flat_map(|cone| &cone.reads).for_each(|node| readers[node.index()] += 1);
-    let writer = vec![None; graph.nodes.len()];
-    let mut merger =
-        Merger { graph, fusion, cones, steps: Vec::new(), writer, readers, boundaries: FxHashMap::default() };
-    let (mut next_cone, mut last_reader) = (0, FxHashMap::default());
+    for node in cones.iter().flat_map(|cone| &cone.reads) {
+        readers[node.index()] += 1;
+    }
+    let mut merger = Merger {
+        graph,
+        rules,
+        prices,
+        cones,
+        clusters: Vec::new(),
+        writer: vec![None; graph.nodes.len()],
+        readers,
+        last_reader: FxHashMap::default(),
+        boundaries: FxHashMap::default(),
+    };
+    let mut next_cone = 0;
     for (index, node) in graph.nodes.iter().enumerate() {
         let id = NodeId(index as u32);
         match node.op {
             Op::Library(_) => merger.add_call(id),
-            Op::LibraryResult { .. } => {
-                merger.writer[index] = merger.writer[node.operands[0].index()];
-                merger.writer[index].into_iter().for_each(|call| merger.steps[call].members.push(id));
-            }
+            Op::LibraryResult { .. } => merger.add_result(id),
             _ if merger.cones.get(next_cone).is_some_and(|cone| cone.root == id) => {
-                merger.add_cone(next_cone, &mut last_reader);
+                merger.add_cone(next_cone);
                 next_cone += 1;
             }
             _ => {}
         }
     }
     merger.merge_strangers();
-    let pins = merger.cones.iter().filter_map(|cone| Some((cone.root, cone.pinned.clone()??)));
-    merger.boundaries.extend(pins);
+    let pinned = merger.cones.iter().filter_map(|cone| Some((cone.root, cone.pin?.boundary()?)));
+    merger.boundaries.extend(pinned);
     (merger.in_order(), merger.boundaries)
 }
 
-impl Merger<'_> {
+impl Cluster {
+    fn side(&self) -> Side<'_> {
+        Side { unit: &self.unit, reads: &self.reads, is_merged: self.cones.len() > 1 }
+    }
+
+    fn is_kernel(&self) -> bool {
+        !self.cones.is_empty()
+    }
+}
+
+impl Merger<'_, '_> {
     fn add_call(&mut self, id: NodeId) {
         let node = &self.graph[id];
         let reads = node.operands.iter().map(|&operand| storage(self.graph, operand)).collect();
-        let step = self.push(Step { members: vec![id], reads, after: node.after.clone(), ..Step::default() }, id);
-        self.announce(step);
+        let unit = Unit { members: vec![id], ..Unit::default() };
+        let call = self.push(Cluster { unit, reads, after: node.after.clone(), ..Cluster::default() }, id);
+        self.announce(call);
     }
 
-    /// `last_reader` holds, for each tensor, the root of the latest cone that read it.
-    fn add_cone(&mut self, index: usize, last_reader: &mut FxHashMap<NodeId, NodeId>) {
+    fn add_result(&mut self, id: NodeId) {
+        self.writer[id.index()] = self.writer[self.graph[id].operands[0].index()];
+        if let Some(call) = self.writer[id.index()] {
+            self.clusters[call].unit.members.push(id);
+        }
+    }
+
+    fn add_cone(&mut self, index: usize) {
         let cone = &mut self.cones[index];
-        let (root, reads, members) = (cone.root, cone.reads.clone(), std::mem::take(&mut cone.members));
-        let after = members.iter().flat_map(|&id| self.graph[id].after.iter().copied()).collect();
-        let step = Step {
+        let root = cone.root;
+        let reads = cone.reads.clone();
+        let members = std::mem::take(&mut cone.members);
+        let cluster = Cluster {
             cones: vec![index],
-            members,
-            stored: vec![root],
+            after: members.iter().flat_map(|&id| self.graph[id].after.iter().copied()).collect(),
+            unit: Unit { members, stored: vec![root], form: Form::Flat },
             size: cone.size,
             reads: reads.clone(),
-            after,
-            ..Step::default()
+            ..Cluster::default()
         };
-        let mut step = self.push(step, root);
+        let alone = self.push(cluster, root);
+        let with_producers = self.join_producers(alone, &reads);
+        let with_siblings = self.join_siblings(with_producers, root, &reads);
+        self.announce(with_siblings);
+    }
 
-        let mut producers: Vec<(usize, usize)> =
-            self.waits_for(&self.steps[step]).map(|at| (self.steps[at].level, at)).collect();
-        producers.sort_unstable_by(|a, b| b.cmp(a));
+    /// Tries the latest producers first. Returns where the cluster ends up.
+    fn join_producers(&mut self, mut cluster: ClusterId, reads: &[NodeId]) -> ClusterId {
+        let mut producers: Vec<ClusterId> = self.waits_for(&self.clusters[cluster]).collect();
+        producers.retain(|&producer| self.clusters[producer].is_kernel());
+        producers.sort_unstable_by_key(|&producer| (self.clusters[producer].level, producer));
         producers.dedup();
-        for (_, producer) in
-            producers.into_iter().filter(|&(_, at)| !self.steps[at].cones.is_empty()).collect::<Vec<_>>()
-        {
-            match self.merge(producer, step, Relation::Producer) {
-                Ok(()) => step = producer,
+        for producer in producers.into_iter().rev() {
+            match self.merge(producer, cluster, Relation::Producer) {
+                Ok(()) => cluster = producer,
                 Err(why) => {
                     let passed = reads.iter().filter(|node| self.writer[node.index()] == Some(producer));
                     self.boundaries.extend(passed.map(|&node| (node, why.clone())));
                 }
             }
         }
+        cluster
+    }
+
+    fn join_siblings(&mut self, mut cluster: ClusterId, root: NodeId, reads: &[NodeId]) -> ClusterId {
         let mut tried = Vec::new();
-        for &read in &reads {
-            let sibling = last_reader.insert(read, root).and_then(|other| self.writer[other.index()]);
-            if let Some(sibling) =
-                sibling.filter(|sibling| *sibling != step && !tried.contains(sibling) && tried.len() < 3)
-            {
-                tried.push(sibling);
-                if self.merge(sibling, step, Relation::Sibling).is_ok() {
-                    step = sibling;
-                }
+        for &read in reads {
+            let sibling = self.last_reader.insert(read, root).and_then(|other| self.writer[other.index()]);
+            let Some(sibling) = sibling else { continue };
+            if sibling == cluster || tried.contains(&sibling) || tried.len() == MOST_SIBLINGS {
+                continue;
+            }
+            tried.push(sibling);
+            if self.merge(sibling, cluster, Relation::Sibling).is_ok() {
+                cluster = sibling;
             }
         }
-        self.announce(step);
-    }
-
-    fn push(&mut self, mut step: Step, result: NodeId) -> usize {
-        step.level = self.waits_for(&step).map(|at| self.steps[at].level + 1).max().unwrap_or(0);
-        step.ceiling = usize::MAX;
-        self.writer[result.index()] = Some(self.steps.len());
-        self.steps.push(step);
-        self.steps.len() - 1
-    }
-
-    fn waits_for<'s>(&'s self, step: &'s Step) -> impl Iterator<Item = usize> + 's {
-        step.reads.iter().chain(&step.after).filter_map(|node| self.writer[node.index()])
-    }
-
-    /// Tells the steps that `step` waits for that they must stay below it.
-    fn announce(&mut self, step: usize) {
-        for earlier in self.waits_for(&self.steps[step]).collect::<Vec<_>>() {
-            self.steps[earlier].ceiling = self.steps[earlier].ceiling.min(self.steps[step].level);
-        }
+        cluster
     }
 
     fn merge_strangers(&mut self) {
-        let mut open: FxHashMap<usize, usize> = FxHashMap::default();
-        for step in 0..self.steps.len() {
-            if self.steps[step].cones.is_empty() || !self.fusion.enabled {
+        // For each level, the cluster that small ones may join.
+        let mut open: FxHashMap<usize, ClusterId> = FxHashMap::default();
+        for id in ClusterId::all(self.clusters.len()) {
+            let cluster = &self.clusters[id];
+            if !cluster.is_kernel() || !self.rules.fusion.enabled {
                 continue;
             }
-            let level = self.steps[step].level;
-            let Some(&other) = open.get(&level) else {
-                open.insert(level, step);
-                continue;
-            };
-            let small = self.estimate_of(step).is_ok_and(|estimate| estimate.us < SMALL * self.fusion.rates.launch_us);
-            if small && self.merge(other, step, Relation::Stranger).is_err() {
-                open.insert(level, step);
+            let level = cluster.level;
+            let other = *open.entry(level).or_insert(id);
+            if other != id
+                && is_small(cluster.side(), self.prices)
+                && self.merge(other, id, Relation::Stranger).is_err()
+            {
+                open.insert(level, id);
             }
         }
     }
 
-    /// Moves step `from` into step `into`, if that is legal and pays.
-    fn merge(&mut self, into: usize, from: usize, relation: Relation) -> Result<(), Boundary> {
+    fn push(&mut self, mut cluster: Cluster, result: NodeId) -> ClusterId {
+        let id = ClusterId::new(self.clusters.len());
+        cluster.level = self.level_of(&cluster);
+        cluster.ceiling = usize::MAX;
+        self.writer[result.index()] = Some(id);
+        self.clusters.push(cluster);
+        id
+    }
+
+    fn waits_for<'s>(&'s self, cluster: &'s Cluster) -> impl Iterator<Item = ClusterId> + 's {
+        cluster.reads.iter().chain(&cluster.after).filter_map(|node| self.writer[node.index()])
+    }
+
+    fn level_of(&self, cluster: &Cluster) -> usize {
+        self.waits_for(cluster).map(|earlier| self.clusters[earlier].level + 1).max().unwrap_or(0)
+    }
+
+    /// Tells the clusters that this one waits for that they must stay below it.
+    fn announce(&mut self, cluster: ClusterId) {
+        let level = self.clusters[cluster].level;
+        for earlier in self.waits_for(&self.clusters[cluster]).collect::<Vec<_>>() {
+            self.clusters[earlier].ceiling = self.clusters[earlier].ceiling.min(level);
+        }
+    }
+
+    /// Moves cluster `from` into cluster `into`, if that is legal and pays.
+    fn merge(&mut self, into: ClusterId, from: ClusterId, relation: Relation) -> Result<(), Boundary> {
         let mut both = self.union(into, from)?;
-        let (a, b, fused) = (self.estimate_of(into)?, self.estimate_of(from)?, self.estimate(&both)?);
-        let pays = match relation {
-            Relation::Producer => fused.us <= CLEAR_WIN * (a.us + b.us),
-            Relation::Sibling => {
-                fused.us <= a.us + b.us && fused.bytes < a.bytes + b.bytes - 0.1 * a.bytes.min(b.bytes)
-            }
-            Relation::Stranger => fused.us <= a.us + b.us && a.us < SMALL * self.fusion.rates.launch_us,
-        };
-        if fused.nests > MOST_NESTS {
-            return Err(Boundary::TooLarge);
-        }
-        if !pays {
-            return Err(Boundary::Cost { apart: a.us + b.us, fused: fused.us });
-        }
-        both.estimate = Some(fused);
-        for &cone in &std::mem::take(&mut self.steps[from]).cones {
+        let sides = [self.clusters[into].side(), self.clusters[from].side()];
+        both.unit.form = judged(self.graph, sides, &both.unit, relation, self.prices)?;
+        for cone in std::mem::take(&mut self.clusters[from]).cones {
             self.writer[self.cones[cone].root.index()] = Some(into);
         }
-        self.steps[into] = both;
+        self.clusters[into] = both;
         Ok(())
     }
 
-    fn union(&self, into: usize, from: usize) -> Result<Step, Boundary> {
-        let (a, b) = (&self.steps[into], &self.steps[from]);
-        let inside = |node: &NodeId| self.writer[node.index()].is_some_and(|step| step == into || step == from);
-        let origin = |step: &Step| &self.graph[self.cones[step.cones[0]].root].origin;
-        if let Some(objection) = self.fusion.objection(origin(a), origin(b)) {
-            return Err(objection);
+    fn union(&self, into: ClusterId, from: ClusterId) -> Result<Cluster, Boundary> {
+        let a = &self.clusters[into];
+        let b = &self.clusters[from];
+        let inside = |node: &NodeId| self.writer[node.index()].is_some_and(|writer| writer == into || writer == from);
+        let origin = |cluster: &Cluster| &self.graph[self.cones[cluster.cones[0]].root].origin;
+        let cones = [&a.cones[..], &b.cones].concat();
+        let is_cut = |&cone: &usize| {
+            let Cone { root, pin, .. } = &self.cones[cone];
+            *pin == Some(Pin::Cut) && (a.reads.contains(root) || b.reads.contains(root))
+        };
+        if self.rules.keep_apart(origin(a), origin(b)) || cones.iter().any(is_cut) {
+            return Err(Boundary::Requested);
         }
         if a.after.iter().chain(&b.after).any(inside) {
             return Err(Boundary::ControlEdge);
         }
-        for cone in a.cones.iter().chain(&b.cones).map(|&cone| &self.cones[cone]) {
-            if let Some(Some(cut @ Boundary::Cut(_))) = &cone.pinned
-                && (a.reads.contains(&cone.root) || b.reads.contains(&cone.root))
-            {
-                return Err(cut.clone());
-            }
-        }
-        let joined = |a: &[NodeId], b: &[NodeId]| {
-            let mut nodes = [a, b].concat();
-            nodes.sort();
-            nodes.dedup();
-            nodes
-        };
-        let mut both = Step {
-            cones: [&a.cones[..], &b.cones].concat(),
-            members: joined(&a.members, &b.members),
+
+        let members = joined(&a.unit.members, &b.unit.members);
+        let stored = self.still_needed(joined(&a.unit.stored, &b.unit.stored), &cones);
+        let mut both = Cluster {
+            size: members.len() + (a.size - a.unit.members.len()) + (b.size - b.unit.members.len()),
+            unit: Unit { members, stored, form: Form::Flat },
+            cones,
             reads: joined(&a.reads, &b.reads).into_iter().filter(|node| !inside(node)).collect(),
             after: joined(&a.after, &b.after),
+            level: 0,
             ceiling: a.ceiling.min(b.ceiling),
-            ..Step::default()
         };
-        both.size = both.members.len() + (a.size - a.members.len()) + (b.size - b.members.len());
-        both.level = self.waits_for(&both).map(|at| self.steps[at].level + 1).max().unwrap_or(0);
+        both.level = self.level_of(&both);
         if both.level >= both.ceiling {
             return Err(Boundary::StepBetween);
         }
-        both.stored = self.still_needed(joined(&a.stored, &b.stored), &both.cones);
-        if both.size > MOST_NODES || both.reads.len() + both.stored.len() > MOST_TENSORS {
+        if both.size > MOST_NODES || both.reads.len() + both.unit.stored.len() > MOST_TENSORS {
             return Err(Boundary::TooLarge);
         }
         Ok(both)
@@ -251,61 +272,28 @@ impl Merger<'_> {
     fn still_needed(&self, roots: Vec<NodeId>, cones: &[usize]) -> Vec<NodeId> {
         let mut outside: Vec<usize> = roots.iter().map(|root| self.readers[root.index()]).collect();
         for cone in cones.iter().map(|&cone| &self.cones[cone]) {
-            cone.reads.iter().filter_map(|read| roots.binary_search(read).ok()).for_each(|at| outside[at] -= 1);
-            cone.pinned.iter().filter_map(|_| roots.binary_search(&cone.root).ok()).for_each(|at| outside[at] += 1);
+            for at in cone.reads.iter().filter_map(|read| roots.binary_search(read).ok()) {
+                outside[at] -= 1;
+            }
+            if let (Some(_), Ok(at)) = (cone.pin, roots.binary_search(&cone.root)) {
+                outside[at] += 1;
+            }
         }
         roots.into_iter().zip(outside).filter(|(_, readers)| *readers > 0).map(|(root, _)| root).collect()
     }
 
-    /// Elementwise nodes of one shape always lower to one nest, so they need not be lowered to be priced.
-    fn elementwise_estimate(&self, step: &Step) -> Option<Estimate> {
-        let (graph, first) = (self.graph, &self.graph[*step.stored.first()?]);
-        let weight = |id: &NodeId| match graph[*id].op {
-            Op::Unary(op) => Some(op.weight()),
-            Op::Binary(op) => Some(op.weight()),
-            Op::Fill(_) | Op::Broadcast | Op::Reshape => Some(0.0),
-            ref op => op.keeps_positions().then_some(1.0),
-        };
-        let operations = step.members.iter().map(weight).sum::<Option<f64>>()? * typical(&first.elements());
-        let size = |id: &NodeId| typical(&graph[*id].elements()) * graph[*id].dtype.bytes() as f64;
-        let (bytes, rates) = (step.reads.iter().chain(&step.stored).map(size).sum(), &self.fusion.rates);
-        let alike = step.stored.iter().all(|&id| graph[id].shape == first.shape);
-        alike.then(|| Estimate { us: rates.launch_us + rates.work_us(bytes, operations), bytes, nests: 1 })
+    /// As near to the graph's order as their needs allow, which keeps intermediates short-lived.
+    fn in_order(&mut self) -> Vec<Unit> {
+        let order = needs_first(self.clusters.iter().map(|cluster| self.waits_for(cluster).map(ClusterId::index)));
+        let units = order.into_iter().map(|at| std::mem::take(&mut self.clusters[at].unit));
+        units.filter(|unit| !unit.members.is_empty()).collect()
     }
+}
 
-    fn estimate_of(&mut self, step: usize) -> Result<Estimate, Boundary> {
-        let estimate = self.steps[step].estimate.map_or_else(|| self.estimate(&self.steps[step]), Ok)?;
-        self.steps[step].estimate = Some(estimate);
-        Ok(estimate)
-    }
-
-    fn estimate(&self, step: &Step) -> Result<Estimate, Boundary> {
-        if let Some(estimate) = self.elementwise_estimate(step) {
-            return Ok(estimate);
-        }
-        let group = Group { members: &step.members, stored: &step.stored, is_on_trial: step.cones.len() > 1 };
-        let (nests, signature) = lower(self.graph, group, self.fusion.strict_rounding).map_err(Boundary::Loops)?;
-        let bytes = nests.iter().map(|nest| traffic(nest, &signature.args)).sum();
-        Ok(Estimate { us: self.fusion.rates.kernel_us(&nests, &signature.args), bytes, nests: nests.len() })
-    }
-
-    /// Of the steps that are ready, the earliest in the graph runs first, which keeps intermediates short-lived.
-    fn in_order(&self) -> Vec<Unit> {
-        let mut waiting: Vec<usize> = self.steps.iter().map(|step| self.waits_for(step).count()).collect();
-        let mut consumers = vec![Vec::new(); self.steps.len()];
-        for (at, step) in self.steps.iter().enumerate() {
-            self.waits_for(step).for_each(|earlier| consumers[earlier].push(at));
-        }
-        let live = |&at: &usize| waiting[at] == 0 && !self.steps[at].members.is_empty();
-        let mut ready: BinaryHeap<Reverse<usize>> = (0..self.steps.len()).filter(live).map(Reverse).collect();
-        let mut units = Vec::new();
-        while let Some(Reverse(at)) = ready.pop() {
-            units.push(Unit { members: self.steps[at].members.clone(), stored: self.steps[at].stored.clone() });
-            for &consumer in &consumers[at] {
-                waiting[consumer] -= 1;
-                ready.extend((waiting[consumer] == 0).then_some(Reverse(consumer)));
-            }
-        }
-        units
-    }
+/// The union of two sorted lists.
+fn joined(a: &[NodeId], b: &[NodeId]) -> Vec<NodeId> {
+    let mut nodes = [a, b].concat();
+    nodes.sort();
+    nodes.dedup();
+    nodes
 }

@@ -1,90 +1,123 @@
 //! Groups a graph into kernels, in time linear in its size.
 //!
-//! Walking up from the outputs gives *cones*: a root, and the nodes that are computed wherever it needs them. Walking
-//! down again merges cones into kernels wherever they can be lowered together and the model says that it pays.
+//! First comes a *proposal*. Walking up from the outputs gives *cones*: a root, and the nodes that are computed
+//! wherever it needs them. Walking down again merges cones into *units* wherever they can be lowered together and that
+//! pays. Then each distinct unit is *settled* with the back end, which may break it up again.
 
+mod boundary;
 mod cones;
 mod dots;
+mod excerpt;
+mod fingerprint;
 mod merge;
 mod prepare;
+mod prices;
+mod regroup;
+mod settle;
+mod unit;
+mod verdict;
 
-use super::Room;
-use crate::analysis::cost::Rates;
-use crate::analysis::lower::Refusal;
-use crate::graph::{Graph, NodeId, Op};
+use super::{Backend, KernelSettings};
+use crate::analysis::ascend::Strategy;
+use crate::analysis::cost::TYPICAL_SIZE;
+use crate::graph::{Graph, NodeId, Op, Ranges};
+pub(crate) use boundary::Boundary;
 pub(crate) use dots::is_matmul;
+pub(super) use fingerprint::Twins;
 pub(super) use prepare::prepared;
+use prices::Prices;
 use rustc_hash::FxHashMap;
+pub(super) use settle::{Part, Settled, settled};
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+pub(super) use unit::Unit;
 
 /// Bounds on one kernel, which keep compile time linear and the kernel within a device's registers and arguments.
 const MOST_NODES: usize = 256;
 const MOST_TENSORS: usize = 40;
 
-/// What the partitioner needs to know of the target and the user's wishes.
+/// The user's wishes, as far as they bear on grouping.
 #[derive(Clone, Debug)]
 pub(crate) struct Fusion {
-    pub rates: Rates,
     /// Off gives one kernel for each of the user's operators.
     pub enabled: bool,
     /// The user's nodes that get a kernel of their own.
     pub apart: BTreeSet<String>,
-    /// The user's nodes that get one because a kernel that held them had no room, and what it ran out of.
-    pub crowded: BTreeMap<String, Room>,
     /// The nodes and launches that a setting names. Their code is not shared with kernels that are alike.
     pub singled_out: BTreeSet<String>,
+    pub strategy: Option<Strategy>,
+    pub node_strategies: BTreeMap<String, Strategy>,
     pub strict_rounding: bool,
     /// The MatMul nodes that are generated whatever they cost.
     pub dots: BTreeSet<String>,
-    /// Tensors, by name, that must pass through memory between kernels, each with the reason.
-    pub cuts: BTreeMap<String, String>,
 }
 
 impl Fusion {
-    /// Why these two of the user's nodes must not share a kernel.
-    fn objection(&self, a: &str, b: &str) -> Option<Boundary> {
-        if a == b {
-            return None;
+    /// For a kernel that holds these of the user's nodes. A node's strategy outranks the general one.
+    pub(super) fn settings(&self, nodes: &[Arc<str>]) -> KernelSettings {
+        let of_node = nodes.iter().find_map(|node| self.node_strategies.get(&**node).copied());
+        KernelSettings {
+            strategy: of_node.or(self.strategy),
+            strict_rounding: self.strict_rounding,
+            has_dot: nodes.iter().any(|node| self.dots.contains(&**node)),
+            ..KernelSettings::default()
         }
-        if !self.enabled || self.apart.contains(a) || self.apart.contains(b) {
-            return Some(Boundary::Requested);
-        }
-        self.crowded.get(a).or(self.crowded.get(b)).copied().map(Boundary::NoRoom)
     }
 }
 
-/// Why a tensor passes through memory between two steps.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub(crate) enum Boundary {
-    #[error("a library call reads it")]
-    LibraryCall,
-    #[error("a control edge orders the two kernels")]
-    ControlEdge,
-    #[error("fusion is turned off for this node")]
-    Requested,
-    #[error("one kernel would not fit in {0}")]
-    NoRoom(Room),
-    #[error("one kernel would pass the limit of {MOST_NODES} nodes or {MOST_TENSORS} tensors")]
-    TooLarge,
-    #[error("another step has to run between the two")]
-    StepBetween,
-    #[error("storing it is faster than computing it again: an estimated {apart:.1} us against {fused:.1} us")]
-    Cost { apart: f64, fused: f64 },
-    #[error("{0}")]
-    Loops(Refusal),
-    #[error("{0}")]
-    Cut(String),
+/// What holds for all the units of a program.
+#[derive(Clone, Copy)]
+pub(super) struct Planner<'a> {
+    pub fusion: &'a Fusion,
+    pub backend: &'a dyn Backend,
+    pub ranges: &'a Ranges,
 }
 
-/// One kernel, or one library call followed by its further results. Both lists are sorted.
-pub(super) struct Unit {
-    pub members: Vec<NodeId>,
-    pub stored: Vec<NodeId>,
+/// What a proposal has to respect.
+#[derive(Clone, Copy)]
+struct Rules<'a> {
+    fusion: &'a Fusion,
+    /// A number for each of the user's nodes. Those of different teams never share a kernel.
+    teams: &'a FxHashMap<Arc<str>, usize>,
 }
 
-/// The units in an order in which they can run, and the reason for each tensor between them.
-pub(super) fn units(graph: &Graph, fusion: &Fusion) -> (Vec<Unit>, FxHashMap<NodeId, Boundary>) {
-    merge::merged(graph, fusion, cones::cones(graph, fusion))
+impl Rules<'_> {
+    fn keep_apart(&self, a: &str, b: &str) -> bool {
+        let is_requested = || !self.fusion.enabled || self.fusion.apart.contains(a) || self.fusion.apart.contains(b);
+        a != b && (is_requested() || self.teams.get(a) != self.teams.get(b))
+    }
+}
+
+pub(super) struct Proposal {
+    /// In an order in which they can run.
+    pub units: Vec<Unit>,
+    /// The reason for each tensor between them.
+    pub boundaries: FxHashMap<NodeId, Boundary>,
+    /// For each class of twins, the position of its first unit.
+    pub distinct: Vec<usize>,
+    /// For each unit, its class; `None` for a library call.
+    pub classes: Vec<Option<usize>>,
+}
+
+pub(super) fn proposed(graph: &Graph, planner: Planner) -> Proposal {
+    let mut prices = Prices::new(graph, planner, TYPICAL_SIZE);
+    let rules = Rules { fusion: planner.fusion, teams: &FxHashMap::default() };
+    let cones = cones::cones(graph, rules, &prices.rates, cones::pins(graph));
+    let (units, boundaries) = merge::merged(graph, rules, cones, &mut prices);
+
+    let mut distinct = Vec::new();
+    let mut known = FxHashMap::default();
+    let class_of = |(position, unit): (usize, &Unit)| {
+        let is_kernel = !matches!(graph[unit.members[0]].op, Op::Library(_));
+        is_kernel.then(|| {
+            *known.entry(prices.fingerprint(unit)).or_insert_with(|| {
+                distinct.push(position);
+                distinct.len() - 1
+            })
+        })
+    };
+    let classes = units.iter().enumerate().map(class_of).collect();
+    Proposal { units, boundaries, distinct, classes }
 }
 
 /// The node whose buffer holds `node`: reshaping a dense tensor costs nothing.
@@ -96,7 +129,7 @@ pub(super) fn storage(graph: &Graph, mut node: NodeId) -> NodeId {
 }
 
 /// Whether the node is a literal, or a view that the builder put in to make shapes agree.
-pub(super) fn is_incidental(graph: &Graph, id: NodeId) -> bool {
+fn is_incidental(graph: &Graph, id: NodeId) -> bool {
     let node = &graph[id];
     match node.op {
         Op::Fill(_) => true,

@@ -2,6 +2,7 @@
 //! dense, and no node has more operands than a kernel can take.
 
 use super::{Fusion, MOST_TENSORS, dots, storage};
+use crate::analysis::cost::Rates;
 use crate::graph::{Expr, Graph, Node, NodeId, Op};
 use rustc_hash::FxHashSet;
 use std::collections::BTreeSet;
@@ -9,16 +10,17 @@ use std::collections::BTreeSet;
 const MOST_PIECES: usize = MOST_TENSORS - 8;
 
 /// Also gives the names of the MatMul nodes that are now products and sums.
-pub(in crate::schedule) fn prepared(source: &Graph, fusion: &Fusion) -> (Graph, BTreeSet<String>) {
-    let (mut graph, mut fused_dots, mut feeds_a_kernel) =
-        (source.clone(), BTreeSet::new(), vec![false; source.nodes.len()]);
+pub(in crate::schedule) fn prepared(source: &Graph, fusion: &Fusion, rates: &Rates) -> (Graph, BTreeSet<String>) {
+    let mut graph = source.clone();
+    let mut fused_dots = BTreeSet::new();
+    let mut feeds_a_kernel = vec![false; source.nodes.len()];
     for node in source.nodes.iter().filter(|node| !matches!(node.op, Op::Library(_) | Op::Reshape)) {
         node.operands.iter().for_each(|&operand| feeds_a_kernel[storage(source, operand).index()] = true);
     }
     let mut moved: Vec<NodeId> = Vec::with_capacity(graph.nodes.len());
     for mut node in std::mem::take(&mut graph.nodes) {
         node.operands.iter_mut().chain(&mut node.after).for_each(|id| *id = moved[id.index()]);
-        if dots::is_wanted(&graph, &node, feeds_a_kernel[moved.len()], fusion) {
+        if dots::is_wanted(&graph, &node, feeds_a_kernel[moved.len()], fusion, rates) {
             fused_dots.insert(node.origin.to_string());
             moved.push(dots::expand(&mut graph, node));
             continue;

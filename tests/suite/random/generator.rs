@@ -120,6 +120,37 @@ impl Draw<'_> {
             let value = self.pick(&self.values.clone());
             self.b.output(&format!("g{}_extra{extra}", self.seed), value);
         }
+        if self.rng.u8(..4) == 0 {
+            let value = self.pick(&self.values.clone());
+            self.rows_in_two_ways(value)?;
+        }
+        Ok(())
+    }
+
+    /// Outputs for which one flat nest is not enough: work along the last axis, and then either sums across the rows
+    /// or rows of another length.
+    fn rows_in_two_ways(&mut self, x: Value) -> Result<(), GraphError> {
+        let shape = self.b.shape(x);
+        if shape.len() < 2 || shape.iter().any(|dim| self.size(dim) == 0) {
+            return Ok(());
+        }
+        let x = self.b.cast(x, DType::F32)?;
+        let x = self.b.tanh(x)?;
+        let last = shape.len() as i64 - 1;
+        let y = if self.rng.bool() { self.b.softmax(x, last)? } else { self.b.rms_norm(x, None, last, 1e-3)? };
+        let other = match self.rng.u8(..4) {
+            0 | 1 => {
+                self.b.output(&format!("g{}_rows", self.seed), y);
+                let terms = self.b.mul(x, y)?;
+                self.b.reduce_sum(terms, &(0..last).collect::<Vec<_>>(), self.rng.bool())?
+            }
+            2 => self.b.slice(y, last, 0, self.rng.i64(1..=self.size(&shape[last as usize])), 1)?,
+            _ => {
+                let part = self.b.slice(y, last, 0, self.size(&shape[last as usize]), 2)?;
+                self.reduction(part)?
+            }
+        };
+        self.b.output(&format!("g{}_other", self.seed), other);
         Ok(())
     }
 

@@ -1,0 +1,84 @@
+//! What the partitioner hears from the Ascend targets.
+
+use crate::analysis::ascend::{self, LANES, Route, Staging, StagingRules, Wishes};
+use crate::analysis::cost::{Assumed, DotRates, Rates};
+use crate::analysis::loops::{Label, Nest};
+use crate::graph::Ranges;
+use crate::schedule::{Backend, Dimensions, Failure, Kernel, KernelSettings, Room, Variant};
+use crate::target::ascend::{Ascend, WARP_THREADS};
+
+pub(crate) struct AscendBackend<'a> {
+    pub device: &'a Ascend,
+    /// For the kernels that hold a MatMul.
+    pub staging: StagingRules,
+}
+
+pub(crate) fn rates(device: &Ascend) -> Rates {
+    let costs = &device.costs;
+    let clock = device.clock_mhz as f64;
+    Rates {
+        bytes_per_us: costs.gm_bytes_per_cycle * clock,
+        operations_per_us: (device.cores as i64 * LANES) as f64 * clock / costs.vector_simple,
+        launch_us: (costs.launch + device.cores as f64 * costs.block_dispatch) / clock,
+        dots: device.has_simt().then(|| DotRates {
+            step_us: costs.simt_latency / clock,
+            products_per_us: (device.cores * WARP_THREADS) as f64 * clock
+                / (2.0 * (costs.simt_access + costs.simt_line)),
+        }),
+    }
+}
+
+impl AscendBackend<'_> {
+    pub fn wishes(&self, settings: &KernelSettings, ranges: &Ranges) -> Wishes {
+        Wishes {
+            strategy: settings.strategy,
+            strict_rounding: settings.strict_rounding,
+            tile_elements: settings.tile_elements,
+            cores: settings.cores,
+            buffering: settings.buffering,
+            ranges: ranges.clone(),
+            staging: settings.has_dot.then_some(self.staging),
+        }
+    }
+}
+
+impl Backend for AscendBackend<'_> {
+    /// With a report on each of its variants.
+    type Schedule = (super::ir::Kernel, Vec<Variant>);
+
+    fn rates(&self) -> Rates {
+        rates(self.device)
+    }
+
+    fn estimate(&self, kernel: &Kernel, sizes: Assumed, settings: &KernelSettings) -> Result<f64, Failure> {
+        if kernel.outlines().next().is_some() {
+            return Err(Failure::NoSkeleton);
+        }
+        let kernel = kernel.unrolled().at(sizes);
+        let estimate = ascend::estimate(&kernel.nests, &kernel.args, self.device, &self.wishes(settings, sizes.ranges));
+        estimate.ok_or_else(|| Failure::NoRoom { what: "its smallest tile".to_owned(), room: Room::UnifiedBuffer })
+    }
+
+    /// The tensors that a fused MatMul would need to stage but cannot.
+    fn cuts(&self, kernel: &Kernel, _: &KernelSettings) -> Vec<(Label, String)> {
+        let pieces: Vec<Nest> = kernel.unrolled().nests.iter().flat_map(Nest::pieces).collect();
+        let stagings = pieces.iter().filter_map(|nest| Staging::of(nest, self.staging, self.device));
+        let unstaged = stagings.flat_map(|staging| staging.stages).filter(|stage| stage.route == Route::Split);
+        unstaged.map(|stage| (stage.name.clone(), stage.to_string())).collect()
+    }
+
+    fn schedule(
+        &self,
+        kernel: &Kernel,
+        dims: &Dimensions,
+        settings: &KernelSettings,
+    ) -> Result<Self::Schedule, Failure> {
+        super::schedule(
+            &kernel.unrolled(),
+            &dims.names,
+            self.device,
+            &self.wishes(settings, &dims.ranges),
+            &settings.hints,
+        )
+    }
+}

@@ -1,0 +1,53 @@
+//! A kernel as the back ends get it: tensors and loop trees, without names that matter.
+
+use crate::analysis::cost::Assumed;
+use crate::analysis::loops::{Arg, Nest, Outline, ValueOp, axes_in};
+use crate::graph::Expr;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Kernel {
+    pub args: Vec<Arg>,
+    /// Normalised, and independent of each other: they may run in any order, or side by side.
+    pub nests: Vec<Nest>,
+}
+
+impl Kernel {
+    /// Each element that the kernel reads or writes, once. Repeated indices count each time, up to the whole table.
+    pub fn least_bytes(&self) -> Expr {
+        let mut touched = vec![Expr::ZERO; self.args.len()];
+        for nest in &self.nests {
+            let variation = nest.variation();
+            let loads = nest.values.iter().filter_map(|value| match &value.op {
+                ValueOp::Load { arg, offset, .. } => Some((*arg, offset)),
+                _ => None,
+            });
+            for (arg, offset) in loads.chain(nest.stores.iter().map(|store| (store.arg, &store.offset))) {
+                touched[arg] = &touched[arg] + nest.positions(axes_in(offset, &variation));
+            }
+        }
+        let bytes = |(arg, touched): (&Arg, Expr)| touched.at_most(&arg.elements) * arg.dtype.bytes() as i64;
+        Expr::sum(self.args.iter().zip(touched).map(bytes))
+    }
+
+    /// With short reductions as plain arithmetic, which is how every back end wants them.
+    pub fn unrolled(&self) -> Self {
+        Self { args: self.args.clone(), nests: self.nests.iter().map(Nest::without_short_loops).collect() }
+    }
+
+    /// The outlines of the nests that are not flat.
+    pub fn outlines(&self) -> impl Iterator<Item = Outline> {
+        self.nests.iter().map(Nest::outline).filter(|&outline| outline != Outline::Flat)
+    }
+
+    /// The kernel at these sizes, for an estimate. Nests that are then empty are left out.
+    pub fn at(mut self, sizes: Assumed) -> Self {
+        let has_work = |nest: &Nest| nest.axes.iter().all(|axis| sizes.count(&axis.extent) > 0.0);
+        let value = |dimension: &str| Some(Expr::from(sizes.of(dimension)));
+        self.nests.retain(has_work);
+        self.nests = self.nests.iter().filter_map(|nest| nest.bound(&value).normalised()).collect();
+        for arg in &mut self.args {
+            arg.elements = arg.elements.bind(&value).at_least(1);
+        }
+        self
+    }
+}

@@ -1,0 +1,62 @@
+//! One unit as a graph of its own, so that grouping it anew costs only as much as it is large.
+
+use super::cones::{Pin, cones};
+use super::merge::merged;
+use super::prices::Prices;
+use super::{Fusion, Rules, Unit};
+use crate::graph::{Graph, Node, NodeId, Op};
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+pub(super) struct Excerpt {
+    /// What the unit reads, as inputs, and then its members.
+    pub graph: Graph,
+    /// The unit, in terms of that graph.
+    pub whole: Unit,
+    /// For each node, its id in the graph that it came from.
+    sources: Vec<NodeId>,
+    pins: Vec<Option<Pin>>,
+}
+
+impl Excerpt {
+    pub fn of(graph: &Graph, unit: &Unit) -> Self {
+        let reads = unit.reads(graph);
+        let sources = [&reads[..], &unit.members].concat();
+        let moved: FxHashMap<NodeId, NodeId> = sources.iter().copied().zip((0..).map(NodeId)).collect();
+        let all = |nodes: &[NodeId]| nodes.iter().map(|id| moved[id]).collect::<Vec<NodeId>>();
+
+        // Control edges are dropped, since the parts take the unit's place among the steps.
+        let input = |&id: &NodeId| {
+            let view = if let Op::Input(view) = &graph[id].op { view.clone() } else { None };
+            Node { op: Op::Input(view), operands: Vec::new(), after: Vec::new(), ..graph[id].clone() }
+        };
+        let member = |&id: &NodeId| Node { operands: all(&graph[id].operands), after: Vec::new(), ..graph[id].clone() };
+        let nodes = reads.iter().map(input).chain(unit.members.iter().map(member)).collect();
+        Self {
+            graph: Graph { nodes, ..Graph::default() },
+            whole: Unit { members: all(&unit.members), stored: all(&unit.stored), form: unit.form },
+            pins: sources.iter().map(|id| unit.stored.contains(id).then_some(Pin::Output)).collect(),
+            sources,
+        }
+    }
+
+    /// Makes the member of this name pass through memory between kernels. Returns its id in the original graph.
+    pub fn cut(&mut self, name: &str) -> Option<NodeId> {
+        let id = self.whole.members.iter().find(|&&id| *self.graph[id].name == *name)?;
+        self.pins[id.index()] = Some(Pin::Cut);
+        Some(self.sources[id.index()])
+    }
+
+    /// Units in order, none of which holds operators of two teams.
+    pub fn grouped(&self, fusion: &Fusion, teams: &FxHashMap<Arc<str>, usize>, prices: &mut Prices) -> Vec<Unit> {
+        let rules = Rules { fusion, teams };
+        let cones = cones(&self.graph, rules, &prices.rates, self.pins.clone());
+        merged(&self.graph, rules, cones, prices).0
+    }
+
+    /// The same units in terms of the original graph.
+    pub fn restored(&self, units: &[Unit]) -> Vec<Unit> {
+        let all = |nodes: &[NodeId]| nodes.iter().map(|id| self.sources[id.index()]).collect();
+        units.iter().map(|unit| Unit { members: all(&unit.members), stored: all(&unit.stored), ..*unit }).collect()
+    }
+}

@@ -1,0 +1,150 @@
+//! What a unit costs: a *bound* from the device's peak rates, which is quick, and the back end's *estimate*.
+//! Both are remembered by fingerprint.
+
+use super::fingerprint::{Fingerprint, Fingerprinter};
+use super::{Boundary, Planner, Unit};
+use crate::analysis::cost::{Assumed, Rates, operations, traffic};
+use crate::analysis::lower::{Obstacle, lower};
+use crate::graph::{Expr, Graph, NodeId, Op, Ranges};
+use crate::schedule::Failure;
+use rustc_hash::FxHashMap;
+
+/// How large a unit's largest tensor is taken to be, where its dimensions are not bound.
+#[derive(Clone, Copy)]
+pub(super) enum Scale {
+    /// Launches outweigh the work.
+    Small = 1 << 16,
+    /// The work outweighs the launches.
+    Large = 1 << 22,
+}
+
+/// Below this size, axes become trivial or too short to stand for others.
+const LEAST_SIZE: i64 = 4;
+
+impl Scale {
+    /// The size for the unbound dimensions that brings `unit` to this scale. All scales agree if there are none.
+    pub fn size_for(self, graph: &Graph, unit: &Unit, ranges: &Ranges) -> i64 {
+        let mut counts: Vec<Expr> = unit.members.iter().map(|&id| graph[id].elements()).collect();
+        counts.extend(unit.reads(graph).iter().map(|&id| graph[id].elements()));
+        counts.retain(|count| count.as_const().is_none());
+        let most = self as i64;
+        let fits = |size: i64| counts.iter().all(|count| Assumed { size, ranges }.count(count) <= most as f64);
+        let mut size = LEAST_SIZE;
+        while !counts.is_empty() && size < most && fits(2 * size) {
+            size *= 2;
+        }
+        size
+    }
+}
+
+/// No schedule of the unit is faster than this.
+#[derive(Clone, Copy)]
+pub(super) struct Bound {
+    pub us: f64,
+    pub bytes: f64,
+    pub nests: usize,
+}
+
+/// An obstacle, and the position among the members of the node that it concerns.
+type Blame = (Obstacle, usize);
+
+pub(super) struct Prices<'a> {
+    graph: &'a Graph,
+    planner: Planner<'a>,
+    pub rates: Rates,
+    fingerprinter: Fingerprinter<'a>,
+    bound_sizes: Assumed<'a>,
+    bounds: FxHashMap<(Fingerprint, bool), Result<Bound, Blame>>,
+    estimates: FxHashMap<(Fingerprint, i64), Result<f64, Failure>>,
+}
+
+impl<'a> Prices<'a> {
+    /// Bounds take the unbound dimensions to be about `bound_size`.
+    pub fn new(graph: &'a Graph, planner: Planner<'a>, bound_size: i64) -> Self {
+        Self {
+            graph,
+            planner,
+            rates: planner.backend.rates(),
+            fingerprinter: Fingerprinter::new(graph, planner.fusion),
+            bound_sizes: Assumed { size: bound_size, ranges: planner.ranges },
+            bounds: FxHashMap::default(),
+            estimates: FxHashMap::default(),
+        }
+    }
+
+    pub fn size_for(&self, unit: &Unit, scale: Scale) -> i64 {
+        scale.size_for(self.graph, unit, self.planner.ranges)
+    }
+
+    pub fn fingerprint(&self, unit: &Unit) -> Fingerprint {
+        self.fingerprinter.of(unit)
+    }
+
+    /// Fails if the unit cannot be lowered, or is on trial and too intricate.
+    pub fn bound(&mut self, unit: &Unit, is_on_trial: bool) -> Result<Bound, Boundary> {
+        if let Some(bound) = self.elementwise_bound(unit) {
+            return Ok(bound);
+        }
+        let key = (self.fingerprint(unit), is_on_trial);
+        let bound = self.bounds.get(&key).copied().unwrap_or_else(|| self.lowered_bound(unit, is_on_trial));
+        self.bounds.insert(key, bound);
+        let boundary = |(obstacle, at): Blame| {
+            let node = self.graph[unit.members[at]].origin.clone();
+            Boundary::Loops { obstacle, node }
+        };
+        bound.map_err(boundary)
+    }
+
+    /// For a unit that has a bound.
+    pub fn estimate(&mut self, unit: &Unit, size: i64) -> Result<f64, Failure> {
+        let key = (self.fingerprint(unit), size);
+        let ask = || {
+            let (kernel, _) = unit.lowered(self.graph, self.planner.fusion)?;
+            if kernel.nests.is_empty() {
+                return Ok(0.0);
+            }
+            let sizes = Assumed { size, ranges: self.planner.ranges };
+            self.planner.backend.estimate(&kernel, sizes, &self.planner.fusion.settings(&unit.origins(self.graph)))
+        };
+        self.estimates.entry(key).or_insert_with(ask).clone()
+    }
+
+    pub fn bytes_of(&self, id: NodeId) -> f64 {
+        self.elements_of(id) * self.graph[id].dtype.bytes() as f64
+    }
+
+    fn elements_of(&self, id: NodeId) -> f64 {
+        self.bound_sizes.count(&self.graph[id].elements())
+    }
+
+    fn lowered_bound(&self, unit: &Unit, is_on_trial: bool) -> Result<Bound, Blame> {
+        let lowered = lower(self.graph, unit.group(is_on_trial), self.planner.fusion.strict_rounding);
+        let (nests, signature) =
+            lowered.map_err(|why| (why.obstacle, unit.members.binary_search(&why.node).unwrap_or(0)))?;
+        let mut bound = Bound { us: self.rates.launch_us, bytes: 0.0, nests: nests.len() };
+        for nest in &nests {
+            let bytes = traffic(nest, &signature.args, self.bound_sizes);
+            bound.bytes += bytes;
+            bound.us += self.rates.work_us(bytes, operations(nest, self.bound_sizes));
+        }
+        Ok(bound)
+    }
+
+    /// Elementwise nodes of one shape always lower to one nest, so they need not be lowered to be priced.
+    fn elementwise_bound(&self, unit: &Unit) -> Option<Bound> {
+        let graph = self.graph;
+        let first = *unit.stored.first()?;
+        let weight = |id: &NodeId| match graph[*id].op {
+            Op::Unary(op) => Some(op.weight()),
+            Op::Binary(op) => Some(op.weight()),
+            Op::Fill(_) | Op::Broadcast | Op::Reshape => Some(0.0),
+            ref op => op.keeps_positions().then_some(1.0),
+        };
+        let operations = unit.members.iter().map(weight).sum::<Option<f64>>()? * self.elements_of(first);
+        if unit.stored.iter().any(|&id| graph[id].shape != graph[first].shape) {
+            return None;
+        }
+        let bytes = unit.reads(graph).iter().chain(&unit.stored).map(|&id| self.bytes_of(id)).sum();
+        Some(Bound { us: self.rates.launch_us + self.rates.work_us(bytes, operations), bytes, nests: 1 })
+    }
+}

@@ -1,0 +1,144 @@
+//! Looks for a faster way to run a unit, where the back end's estimate is far above what the proposal hoped for.
+//!
+//! That happens when one operator drags the others onto a slow path. The operators are put in *teams*, each a run of
+//! consecutive ones, and each team is grouped by itself.
+
+use super::excerpt::Excerpt;
+use super::prices::{Prices, Scale};
+use super::{Fusion, Planner, Unit};
+use crate::analysis::lower::{Form, is_short};
+use crate::schedule::Failure;
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+/// The most teams that the search starts from. It asks for an estimate for each.
+const MOST_TEAMS: usize = 16;
+
+/// Estimates within this factor cannot be told apart, so the grouping with fewer launches stays.
+const AS_GOOD: f64 = 1.04;
+
+/// Units that do the work of one, in order.
+#[derive(Clone)]
+pub(super) struct Grouping {
+    pub units: Vec<Unit>,
+    /// Infinite if the back end refuses one of them.
+    pub us: f64,
+}
+
+pub(super) struct Regrouper<'a> {
+    excerpt: &'a Excerpt,
+    fusion: &'a Fusion,
+    prices: Prices<'a>,
+    size: i64,
+    /// The user's nodes, in order.
+    operators: Vec<Arc<str>>,
+}
+
+impl<'a> Regrouper<'a> {
+    pub fn new(excerpt: &'a Excerpt, planner: Planner<'a>) -> Self {
+        let size = Scale::Large.size_for(&excerpt.graph, &excerpt.whole, planner.ranges);
+        let prices = Prices::new(&excerpt.graph, planner, size);
+        Self { excerpt, fusion: planner.fusion, prices, size, operators: excerpt.whole.origins(&excerpt.graph) }
+    }
+
+    /// The unit as it is or, if that is faster, with its short reductions unrolled.
+    pub fn whole(&mut self) -> (Unit, Result<f64, Failure>) {
+        self.in_best_form(self.excerpt.whole.clone())
+    }
+
+    /// The unit grouped anew, with no teams.
+    pub fn afresh(&mut self) -> Vec<Unit> {
+        self.excerpt.grouped(self.fusion, &FxHashMap::default(), &mut self.prices)
+    }
+
+    pub fn halves(&mut self) -> Vec<Unit> {
+        let teams = self.teams_of(self.operators.len().div_ceil(2));
+        self.grouped(&teams)
+    }
+
+    /// The fastest grouping that was found, if it beats `whole_us`.
+    pub fn faster_than(&mut self, whole_us: f64) -> Option<Grouping> {
+        let bound_us = self.bound_us(&self.excerpt.whole);
+        let launch_us = self.prices.rates.launch_us;
+        if self.operators.len() < 2 || whole_us <= bound_us + launch_us {
+            return None;
+        }
+        // Any cut costs a launch and about doubles the traffic, so short of that only one guarantee needs a look:
+        // that fusing is no slower than not fusing.
+        let unfused = self.grouped(&self.teams_of(1));
+        let unfused_bound_us: f64 = unfused.iter().map(|unit| self.bound_us(unit)).sum();
+        if whole_us <= unfused_bound_us.min(2.0 * (bound_us + launch_us)) {
+            return None;
+        }
+        let candidates = [self.joined_while_it_pays(), self.priced(unfused)];
+        let best = candidates.into_iter().min_by(|a, b| a.us.total_cmp(&b.us))?;
+        let gain = whole_us / best.us;
+        (gain > AS_GOOD && gain > self.loss_at_small_sizes(&best)).then_some(best)
+    }
+
+    /// One grouping serves every size of a dynamic unit, so what it gains at large sizes must outweigh this factor.
+    fn loss_at_small_sizes(&mut self, grouping: &Grouping) -> f64 {
+        let size = self.prices.size_for(&self.excerpt.whole, Scale::Small);
+        let mut us = |unit: &Unit| self.prices.estimate(unit, size).unwrap_or(f64::INFINITY);
+        grouping.units.iter().map(&mut us).sum::<f64>() / us(&self.excerpt.whole)
+    }
+
+    /// Starts from small teams, and lets each join the one before it unless that is slower.
+    fn joined_while_it_pays(&mut self) -> Grouping {
+        let length = self.operators.len().div_ceil(MOST_TEAMS);
+        let mut teams = self.teams_of(length);
+        let apart = self.grouped(&teams);
+        let mut best = self.priced(apart);
+        for start in (length..teams.len()).step_by(length) {
+            let mut joined = teams.clone();
+            let end = teams.len().min(start + length);
+            joined[start..end].fill(teams[start - 1]);
+            let units = self.grouped(&joined);
+            let trial = self.priced(units);
+            if trial.us <= best.us {
+                best = trial;
+                teams = joined;
+            }
+        }
+        best
+    }
+
+    /// For each operator, the number of its team.
+    fn teams_of(&self, length: usize) -> Vec<usize> {
+        (0..self.operators.len()).map(|at| at / length).collect()
+    }
+
+    fn grouped(&mut self, teams: &[usize]) -> Vec<Unit> {
+        let teams = self.operators.iter().cloned().zip(teams.iter().copied()).collect();
+        self.excerpt.grouped(self.fusion, &teams, &mut self.prices)
+    }
+
+    fn priced(&mut self, units: Vec<Unit>) -> Grouping {
+        let mut grouping = Grouping { units: Vec::new(), us: 0.0 };
+        for unit in units {
+            let (unit, estimate) = self.in_best_form(unit);
+            grouping.units.push(unit);
+            grouping.us += estimate.unwrap_or(f64::INFINITY);
+        }
+        grouping
+    }
+
+    fn in_best_form(&mut self, unit: Unit) -> (Unit, Result<f64, Failure>) {
+        let graph = &self.excerpt.graph;
+        let estimate = self.prices.estimate(&unit, self.size);
+        if unit.form == Form::Flat && unit.reductions(graph).any(|id| is_short(graph, id)) {
+            let unrolled = Unit { form: Form::Tree, ..unit.clone() };
+            if self.prices.bound(&unrolled, true).is_ok()
+                && let Ok(us) = self.prices.estimate(&unrolled, self.size)
+                && us < *estimate.as_ref().unwrap_or(&f64::INFINITY)
+            {
+                return (unrolled, Ok(us));
+            }
+        }
+        (unit, estimate)
+    }
+
+    fn bound_us(&mut self, unit: &Unit) -> f64 {
+        self.prices.bound(unit, false).map_or(0.0, |bound| bound.us)
+    }
+}

@@ -1,0 +1,148 @@
+//! From a graph to a program and the schedules of its kernels, in one pass.
+
+use super::buffers::Buffers;
+use super::partition::{self, Fusion, Part, Planner, Settled, Twins, Unit};
+use super::{Backend, Dimensions, Failure, Kernel, KernelId, Launch, Program, Step, launch_name, workspace};
+use crate::graph::{Graph, Node, NodeId, Op, Requirement};
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+/// A kernel's schedule under its launches' own settings; `None` if planning did not need it.
+pub(crate) type FirstSchedule<B> = Option<Result<<B as Backend>::Schedule, Failure>>;
+
+/// Partitions a verified graph, and lowers and schedules its kernels. An error is a fault of ours, not of the graph.
+pub(crate) fn plan<B: Backend>(
+    graph: &Graph,
+    fusion: &Fusion,
+    backend: &B,
+) -> Result<(Program, Vec<FirstSchedule<B>>), Failure> {
+    let (mut graph, dots) = partition::prepared(graph, fusion, &backend.rates());
+    let fusion = &Fusion { dots, ..fusion.clone() };
+    graph.requirements.extend(tables_not_empty(&graph));
+    let dims = Dimensions::of(&graph);
+    let planner = Planner { fusion, backend, ranges: &dims.ranges };
+
+    let proposal = partition::proposed(&graph, planner);
+    let settle = |&first: &usize| partition::settled(&graph, &dims, fusion, backend, &proposal.units[first]);
+    let settled: Vec<Result<Settled<B>, Failure>> = proposal.distinct.par_iter().map(settle).collect();
+    let mut settled = settled.into_iter().collect::<Result<Vec<_>, _>>()?;
+
+    let mut boundaries = proposal.boundaries;
+    let mut assembly = Assembly::new(&graph, fusion);
+    for (unit, class) in proposal.units.iter().zip(proposal.classes) {
+        let Some(class) = class else {
+            assembly.add_call(unit);
+            continue;
+        };
+        let twins = Twins::new(&graph, &proposal.units[proposal.distinct[class]], unit);
+        let Settled { parts, boundaries: inside } = &mut settled[class];
+        boundaries.extend(inside.iter().map(|(node, why)| (twins.node(*node), why.clone())));
+        for (number, part) in parts.iter_mut().enumerate() {
+            assembly.add_launch((class, number), part, &twins)?;
+        }
+    }
+
+    let Assembly { buffers, steps, kernels, schedules, .. } = assembly;
+    let mut buffers = buffers.list;
+    for buffer in &mut buffers {
+        buffer.boundary = boundaries.remove(&buffer.node);
+    }
+    let workspace_bytes = workspace::assign(&graph, &steps, &mut buffers);
+    Ok((Program { graph, dims: dims.names, buffers, kernels, steps, workspace_bytes }, schedules))
+}
+
+/// A class of twins, and a position among the parts that it was settled in.
+type PartId = (usize, usize);
+
+/// The steps so far.
+struct Assembly<'a, B: Backend> {
+    graph: &'a Graph,
+    fusion: &'a Fusion,
+    buffers: Buffers,
+    steps: Vec<Step>,
+    launches: usize,
+    kernels: Vec<Kernel>,
+    schedules: Vec<FirstSchedule<B>>,
+    /// The kernels that any launch may share. The flag says whether it holds a MatMul.
+    by_loops: FxHashMap<(Kernel, bool), KernelId>,
+    /// Spares hashing the loops again for each twin.
+    by_part: FxHashMap<PartId, KernelId>,
+}
+
+impl<'a, B: Backend> Assembly<'a, B> {
+    fn new(graph: &'a Graph, fusion: &'a Fusion) -> Self {
+        Self {
+            graph,
+            fusion,
+            buffers: Buffers::new(graph),
+            steps: Vec::new(),
+            launches: 0,
+            kernels: Vec::new(),
+            schedules: Vec::new(),
+            by_loops: FxHashMap::default(),
+            by_part: FxHashMap::default(),
+        }
+    }
+
+    fn add_call(&mut self, unit: &Unit) {
+        let call = self.buffers.call(self.graph, &unit.members);
+        self.steps.push(Step::Library(call));
+    }
+
+    fn add_launch(&mut self, id: PartId, part: &mut Part<B>, twins: &Twins) -> Result<(), Failure> {
+        let graph = self.graph;
+        let unit = twins.unit(&part.unit);
+        let nodes = unit.origins(graph);
+        let name = format!("k{}_{}", self.launches, launch_name::summary(graph, &unit.members));
+        let settings = self.fusion.settings(&nodes);
+        let is_named = |name: &str| self.fusion.singled_out.contains(name);
+        let is_singled_out = is_named(&name) || nodes.iter().any(|node| is_named(node));
+
+        let kernel = if is_singled_out {
+            self.add_kernel(&unit, part)?
+        } else if let Some(&known) = self.by_part.get(&id) {
+            known
+        } else {
+            let loops = (part.kernel.clone(), settings.has_dot);
+            let kernel = match self.by_loops.get(&loops) {
+                Some(&known) => known,
+                None => self.add_kernel(&unit, part)?,
+            };
+            self.by_loops.insert(loops, kernel);
+            self.by_part.insert(id, kernel);
+            kernel
+        };
+        let buffer = |&tensor: &NodeId| self.buffers.of(graph, twins.node(tensor));
+        let buffers = part.tensors.iter().map(buffer).collect();
+        let checks = part.checks.iter().map(|origin| twins.origin(origin)).collect();
+        self.steps.push(Step::Launch(Launch { name, kernel, buffers, nodes, checks, settings }));
+        self.launches += 1;
+        Ok(())
+    }
+
+    /// A kernel carries the names of its first launch, so one that was settled for a twin is lowered again.
+    fn add_kernel(&mut self, unit: &Unit, part: &mut Part<B>) -> Result<KernelId, Failure> {
+        if *unit == part.unit {
+            self.kernels.push(part.kernel.clone());
+            self.schedules.push(part.schedule.take());
+        } else {
+            self.kernels.push(unit.lowered(self.graph, self.fusion)?.0);
+            self.schedules.push(None);
+        }
+        Ok(KernelId::new(self.kernels.len() - 1))
+    }
+}
+
+/// A bad index is replaced by 0, which is only safe if the table has a row 0.
+fn tables_not_empty(graph: &Graph) -> Vec<Requirement> {
+    let requirement = |node: &Node| {
+        let extent = match &node.op {
+            Op::IndirectLoad { axis } => &graph[node.operands[0]].shape[*axis],
+            Op::WrapIndex { extent } => extent,
+            _ => return None,
+        };
+        let low = node.elements().at_most(1);
+        (!low.never_exceeds(extent)).then(|| Requirement { low, high: extent.clone(), origin: node.origin.clone() })
+    };
+    graph.nodes.iter().filter_map(requirement).collect()
+}
