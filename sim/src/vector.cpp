@@ -133,7 +133,10 @@ void vector_op(const char *name, Op op, const Extent &extent, const Strided &to,
     const bool accumulates =
         op <= Op::Min && op != Op::Div && to.type != I16 && (b.repeat_stride == 0 || to.repeat_stride == 0);
     Value first(layout), second(layout), old(layout);
-    for (VectorCall call(name, extent, layout.size, cost_of(op, to.type, 0).issue); call.next();) {
+    // The vendor's table gives MulAddDst half the rate of Axpy, its form with a scalar.
+    const bool is_halved = op == Op::MulAddDst && !b.scalar && !device.is_3510();
+    const float issue = is_halved ? costs.vector_slow : cost_of(op, to.type, 0).issue;
+    for (VectorCall call(name, extent, layout.size, issue); call.next();) {
         call.check_overlap(to, a);
         call.check_overlap(to, b);
         call.read(first, a);
@@ -215,6 +218,8 @@ void vector_select(SELMODE mode, const Extent &extent, const UbView &bits, const
     if (mode != SELMODE::VSEL_CMPMASK_SPR) spoil_select_scratch(b.scalar ? layout.size : sizeof(uint32_t));
     Value set(layout), clear(layout);
     for (VectorCall call("Select", extent, layout.size, costs.vector_simple); call.next();) {
+        // The scratch is filled by an instruction of its own.
+        if (call.repeat() == 0 && mode != SELMODE::VSEL_CMPMASK_SPR) call.start_again();
         core->ub.require_aligned(bits.address, BLOCK, "the mask of Select");
         call.check_overlap(to, a);
         call.check_overlap(to, b);
@@ -273,6 +278,8 @@ void vector_gather(const Extent &extent, const Strided &to, const UbView &from, 
     for (VectorCall call("Gather", extent, layout.size, costs.vector_gather * layout.lanes / 64); call.next();) {
         Ub &ub = core->ub;
         ub.require_aligned(from.address, BLOCK, "the source of Gather");
+        // The count form takes its tail in a second instruction.
+        if (extent.is_count && call.repeat() > 0 && !call.is_enabled(layout.lanes - 1)) call.start_again();
         call.read(places, dense_offsets);
         Value result(layout);
         for (uint32_t lane = 0; lane < layout.lanes; lane++) {
@@ -287,6 +294,30 @@ void vector_gather(const Extent &extent, const Strided &to, const UbView &from, 
         }
         call.write(to, result);
     }
+}
+
+// Patterns 1 and 2 keep every second element, 3 to 6 every fourth, and 7 all. What is kept lies densely.
+uint64_t vector_pick(uint8_t pattern, bool counts, int64_t repeats, const UbView &to, const Strided &from) {
+    require_type("GatherMask", from.type, MOVABLE);
+    require_range("the pattern of GatherMask", pattern, 1, 7);
+    if (counts) fail(Fault::Unsupported, "the counter mode of GatherMask is not simulated");
+    const Layout layout(from.type);
+    const uint32_t period = pattern <= 2 ? 2 : pattern <= 6 ? 4 : 1;
+    const uint32_t first = pattern <= 2 ? pattern - 1 : pattern <= 6 ? pattern - 3 : 0;
+    const uint32_t kept = layout.lanes / period;
+    Value input(layout);
+    for (VectorCall call("GatherMask", {layout.lanes, repeats}, layout.size, costs.vector_slow); call.next();) {
+        Ub &ub = core->ub;
+        ub.require_aligned(to.address, BLOCK, "the result of GatherMask");
+        call.read(input, from);
+        const uint32_t start = call.claim(to, call.repeat() * kept * layout.size, kept * layout.size, true);
+        for (uint32_t i = 0; i < kept; i++) {
+            const uint32_t lane = first + i * period, offset = start + i * layout.size;
+            copy_lane(ub.data + offset, input.bytes + lane * layout.size, layout.size);
+            memset(&ub.poison[offset], input.lane_poison(lane), layout.size);
+        }
+    }
+    return repeats * kept;
 }
 
 void vector_spread_blocks(int64_t repeats, const Strided &to, const UbView &from) {
@@ -327,8 +358,8 @@ void vector_reduce(ReduceType kind, ReduceUnit unit, ReduceOrder order, const Ex
                                                                            : 2 * size;
     const uint32_t repeat_bytes = layout.lanes / group * result_bytes;
     Value input(layout);
-    for (VectorCall call(name, extent, size, unit == ReduceUnit::Repeat ? costs.vector_reduce : costs.vector_simple);
-         call.next();) {
+    const bool is_slow = unit == ReduceUnit::Repeat || (unit == ReduceUnit::Block && size == 2 && !device.is_3510());
+    for (VectorCall call(name, extent, size, is_slow ? costs.vector_reduce : costs.vector_simple); call.next();) {
         core->ub.require_aligned(to.view.address, smaller(repeat_bytes, BLOCK), "the result of a reduction");
         call.read(input, from);
         for (uint32_t first = 0; first < layout.lanes; first += group) {

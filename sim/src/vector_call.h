@@ -14,6 +14,8 @@ public:
 
     // Moves on to the next repeat, if there is one.
     bool next();
+    // On dav-2201 the vendor's code for some calls is two instructions, and each takes the time to start.
+    void start_again() { cycles_ += device.is_3510() ? 0 : costs.vector_start; }
     uint32_t repeat() const { return repeat_; }
     uint32_t lanes() const { return lanes_; }
     bool is_enabled(uint32_t lane) const { return lane < prefix_ || (bits_ && bits_[lane / 64] >> lane % 64 & 1); }

@@ -41,6 +41,14 @@ struct BrcbRepeatParams {
     BrcbRepeatParams() {}
     BrcbRepeatParams(uint16_t block, uint16_t repeat) : dstBlkStride(block), dstRepStride(repeat) {}
 };
+struct GatherMaskParams {
+    uint8_t src0BlockStride = 1;
+    uint16_t repeatTimes = 0, src0RepeatStride = 8;
+    uint8_t src1RepeatStride = 8;
+    GatherMaskParams() {}
+    GatherMaskParams(uint8_t block, uint16_t repeats, uint16_t repeat, uint8_t pattern_repeat)
+        : src0BlockStride(block), repeatTimes(repeats), src0RepeatStride(repeat), src1RepeatStride(pattern_repeat) {}
+};
 struct TransDataTo5HDParams {
     bool dstHighHalf = false, srcHighHalf = false;
     uint8_t repeatTimes = 1;
@@ -100,6 +108,8 @@ void vector_select(AscendC::SELMODE mode, const Extent &extent, const UbView &bi
                    const Strided &b);
 void vector_index(const Extent &extent, const Strided &to, const void *first);
 void vector_gather(const Extent &extent, const Strided &to, const UbView &from, const Strided &offsets, uint32_t base);
+// Returns how many elements it has kept.
+uint64_t vector_pick(uint8_t pattern, bool counts, int64_t repeats, const UbView &to, const Strided &from);
 void vector_spread_blocks(int64_t repeats, const Strided &to, const UbView &from);
 // `to.repeat_stride` counts the results of a repeat.
 void vector_reduce(AscendC::ReduceType kind, ReduceUnit unit, AscendC::ReduceOrder order, const Extent &extent,
@@ -246,6 +256,12 @@ template <class T>
 void Gather(ASCSIM_IN(T, to), ASCSIM_IN(T, a), ASCSIM_IN(uint32_t, offsets), uint32_t base, ASCSIM_REPEATS,
             uint16_t repeat_stride) {
     ascsim::vector_gather({mask, repeats}, {to, 1, repeat_stride}, a.view, offsets, base);
+}
+
+template <class T>
+void GatherMask(ASCSIM_IN(T, to), ASCSIM_IN(T, a), uint8_t pattern, bool counts, uint32_t, const GatherMaskParams &p,
+                uint64_t &kept) {
+    kept = ascsim::vector_pick(pattern, counts, p.repeatTimes, to.view, {a, p.src0BlockStride, p.src0RepeatStride});
 }
 
 #define ASCSIM_VECTOR_REDUCE(name, unit)                                                                         \

@@ -117,7 +117,7 @@ impl Subject {
         for id in subject.nest.value_ids() {
             let access = match &subject.nest.values[id].op {
                 ValueOp::Load { arg, offset, guards } => {
-                    let mut access = subject.access(Role::Load(id), *arg, offset, args, device);
+                    let mut access = subject.access(Role::Load(id), *arg, offset, args);
                     access.guarded = !guards.is_empty();
                     access.chain = subject.chain(id);
                     access
@@ -131,17 +131,16 @@ impl Subject {
         subject.stashed = subject.worth_stashing();
         subject.in_passes_with_stash = passes_needing(&subject.nest, &subject.passes, &subject.stashed);
         for (at, store) in subject.nest.stores.iter().enumerate() {
-            subject.accesses.push(subject.access(Role::Store(at), store.arg, &store.offset, args, device));
+            subject.accesses.push(subject.access(Role::Store(at), store.arg, &store.offset, args));
         }
         subject
     }
 
-    fn access(&self, role: Role, arg: ArgId, offset: &Expr, args: &[Arg], device: &Ascend) -> Access {
+    fn access(&self, role: Role, arg: ArgId, offset: &Expr, args: &[Arg]) -> Access {
         let map = self.nest.strides(offset);
         let mut indirect = false;
         map.irregular.for_each_var(|var| indirect |= matches!(var, crate::graph::expr::Var::Index(_)));
-        let boxed = map.irregular.is(0)
-            || offset.stays_below(&args[arg].elements) && support::lane_arithmetic(device.arch, offset);
+        let boxed = map.irregular.is(0) || offset.stays_below(&args[arg].elements);
         let (axes, address_loads) = match role {
             Role::Load(id) => (self.variation[id], self.loads_behind(id)),
             _ => (axes_in(offset, &self.variation), 0.0),

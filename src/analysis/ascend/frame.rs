@@ -32,13 +32,11 @@ impl Frame {
         self.lanes.iter().copied().collect()
     }
 
-    /// Whether a whole row stays in vector registers or temporaries from pass to pass.
+    /// Whether a whole row stays in vector registers, or in planes, from pass to pass.
     pub fn keeps_rows_in_registers(&self, subject: &Subject, device: &Ascend) -> bool {
-        let (reduced, longest) =
-            (subject.nest.reduced_axes(), if device.has_simt() { UNROLLED_STRIPS * LANES } else { 2048 });
-        !self.chunked
-            && self.lane_set() == reduced
-            && subject.nest.positions(reduced).as_const().is_some_and(|row| row <= longest)
+        let reduced = subject.nest.reduced_axes();
+        let is_short = || subject.nest.positions(reduced).as_const().is_some_and(|row| row <= UNROLLED_STRIPS * LANES);
+        !self.chunked && (!device.has_simt() || self.lane_set() == reduced && is_short())
     }
 
     pub fn tiled(&self) -> AxisSet {

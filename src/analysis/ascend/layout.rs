@@ -107,6 +107,13 @@ impl Layout {
         let dims = in_lanes.iter().map(dim(false)).chain(looped.map(dim(true))).collect();
         Self { dims, step: 1, run: 0, compact: false, skewed: false, squares: false }
     }
+
+    /// The same, but a value that is the same in all lanes is dense too, as a plane of `dav-2201` is.
+    fn of_plane(frame: &Frame, axes: AxisSet) -> Self {
+        let mut layout = Self::of_lanes(frame, axes);
+        layout.dims.iter_mut().take(1).for_each(|dim| dim.padded = false);
+        layout
+    }
 }
 
 /// One access under one frame.
@@ -134,8 +141,11 @@ impl Ways<'_> {
             let uniform = !access.axes.meets(self.frame.lane_set());
             // Registers can repeat an element from any address, so such a value keeps the tensor's order.
             let packed = (load && affine && uniform && simt).then(|| self.window(false)).flatten();
-            let direct = packed.or_else(|| self.in_lanes());
+            let direct = packed.or_else(|| self.in_order(self.natural()));
             plain = direct.as_ref().is_some_and(|layout| layout.run == self.frame.lanes.len() || uniform) && affine;
+            // A copy can still bring each element of a row value to a block of its own.
+            let in_blocks = || self.in_order(Layout::of_lanes(self.frame, access.axes));
+            let direct = direct.or_else(|| (uniform && self.has_planes()).then(in_blocks).flatten());
             add(if affine { Method::Tile } else { Method::Rows }, direct);
             if simt
                 && load
@@ -155,22 +165,30 @@ impl Ways<'_> {
             {
                 add(Method::Transposed, self.transposed());
             }
-            let addressable = self.engine == Engine::Scalar || simt || load && (2..=4).contains(&access.dtype.bytes());
             for nddma in [false, true].into_iter().filter(|&nddma| !nddma || simt && load && !affine) {
-                let window = (addressable && !plain && (load || affine)).then(|| self.window(nddma)).flatten();
+                let window = (!plain && (load || affine)).then(|| self.window(nddma)).flatten();
                 if access.chain.is_some() && self.engine == Engine::Vector && !self.window_exceeds_its_lookups() {
                     add(Method::Window { nddma, before: true }, window.clone());
                 }
                 add(Method::Window { nddma, before: false }, window);
             }
         }
-        if load
-            && self.subject.passes[self.value()] == 0
-            && (!plain || !simt && access.dtype.bytes() == 8 || self.wanted == Some(Strategy::Simt))
-        {
-            add(Method::Elements, Some(Layout::of_lanes(self.frame, access.axes)));
+        if load && self.subject.passes[self.value()] == 0 && (!plain || self.wanted == Some(Strategy::Simt)) {
+            add(Method::Elements, Some(self.natural()));
         }
         ways
+    }
+
+    fn has_planes(&self) -> bool {
+        self.engine == Engine::Vector && !self.device.has_simt()
+    }
+
+    /// The layout that the engine reads and writes without gathering.
+    fn natural(&self) -> Layout {
+        match self.has_planes() {
+            true => Layout::of_plane(self.frame, self.access.axes),
+            false => Layout::of_lanes(self.frame, self.access.axes),
+        }
     }
 
     fn value(&self) -> ValueId {
@@ -201,11 +219,11 @@ impl Ways<'_> {
         dims[at].padded || pitch.exact_div(&self.access.per_block().into()).is_some()
     }
 
-    fn in_lanes(&self) -> Option<Layout> {
+    /// The layout with its bursts, if plain DMA can fill it.
+    fn in_order(&self, mut layout: Layout) -> Option<Layout> {
         if self.subject.passes[self.value()] > 0 && !self.access.is_store() {
             return None;
         }
-        let mut layout = Layout::of_lanes(self.frame, self.access.axes);
         let mut span = Expr::ONE;
         for dim in layout.dims.iter().take_while(|dim| !dim.padded && !self.is_irregular(dim)) {
             if *self.access.stride(dim.coordinate) != span {

@@ -7,6 +7,7 @@
 //! `forms` lists the ways to cut a nest into launches, `search` finds a nest's recipe, and `cost` prices it.
 
 mod access;
+pub(crate) mod arithmetic;
 mod class;
 mod cost;
 mod cover;
@@ -14,6 +15,8 @@ mod forms;
 mod frame;
 mod kernel;
 mod layout;
+mod phases;
+pub(crate) mod planes;
 mod reasons;
 mod recipe;
 mod search;
@@ -31,6 +34,7 @@ pub(crate) use class::Class;
 pub(crate) use frame::Frame;
 pub(crate) use kernel::{KernelChoice, most_scratch_bytes};
 pub(crate) use layout::{Coordinate, Dim, Layout, Method, NDDMA_AXES, SQUARE, Transfer};
+pub(crate) use phases::{Phase, Phases};
 pub(crate) use reasons::explain;
 pub(crate) use search::Choice;
 pub(crate) use staging::{Route, Stage, Staging, StagingRules};
@@ -148,6 +152,8 @@ pub(crate) struct TileRecipe {
     pub shares_launch: bool,
     /// Whether SIMT addresses need 64 bits.
     pub wide: bool,
+    /// The vector work of `dav-2201`, once the recipe is settled.
+    pub planes: planes::Planes,
 }
 
 /// The threads of a SIMT function. More hide more latency, but 2048 leave each only 16 registers.

@@ -1,7 +1,8 @@
 //! What follows from a recipe: which buffers it needs, what its engine computes, and each access's strategy.
 
-use super::{Engine, Method, Role, Strategy, Subject, TileRecipe};
-use crate::analysis::loops::{ValueId, ValueOp};
+use super::planes::Planes;
+use super::{Engine, Method, Role, Strategy, Subject, TileRecipe, Transfer};
+use crate::analysis::loops::ValueId;
 use crate::target::ascend::Ascend;
 
 impl TileRecipe {
@@ -38,16 +39,7 @@ impl TileRecipe {
                 _ => self.transfers[at].as_ref().map(|_| ())?,
             }
         }
-        let narrowed = |id: ValueId| {
-            let users = nest.value_ids().filter(|&user| computed[user] && subject.operands[user].contains(&id));
-            let is_index = |id: ValueId| matches!(nest.values[id].op, ValueOp::Index { .. });
-            let stored = (0..subject.accesses.len()).any(|at| matches!(subject.accesses[at].role, Role::Store(store) if nest.stores[store].value == id && self.shared(subject, at).is_none()));
-            is_index(id) || !stored && users.into_iter().all(|user| is_index(user) || subject.supplier[user].is_some())
-        };
-        let can = |id: ValueId| {
-            (subject.vectorises[id] || subject.supplier[id].is_some())
-                && (device.has_simt() || nest.values[id].dtype.bytes() < 8 || narrowed(id))
-        };
+        let can = |id: ValueId| subject.vectorises[id] || subject.supplier[id].is_some();
         if self.engine == Engine::Vector && !nest.value_ids().filter(|&id| computed[id]).all(can) {
             return None;
         }
@@ -59,7 +51,16 @@ impl TileRecipe {
                     .for_each(|id| computed[id] = false);
             }
         }
+        if self.engine == Engine::Vector && !device.has_simt() {
+            self.planes = Planes::of(subject, self);
+        }
         Some(computed)
+    }
+
+    /// Whether the buffer of an access is dense along the innermost of the tile's dimensions that it has, and in order.
+    pub fn lies_like_a_plane(&self, at: usize) -> bool {
+        let Some(Transfer { method, layout }) = &self.transfers[at] else { return false };
+        !method.reads_indices() && !layout.squares && layout.dims.first().is_none_or(|dim| !dim.padded)
     }
 
     pub(super) fn always_fits(&self, subject: &Subject, device: &Ascend) -> bool {

@@ -205,6 +205,7 @@ impl Search<'_> {
             buffering: self.wishes.buffering.map_or(depth, |wanted| wanted.clamp(1, depth)),
             wide: self.is_wide(),
             stashes: false,
+            planes: Default::default(),
             shares_launch: self.shares_launch,
         };
         let in_registers = frame.keeps_rows_in_registers(subject, self.device);

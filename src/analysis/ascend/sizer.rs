@@ -1,7 +1,8 @@
 //! How much UB a recipe takes at a given tile, and so how far the tile can grow along each axis.
 
+use super::planes::{Program, REPEAT};
 use super::{
-    Coordinate, Engine, LANES, Layout, Lets, Method, NARROW_OFFSETS, Placed, SQUARE, Scope, Subject, TileRecipe,
+    Coordinate, Dim, LANES, Layout, Lets, Method, NARROW_OFFSETS, Placed, SQUARE, Scope, Subject, TileRecipe, Transfer,
 };
 use crate::analysis::loops::{AxisKind, AxisSet, Reducer, Value, ValueOp};
 use crate::graph::{DType, Expr};
@@ -18,13 +19,27 @@ pub(super) fn align(size: Expr, multiple: i64, odd: bool, lets: &mut Lets) -> Ex
     lets.define(|| "blocks".into(), blocks) * multiple
 }
 
+/// The axes in whose lengths a bound on some size must be linear, so that it can be solved for them.
+#[derive(Clone, Copy)]
+pub(crate) struct Growth(pub AxisSet);
+
+impl Growth {
+    /// No less than `size`, which depends on `axes`, rounded up as [`align`] does.
+    pub fn padded(self, size: Expr, axes: AxisSet, multiple: i64, odd: bool) -> Expr {
+        match size.as_const() {
+            Some(_) if !axes.meets(self.0) => align(size, multiple, odd, &mut Lets::default()),
+            _ => size + (multiple * (1 + i64::from(odd)) - 1),
+        }
+    }
+}
+
 pub(super) struct Sizer<'a> {
     recipe: &'a TileRecipe,
     subject: &'a Subject,
     device: &'a Ascend,
     pub kept: AxisSet,
     pub capacity: i64,
-    pub reserved: i64,
+    program: Option<&'a Program>,
     /// For each access, the bytes of UB for each element of its layout: 0 if it has no buffer.
     weights: Vec<i64>,
     pub state: Option<Layout>,
@@ -47,14 +62,14 @@ impl<'a> Sizer<'a> {
             if recipe.shared(subject, at).is_some() { 0 } else { copies * access.dtype.bytes() as i64 + worked }
         };
         let weights: Vec<i64> = (0..recipe.transfers.len()).map(weight).collect();
-        let computes = subject.accesses.iter().zip(&weights).any(|(access, &weight)| access.is_store() && weight > 0);
         let ub = if recipe.shares_launch || recipe.uses_simt(device) {
             device.ub_bytes_beside_simt()
         } else {
             device.ub_bytes_for_buffers()
         } as i64;
-        let temporaries = !device.has_simt() && computes && recipe.engine == Engine::Vector;
-        let reserved = if temporaries { ub / 3 / 256 * 256 } else { 4 * LANES + BLOCK_BYTES as i64 };
+        let program = recipe.planes.program();
+        // A block for the code of a failed check, and what a register load may read past the last buffer.
+        let reserved = BLOCK_BYTES as i64 + if program.is_some() { 0 } else { 4 * LANES };
         // A sum may also keep what rounding has lost, and a deviation keeps its count.
         let running = |value: &Value| match value.op {
             ValueOp::Reduce { reducer: Reducer::Deviation { .. }, .. } => 3 * DType::F32.bytes() as i64,
@@ -62,7 +77,8 @@ impl<'a> Sizer<'a> {
             ValueOp::Reduce { .. } => value.dtype.bytes() as i64,
             _ => 0,
         };
-        let state = recipe.frame.chunked.then(|| Layout::of_lanes(&recipe.frame, kept));
+        // A program keeps its running results among its planes.
+        let state = (recipe.frame.chunked && program.is_none()).then(|| Layout::of_lanes(&recipe.frame, kept));
         let state_bytes = nest.values.iter().map(running).sum();
         Self {
             recipe,
@@ -70,7 +86,7 @@ impl<'a> Sizer<'a> {
             device,
             kept,
             capacity: ub - reserved,
-            reserved,
+            program,
             weights,
             state,
             state_bytes,
@@ -85,6 +101,9 @@ impl<'a> Sizer<'a> {
 
     fn alignment(&self, at: usize) -> i64 {
         let access = &self.subject.accesses[at];
+        if let Some(program) = self.program.filter(|_| self.recipe.lies_like_a_plane(at)) {
+            return program.alignment;
+        }
         match self.recipe.transfers[at].as_ref().map(|transfer| transfer.method) {
             Some(Method::Transposed) => SQUARE,
             Some(Method::Window { before: true, .. }) => access.per_block().max(BLOCK_BYTES as i64 / 2),
@@ -129,30 +148,45 @@ impl<'a> Sizer<'a> {
         if padded { pitch } else { pad(pitch) }
     }
 
-    /// No fewer than the buffer's elements, and linear in each of the tile's sizes.
-    pub fn bound(&self, at: usize, tile: &[Expr]) -> Expr {
-        let Some(transfer) = &self.recipe.transfers[at] else { return Expr::ZERO };
-        let spare = if transfer.layout.squares {
-            self.subject.accesses[at].per_block()
-        } else {
-            self.alignment(at) * i64::from(transfer.layout.skewed)
+    /// No fewer than the buffer's elements.
+    pub fn bound(&self, at: usize, tile: &[Expr], growth: Growth) -> Expr {
+        let Some(Transfer { layout, .. }) = &self.recipe.transfers[at] else { return Expr::ZERO };
+        let access = &self.subject.accesses[at];
+        let axis = |dim: &Dim| if let Coordinate::Axis(axis) = dim.coordinate { Some(axis) } else { None };
+        let (growth, row_axes) = match self.program {
+            Some(_) if !layout.squares => {
+                (growth, layout.dims.iter().take_while(|dim| !dim.padded).filter_map(axis).collect())
+            }
+            _ => (Growth(AxisSet::ALL), AxisSet::ALL),
         };
-        let slack = self.alignment(at) + spare;
-        self.elements(&transfer.layout, Some(at), tile, |size| size + (slack - 1), |_| ())
+        let spare = if layout.squares { access.per_block() } else { 0 };
+        let pad = |size| growth.padded(size, row_axes, self.alignment(at), layout.skewed) + spare;
+        let elements = self.elements(layout, Some(at), tile, pad, |_| ());
+        growth.padded(elements, layout.dims.iter().filter_map(axis).collect(), self.buffer_granule(), false)
     }
 
-    pub fn bytes(&self, tile: &[Expr]) -> Expr {
+    /// A comparison or a selection of planes covers whole repeats, which are longest in 16-bit elements.
+    fn buffer_granule(&self) -> i64 {
+        if self.program.is_some() { 2 * REPEAT } else { 1 }
+    }
+
+    /// No fewer than the bytes that a tile takes.
+    pub fn bytes(&self, tile: &[Expr], growth: Growth) -> Expr {
+        let window = |at: usize| self.bound(at, tile, growth);
+        let temporaries = self.program.map_or(Expr::ZERO, |program| program.bound(tile, growth, window));
         let state = self
             .state
             .as_ref()
             .map(|layout| self.elements(layout, None, tile, |size| size + (self.state_alignment() - 1), |_| ()));
-        let buffers = self.weights.iter().enumerate().map(|(at, &weight)| self.bound(at, tile) * weight);
+        let buffers = self.weights.iter().enumerate().map(|(at, &weight)| window(at) * weight);
         let stash = self
             .stash
             .as_ref()
             .map_or(Expr::ZERO, |layout| self.elements(layout, None, tile, |size| size + (LANES - 1), |_| ()));
         buffers.fold(
-            state.unwrap_or(Expr::ZERO) * self.state_bytes + stash * (4 * self.subject.stashed.len() as i64),
+            temporaries
+                + state.unwrap_or(Expr::ZERO) * self.state_bytes
+                + stash * (4 * self.subject.stashed.len() as i64),
             |sum, bytes| sum + bytes,
         )
     }
@@ -186,6 +220,7 @@ impl<'a> Sizer<'a> {
             tile
         };
         let (none, one) = (with(0), with(1));
+        let growth = Growth(AxisSet::only(axis));
         let room = |used: &dyn Fn(&[Expr]) -> Expr, capacity: i64| {
             let (fixed, each) = (used(&none), used(&one));
             if fixed == each {
@@ -195,9 +230,9 @@ impl<'a> Sizer<'a> {
             }
         };
         let mut longest =
-            lets.define(|| format!("room{axis}"), room(&|tile| self.bytes(tile), self.capacity).at_least(0));
+            lets.define(|| format!("room{axis}"), room(&|tile| self.bytes(tile, growth), self.capacity).at_least(0));
         for at in self.narrow_buffers() {
-            longest = longest.at_most(room(&|tile| self.bound(at, tile), NARROW_OFFSETS));
+            longest = longest.at_most(room(&|tile| self.bound(at, tile, growth), NARROW_OFFSETS));
         }
         // Leave enough tiles for every core, and several for each, so that copies overlap with compute.
         let (peers, parts) =
@@ -234,6 +269,10 @@ impl<'a> Sizer<'a> {
         let spare = if layout.squares { self.subject.accesses[at].per_block() } else { 0 };
         let (pitches, elements) =
             self.pitches(layout, Some(at), tile, |size| align(size, self.alignment(at), layout.skewed, lets) + spare);
+        let elements = match self.buffer_granule() {
+            1 => elements,
+            granule => align(elements, granule, false, lets),
+        };
         let plane_rows = match layout.dims.get(1).map(|dim| dim.coordinate) {
             Some(Coordinate::Axis(axis)) if layout.squares && self.recipe.frame.lanes.len() > 1 => tile[axis].clone(),
             Some(Coordinate::Axis(axis)) if layout.squares => align(tile[axis].clone(), SQUARE, false, lets) + spare,

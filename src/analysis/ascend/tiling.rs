@@ -1,7 +1,8 @@
 //! Works a recipe out into sizes. With every dimension known they are constants; otherwise the same arithmetic leaves
 //! expressions, which the host evaluates at launch.
 
-use super::sizer::{LONGEST_LOOP, Sizer, align};
+use super::planes::Sizes;
+use super::sizer::{Growth, LONGEST_LOOP, Sizer, align};
 use super::{Condition, Engine, LANES, Layout, Method, Role, Subject, TileRecipe};
 use crate::analysis::loops::AxisSet;
 use crate::graph::Expr;
@@ -77,8 +78,8 @@ pub(crate) struct Tiling {
     pub state: Option<(Layout, Placed)>,
     /// The buffer of one row, for each stashed value.
     pub stash: Option<(Layout, Placed)>,
-    /// UB that is kept for temporaries and the bad-index flags.
-    pub reserved_bytes: i64,
+    /// For a recipe that works on planes.
+    pub planes: Option<Sizes>,
     pub conditions: Vec<Condition>,
 }
 
@@ -144,13 +145,16 @@ impl TileRecipe {
             if size.as_const().is_none() && !frame.whole.has(axis) { frame.seeds[axis].into() } else { size.clone() }
         };
         let worst: Vec<Expr> = tile.iter().enumerate().map(worst).collect();
-        let mut conditions = vec![Condition::at_most(sizer.bytes(&worst), sizer.capacity)];
+        let fixed = Growth(AxisSet::NONE);
+        let mut conditions = vec![Condition::at_most(sizer.bytes(&worst, fixed), sizer.capacity)];
         for axis in frame.whole.iter() {
             conditions.push(Condition::at_most(1, subject.extent(axis)));
             conditions
                 .extend(frame.loops.contains(&axis).then(|| Condition::at_most(subject.extent(axis), LONGEST_LOOP)));
         }
-        conditions.extend(sizer.narrow_buffers().map(|at| Condition::at_most(sizer.bound(at, &worst), NARROW_OFFSETS)));
+        conditions.extend(
+            sizer.narrow_buffers().map(|at| Condition::at_most(sizer.bound(at, &worst, fixed), NARROW_OFFSETS)),
+        );
         if self.engine == Engine::Vector && sizer.computes_positions() {
             conditions.extend_from_slice(&subject.narrow_lanes);
         }
@@ -176,7 +180,7 @@ impl TileRecipe {
         let tiles = Expr::product(sizer.kept.iter().map(|axis| &counts[axis]));
         let tiles = lets.define(|| "tiles".into(), tiles);
         let cores = lets.define(|| "cores".into(), tiles.at_most(self.cores));
-        let placed = (0..self.transfers.len()).map(|at| sizer.placed(at, &tile, lets)).collect();
+        let placed: Vec<Option<Placed>> = (0..self.transfers.len()).map(|at| sizer.placed(at, &tile, lets)).collect();
         let state = sizer.state.clone().map(|layout| {
             let (pitches, elements) =
                 sizer.pitches(&layout, None, &tile, |size| align(size, sizer.state_alignment(), false, lets));
@@ -186,6 +190,7 @@ impl TileRecipe {
             let (pitches, elements) = sizer.pitches(&layout, None, &tile, |size| align(size, LANES, false, lets));
             (layout, Placed { scope: Scope::Held, pitches, elements, plane_rows: Expr::ZERO, shares: None })
         });
-        Tiling { tile, counts, tiles, cores, placed, state, stash, reserved_bytes: sizer.reserved, conditions }
+        let planes = self.planes.program().map(|program| program.sizes(&tile, &placed, lets));
+        Tiling { tile, counts, tiles, cores, placed, state, stash, planes, conditions }
     }
 }

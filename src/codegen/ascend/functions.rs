@@ -106,7 +106,7 @@ fn function(function: &Function, name: &str, shared: &mut Shared) -> (String, (C
             arguments.insert(0, call!("dim3", count));
             (format!("__simt_vf__ __launch_bounds__({count})"), format!("asc_vf_call<{name}>"))
         }
-        Unit::Temporaries | Unit::Scalar => ("__aicore__".to_owned(), own(name)),
+        Unit::Planes | Unit::Scalar => ("__aicore__".to_owned(), own(name)),
     };
     let head = Code::call(format!("{qualifier} inline void {name}"), parameters);
     (definition(&function.purpose, head, &body), (Code::call(callee, arguments).then(";"), free))

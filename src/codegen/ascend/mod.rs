@@ -3,10 +3,10 @@
 mod copies;
 mod functions;
 mod launcher;
+mod planes;
 mod printer;
 mod registers;
 mod scalars;
-mod temporaries;
 
 use super::c::{self, Lines, call};
 use super::{KernelSource, launcher_signature, render};

@@ -304,7 +304,8 @@ impl Dialect for Printer<'_> {
             }
             Instruction::Vector(instr) if self.unit == Unit::Registers => return self.on_registers(instr),
             Instruction::Vector(instr) => return self.on_scalars(instr),
-            Instruction::OnTemporaries { instr, lanes, .. } => return self.on_temporaries(instr, lanes),
+            Instruction::OnPlanes(call) => self.on_planes(call),
+            Instruction::VectorBarrier => "PipeBarrier<PIPE_V>()".into(),
         };
         self.line(code.then(";"));
     }

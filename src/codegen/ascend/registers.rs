@@ -71,7 +71,7 @@ impl Printer<'_> {
     pub fn on_registers(&mut self, instr: &Instr) {
         let mask = match instr.span {
             Span::First => self.local("lane0"),
-            Span::Uniform | Span::Widest => self.local("all"),
+            Span::Widest => self.local("all"),
             Span::Strip => "live".into(),
         };
         let Some(result) = instr.result else { return self.register_store(instr, mask) };
@@ -162,8 +162,8 @@ impl Printer<'_> {
                 let registers = [&result].into_iter().chain(operands).map(|&reg| self.register(reg).into());
                 Code::call(own(&format!("Vec{routine:?}")), registers.chain([mask]))
             }
-            // Stores have no result, and the others serve `dav-2201`.
-            Op::Store { .. } | Op::Scatter { .. } | Op::Repeat { .. } | Op::Reserve => Code::default(),
+            // Stores have no result.
+            Op::Store { .. } | Op::Scatter { .. } => Code::default(),
         }
     }
 

@@ -1,7 +1,8 @@
 //! The statements that only Ascend has, and what each of them reads.
 
 use super::ir::{AscendIsa, Memory, Stmt};
-use super::vector::{Home, Instr, Op, Operand, Reg};
+use super::plane_call::PlaneCall;
+use super::vector::{Instr, Op, Operand, Reg};
 use crate::graph::Expr;
 use crate::schedule::ir::Part;
 
@@ -33,12 +34,9 @@ pub(crate) enum Instruction {
         after_stores: bool,
     },
     Vector(Instr),
-    /// A vector instruction of `dav-2201`, with its count of lanes and the place of its result.
-    OnTemporaries {
-        instr: Instr,
-        lanes: Expr,
-        home: Home,
-    },
+    OnPlanes(PlaneCall),
+    /// Lets the vector calls of `dav-2201` end before the next one starts.
+    VectorBarrier,
 }
 
 /// DMA between global memory and UB: `rows` runs of `length`. All in elements.
@@ -113,18 +111,8 @@ impl Instruction {
                 vector_parts(instr, visit);
                 visit(Part::Word(format_args!("over {:?}", instr.span)));
             }
-            Self::OnTemporaries { instr, lanes, home } => {
-                vector_parts(instr, visit);
-                sizes(visit, "over", [lanes]);
-                match home {
-                    Home::Undecided => {}
-                    Home::Temporary { byte_offset, .. } => sizes(visit, "at byte", [byte_offset]),
-                    Home::Tile(memory, offset) => {
-                        word(visit, "in");
-                        visit(Part::Memory(memory, offset));
-                    }
-                }
-            }
+            Self::OnPlanes(call) => call.parts(visit),
+            Self::VectorBarrier => word(visit, "vector barrier"),
         }
     }
 }
@@ -159,7 +147,6 @@ fn vector_parts(Instr { result, op, memories, .. }: &Instr, visit: Visit) {
         Op::Load { .. } => word(visit, "load"),
         Op::Broadcast { .. } => word(visit, "broadcast"),
         Op::Gather { .. } | Op::GatherPiece { .. } => word(visit, "gather"),
-        Op::Repeat { .. } => word(visit, "repeat"),
         Op::Store { .. } => word(visit, "store"),
         Op::Scatter { .. } => word(visit, "scatter"),
         Op::Unary(op, _) => visit(Part::Word(format_args!("{op:?}"))),
@@ -170,7 +157,6 @@ fn vector_parts(Instr { result, op, memories, .. }: &Instr, visit: Visit) {
         Op::Convert { wraps, .. } => word(visit, if *wraps { "wrap" } else { "convert" }),
         Op::Fold { op, .. } => visit(Part::Word(format_args!("fold {op:?}"))),
         Op::Call(routine, _) => visit(Part::Word(format_args!("{routine:?}"))),
-        Op::Reserve => word(visit, "reserve"),
     }
     match op {
         Op::Load { memory, offset } | Op::Broadcast { memory, offset } | Op::Store { memory, offset, .. } => {

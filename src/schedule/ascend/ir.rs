@@ -1,6 +1,7 @@
 //! Ascend's side of the kernel IR: its memory spaces and pipes, and how functions make up a kernel.
 
 pub(crate) use super::instruction::{Copy, Instruction, Reorder};
+pub(crate) use super::plane_call::{Argument, Callee, PlaneCall, View};
 use super::vector::{Register, Routine};
 use crate::analysis::ascend::{Condition, Lets};
 use crate::graph::Expr;
@@ -103,8 +104,8 @@ pub(crate) struct Entry {
 pub(crate) enum Unit {
     /// The vector unit of `dav-3510`, on registers.
     Registers,
-    /// The vector unit of `dav-2201`, on temporaries in UB.
-    Temporaries,
+    /// The vector unit of `dav-2201`, on planes in UB.
+    Planes,
     Threads {
         count: i64,
         wide: bool,
@@ -134,9 +135,6 @@ impl Entry {
         let namesakes = self.functions.iter().filter(is_namesake).count();
         if namesakes > 0 {
             function.name += &(namesakes + 1).to_string();
-        }
-        if function.unit == Unit::Temporaries {
-            super::strips::spell_out(&mut function.body, &function.registers);
         }
         ir::clean(&mut function.body);
         let mut captures = ir::captures(&function.body);
@@ -181,7 +179,7 @@ impl Display for Unit {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::Registers => f.write_str("vector registers"),
-            Self::Temporaries => f.write_str("vectors in UB"),
+            Self::Planes => f.write_str("planes in UB"),
             Self::Threads { count, wide } => write!(f, "{count} threads, {}-bit offsets", if *wide { 64 } else { 32 }),
             Self::Scalar => f.write_str("the scalar unit"),
         }

@@ -2,6 +2,7 @@
 
 use super::ir::{Entry, Memory, Step};
 use super::tile::{Local, Tile};
+use crate::analysis::ascend::planes::Task;
 use crate::analysis::loops::{Reducer, ValueId, ValueOp};
 use crate::graph::{BinaryOp, CompareOp, DType, Expr, ReduceOp, Scalar, UnaryOp};
 use crate::schedule::Failure;
@@ -25,7 +26,11 @@ pub(super) struct Update {
 
 impl Tile<'_> {
     /// Gives the running results their starting values.
-    pub fn start_rows(&self, entry: &mut Entry) -> Result<Step, Failure> {
+    pub fn start_rows(&self, entry: &mut Entry) -> Result<Option<Step>, Failure> {
+        let purpose = "Starts the running results of a tile's rows.".to_owned();
+        if self.has_planes() {
+            return Ok(self.on_planes(Task::Start, "Start", purpose, entry));
+        }
         let nest = &self.subject.nest;
         let mut local = self.local(!nest.reduced_axes(), false);
         for (value, running) in nest.values.iter().zip(&self.state) {
@@ -40,7 +45,7 @@ impl Tile<'_> {
                 self.store_cell(buffer, zero, &mut local);
             }
         }
-        self.run("Start", "Starts the running results of a tile's rows.".into(), local, entry)
+        self.run("Start", purpose, local, entry).map(Some)
     }
 
     /// Reduction `id` over the chunks before the current one.

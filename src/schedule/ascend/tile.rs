@@ -2,6 +2,7 @@
 
 use super::ir::{Memory, Unit};
 use super::running::Running;
+use super::tile_loop::Allocation;
 use crate::analysis::ascend::{
     Coordinate, Layout, Method, Placed, Scope, Subject, TileRecipe, Tiling, Wishes, thread_count,
 };
@@ -29,7 +30,8 @@ pub(super) struct Tile<'a> {
     /// For each of the subject's stashed values, the buffer of one row.
     pub stash: Vec<Memory>,
     pub flag: Option<Memory>,
-    pub temporaries: Option<(Expr, i64)>,
+    /// For each pool of a program on planes.
+    pub pools: Vec<Allocation>,
 }
 
 /// A nest under construction over the current tile, or over some of its axes.

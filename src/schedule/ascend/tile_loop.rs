@@ -3,9 +3,9 @@
 use super::Context;
 use super::ir::{Entry, Formula, Instruction, LocalType, Loop, Memory, Pipe, Space, Step, Stmt, named};
 use super::running::Running;
-use super::sweeps::Phase;
 use super::tile::Tile;
-use crate::analysis::ascend::{Engine, Lets, Method, Role, Scope, Subject, TileRecipe, Tiling};
+use crate::analysis::ascend::planes::{Home, Task};
+use crate::analysis::ascend::{Engine, Lets, Method, Phase, Role, Scope, Subject, TileRecipe, Tiling};
 use crate::analysis::loops::{AxisKind, AxisSet, LONGEST_RUN, Reducer, Value, ValueOp};
 use crate::graph::{CompareOp, DType, Expr};
 use crate::schedule::Failure;
@@ -18,6 +18,7 @@ const TILE_EVENTS: i64 = 0;
 const CHUNK_EVENTS: i64 = 2;
 
 /// A part of UB. Those that are not held come once for each slot.
+#[derive(Clone)]
 pub(super) struct Allocation {
     pub memory: Memory,
     pub scope: Scope,
@@ -65,19 +66,23 @@ impl<'a> TileLoop<'a> {
             allocations.push(allocation);
             memory
         };
-        let vector = recipe.engine == Engine::Vector;
+        let program = recipe.planes.program();
+        let pools = program.iter().flat_map(|program| &program.pools);
+        let slot_sizes = tiling.planes.iter().flat_map(|sizes| &sizes.slot_bytes);
+        for (pool, slot_bytes) in pools.zip(slot_sizes) {
+            allocate(pool.room.name(), DType::U8, Scope::Held, slot_bytes, pool.slots);
+        }
         let checks = (0..subject.accesses.len()).any(|at| {
             recipe.transfers[at].as_ref().is_some_and(|way| way.method.reads_indices()) && subject.accesses[at].indirect
         }) || nest.values.iter().any(|value| {
             matches!(&value.op, ValueOp::Position(_) | ValueOp::Inside(_)) && !value.op.operands().is_empty()
         });
+        let checks = match program {
+            Some(program) => program.planes.iter().any(|plane| plane.home == Home::Flag),
+            None => checks && recipe.engine == Engine::Vector,
+        };
         let block = Expr::from(BLOCK_BYTES as i64 / 4);
-        let flag = (vector && checks).then(|| allocate("failed check", DType::F32, Scope::Held, &block, 1));
-        let room = tiling.reserved_bytes - BLOCK_BYTES as i64;
-        let has_temporaries = vector && !device.has_simt();
-        if has_temporaries {
-            allocate("temporaries", DType::U8, Scope::Held, &room.into(), 1);
-        }
+        let flag = checks.then(|| allocate("failed check", DType::F32, Scope::Held, &block, 1));
 
         let (mut buffers, mut worked) = (vec![None; subject.accesses.len()], vec![None; subject.accesses.len()]);
         for (at, access) in subject.accesses.iter().enumerate() {
@@ -131,7 +136,7 @@ impl<'a> TileLoop<'a> {
             (start, if ragged { Expr::symbol(&format!("length{axis}")) } else { length.clone() })
         };
         let (starts, lengths) = (0..nest.axes.len()).map(along).unzip();
-        let temporaries = has_temporaries.then(|| (allocations[usize::from(flag.is_some())].byte_offset.clone(), room));
+        let pools = allocations[..program.map_or(0, |program| program.pools.len())].to_vec();
         let (wishes, args) = (context.wishes, &context.memories[..]);
         let tile = Tile {
             subject,
@@ -147,7 +152,7 @@ impl<'a> TileLoop<'a> {
             state,
             stash,
             flag,
-            temporaries,
+            pools,
         };
         Self { tile, allocations, ub_bytes: lets.define(|| "ub_bytes".into(), end) }
     }
@@ -167,6 +172,8 @@ impl<'a> TileLoop<'a> {
         if let Some(flag) = &tile.flag {
             stmts.push(Instruction::ClearFlag(flag.clone()).into());
         }
+        let purpose = "Makes the constants, positions and offsets that no tile changes.".into();
+        stmts.extend(tile.on_planes(Task::Setup, "Setup", purpose, entry).into_iter().flat_map(|step| step.stmts));
         let mut body = Vec::new();
         let slot =
             named(&mut body, "slot".into(), (Expr::symbol("tile") - Expr::symbol("first")).modulo(recipe.buffering));
@@ -175,14 +182,14 @@ impl<'a> TileLoop<'a> {
 
         let mut steps = self.loads(Scope::Tile, None, entry)?;
         if recipe.frame.chunked {
-            steps.push(tile.start_rows(entry)?);
+            steps.extend(tile.start_rows(entry)?);
             for pass in 0..=tile.subject.passes.iter().copied().max().unwrap_or(0) {
                 steps.extend(self.pass(pass, entry)?);
             }
         }
         let last = if recipe.frame.chunked { Phase::Rows } else { Phase::Whole };
         steps.extend(tile.sweep(last, entry)?);
-        steps.extend(tile.sinks(last).0.into_iter().filter_map(|at| tile.transfer(at, entry)));
+        steps.extend(tile.phases().stores(last).into_iter().filter_map(|(at, _)| tile.transfer(at, entry)));
 
         let mut keys: Vec<AxisSet> = (0..recipe.transfers.len())
             .filter(|&at| self.is_load(at, Scope::Held))
@@ -265,16 +272,21 @@ impl<'a> TileLoop<'a> {
     /// One pass over the chunks of a tile's rows, as a single step of the loop over tiles.
     fn pass(&self, pass: usize, entry: &mut Entry) -> Result<Option<Step>, Failure> {
         let (tile, phase) = (&self.tile, Phase::Pass(pass));
-        let (nest, slots, (stores, sums)) = (&tile.subject.nest, tile.recipe.buffering, tile.sinks(phase));
-        if stores.is_empty() && sums.is_empty() {
+        let nest = &tile.subject.nest;
+        let slots = tile.recipe.buffering;
+        let phases = tile.phases();
+        let stores = phases.stores(phase);
+        if stores.is_empty() && phases.reductions(phase).is_empty() {
             return Ok(None);
         }
-        let mut steps = self
-            .load_each(tile.sources(phase).into_iter().filter(|&at| self.is_load(at, Scope::Chunk)).collect(), entry)?;
+        let mut steps = self.load_each(
+            phases.sources(phase).into_iter().filter(|&at| self.is_load(at, Scope::Chunk)).collect(),
+            entry,
+        )?;
         let sweep = tile.sweep(phase, entry)?;
         let reads = sweep.iter().flat_map(|sweep| sweep.reads.clone()).collect();
         steps.extend(sweep);
-        steps.extend(stores.into_iter().filter_map(|at| tile.transfer(at, entry)));
+        steps.extend(stores.into_iter().filter_map(|(at, _)| tile.transfer(at, entry)));
         let pipe = if tile.recipe.engine == Engine::Scalar { Pipe::Scalar } else { Pipe::Vector };
 
         let reduced: Vec<usize> = nest.reduced_axes().iter().collect();

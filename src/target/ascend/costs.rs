@@ -65,7 +65,8 @@ pub(crate) struct Costs {
     pub vector_slow_latency: f64,
     /// For 256 bytes between UB and the vector unit, free of bank conflicts. Fitted.
     pub vector_access: f64,
-    /// For a gather or scatter of 256 bytes, free of bank conflicts. Tiler on `dav-2201`, else assumed.
+    /// For a gather or scatter of 256 bytes, free of bank conflicts. On `dav-2201` published, as 5
+    /// elements in a cycle; else assumed.
     pub vector_gather: f64,
     /// Blocks that can be reached in one cycle, one from each group. Published.
     pub ub_bank_groups: f64,
@@ -145,7 +146,7 @@ impl Costs {
         vector_slow: 2.0,
         vector_reduce: 7.0,
         vector_access: 1.0,
-        vector_gather: 12.0,
+        vector_gather: 12.8,
         ub_bank_groups: 16.0,
         contention: 0.673,
         ..Self::DAV_3510

@@ -3,7 +3,8 @@
 use super::traffic::{Flow, MemoryTime, Traffic};
 use super::{Cost, Load, overlapped};
 use crate::analysis::ascend::access::number;
-use crate::analysis::ascend::{Access, Engine, Role, Scope, Subject, TileRecipe, Tiling};
+use crate::analysis::ascend::planes::Task;
+use crate::analysis::ascend::{Access, Engine, Phase, Role, Scope, Subject, TileRecipe, Tiling};
 use crate::analysis::loops::{AxisKind, AxisSet};
 use crate::target::ascend::Ascend;
 
@@ -96,6 +97,7 @@ impl Model<'_> {
         let chunks_of_part =
             self.tiles_along(nest.reduced_axes()) / self.tiles_along(nest.axes_of_kind(AxisKind::Part));
 
+        let tasks = self.tasks();
         let mut traffic = Traffic::default();
         let mut held = Round::default();
         let mut most_reloads = 0.0f64;
@@ -111,7 +113,8 @@ impl Model<'_> {
                 traffic.add(subject, access, flow, self.device);
                 continue;
             };
-            let once = self.transfer(access, transfer);
+            let mut once = self.transfer(access, transfer);
+            once.vector += tasks.iter().find(|(task, _)| *task == Task::Prepare(at)).map_or(0.0, |(_, cycles)| *cycles);
             match placed.scope {
                 Scope::Held => {
                     let reloads = self.reloads(at, rounds);
@@ -134,6 +137,15 @@ impl Model<'_> {
             }
             flow.is_streamed = self.recipe.streams(self.written, self.tiling, at);
             traffic.add(subject, access, flow, self.device);
+        }
+        for (task, cycles) in tasks {
+            let round = match task {
+                Task::Prepare(_) => continue,
+                Task::Setup => &mut held,
+                Task::Sweep(Phase::Pass(pass)) => passes.get_mut(pass).unwrap_or(&mut tile),
+                Task::Start | Task::Sweep(_) => &mut tile,
+            };
+            round.pipes.vector += cycles;
         }
         self.add_compute(&mut tile, &mut passes);
 
@@ -171,8 +183,8 @@ impl Model<'_> {
         }
         // The last pass may only store a result for each row.
         passes.retain(|pass| pass.loaded + pass.fetched + pass.stored + pass.pipes.vector > 0.0);
-        if !self.device.has_simt() {
-            let sweep = self.sweep();
+        if self.recipe.engine == Engine::Scalar {
+            let sweep = Load { scalar: self.scalar_sweep(), ..Load::default() };
             if self.recipe.frame.chunked && passes.is_empty() {
                 passes.push(Round::default());
             }

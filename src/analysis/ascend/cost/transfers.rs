@@ -3,7 +3,7 @@
 use super::calls::SCALAR_OPERATION;
 use super::{Load, Model};
 use crate::analysis::ascend::access::number;
-use crate::analysis::ascend::{Access, Coordinate, Method, SQUARE, Transfer};
+use crate::analysis::ascend::{Access, Coordinate, LANES, Method, SQUARE, Transfer};
 use crate::graph::Expr;
 use crate::target::ascend::{BLOCK_BYTES, SECTOR_BYTES};
 
@@ -71,8 +71,10 @@ impl Model<'_> {
             let repeats = (across / access.per_block() as f64).ceil();
             load.vector = calls * (costs.vector_start + 2.0 * costs.vector_simple * repeats);
         }
-        if let (Method::Window { before: true, .. }, Some((_, work))) = (transfer.method, access.chain) {
-            load.vector = self.vector_cycles(work + 1.0, 1.0, elements) + costs.vector_start;
+        if let (Method::Window { before: true, .. }, Some((_, work))) = (transfer.method, access.chain)
+            && self.device.has_simt()
+        {
+            load.vector = (work + 1.0) * (elements / LANES as f64).ceil() * costs.vector_simple + costs.vector_start;
         }
         load
     }

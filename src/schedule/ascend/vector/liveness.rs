@@ -13,7 +13,7 @@ const MASK_BYTES: usize = 32;
 const MOST_LIVE_BYTES: usize = 48 * REGISTER_BYTES;
 
 /// For each register, its life, if anything uses it.
-pub(super) fn lives(body: &[Stmt], registers: usize) -> Vec<Option<Life>> {
+fn lives(body: &[Stmt], registers: usize) -> Vec<Option<Life>> {
     let lives = ir::lives(body, &|stmt| match stmt {
         Stmt::Own(Instruction::Vector(instr)) => {
             instr.op.inputs().into_iter().chain(instr.result).map(|reg| reg.id).collect()

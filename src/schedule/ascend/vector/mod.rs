@@ -1,27 +1,21 @@
-//! Lowers a nest over UB to vector instructions.
+//! Lowers a nest over UB to the register-level instructions of `dav-3510`.
 //!
-//! Both architectures run the same loops, strip by strip along the lanes. On `dav-3510` a strip is a register of 64
-//! lanes; on `dav-2201` it is a much longer temporary in UB. Integers of up to 32 bits are held extended to 32 bits,
-//! bool as a mask, and 16-bit floats as they are stored.
+//! The loops run strip by strip along the lanes, and a strip is a register of 64. Integers of up to 32 bits are held
+//! extended to 32 bits, bool as a mask, and 16-bit floats as they are stored.
 
 mod emit;
-mod index;
 mod liveness;
-mod math;
 mod memory;
-mod operators;
 mod reduce;
-mod slots;
+mod routines;
 mod sweep;
 
 use super::ir::Memory;
+use crate::analysis::ascend::arithmetic::{Arithmetic, Operators, Positions, held_as, literal, ordered_as};
+pub(crate) use crate::analysis::ascend::arithmetic::{Binary, Operand, Reg, Rounding, Routine, Unary};
 use crate::analysis::loops::ArgId;
 use crate::graph::{CompareOp, DType, Expr, ReduceOp, Scalar};
-pub(crate) use math::Routine;
 pub(super) use sweep::Sweep;
-
-/// Lanes that a value which is the same in all of them takes up on `dav-2201`: one block of 16-bit elements.
-pub(crate) const UNIFORM_LANES: i64 = 16;
 
 /// The name of the mask of the current strip.
 pub(crate) const LIVE_MASK: &str = "live";
@@ -33,73 +27,6 @@ pub(crate) struct Register {
     pub dtype: DType,
     /// Whether its lanes differ.
     pub varies: bool,
-    /// Where it lies on `dav-2201`.
-    pub home: Home,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Home {
-    Undecided,
-    Temporary {
-        byte_offset: Expr,
-        bytes: i64,
-    },
-    /// In a tile, at an element offset.
-    Tile(Memory, Expr),
-}
-
-/// A register, with its bits read as `dtype`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Reg {
-    pub id: usize,
-    pub dtype: DType,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Operand {
-    Reg(Reg),
-    Literal(Scalar),
-    /// An i32 that the scalar unit knows.
-    Index(Expr),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Rounding {
-    Nearest,
-    Down,
-    Up,
-    TowardZero,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Unary {
-    Abs,
-    Neg,
-    Not,
-    Exp,
-    Ln,
-    Sqrt,
-    Round(Rounding),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Binary {
-    Add,
-    Sub,
-    Mul,
-    /// Within one ulp, and flushing subnormals.
-    Div,
-    ExactDiv,
-    /// The upper half of an unsigned product.
-    MulHigh,
-    Min,
-    Max,
-    And,
-    Or,
-    Xor,
-    Shl,
-    /// Arithmetic on a signed type.
-    Shr,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -118,7 +45,7 @@ pub(crate) enum Op {
         memory: ArgId,
         offset: Expr,
     },
-    /// Offsets count elements on `dav-3510`, and bytes on `dav-2201`.
+    /// Offsets count elements.
     Gather {
         memory: ArgId,
         offsets: Reg,
@@ -129,11 +56,6 @@ pub(crate) enum Op {
         base: i64,
         offsets: Reg,
         inside: Reg,
-    },
-    /// Lane 0 of `source` in every lane; `zeros` are the offsets that `dav-2201` gathers it with.
-    Repeat {
-        source: Reg,
-        zeros: Reg,
     },
     Store {
         memory: ArgId,
@@ -156,23 +78,18 @@ pub(crate) enum Op {
         value: Reg,
         wraps: bool,
     },
-    /// Reduces the lanes into lane 0; `dav-2201` needs room for its partial results.
+    /// Reduces the lanes into lane 0.
     Fold {
         op: ReduceOp,
         value: Reg,
-        partials: Option<Reg>,
     },
     Call(Routine, Vec<Reg>),
-    /// Only sets room aside.
-    Reserve,
 }
 
 /// The lanes that an instruction works on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Span {
     First,
-    /// Those of a value that is the same in all lanes.
-    Uniform,
     /// As many as the longest strip has.
     Widest,
     /// Those of the current strip.
@@ -188,26 +105,19 @@ pub(crate) struct Instr {
     pub memories: std::sync::Arc<[Memory]>,
 }
 
-impl Reg {
-    pub fn read_as(self, dtype: DType) -> Self {
-        Self { dtype, ..self }
-    }
-}
-
 impl Op {
     pub fn inputs(&self) -> Vec<Reg> {
-        let register = |operand: &Operand| if let Operand::Reg(reg) = operand { Some(*reg) } else { None };
         match self {
-            Self::Iota | Self::Load { .. } | Self::Broadcast { .. } | Self::Reserve => Vec::new(),
-            Self::Splat(operand) => register(operand).into_iter().collect(),
+            Self::Iota | Self::Load { .. } | Self::Broadcast { .. } => Vec::new(),
+            Self::Splat(operand) => operand.as_reg().into_iter().collect(),
             Self::Gather { offsets: a, .. } | Self::Store { value: a, .. } | Self::Convert { value: a, .. } => vec![*a],
             Self::Unary(_, a) | Self::Quotient(a, _) => vec![*a],
-            Self::Repeat { source: a, zeros: b }
-            | Self::GatherPiece { offsets: a, inside: b, .. }
-            | Self::Scatter { offsets: a, value: b, .. } => vec![*a, *b],
-            Self::Binary(_, a, b) | Self::Compare(_, a, b) => [*a].into_iter().chain(register(b)).collect(),
+            Self::GatherPiece { offsets: a, inside: b, .. } | Self::Scatter { offsets: a, value: b, .. } => {
+                vec![*a, *b]
+            }
+            Self::Binary(_, a, b) | Self::Compare(_, a, b) => [*a].into_iter().chain(b.as_reg()).collect(),
             Self::Select(a, b, c) => vec![*a, *b, *c],
-            Self::Fold { value, partials, .. } => [*value].into_iter().chain(*partials).collect(),
+            Self::Fold { value, .. } => vec![*value],
             Self::Call(_, arguments) => arguments.clone(),
         }
     }
@@ -219,54 +129,6 @@ impl Op {
             | Self::Binary(_, _, Operand::Index(expr))
             | Self::Compare(_, _, Operand::Index(expr)) => Some(expr),
             _ => None,
-        }
-    }
-}
-
-impl From<Reg> for Operand {
-    fn from(reg: Reg) -> Self {
-        Self::Reg(reg)
-    }
-}
-
-impl From<f32> for Operand {
-    fn from(value: f32) -> Self {
-        Self::Literal(Scalar { dtype: DType::F32, bits: value.to_bits().into() })
-    }
-}
-
-impl From<i32> for Operand {
-    fn from(value: i32) -> Self {
-        Self::Literal(Scalar::from_int(DType::I32, value.into()))
-    }
-}
-
-impl From<&Operand> for Operand {
-    fn from(operand: &Operand) -> Self {
-        operand.clone()
-    }
-}
-
-impl From<Expr> for Operand {
-    fn from(expr: Expr) -> Self {
-        expr.as_const().map_or(Self::Index(expr), |value| (value as i32).into())
-    }
-}
-
-impl Operand {
-    pub fn dtype(&self) -> DType {
-        match self {
-            Self::Reg(reg) => reg.dtype,
-            Self::Literal(scalar) => scalar.dtype,
-            Self::Index(_) => DType::I32,
-        }
-    }
-
-    fn read_as(&self, dtype: DType) -> Self {
-        match self {
-            Self::Reg(reg) => reg.read_as(dtype).into(),
-            Self::Literal(scalar) => Self::Literal(Scalar { dtype, ..*scalar }),
-            Self::Index(_) => self.clone(),
         }
     }
 }

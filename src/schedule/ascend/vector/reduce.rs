@@ -1,6 +1,5 @@
 //! The passes over a row: running results in lanes, and their folding into one value.
 
-use super::operators::{held_as, literal, ordered_as};
 use super::sweep::Lowering;
 use super::*;
 use crate::analysis::ascend::LANES;
@@ -39,7 +38,7 @@ impl Lowering<'_> {
             let start = start_of(op, value.dtype);
             if self.folds_at_once() && value.dtype != DType::Bool {
                 let terms = self.value(term).read_as(start.dtype());
-                let lanes = self.emitter.in_register(terms, true);
+                let lanes = self.emitter.in_register(terms);
                 whole.push(Running { id, op, term, start, lanes });
             } else {
                 let lanes = self.accumulator(start.clone(), self.reduces_lanes());
@@ -104,9 +103,9 @@ impl Lowering<'_> {
         }
     }
 
-    /// How many terms one lane takes over these axes. Few strips of `dav-2201` or unrolled ones count as one.
+    /// How many terms one lane takes over these axes. Unrolled strips count as one.
     fn trips(&self, axes: AxisSet) -> Expr {
-        let has_many_strips = self.emitter.has_registers && self.unrolled.is_none();
+        let has_many_strips = self.unrolled.is_none();
         let counted = axes.iter().filter(|&axis| axis != self.lane_axis() || has_many_strips);
         counted.fold(Expr::ONE, |trips, axis| trips * self.rounds(axis))
     }
@@ -115,7 +114,7 @@ impl Lowering<'_> {
     fn spare_loops(&self) -> usize {
         const MOST_LOOPS: usize = 4;
         let used = self.sweep.nest.axes.len() - usize::from(self.unrolled.is_some());
-        if self.emitter.has_registers { MOST_LOOPS.saturating_sub(used) } else { MOST_LOOPS }
+        MOST_LOOPS.saturating_sub(used)
     }
 
     fn take_terms(&mut self, running: &[Running], stores: &[&Store]) {
@@ -161,7 +160,7 @@ impl Lowering<'_> {
 
     /// All lanes of an accumulator that will be folded need a value.
     fn accumulator_span(&self, is_folded: bool) -> Span {
-        if is_folded { Span::Widest } else { self.emitter.span(true, self.emitter.depth()) }
+        if is_folded { Span::Widest } else { self.emitter.span(self.emitter.depth()) }
     }
 
     pub(super) fn accumulator(&mut self, start: Operand, is_folded: bool) -> Reg {
@@ -171,13 +170,13 @@ impl Lowering<'_> {
     }
 
     fn accumulate(&mut self, reduction: &Running, term: Operand) {
-        let mut term = self.emitter.in_register(term, true);
-        let mut span = self.emitter.span(true, self.emitter.depth());
-        if self.reduces_lanes() && self.emitter.has_registers && span == Span::Strip {
+        let mut term = self.emitter.in_register(term);
+        let mut span = self.emitter.span(self.emitter.depth());
+        if self.reduces_lanes() && span == Span::Strip {
             // Disabled lanes become zero, and these outlive a short strip. So all are enabled, with neutral terms.
             if !self.fills_every_strip() {
                 let live = self.emitter.live_lanes();
-                let neutral = self.emitter.in_register(&reduction.start, false);
+                let neutral = self.emitter.in_register(&reduction.start);
                 term = self.emitter.emit(Op::Select(live, term, neutral), term.dtype, true);
             }
             span = Span::Widest;
@@ -192,14 +191,8 @@ impl Lowering<'_> {
     }
 
     pub(super) fn folded(&mut self, op: ReduceOp, value: Reg) -> Reg {
-        let emitter = &mut self.emitter;
-        let partials = (!emitter.has_registers).then(|| {
-            let room = emitter.register(value.dtype, false, emitter.depth());
-            emitter.effect(Some(room), Op::Reserve, Span::Uniform);
-            room
-        });
-        let first = emitter.emit_over(Op::Fold { op, value, partials }, value.dtype, false, Some(Span::Widest));
-        emitter.repeated(first)
+        let first = self.emitter.emit_over(Op::Fold { op, value }, value.dtype, false, Some(Span::Widest));
+        self.emitter.emit(Op::Splat(first.into()), first.dtype, false)
     }
 }
 

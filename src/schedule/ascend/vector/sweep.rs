@@ -2,7 +2,6 @@
 
 use super::emit::{Emitter, Hoisting};
 use super::memory::Address;
-use super::operators::literal;
 use super::*;
 use crate::analysis::ascend::{LANES, UNROLLED_STRIPS};
 use crate::analysis::loops::{ArgId, AxisSet, Guard, Nest, Store, ValueId, ValueOp, axes_in};
@@ -23,8 +22,6 @@ pub(in crate::schedule::ascend) struct Sweep<'a> {
     /// The f32 block that takes the code of a failed index check, among `memories`.
     pub flag: Option<ArgId>,
     pub exact_division: bool,
-    /// The offset and size of the UB for temporaries, on `dav-2201`.
-    pub temporaries: Option<(Expr, i64)>,
 }
 
 pub(super) struct Lowering<'a> {
@@ -35,7 +32,6 @@ pub(super) struct Lowering<'a> {
     delicate: Vec<bool>,
     shows_sign_of_zero: Vec<bool>,
     pub passes: Vec<usize>,
-    width: Expr,
     failures: Option<Reg>,
     /// The number of strips, if they are laid out one after another instead of in a loop, and the current one.
     pub unrolled: Option<(i64, i64)>,
@@ -47,13 +43,7 @@ impl Sweep<'_> {
     pub fn lower(&self) -> Result<(Vec<Register>, Vec<Stmt>), Failure> {
         let lanes = self.nest.axes[self.nest.axes.len() - 1].extent.as_const();
         let only_lanes = self.nest.reduced_axes() == AxisSet::only(self.nest.axes.len() - 1);
-        let longest = if self.temporaries.is_some() {
-            super::slots::LONGEST_STRIP
-        } else if only_lanes {
-            UNROLLED_STRIPS * LANES
-        } else {
-            LANES
-        };
+        let longest = if only_lanes { UNROLLED_STRIPS * LANES } else { LANES };
         // Each form is slower than the one before, and keeps fewer values alive.
         if lanes.is_some_and(|lanes| lanes <= longest)
             && let Ok(unrolled) = self.in_strips(lanes, Hoisting::Outermost)
@@ -74,14 +64,13 @@ impl Sweep<'_> {
         };
         let mut lowering = Lowering {
             sweep: self,
-            emitter: Emitter::new(self.temporaries.is_none(), self.memories.into()),
+            emitter: Emitter::new(self.memories.into()),
             values: vec![None; nest.values.len()],
             delicate: nest.reached(nest.value_ids().filter(|id| self.exact_division || jumps(id)), |_| false),
             shows_sign_of_zero: nest.shows_sign_of_zero(),
-            width: if self.temporaries.is_none() { LANES.into() } else { Expr::symbol("width") },
             failures: None,
             passes: nest.passes_before(),
-            unrolled: whole.map(|lanes| (if self.temporaries.is_some() { 1 } else { (lanes + LANES - 1) / LANES }, 0)),
+            unrolled: whole.map(|lanes| ((lanes + LANES - 1) / LANES, 0)),
             readable: Vec::new(),
         };
         lowering.emitter.hoisting = hoisting;
@@ -92,14 +81,9 @@ impl Sweep<'_> {
             lowering.emitter.push(Instruction::NextStrip.into());
         }
         lowering.all();
-        let (mut body, mut registers) = (lowering.emitter.close(), lowering.emitter.registers);
-        if let Some((byte_offset, bytes)) = &self.temporaries {
-            let width = super::slots::assign(&body, &mut registers, byte_offset, *bytes, whole.unwrap_or(LANES))?;
-            let widest = nest.axes[nest.axes.len() - 1].extent.round_up(LANES).at_most(width);
-            body.splice(0..0, [Stmt::Let("width".into(), width.into()), Stmt::Let("widest".into(), widest)]);
-        } else {
-            super::liveness::fit_in_registers(&body, &registers)?;
-        }
+        let body = lowering.emitter.close();
+        let registers = lowering.emitter.registers;
+        super::liveness::fit_in_registers(&body, &registers)?;
         Ok((registers, body))
     }
 }
@@ -110,7 +94,7 @@ impl Lowering<'_> {
     }
 
     fn strip_start(&self) -> Expr {
-        self.unrolled.map_or(Expr::symbol("strip"), |(_, strip)| strip.into()) * &self.width
+        self.unrolled.map_or(Expr::symbol("strip"), |(_, strip)| strip.into()) * LANES
     }
 
     fn all(&mut self) {
@@ -145,7 +129,7 @@ impl Lowering<'_> {
     /// How many rounds the loop over `axis` has.
     pub(super) fn rounds(&self, axis: usize) -> Expr {
         let extent = &self.sweep.nest.axes[axis].extent;
-        if axis == self.lane_axis() { extent.ceil_div(&self.width) } else { extent.clone() }
+        if axis == self.lane_axis() { extent.ceil_div(LANES) } else { extent.clone() }
     }
 
     /// `count` rounds of the loop over `axis`, from round `first`.
@@ -212,7 +196,7 @@ impl Lowering<'_> {
             self.pass(pass, &stores);
         }
         nest.stores.iter().filter(|store| !in_row(store)).for_each(|store| self.store(store));
-        if !std::mem::take(&mut self.readable).is_empty() && self.emitter.has_registers {
+        if !std::mem::take(&mut self.readable).is_empty() {
             self.emitter.push(Instruction::Fence { after_stores: false }.into());
         }
     }
@@ -222,7 +206,7 @@ impl Lowering<'_> {
         let before = self.readable.len();
         let stashed = stores.iter().filter(|store| self.sweep.stash.contains(&store.arg));
         self.readable.extend(stashed.map(|&store| store.clone()));
-        if self.readable.len() > before && self.emitter.has_registers {
+        if self.readable.len() > before {
             self.emitter.push(Instruction::Fence { after_stores: true }.into());
         }
     }
@@ -243,18 +227,18 @@ impl Lowering<'_> {
         if map.irregular.is(0) && stride.is(1) && aligned {
             return Address::Aligned(self.counters(&start) + self.strip_start());
         }
-        if map.irregular.is(0) && stride.is(0) && (aligned || self.emitter.has_registers && !stores) {
+        if map.irregular.is(0) && stride.is(0) && (aligned || !stores) {
             return Address::Single(self.counters(&start));
         }
         let offsets = self.index(offset);
-        Address::Scattered(self.emitter.in_register(offsets, false), self.sweep.capacities[memory])
+        Address::Scattered(self.emitter.in_register(offsets), self.sweep.capacities[memory])
     }
 
     /// The expression with each loop's counter for its axis, and the lane's number within its strip as the variable.
     fn counters(&self, expr: &Expr) -> Expr {
         expr.replace(&|atom| match atom {
             Atom::Var(Var::Axis(axis), _) if *axis == self.lane_axis() => {
-                Some(self.strip_start() + Expr::var(Var::Axis(*axis), &self.width))
+                Some(self.strip_start() + Expr::var(Var::Axis(*axis), &LANES.into()))
             }
             Atom::Var(Var::Axis(axis), _) => Some(Expr::symbol(&format!("i{axis}"))),
             _ => None,
@@ -285,28 +269,17 @@ impl Lowering<'_> {
 
     fn checked(&mut self, value: Operand, extent: &Expr, check: usize, guards: &[Guard]) -> Reg {
         let emitter = &mut self.emitter;
-        let value = if value.dtype() == DType::I64 {
-            emitter.convert(value, DType::I32)
-        } else {
-            emitter.in_register(value, false)
-        };
-        let sign = emitter.binary(Binary::Shr, value, 31);
-        let wrap = emitter.and(sign, extent.clone());
-        let wrapped = emitter.add(value, wrap);
-        let good = emitter.below(wrapped, extent.clone());
-        let mut bad = emitter.unary(Unary::Not, good);
+        let value = if value.dtype() == DType::I64 { emitter.convert(value, DType::I32).into() } else { value };
+        let (index, mut bad) = emitter.wrapped_index(value, extent);
         for guard in guards {
             let holds = self.inside(guard);
             bad = self.emitter.and(bad, holds);
         }
         if let Some(failures) = self.failures {
             let code = self.emitter.select(bad, (check + 1) as f32, 0.0);
-            let code = self.emitter.in_register(code, true);
-            let span =
-                if self.emitter.has_registers { Span::Widest } else { self.emitter.span(true, self.emitter.depth()) };
-            self.emitter.effect(Some(failures), Op::Binary(Binary::Max, failures, code.into()), span);
+            self.emitter.effect(Some(failures), Op::Binary(Binary::Max, failures, code.into()), Span::Widest);
         }
-        self.emitter.select(good, wrapped, 0)
+        index
     }
 
     pub(super) fn value(&mut self, id: ValueId) -> Operand {
@@ -327,14 +300,12 @@ impl Lowering<'_> {
             ValueOp::Const(scalar) => literal(*scalar),
             ValueOp::Position(expr) => match self.index(expr) {
                 position if dtype == DType::I64 => self.emitter.convert(position, DType::I64).into(),
-                position => self.emitter.in_register(position, false).into(),
+                position => self.emitter.in_register(position).into(),
             },
             ValueOp::Inside(guard) => self.inside(guard).into(),
             ValueOp::Load { arg, offset, .. } => {
                 let address = self.address(*arg, offset, false);
-                let loaded = self.emitter.load(*arg, address);
-                let is_overwritten = nest.stores.iter().any(|store| store.arg == *arg);
-                if is_overwritten { self.emitter.copied_from_tile(loaded) } else { loaded }.into()
+                self.emitter.load(*arg, address).into()
             }
             ValueOp::Index { extent, check, guards, .. } => self.checked(operand(0), extent, *check, guards).into(),
             &ValueOp::Unary(op, _) => self.emitter.unary_operator(op, operand(0), dtype, self.shows_sign_of_zero[id]),
@@ -355,7 +326,7 @@ impl Lowering<'_> {
                 self.emitter.comparison(op, operand(0), operand(1), nest.values[a].dtype).into()
             }
             ValueOp::Select(..) => self.emitter.select(operand(0), operand(1), operand(2)).into(),
-            &ValueOp::Cast(a) => self.emitter.cast(operand(0), nest.values[a].dtype, dtype).into(),
+            &ValueOp::Cast(a) => self.emitter.cast_lanes(operand(0), nest.values[a].dtype, dtype).into(),
             // `row` finishes a reduction before any use.
             ValueOp::Reduce { .. } => operand(0),
         };

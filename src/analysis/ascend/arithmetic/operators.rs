@@ -1,11 +1,10 @@
 //! The graph's elementwise operators, in vector instructions.
 
-use super::emit::Emitter;
 use super::*;
 use crate::graph::{BinaryOp, UnaryOp};
 
 /// The type of the register that holds a value of `dtype`.
-pub(super) fn held_as(dtype: DType) -> DType {
+pub(crate) fn held_as(dtype: DType) -> DType {
     match dtype {
         DType::I8 | DType::I16 | DType::U8 | DType::U16 | DType::U32 => DType::I32,
         DType::U64 => DType::I64,
@@ -13,13 +12,13 @@ pub(super) fn held_as(dtype: DType) -> DType {
     }
 }
 
-pub(super) fn literal(value: Scalar) -> Operand {
+pub(crate) fn literal(value: Scalar) -> Operand {
     let held = held_as(value.dtype);
     Operand::Literal(if held == value.dtype { value } else { Scalar::from_int(held, value.to_int()) })
 }
 
 /// The type in which order and division are right for `dtype`.
-pub(super) fn ordered_as(dtype: DType) -> DType {
+pub(crate) fn ordered_as(dtype: DType) -> DType {
     if matches!(dtype, DType::U32 | DType::U64) { dtype } else { held_as(dtype) }
 }
 
@@ -27,9 +26,9 @@ fn int(dtype: DType, value: i128) -> Operand {
     Operand::Literal(Scalar::from_int(dtype, value))
 }
 
-impl Emitter {
+pub(crate) trait Operators: Arithmetic {
     /// Brings the upper bits of a narrow integer back in line with the lower ones.
-    pub fn extended(&mut self, value: Reg, dtype: DType) -> Reg {
+    fn extended(&mut self, value: Reg, dtype: DType) -> Reg {
         let spare = 32 - 8 * dtype.bytes() as i32;
         match dtype {
             DType::I8 | DType::I16 => {
@@ -42,7 +41,7 @@ impl Emitter {
     }
 
     /// `signed_zero` asks that a zero result have the right sign.
-    pub fn unary_operator(&mut self, op: UnaryOp, a: Operand, dtype: DType, signed_zero: bool) -> Operand {
+    fn unary_operator(&mut self, op: UnaryOp, a: Operand, dtype: DType, signed_zero: bool) -> Operand {
         let instruction = match op {
             UnaryOp::Abs if !dtype.is_float() && !dtype.is_signed_int() => return a,
             UnaryOp::Abs => Unary::Abs,
@@ -59,7 +58,7 @@ impl Emitter {
         };
         let result = self.unary(instruction, &a);
         // `dav-2201` rounds to a zero without a sign.
-        if signed_zero && matches!(instruction, Unary::Round(_)) && !self.has_registers {
+        if signed_zero && matches!(instruction, Unary::Round(_)) && !Self::ROUNDING_KEEPS_SIGN {
             let sign = self.and(a.read_as(DType::I32), i32::MIN);
             return self.binary(Binary::Or, result.read_as(DType::I32), sign).read_as(DType::F32).into();
         }
@@ -67,7 +66,7 @@ impl Emitter {
     }
 
     /// `exact` asks for a correctly rounded float quotient.
-    pub fn binary_operator(&mut self, op: BinaryOp, a: Operand, b: Operand, dtype: DType, exact: bool) -> Reg {
+    fn binary_operator(&mut self, op: BinaryOp, a: Operand, b: Operand, dtype: DType, exact: bool) -> Reg {
         let (held, ordered) = (held_as(dtype), ordered_as(dtype));
         let result = match op {
             BinaryOp::Add => self.add(a, b),
@@ -86,33 +85,25 @@ impl Emitter {
             BinaryOp::And => return self.and(a, b),
             BinaryOp::Or => return self.binary(Binary::Or, a, b),
             BinaryOp::Xor => return self.binary(Binary::Xor, a, b),
-            BinaryOp::Shl | BinaryOp::Shr => {
-                let count = self.in_register(b, false);
-                let within = self.compare(CompareOp::Lt, count.read_as(DType::U32), int(DType::U32, 32));
-                let (count, op) =
-                    (self.select(within, count, 0), if op == BinaryOp::Shl { Binary::Shl } else { Binary::Shr });
-                let shifted = self.binary(op, a.read_as(DType::U32), count).read_as(held);
-                self.select(within, shifted, 0)
-            }
+            BinaryOp::Shl => self.shift(Binary::Shl, a, b),
+            BinaryOp::Shr => self.shift(Binary::Shr, a, b),
         };
         self.extended(result, dtype)
     }
 
-    /// Divides by multiplying, for a divisor that is the same in all lanes. `Div` flushes subnormal numbers, so unless
-    /// the reciprocal is known to be safe, both sides of an extreme quotient are scaled by a power of two first.
-    pub fn divide_by_shared(&mut self, dividend: Operand, divisor: Operand, is_safe: bool) -> Reg {
-        if is_safe {
-            let reciprocal = self.binary(Binary::Div, 1.0, divisor);
-            return self.mul(dividend, reciprocal);
+    /// Of an unsigned word. A count of 32 or more gives 0.
+    fn shift(&mut self, op: Binary, a: Operand, count: Operand) -> Reg {
+        let a = a.read_as(DType::U32);
+        match count {
+            Operand::Literal(count) if count.bits >= 32 => self.in_register(0),
+            Operand::Literal(count) => self.binary(op, a, count.bits as i32).read_as(DType::I32),
+            count => {
+                let within = self.compare(CompareOp::Lt, count.read_as(DType::U32), int(DType::U32, 32));
+                let count = self.select(within, count, 0);
+                let shifted = self.binary(op, a, count).read_as(DType::I32);
+                self.select(within, shifted, 0)
+            }
         }
-        let size = self.unary(Unary::Abs, &divisor);
-        let is_tiny = self.compare(CompareOp::Lt, size, 2f32.powi(-100));
-        let is_huge = self.compare(CompareOp::Gt, size, 2f32.powi(100));
-        let scale = self.select(is_tiny, 2f32.powi(64), 1.0);
-        let scale = self.select(is_huge, 2f32.powi(-16), scale);
-        let divisor = self.mul(divisor, scale);
-        let dividend = self.mul(dividend, scale);
-        self.divide_by_shared(dividend.into(), divisor.into(), true)
     }
 
     /// The hardware leaves dividing by 0, and the least value by -1, undefined.
@@ -124,7 +115,7 @@ impl Emitter {
             return self.select(by_zero, 0, result);
         }
         let mut divisor = self.select(by_zero, int(held, 1), &b);
-        let mut dividend = self.in_register(&a, false);
+        let mut dividend = self.in_register(&a);
         if dtype.is_signed_int() {
             let (flips, negated) = (self.compare(CompareOp::Eq, &b, int(held, -1)), self.unary(Unary::Neg, &a));
             (dividend, divisor) = (self.select(flips, negated, dividend), self.select(flips, int(held, 1), divisor));
@@ -168,12 +159,12 @@ impl Emitter {
         self.select(negative, negated, size)
     }
 
-    pub fn with_sign(&mut self, size: impl Into<Operand>, sign: impl Into<Operand>) -> Reg {
+    fn with_sign(&mut self, size: impl Into<Operand>, sign: impl Into<Operand>) -> Reg {
         let (size, sign) = (self.unary(Unary::Abs, size), self.and(sign.into().read_as(DType::I32), i32::MIN));
         self.binary(Binary::Or, size.read_as(DType::I32), sign).read_as(DType::F32)
     }
 
-    pub fn comparison(&mut self, op: CompareOp, a: Operand, b: Operand, dtype: DType) -> Reg {
+    fn comparison(&mut self, op: CompareOp, a: Operand, b: Operand, dtype: DType) -> Reg {
         if dtype == DType::Bool {
             let (a, b) = (self.select(a, 1, 0), self.select(b, 1, 0));
             return self.compare(op, a, b);
@@ -182,7 +173,8 @@ impl Emitter {
         self.compare(op, a.read_as(ordered), b.read_as(ordered))
     }
 
-    pub fn cast(&mut self, value: Operand, from: DType, to: DType) -> Reg {
+    /// Not between u32 and f32, nor between integers of 64 bits and narrower ones: each vector unit has its own way.
+    fn cast(&mut self, value: Operand, from: DType, to: DType) -> Reg {
         let (source, target) = (held_as(from), held_as(to));
         if from == DType::Bool {
             return self.select(value, int(target, 1), int(target, 0));
@@ -190,41 +182,14 @@ impl Emitter {
         if to == DType::Bool {
             return self.compare(CompareOp::Ne, value, int(source, 0));
         }
-        if (from, to) == (DType::U32, DType::F32) {
-            let wide = self.cast(value, from, DType::I64);
-            return self.convert(wide, to);
-        }
-        if (from, to) == (DType::F32, DType::U32) {
-            let whole = self.convert(value, DType::I64);
-            let whole = self.binary(Binary::Max, whole, int(DType::I64, 0));
-            let whole = self.binary(Binary::Min, whole, int(DType::I64, u32::MAX.into()));
-            return self.cast(whole.into(), DType::I64, to);
-        }
         if from.is_float() && !to.is_float() && to.bytes() < 4 {
             let (whole, (least, most)) = (self.convert(value, DType::I32), to.int_range());
             let whole = self.binary(Binary::Max, whole, least as i32);
             return self.binary(Binary::Min, whole, most as i32);
         }
-        let value = self.in_register(value, false);
-        let varies = self.registers[value.id].varies;
-        let result = match (source, target) {
-            _ if source == target => value,
-            (DType::I32, DType::I64) if from == DType::U32 => {
-                self.convert(value.read_as(DType::U32), DType::U64).read_as(target)
-            }
-            (DType::I64, DType::I32) => self.emit(Op::Convert { value, wraps: true }, target, varies),
-            _ => self.convert(value, target),
-        };
+        let result = if source == target { self.in_register(value) } else { self.convert(value, target) };
         self.extended(result, to)
     }
-
-    pub fn call(&mut self, routine: Routine, arguments: &[Operand]) -> Reg {
-        let varies = arguments.iter().any(|argument| self.varies(argument));
-        let arguments: Vec<Reg> = arguments.iter().map(|argument| self.in_register(argument, varies)).collect();
-        if self.has_registers {
-            self.emit(Op::Call(routine, arguments), DType::F32, varies)
-        } else {
-            routine.expand(self, &arguments)
-        }
-    }
 }
+
+impl<T: Arithmetic> Operators for T {}

@@ -1,12 +1,11 @@
 //! Index arithmetic across the lanes, in 32 bits.
 
-use super::emit::Emitter;
 use super::*;
 use crate::graph::expr::{Atom, Var};
 
-impl Emitter {
+pub(crate) trait Positions: Arithmetic {
     /// Whatever has no variable in it is left to the scalar unit.
-    pub fn index(&mut self, expr: &Expr, var: &impl Fn(&mut Self, Var) -> Operand) -> Operand {
+    fn index(&mut self, expr: &Expr, var: &impl Fn(&mut Self, Var) -> Operand) -> Operand {
         let mut scalar = Expr::from(expr.constant_term());
         let mut parts: Vec<Operand> = Vec::new();
         for term in expr.terms() {
@@ -24,7 +23,7 @@ impl Emitter {
             parts.push(scalar.into());
         }
         // Adding the outermost parts first lets their sum leave the inner loops.
-        parts.sort_by_key(|part| (!matches!(part, Operand::Reg(_)), self.depth_of(part)));
+        parts.sort_by_key(|part| (!matches!(part, Operand::Reg(_)), self.breadth(part)));
         parts.into_iter().reduce(|a, b| self.add(a, b).into()).unwrap_or(0.into())
     }
 
@@ -34,13 +33,11 @@ impl Emitter {
             Atom::Symbol(_) => Expr::from(atom.clone()).into(),
             Atom::Div(a, b) => {
                 let a = self.index(a, var);
-                self.quotient(a, b).into()
+                self.divided(a, b).into()
             }
             Atom::Mod(a, b) => {
                 let a = self.index(a, var);
-                let quotient = self.quotient(a.clone(), b);
-                let whole = self.mul(quotient, b.clone());
-                self.sub(a, whole).into()
+                self.remainder(a, b).into()
             }
             Atom::Min(a, b) | Atom::Max(a, b) => {
                 let (a, b) = (self.index(a, var), self.index(b, var));
@@ -49,24 +46,37 @@ impl Emitter {
         }
     }
 
-    fn quotient(&mut self, dividend: Operand, divisor: &Expr) -> Reg {
-        let dividend = self.in_register(dividend, false);
-        if let Some(power) = divisor.as_const().filter(|&divisor| divisor > 0 && divisor & (divisor - 1) == 0) {
-            return self.shift_down(dividend, power.trailing_zeros() as i32);
+    fn divided(&mut self, dividend: impl Into<Operand>, divisor: &Expr) -> Reg {
+        let dividend = self.in_register(dividend);
+        match divisor.as_const().filter(|&divisor| divisor > 0 && divisor & (divisor - 1) == 0) {
+            Some(1) => dividend,
+            Some(power) => self.shift_down(dividend, power.trailing_zeros() as i32),
+            None => self.quotient(dividend, divisor),
         }
-        if self.has_registers {
-            return self.emit(Op::Quotient(dividend, divisor.clone()), DType::I32, self.registers[dividend.id].varies);
-        }
-        // Half a unit keeps the quotient clear of whole numbers, by far more than the division's error below 2^20.
-        let (dividend, divisor) = (self.convert(dividend, DType::F32), self.convert(divisor.clone(), DType::F32));
-        let nudged = self.add(dividend, 0.5);
-        let quotient = self.binary(Binary::Div, nudged, divisor);
-        self.convert(quotient, DType::I32)
+    }
+
+    fn remainder(&mut self, dividend: impl Into<Operand>, divisor: &Expr) -> Reg {
+        let dividend = dividend.into();
+        let quotient = self.divided(&dividend, divisor);
+        let whole = self.mul(quotient, divisor.clone());
+        self.sub(dividend, whole)
     }
 
     /// Whether `0 <= coordinate < extent`.
-    pub fn below(&mut self, coordinate: impl Into<Operand>, extent: impl Into<Operand>) -> Reg {
-        let coordinate = self.in_register(coordinate, false).read_as(DType::U32);
+    fn below(&mut self, coordinate: impl Into<Operand>, extent: impl Into<Operand>) -> Reg {
+        let coordinate = self.in_register(coordinate).read_as(DType::U32);
         self.compare(CompareOp::Lt, coordinate, extent.into().read_as(DType::U32))
     }
+
+    /// An i32 index, counted from the end if it is negative, and where it is out of range. There it gives 0.
+    fn wrapped_index(&mut self, value: Operand, extent: &Expr) -> (Reg, Reg) {
+        let sign = self.binary(Binary::Shr, &value, 31);
+        let wrap = self.and(sign, extent.clone());
+        let wrapped = self.add(value, wrap);
+        let good = self.below(wrapped, extent.clone());
+        let bad = self.unary(Unary::Not, good);
+        (self.select(good, wrapped, 0), bad)
+    }
 }
+
+impl<T: Arithmetic> Positions for T {}

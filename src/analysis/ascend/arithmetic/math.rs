@@ -2,10 +2,8 @@
 //!
 //! The polynomials are least-squares fits at Chebyshev nodes. `docs/strategies.md` gives each function's error.
 
-use super::emit::Emitter;
 use super::*;
 use crate::graph::UnaryOp;
-use crate::schedule::ascend::ir::Stmt;
 use std::f32::consts::{FRAC_PI_2, FRAC_PI_4, LN_2, LOG2_E};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,14 +19,6 @@ pub(crate) enum Routine {
     Cos,
     Atan,
     Pow,
-}
-
-/// A routine as a function of its own. Its parameters are the first registers.
-pub(crate) struct RoutineBody {
-    pub parameters: usize,
-    pub registers: Vec<Register>,
-    pub body: Vec<Stmt>,
-    pub result: Reg,
 }
 
 impl Routine {
@@ -64,20 +54,7 @@ impl Routine {
         }
     }
 
-    pub fn body(self) -> RoutineBody {
-        let mut emitter = Emitter::new(true, [].into());
-        let names: &[&str] = if self == Self::Pow { &["x", "y"] } else { &["x"] };
-        let parameter = |name: &&str| {
-            emitter.label = (*name).into();
-            emitter.register(DType::F32, true, 0)
-        };
-        let parameters: Vec<Reg> = names.iter().map(parameter).collect();
-        emitter.label = "t".into();
-        let result = self.expand(&mut emitter, &parameters);
-        RoutineBody { parameters: names.len(), body: emitter.close(), registers: emitter.registers, result }
-    }
-
-    pub(super) fn expand(self, e: &mut Emitter, arguments: &[Reg]) -> Reg {
+    pub fn expand(self, e: &mut impl Arithmetic, arguments: &[Reg]) -> Reg {
         let x = arguments[0];
         match self {
             Self::Exp2 => exp2(e, x),
@@ -100,28 +77,28 @@ impl Routine {
 }
 
 /// Coefficients are given from the constant upwards.
-fn polynomial(e: &mut Emitter, x: Reg, coefficients: &[f32]) -> Reg {
+fn polynomial(e: &mut impl Arithmetic, x: Reg, coefficients: &[f32]) -> Reg {
     let (last, lower) = (coefficients[coefficients.len() - 1], &coefficients[..coefficients.len() - 1]);
     let sum = lower.iter().rev().fold(Operand::from(last), |sum, &coefficient| {
         let product = e.mul(x, sum);
         e.add(product, coefficient).into()
     });
-    e.in_register(sum, false)
+    e.in_register(sum)
 }
 
 /// `x + x * z * polynomial(z)`.
-fn corrected(e: &mut Emitter, x: Reg, z: Reg, coefficients: &[f32]) -> Reg {
+fn corrected(e: &mut impl Arithmetic, x: Reg, z: Reg, coefficients: &[f32]) -> Reg {
     let (series, scale) = (polynomial(e, z, coefficients), e.mul(x, z));
     let correction = e.mul(series, scale);
     e.add(x, correction)
 }
 
-fn power_of_two(e: &mut Emitter, exponent: Reg) -> Reg {
+fn power_of_two(e: &mut impl Arithmetic, exponent: Reg) -> Reg {
     let biased = e.add(exponent, 127);
     e.shift_up(biased, 23).read_as(DType::F32)
 }
 
-fn exp2(e: &mut Emitter, x: Reg) -> Reg {
+fn exp2(e: &mut impl Arithmetic, x: Reg) -> Reg {
     let floored = e.binary(Binary::Max, x, -200.0);
     let clamped = e.binary(Binary::Min, floored, 200.0);
     let whole = e.unary(Unary::Round(Rounding::Nearest), clamped);
@@ -136,7 +113,7 @@ fn exp2(e: &mut Emitter, x: Reg) -> Reg {
     e.mul(value, second)
 }
 
-fn expm1(e: &mut Emitter, x: Reg) -> Reg {
+fn expm1(e: &mut impl Arithmetic, x: Reg) -> Reg {
     let series = corrected(
         e,
         x,
@@ -149,7 +126,7 @@ fn expm1(e: &mut Emitter, x: Reg) -> Reg {
 }
 
 /// `(mantissa, exponent)` of a positive finite `x`, with the mantissa between the square roots of 1/2 and 2.
-fn split_exponent(e: &mut Emitter, x: Reg) -> (Reg, Reg) {
+fn split_exponent(e: &mut impl Arithmetic, x: Reg) -> (Reg, Reg) {
     const ROOT_HALF: i32 = 0x3f35_04f3;
     let (subnormal, scaled) = (e.compare(CompareOp::Lt, x, f32::MIN_POSITIVE), e.mul(x, 16_777_216.0));
     let bits = e.select(subnormal, scaled, x).read_as(DType::I32);
@@ -162,13 +139,13 @@ fn split_exponent(e: &mut Emitter, x: Reg) -> (Reg, Reg) {
 }
 
 /// `ordinary` where `x` is positive and finite, and else what any logarithm of it is.
-fn or_special_log(e: &mut Emitter, x: Reg, ordinary: Reg) -> Reg {
+fn or_special_log(e: &mut impl Arithmetic, x: Reg, ordinary: Reg) -> Reg {
     let (positive, finite) = (e.compare(CompareOp::Gt, x, 0.0), e.compare(CompareOp::Lt, x, f32::INFINITY));
     let (usual, special) = (e.and(positive, finite), e.unary(Unary::Ln, x));
     e.select(usual, ordinary, special)
 }
 
-fn log2(e: &mut Emitter, x: Reg) -> Reg {
+fn log2(e: &mut impl Arithmetic, x: Reg) -> Reg {
     let (mantissa, exponent) = split_exponent(e, x);
     let natural = e.unary(Unary::Ln, mantissa);
     let fraction = e.mul(natural, LOG2_E);
@@ -176,7 +153,7 @@ fn log2(e: &mut Emitter, x: Reg) -> Reg {
     or_special_log(e, x, sum)
 }
 
-fn log1p(e: &mut Emitter, x: Reg) -> Reg {
+fn log1p(e: &mut impl Arithmetic, x: Reg) -> Reg {
     let sum = e.add(x, 1.0);
     let (log, kept) = (e.unary(Unary::Ln, sum), e.sub(sum, 1.0));
     let ratio = e.binary(Binary::Div, x, kept);
@@ -186,7 +163,7 @@ fn log1p(e: &mut Emitter, x: Reg) -> Reg {
     e.select(itself, x, value)
 }
 
-fn tanh(e: &mut Emitter, x: Reg) -> Reg {
+fn tanh(e: &mut impl Arithmetic, x: Reg) -> Reg {
     let (size, square) = (e.unary(Unary::Abs, x), e.mul(x, x));
     let series =
         corrected(e, size, square, &[-0.333_333_05, 0.133_318_78, -0.053_768_106, 0.020_713_542, -0.005_772_946_4]);
@@ -199,7 +176,7 @@ fn tanh(e: &mut Emitter, x: Reg) -> Reg {
     e.with_sign(value, x)
 }
 
-fn erf(e: &mut Emitter, x: Reg) -> Reg {
+fn erf(e: &mut impl Arithmetic, x: Reg) -> Reg {
     const NEAR: [f32; 7] =
         [0.128_379_17, -0.376_126_26, 0.112_835_97, -0.026_854_329, 0.005_189_312, -8.018_855e-4, 7.882_497e-5];
     const FAR: [f32; 7] =
@@ -216,7 +193,7 @@ fn erf(e: &mut Emitter, x: Reg) -> Reg {
     e.with_sign(value, x)
 }
 
-fn atan(e: &mut Emitter, x: Reg) -> Reg {
+fn atan(e: &mut impl Arithmetic, x: Reg) -> Reg {
     const SERIES: [f32; 9] = [
         -0.333_333_16,
         0.199_990_26,
@@ -238,12 +215,12 @@ fn atan(e: &mut Emitter, x: Reg) -> Reg {
     e.with_sign(value, x)
 }
 
-fn upper_half(e: &mut Emitter, a: Reg, b: Reg) -> Reg {
+fn upper_half(e: &mut impl Arithmetic, a: Reg, b: Reg) -> Reg {
     e.binary(Binary::MulHigh, a.read_as(DType::U32), b.read_as(DType::U32)).read_as(DType::I32)
 }
 
 /// `(quarter turns, rest)` of a size of at least pi/4, by the method of Payne and Hanek.
-fn quarter_turns(e: &mut Emitter, size: Reg) -> (Reg, Reg) {
+fn quarter_turns<E: Arithmetic>(e: &mut E, size: Reg) -> (Reg, Reg) {
     /// A word of zeros, then the bits of 2/pi.
     const BITS: [u32; 8] =
         [0, 0xa2f9_836e, 0x4e44_1529, 0xfc27_57d1, 0xf534_ddc0, 0xdb62_9599, 0x3c43_9041, 0xfe51_63ab];
@@ -257,14 +234,14 @@ fn quarter_turns(e: &mut Emitter, size: Reg) -> (Reg, Reg) {
             let is_it = e.compare(CompareOp::Eq, word, skip as i32);
             e.select(is_it, BITS[at + skip] as i32, picked).into()
         });
-        e.in_register(picked, false)
+        e.in_register(picked)
     });
     // Multiplying shifts each lane by its own count. 2^31 is not an i32, but its negation is.
     let power = power_of_two(e, shift);
     let negated = e.mul(power, -1.0);
     let negated = e.convert(negated, DType::I32);
     let scale = e.mul(negated, -1);
-    let joined = |e: &mut Emitter, high: Reg, low: Reg, factor: Reg| {
+    let joined = |e: &mut E, high: Reg, low: Reg, factor: Reg| {
         let (upper, lower) = (e.mul(high, factor), upper_half(e, low, factor));
         (e.add(upper, lower), upper)
     };
@@ -292,7 +269,7 @@ fn quarter_turns(e: &mut Emitter, size: Reg) -> (Reg, Reg) {
     (turns, e.mul(sum, FRAC_PI_2 * 2f32.powi(-30)))
 }
 
-fn sine(e: &mut Emitter, x: Reg, cosine: bool) -> Reg {
+fn sine(e: &mut impl Arithmetic, x: Reg, cosine: bool) -> Reg {
     let size = e.unary(Unary::Abs, x);
     let ((turns, rest), small) = (quarter_turns(e, size), e.compare(CompareOp::Lt, size, FRAC_PI_4));
     let (turns, rest) = (e.select(small, 0, turns), e.select(small, size, rest));
@@ -313,12 +290,12 @@ fn sine(e: &mut Emitter, x: Reg, cosine: bool) -> Reg {
 }
 
 /// The upper 12 bits of the mantissa: the product of two such numbers is exact.
-fn short(e: &mut Emitter, x: Reg) -> Reg {
+fn short(e: &mut impl Arithmetic, x: Reg) -> Reg {
     e.and(x.read_as(DType::I32), !0xfff).read_as(DType::F32)
 }
 
 /// `ln(x)` as a short number and a small rest.
-fn long_log(e: &mut Emitter, x: Reg) -> (Reg, Reg) {
+fn long_log(e: &mut impl Arithmetic, x: Reg) -> (Reg, Reg) {
     const LN_2_SHORT: f32 = 45426.0 / 65536.0;
     const LN_2_REST: f32 = (std::f64::consts::LN_2 - LN_2_SHORT as f64) as f32;
     // ln(m) = 2 atanh(s), with s = (m - 1) / (m + 1).
@@ -346,7 +323,7 @@ fn long_log(e: &mut Emitter, x: Reg) -> (Reg, Reg) {
     (high, e.add(low, rest))
 }
 
-fn pow(e: &mut Emitter, x: Reg, y: Reg) -> Reg {
+fn pow(e: &mut impl Arithmetic, x: Reg, y: Reg) -> Reg {
     let size = e.unary(Unary::Abs, x);
     let ((log_short, log_rest), y_short) = (long_log(e, size), short(e, y));
     let y_rest = e.sub(y, y_short);

@@ -1,0 +1,142 @@
+//! The cycles that a program takes on the vector unit: for each call its start, and for each repeat the vendor's rate
+//! or the turns that UB's banks need. The counts of calls follow the helpers in `templates/ascend/repeats.asc`.
+
+use super::*;
+use crate::analysis::ascend::access::number;
+use crate::target::ascend::{BLOCK_BYTES, Costs};
+
+const MOST_REPEATS: f64 = 255.0;
+const REPEAT_BYTES: f64 = 256.0;
+const BLOCK: f64 = BLOCK_BYTES as f64;
+/// Of floats.
+const PER_BLOCK: f64 = 8.0;
+/// Two sources of eight blocks meet in the sixteen bank groups for about every other placement.
+const TWO_SOURCE_TURNS: f64 = 1.5;
+
+struct Pricer<'a> {
+    geometry: &'a Geometry<'a>,
+    costs: &'a Costs,
+}
+
+impl Geometry<'_> {
+    pub fn cycles(&self, task: Task, costs: &Costs) -> f64 {
+        let pricer = Pricer { geometry: self, costs };
+        self.program.routine(task).iter().map(|instr| pricer.instr(instr)).sum()
+    }
+}
+
+fn rounds(runs: &[Run]) -> f64 {
+    runs.iter().map(|run| number(&run.count)).product()
+}
+
+impl Pricer<'_> {
+    fn instr(&self, instr: &Instr) -> f64 {
+        let Self { geometry, costs } = *self;
+        let result = instr.result;
+        let shape = geometry.program.planes[result.id].shape;
+        let elements = number(&geometry.span(shape));
+        let bytes = |reg: Reg| if reg.dtype == DType::Bool { 0.125 } else { reg.dtype.bytes() as f64 };
+        let two_sources = TWO_SOURCE_TURNS * costs.vector_access;
+        match instr.op {
+            Op::Fill(_) | Op::Unary(Unary::Abs | Unary::Not, _) => {
+                self.flat(elements * bytes(result), costs.vector_simple)
+            }
+            Op::Iota => {
+                let doublings = (elements / PER_BLOCK).log2().ceil().max(0.0);
+                PER_BLOCK * costs.scalar_access + doublings * costs.vector_start + elements / REPEAT as f64
+            }
+            Op::Spread(_) => self.flat(elements * BLOCK, costs.vector_simple),
+            Op::Unary(..) => self.flat(elements * bytes(result), costs.vector_slow),
+            Op::Convert(a, _) => self.flat(elements * bytes(result).max(bytes(a)), costs.vector_simple),
+            Op::Word(_, a) => self.flat(elements * bytes(a), costs.vector_slow),
+            Op::Compare(_, a, Operand::Reg(b)) if a != b => self.flat(elements * bytes(a), two_sources),
+            Op::Compare(_, a, _) => self.flat(elements * bytes(a), costs.vector_simple),
+            // It first fills a block with the address of its bits.
+            Op::Select(..) => costs.vector_start + self.flat(elements * bytes(result), two_sources),
+            Op::Copy(_) | Op::Binary(..) => {
+                let rate = match instr.op {
+                    Op::Binary(Binary::Div, ..) => costs.vector_slow,
+                    Op::Binary(_, a, Operand::Reg(b)) if a != b => two_sources,
+                    _ => costs.vector_simple,
+                };
+                if instr.op.planes().all(|reg| geometry.program.lies_like(reg, shape)) {
+                    return self.flat(elements * bytes(result), rate);
+                }
+                let planes: Vec<Reg> = [result].into_iter().chain(instr.op.planes()).collect();
+                let Walk { columns, rows, loops } = geometry.walk(&planes);
+                let pitch = rows.strides.iter().map(number).fold(0.0, f64::max) * bytes(result);
+                let row = number(&columns.count) * bytes(result);
+                rounds(&loops) * self.strided(number(&rows.count), row, pitch <= MOST_REPEATS * BLOCK, rate)
+            }
+            Op::Gather { .. } => {
+                let runs = geometry.runs(shape, &[]);
+                rounds(&runs[1..]) * self.gather(number(&runs[0].count), bytes(result))
+            }
+            Op::FoldColumns { value, .. } | Op::HalveColumns { work: value, .. } => {
+                let Walk { columns, rows, loops } =
+                    Walk::of(geometry.runs(geometry.program.planes[value.id].shape, &[value]));
+                let sizes = [&rows.count, &columns.count, &rows.strides[0]].map(number);
+                let is_by_blocks = matches!(instr.op, Op::FoldColumns { .. });
+                rounds(&loops) * if is_by_blocks { self.fold_columns(sizes) } else { self.halve_columns(sizes) }
+            }
+            Op::HalveRows { work, dim, .. } => {
+                let (loops, span) = geometry.around([result, work], dim);
+                let rows = number(geometry.length(dim));
+                let calls = rows.log2().ceil().max(1.0);
+                let repeats = (rows - 1.0).max(1.0) * number(&span) / REPEAT as f64 + calls / 2.0;
+                rounds(&loops) * (calls * costs.vector_start + repeats * two_sources)
+            }
+        }
+    }
+
+    /// One call over so many bytes of its widest operand.
+    fn flat(&self, bytes: f64, rate: f64) -> f64 {
+        self.costs.vector_start + (bytes / REPEAT_BYTES).ceil() * rate
+    }
+
+    /// Strip by strip down the rows, if their pitch allows that and it takes fewer calls, or else row by row.
+    fn strided(&self, rows: f64, row_bytes: f64, can_go_down: bool, rate: f64) -> f64 {
+        let strips = (row_bytes / REPEAT_BYTES).ceil();
+        let whole = (row_bytes / REPEAT_BYTES).floor();
+        let along = rows * ((whole / MOST_REPEATS).ceil() + strips - whole);
+        let down = strips * (rows / MOST_REPEATS).ceil();
+        let calls = if can_go_down { down.min(along) } else { along };
+        calls * self.costs.vector_start + rows * strips * rate
+    }
+
+    fn gather(&self, elements: f64, element_bytes: f64) -> f64 {
+        let per_repeat = REPEAT_BYTES / element_bytes;
+        let has_tail = elements > per_repeat && elements % per_repeat != 0.0;
+        let rate = self.costs.vector_gather * per_repeat / REPEAT as f64;
+        self.flat(elements * element_bytes, rate) + f64::from(has_tail) * self.costs.vector_start
+    }
+
+    fn fold_columns(&self, [rows, mut columns, mut pitch]: [f64; 3]) -> f64 {
+        let costs = self.costs;
+        let has_few_rows = rows <= PER_BLOCK;
+        let mut cycles = 0.0;
+        while columns > if has_few_rows { REPEAT as f64 } else { PER_BLOCK } {
+            cycles += match columns == pitch && columns % REPEAT as f64 == 0.0 {
+                true => self.strided(1.0, rows * columns * 4.0, true, costs.vector_simple),
+                false => self.strided(rows, columns * 4.0, true, costs.vector_simple),
+            };
+            columns = (columns / PER_BLOCK).ceil();
+            pitch = (columns / PER_BLOCK).ceil() * PER_BLOCK;
+        }
+        match has_few_rows {
+            true => cycles + costs.vector_start + rows * costs.vector_reduce,
+            false => cycles + self.strided(1.0, rows * BLOCK, true, costs.vector_simple),
+        }
+    }
+
+    fn halve_columns(&self, [rows, mut columns, pitch]: [f64; 3]) -> f64 {
+        let two_sources = TWO_SOURCE_TURNS * self.costs.vector_access;
+        let mut cycles = 0.0;
+        while columns > PER_BLOCK {
+            let half = (columns / 2.0 / PER_BLOCK).ceil() * PER_BLOCK;
+            cycles += self.strided(rows, (columns - half) * 4.0, pitch * 4.0 <= MOST_REPEATS * BLOCK, two_sources);
+            columns = half;
+        }
+        cycles + columns * self.gather(rows, 4.0) + (columns - 1.0) * self.flat(rows * 4.0, two_sources)
+    }
+}

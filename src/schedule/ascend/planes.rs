@@ -1,0 +1,362 @@
+//! Turns the routines of a program on planes into functions of `dav-2201`, at the sizes of the current tile.
+
+use super::ir::{
+    Argument, Callee, Entry, Function, Instruction, Memory, Pipe, PlaneCall, Space, Step, Stmt, Unit, View, named,
+};
+use super::tile::Tile;
+use super::tile_loop::Allocation;
+use crate::analysis::ascend::arithmetic::{Binary, Operand, Reg, Unary};
+use crate::analysis::ascend::planes::{Form, Geometry, Home, Instr, Op, REPEAT, Run, Shape, Task, Walk};
+use crate::graph::{DType, Expr, ReduceOp, Scalar};
+use crate::schedule::ir::Names;
+use crate::target::ascend::BLOCK_BYTES;
+
+struct Routine<'a> {
+    tile: &'a Tile<'a>,
+    geometry: Geometry<'a>,
+    names: Names,
+    /// By plane, once it has been declared.
+    memories: Vec<Option<Memory>>,
+    /// The shapes whose spans have been named.
+    spans: Vec<(Shape, Expr)>,
+    body: Vec<Stmt>,
+}
+
+/// Planes that one call walks together, each read as the type of its [`Reg`].
+struct Operands {
+    views: Vec<View>,
+    /// For each plane, how many elements of its view one of its own takes.
+    widths: Vec<i64>,
+}
+
+impl Tile<'_> {
+    /// The function that does a task, unless that has no instructions.
+    pub fn on_planes(&self, task: Task, name: &str, purpose: String, entry: &mut Entry) -> Option<Step> {
+        // What is made once has to serve every tile.
+        let lengths = if task == Task::Setup { &self.tiling.tile } else { &self.lengths };
+        let geometry = Geometry::new(self.recipe, self.tiling, lengths)?;
+        let program = geometry.program;
+        let instrs = Some(program.routine(task)).filter(|instrs| !instrs.is_empty())?;
+        let outside = self.buffers.iter().chain(&self.worked).chain([&self.flag]).flatten();
+        let outside: Vec<Memory> = outside.chain(self.args).cloned().collect();
+        let mut routine = Routine {
+            tile: self,
+            geometry,
+            names: Names::beside(&outside),
+            memories: vec![None; program.planes.len()],
+            spans: Vec::new(),
+            body: self.pools.iter().flat_map(pool_map).collect(),
+        };
+        instrs.iter().for_each(|instr| routine.instr(instr));
+        routine.body.push(Instruction::VectorBarrier.into());
+
+        let buffer = |plane: Reg| self.buffer_at(program.planes[plane.id].home).map(|memory| memory.id);
+        let reads = instrs.iter().flat_map(|instr| instr.op.planes()).filter_map(buffer).collect();
+        let writes = instrs.iter().filter_map(|instr| buffer(instr.result)).collect();
+        let function =
+            Function { name: name.into(), purpose, unit: Unit::Planes, registers: Vec::new(), body: routine.body };
+        Some(Step { pipe: Pipe::Vector, reads, writes, stmts: vec![entry.call(function)] })
+    }
+
+    fn buffer_at(&self, home: Home) -> Option<&Memory> {
+        match home {
+            Home::Buffer(at) => self.buffers[at].as_ref(),
+            Home::Worked(at) => self.worked[at].as_ref(),
+            Home::Flag => self.flag.as_ref(),
+            Home::Slot { .. } | Home::Temporary | Home::Running => None,
+        }
+    }
+}
+
+/// What a function calls the first byte of a pool, and the size of each of its slots.
+fn pool_names(pool: &Allocation) -> [String; 2] {
+    let stem = pool.memory.name.trim_end_matches("_ub");
+    [format!("{stem}_start"), format!("{stem}_bytes")]
+}
+
+fn pool_map(pool: &Allocation) -> [Stmt; 2] {
+    let [start, slot_bytes] = pool_names(pool);
+    [Stmt::Let(start.into(), pool.byte_offset.clone()), Stmt::Let(slot_bytes.into(), pool.elements.clone())]
+}
+
+/// The integer type in which bits of this width are moved.
+fn moved_as(dtype: DType) -> DType {
+    if dtype.bytes() == 2 { DType::I16 } else { DType::I32 }
+}
+
+/// The type in which the vendor's call for `op` takes operands of `dtype`.
+fn computed_as(op: Binary, dtype: DType) -> DType {
+    match op {
+        Binary::And | Binary::Or => DType::U16,
+        Binary::Shl | Binary::Shr => dtype,
+        _ if dtype.is_float() => dtype,
+        _ => DType::I32,
+    }
+}
+
+fn combiner(op: ReduceOp) -> Binary {
+    match op {
+        ReduceOp::Sum => Binary::Add,
+        ReduceOp::Prod => Binary::Mul,
+        ReduceOp::Max => Binary::Max,
+        ReduceOp::Min => Binary::Min,
+    }
+}
+
+fn call(callee: Callee, arguments: impl IntoIterator<Item = Argument>) -> Stmt {
+    Instruction::OnPlanes(PlaneCall { callee, arguments: arguments.into_iter().collect() }).into()
+}
+
+fn counter(level: usize) -> String {
+    format!("row{level}")
+}
+
+/// `body` inside a loop for each of the runs, the first innermost.
+fn looped(loops: &[Run], body: Vec<Stmt>) -> Vec<Stmt> {
+    let rounds = loops.iter().enumerate().filter(|(_, run)| !run.count.is(1));
+    rounds.fold(body, |body, (level, run)| vec![Stmt::counted("planes", &counter(level), run.count.clone(), body)])
+}
+
+/// How far the counters of [`looped`] have come, given a step for each loop.
+fn advance(loops: &[Run], step: impl Fn(usize) -> Expr) -> Expr {
+    let moving = (0..loops.len()).filter(|&level| !loops[level].count.is(1));
+    Expr::sum(moving.map(|level| Expr::symbol(&counter(level)) * step(level)))
+}
+
+impl Operands {
+    /// Plane number `at`, where the counters of `loops` stand.
+    fn view(&self, at: usize, loops: &[Run]) -> View {
+        let offset = advance(loops, |level| loops[level].strides[at].clone());
+        View { offset: offset * self.widths[at], ..self.views[at].clone() }
+    }
+
+    fn rows(&self, at: usize, walk: &Walk) -> Argument {
+        let view = self.view(at, &walk.loops);
+        let pitch = &walk.rows.strides[at] * self.widths[at];
+        if walk.columns.strides[at].is(0) { Argument::Blocks(view, pitch) } else { Argument::Rows(view, pitch) }
+    }
+}
+
+impl Routine<'_> {
+    fn shape(&self, plane: Reg) -> Shape {
+        self.geometry.program.planes[plane.id].shape
+    }
+
+    /// The whole of a plane, which is declared here if it is a temporary that has not been yet.
+    fn view(&mut self, plane: Reg, dtype: DType) -> View {
+        let memory = self.memories[plane.id].clone().unwrap_or_else(|| self.declare(plane));
+        self.memories[plane.id] = Some(memory.clone());
+        View { memory, dtype, offset: Expr::ZERO }
+    }
+
+    fn declare(&mut self, plane: Reg) -> Memory {
+        let plane = &self.geometry.program.planes[plane.id];
+        let Home::Slot { pool, number } = plane.home else {
+            return self.tile.buffer_at(plane.home).expect("a plane without a slot lies in a buffer").clone();
+        };
+        let name = self.names.fresh(&plane.name, if plane.dtype == DType::Bool { "m" } else { "v" });
+        let memory: Memory = self.names.memory_called(name, plane.dtype, Space::UnifiedBuffer);
+        let [start, slot_bytes] = pool_names(&self.tile.pools[pool]).map(|name| Expr::symbol(&name));
+        self.body.push(Stmt::Buffer {
+            memory: memory.clone(),
+            byte_offset: start + &slot_bytes * number,
+            elements: slot_bytes.floor_div(plane.dtype.bytes() as i64),
+        });
+        memory
+    }
+
+    fn tensor(&mut self, plane: Reg, dtype: DType) -> Argument {
+        Argument::Tensor(self.view(plane, dtype))
+    }
+
+    fn operands(&mut self, planes: &[Reg]) -> Operands {
+        let own_bytes = |plane: &Reg| self.geometry.program.planes[plane.id].dtype.bytes();
+        let widths = planes.iter().map(|plane| (own_bytes(plane) / plane.dtype.bytes()) as i64).collect();
+        Operands { views: planes.iter().map(|&plane| self.view(plane, plane.dtype)).collect(), widths }
+    }
+
+    /// The elements that one call covers in a dense plane of this shape.
+    fn span(&mut self, shape: Shape) -> Expr {
+        if let Some((_, span)) = self.spans.iter().find(|(known, _)| *known == shape) {
+            return span.clone();
+        }
+        let span = named(&mut self.body, format!("count{}", self.spans.len()), self.geometry.span(shape));
+        self.spans.push((shape, span.clone()));
+        span
+    }
+
+    /// An expression of the program, with this tile's sizes for its symbols.
+    fn bound(&self, expr: &Expr) -> Expr {
+        expr.bind(&|name| {
+            let (_, size) = self.geometry.program.symbols.iter().find(|(known, _)| **known == *name)?;
+            Some(self.geometry.size(*size, &self.tile.starts, &self.tile.lengths))
+        })
+    }
+
+    fn operand(&mut self, operand: &Operand, dtype: DType) -> Argument {
+        match operand {
+            Operand::Reg(plane) => self.tensor(*plane, dtype),
+            Operand::Literal(value) => Argument::Literal(Scalar { dtype, ..*value }),
+            Operand::Index(expr) => match self.bound(expr) {
+                known if known.as_const().is_some() => self.operand(&known.into(), dtype),
+                expr => Argument::Word(expr),
+            },
+        }
+    }
+
+    fn instr(&mut self, instr: &Instr) {
+        let stmts = self.calls(instr.result, &instr.op);
+        self.body.extend(instr.waits.then_some(Instruction::VectorBarrier.into()));
+        self.body.extend(stmts);
+    }
+
+    fn calls(&mut self, result: Reg, op: &Op) -> Vec<Stmt> {
+        let shape = self.shape(result);
+        let is_flat = op.planes().all(|plane| self.geometry.program.lies_like(plane, shape));
+        let moved = moved_as(result.dtype);
+        let stmt = match *op {
+            Op::Fill(ref scalar) => self.fill(result, scalar),
+            Op::Iota => call(Callee::CountUp, [self.tensor(result, DType::I32), Argument::Size(self.span(shape))]),
+            Op::Spread(source) => self.flat(Callee::Spread, result, &[source.into()], moved),
+            // No call copies a count of elements.
+            Op::Copy(source) if is_flat => {
+                self.flat(Callee::WithScalar(Binary::Add), result, &[source.into(), 0.into()], moved)
+            }
+            Op::Copy(source) => return self.over_rows(Callee::CopyRows, &[result, source], moved),
+            Op::Unary(Unary::Not, a) => self.flat(Callee::Unary(Unary::Not), result, &[a.into()], DType::U16),
+            Op::Unary(op, a) => self.flat(Callee::Unary(op), result, &[a.into()], a.dtype),
+            Op::Binary(op, a, Operand::Reg(b)) if !is_flat => {
+                return self.over_rows(Callee::OverRows(op), &[result, a, b], computed_as(op, a.dtype));
+            }
+            Op::Binary(op, a, ref b) => {
+                let callee = if b.as_reg().is_some() { Callee::Binary(op) } else { Callee::WithScalar(op) };
+                self.flat(callee, result, &[a.into(), b.clone()], computed_as(op, a.dtype))
+            }
+            Op::Compare(op, a, ref b) => {
+                let callee = if b.as_reg().is_some() { Callee::Compare(op) } else { Callee::CompareWithScalar(op) };
+                let count = Argument::Size(self.span(shape).round_up(REPEAT));
+                call(
+                    callee,
+                    [self.tensor(result, DType::Bool), self.tensor(a, a.dtype), self.operand(b, a.dtype), count],
+                )
+            }
+            Op::Select(condition, a, b) => self.select(result, condition, [a, b]),
+            Op::Convert(a, rounding) => {
+                let count = Argument::Size(self.span(shape));
+                call(Callee::Convert(rounding), [self.tensor(result, result.dtype), self.tensor(a, a.dtype), count])
+            }
+            Op::Word(half, packed) => self.flat(Callee::TakeWords(half), result, &[packed.into()], DType::I32),
+            Op::Gather { source, offsets, base, ref steps } => {
+                return self.gather(result, source, offsets, base, steps);
+            }
+            Op::FoldColumns { op, value, partials } => {
+                let room = [self.tensor(partials, DType::F32)];
+                return self.fold_columns(Callee::FoldColumns(op), result, value, &room);
+            }
+            Op::HalveColumns { op, work, offsets, spare } => {
+                let room = [self.tensor(offsets, DType::U32), self.tensor(spare, work.dtype)];
+                return self.fold_columns(Callee::HalveColumns(combiner(op)), result, work, &room);
+            }
+            Op::HalveRows { op, work, dim } => return self.halve_rows(combiner(op), result, work, dim),
+        };
+        vec![stmt]
+    }
+
+    fn fill(&mut self, result: Reg, scalar: &Operand) -> Stmt {
+        let dtype = if result.dtype == DType::F32 { DType::F32 } else { moved_as(result.dtype) };
+        let count = match self.geometry.program.planes[result.id].form {
+            Form::Blocks => (BLOCK_BYTES as i64 / dtype.bytes() as i64).into(),
+            _ => self.span(self.shape(result)),
+        };
+        call(Callee::Fill, [self.tensor(result, dtype), self.operand(scalar, dtype), Argument::Size(count)])
+    }
+
+    /// One call over all of `result`, with everything read as `dtype`.
+    fn flat(&mut self, callee: Callee, result: Reg, operands: &[Operand], dtype: DType) -> Stmt {
+        let span = self.span(self.shape(result));
+        let count = match result.dtype {
+            DType::Bool => span.ceil_div(8 * dtype.bytes() as i64),
+            own => span * (own.bytes() / dtype.bytes()) as i64,
+        };
+        let mut arguments = vec![self.tensor(result, dtype)];
+        arguments.extend(operands.iter().map(|operand| self.operand(operand, dtype)));
+        arguments.push(Argument::Size(count));
+        call(callee, arguments)
+    }
+
+    /// The same with strides. The result is the first of `planes`.
+    fn over_rows(&mut self, callee: Callee, planes: &[Reg], dtype: DType) -> Vec<Stmt> {
+        let walk = self.geometry.walk(planes);
+        let planes: Vec<Reg> = planes.iter().map(|plane| plane.read_as(dtype)).collect();
+        let operands = self.operands(&planes);
+        let counts = [walk.rows.count.clone(), &walk.columns.count * operands.widths[0]];
+        let arguments = (0..planes.len()).map(|at| operands.rows(at, &walk)).chain(counts.map(Argument::Size));
+        looped(&walk.loops, vec![call(callee, arguments)])
+    }
+
+    fn select(&mut self, result: Reg, condition: Reg, choices: [Reg; 2]) -> Stmt {
+        let shape = self.shape(result);
+        let dtype = if result.dtype.bytes() == 2 { DType::F16 } else { DType::F32 };
+        let is_dense = choices.map(|choice| self.geometry.program.lies_like(choice, shape));
+        let is_plain = is_dense == [true; 2];
+        let mut arguments = vec![self.tensor(result, dtype), self.tensor(condition, DType::Bool)];
+        for (choice, is_dense) in choices.into_iter().zip(is_dense) {
+            let view = self.view(choice, dtype);
+            arguments.push(match is_dense {
+                _ if is_plain => Argument::Tensor(view),
+                true => Argument::Rows(view, Expr::ZERO),
+                false => Argument::Blocks(view, Expr::ZERO),
+            });
+        }
+        arguments.push(Argument::Size(self.span(shape)));
+        call(if is_plain { Callee::Select } else { Callee::Choose }, arguments)
+    }
+
+    fn gather(&mut self, result: Reg, source: Reg, offsets: Reg, base: i64, steps: &[(usize, Expr)]) -> Vec<Stmt> {
+        let shape = self.shape(result);
+        let dtype = moved_as(result.dtype);
+        let mut loops = self.geometry.runs(shape, &[result, offsets]);
+        let row = loops.remove(0);
+        let dims: Vec<usize> = self.geometry.program.dims_of(shape).skip(1).collect();
+        let step = |level: usize| {
+            let own = steps.iter().filter(|(dim, _)| *dim == dims[level]);
+            Expr::sum(own.map(|(_, step)| self.bound(step)))
+        };
+        let base = advance(&loops, step) + base;
+        let operands = self.operands(&[result.read_as(dtype), offsets.read_as(DType::U32)]);
+        let arguments = [
+            Argument::Tensor(operands.view(0, &loops)),
+            self.tensor(source, dtype),
+            Argument::Tensor(operands.view(1, &loops)),
+            Argument::Size(base),
+            Argument::Size(row.count),
+        ];
+        looped(&loops, vec![call(Callee::GatherRow, arguments)])
+    }
+
+    /// Reduces the innermost dimension of `value`. Every round of the loops around the call uses the same `room`.
+    fn fold_columns(&mut self, callee: Callee, result: Reg, value: Reg, room: &[Argument]) -> Vec<Stmt> {
+        let planes = [result.read_as(value.dtype), value];
+        let walk = Walk::of(self.geometry.runs(self.shape(value), &planes));
+        let operands = self.operands(&planes);
+        let mut arguments = vec![Argument::Tensor(operands.view(0, &walk.loops)), operands.rows(1, &walk)];
+        arguments.extend_from_slice(room);
+        arguments.extend([walk.rows.count, walk.columns.count].map(Argument::Size));
+        let mut body = vec![call(callee, arguments)];
+        body.extend(walk.loops.iter().any(|run| !run.count.is(1)).then_some(Instruction::VectorBarrier.into()));
+        looped(&walk.loops, body)
+    }
+
+    fn halve_rows(&mut self, op: Binary, result: Reg, work: Reg, dim: usize) -> Vec<Stmt> {
+        let planes = [result.read_as(work.dtype), work];
+        let (loops, span) = self.geometry.around(planes, dim);
+        let operands = self.operands(&planes);
+        let arguments = [
+            Argument::Tensor(operands.view(0, &loops)),
+            Argument::Rows(operands.view(1, &loops), self.geometry.stride(work, dim)),
+            Argument::Size(self.geometry.length(dim).clone()),
+            Argument::Size(span),
+        ];
+        looped(&loops, vec![call(Callee::HalveRows(op), arguments)])
+    }
+}
