@@ -1,5 +1,6 @@
 //! A nest's accesses, taken apart once so that many schedules can be tried on them.
 
+use super::bounds::{Bound, bounds, is_better_bounded};
 use super::cost::Prices;
 use super::{Condition, support};
 use crate::analysis::loops::{Arg, ArgId, AxisSet, Nest, Strides, ValueId, ValueOp, axes_in};
@@ -30,6 +31,8 @@ pub(crate) struct Access {
     pub irregular_axes: AxisSet,
     pub indirect: bool,
     pub guarded: bool,
+    /// Where its elements exist; `None` if its guards are more than that, so that DMA cannot bring it.
+    pub bounds: Option<Vec<Bound>>,
     /// The irregular part as further axes, if a box over all of them stays inside the tensor.
     pub lookups: Option<Vec<Lookup>>,
     /// The last value that depends on this load alone and hides it from all others, with the work up to there.
@@ -85,7 +88,7 @@ impl Subject {
     }
 
     pub fn new(nest: Nest, args: &[Arg], device: &Ascend) -> Self {
-        let nest = nest.clamped(args);
+        let nest = nest.clamped(args, is_better_bounded);
         let (variation, passes) = (nest.variation(), nest.passes_before());
         let operands: Vec<Vec<ValueId>> = nest.values.iter().map(|value| value.op.operands()).collect();
         let vectorises: Vec<bool> = nest.value_ids().map(|id| support::vectorises(device.arch, &nest, id)).collect();
@@ -119,6 +122,7 @@ impl Subject {
                 ValueOp::Load { arg, offset, guards } => {
                     let mut access = subject.access(Role::Load(id), *arg, offset, args);
                     access.guarded = !guards.is_empty();
+                    access.bounds = bounds(&subject.nest, id);
                     access.chain = subject.chain(id);
                     access
                 }
@@ -153,6 +157,7 @@ impl Subject {
             irregular_axes: axes_in(&map.irregular, &self.variation),
             indirect,
             guarded: false,
+            bounds: Some(Vec::new()),
             lookups: boxed.then(|| lookups(&map.irregular)).flatten(),
             map,
             chain: None,
@@ -199,6 +204,7 @@ impl Subject {
             irregular_axes: self.variation[id],
             indirect: false,
             guarded: true,
+            bounds: None,
             lookups: None,
             chain: None,
             address_loads,
@@ -282,6 +288,10 @@ impl Subject {
         for access in &mut bound.accesses {
             access.map.strides.iter_mut().chain([&mut access.map.base]).for_each(|stride| *stride = size(stride));
             access.tensor_elements = size(&access.tensor_elements);
+            for bound in access.bounds.iter_mut().flatten() {
+                bound.start = size(&bound.start);
+                bound.end = size(&bound.end);
+            }
             for lookup in access.lookups.iter_mut().flatten() {
                 (lookup.stride, lookup.extent) = (size(&lookup.stride), size(&lookup.extent));
             }

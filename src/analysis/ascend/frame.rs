@@ -107,7 +107,7 @@ fn frame(
     if !chunked {
         whole |= sized.nest.reduced_axes();
     }
-    for access in major.iter().filter(|access| !access.guarded) {
+    for access in major.iter().filter(|access| access.bounds.is_some()) {
         let mut run = 1;
         for lookup in access.lookups.iter().flatten().filter(|lookup| lookup.stride.is(1)) {
             run = (number(&lookup.extent) as i64).max(1);

@@ -137,7 +137,9 @@ impl Ways<'_> {
         let mut ways = Vec::new();
         let mut plain = false;
         let mut add = |method, layout: Option<Layout>| ways.extend(layout.map(|layout| Transfer { method, layout }));
-        if !access.guarded {
+        // The scalar unit would read the elements that a bounded copy leaves undefined.
+        if !access.guarded || access.bounds.is_some() && self.engine == Engine::Vector {
+            let has_nddma = simt && load && !access.guarded;
             let uniform = !access.axes.meets(self.frame.lane_set());
             // Registers can repeat an element from any address, so such a value keeps the tensor's order.
             let packed = (load && affine && uniform && simt).then(|| self.window(false)).flatten();
@@ -147,8 +149,7 @@ impl Ways<'_> {
             let in_blocks = || self.in_order(Layout::of_lanes(self.frame, access.axes));
             let direct = direct.or_else(|| (uniform && self.has_planes()).then(in_blocks).flatten());
             add(if affine { Method::Tile } else { Method::Rows }, direct);
-            if simt
-                && load
+            if has_nddma
                 && affine
                 && (!plain
                     || self.wanted == Some(Strategy::Nddma)
@@ -165,7 +166,7 @@ impl Ways<'_> {
             {
                 add(Method::Transposed, self.transposed());
             }
-            for nddma in [false, true].into_iter().filter(|&nddma| !nddma || simt && load && !affine) {
+            for nddma in [false, true].into_iter().filter(|&nddma| !nddma || has_nddma && !affine) {
                 let window = (!plain && (load || affine)).then(|| self.window(nddma)).flatten();
                 if access.chain.is_some() && self.engine == Engine::Vector && !self.window_exceeds_its_lookups() {
                     add(Method::Window { nddma, before: true }, window.clone());
@@ -209,6 +210,11 @@ impl Ways<'_> {
         !matches!(coordinate, Coordinate::Axis(axis) if !self.frame.whole.has(axis))
     }
 
+    /// A burst ends with such a dimension.
+    fn is_bounded(&self, coordinate: Coordinate) -> bool {
+        self.access.bounds.iter().flatten().any(|bound| coordinate == Coordinate::Axis(bound.axis))
+    }
+
     fn is_irregular(&self, dim: &Dim) -> bool {
         matches!(dim.coordinate, Coordinate::Axis(axis) if self.access.irregular_axes.has(axis))
     }
@@ -231,11 +237,15 @@ impl Ways<'_> {
             }
             span = span * self.extent(dim.coordinate);
             layout.run += 1;
+            if self.is_bounded(dim.coordinate) {
+                break;
+            }
         }
         let (dims, run) = (&layout.dims, layout.run);
         if let Some(next) = dims.get(run).filter(|_| !self.starts_on_a_block(dims, run)) {
             let forwards = self.access.stride(next.coordinate).never_negative();
-            layout.compact = self.device.has_simt() && forwards && !self.is_irregular(next) && run > 0;
+            layout.compact =
+                self.device.has_simt() && !self.access.guarded && forwards && !self.is_irregular(next) && run > 0;
             layout.compact.then_some(())?;
         }
         (run + 1..dims.len()).all(|at| self.starts_on_a_block(dims, at)).then_some(layout)
@@ -304,7 +314,8 @@ impl Ways<'_> {
             // Lanes that step by an even number of blocks would crowd into a few banks, so such rows are padded.
             let crowds = walked(coordinate) && size.exact_div(&(2 * access.per_block()).into()).is_some();
             let joins = span.as_ref() == Some(&size) && !crowds;
-            span = (joins && self.is_whole(coordinate)).then(|| size * self.extent(coordinate));
+            span = (joins && self.is_whole(coordinate) && !self.is_bounded(coordinate))
+                .then(|| size * self.extent(coordinate));
             layout.run += usize::from(joins);
             layout.dims.push(Dim { coordinate, padded: !joins, reversed });
         }

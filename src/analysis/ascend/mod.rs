@@ -8,6 +8,7 @@
 
 mod access;
 pub(crate) mod arithmetic;
+mod bounds;
 mod class;
 mod cost;
 mod cover;

@@ -110,7 +110,9 @@ fn obstacle(access: &Access, strategy: Strategy, device: &Ascend) -> &'static st
     match strategy {
         Strategy::Simt | Strategy::Nddma if !device.has_simt() => "the target lacks it",
         Strategy::Nddma if access.is_store() => "it only loads",
-        _ if access.guarded => "a guard decides which elements exist",
+        _ if access.bounds.is_none() || access.guarded && strategy == Strategy::Nddma => {
+            "a guard decides which elements exist"
+        }
         Strategy::Nddma if !access.map.strides.iter().all(|stride| stride.never_negative()) => {
             "it cannot walk backwards"
         }

@@ -3,15 +3,16 @@
 use super::*;
 
 impl Nest {
-    /// The same nest, in which a guarded load reads the nearest element that exists wherever that can be proved.
-    pub fn clamped(self, args: &[Arg]) -> Nest {
+    /// The same nest, in which a guarded load reads the nearest element that exists wherever that can be proved,
+    /// unless it `keeps_guards`.
+    pub fn clamped(self, args: &[Arg], keeps_guards: impl Fn(&Nest, ValueId) -> bool) -> Nest {
         let guarded = |value: &Value| matches!(&value.op, ValueOp::Load { guards, .. } if !guards.is_empty());
         if !self.values.iter().any(guarded) {
             return self;
         }
-        let mut nest = self;
-        for value in &mut nest.values {
-            let ValueOp::Load { arg, offset, guards } = &mut value.op else { continue };
+        let mut nest = self.clone();
+        for id in self.value_ids().filter(|&id| guarded(&self.values[id]) && !keeps_guards(&self, id)) {
+            let ValueOp::Load { arg, offset, guards } = &mut nest.values[id].op else { continue };
             let clamped = guards.iter().rev().try_fold(offset.clone(), clamp);
             if let Some(clamped) = clamped.filter(|clamped| clamped.stays_below(&args[*arg].elements)) {
                 (*offset, *guards) = (clamped, Vec::new());

@@ -12,13 +12,15 @@ pub(crate) struct Stages {
 
 impl Nest {
     /// The nest as one that reduces `parts` shares of each row, one that merges them and, if elements are stored from
-    /// the results, a third without reductions. `None` unless all reductions run in one pass (see [`Nest::online`]).
+    /// the results, a third without reductions. `None` unless all reductions run in one pass (see [`Nest::online`]), but
+    /// for those that only find where the extreme of that pass lies.
     pub fn staged(&self, parts: &Expr, first_scratch: ArgId) -> Option<Stages> {
         let passes = self.passes_before();
-        if passes.iter().max() != Some(&1) {
+        let reductions: Vec<ValueId> = self.value_ids().filter(|&id| self.is_reduction(id)).collect();
+        let can_merge = |&id: &ValueId| passes[id] == 1 || passes[id] == 2 && self.located_extreme(id).is_some();
+        if reductions.is_empty() || !reductions.iter().all(can_merge) {
             return None;
         }
-        let reductions: Vec<ValueId> = self.value_ids().filter(|&id| self.is_reduction(id)).collect();
         let kept = !self.reduced_axes();
         let rows = self.positions(kept);
         let (early, late): (Vec<&Store>, Vec<&Store>) = self.stores.iter().partition(|store| passes[store.value] == 0);
@@ -68,7 +70,15 @@ impl Nest {
             let mut share = |arg| merge.load(arg, slot.clone(), self.values[id].dtype);
             let own = share(partials[id]);
             Some(match reducer {
-                Reducer::Plain(op) => merge.reduce(op, own),
+                Reducer::Plain(op) if passes[id] == 1 => merge.reduce(op, own),
+                Reducer::Plain(op) => {
+                    // Only a part that has the extreme of the whole row has found it.
+                    let (extreme, nowhere) = self.located_extreme(id)?;
+                    let part_extreme = merge.load(partials[extreme], slot.clone(), self.values[extreme].dtype);
+                    let has_it = merge.equal_or_nan(part_extreme, copies[extreme]);
+                    let found = merge.select(has_it, own, copies[nowhere]);
+                    merge.reduce(op, found)
+                }
                 Reducer::ExpSum { max } => {
                     let part_max = share(partials[max]);
                     let shift = merge.exp_shift(copies[max]);
@@ -114,6 +124,28 @@ impl Nest {
         Some(Stages { nests, scratch })
     }
 
+    /// If reduction `id` gives the first or last position at which some terms have their maximum or minimum: that
+    /// extreme, and the constant that stands for all other positions.
+    fn located_extreme(&self, id: ValueId) -> Option<(ValueId, ValueId)> {
+        let op = |id: ValueId| &self.values[id].op;
+        let extreme_of = |id: ValueId| match *op(id) {
+            ValueOp::Reduce { reducer: Reducer::Plain(ReduceOp::Max | ReduceOp::Min), term, .. } => Some(term),
+            _ => None,
+        };
+        let ValueOp::Reduce { reducer: Reducer::Plain(pick), .. } = *op(id) else { return None };
+        let ValueOp::Select(is_it, position, nowhere) = *op(extreme_of(id)?) else { return None };
+        let (equal, is_nan) = match *op(is_it) {
+            ValueOp::Binary(BinaryOp::Or, equal, is_nan) => (equal, Some(op(is_nan))),
+            _ => (is_it, None),
+        };
+        let ValueOp::Compare(CompareOp::Eq, x, extreme) = *op(equal) else { return None };
+        let nan_test = ValueOp::Compare(CompareOp::Ne, x, x);
+        let finds_nan = is_nan == self.values[x].dtype.is_float().then_some(&nan_test);
+        let is_neutral = *op(nowhere) == ValueOp::Const(pick.start(self.values[id].dtype));
+        let picks_position = is_neutral && matches!(op(position), ValueOp::Position(_));
+        (finds_nan && picks_position && extreme_of(extreme) == Some(x)).then_some((extreme, nowhere))
+    }
+
     /// Copies every value into `builder`, except those for which `special` builds something else.
     pub fn copied(
         &self,
@@ -128,5 +160,16 @@ impl Nest {
             copies.push(copy);
         }
         copies
+    }
+}
+
+impl NestBuilder {
+    fn equal_or_nan(&mut self, value: ValueId, other: ValueId) -> ValueId {
+        let equal = self.compare(CompareOp::Eq, value, other);
+        if !self.dtype(value).is_float() {
+            return equal;
+        }
+        let is_nan = self.compare(CompareOp::Ne, value, value);
+        self.binary(BinaryOp::Or, equal, is_nan)
     }
 }

@@ -85,10 +85,6 @@ fn exists(feature: Feature, is_950: bool, reduction: Reduction) -> bool {
         Feature::Tiles(lanes, rows) if reduction == Reduction::None => lanes != Lanes::AlongRows && rows == Rows::InUb,
         // Only lanes along a row can keep its values.
         Feature::Tiles(Lanes::AcrossRows | Lanes::ScalarUnit, Rows::InRegisters | Rows::Stashed) => false,
-        // A position takes two passes, and parts can only be merged after one.
-        Feature::Tiles(_, Rows::SplitOverCores) if reduction == Reduction::Arg => false,
-        // `dav-2201` folds no integers across its lanes.
-        Feature::Tiles(Lanes::AlongRows, _) if reduction == Reduction::Arg => is_950,
         Feature::Tiles(..) => true,
     }
 }

@@ -27,8 +27,11 @@ impl Printer<'_> {
             false => (format!("{}<{layout}>", self.function("CopyOut")), vec![global, local]),
         };
         arguments.push(self.expr(&copy.length));
-        if !copy.rows.is(1) {
+        if !copy.rows.is(1) || !copy.indent.is(0) {
             arguments.extend([&copy.rows, &copy.global_pitch, &copy.local_pitch].map(|size| self.expr(size)));
+        }
+        if !copy.indent.is(0) {
+            arguments.push(self.expr(&copy.indent));
         }
         Code::call(name, arguments)
     }

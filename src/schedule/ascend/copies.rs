@@ -1,12 +1,12 @@
 //! Moves one access's part of the current tile between global memory and UB.
 
-use super::ir::{Copy, Entry, Function, Instruction, Memory, Pipe, Reorder, Step, Stmt, Unit};
+use super::ir::{Copy, Entry, Formula, Function, Instruction, Memory, Pipe, Reorder, Step, Stmt, Unit, named};
 use super::scalar::Scalars;
 use super::tile::Tile;
 use crate::analysis::ascend::{Coordinate, Method, NDDMA_AXES, Role, Scope};
 use crate::analysis::cost::typical;
 use crate::analysis::loops::{ArgId, AxisKind, AxisSet, ValueId, ValueOp};
-use crate::graph::{DType, Expr};
+use crate::graph::{CompareOp, DType, Expr};
 
 /// Smaller tensors are likely to be in L2 already, from the step that wrote them.
 const STREAMED_BYTES: f64 = (2 << 20) as f64;
@@ -19,6 +19,13 @@ struct Stretch {
     length: Expr,
     global_pitch: Expr,
     local_pitch: Expr,
+}
+
+/// The part of the current tile that lies within one bound of a load.
+struct Inside {
+    axis: usize,
+    before: Expr,
+    length: Expr,
 }
 
 impl Tile<'_> {
@@ -40,12 +47,24 @@ impl Tile<'_> {
         let global = &self.args[access.arg?];
         let mut base = Expr::sum(access.map.strides.iter().zip(&self.starts).map(|(stride, start)| stride * start))
             + &access.map.base;
+        let mut names = Vec::new();
+        let insides = self.insides(at, &mut names);
+        let mut local = Expr::ZERO;
+        let mut indent = Expr::ZERO;
         let mut stretches = Vec::new();
-        for (dim, pitch) in layout.dims.iter().zip(&placed.pitches) {
-            let (length, mut stride) = (self.length(at, dim.coordinate), access.stride(dim.coordinate).clone());
+        for (order, (dim, pitch)) in layout.dims.iter().zip(&placed.pitches).enumerate() {
+            let (mut length, mut stride) = (self.length(at, dim.coordinate), access.stride(dim.coordinate).clone());
             if dim.reversed {
                 base = base + &stride * (&length - 1);
                 stride = -stride;
+            }
+            if let Some(inside) = insides.iter().find(|inside| dim.coordinate == Coordinate::Axis(inside.axis)) {
+                let skipped =
+                    if dim.reversed { length - &inside.before - &inside.length } else { inside.before.clone() };
+                base = base + &skipped * &stride;
+                let shift = if order < layout.run { &mut indent } else { &mut local };
+                *shift = &*shift + skipped * pitch;
+                length = inside.length.clone();
             }
             let irregular = match dim.coordinate {
                 Coordinate::Axis(axis) if method == Method::Rows && access.irregular_axes.has(axis) => Some(axis),
@@ -63,7 +82,6 @@ impl Tile<'_> {
         let mut body = Vec::new();
         let mut scalars = Scalars::new(&self.subject.nest, self.args, Unit::Scalar);
         scalars.axes.clone_from(&self.starts);
-        let mut local = Expr::ZERO;
         for (level, stretch) in stretches.iter().enumerate() {
             let counter = Expr::symbol(&format!("row{level}"));
             (base, local) = (base + &counter * &stretch.global_pitch, local + &counter * &stretch.local_pitch);
@@ -94,6 +112,7 @@ impl Tile<'_> {
                 global,
                 rows,
                 length,
+                indent,
                 local_pitch,
                 global_pitch,
                 compact,
@@ -104,6 +123,12 @@ impl Tile<'_> {
             vec![Stmt::counted("copies", &format!("row{level}"), stretch.length.clone(), body)]
         };
         let mut stmts = stretches.iter().enumerate().fold(body, looped);
+        let may_be_empty = insides.iter().filter(|inside| inside.length.as_const().is_none_or(|length| length < 1));
+        let exists = Formula::all(may_be_empty.map(|inside| Formula::from(&inside.length).compare(CompareOp::Gt, 0)));
+        if exists != Formula::TRUE {
+            stmts = vec![Stmt::when(exists, stmts)];
+        }
+        stmts.splice(0..0, names);
         if stmts.len() > 1 {
             stmts = vec![Stmt::Block(Vec::new(), stmts)];
         }
@@ -111,6 +136,24 @@ impl Tile<'_> {
             true => Step { pipe: Pipe::Outbound, reads: vec![buffer.id], writes: Vec::new(), stmts },
             false => Step { pipe: Pipe::Inbound, reads: Vec::new(), writes: vec![buffer.id], stmts },
         })
+    }
+
+    /// One for each bound of access `at`, with its numbers defined in `names`.
+    fn insides(&self, at: usize, names: &mut Vec<Stmt>) -> Vec<Inside> {
+        let moving = self.recipe.moving_axes(self.subject, at);
+        let mut insides = Vec::new();
+        for bound in self.subject.accesses[at].bounds.iter().flatten() {
+            let axis = bound.axis;
+            let (before, length) = match moving.has(axis) {
+                true => bound.part_of(&self.starts[axis], &self.lengths[axis]),
+                // One copy serves the whole axis.
+                false => bound.part_of(&Expr::ZERO, self.subject.extent(axis)),
+            };
+            let before = named(names, format!("before{axis}"), before);
+            let length = named(names, format!("inside{axis}"), length);
+            insides.push(Inside { axis, before, length });
+        }
+        insides
     }
 
     /// Turns each plane of a loaded tile into the order of the lanes.

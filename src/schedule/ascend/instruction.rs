@@ -47,6 +47,8 @@ pub(crate) struct Copy {
     pub global: (Memory, Expr),
     pub rows: Expr,
     pub length: Expr,
+    /// For a load: how far into its row in UB each run starts.
+    pub indent: Expr,
     pub local_pitch: Expr,
     pub global_pitch: Expr,
     pub compact: bool,
@@ -124,6 +126,9 @@ impl Copy {
         let (to, from) = if self.inbound { (local, global) } else { (global, local) };
         moved(visit, "copy", to, from);
         sizes(visit, "length", [&self.length]);
+        if !self.indent.is(0) {
+            sizes(visit, "indent", [&self.indent]);
+        }
         if !self.rows.is(1) {
             sizes(visit, "rows", [&self.rows]);
             sizes(visit, "pitches", [&self.global_pitch, &self.local_pitch]);

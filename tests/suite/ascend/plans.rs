@@ -112,21 +112,39 @@ fn a_wide_concat_and_a_long_chain_are_cut_rather_than_refused() {
     assert!(reference::compare(&graph, &inputs, &outputs).unwrap().passed());
 }
 
-#[test]
-fn a_kernel_whose_live_values_overfill_ub_is_cut() {
+fn eighty_live_values() -> Graph {
     let mut b = Builder::new();
     let x = b.input("x", DType::F32, [7, 333]).unwrap();
     let mut live = vec![x];
     (0..80).for_each(|at| live.push(b.add(live[at], x).unwrap()));
     let y = live.iter().rev().copied().reduce(|y, earlier| b.sub(y, earlier).unwrap()).unwrap();
     b.output("y", y);
-    let (graph, mut options) = (b.finish().unwrap(), Options::new(Target::Ascend910b));
+    b.finish().unwrap()
+}
+
+#[test]
+fn many_live_values_only_shorten_the_tile_on_a2() {
+    let graph = eighty_live_values();
+    let mut options = Options::new(Target::Ascend910b);
     options.ub_bytes = Some(65536);
+    let compiled = ascfuse::compile(&graph, &options).unwrap();
+    assert_eq!(compiled.plan().kernels.len(), 1);
+    assert!(!ascfuse::dump(&graph, &options, Ir::Source).unwrap().contains("GetValue"));
+    let inputs = reference::random_inputs(&graph, 0).unwrap();
+    let outputs = compiled.load(&RunOptions::default()).unwrap().run(&inputs).unwrap();
+    assert!(reference::compare(&graph, &inputs, &outputs).unwrap().passed());
+}
+
+#[test]
+fn a_cut_for_want_of_room_is_explained() {
+    let graph = eighty_live_values();
+    let mut options = Options::new(Target::Ascend950);
+    options.strategy = Some(Strategy::Simd);
     let (compiled, inputs) =
         (ascfuse::compile(&graph, &options).unwrap(), reference::random_inputs(&graph, 0).unwrap());
-    assert!(compiled.warnings()[0].contains("would not fit in UB"));
+    assert!(compiled.warnings()[0].contains("would not fit in"));
     let explained = compiled.plan().to_string();
-    assert!(explained.contains("one kernel would not fit in UB") && !explained.contains("turned off"), "{explained}");
+    assert!(explained.contains("one kernel would not fit in") && !explained.contains("turned off"), "{explained}");
     let loops = ascfuse::dump(&graph, &options, Ir::Loops).unwrap();
     for kernel in &compiled.plan().kernels {
         let name = kernel.source.trim_end_matches(".asc");

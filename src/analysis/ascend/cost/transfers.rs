@@ -44,7 +44,7 @@ impl Model<'_> {
         }
         let size = access.dtype.bytes() as f64;
         let pieces = self.pieces(access, transfer, elements);
-        let bytes = pieces.bursts * self.sector_bytes(access, pieces.burst_elements);
+        let bytes = self.share_within_bounds(access) * pieces.bursts * self.sector_bytes(access, pieces.burst_elements);
         let rate = if access.is_store() { costs.store_bytes_per_cycle } else { costs.dma_bytes_per_cycle };
         let by_bursts = pieces.bursts * costs.dma_row;
         let by_pieces = if is_nddma(transfer.method) {
@@ -77,6 +77,16 @@ impl Model<'_> {
             load.vector = (work + 1.0) * (elements / LANES as f64).ceil() * costs.vector_simple + costs.vector_start;
         }
         load
+    }
+
+    /// The share of an access's positions at which it has elements.
+    fn share_within_bounds(&self, access: &Access) -> f64 {
+        let moved = access.bounds.iter().flatten().filter(|bound| !access.map.strides[bound.axis].is(0));
+        let shares = moved.map(|bound| {
+            let extent = self.subject.extent(bound.axis);
+            number(&bound.part_of(&Expr::ZERO, extent).1) / number(extent)
+        });
+        shares.product()
     }
 
     fn pieces(&self, access: &Access, transfer: &Transfer, elements: f64) -> Pieces {
