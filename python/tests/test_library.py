@@ -68,6 +68,14 @@ def test_a_check_passes_right_outputs_and_fails_wrong_ones():
     assert comparison.outputs[0]["mismatches"] == 40
 
 
+def test_a_dimension_keeps_to_its_range():
+    graph = ascfuse.Graph.from_bytes(lookup().to_json().encode(), dims={"T": "2..8"})
+    assert graph.to_json() == lookup().constrain({"T": "2..8"}).to_json()
+    assert graph.bind({"T": 8}).dims == []
+    with pytest.raises(ascfuse.InputError, match="T <= 8"):
+        graph.bind({"T": 9})
+
+
 def test_a_model_is_explained_reported_and_written(tmp_path):
     compiled = ascfuse.compile(ascfuse.Graph.load(MODELS / "bert.onnx"), target="Ascend910B3")
     kernel = compiled.plan["kernels"][0]["name"]

@@ -60,6 +60,10 @@ fn write_kernel(f: &mut Formatter<'_>, kernel: &Kernel, first_use: &str) -> fmt:
 fn write_variant(f: &mut Formatter<'_>, variant: &Variant) -> fmt::Result {
     let estimate = variant.estimated_us.map(|time| format!(" (estimated {time:.1} us)")).unwrap_or_default();
     writeln!(f, "  {}{}{estimate}:", if variant.when == "always" { "" } else { "when " }, variant.when)?;
+    if let Some(served) = &variant.serves {
+        let sizes: Vec<String> = served.dims.iter().map(|(name, size)| format!("{name}={size}")).collect();
+        writeln!(f, "    this variant serves {}, in an estimated {:.1} us", sizes.join(", "), served.estimated_us)?;
+    }
     variant.tiling.iter().try_for_each(|line| writeln!(f, "    {line}"))?;
     for access in &variant.accesses {
         writeln!(

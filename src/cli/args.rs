@@ -44,6 +44,7 @@ pub enum Command {
     /// Show the kernels, and the reason for each decision
     #[command(after_help = "Examples:
   ascfuse explain model.onnx --dim T=4096
+  ascfuse explain model.onnx --dynamic --dim T=1..8192 --dim T=4096
   ascfuse explain model.onnx --html report.html
   ascfuse explain model.onnx --dump loops")]
     Explain(Explain),
@@ -183,7 +184,7 @@ pub struct Explain {
     /// Tensors that settle the dimensions, and any axes, shapes or pads that are graph inputs
     #[arg(long, value_name = "IN")]
     pub inputs: Option<PathBuf>,
-    /// Leave the dimensions dynamic although --inputs settles them
+    /// Leave the dimensions dynamic, and show which variant serves the sizes of --inputs, or else of --dim
     #[arg(long)]
     pub dynamic: bool,
     /// Write one self-contained page: the graph, and each kernel's decisions, memory, pipes and source

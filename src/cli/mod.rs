@@ -101,7 +101,14 @@ fn run(args: &args::Run) -> Result<()> {
 
 fn explain(args: &args::Explain) -> Result<()> {
     let inputs = args.inputs.as_ref().map(tensor_file::read).transpose()?;
-    let graph = load(&args.model, args.model.dims()?, inputs.as_ref(), args.dynamic)?;
+    let mut dims = args.model.dims()?;
+    let mut graph = load(&args.model, dims.clone(), inputs.as_ref(), args.dynamic)?;
+    match &inputs {
+        Some(inputs) if args.dynamic => dims = graph.infer_dims(inputs, &dims).unwrap_or_default(),
+        // The sizes have been checked against the model. As in `bench`, they only say where to look.
+        None if args.dynamic && !dims.is_empty() => graph = load(&args.model, ascfuse::Dims::new(), None, true)?,
+        _ => {}
+    }
     let options = args.model.flags.options(On::Sim)?;
     if let Some(stage) = args.dump {
         return print(&ascfuse::dump(&graph, &options, stage.into())?);
@@ -109,8 +116,8 @@ fn explain(args: &args::Explain) -> Result<()> {
     if args.html.is_some() || args.dot.is_some() {
         return report(args, &graph, inputs.as_ref());
     }
-    let compiled = job::compile(&graph, &options)?;
-    print(&if args.format.json { compiled.plan().to_json() } else { compiled.plan().to_string() })
+    let plan = job::compile(&graph, &options)?.plan().at(&dims);
+    print(&if args.format.json { plan.to_json() } else { plan.to_string() })
 }
 
 fn report(args: &args::Explain, graph: &Graph, inputs: Option<&ascfuse::Tensors>) -> Result<()> {

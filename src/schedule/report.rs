@@ -1,6 +1,9 @@
 //! What a back end decided for a kernel, as data for the plan and for `explain`.
 
 use crate::analysis::loops::ArgId;
+use crate::graph::Dims;
+use std::panic::RefUnwindSafe;
+use std::sync::Arc;
 
 /// One of the forms of a kernel, among which the launcher picks the first whose condition holds.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -15,12 +18,38 @@ pub(crate) struct Variant {
     /// How many tiles are in flight; above 1, copies overlap with compute.
     pub buffering: u64,
     pub estimated_us: Option<f64>,
+    pub at_sizes: AtSizes,
     /// The schedules that lost.
     pub alternatives: Vec<Alternative>,
     /// The map of on-chip memory.
     pub buffers: Vec<Region>,
     /// The loops that take unroll hints.
     pub loops: Vec<String>,
+}
+
+type Estimator = dyn Fn(&Dims) -> Option<f64> + Send + Sync + RefUnwindSafe;
+
+/// Asks a variant of a dynamic kernel about given sizes. It is no part of the decision, so all compare equal.
+#[derive(Clone, Default)]
+pub(crate) struct AtSizes(pub Option<Arc<Estimator>>);
+
+impl AtSizes {
+    /// The estimate, if the variant's conditions hold at `dims` and its back end can tell.
+    pub fn microseconds(&self, dims: &Dims) -> Option<f64> {
+        self.0.as_ref()?(dims)
+    }
+}
+
+impl PartialEq for AtSizes {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl std::fmt::Debug for AtSizes {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("AtSizes")
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -5,10 +5,10 @@
 //! in front the rule that gains most.
 
 /// With the last resort. Each is a copy of the kernel's code.
-const MOST_RULES: usize = 8;
+const MOST_RULES: usize = 10;
 const MOST_LIMITS: usize = 4;
 /// What a rule must gain, as the mean over all samples.
-const LEAST_GAIN: f64 = 0.012;
+const LEAST_GAIN: f64 = 0.008;
 
 /// For a schedule that takes `ratio` times the best one's time. A cliff at one size is worse than a little everywhere.
 pub(super) fn loss(ratio: f64) -> f64 {
@@ -39,23 +39,33 @@ impl Table {
     /// The rules in the order in which they are tried.
     pub fn rules(&self) -> Vec<Rule> {
         let least_gain = LEAST_GAIN * self.losses[0].len() as f64;
-        let mut rules = vec![Rule { schedule: 0, limits: Vec::new() }];
+        let mut rules = self.base();
+        let base = rules.len();
         while rules.len() < MOST_RULES {
             let now = self.losses_under(&rules);
             let unused = (0..self.losses.len()).filter(|&schedule| rules.iter().all(|rule| rule.schedule != schedule));
             let best = unused.map(|schedule| self.best_rule(schedule, &now)).max_by(|a, b| a.1.total_cmp(&b.1));
             let Some((rule, _)) = best.filter(|(_, gain)| *gain > least_gain) else { break };
             rules.insert(0, rule);
-            self.drop_needless(&mut rules, least_gain / 2.0);
+            self.drop_needless(&mut rules, base, least_gain / 2.0);
         }
         rules
     }
 
-    /// A new rule may take over all that an earlier one was there for.
-    fn drop_needless(&self, rules: &mut Vec<Rule>, least_gain: f64) {
+    /// The last resort, and before it the best schedule that is legal at every sample. That one gets no limits, since
+    /// they would leave to the last resort whatever sizes lie beyond the samples.
+    fn base(&self) -> Vec<Rule> {
+        let total = |schedule: usize| Some((schedule, self.losses[schedule].iter().copied().sum::<Option<f64>>()?));
+        let best = (0..self.losses.len()).filter_map(total).min_by(|a, b| a.1.total_cmp(&b.1));
+        let schedules = best.map(|(schedule, _)| schedule).filter(|&schedule| schedule > 0).into_iter().chain([0]);
+        schedules.map(|schedule| Rule { schedule, limits: Vec::new() }).collect()
+    }
+
+    /// A new rule may take over all that an earlier one was there for. The last `base` rules stay.
+    fn drop_needless(&self, rules: &mut Vec<Rule>, base: usize, least_gain: f64) {
         let total = |rules: &[Rule]| self.losses_under(rules).iter().sum::<f64>();
         let with_all = total(rules);
-        for at in (1..rules.len() - 1).rev() {
+        for at in (1..rules.len() - base).rev() {
             let rule = rules.remove(at);
             if total(rules) > with_all + least_gain {
                 rules.insert(at, rule);
@@ -96,8 +106,8 @@ impl Table {
 
     /// The limit on one measure that sheds the most loss, with how much that is.
     fn best_cut(&self, measure: usize, served: &mut [(usize, f64)]) -> Option<(Limit, f64)> {
-        /// Less than this is not worth a comparison in the launcher.
-        const NOISE: f64 = 0.02;
+        /// A limit that sheds less than this owes more to the sample than to the schedule, and may cut off other sizes.
+        const NOISE: f64 = 0.25;
         let values = &self.measures[measure];
         served.sort_by_key(|&(sample, _)| values[sample]);
         let total: f64 = served.iter().map(|(_, gain)| gain).sum();

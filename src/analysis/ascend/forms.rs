@@ -11,6 +11,8 @@ const LEAST_SPLIT: i64 = 2048;
 pub(super) const MOST_SPLIT_ROWS: i64 = 1 << 15;
 /// A shorter share of a row does not pay for starting a core.
 const LEAST_PART: i64 = 1024;
+/// Each pass that is peeled off a split row takes two more launches.
+const MOST_PEELED: usize = 5;
 /// Where the lanes lie across the rows, this many rows make a tile of long bursts.
 const COLUMNS_OF_A_CORE: i64 = 2048;
 
@@ -80,16 +82,30 @@ impl FormKind {
 }
 
 fn split(nest: &Nest, parts: &Expr, args: &[Arg], device: &Ascend) -> Option<Form> {
-    let stages = nest.staged(parts, ArgId::new(args.len()))?;
-    let args = [args, &stages.scratch].concat();
-    let launches = stages.nests.into_iter().map(|nest| vec![Subject::new(nest, &args, device)]).collect();
+    // That changes no value, but lets it be proved that the partial results fit.
+    let parts = &parts.at_most((device.cores as i64).max(2));
+    let mut all_args = args.to_vec();
+    let nests = in_stages(nest, parts, &mut all_args, MOST_PEELED)?;
+    let launches = nests.into_iter().map(|nest| vec![Subject::new(nest, &all_args, device)]).collect();
     let reduced = nest.reduced_axes();
     let is_few = Condition::at_most(nest.positions(!reduced), MOST_SPLIT_ROWS);
     let is_long = Condition::at_most(LEAST_SPLIT, nest.positions(reduced));
-    let mut form = Form { launches, scratch: stages.scratch, needs: vec![is_few, is_long] };
+    let mut form = Form { launches, scratch: all_args.split_off(args.len()), needs: vec![is_few, is_long] };
     form.needs.retain(|condition| !condition.always());
     form.note_shared_tensors();
     Some(form)
+}
+
+/// A nest for each launch, with their scratch added to `args`. Passes that cannot be merged at once are peeled off.
+fn in_stages(nest: &Nest, parts: &Expr, args: &mut Vec<Arg>, most_peeled: usize) -> Option<Vec<Nest>> {
+    if let Some(stages) = nest.staged(parts, ArgId::new(args.len())) {
+        args.extend(stages.scratch);
+        return Some(stages.nests);
+    }
+    let left = most_peeled.checked_sub(1)?;
+    let ([first, rest], scratch) = nest.peeled(ArgId::new(args.len()))?;
+    args.extend(scratch);
+    Some([in_stages(&first, parts, args, 0)?, in_stages(&rest, parts, args, left)?].concat())
 }
 
 impl Form {

@@ -25,6 +25,8 @@ pub(crate) struct Frame {
     pub granules: Vec<i64>,
     /// Whether rows pass through UB in chunks, once for each pass.
     pub chunked: bool,
+    /// For a row of unbound length that stays in registers: how many it takes. The last may be partly filled.
+    pub strips: Option<i64>,
 }
 
 impl Frame {
@@ -36,7 +38,7 @@ impl Frame {
     pub fn keeps_rows_in_registers(&self, subject: &Subject, device: &Ascend) -> bool {
         let reduced = subject.nest.reduced_axes();
         let is_short = || subject.nest.positions(reduced).as_const().is_some_and(|row| row <= UNROLLED_STRIPS * LANES);
-        !self.chunked && (!device.has_simt() || self.lane_set() == reduced && is_short())
+        !self.chunked && (!device.has_simt() || self.strips.is_some() || self.lane_set() == reduced && is_short())
     }
 
     pub fn tiled(&self) -> AxisSet {
@@ -138,6 +140,6 @@ fn frame(
     }
     loops.sort_by_key(|&axis| !(whole.has(axis) || seeds[axis] > 1));
     loops.truncate(MOST_LOOPS);
-    let frame = Frame { lanes, loops, whole, seeds, granules, chunked };
+    let frame = Frame { lanes, loops, whole, seeds, granules, chunked, strips: None };
     whole.iter().all(|axis| frame.tiled().has(axis)).then_some(frame)
 }

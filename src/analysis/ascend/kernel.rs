@@ -41,6 +41,11 @@ impl KernelChoice {
         self.cycles(device) / device.clock_mhz as f64
     }
 
+    /// The same at other sizes; `None` if it does not serve them.
+    pub fn microseconds_at(&self, sizes: &Sizes, device: &Ascend) -> Option<f64> {
+        Some(self.cycles_at(sizes, device)? / device.clock_mhz as f64)
+    }
+
     pub(super) fn cycles(&self, device: &Ascend) -> f64 {
         let of_launch = |nests: &Vec<Planned>| {
             let costs: Vec<Cost> = nests.iter().map(|(_, choice)| choice.cost).collect();
@@ -49,7 +54,6 @@ impl KernelChoice {
         self.stages.iter().map(of_launch).sum()
     }
 
-    /// The same at other sizes; `None` if it does not serve them.
     pub(super) fn cycles_at(&self, sizes: &Sizes, device: &Ascend) -> Option<f64> {
         if !self.suits.iter().all(|condition| sizes.meet(condition)) {
             return None;
@@ -85,6 +89,27 @@ impl KernelChoice {
             }
         }
         conditions
+    }
+
+    /// The same with unbound rows in so many registers, if that changes anything. Its estimates are still the old ones.
+    pub(super) fn with_strips(&self, strips: i64, device: &Ascend) -> Option<Self> {
+        let [nests] = &self.stages[..] else { return None };
+        let changed = |(subject, choice): &Planned| choice.with_strips(strips, subject, device);
+        let (at, choice) = nests.iter().enumerate().find_map(|(at, nest)| Some((at, changed(nest)?)))?;
+        let mut variant = self.clone();
+        variant.stages[0][at].1 = choice;
+        Some(variant)
+    }
+
+    /// Makes its estimates those at `sizes`. No other strategy has been tried there.
+    pub(super) fn restate(&mut self, sizes: &Sizes, device: &Ascend) {
+        for (subject, choice) in self.stages.iter_mut().flatten() {
+            let Some(cost) = choice.cost_at(subject, &sizes.bound(subject), device) else { continue };
+            choice.cost = cost;
+            choice.cycles = cost.cycles(device);
+            choice.rivals.clear();
+        }
+        self.sizes = sizes.clone();
     }
 
     pub(super) fn has_the_code_of(&self, other: &Self) -> bool {

@@ -312,7 +312,8 @@ impl Ways<'_> {
                 layout.step = span.as_ref().and_then(Expr::as_const).unwrap_or(1);
             }
             // Lanes that step by an even number of blocks would crowd into a few banks, so such rows are padded.
-            let crowds = walked(coordinate) && size.exact_div(&(2 * access.per_block()).into()).is_some();
+            let crowds =
+                walked(coordinate) && number(self.sized.stride(coordinate)) as i64 % (2 * access.per_block()) == 0;
             let joins = span.as_ref() == Some(&size) && !crowds;
             span = (joins && self.is_whole(coordinate) && !self.is_bounded(coordinate))
                 .then(|| size * self.extent(coordinate));

@@ -38,6 +38,7 @@ pub(crate) use layout::{Coordinate, Dim, Layout, Method, NDDMA_AXES, SQUARE, Tra
 pub(crate) use phases::{Phase, Phases};
 pub(crate) use reasons::explain;
 pub(crate) use search::Choice;
+pub(crate) use sizes::Sizes;
 pub(crate) use staging::{Route, Stage, Staging, StagingRules};
 pub(crate) use support::Engine;
 pub(crate) use tiling::{Lets, NARROW_OFFSETS, Placed, Scope, Tiling};
@@ -125,6 +126,7 @@ impl Condition {
 
 /// Every choice for one nest.
 #[derive(Clone, Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "most recipes are of tiles, so a box would save nothing")]
 pub(crate) enum Recipe {
     /// SIMT threads read and write global memory directly.
     Threads {
@@ -144,6 +146,9 @@ pub(crate) struct TileRecipe {
     pub fastest: Option<usize>,
     /// How many tiles each core should get at least, unless `tile_elements` sets their size.
     pub waves: i64,
+    /// Whether a small launch gets fewer waves, so that its tiles stay worth their overhead. One recipe then suits
+    /// all sizes of a dynamic nest.
+    pub is_elastic: bool,
     pub tile_elements: Option<i64>,
     pub cores: i64,
     pub buffering: i64,

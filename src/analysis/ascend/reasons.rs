@@ -1,6 +1,7 @@
 //! Says why each access goes the way that it does.
 
 use super::{Access, Choice, Method, Recipe, Role, Strategy, Subject, Wishes};
+use crate::analysis::loops::ValueOp;
 use crate::target::ascend::{Ascend, SECTOR_BYTES};
 
 pub(crate) struct Explanation {
@@ -17,11 +18,18 @@ pub(super) fn is_short_broadcast(subject: &Subject, access: &Access) -> bool {
     let rank = subject.nest.axes.len();
     let from_end = |back: usize| subject.extent(rank - back).as_const().unwrap_or(i64::MAX);
     let repeats = matches!(access.role, Role::Load(_)) && !access.axes.is_empty() && access.axes.len() < rank;
+    // An index is part of an address, not a tensor that is broadcast.
+    let is_index = || {
+        let indices =
+            subject.nest.value_ids().filter(|&id| matches!(subject.nest.values[id].op, ValueOp::Index { .. }));
+        matches!(access.role, Role::Load(id) if subject.reached(indices, |_| false)[id])
+    };
     if !repeats
         || !access.map.irregular.is(0)
         || access.guarded
         || !subject.nest.reduced_axes().is_empty()
         || from_end(1) >= SHORT
+        || is_index()
     {
         return false;
     }
@@ -90,11 +98,12 @@ pub(crate) fn explain(subject: &Subject, choice: &Choice, at: usize, device: &As
         }
     };
     let micros = |cycles: f64| format!("{:.1} us", cycles / device.clock_mhz as f64);
-    let rival = |other: Strategy| match choice.rivals[at][other as usize] {
-        Some(cycles) => format!("{} {}", other.name(), micros(cycles)),
-        None => format!("{} is not legal: {}", other.name(), obstacle(access, other, device)),
+    let rival = |(other, cycles): (Strategy, &Option<f64>)| match *cycles {
+        Some(cycles) => format!("; {} {}", other.name(), micros(cycles)),
+        None => format!("; {} is not legal: {}", other.name(), obstacle(access, other, device)),
     };
-    let rivals: Vec<String> = Strategy::ALL.into_iter().filter(|&other| other != strategy).map(rival).collect();
+    let tried = Strategy::ALL.into_iter().zip(choice.rivals.get(at).into_iter().flatten());
+    let rivals: String = tried.filter(|&(other, _)| other != strategy).map(rival).collect();
     let why = match wishes.strategy {
         Some(wanted) if wanted == strategy => "as requested; ",
         None if strategy == Strategy::Nddma && is_short_broadcast(subject, access) => {
@@ -102,7 +111,7 @@ pub(crate) fn explain(subject: &Subject, choice: &Choice, at: usize, device: &As
         }
         _ => "",
     };
-    let reason = format!("{how} ({why}estimated {}; {})", micros(choice.cycles), rivals.join("; "));
+    let reason = format!("{how} ({why}estimated {}{rivals})", micros(choice.cycles));
     Explanation { strategy, method, reason }
 }
 

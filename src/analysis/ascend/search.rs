@@ -1,6 +1,6 @@
 //! Finds the recipe that the cost model likes best for one nest at one set of sizes.
 
-use super::cost::Cost;
+use super::cost::{AS_GOOD, Cost};
 use super::frame::frames;
 use super::layout::Ways;
 use super::{Engine, Frame, Recipe, Role, Strategy, Subject, TileRecipe, Transfer, Wishes, support};
@@ -12,6 +12,8 @@ const FINALISTS: usize = 3;
 /// A frame that starts this many times slower than the best is not worth that.
 const HOPELESS: f64 = 1.3;
 const WAVES: [i64; 6] = [1, 2, 4, 8, 16, 32];
+/// In a large launch of a dynamic nest. Filling and draining the pipes then takes a few percent of it.
+const ELASTIC_WAVES: i64 = 16;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Choice {
@@ -23,13 +25,27 @@ pub(crate) struct Choice {
     computed: Vec<bool>,
     /// The loads that do not go the way that the user, or the rule for short broadcasts, wants.
     pub unwanted: usize,
-    /// For each access, the fewest cycles seen under each of [`Strategy::ALL`].
+    /// For each access, the fewest cycles seen under each of [`Strategy::ALL`]. Empty if it was not searched for.
     pub rivals: Vec<[Option<f64>; 3]>,
     /// Where threads won: the best recipe of tiles that is wanted as much.
     pub(super) on_tiles: Option<Box<Choice>>,
 }
 
 impl Choice {
+    /// The same with each row in so many registers, if it is of unbound length and lies along the lanes in UB.
+    pub(super) fn with_strips(&self, strips: i64, subject: &Subject, device: &Ascend) -> Option<Self> {
+        let Recipe::Tiles(recipe) = &self.recipe else { return None };
+        let frame = &recipe.frame;
+        let reduced = subject.nest.reduced_axes();
+        let suits = frame.lane_set() == reduced && reduced.meets(subject.symbolic_axes()) && !frame.chunked;
+        if !suits || frame.keeps_rows_in_registers(subject, device) {
+            return None;
+        }
+        let frame = Frame { strips: Some(strips), ..frame.clone() };
+        let recipe = Recipe::Tiles(TileRecipe { frame, stashes: false, ..recipe.clone() });
+        Some(Self { recipe, ..self.clone() })
+    }
+
     /// The cost at the sizes of `sized`, if the recipe is legal there.
     pub(super) fn cost_at(&self, subject: &Subject, sized: &Subject, device: &Ascend) -> Option<Cost> {
         match &self.recipe {
@@ -64,6 +80,10 @@ impl Scored {
         if other.beats(&self) { other } else { self }
     }
 
+    fn order(&self, other: &Self) -> std::cmp::Ordering {
+        self.unwanted.cmp(&other.unwanted).then(self.cycles.total_cmp(&other.cycles))
+    }
+
     fn beats(&self, other: &Scored) -> bool {
         (self.unwanted, self.cycles) < (other.unwanted, other.cycles)
     }
@@ -78,12 +98,12 @@ impl Search<'_> {
         if found.is_empty() && !self.device.has_simt() {
             found = self.under_each_frame(Engine::Scalar, &mut rivals);
         }
-        found.sort_by(|a, b| a.unwanted.cmp(&b.unwanted).then(a.cycles.total_cmp(&b.cycles)));
+        found.sort_by(Scored::order);
         let leading = found.first().map_or(0.0, |first| first.cycles);
         found.retain(|other| other.cycles < HOPELESS * leading);
-        found.truncate(FINALISTS);
+        found.truncate(if self.is_dynamic() { 2 * FINALISTS } else { FINALISTS });
         let finalists = found.into_iter().map(|start| self.resized(start, &mut rivals));
-        let tiles = finalists.reduce(Scored::or_better).map(|best| {
+        let tiles = self.most_general(finalists.collect()).map(|best| {
             let Scored { recipe, computed, unwanted, cost, cycles } = best;
             Choice {
                 recipe: Recipe::Tiles(recipe),
@@ -131,6 +151,19 @@ impl Search<'_> {
         found
     }
 
+    fn is_dynamic(&self) -> bool {
+        !self.subject.symbolic_axes().is_empty()
+    }
+
+    /// Of recipes that are as good at these sizes, the one that keeps the fewest unbound axes whole serves the most.
+    fn most_general(&self, finalists: Vec<Scored>) -> Option<Scored> {
+        let unbound = self.subject.symbolic_axes() & !self.subject.nest.reduced_axes();
+        let best = finalists.iter().min_by(|a, b| a.order(b))?;
+        let is_as_good = |other: &&Scored| other.unwanted == best.unwanted && other.cycles <= best.cycles * AS_GOOD;
+        let whole = |scored: &Scored| (scored.recipe.frame.whole & unbound).len();
+        finalists.iter().filter(is_as_good).min_by(|a, b| whole(a).cmp(&whole(b)).then(a.order(b))).cloned()
+    }
+
     fn all_cores(&self) -> i64 {
         self.wishes.cores.map_or(self.device.cores as i64, |cores| cores.clamp(1, self.device.cores as i64))
     }
@@ -138,7 +171,7 @@ impl Search<'_> {
     /// Starting fewer cores only pays in a short kernel, which takes `cycles` on all of them.
     fn core_counts(&self, cycles: f64) -> Vec<i64> {
         let dispatch = self.device.cores as f64 * self.device.costs.block_dispatch;
-        let fixed = self.wishes.cores.is_some() || self.general || cycles > 8.0 * dispatch;
+        let fixed = self.wishes.cores.is_some() || self.is_dynamic() || cycles > 8.0 * dispatch;
         let fewer = [2, 4, 8, 16, 64].into_iter().filter(|_| !fixed).map(|part| (self.all_cores() / part).max(1));
         [self.all_cores()].into_iter().chain(fewer).collect()
     }
@@ -199,7 +232,8 @@ impl Search<'_> {
             engine,
             transfers: Vec::new(),
             fastest: None,
-            waves: 4,
+            waves: if self.is_dynamic() { ELASTIC_WAVES } else { 4 },
+            is_elastic: self.is_dynamic(),
             tile_elements: self.wishes.tile_elements,
             cores: self.all_cores(),
             buffering: self.wishes.buffering.map_or(depth, |wanted| wanted.clamp(1, depth)),
@@ -262,6 +296,9 @@ impl Search<'_> {
             if loads().any(|moving| !moving.has(axis)) {
                 self.improve(&mut best, TileRecipe { fastest: Some(axis), ..start.clone() }, rivals);
             }
+        }
+        if start.is_elastic {
+            return best;
         }
         for cores in self.core_counts(best.cycles) {
             let before = best.cycles;

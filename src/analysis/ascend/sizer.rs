@@ -12,6 +12,9 @@ use crate::target::ascend::{Ascend, BLOCK_BYTES};
 pub(super) const LONGEST_LOOP: i64 = 1 << 15;
 /// Below this a tile costs as much as one of this size.
 const LEAST_POSITIONS: i64 = 512;
+/// Moving a tile of this size takes a core about as long as the wait for one load. An elastic recipe makes none smaller
+/// until there are too few for two on each core, and then none below a quarter of it.
+const USUAL_POSITIONS: i64 = 4096;
 
 pub(super) fn align(size: Expr, multiple: i64, odd: bool, lets: &mut Lets) -> Expr {
     let blocks = size.ceil_div(multiple);
@@ -237,16 +240,21 @@ impl<'a> Sizer<'a> {
         // Leave enough tiles for every core, and several for each, so that copies overlap with compute.
         let (peers, parts) =
             (if self.kept.has(axis) { self.kept } else { nest.reduced_axes() }, nest.axes_of_kind(AxisKind::Part));
-        let pieces = match (self.kept.has(axis), recipe.frame.chunked) {
-            (true, true) => recipe.cores.into(),
-            (true, false) => (recipe.cores * recipe.waves).into(),
-            (false, _) => nest.positions(parts) * recipe.waves,
-        };
+        let sharers = if self.kept.has(axis) { recipe.cores.into() } else { nest.positions(parts) };
+        let pieces = &sharers * if self.kept.has(axis) && recipe.frame.chunked { 1 } else { recipe.waves };
         let others =
             |axes: AxisSet| Expr::product(axes.iter().filter(|&other| other < tile.len()).map(|other| &one[other]));
         let mut share = nest.positions(peers).ceil_div(pieces).ceil_div(others(peers));
         if !(recipe.frame.chunked && self.kept.has(axis)) {
-            share = share.at_least(Expr::from(LEAST_POSITIONS).floor_div(others(AxisSet::ALL)));
+            let mut least = Expr::from(LEAST_POSITIONS).floor_div(others(AxisSet::ALL));
+            if recipe.is_elastic {
+                let usual = Expr::from(USUAL_POSITIONS).floor_div(others(AxisSet::ALL));
+                let usual = lets.define(|| format!("usual{axis}"), usual);
+                let in_two_waves = nest.positions(peers).ceil_div(&sharers * 2).ceil_div(others(peers));
+                least = in_two_waves.at_least(usual.floor_div(4)).at_most(usual);
+                least = lets.define(|| format!("least{axis}"), least);
+            }
+            share = share.at_least(least);
         }
         if let Some(elements) = recipe.tile_elements.filter(|_| !(recipe.frame.chunked && self.kept.has(axis))) {
             share = Expr::from(elements).floor_div(others(AxisSet::ALL));

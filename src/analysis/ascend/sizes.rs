@@ -8,15 +8,26 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 /// Samples go up to about this many positions. Past it the best schedule no longer changes.
-const MOST_POSITIONS: f64 = (1u64 << 28) as f64;
+const MOST_POSITIONS: f64 = (1u64 << 26) as f64;
+/// In each sample one side of the kernel may have up to this size, and the others up to the next.
+const LONGEST_OF_SEVERAL: f64 = (1 << 21) as f64;
+const LONGEST_SIDE: f64 = (1 << 13) as f64;
+/// The share of those others that are 1, as a batch or a sequence often is.
+const SHARE_OF_ONES: f64 = 0.1;
 /// The size of a symbol that no loop runs over, such as the rows of a table, is sampled up to this.
-const LARGEST_TABLE: f64 = (1 << 20) as f64;
-/// Every other sample has its sizes in multiples of this, as most models do.
+const LARGEST_TABLE: f64 = (1 << 24) as f64;
+/// Rows whose length is a multiple of this meet in the banks of UB, so other schedules may suit them.
 const ALIGNMENT: i64 = 32;
 
 /// A size for each symbol. Those that are not listed have the typical one.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Sizes(BTreeMap<Arc<str>, i64>);
+
+impl FromIterator<(Arc<str>, i64)> for Sizes {
+    fn from_iter<I: IntoIterator<Item = (Arc<str>, i64)>>(sizes: I) -> Self {
+        Self(sizes.into_iter().collect())
+    }
+}
 
 impl Sizes {
     pub(super) fn typical(ranges: &Ranges) -> Self {
@@ -35,7 +46,7 @@ impl Sizes {
         size.eval(&|name| Some(self.of(name))).unwrap_or(i64::MAX)
     }
 
-    pub(super) fn meet(&self, condition: &Condition) -> bool {
+    pub fn meet(&self, condition: &Condition) -> bool {
         self.value(&condition.low) <= self.value(&condition.high)
     }
 
@@ -99,7 +110,7 @@ impl<'a> Space<'a> {
     }
 
     /// The sizes at which each group's product is `2^exponent`.
-    fn at(&self, exponents: impl Iterator<Item = f64>, is_aligned: bool) -> Sizes {
+    fn at(&self, exponents: impl Iterator<Item = f64>, is_round: bool) -> Sizes {
         let mut sizes = Sizes::default();
         for (group, exponent) in self.groups.iter().zip(exponents) {
             let mut left = exponent.exp2();
@@ -107,8 +118,8 @@ impl<'a> Space<'a> {
                 let sharing = if group.degree > 0.0 { group.symbols.len() - done } else { 1 };
                 let range = self.ranges.of(symbol);
                 let mut size = reflected_into(range, left.powf(1.0 / sharing as f64));
-                if is_aligned && size > ALIGNMENT {
-                    size = range.nearest(size - size % ALIGNMENT);
+                if is_round {
+                    size = range.nearest(rounded(size));
                 }
                 if group.degree > 0.0 {
                     left /= size.max(1) as f64;
@@ -119,37 +130,64 @@ impl<'a> Space<'a> {
         sizes
     }
 
-    /// Up to `count` sizes, spread evenly over the logarithms of the kernel's size and of its shape. The first is a
-    /// large kernel in which no side is short.
+    /// For each group, the logarithm of its size. `point` has a coordinate in `0..1` for each group and one more, and
+    /// the kernel may grow by `room` doublings.
+    fn exponents(&self, point: &[f64], room: f64) -> Vec<f64> {
+        let growing: Vec<usize> = (0..self.groups.len()).filter(|&at| self.groups[at].degree > 0.0).collect();
+        let mut exponents: Vec<f64> = point[1..].iter().map(|draw| draw * LARGEST_TABLE.log2()).collect();
+        let Some(&first) = growing.first() else { return exponents };
+        // Schedules differ most on large kernels, which also have the most shapes.
+        let total = room * point[0].powf(if growing.len() > 1 { 0.3 } else { 0.7 });
+        // One group takes what the others leave, so its coordinate is free to choose which that is.
+        let mut order = growing.clone();
+        order.rotate_left((point[1 + first] * growing.len() as f64) as usize % growing.len());
+        let fair_share = 1.5 * total / growing.len() as f64;
+        let mut left = total;
+        for (&at, &drawn_by) in order.iter().zip(&growing).skip(1) {
+            let degree = self.groups[at].degree;
+            let draw = ((point[1 + drawn_by] - SHARE_OF_ONES) / (1.0 - SHARE_OF_ONES)).max(0.0);
+            let taken = (draw * fair_share.min(degree * LONGEST_SIDE.log2())).min(left);
+            exponents[at] = taken / degree;
+            left -= taken;
+        }
+        if growing.len() > 1 {
+            left = left.min(self.groups[order[0]].degree * LONGEST_OF_SEVERAL.log2());
+        }
+        exponents[order[0]] = left / self.groups[order[0]].degree;
+        exponents
+    }
+
+    /// Up to `count` sizes, spread evenly over the logarithms of the kernel's size and of its shape. Every other one has
+    /// round sizes, as most models do. The first is a large kernel in which no side is short.
     pub fn samples(&self, count: usize) -> Vec<Sizes> {
         let smallest = self.at(std::iter::repeat(0.0), false);
         let room = (MOST_POSITIONS / self.positions(&smallest)).log2().max(8.0);
-        let growing = self.groups.iter().filter(|group| group.degree > 0.0).count();
-        let steps = even_steps(self.groups.len().max(1));
-        let mut samples: Vec<Sizes> = Vec::new();
-        for number in 0..count {
-            let mut point = steps.iter().map(|step| (0.5 + number as f64 * step).fract());
-            let draw = if growing > 0 { point.next().unwrap_or(0.5) } else { 0.0 };
-            // A large kernel has more shapes than a small one.
-            let mut left = room * if growing > 1 || number == 0 { draw.sqrt() } else { draw };
-            let mut sharing = growing;
-            let exponents = self.groups.iter().map(|group| {
-                if group.degree == 0.0 {
-                    return LARGEST_TABLE.log2() * point.next().unwrap_or(0.5);
-                }
-                sharing -= 1;
-                let kept = if sharing == 0 { 0.0 } else { point.next().unwrap_or(0.5).powf(1.0 / sharing as f64) };
-                let taken = left * (1.0 - kept);
-                left -= taken;
-                taken / group.degree
-            });
-            let sizes = self.at(exponents, number % 2 == 1);
+        let degree: f64 = self.groups.iter().map(|group| group.degree).sum();
+        let steps = even_steps(self.groups.len() + 1);
+        let mut samples = vec![self.at(std::iter::repeat(0.85 * room / degree.max(1.0)), false)];
+        for number in 1..count {
+            let point: Vec<f64> = steps.iter().map(|step| (0.5 + number as f64 * step).fract()).collect();
+            let sizes = self.at(self.exponents(&point, room).into_iter(), number % 2 == 1);
             let has_work = |nest: &Nest| nest.axes.iter().all(|axis| sizes.value(&axis.extent) > 0);
-            if (number == 0 || self.nests.iter().any(has_work)) && !samples.contains(&sizes) {
+            if self.nests.iter().any(has_work) && !samples.contains(&sizes) {
                 samples.push(sizes);
             }
         }
         samples
+    }
+
+    /// The first of `samples` that has many long rows, or the nearest to that. A schedule for such rows is passable on
+    /// short ones, whereas the reverse can be a thousand times too slow.
+    pub fn with_long_rows<'s>(&self, samples: &'s [Sizes]) -> &'s Sizes {
+        let likeness = |sizes: &&Sizes| {
+            let of_nest = |nest: &Nest| {
+                let reduced = nest.reduced_axes();
+                let row = sizes.value(&nest.positions(reduced)).min(LONGEST_SIDE as i64);
+                row * sizes.value(&nest.positions(!reduced)).min(64)
+            };
+            self.nests.iter().filter(|nest| !nest.reduced_axes().is_empty()).map(of_nest).sum::<i64>()
+        };
+        samples.iter().rev().max_by_key(likeness).unwrap_or(&samples[0])
     }
 
     /// The quantities that the host may compare with a limit to pick a variant.
@@ -170,6 +208,19 @@ impl<'a> Space<'a> {
         }
         measures
     }
+
+    /// Further measures: 0 where a nest's last axis is aligned, and 1 where it is not.
+    pub fn raggedness(&self) -> Vec<Expr> {
+        let last_axes = self.nests.iter().filter(|nest| nest.axes.len() > 1).filter_map(|nest| nest.axes.last());
+        let measures: BTreeSet<Expr> = last_axes.map(|axis| axis.extent.modulo(ALIGNMENT).at_most(1)).collect();
+        measures.into_iter().filter(|measure| measure.as_const().is_none()).take(2).collect()
+    }
+}
+
+/// The nearest of 1, 2, 3, 4, 6, 8, 12, 16 and so on.
+fn rounded(size: i64) -> i64 {
+    let unit = 1 << size.max(2).ilog2().saturating_sub(1);
+    (size + unit / 2) / unit * unit
 }
 
 /// A size outside the range is mirrored at its ends, on a logarithmic scale, so that samples stay spread out.

@@ -158,6 +158,11 @@ impl TileRecipe {
         if self.engine == Engine::Vector && sizer.computes_positions() {
             conditions.extend_from_slice(&subject.narrow_lanes);
         }
+        if let Some(strips) = frame.strips {
+            let row = nest.positions(frame.lane_set());
+            conditions.push(Condition::at_most((strips - 1) * LANES + 1, &row));
+            conditions.push(Condition::at_most(row, strips * LANES));
+        }
         if self.uses_simt(device) && !self.wide {
             conditions.extend_from_slice(&subject.narrow);
         }

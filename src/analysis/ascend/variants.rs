@@ -21,9 +21,15 @@ struct Effort {
 /// By the number of independent ways in which the kernel can grow.
 const EFFORTS: [Effort; 3] = [
     Effort { samples: 20, searches: 6, patience: 2 },
-    Effort { samples: 96, searches: 14, patience: 4 },
-    Effort { samples: 128, searches: 16, patience: 4 },
+    Effort { samples: 112, searches: 12, patience: 3 },
+    Effort { samples: 224, searches: 18, patience: 5 },
 ];
+/// Searches go on, however fruitless, while some sample seems this many times slower than it need be.
+const CLIFF: f64 = 3.0;
+/// How far, in the logarithm of a size, what was found at one sample says something about another.
+const REACH: f64 = 3.0;
+/// The numbers of registers for which an unbound row may get a variant. Models mostly have rows that fill these.
+const STRIPS: [i64; 4] = [1, 2, 4, 8];
 /// An access that goes another way than is wanted counts as being this many times slower.
 const UNWANTED: f64 = 1000.0;
 
@@ -38,8 +44,9 @@ pub(crate) fn choose(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wis
     let space = Space::new(&pieces, &symbols, &wishes.ranges);
     let effort = &EFFORTS[space.freedom().min(EFFORTS.len()) - 1];
     let mut pool = Pool::new(&space, effort.samples, device);
-    pool.add(chooser.best(&pool.samples[0], Reach::EverySize)?);
+    pool.add(chooser.best(space.with_long_rows(&pool.samples), Reach::EverySize)?);
     pool.explore(&mut chooser, effort);
+    pool.add_rows_in_registers();
     Some(pool.cover(&wishes.ranges))
 }
 
@@ -67,15 +74,36 @@ struct Pool<'a> {
 impl<'a> Pool<'a> {
     fn new(space: &Space, samples: usize, device: &'a Ascend) -> Self {
         let samples = space.samples(samples);
-        let measures = space.measures();
+        let measures = [space.measures(), space.raggedness()].concat();
         let at_each_sample = |measure: &Expr| samples.iter().map(|sizes| sizes.value(measure)).collect();
         let measured = measures.iter().map(at_each_sample).collect();
         Self { device, samples, measures, measured, schedules: Vec::new(), cycles: Vec::new() }
     }
 
     fn add(&mut self, schedule: KernelChoice) {
-        self.cycles.push(self.samples.iter().map(|sizes| schedule.cycles_at(sizes, self.device)).collect());
+        let conditions = schedule.conditions(self.device, &Ranges::default());
+        let cycles_at = |sizes: &Sizes| {
+            conditions.iter().all(|condition| sizes.meet(condition)).then(|| schedule.cycles_at(sizes, self.device))?
+        };
+        self.cycles.push(self.samples.iter().map(cycles_at).collect());
         self.schedules.push(schedule);
+    }
+
+    /// A schedule that passes over each row in UB may keep a short one in registers instead.
+    fn add_rows_in_registers(&mut self) {
+        for strips in STRIPS {
+            let first = self.schedules.len();
+            for number in 0..first {
+                let derived = self.schedules[number].with_strips(strips, self.device);
+                let is_new = |new: &KernelChoice| !self.schedules[first..].iter().any(|it| it.has_the_code_of(new));
+                let Some(derived) = derived.filter(is_new) else { continue };
+                self.add(derived);
+                let newest = self.schedules.len() - 1;
+                if let Some(sample) = self.cycles[newest].iter().position(Option::is_some) {
+                    self.schedules[newest].restate(&self.samples[sample], self.device);
+                }
+            }
+        }
     }
 
     /// The unwanted accesses and the cycles of the best schedule at a sample.
@@ -90,21 +118,27 @@ impl<'a> Pool<'a> {
         self.measured.iter().map(apart).fold(0.0, f64::max)
     }
 
-    /// Searches where the pool is furthest from the bound, and from the samples that have had their search.
+    /// Searches where the pool is furthest from the bound, unless a search nearby came no closer.
     fn explore(&mut self, chooser: &mut Chooser, effort: &Effort) {
         let bounds: Vec<f64> = self.samples.iter().map(|sizes| chooser.least_cycles(sizes)).collect();
         let mut searched: Vec<usize> = Vec::new();
         let mut fruitless = 0;
-        while searched.len() < effort.searches && fruitless < effort.patience {
-            let promise = |sample: usize| {
+        while searched.len() < effort.searches {
+            let excess = |(sample, bound): (usize, &f64)| {
                 let (unwanted, cycles) = self.best_at(sample);
-                let room = (cycles / bounds[sample] / AS_GOOD).ln().max(0.0) + f64::from(unwanted > 0);
-                let nearest = searched.iter().map(|&other| self.distance(sample, other)).fold(f64::MAX, f64::min);
-                room.sqrt() * nearest
+                (cycles / bound).ln() + f64::from(unwanted > 0)
+            };
+            let excess: Vec<f64> = bounds.iter().enumerate().map(excess).collect();
+            // Near a sample that a search has left far from the bound, others are likely to stay as far.
+            let promise = |sample: usize| {
+                let nearness = |other: usize| (-(self.distance(sample, other) / REACH).powi(2)).exp();
+                let expected = searched.iter().map(|&other| nearness(other) * excess[other]).fold(0.0, f64::max);
+                excess[sample] - expected - AS_GOOD.ln()
             };
             let promises = (0..self.samples.len()).map(|sample| (sample, promise(sample)));
             let next = if searched.is_empty() { Some((0, 1.0)) } else { promises.max_by(|a, b| a.1.total_cmp(&b.1)) };
-            let Some((sample, _)) = next.filter(|(_, promise)| *promise > 0.0) else { break };
+            let least = if fruitless < effort.patience { 0.0 } else { CLIFF.ln() };
+            let Some((sample, _)) = next.filter(|(_, promise)| *promise > least) else { break };
             searched.push(sample);
 
             let before = self.best_at(sample);

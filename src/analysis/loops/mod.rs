@@ -13,6 +13,7 @@ mod axis_set;
 mod build;
 mod clamp;
 mod online;
+mod peel;
 mod pieces;
 mod print;
 mod ranges;

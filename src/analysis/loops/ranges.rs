@@ -1,4 +1,4 @@
-//! What is known of float values, for shortcuts that do not hold for every float.
+//! What is known of values, for shortcuts that do not hold for every value of their type.
 
 use super::*;
 
@@ -11,6 +11,18 @@ impl Nest {
             ValueOp::Unary(UnaryOp::Sqrt, _) => true,
             // Softmax's sum lies between 1 and the length of the row.
             ValueOp::Reduce { reducer: Reducer::Plain(ReduceOp::Sum), term, .. } => self.shifted_exp(term).is_some(),
+            _ => false,
+        }
+    }
+
+    /// Whether the value compares an i64 position with something, or turns one into f32. Where positions fit 32 bits,
+    /// that takes no 64-bit arithmetic.
+    pub fn works_on_a_position(&self, id: ValueId) -> bool {
+        let is_wide_position =
+            |id: ValueId| matches!(self.values[id], Value { op: ValueOp::Position(_), dtype: DType::I64, .. });
+        match self.values[id].op {
+            ValueOp::Compare(_, a, b) => is_wide_position(a) || is_wide_position(b),
+            ValueOp::Cast(a) => is_wide_position(a) && self.values[id].dtype == DType::F32,
             _ => false,
         }
     }

@@ -130,6 +130,8 @@ fn kernel(Host { program, kernels, .. }: &Host, launch: &Launch) -> Kernel {
         cores: variant.cores,
         buffering: variant.buffering,
         estimated_us: variant.estimated_us,
+        serves: None,
+        at_sizes: variant.at_sizes.clone(),
         alternatives: variant.alternatives.iter().map(alternative).collect(),
         buffers: variant.buffers.iter().map(region).collect(),
         loops: variant.loops.clone(),

@@ -3,6 +3,8 @@
 mod build;
 mod weights_file;
 
+use crate::graph::Dims;
+use crate::schedule::AtSizes;
 pub(crate) use build::{CONSTANTS_FILE, attributes, build, constants};
 use serde::{Deserialize, Serialize};
 pub(crate) use weights_file::{WEIGHTS_FILE, WeightsFile};
@@ -158,6 +160,11 @@ pub struct Variant {
     /// The cost model's estimate.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub estimated_us: Option<f64>,
+    /// Set by [`Plan::at`], on the variant that the launch takes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub serves: Option<Served>,
+    #[serde(skip)]
+    pub(crate) at_sizes: AtSizes,
     /// The schedules that lost.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub alternatives: Vec<Alternative>,
@@ -167,6 +174,16 @@ pub struct Variant {
     /// The loops that take unroll hints.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub loops: Vec<String>,
+}
+
+/// Sizes at which a variant is taken.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Served {
+    /// The size of each dimension.
+    pub dims: Dims,
+    /// The cost model's estimate at those sizes.
+    pub estimated_us: f64,
 }
 
 /// How a kernel reaches one tensor.
@@ -262,6 +279,21 @@ impl Plan {
     /// The text of `plan.json`.
     pub fn to_json(&self) -> String {
         serde_json::to_string_pretty(self).expect("a plan has only text keys") + "\n"
+    }
+
+    /// The plan, with the variant that [serves](Variant::serves) `dims` marked in each dynamic Ascend kernel whose
+    /// dimensions are all given. Only a plan from `compile` can tell, not one that was read from a file.
+    pub fn at(&self, dims: &Dims) -> Plan {
+        let mut plan = self.clone();
+        for kernel in &mut plan.kernels {
+            let mut is_served = false;
+            for variant in &mut kernel.variants {
+                let estimate = variant.at_sizes.microseconds(dims).filter(|_| !is_served);
+                variant.serves = estimate.map(|estimated_us| Served { dims: dims.clone(), estimated_us });
+                is_served |= estimate.is_some();
+            }
+        }
+        plan
     }
 
     /// The file of the output folder that holds constants, if there is one.

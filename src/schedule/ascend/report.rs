@@ -3,10 +3,13 @@
 use super::Context;
 use super::ir;
 use super::tile_loop::Allocation;
-use crate::analysis::ascend::{Choice, Class, KernelChoice, Lets, Strategy, Subject, TileRecipe, Tiling, explain};
+use crate::analysis::ascend::{
+    Choice, Class, Condition, KernelChoice, Lets, Sizes, Strategy, Subject, TileRecipe, Tiling, explain,
+};
 use crate::analysis::loops::{Axis, AxisKind};
 use crate::graph::Expr;
-use crate::schedule::{Access, Alternative, Region, Variant};
+use crate::schedule::{Access, Alternative, AtSizes, Region, Variant};
+use std::sync::Arc;
 
 pub(super) struct Report<'a> {
     choice: &'a KernelChoice,
@@ -70,9 +73,10 @@ impl<'a> Report<'a> {
             {
                 self.variant.accesses.push(Access { arg, class, strategy, method: why.method, reason: why.reason });
             }
+            let Some(rivals) = choice.rivals.get(at) else { continue };
             for other in Strategy::ALL.into_iter().filter(|&other| other != why.strategy && !access.is_store()) {
                 let name = format!("{} by {}", self.context.tensor_names[arg], other.name());
-                let estimate = choice.rivals[at][other as usize].map(|cycles| cycles / device.clock_mhz as f64);
+                let estimate = rivals[other as usize].map(|cycles| cycles / device.clock_mhz as f64);
                 if !self.variant.alternatives.iter().any(|known| known.name == name) {
                     self.variant
                         .alternatives
@@ -135,6 +139,23 @@ impl<'a> Report<'a> {
         }
     }
 
+    /// `None` for a kernel of fixed size.
+    fn at_sizes(&self, conditions: &[Condition]) -> Option<AtSizes> {
+        let symbols = self.choice.sizes.iter().map(|(symbol, _)| (Arc::from(symbol), (self.users_name)(symbol)));
+        let symbols: Vec<(Arc<str>, Option<Expr>)> = symbols.collect();
+        symbols.first()?;
+        let choice = self.choice.clone();
+        let conditions = conditions.to_vec();
+        let device = self.context.device.clone();
+        Some(AtSizes(Some(Arc::new(move |dims| {
+            let given = |(symbol, dim): &(Arc<str>, Option<Expr>)| {
+                Some((symbol.clone(), dim.as_ref()?.eval(&|name| dims.get(name).copied())?))
+            };
+            let sizes: Sizes = symbols.iter().map(given).collect::<Option<_>>()?;
+            conditions.iter().all(|condition| sizes.meet(condition)).then(|| choice.microseconds_at(&sizes, &device))?
+        }))))
+    }
+
     pub fn finish(mut self, variant: &ir::Variant, loops: Vec<String>) -> Variant {
         self.regions(&self.context.on_chip, &variant.lets);
         self.variant.tiling.extend(self.choice.staged.iter().map(ToString::to_string));
@@ -147,6 +168,7 @@ impl<'a> Report<'a> {
         self.variant.cores =
             variant.entries.iter().map(|entry| entry.blocks.as_const().map(|blocks| blocks as u64)).max().flatten();
         self.variant.estimated_us = Some(self.choice.microseconds(self.context.device));
+        self.variant.at_sizes = self.at_sizes(&variant.conditions).unwrap_or_default();
         let assumed =
             self.choice.sizes.iter().map(|(name, size)| format!("{}={size}", self.shown(&Expr::symbol(name))));
         let assumed: Vec<String> = assumed.collect();

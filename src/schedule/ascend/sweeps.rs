@@ -159,6 +159,7 @@ impl Tile<'_> {
                 capacities: memories.iter().map(|memory| self.capacity(memory)).collect(),
                 stash: ArgId::all(memories.len()).filter(|&arg| self.stash.contains(&memories[arg])).collect(),
                 flag,
+                strips: self.recipe.frame.strips.filter(|_| !nest.reduced_axes().is_empty()),
                 exact_division: self.wishes.strict_rounding,
             };
             (Pipe::Vector, Unit::Registers, sweep.lower()?)

@@ -1,6 +1,7 @@
 //! The command line, as scripts see it: exit statuses, files and messages.
 
 mod bundles;
+mod dim_rules;
 mod overwriting;
 mod signals;
 mod sizes;

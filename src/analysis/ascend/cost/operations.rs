@@ -44,6 +44,10 @@ impl Prices {
         let feeds_a_jump = nest.reached(nest.value_ids().filter(is_jump), |_| false);
         let passes = nest.passes_before();
         let variation = nest.variation();
+        let mut is_used_whole = vec![false; nest.values.len()];
+        let users = nest.numbered_values().filter(|&(id, _)| !nest.works_on_a_position(id));
+        let used = users.flat_map(|(_, user)| user.op.operands()).chain(nest.stores.iter().map(|store| store.value));
+        used.for_each(|id| is_used_whole[id] = true);
         let mut prices = Self { issue: Vec::new(), latency: Vec::new(), warp: Vec::new() };
         for id in nest.value_ids() {
             let value = &nest.values[id];
@@ -57,6 +61,8 @@ impl Prices {
                 {
                     simple(2.0)
                 }
+                ValueOp::Position(ref position) if !is_used_whole[id] => simple(lane_operations(position)),
+                _ if nest.works_on_a_position(id) => simple(1.0),
                 _ => instructions(nest, id, costs),
             };
             prices.issue.push(count.simple * costs.vector_simple + count.slow * costs.vector_slow);

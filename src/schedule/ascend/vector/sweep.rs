@@ -21,6 +21,8 @@ pub(in crate::schedule::ascend) struct Sweep<'a> {
     pub stash: Vec<ArgId>,
     /// The f32 block that takes the code of a failed index check, among `memories`.
     pub flag: Option<ArgId>,
+    /// How many registers the lanes take, if that is known although their extent is not.
+    pub strips: Option<i64>,
     pub exact_division: bool,
 }
 
@@ -44,17 +46,18 @@ impl Sweep<'_> {
         let lanes = self.nest.axes[self.nest.axes.len() - 1].extent.as_const();
         let only_lanes = self.nest.reduced_axes() == AxisSet::only(self.nest.axes.len() - 1);
         let longest = if only_lanes { UNROLLED_STRIPS * LANES } else { LANES };
+        let strips = lanes.filter(|&lanes| lanes <= longest).map(|lanes| (lanes + LANES - 1) / LANES).or(self.strips);
         // Each form is slower than the one before, and keeps fewer values alive.
-        if lanes.is_some_and(|lanes| lanes <= longest)
-            && let Ok(unrolled) = self.in_strips(lanes, Hoisting::Outermost)
+        if strips.is_some()
+            && let Ok(unrolled) = self.in_strips(strips, Hoisting::Outermost)
         {
             return Ok(unrolled);
         }
         self.in_strips(None, Hoisting::Outermost).or_else(|_| self.in_strips(None, Hoisting::None))
     }
 
-    /// With a short row of length `whole` there is no loop over strips, so values last from pass to pass.
-    fn in_strips(&self, whole: Option<i64>, hoisting: Hoisting) -> Result<(Vec<Register>, Vec<Stmt>), Failure> {
+    /// With a short row of so many `strips` there is no loop over them, so values last from pass to pass.
+    fn in_strips(&self, strips: Option<i64>, hoisting: Hoisting) -> Result<(Vec<Register>, Vec<Stmt>), Failure> {
         let nest = self.nest;
         let jumps = |id: &ValueId| match nest.values[*id].op {
             ValueOp::Unary(op, _) => matches!(op, UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Trunc | UnaryOp::Round),
@@ -70,14 +73,14 @@ impl Sweep<'_> {
             shows_sign_of_zero: nest.shows_sign_of_zero(),
             failures: None,
             passes: nest.passes_before(),
-            unrolled: whole.map(|lanes| ((lanes + LANES - 1) / LANES, 0)),
+            unrolled: strips.map(|strips| (strips, 0)),
             readable: Vec::new(),
         };
         lowering.emitter.hoisting = hoisting;
-        if let Some(lanes) = whole {
-            let strips = lowering.unrolled.map_or(1, |(strips, _)| strips);
+        if let Some(strips) = strips {
+            let lanes = &nest.axes[lowering.lane_axis()].extent;
             lowering.emitter.strip_depth = (strips == 1).then_some(0);
-            lowering.emitter.push(Instruction::Lanes((lanes - (strips - 1) * LANES).into()).into());
+            lowering.emitter.push(Instruction::Lanes(lanes - (strips - 1) * LANES).into());
             lowering.emitter.push(Instruction::NextStrip.into());
         }
         lowering.all();
@@ -282,6 +285,33 @@ impl Lowering<'_> {
         index
     }
 
+    /// An i64 as the nearest i32. Positions lie well inside that range, so it compares with them as before.
+    fn narrowed(&mut self, id: ValueId) -> Operand {
+        let value = &self.sweep.nest.values[id];
+        match &value.op {
+            ValueOp::Position(position) => {
+                self.emitter.label = value.name.0.clone();
+                self.index(position)
+            }
+            ValueOp::Const(scalar) => (scalar.to_int().clamp(i32::MIN.into(), i32::MAX.into()) as i32).into(),
+            _ => {
+                let wide = self.value(id);
+                self.emitter.convert(wide, DType::I32).into()
+            }
+        }
+    }
+
+    /// For a value that [works on a position](Nest::works_on_a_position), without making that 64 bits wide.
+    fn on_position(&mut self, id: ValueId) -> Reg {
+        let value = &self.sweep.nest.values[id];
+        let operands: Vec<Operand> = value.op.operands().into_iter().map(|operand| self.narrowed(operand)).collect();
+        self.emitter.label = value.name.0.clone();
+        match value.op {
+            ValueOp::Compare(op, ..) => self.emitter.compare(op, &operands[0], &operands[1]),
+            _ => self.emitter.convert(&operands[0], value.dtype),
+        }
+    }
+
     pub(super) fn value(&mut self, id: ValueId) -> Operand {
         if let Some(known) = &self.values[id] {
             return known.clone();
@@ -292,6 +322,10 @@ impl Lowering<'_> {
             self.emitter.label = value.name.0.clone();
             let address = self.address(arg, &offset, false);
             return self.emitter.reload(arg, address).into();
+        }
+        if nest.works_on_a_position(id) {
+            let result = self.on_position(id).into();
+            return self.values[id].insert(result).clone();
         }
         let operands: Vec<Operand> = value.op.operands().into_iter().map(|operand| self.value(operand)).collect();
         let operand = |at: usize| operands[at].clone();
