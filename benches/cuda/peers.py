@@ -16,8 +16,6 @@ import ctypes
 import json
 import os
 import statistics
-import subprocess
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -33,7 +31,7 @@ import onnx
 import torch
 import torch.nn.functional as F  # noqa: F401 - the generated code uses it
 from onnx import helper, numpy_helper
-from torch.profiler import ProfilerActivity, profile
+from timing import build, device_time, relative_error, timed
 
 # The frameworks' tensors, graphs and nodes.
 Tensor = Any
@@ -41,7 +39,6 @@ Graph = Any
 Node = Any
 Tensors = dict[str, Any]
 
-CALLS = 15
 TORCH_TYPE = {1: torch.float32, 10: torch.float16, 3: torch.int8}
 JAX_TYPE = {1: jnp.float32, 10: jnp.float16, 3: jnp.int8}
 
@@ -128,43 +125,6 @@ def least_bytes(graph: Graph, inputs: Tensors, outputs: list[Tensor]) -> int:
                 index, used["ids"] = inputs["ids"][:, 13:], inputs["ids"][:, 13:].nbytes
             used[node.input[0]] = table.nbytes // table.shape[axis] * len(np.unique(index))
     return int(sum(used.values()) + sum(o.numel() * o.element_size() for o in outputs))
-
-
-def device_time(call: Callable[[], Any]) -> tuple[float, int]:
-    """Median microseconds on the device and the number of kernels, for one call."""
-    flush = torch.zeros(128 << 20, dtype=torch.uint8, device="cuda")
-    call()
-    with profile(activities=[ProfilerActivity.CUDA]) as trace:
-        for _ in range(CALLS):
-            flush.bitwise_not_()
-            torch.cuda.synchronize()
-            call()
-            torch.cuda.synchronize()
-    events = sorted((e for e in trace.events() if e.device_type.name == "CUDA"), key=lambda e: e.time_range.start)
-    calls: list[list[float]] = []
-    for event in events:
-        if "bitwise_not" in event.name:
-            calls.append([])
-        elif calls:
-            calls[-1].append(event.time_range.elapsed_us())
-    return round(statistics.median(sum(times) for times in calls), 1), len(calls[-1])
-
-
-def timed(first_call: Callable[[], Any]) -> tuple[Any, float]:
-    start = time.perf_counter()
-    result = first_call()
-    return result, round(time.perf_counter() - start, 2)
-
-
-def relative_error(got: Tensor, want: Tensor) -> float:
-    got, want = torch.as_tensor(got, device="cuda").double(), want.double()
-    return float((got - want).norm() / want.norm())
-
-
-def build(folder: Path) -> float:
-    """Builds one compiled model, and returns the seconds that took."""
-    nvcc = ["nvcc", "-O3", "-arch=sm_90", "-shared", "-Xcompiler", "-fPIC", "-o", str(folder / "model.so")]
-    return timed(lambda: subprocess.run([*nvcc, *folder.glob("*.cu")], check=True))[1]
 
 
 def load_ours(folder: Path, dims: dict[str, int], inputs: Tensors, like: Tensors) -> Callable[[], list[Tensor]]:

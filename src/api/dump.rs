@@ -1,8 +1,12 @@
 //! The compiler's intermediate forms as text.
 
-use super::scheduled::scheduled;
+use super::scheduled::{scheduled, scheduled_in_view};
 use super::{Error, Options};
 use crate::graph::Graph;
+use crate::schedule::Launch;
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::sync::{Mutex, PoisonError};
 
 /// A form that a model takes on its way to source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +22,8 @@ pub enum Ir {
     Plan,
     /// The emitted kernels.
     Source,
+    /// Each distinct kernel's statements for the target: the verified kernel IR, from which the source is printed.
+    Kernel,
 }
 
 /// Compiles as far as `ir` and prints it. Only the graph forms and the plan are stable formats.
@@ -37,6 +43,15 @@ pub fn dump(graph: &Graph, options: &Options, ir: Ir) -> Result<String, Error> {
                 text.extend(kernel.nests.iter().map(|nest| format!("{nest}\n")).chain(["\n".to_owned()]));
             }
             text
+        }
+        Ir::Kernel => {
+            let listings = Mutex::new(BTreeMap::new());
+            let list = |launch: &Launch, kernel: &dyn Display| {
+                let listing = format!("kernel {}\n{kernel}\n", launch.name);
+                listings.lock().unwrap_or_else(PoisonError::into_inner).insert(launch.kernel, listing);
+            };
+            scheduled_in_view(graph, options, &options.machine()?, &list)?;
+            listings.into_inner().unwrap_or_else(PoisonError::into_inner).into_values().collect()
         }
         Ir::Plan => super::compile(graph, options)?.plan.to_json(),
         Ir::Source => {

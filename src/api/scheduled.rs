@@ -23,18 +23,32 @@ pub(super) struct Scheduled {
 }
 
 pub(super) fn scheduled(graph: &Graph, options: &Options, machine: &Machine) -> Result<Scheduled, Error> {
+    scheduled_in_view(graph, options, machine, &|_, _| {})
+}
+
+/// The same, and `view` sees each kernel's IR just before it is printed.
+pub(super) fn scheduled_in_view(
+    graph: &Graph,
+    options: &Options,
+    machine: &Machine,
+    view: &(dyn Fn(&Launch, &dyn std::fmt::Display) + Sync),
+) -> Result<Scheduled, Error> {
     match machine {
         Machine::Ascend(device) => {
             let backend = AscendBackend { device, staging: options.staging_rules() };
             let mut scheduled = scheduled_by(&backend, graph, options, |program, launch, (kernel, reports)| {
+                view(launch, &kernel);
                 ascend::kernel_source(program, launch, &kernel, reports, device, &options.prefix)
             })?;
             scheduled.warnings.extend(device.unused_ub_warning());
             Ok(scheduled)
         }
-        Machine::Cuda(gpu) => scheduled_by(&CudaBackend { gpu }, graph, options, |program, launch, kernel| {
-            cuda::kernel_source(program, launch, &kernel, &options.prefix)
-        }),
+        Machine::Cuda(gpu) => {
+            scheduled_by(&CudaBackend { gpu }, graph, options, |program, launch, (kernel, reports)| {
+                view(launch, &kernel);
+                cuda::kernel_source(program, launch, &kernel, reports, &options.prefix)
+            })
+        }
     }
 }
 

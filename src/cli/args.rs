@@ -311,6 +311,8 @@ pub enum Stage {
     Simplified,
     /// Each kernel's target-neutral loops
     Loops,
+    /// Each kernel's statements for the target, checked and ready to print
+    Kernel,
     /// The schedules, as plan.json
     Plan,
     /// The emitted kernels
@@ -323,6 +325,7 @@ impl From<Stage> for Ir {
             Stage::Graph => Ir::Graph,
             Stage::Simplified => Ir::Simplified,
             Stage::Loops => Ir::Loops,
+            Stage::Kernel => Ir::Kernel,
             Stage::Plan => Ir::Plan,
             Stage::Source => Ir::Source,
         }

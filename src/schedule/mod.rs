@@ -6,8 +6,6 @@ mod buffers;
 pub(crate) mod cuda;
 mod failure;
 mod identifier;
-// CUDA moves onto it next, and uses the rest.
-#[allow(dead_code)]
 pub(crate) mod ir;
 mod kernel;
 mod launch_name;

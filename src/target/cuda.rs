@@ -8,6 +8,21 @@ pub(crate) const VECTOR_BYTES: i64 = 16;
 pub(crate) const SECTOR_BYTES: i64 = 32;
 /// A cache line, and one word from each bank of shared memory.
 pub(crate) const LINE_BYTES: i64 = 128;
+/// The shared memory of a multiprocessor.
+pub(crate) const MOST_SHARED_BYTES: i64 = 228 << 10;
+/// L2 has 50 MB in two partitions, and data that the whole device reads may lie in both.
+pub(crate) const KEPT_L2_BYTES: i64 = 25 << 20;
+
+/// Read plus written, as measured for a large copy on the H100.
+pub(crate) const BYTES_PER_US: f64 = 3.0e6;
+/// The gap between two launches, as measured there.
+pub(crate) const LAUNCH_US: f64 = 2.5;
+/// The boost clock. In each cycle, L1 answers for one line.
+pub(crate) const CYCLES_PER_US: f64 = 1980.0;
+/// Four schedulers each issue one instruction for a warp.
+pub(crate) const INSTRUCTIONS_PER_CYCLE: f64 = 4.0 * WARP as f64;
+/// A load from DRAM while the device is busy.
+pub(crate) const MEMORY_LATENCY_US: f64 = 0.6;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Cuda {

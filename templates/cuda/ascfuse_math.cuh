@@ -105,12 +105,16 @@ ASCFUSE_INLINE float erf_coarse(float x) {
 
 // Division by a number that many elements share, whose reciprocal the compiler then forms once. Scaling keeps that
 // reciprocal a normal number. Zeros, infinities and NaN behave as in plain division.
-ASCFUSE_INLINE float safe_scale(float d) { return fabsf(d) < 0x1p-100f ? 0x1p64f : fabsf(d) > 0x1p100f ? 0x1p-16f : 1.0f; }
+ASCFUSE_INLINE float safe_scale(float d) {
+    return fabsf(d) < 0x1p-100f ? 0x1p64f : fabsf(d) > 0x1p100f ? 0x1p-16f : 1.0f;
+}
 ASCFUSE_INLINE float reciprocal(float d) {
     const float unit = reciprocal_unit(d), better = fmaf(fmaf(-d, unit, 1.0f), unit, unit);
     return better == better ? better : unit;
 }
-ASCFUSE_INLINE float divide_coarse(float a, float d) { return __fmul_rn(a, safe_scale(d)) * reciprocal(d * safe_scale(d)); }
+ASCFUSE_INLINE float divide_coarse(float a, float d) {
+    return __fmul_rn(a, safe_scale(d)) * reciprocal(d * safe_scale(d));
+}
 // A Newton step then rounds the quotient correctly (Markstein, 1990).
 ASCFUSE_INLINE float divide_shared(float a, float divisor) {
     const float n = __fmul_rn(a, safe_scale(divisor)), d = divisor * safe_scale(divisor);

@@ -11,10 +11,11 @@
 #endif
 #ifdef __CUDACC__
 #define UNROLL _Pragma("unroll")
-#define UNROLL_8 _Pragma("unroll 8")
+#define ASCFUSE_PRAGMA(words) _Pragma(#words)
+#define UNROLL_BY(factor) ASCFUSE_PRAGMA(unroll factor)
 #else
 #define UNROLL
-#define UNROLL_8
+#define UNROLL_BY(factor)
 #endif
 
 extern __shared__ __align__(128) uint4 shared_memory[];
@@ -132,7 +133,7 @@ template <int N, class Index> ASCFUSE_INLINE Lanes lanes_inside(Index at, Index 
 }
 
 // An aligned vector at an end of its run. The other lanes may read the neighbouring run, but never leave the tensor.
-template <int N, class T, class Index>
+template <int N, class Index, class T>
 ASCFUSE_INLINE Pack<T, N> load_run(Lanes lanes, const T *tensor, Index at, Index elements, T otherwise) {
     Words<Pack<T, N>> words = as_words(splat<T, N>(otherwise));
     if (lanes.bits && at + N <= elements) words = load_words<N>(tensor + at);
@@ -153,6 +154,10 @@ template <Hint hint = Cached, class T, int N> ASCFUSE_INLINE void store(T *to, c
 
 template <class T> ASCFUSE_INLINE T *shared_at(int byte) {
     return reinterpret_cast<T *>(reinterpret_cast<char *>(shared_memory) + byte);
+}
+
+template <class T> __host__ ASCFUSE_INLINE T *scratch_at(void *scratch, int64_t byte) {
+    return reinterpret_cast<T *>(static_cast<char *>(scratch) + byte);
 }
 
 // Copies N elements to shared memory; whole 16-byte words bypass the registers.
@@ -181,7 +186,9 @@ ASCFUSE_INLINE void staged() {
 }
 
 // Permutes the columns within each 128 bytes, which is one word from every bank.
-template <class T> ASCFUSE_INLINE int swizzled(int column, unsigned key) { return column ^ (key % unsigned(128 / sizeof(T))); }
+template <class T> ASCFUSE_INLINE int swizzled(int column, unsigned key) {
+    return column ^ (key % unsigned(128 / sizeof(T)));
+}
 
 // Division of 31-bit numbers by a size known at launch, as a multiplication (Granlund and Montgomery, 1994).
 struct Divisor {
@@ -194,7 +201,9 @@ struct Divisor {
 };
 
 // Numerators are never negative where the result matters, and division without a sign is shorter.
-ASCFUSE_INLINE int32_t quot(int32_t n, const Divisor &d) { return (__umulhi(n, d.multiplier) + uint32_t(n)) >> d.shift; }
+ASCFUSE_INLINE int32_t quot(int32_t n, const Divisor &d) {
+    return (__umulhi(n, d.multiplier) + uint32_t(n)) >> d.shift;
+}
 ASCFUSE_INLINE int32_t rem(int32_t n, const Divisor &d) { return n - quot(n, d) * d.divisor; }
 ASCFUSE_INLINE int32_t quot(int32_t n, uint32_t d) { return uint32_t(n) / d; }
 ASCFUSE_INLINE int32_t rem(int32_t n, uint32_t d) { return uint32_t(n) % d; }
@@ -204,7 +213,8 @@ ASCFUSE_INLINE int64_t rem(int64_t n, uint64_t d) { return d ? uint64_t(n) % d :
 template <class Index> ASCFUSE_INLINE bool within(Index at, Index extent) { return at >= 0 && at < extent; }
 
 // An index counted from either end. One out of range is reported in `status` and replaced by zero.
-template <class Index, class T> ASCFUSE_INLINE Index checked(T index, Index extent, bool used, int32_t *status, int32_t id) {
+template <class Index, class T>
+ASCFUSE_INLINE Index checked(T index, Index extent, bool used, int32_t *status, int32_t id) {
     const auto wrapped = index < 0 ? index + extent : index;
     const bool inside = wrapped >= 0 && wrapped < extent;
     if (!inside && used) *status = id;

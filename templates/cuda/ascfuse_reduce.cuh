@@ -85,7 +85,9 @@ template <class Op, class T, int N> ASCFUSE_INLINE Pack<T, N> merged(Pack<T, N> 
 }
 
 template <class T> ASCFUSE_INLINE T from_lane_xor(T value, int mask) { return T(__shfl_xor_sync(~0u, +value, mask)); }
-ASCFUSE_INLINE ExpSum from_lane_xor(ExpSum s, int mask) { return {from_lane_xor(s.peak, mask), from_lane_xor(s.result, mask)}; }
+ASCFUSE_INLINE ExpSum from_lane_xor(ExpSum s, int mask) {
+    return {from_lane_xor(s.peak, mask), from_lane_xor(s.result, mask)};
+}
 ASCFUSE_INLINE Spread from_lane_xor(Spread s, int mask) {
     return {from_lane_xor(s.count, mask), from_lane_xor(s.mean, mask), from_lane_xor(s.result, mask), 0};
 }
@@ -123,6 +125,21 @@ template <class Op, class T, int N> ASCFUSE_INLINE Pack<T, N> across_column(Pack
     __syncthreads();
     pack = load<N>(shared);
     for (int warp = 1; warp < teams * team / 32; ++warp) pack = merged<Op>(pack, load<N>(shared + warp * teams * N));
+    __syncthreads();
+    return pack;
+}
+
+// Combines the packs of the `teams` threads that lie `team` apart, and gives the result to the first of them.
+// It needs room for a pack from each thread in shared memory.
+template <class Op, class T, int N>
+ASCFUSE_INLINE Pack<T, N> across_teams(Pack<T, N> pack, int teams, int team, T *shared) {
+    const int own = threadIdx.x / team;
+    for (int left = teams; left > 1; left = (left + 1) / 2) {
+        const int half = (left + 1) / 2;
+        if (own >= half && own < left) store(shared + threadIdx.x * N, pack);
+        __syncthreads();
+        if (own + half < left) pack = merged<Op>(pack, load<N>(shared + (threadIdx.x + half * team) * N));
+    }
     __syncthreads();
     return pack;
 }

@@ -1,7 +1,7 @@
 //! Each CUDA skeleton on the host emulation, with fixed and with dynamic shapes.
 
 use ascfuse::{
-    Builder, Compiled, DType, Dims, Expr, Graph, LoadOptions, Options, RunOptions, Target, Tensor, reference,
+    Builder, Compiled, DType, DimRule, Dims, Expr, Graph, LoadOptions, Options, RunOptions, Target, Tensor, reference,
 };
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -11,6 +11,8 @@ struct Case {
     /// The device function that these sizes must get.
     function: String,
     dims: Dims,
+    /// The multiprocessors, where one alone would make another plan the best.
+    cores: Option<u64>,
 }
 
 fn cases() -> Vec<(Graph, Vec<Case>)> {
@@ -25,8 +27,12 @@ fn cases() -> Vec<(Graph, Vec<Case>)> {
 
 /// On one multiprocessor, small tensors get the schedules of large ones.
 fn compile(graph: &Graph) -> Compiled {
+    compile_for(graph, 1)
+}
+
+fn compile_for(graph: &Graph, cores: u64) -> Compiled {
     let mut options = Options::new(Target::Cuda);
-    options.cores = Some(1);
+    options.cores = Some(cores);
     ascfuse::compile(graph, &options).unwrap()
 }
 
@@ -40,16 +46,19 @@ fn assert_right(graph: &Graph, compiled: &Compiled, sizes: &[&Dims]) {
     }
 }
 
+/// The function of the first launch that a kernel's launcher tries.
 fn first_function(compiled: &Compiled) -> &str {
-    let launch = compiled.files()[0].text.split(" launch(").nth(1).unwrap();
-    &launch[..launch.find(',').unwrap()]
+    let chooser = compiled.files()[0].text.split("int choose0(").nth(1).unwrap();
+    let stages = compiled.files()[0].text.split("int choose0_stage0(").nth(1);
+    let launch = chooser.split(" launch(").nth(1).or_else(|| stages?.split(" launch(").nth(1)).unwrap();
+    launch[..launch.find(',').unwrap()].trim()
 }
 
 #[test]
 fn fixed_shapes_get_their_skeleton_and_the_right_values() {
     for (graph, cases) in cases() {
-        for Case { function, dims } in cases {
-            let compiled = compile(&graph.bind(&dims).unwrap());
+        for Case { function, dims, cores } in cases {
+            let compiled = compile_for(&graph.bind(&dims).unwrap(), cores.unwrap_or(1));
             assert_eq!(first_function(&compiled), function, "{dims:?}");
             assert_right(&graph, &compiled, &[&dims]);
         }
@@ -68,7 +77,11 @@ fn one_dynamic_build_serves_every_size() {
         };
         let emptied: Vec<Dims> = emptied.filter(is_valid).collect();
         let sizes: Vec<&Dims> = cases.iter().map(|case| &case.dims).chain([&ones]).chain(&emptied).collect();
-        assert_right(&graph, &compile(&graph), &sizes);
+        let compiled = compile_for(&graph, cases[0].cores.unwrap_or(1));
+        // The plan is chosen by its cost, and must still be the one that these cases are for.
+        let skeleton = cases[0].function.split("_x").next().unwrap();
+        assert!(compiled.files().iter().any(|file| file.text.contains(skeleton)), "no `{skeleton}`");
+        assert_right(&graph, &compiled, &sizes);
     }
 }
 
@@ -118,6 +131,18 @@ fn offsets_take_64_bits_only_past_2_to_the_31() {
     }
 }
 
+#[test]
+fn ranges_of_dimensions_leave_out_the_variants_that_cannot_serve() {
+    let graph = workload("add_layernorm", &[]);
+    let has = |graph: &Graph, text: &str| compile(graph).files()[0].text.contains(text);
+    let rules = ["T", "H"].map(|name| (name.to_owned(), DimRule::Range { low: 1, high: 4096 }));
+    let ranged = graph.constrain(&rules).unwrap();
+    for text in ["rows_in_shared", "using Index = int64_t"] {
+        assert!(has(&graph, text) && !has(&ranged, text), "{text}");
+    }
+    assert_right(&graph, &compile(&ranged), &[&[("T".to_owned(), 3), ("H".to_owned(), 1001)].into()]);
+}
+
 /// Plants a fault in a good kernel, and gives the emulation's verdict.
 fn planted(model: &str, dims: &[(&str, i64)], file: &str, (good, bad): (&str, &str)) -> Result<bool, String> {
     let graph = workload(model, dims);
@@ -163,16 +188,18 @@ fn unroll_hints_copy_the_body_or_pass_on_a_pragma() {
     // Five trips each, so that a factor of two leaves a remainder.
     let rows = workload("cross_entropy", &[("T", 4), ("V", 36_000)]);
     let window = workload("gather_both_transposed", &[("B", 1), ("N", 40), ("C", 32), ("K", 640)]);
-    for (graph, name) in [(&rows, "step"), (&window, "sweep")] {
-        for (hint, breaks) in [("enable", 0), ("2", 1), ("full", 4)] {
+    for (graph, name, mark) in [(&rows, "step", ".absorb("), (&window, "sweep", "checked<")] {
+        // Two whole groups and what is left make three copies of the body.
+        let plain = compile(graph).files()[0].text.split("__global__").nth(1).unwrap().matches(mark).count();
+        for (hint, copies) in [("enable", 1), ("2", 3), ("full", 5)] {
             let compiled = hinted(graph, name, hint).unwrap();
             let first = compiled.files()[0].text.split("__global__").nth(1).unwrap();
-            assert_eq!(first.matches("break;").count(), breaks, "{first}");
+            assert_eq!(first.matches(mark).count(), copies * plain, "{first}");
             assert_eq!(
                 first.contains("UNROLL for (Index step") || first.contains("UNROLL for (Index first_b"),
                 hint == "enable"
             );
-            if hint == "2" {
+            if hint != "enable" {
                 assert_right(graph, &compiled, &[&Dims::new()]);
             }
         }

@@ -3,10 +3,9 @@
 use super::case::Reduction;
 use super::reduction_of;
 use crate::analysis::loops::ValueOp;
-use crate::graph::{Dims, Expr};
+use crate::graph::Dims;
 use crate::schedule::Kernel;
-use crate::schedule::cuda::{Condition, Form, Residence, Size, Skeleton, Variant, schedule};
-use crate::schedule::unroll::Hints;
+use crate::schedule::cuda::{Form, Known, Residence, Skeleton, Variant, plan};
 use crate::target::cuda::Cuda;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,12 +42,13 @@ pub(super) fn features(reduction: Reduction) -> Vec<Feature> {
 
 /// The features of the variants that serve `dims`, from those that have enough work. The runner aligns every tensor.
 pub(super) fn reached(kernel: &Kernel, gpu: &Cuda, dims: &Dims) -> Vec<(super::Feature, Reduction)> {
-    let scheduled = schedule(kernel, gpu, false, &Hints::default()).unwrap();
+    let schedule = plan(kernel, &Default::default(), gpu, false);
+    let size_of = |dim: &str| dims[dim];
+    let known = Known::new(&size_of);
     let mut reached = Vec::new();
-    for job in &scheduled.jobs {
-        let launch = job.iter().find(|launch| launch.when().iter().all(|condition| holds(condition, dims))).unwrap();
-        for variant in &launch.0 {
-            let known = with_sizes(dims, &variant.sizes);
+    for launch in schedule.jobs.iter().flat_map(|job| job.serving(&known)) {
+        let known = known.with(&launch.sizes());
+        for variant in &launch.variants {
             let Some(skeleton) = skeleton(variant, &known) else { continue };
             let is_chunked = !matches!(skeleton, Feature::RowsInRegisters | Feature::ColumnsInRegisters);
             let reduction = reduction_of(&variant.body.nest, is_chunked);
@@ -59,39 +59,18 @@ pub(super) fn reached(kernel: &Kernel, gpu: &Cuda, dims: &Dims) -> Vec<(super::F
     reached
 }
 
-fn value(size: &Expr, known: &Dims) -> i64 {
-    size.eval(&|symbol| known.get(Size::named_by(symbol).unwrap_or(symbol)).copied()).unwrap()
-}
-
-fn holds(condition: &Condition, dims: &Dims) -> bool {
-    match condition {
-        Condition::AtMost(low, high) => value(low, dims) <= value(high, dims),
-        Condition::Multiple(size, of) => value(size, dims) % of == 0,
-    }
-}
-
-fn with_sizes(dims: &Dims, sizes: &[Size]) -> Dims {
-    let mut known = dims.clone();
-    for size in sizes {
-        let exact = value(&size.value, &known);
-        let rounded = (exact.max(1) as u64).next_power_of_two() as i64;
-        known.insert(size.name.to_owned(), if size.power_of_two { rounded } else { exact });
-    }
-    known
-}
-
 /// `None` unless there are several blocks, and a loop along the rows takes several steps.
-fn skeleton(variant: &Variant, known: &Dims) -> Option<Feature> {
-    let blocks = value(&variant.grid.blocks, known);
+fn skeleton(variant: &Variant, known: &Known) -> Option<Feature> {
+    let blocks = known.value(&variant.grid.blocks);
     let reduce = match &variant.skeleton {
         Skeleton::Map => return (blocks > 1).then_some(Feature::Flat),
         Skeleton::Tile(_) => return (blocks > 1).then_some(Feature::Tiled),
         Skeleton::Reduce(reduce) => reduce,
     };
     let body = &variant.body;
-    let parts = value(&reduce.parts, known);
-    let step = value(&reduce.team, known) * body.slots * if reduce.columns { 1 } else { body.width };
-    let takes_steps = value(&body.nest.axes[1].extent, known) > step * parts;
+    let parts = known.value(&reduce.parts);
+    let step = known.value(&reduce.team) * body.slots * reduce.lanes_along(body);
+    let takes_steps = known.value(&body.nest.axes[1].extent) > step * parts;
     if blocks * parts == 1 || reduce.residence != Residence::Registers && !takes_steps {
         return None;
     }
@@ -113,7 +92,7 @@ fn forms(variant: &Variant) -> Vec<Feature> {
     let loads = loads.map(|(value, access)| (access, !value.op.operands().is_empty()));
     let stores = body.stores.iter().map(|access| (access, false));
     let feature = |(access, is_gathered): (&crate::schedule::cuda::Access, bool)| match access.form {
-        Form::Single => Feature::Singles,
+        Form::Single | Form::Carried => Feature::Singles,
         Form::Vector(_) if body.ragged => Feature::PeeledVectors,
         Form::Vector(_) => Feature::Vectors,
         Form::Lanes => Feature::Lanes,

@@ -34,7 +34,7 @@ impl Times {
     pub fn modelled(compiled: &Compiled, dims: &Dims) -> Self {
         let rates = match &compiled.machine {
             Machine::Ascend(device) => schedule::ascend::rates(device),
-            Machine::Cuda(_) => schedule::cuda::RATES,
+            Machine::Cuda(gpu) => schedule::cuda::rates(gpu),
         };
         let plan = compiled.plan();
         let time = |kernel: &Kernel| Time {

@@ -39,24 +39,6 @@ pub(crate) fn int_literal(value: Scalar) -> String {
     }
 }
 
-/// Prints an expression. `spell` must answer for variables, symbols, `Min` and `Max`, and may for divisions, which
-/// otherwise become `/` and `%`; its text must bind as tightly as a call.
-pub(crate) fn expr(value: &Expr, spell: &impl Fn(&Atom) -> Option<String>) -> String {
-    let atom = |atom: &Atom| {
-        spell(atom).unwrap_or_else(|| match atom {
-            Atom::Div(a, b) => format!("({} / {})", operand(a, spell), operand(b, spell)),
-            Atom::Mod(a, b) => format!("({} % {})", operand(a, spell), operand(b, spell)),
-            _ => Expr::from(atom.clone()).to_string(),
-        })
-    };
-    value.render(&atom, &|number| number.to_string())
-}
-
-/// As [`expr`], in brackets unless it needs none.
-pub(crate) fn operand(value: &Expr, spell: &impl Fn(&Atom) -> Option<String>) -> String {
-    if value.is_simple() { expr(value, spell) } else { format!("({})", expr(value, spell)) }
-}
-
 /// An expression as sums and products, of the factors that `atom` spells.
 pub(crate) fn polynomial(value: &Expr, atom: &mut dyn FnMut(&Atom) -> Code) -> Code {
     let mut terms: Vec<Term> = value.monomials().collect();

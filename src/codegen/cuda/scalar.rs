@@ -1,7 +1,8 @@
 //! Types, literals and operators in CUDA C++, over the helpers of `ascfuse_math.cuh`.
 
-use crate::codegen::c;
+use crate::codegen::c::{self, Code, call};
 use crate::graph::{BinaryOp, DType, Scalar, UnaryOp};
+use crate::schedule::cuda::ir::FloatForm;
 
 pub(super) fn c_type(dtype: DType) -> &'static str {
     match dtype {
@@ -20,7 +21,7 @@ pub(super) fn c_type(dtype: DType) -> &'static str {
     }
 }
 
-pub(super) fn is_half(dtype: DType) -> bool {
+fn is_half(dtype: DType) -> bool {
     matches!(dtype, DType::F16 | DType::BF16)
 }
 
@@ -40,39 +41,35 @@ pub(super) fn literal(value: Scalar) -> String {
     }
 }
 
-/// What a float operation may give up.
-#[derive(Clone, Copy)]
-pub(super) struct Latitude {
-    /// Its last few bits.
-    pub coarse: bool,
-    /// Its own rounding, to a fused multiply-add.
-    pub contracts: bool,
-    /// Whether many elements share its second operand.
-    pub shared_divisor: bool,
-    /// Whether that operand's reciprocal is known not to overflow.
-    pub tame_divisor: bool,
+pub(super) fn float_function(form: FloatForm) -> &'static str {
+    match form {
+        FloatForm::CoarseExp => "exp_coarse",
+        FloatForm::CoarseSigmoid => "sigmoid_coarse",
+        FloatForm::CoarseErf => "erf_coarse",
+        FloatForm::RoundedProduct => "__fmul_rn",
+        FloatForm::Reciprocal => "reciprocal",
+        FloatForm::SharedQuotient => "divide_shared",
+        FloatForm::CoarseQuotient => "divide_coarse",
+    }
 }
 
-pub(super) fn unary(op: UnaryOp, dtype: DType, a: &str, latitude: Latitude) -> String {
+pub(super) fn unary(op: UnaryOp, dtype: DType, a: Code) -> Code {
     let function = match op {
-        UnaryOp::Neg if dtype.is_float() => return format!("-{a}"),
-        UnaryOp::Not if dtype == DType::Bool => return format!("!{a}"),
-        UnaryOp::Not => return format!("{}(~{a})", c_type(dtype)),
+        UnaryOp::Neg if dtype.is_float() => return a.prefixed("-"),
+        UnaryOp::Not if dtype == DType::Bool => return a.prefixed("!"),
+        UnaryOp::Not => return call!(c_type(dtype), a.prefixed("~")),
         UnaryOp::Neg => "negate",
         UnaryOp::Abs if dtype.is_float() => "fabsf",
         UnaryOp::Abs => "absolute",
         UnaryOp::Sqrt => "sqrtf",
-        UnaryOp::Exp if latitude.coarse => "exp_coarse",
         UnaryOp::Exp => "expf",
         UnaryOp::Exp2 => "exp2f",
         UnaryOp::Expm1 => "expm1f",
         UnaryOp::Log => "logf",
         UnaryOp::Log2 => "log2f",
         UnaryOp::Log1p => "log1pf",
-        UnaryOp::Sigmoid if latitude.coarse => "sigmoid_coarse",
         UnaryOp::Sigmoid => "sigmoid",
         UnaryOp::Tanh => "tanhf",
-        UnaryOp::Erf if latitude.coarse => "erf_coarse",
         UnaryOp::Erf => "erff",
         UnaryOp::Sin => "sinf",
         UnaryOp::Cos => "cosf",
@@ -82,23 +79,15 @@ pub(super) fn unary(op: UnaryOp, dtype: DType, a: &str, latitude: Latitude) -> S
         UnaryOp::Trunc => "truncf",
         UnaryOp::Round => "rintf",
     };
-    format!("{function}({a})")
+    call!(function, a)
 }
 
-pub(super) fn binary(op: BinaryOp, dtype: DType, a: &str, b: &str, latitude: Latitude) -> String {
-    let infix = |sign: &str| format!("{a} {sign} {b}");
-    let bitwise = |sign: &str| format!("{}({a} {sign} {b})", c_type(dtype));
+pub(super) fn binary(op: BinaryOp, dtype: DType, a: Code, b: Code) -> Code {
     let function = match (op, dtype.is_float()) {
-        (BinaryOp::Add, true) => return infix("+"),
-        (BinaryOp::Sub, true) => return infix("-"),
-        (BinaryOp::Mul, true) if latitude.contracts => return infix("*"),
-        (BinaryOp::Mul, true) => "__fmul_rn",
-        (BinaryOp::Div, true) if !latitude.shared_divisor => return infix("/"),
-        (BinaryOp::Div, true) if latitude.coarse && latitude.tame_divisor => {
-            return format!("__fmul_rn({a}, reciprocal({b}))");
-        }
-        (BinaryOp::Div, true) if latitude.coarse => "divide_coarse",
-        (BinaryOp::Div, true) => "divide_shared",
+        (BinaryOp::Add, true) => return a.infix("+", b),
+        (BinaryOp::Sub, true) => return a.infix("-", b),
+        (BinaryOp::Mul, true) => return a.infix("*", b),
+        (BinaryOp::Div, true) => return a.infix("/", b),
         (BinaryOp::Rem, true) => "fmodf",
         (BinaryOp::Pow, true) => "powf",
         (BinaryOp::Add, false) => "add",
@@ -110,21 +99,21 @@ pub(super) fn binary(op: BinaryOp, dtype: DType, a: &str, b: &str, latitude: Lat
         (BinaryOp::Min, _) => "minimum",
         (BinaryOp::Max, _) => "maximum",
         (BinaryOp::CopySign, _) => "copysignf",
-        (BinaryOp::And, _) => return bitwise("&"),
-        (BinaryOp::Or, _) => return bitwise("|"),
-        (BinaryOp::Xor, _) => return bitwise("^"),
+        (BinaryOp::And, _) => return call!(c_type(dtype), a.infix("&", b)),
+        (BinaryOp::Or, _) => return call!(c_type(dtype), a.infix("|", b)),
+        (BinaryOp::Xor, _) => return call!(c_type(dtype), a.infix("^", b)),
         (BinaryOp::Shl, _) => "shift_left",
         (BinaryOp::Shr, _) => "shift_right",
     };
-    format!("{function}({a}, {b})")
+    call!(function, a, b)
 }
 
-pub(super) fn cast(from: DType, to: DType, a: &str) -> String {
+pub(super) fn cast(from: DType, to: DType, a: Code) -> Code {
     match to {
-        _ if is_half(from) => format!("widen({a})"),
-        _ if is_half(to) => format!("narrow<{}>({a})", c_type(to)),
-        DType::Bool => format!("{a} != 0"),
-        _ if from.is_float() && !to.is_float() => format!("to_integer<{}>({a})", c_type(to)),
-        _ => format!("{}({a})", c_type(to)),
+        _ if is_half(from) => call!("widen", a),
+        _ if is_half(to) => call!(format!("narrow<{}>", c_type(to)), a),
+        DType::Bool => a.infix("!=", 0),
+        _ if from.is_float() && !to.is_float() => call!(format!("to_integer<{}>", c_type(to)), a),
+        _ => call!(c_type(to), a),
     }
 }

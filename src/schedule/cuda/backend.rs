@@ -1,32 +1,52 @@
 //! What the partitioner hears from the CUDA target.
 
-use crate::analysis::cost::{Assumed, Rates, operations, traffic};
-use crate::analysis::loops::Nest;
-use crate::schedule::{Backend, Dimensions, Failure, Kernel, KernelSettings};
-use crate::target::cuda::Cuda;
+use super::sizes::Known;
+use super::{ir, lower, plan};
+use crate::analysis::cost::{Assumed, Rates, TYPICAL_SIZE};
+use crate::schedule::{Backend, Dimensions, Failure, Kernel, KernelSettings, Variant};
+use crate::target::cuda::{self as hardware, Cuda};
 
 pub(crate) struct CudaBackend<'a> {
     pub gpu: &'a Cuda,
 }
 
+pub(crate) fn rates(gpu: &Cuda) -> Rates {
+    let cycles_per_us = hardware::CYCLES_PER_US * gpu.multiprocessors as f64;
+    Rates {
+        bytes_per_us: hardware::BYTES_PER_US,
+        operations_per_us: cycles_per_us * hardware::INSTRUCTIONS_PER_CYCLE,
+        launch_us: hardware::LAUNCH_US,
+        dots: None,
+    }
+}
+
+impl CudaBackend<'_> {
+    fn tuned(&self, settings: &KernelSettings) -> Cuda {
+        self.gpu.tuned(settings.tile_elements, settings.cores, settings.buffering)
+    }
+}
+
 impl Backend for CudaBackend<'_> {
-    type Schedule = super::Kernel;
+    type Schedule = (ir::Kernel, Vec<Variant>);
 
     fn rates(&self) -> Rates {
-        super::RATES
+        rates(self.gpu)
     }
 
-    fn estimate(&self, kernel: &Kernel, sizes: Assumed, _: &KernelSettings) -> Result<f64, Failure> {
-        if kernel.outlines().next().is_some() {
-            return Err(Failure::NoSkeleton);
-        }
-        let rates = self.rates();
-        let work_us = |nest: &Nest| rates.work_us(traffic(nest, &kernel.args, sizes), operations(nest, sizes));
-        Ok(rates.launch_us + kernel.nests.iter().map(work_us).sum::<f64>())
+    fn estimate(&self, kernel: &Kernel, sizes: Assumed, settings: &KernelSettings) -> Result<f64, Failure> {
+        let schedule = plan(&kernel.clone().at(sizes), sizes.ranges, &self.tuned(settings), settings.strict_rounding);
+        Ok(schedule.estimate(self.gpu, &Known::new(&|dim| sizes.of(dim))))
     }
 
-    fn schedule(&self, kernel: &Kernel, _: &Dimensions, settings: &KernelSettings) -> Result<Self::Schedule, Failure> {
-        let gpu = self.gpu.tuned(settings.tile_elements, settings.cores, settings.buffering);
-        super::schedule(&kernel.unrolled(), &gpu, settings.strict_rounding, &settings.hints).map_err(Failure::Hint)
+    fn schedule(
+        &self,
+        kernel: &Kernel,
+        dims: &Dimensions,
+        settings: &KernelSettings,
+    ) -> Result<Self::Schedule, Failure> {
+        let schedule = plan(kernel, &dims.ranges, &self.tuned(settings), settings.strict_rounding);
+        let typical = Assumed { size: TYPICAL_SIZE, ranges: &dims.ranges };
+        let reports = schedule.report(self.gpu, &Known::new(&|dim| typical.of(dim)));
+        Ok((lower::kernel(&schedule, &settings.hints)?, reports))
     }
 }

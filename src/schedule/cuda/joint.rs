@@ -1,6 +1,6 @@
 //! Puts the independent nests of a kernel into as few launches as their block sizes allow.
 
-use super::{Condition, Joint, Skeleton, Variant};
+use super::{Condition, Job, Joint, Sharing, Size, Variant};
 use crate::analysis::loops::ArgId;
 use crate::graph::Expr;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use std::sync::Arc;
 /// One nest's variants, in order of preference.
 type Choices = Vec<Arc<Variant>>;
 
-pub(super) fn jobs(nests: Vec<Vec<Variant>>) -> Vec<Vec<Joint>> {
+pub(super) fn jobs(nests: Vec<Vec<Variant>>) -> Vec<Job> {
     let mut groups: Vec<(Option<i64>, Vec<Choices>)> = Vec::new();
     for variants in nests {
         let threads = common_threads(&variants);
@@ -18,13 +18,16 @@ pub(super) fn jobs(nests: Vec<Vec<Variant>>) -> Vec<Vec<Joint>> {
             None => groups.push((threads, vec![variants])),
         }
     }
-    groups.into_iter().map(|(_, members)| launches(&members)).collect()
+    groups
+        .into_iter()
+        .map(|(_, members)| Job { launches: launches(&members), after_launch: Vec::new(), stages: Vec::new() })
+        .collect()
 }
 
 /// The block size, if every variant has the same one and is a single launch that names no sizes.
 fn common_threads(variants: &[Variant]) -> Option<i64> {
     let threads = variants.first()?.grid.threads.as_const()?;
-    let is_whole = |variant: &Variant| !matches!(&variant.skeleton, Skeleton::Reduce(reduce) if !reduce.parts.is(1));
+    let is_whole = |variant: &Variant| variant.reduce().is_none_or(|reduce| reduce.parts.is(1));
     variants
         .iter()
         .all(|each| each.grid.threads.is(threads) && each.sizes.is_empty() && is_whole(each))
@@ -36,27 +39,47 @@ fn launches(members: &[Choices]) -> Vec<Joint> {
     let choices = members.iter().map(Vec::len).max().unwrap_or(0);
     let joint =
         |choice: usize| members.iter().map(|variants| variants[choice.min(variants.len() - 1)].clone()).collect();
-    (0..choices).map(|choice| Joint(joint(choice))).collect()
+    (0..choices).map(|choice| Joint { variants: joint(choice), sharing: Sharing::SideBySide }).collect()
+}
+
+impl Job {
+    /// With those of the jobs inside it.
+    pub fn all_launches(&self) -> Vec<&Joint> {
+        let further = self.after_launch.iter().chain(&self.stages);
+        self.launches.iter().chain(further.flat_map(Self::all_launches)).collect()
+    }
 }
 
 impl Joint {
     pub fn when(&self) -> Vec<Condition> {
-        super::sizes::undecided(self.0.iter().flat_map(|variant| variant.when.clone()).collect()).unwrap_or_default()
+        super::sizes::undecided(self.variants.iter().flat_map(|variant| variant.when.clone()).collect())
+            .unwrap_or_default()
     }
 
     pub fn aligned(&self) -> std::collections::BTreeSet<ArgId> {
-        self.0.iter().flat_map(|variant| variant.aligned.iter().copied()).collect()
+        self.variants.iter().flat_map(|variant| variant.aligned.iter().copied()).collect()
     }
 
     pub fn is_wide(&self) -> bool {
-        self.0.iter().any(|variant| variant.wide)
+        self.variants.iter().any(|variant| variant.wide)
+    }
+
+    pub fn is_unconditional(&self) -> bool {
+        self.when().is_empty() && self.aligned().is_empty()
+    }
+
+    pub fn sizes(&self) -> Vec<Size> {
+        self.variants.iter().flat_map(|variant| variant.sizes.clone()).collect()
     }
 
     pub fn blocks(&self) -> Expr {
-        Expr::sum(self.0.iter().map(|variant| variant.grid.blocks.clone()))
+        match self.sharing {
+            Sharing::SideBySide => Expr::sum(self.variants.iter().map(|variant| variant.grid.blocks.clone())),
+            Sharing::InTurn => self.variants[0].grid.blocks.clone(),
+        }
     }
 
     pub fn shared_bytes(&self) -> Expr {
-        self.0.iter().fold(Expr::ZERO, |most, variant| most.at_least(&variant.grid.shared_bytes))
+        self.variants.iter().fold(Expr::ZERO, |most, variant| most.at_least(&variant.grid.shared_bytes))
     }
 }

@@ -260,6 +260,11 @@ impl Body {
         self.nest.values.iter().zip(&self.loads).filter(is_load).map(|(_, access)| access).chain(&self.stores)
     }
 
+    /// Whether a store combines the values of many rows.
+    pub(crate) fn combines(&self) -> bool {
+        self.nest.stores.iter().any(|store| store.combine.is_some())
+    }
+
     pub(crate) fn most_shift(&self) -> i64 {
         if self.shift.is(0) { 0 } else { self.period - 1 }
     }

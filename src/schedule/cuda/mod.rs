@@ -1,49 +1,76 @@
-//! Lays nests out over CUDA threads. Every nest has a schedule, so CUDA puts no limit on fusion.
+//! Lays nests out over CUDA threads. Every loop tree has a schedule, so only its cost limits fusion.
 //!
 //! A thread owns a few *slots*, each a vector of neighbouring *lanes*. A skeleton says which positions those are.
 //! A nest gets several variants where only the launch knows enough; the last one serves every size and address.
+//! The planner makes a [`Schedule`], `cost` estimates it, and `lower` turns it into kernel IR.
 
+mod across;
 mod backend;
 mod columns;
+mod cost;
 mod flatten;
+mod footprint;
 mod hints;
+pub(crate) mod ir;
 mod joint;
 mod lanes;
+mod lower;
 mod map;
+mod planner;
 mod precision;
 mod reduce;
 mod report;
 mod rows;
+mod siblings;
 mod sizes;
 mod staging;
 mod tile;
 
-use crate::analysis::cost::Rates;
-use crate::analysis::loops::{Arg, ArgId, AxisSet, Nest, ValueId, ValueOp};
-use crate::graph::Expr;
-use crate::schedule::unroll::Hints;
-use crate::target::cuda::{Cuda, VECTOR_BYTES};
-pub(crate) use backend::CudaBackend;
-pub(crate) use hints::Unrolling;
+use crate::analysis::loops::{Arg, ArgId, Nest, ValueId};
+use crate::graph::{Expr, Ranges};
+use crate::target::cuda::Cuda;
+pub(crate) use backend::{CudaBackend, rates};
+pub(crate) use planner::plan;
+#[cfg(test)]
+pub(crate) use sizes::Known;
 pub(crate) use sizes::{Condition, Size};
 pub(crate) use staging::{Banking, Moved, Side, Stage};
 use std::sync::Arc;
 
-/// The H100's copy bandwidth, its rate of simple instructions, and the gap between two launches.
-pub(crate) const RATES: Rates = Rates { bytes_per_us: 3.0e6, operations_per_us: 2.5e7, launch_us: 2.5, dots: None };
-
-/// Threads past the end of a nest still form positions, which must fit too.
-const MOST_NARROW_INDEX: i64 = i32::MAX as i64 - (1 << 24);
-
-pub(crate) struct Kernel {
-    /// Independent jobs, usually one. Each takes the first of its launches whose conditions hold.
-    pub jobs: Vec<Vec<Joint>>,
+pub(crate) struct Schedule {
+    /// The kernel's arguments, and then the tensors in its scratch.
+    pub args: Vec<Arg>,
+    /// The first byte of each of those in scratch.
+    pub scratch_starts: Vec<Expr>,
+    /// Launched in order. Usually there is one.
+    pub jobs: Vec<Job>,
+    /// Where in scratch the parts of split rows meet.
+    pub parts_byte: Expr,
     pub scratch_bytes: Expr,
     pub strict_rounding: bool,
 }
 
-/// Variants of different nests that share a launch, each with its own range of blocks.
-pub(crate) struct Joint(pub Vec<Arc<Variant>>);
+/// Some of a kernel's work. The first launch whose conditions hold does it, and if there is none, the stages in order.
+pub(crate) struct Job {
+    pub launches: Vec<Joint>,
+    /// What completes the work of any of those launches, but is not needed after the stages.
+    pub after_launch: Vec<Job>,
+    pub stages: Vec<Job>,
+}
+
+/// Variants of different nests that share a launch.
+pub(crate) struct Joint {
+    pub variants: Vec<Arc<Variant>>,
+    pub sharing: Sharing,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Sharing {
+    /// Each has its own range of blocks.
+    SideBySide,
+    /// Every block runs one after another, on the same rows.
+    InTurn,
+}
 
 pub(crate) struct Variant {
     pub when: Vec<Condition>,
@@ -56,7 +83,6 @@ pub(crate) struct Variant {
     pub grid: Grid,
     pub body: Body,
     pub skeleton: Skeleton,
-    pub unrolling: Unrolling,
 }
 
 pub(crate) struct Grid {
@@ -107,6 +133,8 @@ pub(crate) enum Form {
     Lanes,
     /// Through the skeleton's stage of this number.
     Staged(usize),
+    /// A row's result, which stays in a register for the variants that follow in turn.
+    Carried,
 }
 
 pub(crate) enum Skeleton {
@@ -190,82 +218,17 @@ struct Problem<'a> {
     nest: &'a Nest,
     args: &'a [Arg],
     gpu: &'a Cuda,
+    ranges: &'a Ranges,
     strict_rounding: bool,
-}
-
-pub(crate) fn schedule(
-    kernel: &super::Kernel,
-    gpu: &Cuda,
-    strict_rounding: bool,
-    hints: &Hints,
-) -> Result<Kernel, String> {
-    let variants = |nest: &Nest| {
-        let problem = Problem { nest, args: &kernel.args, gpu, strict_rounding };
-        let (fast, plain) = match nest.reduced_axes() {
-            AxisSet::NONE => {
-                (tile::variants(problem).into_iter().chain(map::variants(problem)).collect(), map::plain(problem))
-            }
-            _ => reduce::variants(problem),
-        };
-        reachable(problem, fast, plain)
-    };
-    let mut nests: Vec<Vec<Variant>> = kernel.nests.iter().flat_map(map::pieces).map(|nest| variants(&nest)).collect();
-    for (at, variant) in nests.iter_mut().flat_map(|variants| variants.iter_mut().enumerate()) {
-        variant.take_hint(hints, at == 0)?;
-    }
-    let scratch_bytes =
-        nests.iter().flatten().fold(Expr::ZERO, |most, variant| most.at_least(reduce::scratch_bytes(variant, gpu)));
-    Ok(Kernel { jobs: joint::jobs(nests), scratch_bytes, strict_rounding })
 }
 
 impl Variant {
     fn new(packed: lanes::Packed, sizes: Vec<Size>, grid: Grid, skeleton: Skeleton) -> Self {
         let lanes::Packed { body, when, aligned } = packed;
-        Self { when, aligned, wide: false, unrolling: Default::default(), sizes, grid, body, skeleton }
+        Self { when, aligned, wide: false, sizes, grid, body, skeleton }
     }
 
-    /// A broadcast table too large for L1 is kept in L2 while the large tensors stream past it.
-    /// Evicting results early is slower, except beside a gather, whose rows it spares, and for rows in shared memory.
-    fn hint_caches(&mut self, Problem { args, gpu, .. }: Problem) {
-        let holds_rows = matches!(&self.skeleton, Skeleton::Reduce(Reduce { residence: Residence::Shared(_), .. }));
-        let mut loads = self.body.nest.values.iter().zip(&self.body.loads);
-        let gathers = loads.any(|(value, access)| {
-            access.heavy && !matches!(access.form, Form::Staged(_)) && !value.op.operands().is_empty()
-        });
-        for (value, access) in self.body.nest.values.iter().zip(&mut self.body.loads) {
-            let ValueOp::Load { arg, .. } = value.op else { continue };
-            let (size, elements) = (value.dtype.bytes() as i64, args[arg].elements.as_const());
-            let is_table =
-                elements.is_some_and(|elements| (gpu.l1_bytes..gpu.streamed_bytes).contains(&(elements * size)));
-            access.hinted = is_table && !access.heavy && size * self.body.width == VECTOR_BYTES;
-        }
-        for (store, access) in self.body.nest.stores.iter().zip(&mut self.body.stores) {
-            let bytes = &args[store.arg].elements * args[store.arg].dtype.bytes() as i64;
-            access.hinted = (holds_rows || gathers) && !bytes.never_exceeds(&gpu.streamed_bytes.into());
-        }
+    pub fn reduce(&self) -> Option<&Reduce> {
+        if let Skeleton::Reduce(reduce) = &self.skeleton { Some(reduce) } else { None }
     }
-}
-
-/// The variants that some launch can take, each with its index width. `plain` has no conditions.
-fn reachable(problem: Problem, fast: Vec<Variant>, mut plain: Variant) -> Vec<Variant> {
-    let bounds = problem.nest.index_bounds(problem.args);
-    let fits: Vec<Condition> = bounds.into_iter().map(|bound| Condition::at_most(bound, MOST_NARROW_INDEX)).collect();
-    let too_large = fits.iter().any(|condition| condition.decided() == Some(false));
-    plain.wide = fits.iter().any(|condition| condition.decided() != Some(true));
-    let mut variants: Vec<Variant> = Vec::new();
-    for mut variant in fast {
-        variant.wide = too_large;
-        variant.hint_caches(problem);
-        variant.when.extend(fits.iter().filter(|_| !too_large).cloned());
-        let Some(open) = sizes::undecided(std::mem::take(&mut variant.when)) else { continue };
-        variant.when = open;
-        let covers = |earlier: &Variant| earlier.when.iter().all(|condition| variant.when.contains(condition));
-        if !variants.iter().any(covers) {
-            variants.push(variant);
-        }
-    }
-    if !variants.iter().any(|earlier| earlier.when.is_empty() && earlier.aligned.is_empty()) {
-        variants.push(plain);
-    }
-    variants
 }

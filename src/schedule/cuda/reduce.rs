@@ -31,7 +31,41 @@ pub(super) fn variants(problem: Problem) -> (Vec<Variant>, Variant) {
     }
 }
 
+impl Pass {
+    /// The values that it feeds to its reductions or stores.
+    pub fn roots(&self, nest: &Nest) -> Vec<ValueId> {
+        let terms = self.reductions.iter().map(|&id| nest.values[id].op.operands()[0]);
+        terms.chain(self.stores.iter().map(|&store| nest.stores[store].value)).collect()
+    }
+}
+
 impl Reduce {
+    /// Whole rows, along which neighbouring threads lie. Its accumulators are placed later.
+    pub(super) fn along_rows(team: Expr, teams: Expr, passes: Vec<Pass>, residence: Residence) -> Self {
+        let parts = Expr::ONE;
+        Self { columns: false, team, teams, passes, residence, parts, accumulators: Vec::new(), stages: Vec::new() }
+    }
+
+    /// The positions of one row that a slot holds.
+    pub fn lanes_along(&self, body: &Body) -> i64 {
+        if self.columns { 1 } else { body.width }
+    }
+
+    /// The rows that a slot holds.
+    pub fn lanes_across(&self, body: &Body) -> i64 {
+        if self.columns { body.width } else { 1 }
+    }
+
+    /// Whether every team of every block has a row.
+    pub fn fills_its_blocks(&self, body: &Body) -> bool {
+        let rows = &body.nest.axes[ROW].extent;
+        self.teams.as_const().is_some_and(|teams| rows.modulo(teams * self.lanes_across(body)).is(0))
+    }
+
+    pub fn reducing_passes(&self) -> usize {
+        self.passes.iter().filter(|pass| !pass.reductions.is_empty()).count()
+    }
+
     /// Whether one thread may add more terms of a row to one sum than is accurate.
     pub fn has_long_walks(&self, body: &Body) -> bool {
         let terms = body.nest.axes[POSITION].extent.ceil_div(&self.team * &self.parts);
@@ -40,7 +74,7 @@ impl Reduce {
 }
 
 /// By axis: the bytes, for each position, that are contiguous along it.
-fn contiguous_bytes(problem: Problem) -> Vec<i64> {
+pub(super) fn contiguous_bytes(problem: Problem) -> Vec<i64> {
     let (nest, (loads, stores)) = (problem.nest, accesses(problem));
     let mut bytes = vec![0; nest.axes.len()];
     for (offset, size) in (Flat { nest: nest.clone(), loads, stores }).heavy() {
@@ -75,10 +109,7 @@ pub(super) fn passes(body: &Body, held: bool) -> Vec<Pass> {
         pass.implied = pass.reductions.iter().filter_map(|&id| Some((implied_by(nest, id)?, id))).collect();
         pass.reductions.retain(|id| !pass.implied.iter().any(|(implied, _)| implied == id));
     }
-    let roots = |pass: &Pass| -> Vec<ValueId> {
-        let terms = pass.reductions.iter().map(|&id| nest.values[id].op.operands()[0]);
-        terms.chain(pass.stores.iter().map(|&store| nest.stores[store].value)).collect()
-    };
+    let roots = |pass: &Pass| pass.roots(nest);
     let is_load = |id: ValueId| matches!(nest.values[id].op, ValueOp::Load { .. });
     let is_early =
         |id: ValueId| body.loads[id].heavy && before[id] == 0 || matches!(body.loads[id].form, Form::Staged(_));

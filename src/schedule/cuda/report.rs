@@ -1,49 +1,81 @@
 //! A CUDA schedule in words, for the plan and for the head of the kernel's file.
 
-use super::{Access, Form, Joint, Kernel, Residence, Size, Skeleton, Variant};
+use super::sizes::Known;
+use super::{Access, Form, Job, Joint, Residence, Schedule, Sharing, Size, Skeleton, Variant};
 use crate::analysis::loops::{ArgId, ValueOp};
 use crate::graph::Expr;
 use crate::schedule;
+use crate::target::cuda::Cuda;
 
-impl Kernel {
-    pub fn report(&self) -> Vec<schedule::Variant> {
-        self.jobs.iter().flat_map(|job| job.iter().map(|joint| joint.report(job.len() == 1))).collect()
+impl Schedule {
+    /// The estimate is for the whole kernel, at the `typical` sizes. It stands with the first
+    /// variant that then runs.
+    pub fn report(&self, gpu: &Cuda, typical: &Known) -> Vec<schedule::Variant> {
+        let own_args = self.args.len() - self.scratch_starts.len();
+        let first_to_run = self.jobs.iter().flat_map(|job| job.serving(typical)).next();
+        let mut variants = Vec::new();
+        for launches in self.jobs.iter().map(Job::all_launches) {
+            for &joint in &launches {
+                let runs_first = first_to_run.is_some_and(|first| std::ptr::eq(first, joint));
+                let estimated_us = runs_first.then(|| self.estimate(gpu, typical));
+                variants.push(schedule::Variant { estimated_us, ..joint.report(launches.len() == 1, own_args) });
+            }
+        }
+        variants
     }
 }
 
 impl Joint {
-    fn report(&self, is_alone: bool) -> schedule::Variant {
+    fn report(&self, is_alone: bool, own_args: usize) -> schedule::Variant {
         let mut when: Vec<String> = self.when().iter().map(ToString::to_string).collect();
         when.extend((!self.aligned().is_empty()).then(|| "the tensors are aligned to 16 bytes".to_owned()));
         let mut accesses: Vec<schedule::Access> = Vec::new();
-        for access in self.0.iter().flat_map(|variant| variant.accesses()) {
-            accesses.extend((!accesses.contains(&access)).then_some(access));
+        for access in self.variants.iter().flat_map(|variant| variant.accesses()) {
+            accesses.extend((access.arg.index() < own_args && !accesses.contains(&access)).then_some(access));
         }
+        let mut loops: Vec<String> =
+            self.variants.iter().filter_map(|variant| Some(variant.hinted_loop()?.0.to_owned())).collect();
+        loops.dedup();
         let otherwise = if is_alone { "always" } else { "no earlier variant applies" };
         schedule::Variant {
             when: if when.is_empty() { otherwise.to_owned() } else { when.join(" and ") },
             accesses,
-            tiling: self.0.iter().flat_map(|variant| variant.tiling()).collect(),
+            tiling: self.tiling(),
             cores: self.blocks().as_const().map(|blocks| blocks as u64),
-            buffering: self.0[0].body.slots as u64,
-            loops: self.0.iter().filter_map(|variant| Some(variant.hinted_loop()?.0.to_owned())).collect(),
+            buffering: self.variants[0].body.slots as u64,
+            loops,
             ..schedule::Variant::default()
         }
+    }
+
+    /// A word for the function's name.
+    pub fn title(&self) -> String {
+        match (&self.variants[..], self.sharing) {
+            ([only], _) => only.title(),
+            (_, Sharing::SideBySide) => "side_by_side".to_owned(),
+            (_, Sharing::InTurn) => "rows_in_turn".to_owned(),
+        }
+    }
+
+    pub fn tiling(&self) -> Vec<String> {
+        let intro =
+            (self.sharing == Sharing::InTurn).then(|| "each team takes its row through these in turn".to_owned());
+        intro.into_iter().chain(self.variants.iter().flat_map(|variant| variant.tiling())).collect()
     }
 }
 
 fn text(size: &Expr) -> String {
-    size.bind(&|symbol| Size::named_by(symbol).map(Expr::symbol)).to_string()
+    Size::shown(size).to_string()
 }
 
 impl Variant {
-    /// A word for the function's name.
-    pub fn title(&self) -> String {
+    fn title(&self) -> String {
         let skeleton = match &self.skeleton {
             Skeleton::Map => "flat",
             Skeleton::Tile(_) => "tiled",
             Skeleton::Reduce(reduce) => match (&reduce.residence, reduce.columns) {
                 _ if !reduce.stages.is_empty() => "rows_crossed",
+                _ if self.body.combines() => "rows_with_totals",
                 (Residence::Registers, false) => "rows_in_registers",
                 (Residence::Registers, true) => "columns_in_registers",
                 (Residence::Shared(_), _) => "rows_in_shared",
@@ -88,8 +120,13 @@ impl Variant {
         };
         let (threads, bits) = (text(&self.grid.threads), if self.wide { 64 } else { 32 });
         let edges = if body.ragged { ", with peeled edges" } else { "" };
+        let totals = if body.combines() {
+            format!("; {} blocks take them in rounds, and each leaves a row of totals", text(&self.grid.blocks))
+        } else {
+            String::new()
+        };
         vec![
-            skeleton,
+            skeleton + &totals,
             format!(
                 "threads in a block: {threads}, each with {} x {} elements{edges}; {bits}-bit offsets",
                 body.slots, body.width
@@ -124,7 +161,7 @@ impl Variant {
             Form::Single if self.body.width > 1 => {
                 ("broadcast", "elements", "a thread's neighbouring elements share it")
             }
-            Form::Single => ("irregular", "elements", "this variant assumes no alignment"),
+            Form::Single | Form::Carried => ("irregular", "elements", "this variant assumes no alignment"),
         };
         let class = if gathered {
             "indirect"

@@ -13,28 +13,68 @@ use crate::target::cuda::{Cuda, LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, WARP};
 use std::collections::BTreeSet;
 
 /// A larger team would leave a multiprocessor one block, which could not load while it reduces.
-const MOST_HOLDING_THREADS: i64 = 512;
+pub(super) const MOST_HOLDING_THREADS: i64 = 512;
 /// The longest row that a block can hold enough of to transpose.
 pub(super) const MOST_CROSSED: i64 = 2048;
 const LIGHT_VALUES: usize = 20;
 /// Each reduction's room in shared memory: a state for every warp.
 const MEETING_BYTES: i64 = WARP * VECTOR_BYTES;
 
+/// Whether several blocks may share a row.
+#[derive(Clone, Copy, PartialEq)]
+enum Splitting {
+    Never,
+    IfFew,
+}
+
 pub(super) fn variants(problem: Problem, held: &Flat, looped: &Flat) -> (Vec<Variant>, Variant) {
-    let (gpu, packings) = (problem.gpu, |flat| lanes::best(problem, flat, POSITION, true));
-    // A known row that is walked several times is faster element by element, where offsets are constants, than peeled.
-    let peels = held.nest.axes[POSITION].extent.as_const().is_none()
-        || looped.nest.passes_before().into_iter().max() == Some(1) && held.stores.iter().all(|store| !store.heavy);
+    let gpu = problem.gpu;
+    let packings = |flat, ragged| lanes::best(problem, flat, POSITION, ragged).into_iter();
     let mut fast = crossed(problem, held);
-    fast.extend(lanes::best(problem, held, POSITION, peels).into_iter().filter_map(|packed| in_registers(gpu, packed)));
-    fast.extend(
-        lanes::best(problem, looped, POSITION, false)
-            .into_iter()
-            .take(1)
-            .filter_map(|packed| in_shared_memory(gpu, packed)),
-    );
-    fast.extend(packings(looped).into_iter().map(|packed| streamed(gpu, packed)));
-    (fast, streamed(gpu, lanes::scalar(problem, looped, POSITION)))
+    fast.extend(packings(held, peels(held, looped)).filter_map(|packed| in_registers(gpu, packed)));
+    fast.extend(packings(looped, false).take(1).filter_map(|packed| in_shared_memory(gpu, packed)));
+    fast.extend(packings(looped, true).map(|packed| streamed(gpu, packed, Splitting::IfFew)));
+    (fast, streamed(gpu, lanes::scalar(problem, looped, POSITION), Splitting::IfFew))
+}
+
+/// The fast variants in which one team has a whole row, once.
+pub(super) fn unsplit(problem: Problem, held: &Flat, looped: &Flat) -> Vec<Variant> {
+    let packings = |flat, ragged| lanes::best(problem, flat, POSITION, ragged).into_iter();
+    let in_registers = packings(held, peels(held, looped)).take(1).filter_map(|it| in_registers(problem.gpu, it));
+    in_registers.chain(packings(looped, true).map(|packed| streamed(problem.gpu, packed, Splitting::Never))).collect()
+}
+
+/// A variant for the teams that `leader` has formed for another loop over the same rows.
+pub(super) fn following(problem: Problem, held: &Flat, looped: &Flat, leader: &Reduce, bounds: (i64, i64)) -> Variant {
+    let gpu = problem.gpu;
+    // The packing without conditions, so that the leader's alone decide. Few lanes keep the whole team at work.
+    let packed = |flat: &Flat, ragged| {
+        let is_short = flat.nest.axes[POSITION].extent.never_exceeds(&leader.team);
+        let unconditional = lanes::best(problem, flat, POSITION, ragged).pop().filter(|_| !is_short);
+        unconditional.unwrap_or_else(|| lanes::scalar(problem, flat, POSITION))
+    };
+    let mut whole = packed(held, false);
+    let slots = vectors(&whole.body).ceil_div(&leader.team).as_const();
+    let (packed, residence) = match slots.filter(|slots| (1..=gpu.row_elements / whole.body.width).contains(slots)) {
+        Some(slots) => {
+            whole.body.slots = slots;
+            (whole, Residence::Registers)
+        }
+        None => {
+            let mut stepped = packed(looped, true);
+            stepped.body.slots = if stepped.body.width == 1 { gpu.loop_slots } else { (gpu.loop_slots / 2).max(1) };
+            (stepped, Residence::Streamed)
+        }
+    };
+    let passes = reduce::passes(&packed.body, residence == Residence::Registers);
+    let reduce = Reduce::along_rows(leader.team.clone(), leader.teams.clone(), passes, residence);
+    variant(packed, Sizes::default(), reduce, bounds, Expr::ZERO)
+}
+
+/// A known row that is walked several times is faster element by element, where offsets are constants, than peeled.
+fn peels(held: &Flat, looped: &Flat) -> bool {
+    held.nest.axes[POSITION].extent.as_const().is_none()
+        || looped.nest.passes_before().into_iter().max() == Some(1) && held.stores.iter().all(|store| !store.heavy)
 }
 
 fn vectors(body: &Body) -> Expr {
@@ -69,10 +109,11 @@ fn slots_to_hold(gpu: &Cuda, body: &Body) -> i64 {
     (1..=usual + usual / 4).min_by_key(badness).unwrap_or(usual)
 }
 
-fn in_registers(gpu: &Cuda, Packed { mut body, mut when, aligned }: Packed) -> Option<Variant> {
+pub(super) fn in_registers(gpu: &Cuda, Packed { mut body, mut when, aligned }: Packed) -> Option<Variant> {
     let passes = reduce::passes(&body, true);
     let fixed = vectors(&body).as_const();
-    if passes.len() == 1 && fixed.is_none() || fixed.is_some_and(|vectors| vectors > 1 << 20) {
+    let holds_nothing = passes.len() == 1 && !body.combines();
+    if holds_nothing && fixed.is_none() || fixed.is_some_and(|vectors| vectors > 1 << 20) {
         return None;
     }
     body.slots = slots_to_hold(gpu, &body);
@@ -81,16 +122,7 @@ fn in_registers(gpu: &Cuda, Packed { mut body, mut when, aligned }: Packed) -> O
     when.extend([Condition::at_most(1, &length), Condition::at_most(length, room)]);
     let team = team(&mut sizes, vectors(&body).ceil_div(body.slots));
     let teams = sizes.name("teams", Expr::from(gpu.row_threads).floor_div(&team).at_least(1));
-    let reduce = Reduce {
-        columns: false,
-        team,
-        teams,
-        passes,
-        residence: Residence::Registers,
-        parts: Expr::ONE,
-        accumulators: Vec::new(),
-        stages: Vec::new(),
-    };
+    let reduce = Reduce::along_rows(team, teams, passes, Residence::Registers);
     Some(variant(Packed { body, when, aligned }, sizes, reduce, (MOST_HOLDING_THREADS, 1), Expr::ZERO))
 }
 
@@ -121,16 +153,7 @@ fn crossed(problem: Problem, flat: &Flat) -> Vec<Variant> {
         }
         packed.when.push(stager.fits(gpu.shared_bytes));
         let (passes, residence) = (reduce::passes(&packed.body, true), Residence::Registers);
-        let reduce = Reduce {
-            columns: false,
-            team,
-            teams: teams.into(),
-            passes,
-            residence,
-            parts: Expr::ONE,
-            accumulators: Vec::new(),
-            stages: stager.stages,
-        };
+        let reduce = Reduce { stages: stager.stages, ..Reduce::along_rows(team, teams.into(), passes, residence) };
         variant(packed, sizes, reduce, (MOST_HOLDING_THREADS, 1), stager.end)
     };
     vectors.into_iter().chain([(lanes::scalar(problem, flat, POSITION), false)]).map(one).collect()
@@ -161,22 +184,13 @@ fn in_shared_memory(gpu: &Cuda, Packed { mut body, mut when, aligned }: Packed) 
         return None;
     }
     let (team, teams, residence) = (gpu.stash_threads.into(), Expr::ONE, Residence::Shared(held));
-    let reduce = Reduce {
-        columns: false,
-        team,
-        teams,
-        passes,
-        residence,
-        parts: Expr::ONE,
-        accumulators: Vec::new(),
-        stages: Vec::new(),
-    };
+    let reduce = Reduce::along_rows(team, teams, passes, residence);
     let mut variant = variant(Packed { body, when, aligned }, Sizes::default(), reduce, (gpu.stash_threads, 2), end);
     variant.grid.blocks = rows.at_most(2 * gpu.multiprocessors);
     Some(variant)
 }
 
-fn streamed(gpu: &Cuda, mut packed: Packed) -> Variant {
+fn streamed(gpu: &Cuda, mut packed: Packed, splitting: Splitting) -> Variant {
     let (body, mut sizes) = (&mut packed.body, Sizes::default());
     let passes = reduce::passes(body, false);
     // A peeled walk that only reads one tensor fits 32 registers, and then twice the threads with half the slots do best.
@@ -196,25 +210,25 @@ fn streamed(gpu: &Cuda, mut packed: Packed) -> Variant {
     let team = team(&mut sizes, vectors(body).ceil_div(body.slots).at_most(threads));
     let teams = sizes.name("teams", Expr::from(gpu.row_threads).floor_div(&team).at_least(1));
     let (blocks, steps) = (body.nest.axes[ROW].extent.ceil_div(&teams), vectors(body).floor_div(threads * body.slots));
-    let parts = reduce::parts(&mut sizes, gpu.multiprocessors * resident / threads, &blocks, &steps);
-    let reduce = Reduce {
-        columns: false,
-        team,
-        teams,
-        passes,
-        residence: Residence::Streamed,
-        parts,
-        accumulators: Vec::new(),
-        stages: Vec::new(),
+    let parts = match splitting {
+        Splitting::Never => Expr::ONE,
+        Splitting::IfFew => reduce::parts(&mut sizes, gpu.multiprocessors * resident / threads, &blocks, &steps),
     };
+    let reduce = Reduce { parts, ..Reduce::along_rows(team, teams, passes, Residence::Streamed) };
     variant(packed, sizes, reduce, (threads.max(gpu.row_threads), resident / threads), Expr::ZERO)
 }
 
-fn meeting_bytes(body: &Body) -> i64 {
+pub(super) fn meeting_bytes(body: &Body) -> i64 {
     MEETING_BYTES * body.nest.value_ids().filter(|&id| body.nest.is_reduction(id)).count() as i64
 }
 
-fn variant(packed: Packed, sizes: Sizes, mut reduce: Reduce, bounds: (i64, i64), shared_bytes: Expr) -> Variant {
+pub(super) fn variant(
+    packed: Packed,
+    sizes: Sizes,
+    mut reduce: Reduce,
+    bounds: (i64, i64),
+    shared_bytes: Expr,
+) -> Variant {
     let body = &packed.body;
     reduce.accumulators = reduce::accumulators(&body.nest, &reduce.parts, MEETING_BYTES);
     let threads = &reduce.team * &reduce.teams;

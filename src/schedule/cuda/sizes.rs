@@ -1,11 +1,12 @@
 //! Launch-time arithmetic: named sizes, and the conditions that choose a variant. Both fold away for fixed shapes.
 
-use crate::graph::Expr;
+use crate::graph::{Expr, Ranges};
 use std::fmt;
 
 /// Starts the symbol of a [`Size`], which no dimension's name can.
 const MARK: char = '\0';
 
+#[derive(Clone, Debug)]
 pub(crate) struct Size {
     pub name: &'static str,
     pub value: Expr,
@@ -17,6 +18,54 @@ impl Size {
     /// The name of the size that `symbol` stands for, if it is no dimension.
     pub fn named_by(symbol: &str) -> Option<&str> {
         symbol.strip_prefix(MARK)
+    }
+
+    pub fn symbol_name(&self) -> String {
+        format!("{MARK}{}", self.name)
+    }
+
+    /// The expression with sizes under their plain names, for people.
+    pub fn shown(expr: &Expr) -> Expr {
+        expr.bind(&|symbol| Self::named_by(symbol).map(Expr::symbol))
+    }
+}
+
+/// The values of the dimensions, and of the sizes that a launcher has worked out from them.
+#[derive(Clone)]
+pub(crate) struct Known<'a> {
+    dims: &'a dyn Fn(&str) -> i64,
+    sizes: Vec<(&'static str, i64)>,
+}
+
+impl<'a> Known<'a> {
+    pub fn new(dims: &'a dyn Fn(&str) -> i64) -> Self {
+        Self { dims, sizes: Vec::new() }
+    }
+
+    pub fn with(&self, sizes: &[Size]) -> Self {
+        let mut known = self.clone();
+        for size in sizes {
+            let value = known.value(&size.value);
+            known.sizes.push((size.name, if size.power_of_two { power_of_two(value) } else { value }));
+        }
+        known
+    }
+
+    pub fn symbol(&self, symbol: &str) -> i64 {
+        let size = self.sizes.iter().find(|(name, _)| Size::named_by(symbol) == Some(name));
+        size.map_or_else(|| (self.dims)(symbol), |(_, value)| *value)
+    }
+
+    /// The largest integer, for one that overflows.
+    pub fn value(&self, size: &Expr) -> i64 {
+        size.eval(&|symbol| Some(self.symbol(symbol))).unwrap_or(i64::MAX)
+    }
+
+    pub fn meets(&self, conditions: &[Condition]) -> bool {
+        conditions.iter().all(|condition| match condition {
+            Condition::AtMost(low, high) => self.value(low) <= self.value(high),
+            Condition::Multiple(size, of) => self.value(size) % of == 0,
+        })
     }
 }
 
@@ -36,7 +85,7 @@ impl Sizes {
     }
 
     fn push(&mut self, size: Size) -> Expr {
-        let symbol = Expr::symbol(&format!("{MARK}{}", size.name));
+        let symbol = Expr::symbol(&size.symbol_name());
         self.0.push(size);
         symbol
     }
@@ -56,6 +105,15 @@ pub(crate) enum Condition {
 impl Condition {
     pub(super) fn at_most(low: impl Into<Expr>, high: impl Into<Expr>) -> Self {
         Self::AtMost(low.into(), high.into())
+    }
+
+    /// The condition itself, or a constant one if the ranges of the dimensions decide it.
+    pub(super) fn within(self, ranges: &Ranges) -> Self {
+        match &self {
+            Self::AtMost(low, high) if ranges.prove(low, high) => Self::at_most(0, 0),
+            Self::AtMost(low, high) if ranges.prove(&(high + 1), low) => Self::at_most(1, 0),
+            _ => self,
+        }
     }
 
     pub(super) fn decided(&self) -> Option<bool> {

@@ -110,6 +110,10 @@ impl<T: Isa> Place<T> {
     pub fn read(&self) -> Formula<T> {
         Formula::Read(self.clone())
     }
+
+    pub fn address(self) -> Formula<T> {
+        Formula::Address(self)
+    }
 }
 
 impl<T: Isa> Formula<T> {

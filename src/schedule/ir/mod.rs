@@ -180,6 +180,11 @@ impl<T: Isa> Stmt<T> {
         Self::If { condition, then, otherwise: Vec::new() }
     }
 
+    /// The statement itself, if the condition always holds.
+    pub fn only_if(condition: Formula<T>, stmt: Self) -> Self {
+        if condition == Formula::TRUE { stmt } else { Self::when(condition, vec![stmt]) }
+    }
+
     /// The scopes directly inside the statement.
     pub fn bodies(&self) -> impl Iterator<Item = &Vec<Self>> {
         let bodies = match self {
@@ -215,10 +220,10 @@ pub(crate) fn walk_mut<T: Isa>(stmts: &mut [Stmt<T>], visit: &mut impl FnMut(&mu
     }
 }
 
-/// Computes each formula once in its scope, and drops the definitions that nothing reads.
-pub(crate) fn clean<T: Isa>(stmts: &mut Vec<Stmt<T>>) {
+/// Computes each formula once in its scope, and drops the definitions that nothing reads. Returns the [`captures`].
+pub(crate) fn clean<T: Isa>(stmts: &mut Vec<Stmt<T>>) -> BTreeSet<Name> {
     common::reuse(stmts);
-    dead_code::remove(stmts);
+    dead_code::remove(stmts)
 }
 
 /// `value` as a symbol, defined in `stmts`, unless it is simple already.

@@ -1,7 +1,7 @@
 //! The one pass that consumes unroll hints.
 
 use super::{Isa, Loop, Stmt};
-use crate::analysis::loops::{Guard, LONGEST_RUN};
+use crate::analysis::loops::Guard;
 use crate::graph::Expr;
 use crate::schedule::unroll::{Hints, MOST_COPIES, Unroll};
 
@@ -37,21 +37,25 @@ impl<T: Isa> Loop<T> {
     }
 
     fn in_full(&self) -> Result<Vec<Stmt<T>>, String> {
-        let trips = (&self.to - &self.from).ceil_div(&self.step);
-        let length = match trips.as_const() {
-            Some(trips) if trips <= MOST_COPIES => return Ok((0..trips).map(|at| self.round(at.into())).collect()),
-            Some(trips) => format!("{trips} rounds, over the limit of {MOST_COPIES}"),
-            // The last run of a long sum is shorter than the others.
-            None if trips.never_exceeds(&LONGEST_RUN.into()) => {
-                let guarded = |number: i64| {
-                    let exists = Guard { coordinate: number.into(), extent: trips.clone() };
-                    Stmt::Block(vec![exists], vec![self.round(number.into())])
-                };
-                return Ok((0..LONGEST_RUN).map(guarded).collect());
-            }
-            None => "a length that is only known at run time".to_owned(),
+        let length = &self.to - &self.from;
+        let trips = length.ceil_div(&self.step);
+        let refusal = |length: String| {
+            format!("loop `{}` has {length}, so it cannot be unrolled in full; give a factor or `enable`", self.label)
         };
-        Err(format!("loop `{}` has {length}, so it cannot be unrolled in full; give a factor or `enable`", self.label))
+        match trips.as_const() {
+            Some(trips @ ..=MOST_COPIES) => return Ok((0..trips).map(|at| self.round(at.into())).collect()),
+            Some(trips) => return Err(refusal(format!("{trips} rounds, over the limit of {MOST_COPIES}"))),
+            None => {}
+        }
+        // The last share of some work may be shorter than the others.
+        let suffices = |&most: &i64| length.never_exceeds(&(&self.step * most)) || trips.never_exceeds(&most.into());
+        let most = Some(MOST_COPIES).filter(suffices).and_then(|limit| (1..=limit).find(suffices));
+        let most = most.ok_or_else(|| refusal("a length that is only known at run time".to_owned()))?;
+        let guarded = |number: i64| {
+            let exists = Guard { coordinate: &self.step * number, extent: length.clone() };
+            Stmt::Block(vec![exists], vec![self.round(number.into())])
+        };
+        Ok((0..most).map(guarded).collect())
     }
 
     /// A loop over whole groups of rounds, and one over those that are left. Both count from 0 by 1.

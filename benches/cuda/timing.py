@@ -1,0 +1,52 @@
+"""Builds compiled models, and times calls on an NVIDIA GPU."""
+
+import statistics
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+Tensor = Any
+
+CALLS = 15
+
+
+def device_time(call: Callable[[], Any]) -> tuple[float, int]:
+    """Median microseconds on the device and the number of kernels, for one call."""
+    flush = torch.zeros(128 << 20, dtype=torch.uint8, device="cuda")
+    call()
+    with profile(activities=[ProfilerActivity.CUDA]) as trace:
+        for _ in range(CALLS):
+            flush.bitwise_not_()
+            torch.cuda.synchronize()
+            call()
+            torch.cuda.synchronize()
+    events = sorted((e for e in trace.events() if e.device_type.name == "CUDA"), key=lambda e: e.time_range.start)
+    calls: list[list[float]] = []
+    for event in events:
+        if "bitwise_not" in event.name:
+            calls.append([])
+        elif calls:
+            calls[-1].append(event.time_range.elapsed_us())
+    return round(statistics.median(sum(times) for times in calls), 1), len(calls[-1])
+
+
+def timed(first_call: Callable[[], Any]) -> tuple[Any, float]:
+    start = time.perf_counter()
+    result = first_call()
+    return result, round(time.perf_counter() - start, 2)
+
+
+def relative_error(got: Tensor, want: Tensor) -> float:
+    got, want = torch.as_tensor(got, device="cuda").double(), want.double()
+    return float((got - want).norm() / want.norm())
+
+
+def build(folder: Path) -> float:
+    """Builds one compiled model, and returns the seconds that took."""
+    nvcc = ["nvcc", "-O3", "-arch=sm_90", "-shared", "-Xcompiler", "-fPIC", "-o", str(folder / "model.so")]
+    return timed(lambda: subprocess.run([*nvcc, *folder.glob("*.cu")], check=True))[1]

@@ -1,0 +1,274 @@
+//! The one estimate of a CUDA kernel's time. It reads a finished schedule, and takes no part in making it.
+//!
+//! A launch takes as long as the slowest of four things: its bytes through DRAM, its requests through L1, its
+//! instructions, and the waits for memory that follow one another in a thread.
+
+use super::footprint::Footprint;
+use super::reduce::{POSITION, ROW};
+use super::sizes::Known;
+use super::{Access, Form, Job, Joint, Residence, Schedule, Sharing, Skeleton, Variant};
+use crate::analysis::loops::{Arg, ArgId, AxisSet, ValueId, ValueOp, axes_in};
+use crate::graph::Expr;
+use crate::graph::expr::Atom;
+use crate::target::cuda::{self as hardware, Cuda, WARP};
+
+/// A division by a constant or by a size of the launch is a multiplication and a few shifts.
+const DIVISION_INSTRUCTIONS: f64 = 3.0;
+/// To place a slot and test it against the end of its axis.
+const SLOT_INSTRUCTIONS: f64 = 6.0;
+/// To find a thread's place in the grid.
+const THREAD_INSTRUCTIONS: f64 = 16.0;
+
+/// What one launch asks of the device, or all the phases of a split one.
+struct Work<'a> {
+    args: &'a [Arg],
+    gpu: &'a Cuda,
+    /// By tensor: the bytes that its accesses touch. Those beyond its size are found in a cache.
+    touched: Vec<f64>,
+    /// Bytes that a later pass finds in no cache.
+    fetched_again: f64,
+    /// Cache lines that warps ask L1 for.
+    requests: f64,
+    /// Counted for single threads.
+    instructions: f64,
+    /// The waits of one thread.
+    waits: f64,
+    blocks: f64,
+    threads: f64,
+    /// The blocks that one multiprocessor holds.
+    resident: f64,
+    launches: f64,
+}
+
+impl Schedule {
+    /// The microseconds of the variants that serve these sizes, with aligned tensors.
+    pub fn estimate(&self, gpu: &Cuda, known: &Known) -> f64 {
+        let launches = self.jobs.iter().flat_map(|job| job.serving(known));
+        launches.map(|joint| joint.estimate(&self.args, gpu, known)).sum()
+    }
+}
+
+impl Job {
+    /// The launches that do the job at these sizes.
+    pub fn serving(&self, known: &Known) -> Vec<&Joint> {
+        let launch = self.launches.iter().find(|joint| known.meets(&joint.when()));
+        let further = if launch.is_some() { &self.after_launch } else { &self.stages };
+        launch.into_iter().chain(further.iter().flat_map(|job| job.serving(known))).collect()
+    }
+}
+
+impl Joint {
+    pub fn estimate(&self, args: &[Arg], gpu: &Cuda, known: &Known) -> f64 {
+        let known = known.with(&self.sizes());
+        let mut work = Work::new(args, gpu);
+        self.variants.iter().for_each(|variant| work.add(variant, self.sharing, &known));
+        work.microseconds()
+    }
+}
+
+/// How often the statements of a variant run, over all threads.
+struct Counts {
+    threads: f64,
+    /// Once for each row that a thread takes.
+    per_row: f64,
+    /// Once for each slot that it walks over, in one pass.
+    per_slot: f64,
+    /// The axes along which a thread's slots lie.
+    slot_axes: AxisSet,
+}
+
+impl Counts {
+    fn new(variant: &Variant, known: &Known) -> Self {
+        let body = &variant.body;
+        let count = |size: &Expr| known.value(size) as f64;
+        let lane_axis = body.nest.axes.len() - 1;
+        let vectors = count(&body.nest.positions(AxisSet::before(lane_axis))) / body.width as f64;
+        let threads = count(&variant.grid.blocks) * count(&variant.grid.threads);
+        let Some(reduce) = variant.reduce() else {
+            let slot_axes = if matches!(variant.skeleton, Skeleton::Map) { AxisSet::ALL } else { AxisSet::after(0) };
+            return Self { threads, per_row: threads, per_slot: vectors.max(threads * body.slots as f64), slot_axes };
+        };
+        let sharers = count(&reduce.team) * count(&reduce.parts);
+        let per_row = count(&body.nest.axes[ROW].extent) / reduce.lanes_across(body) as f64 * sharers;
+        let step = sharers * (body.slots * reduce.lanes_along(body)) as f64;
+        let steps = (count(&body.nest.axes[POSITION].extent) / step).ceil();
+        let per_slot = per_row * steps * body.slots as f64;
+        Self { threads: threads * count(&reduce.parts), per_row, per_slot, slot_axes: body.nest.reduced_axes() }
+    }
+
+    fn of(&self, varies_along: AxisSet) -> f64 {
+        if varies_along.meets(self.slot_axes) { self.per_slot } else { self.per_row }
+    }
+}
+
+impl<'a> Work<'a> {
+    fn new(args: &'a [Arg], gpu: &'a Cuda) -> Self {
+        let (fetched_again, requests, instructions, waits, blocks, threads) = Default::default();
+        let touched = vec![0.0; args.len()];
+        let resident = f64::INFINITY;
+        Self {
+            args,
+            gpu,
+            touched,
+            fetched_again,
+            requests,
+            instructions,
+            waits,
+            blocks,
+            threads,
+            resident,
+            launches: 1.0,
+        }
+    }
+
+    fn add(&mut self, variant: &Variant, sharing: Sharing, known: &Known) {
+        let counts = Counts::new(variant, known);
+        self.add_grid(variant, sharing, known, &counts);
+        self.add_values(variant, known, &counts);
+        let waits = waits(variant, &counts);
+        self.waits = if sharing == Sharing::InTurn { self.waits + waits } else { self.waits.max(waits) };
+    }
+
+    fn add_grid(&mut self, variant: &Variant, sharing: Sharing, known: &Known, counts: &Counts) {
+        self.threads = known.value(&variant.grid.threads).max(1) as f64;
+        let earlier = if sharing == Sharing::InTurn { 0.0 } else { self.blocks };
+        self.blocks = earlier + counts.threads / self.threads;
+        // A thread that reduces has about 64 registers, or twice that with totals across rows.
+        let most_threads = match variant.reduce() {
+            None => 2 * self.gpu.resident_threads,
+            Some(_) if variant.body.combines() => self.gpu.resident_threads / 2,
+            Some(_) => self.gpu.resident_threads,
+        };
+        let by_memory = hardware::MOST_SHARED_BYTES / known.value(&variant.grid.shared_bytes).max(1);
+        self.resident = self.resident.min((most_threads / self.threads as i64).min(by_memory).max(1) as f64);
+        if let Some(reduce) = variant.reduce().filter(|reduce| known.value(&reduce.parts) > 1) {
+            self.launches = (reduce.reducing_passes() + 1) as f64;
+        }
+    }
+
+    fn add_values(&mut self, variant: &Variant, known: &Known, counts: &Counts) {
+        let body = &variant.body;
+        let nest = &body.nest;
+        let variation = nest.variation();
+        let walks = walks(variant);
+        let footprint = Footprint::new(variant, known);
+        self.instructions += counts.threads * THREAD_INSTRUCTIONS + counts.per_slot * SLOT_INSTRUCTIONS;
+        for (id, value) in nest.numbered_values() {
+            let lanes = if body.per_lane[id] { body.width as f64 } else { 1.0 };
+            let times = counts.of(variation[id]);
+            self.instructions += match &value.op {
+                ValueOp::Const(_) => 0.0,
+                ValueOp::Load { arg, offset, .. } => {
+                    let again = walks[id] - 1.0;
+                    let bytes = self.add_access(*arg, &body.loads[id], offset, times, walks[id], &footprint);
+                    self.fetched_again += if self.outgrows_cache(variant, known, bytes) { bytes * again } else { 0.0 };
+                    0.0
+                }
+                ValueOp::Reduce { .. } => {
+                    let team = variant.reduce().map_or(1, |reduce| known.value(&reduce.team).max(1));
+                    counts.per_slot * body.width as f64 + counts.per_row * lanes * 2.0 * f64::from(team.ilog2())
+                }
+                ValueOp::Unary(op, _) if body.coarse[id] => times * lanes * walks[id] * op.weight().min(12.0),
+                ValueOp::Unary(op, _) => times * lanes * walks[id] * op.weight(),
+                ValueOp::Binary(op, ..) => times * lanes * walks[id] * op.weight(),
+                ValueOp::Index { .. } => times * lanes * walks[id] * 5.0,
+                ValueOp::Position(expr) => times * lanes * walks[id] * instructions_of(expr),
+                _ => times * lanes * walks[id],
+            };
+        }
+        for (store, access) in nest.stores.iter().zip(&body.stores) {
+            let times = match store.combine {
+                Some(_) => counts.threads * body.slots as f64,
+                None => counts.of(axes_in(&store.offset, &variation)),
+            };
+            // A store that fills only parts of sectors passes through L1 to L2 all the same.
+            let weight = if access.form == Form::Lanes { 2.0 } else { 1.0 };
+            self.add_access(store.arg, access, &store.offset, times, weight, &footprint);
+        }
+        for (touched, arg) in self.touched.iter_mut().zip(self.args) {
+            *touched = touched.min(known.value(&arg.elements) as f64 * arg.dtype.bytes() as f64);
+        }
+    }
+
+    /// For an access that threads make `times` in each of `walks`. Gives the bytes that one walk touches.
+    fn add_access(
+        &mut self,
+        arg: ArgId,
+        access: &Access,
+        offset: &Expr,
+        times: f64,
+        walks: f64,
+        footprint: &Footprint,
+    ) -> f64 {
+        let Some(warp) = footprint.of(&access.form, offset, self.args[arg].dtype) else { return 0.0 };
+        let warps = times / WARP as f64;
+        self.touched[arg] += warps * warp.bytes;
+        self.requests += warps * walks * warp.lines;
+        self.instructions += times * walks * warp.instructions * (1.0 + instructions_of(offset));
+        warps * warp.bytes
+    }
+
+    /// Whether more than L2 keeps passes between two walks along a row, for a load that touches this much in all.
+    fn outgrows_cache(&self, variant: &Variant, known: &Known, bytes: f64) -> bool {
+        let Some(reduce) = variant.reduce().filter(|reduce| reduce.residence == Residence::Streamed) else {
+            return false;
+        };
+        let rows = known.value(&variant.body.nest.axes[ROW].extent) as f64;
+        let rows_in_block = (known.value(&reduce.teams) * reduce.lanes_across(&variant.body)) as f64;
+        let under_way = self.resident * self.gpu.multiprocessors as f64 * rows_in_block;
+        bytes * (under_way / rows).min(1.0) > hardware::KEPT_L2_BYTES as f64
+    }
+
+    fn microseconds(&self) -> f64 {
+        let multiprocessors = self.gpu.multiprocessors as f64;
+        let busy = self.blocks.clamp(1.0, multiprocessors);
+        let waves = (self.blocks / (multiprocessors * self.resident)).max(1.0);
+        let limits = [
+            (self.touched.iter().sum::<f64>() + self.fetched_again) / hardware::BYTES_PER_US,
+            self.requests / (busy * hardware::CYCLES_PER_US),
+            self.instructions / (busy * hardware::CYCLES_PER_US * hardware::INSTRUCTIONS_PER_CYCLE),
+            waves * self.waits * hardware::MEMORY_LATENCY_US,
+        ];
+        self.launches * hardware::LAUNCH_US + limits.into_iter().fold(0.0, f64::max)
+    }
+}
+
+/// By value: in how many passes it is worked out.
+fn walks(variant: &Variant) -> Vec<f64> {
+    let nest = &variant.body.nest;
+    let Some(reduce) = variant.reduce().filter(|reduce| reduce.residence != Residence::Registers) else {
+        return vec![1.0; nest.values.len()];
+    };
+    let mut walks = vec![0.0_f64; nest.values.len()];
+    for pass in &reduce.passes {
+        let reached = nest.reached(pass.roots(nest), |id| nest.is_reduction(id));
+        walks.iter_mut().zip(reached).for_each(|(walks, is_reached)| *walks += f64::from(u8::from(is_reached)));
+    }
+    walks.into_iter().map(|walks| walks.max(1.0)).collect()
+}
+
+/// How often one thread waits for memory: a step's loads are in flight together, but for those that need an index.
+fn waits(variant: &Variant, counts: &Counts) -> f64 {
+    let body = &variant.body;
+    let is_gather = |id: ValueId| matches!(body.nest.values[id].op, ValueOp::Index { .. });
+    let in_step = if body.nest.value_ids().any(is_gather) { 2.0 } else { 1.0 };
+    let steps = counts.per_slot / (counts.threads * body.slots as f64).max(1.0);
+    match variant.reduce() {
+        // The next row is on its way during this one's last pass.
+        Some(reduce) if matches!(reduce.residence, Residence::Shared(_)) => counts.per_row / counts.threads.max(1.0),
+        Some(reduce) if reduce.residence == Residence::Streamed => in_step * steps * reduce.passes.len() as f64,
+        _ => in_step * steps,
+    }
+}
+
+/// The instructions that work an index out.
+fn instructions_of(expr: &Expr) -> f64 {
+    let mut count = expr.terms().len() as f64;
+    expr.any_atom(&mut |atom| {
+        if matches!(atom, Atom::Div(..) | Atom::Mod(..)) && atom.has_vars() {
+            count += DIVISION_INSTRUCTIONS;
+        }
+        false
+    });
+    count
+}

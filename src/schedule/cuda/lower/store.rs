@@ -1,0 +1,68 @@
+//! Lowers the stores of one slot.
+
+use super::frame::Frame;
+use super::segment::SlotWork;
+use super::values::{Counted, Values};
+use super::{BLOCK, LANE, act, local};
+use crate::analysis::loops::{Store, ValueId, ValueOp};
+use crate::graph::{DType, Expr};
+use crate::schedule::cuda::Form;
+use crate::schedule::cuda::ir::{Formula, LocalType, Operation, Place, Stmt};
+
+impl Values<'_> {
+    /// What a store is given. A vector of 16-bit floats takes the floats, since the hardware rounds two at a time.
+    pub fn stored_operand(&self, at: usize) -> ValueId {
+        let id = self.body.nest.stores[at].value;
+        let value = &self.body.nest.values[id];
+        let is_vector = matches!(self.body.stores[at].form, Form::Vector(_));
+        match value.op {
+            ValueOp::Cast(wide)
+                if is_vector && matches!(value.dtype, DType::F16 | DType::BF16) && self.per_slot[id] =>
+            {
+                wide
+            }
+            _ => id,
+        }
+    }
+
+    pub fn store(&self, frame: &Frame, at: usize, value: Formula, work: &mut SlotWork) {
+        let store = &self.body.nest.stores[at];
+        let (place, is_per_lane) = match &self.body.stores[at].form {
+            Form::Vector(start) => return self.write_vector(frame, at, start, value, work),
+            // Every thread of the team has the value, and needs it again.
+            Form::Carried => return work.after_lanes.push(Stmt::Assign(self.context.carried(store.arg), value)),
+            Form::Staged(stage) => (self.staged_element(*stage), self.body.width > 1),
+            Form::Lanes => (self.target(store, &store.offset), true),
+            Form::Single => (self.target(store, &store.offset), false),
+        };
+        let counts = if is_per_lane { frame.counted.lane() } else { frame.counted.slot() };
+        work.add(is_per_lane, Stmt::only_if(frame.stores_when(counts), Stmt::Assign(place, value)));
+    }
+
+    fn write_vector(&self, frame: &Frame, at: usize, start: &Expr, value: Formula, work: &mut SlotWork) {
+        let store = &self.body.nest.stores[at];
+        let address = self.target(store, start).address();
+        let name = format!("result{at}");
+        let operand = self.stored_operand(at);
+        let width = self.body.width;
+        let kind = LocalType::Element(self.body.nest.values[operand].dtype).vector(width);
+        work.before_lanes.push(Stmt::variable(&*name, kind, None));
+        work.in_lanes.push(Stmt::Assign(Place::local(&*name).at(local(LANE)), value));
+
+        let mut vector = local(&name);
+        if operand != store.value {
+            vector = Formula::own(Operation::Narrow(self.body.nest.values[store.value].dtype), [vector]);
+        }
+        let lanes = (frame.counted == Counted::Some).then(|| local(Counted::LANES));
+        let operation = Operation::Store { is_streamed: self.body.stores[at].hinted };
+        let write = act(operation, [address, vector].into_iter().chain(lanes));
+        work.after_lanes.push(Stmt::only_if(frame.stores_when(frame.counted.slot()), write));
+    }
+
+    /// For a combining store, each block has a row of its own.
+    fn target(&self, store: &Store, offset: &Expr) -> Place {
+        let row_length = || self.size(&self.body.nest.axes[1].extent);
+        let own_row = if store.combine.is_some() { local(BLOCK) * row_length() } else { 0.into() };
+        Place::element(self.context.memory(store.arg), own_row + self.index(offset))
+    }
+}
