@@ -1,7 +1,7 @@
 //! A kernel as the back ends get it: tensors and loop trees, without names that matter.
 
 use crate::analysis::cost::Assumed;
-use crate::analysis::loops::{Arg, Nest, Outline, ValueOp, axes_in};
+use crate::analysis::loops::{Arg, Nest, ValueOp, axes_in};
 use crate::graph::Expr;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -34,20 +34,12 @@ impl Kernel {
         Self { args: self.args.clone(), nests: self.nests.iter().map(Nest::without_short_loops).collect() }
     }
 
-    /// The outlines of the nests that are not flat.
-    pub fn outlines(&self) -> impl Iterator<Item = Outline> {
-        self.nests.iter().map(Nest::outline).filter(|&outline| outline != Outline::Flat)
-    }
-
     /// The kernel at these sizes, for an estimate. Nests that are then empty are left out.
-    pub fn at(mut self, sizes: Assumed) -> Self {
-        let has_work = |nest: &Nest| nest.axes.iter().all(|axis| sizes.count(&axis.extent) > 0.0);
+    pub fn at(&self, sizes: Assumed) -> Self {
+        let has_work = |nest: &&Nest| nest.axes.iter().all(|axis| sizes.count(&axis.extent) > 0.0);
         let value = |dimension: &str| Some(Expr::from(sizes.of(dimension)));
-        self.nests.retain(has_work);
-        self.nests = self.nests.iter().filter_map(|nest| nest.bound(&value).normalised()).collect();
-        for arg in &mut self.args {
-            arg.elements = arg.elements.bind(&value).at_least(1);
-        }
-        self
+        let nests = self.nests.iter().filter(has_work).filter_map(|nest| nest.bound(&value).normalised());
+        let args = self.args.iter().map(|arg| Arg { elements: arg.elements.bind(&value).at_least(1), ..arg.clone() });
+        Self { args: args.collect(), nests: nests.collect() }
     }
 }

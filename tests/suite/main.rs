@@ -17,3 +17,4 @@ mod onnx_models;
 mod random;
 mod release;
 mod report;
+mod trees;

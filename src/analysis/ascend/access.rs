@@ -88,7 +88,12 @@ impl Subject {
     }
 
     pub fn new(nest: Nest, args: &[Arg], device: &Ascend) -> Self {
-        let nest = nest.clamped(args, is_better_bounded);
+        let mut nest = nest.clamped(args, is_better_bounded);
+        // The terms of a combining store fill a tile in UB, as those of a dense tensor would.
+        let dense = nest.flat_position(AxisSet::ALL);
+        for store in nest.stores.iter_mut().filter(|store| store.combine.is_some()) {
+            store.offset = dense.clone();
+        }
         let (variation, passes) = (nest.variation(), nest.passes_before());
         let operands: Vec<Vec<ValueId>> = nest.values.iter().map(|value| value.op.operands()).collect();
         let vectorises: Vec<bool> = nest.value_ids().map(|id| support::vectorises(device.arch, &nest, id)).collect();
@@ -300,6 +305,10 @@ impl Subject {
             condition.low = size(&condition.low);
         }
         bound
+    }
+
+    pub fn is_combining(&self, at: usize) -> bool {
+        matches!(self.accesses[at].role, Role::Store(store) if self.nest.stores[store].combine.is_some())
     }
 
     pub fn extent(&self, axis: usize) -> &Expr {

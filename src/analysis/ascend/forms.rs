@@ -1,8 +1,9 @@
 //! The ways to cut one nest into launches: as it is, with running reductions, or with its rows shared among cores.
 
+use super::cost::Placement;
 use super::sizes::Sizes;
-use super::{Condition, Subject};
-use crate::analysis::loops::{Arg, ArgId, Nest, ValueOp};
+use super::{Condition, Subject, trees};
+use crate::analysis::loops::{Arg, ArgId, Nest, Outline, ValueOp};
 use crate::graph::Expr;
 use crate::target::ascend::Ascend;
 
@@ -28,12 +29,15 @@ pub(super) enum FormKind {
 }
 
 pub(super) struct Form {
-    /// The nests of one launch are independent.
+    /// The nests of one launch are independent, unless they are placed in order.
     pub launches: Vec<Vec<Subject>>,
     /// Numbered after the arguments that the form was made with.
     pub scratch: Vec<Arg>,
     /// What must hold of the dimensions for it to be used.
     pub needs: Vec<Condition>,
+    /// The cores of the first launch, if its nests count on their number.
+    pub first_cores: Option<i64>,
+    pub placement: Placement,
 }
 
 impl FormKind {
@@ -45,6 +49,9 @@ impl FormKind {
 
     /// Whether the form could pay for `nest` at these sizes. That is quick to tell, unlike the form's cost.
     pub fn may_suit(self, nest: &Nest, sizes: &Sizes, device: &Ascend) -> bool {
+        if nest.outline() != Outline::Flat {
+            return self == Self::Whole;
+        }
         let reduced = nest.reduced_axes();
         if !self.is_split() || reduced.is_empty() {
             return self == Self::Whole || !reduced.is_empty();
@@ -59,10 +66,15 @@ impl FormKind {
     }
 
     /// `None` if the nest has no such form.
-    pub fn of(self, nest: &Nest, args: &[Arg], device: &Ascend) -> Option<Form> {
+    pub fn of(self, nest: &Nest, args: &[Arg], device: &Ascend, most_cores: i64) -> Option<Form> {
+        match nest.outline() {
+            Outline::Siblings => return trees::siblings(nest, args, device, most_cores),
+            Outline::AcrossRows => return Some(trees::across_rows(nest, args, device, most_cores)),
+            Outline::Flat => {}
+        }
         let alone = |nest: Nest| {
             let launches = vec![vec![Subject::new(nest, args, device)]];
-            Form { launches, scratch: Vec::new(), needs: Vec::new() }
+            Form::of(launches, Vec::new(), Vec::new())
         };
         let cores = Expr::from(device.cores as i64);
         let rows = nest.positions(!nest.reduced_axes()).at_least(1);
@@ -90,7 +102,7 @@ fn split(nest: &Nest, parts: &Expr, args: &[Arg], device: &Ascend) -> Option<For
     let reduced = nest.reduced_axes();
     let is_few = Condition::at_most(nest.positions(!reduced), MOST_SPLIT_ROWS);
     let is_long = Condition::at_most(LEAST_SPLIT, nest.positions(reduced));
-    let mut form = Form { launches, scratch: all_args.split_off(args.len()), needs: vec![is_few, is_long] };
+    let mut form = Form::of(launches, all_args.split_off(args.len()), vec![is_few, is_long]);
     form.needs.retain(|condition| !condition.always());
     form.note_shared_tensors();
     Some(form)
@@ -109,6 +121,10 @@ fn in_stages(nest: &Nest, parts: &Expr, args: &mut Vec<Arg>, most_peeled: usize)
 }
 
 impl Form {
+    fn of(launches: Vec<Vec<Subject>>, scratch: Vec<Arg>, needs: Vec<Condition>) -> Self {
+        Self { launches, scratch, needs, first_cores: None, placement: Placement::SideBySide }
+    }
+
     fn note_shared_tensors(&mut self) {
         let touched = |launch: &Vec<Subject>| -> Vec<ArgId> {
             launch.iter().flat_map(|subject| &subject.accesses).filter_map(|access| access.arg).collect()

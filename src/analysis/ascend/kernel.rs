@@ -24,7 +24,9 @@ pub(crate) struct KernelChoice {
     pub stages: Vec<Vec<Planned>>,
     /// Numbered after the kernel's arguments.
     pub scratch: Vec<Scratch>,
-    /// What is staged between the nests of a launch, which then all run on the same cores, in order.
+    /// Whether the nests of a launch pass results on, and so all run on the same cores, in order.
+    pub in_order: bool,
+    /// What a fused MatMul stages between them.
     pub staged: Vec<Stage>,
     /// The size of each symbol that the estimates assume.
     pub sizes: Sizes,
@@ -32,7 +34,8 @@ pub(crate) struct KernelChoice {
 
 /// A bound on a variant's scratch for all sizes at which it is used.
 pub(crate) fn most_scratch_bytes(choice: &KernelChoice, device: &Ascend) -> i64 {
-    choice.scratch.iter().map(|(arg, _)| MOST_SPLIT_ROWS * device.cores as i64 * arg.dtype.bytes() as i64 + 512).sum()
+    let most_elements = |arg: &Arg| arg.elements.as_const().unwrap_or(MOST_SPLIT_ROWS * device.cores as i64);
+    choice.scratch.iter().map(|(arg, _)| most_elements(arg) * arg.dtype.bytes() as i64 + 512).sum()
 }
 
 impl KernelChoice {
@@ -67,7 +70,7 @@ impl KernelChoice {
     }
 
     fn placement(&self) -> Placement {
-        if self.staged.is_empty() { Placement::SideBySide } else { Placement::InOrder }
+        if self.in_order { Placement::InOrder } else { Placement::SideBySide }
     }
 
     /// The accesses that do not go the way that is wanted.
@@ -138,13 +141,21 @@ impl KernelChoice {
 
     fn empty(sizes: &Sizes) -> Self {
         let stages = vec![Vec::new()];
-        Self { suits: Vec::new(), stages, scratch: Vec::new(), staged: Vec::new(), sizes: sizes.clone() }
+        Self {
+            suits: Vec::new(),
+            stages,
+            scratch: Vec::new(),
+            in_order: false,
+            staged: Vec::new(),
+            sizes: sizes.clone(),
+        }
     }
 
     /// Takes in another nest's launches, beside its own.
     fn join(&mut self, other: Self) {
         other.suits.into_iter().for_each(|condition| condition.add_to(&mut self.suits));
         self.scratch.extend(other.scratch);
+        self.in_order |= other.in_order;
         self.staged.extend(other.staged);
         self.stages.resize_with(self.stages.len().max(other.stages.len()), Vec::new);
         self.stages.iter_mut().zip(other.stages).for_each(|(stage, nests)| stage.extend(nests));
@@ -183,7 +194,7 @@ impl<'a> Chooser<'a> {
             };
             variant.join(chosen?);
         }
-        if variant.staged.is_empty() {
+        if !variant.in_order {
             variant.break_ties(self.device);
         }
         Some(variant)
@@ -202,7 +213,8 @@ impl<'a> Chooser<'a> {
     }
 
     fn form(&mut self, nest: usize, kind: FormKind, args: &[Arg]) -> Option<Rc<Form>> {
-        let make = || kind.of(&self.nests[nest], args, self.device).map(Rc::new);
+        let cores = self.wishes.most_cores(self.device);
+        let make = || kind.of(&self.nests[nest], args, self.device, cores).map(Rc::new);
         self.forms.entry((nest, kind, args.len())).or_insert_with(make).clone()
     }
 
@@ -229,13 +241,15 @@ impl<'a> Chooser<'a> {
 
     fn planned(&self, form: &Form, sizes: &Sizes, reach: Reach) -> Option<KernelChoice> {
         let mut stages = Vec::new();
-        for launch in &form.launches {
+        for (number, launch) in form.launches.iter().enumerate() {
+            let fixed_cores = form.first_cores.filter(|_| number == 0);
+            let wishes = Wishes { cores: fixed_cores.or(self.wishes.cores), ..self.wishes.clone() };
             let plan = |subject: &Subject| {
                 let search = Search {
                     subject,
                     sized: &sizes.bound(subject),
                     device: self.device,
-                    wishes: self.wishes,
+                    wishes: &wishes,
                     general: reach == Reach::EverySize,
                     shares_launch: self.nests.len() > 1 || launch.len() > 1,
                 };
@@ -244,7 +258,8 @@ impl<'a> Chooser<'a> {
             stages.push(launch.iter().map(plan).collect::<Option<_>>()?);
         }
         let scratch = form.scratch.iter().map(|arg| (arg.clone(), Route::GlobalScratch)).collect();
-        Some(KernelChoice { suits: form.needs.clone(), stages, scratch, ..KernelChoice::empty(sizes) })
+        let in_order = form.placement == Placement::InOrder;
+        Some(KernelChoice { suits: form.needs.clone(), stages, scratch, in_order, ..KernelChoice::empty(sizes) })
     }
 
     /// For a fused MatMul. What goes through global scratch is moved in tiles by DMA; threads do the rest.
@@ -266,7 +281,13 @@ impl<'a> Chooser<'a> {
             let choice = if may_tile { search.best() } else { search.on_threads() }?;
             launch.push((subject, choice));
         }
-        Some(KernelChoice { stages: vec![launch], scratch, staged: staging.stages, ..KernelChoice::empty(sizes) })
+        Some(KernelChoice {
+            stages: vec![launch],
+            scratch,
+            in_order: true,
+            staged: staging.stages,
+            ..KernelChoice::empty(sizes)
+        })
     }
 }
 

@@ -26,10 +26,12 @@ mod sizes;
 mod staging;
 mod support;
 mod tiling;
+mod trees;
 mod variants;
 
 use super::loops::{Nest, Value, ValueOp};
 use crate::graph::{Expr, Ranges};
+use crate::target::ascend::Ascend;
 pub(crate) use access::{Access, Role, Subject};
 pub(crate) use class::Class;
 pub(crate) use frame::Frame;
@@ -42,6 +44,7 @@ pub(crate) use sizes::Sizes;
 pub(crate) use staging::{Route, Stage, Staging, StagingRules};
 pub(crate) use support::Engine;
 pub(crate) use tiling::{Lets, NARROW_OFFSETS, Placed, Scope, Tiling};
+pub(crate) use trees::has_skeleton;
 pub(crate) use variants::{choose, estimate};
 
 /// Every value in a vector function has this many lanes, whatever its type.
@@ -88,6 +91,12 @@ pub(crate) struct Wishes {
     pub staging: Option<StagingRules>,
     /// The sizes that a dynamic kernel is for. It need not serve others.
     pub ranges: Ranges,
+}
+
+impl Wishes {
+    fn most_cores(&self, device: &Ascend) -> i64 {
+        self.cores.map_or(device.cores as i64, |cores| cores.clamp(1, device.cores as i64))
+    }
 }
 
 /// `low <= high`, over the dimensions.

@@ -95,7 +95,7 @@ impl Search<'_> {
     pub fn best(&self) -> Option<Choice> {
         let mut rivals: Rivals = vec![[None; 3]; self.subject.accesses.len()];
         let mut found = self.under_each_frame(Engine::Vector, &mut rivals);
-        if found.is_empty() && !self.device.has_simt() {
+        if found.is_empty() && !self.device.has_simt() && !self.subject.combines() {
             found = self.under_each_frame(Engine::Scalar, &mut rivals);
         }
         found.sort_by(Scored::order);
@@ -137,6 +137,9 @@ impl Search<'_> {
         let has_passes = self.subject.repeats.iter().any(|&passes| passes > 1.0);
         let mut found: Vec<Scored> = Vec::new();
         for frame in &frames(self.subject, self.sized, engine) {
+            if self.subject.combines() && !self.subject.can_combine_under(frame) {
+                continue;
+            }
             // Reading rows again only adds work to the same lanes with the rows kept, if two of those fit.
             let keeps_two = |other: &Scored| {
                 let other = &other.recipe;
@@ -165,7 +168,7 @@ impl Search<'_> {
     }
 
     fn all_cores(&self) -> i64 {
-        self.wishes.cores.map_or(self.device.cores as i64, |cores| cores.clamp(1, self.device.cores as i64))
+        self.wishes.most_cores(self.device)
     }
 
     /// Starting fewer cores only pays in a short kernel, which takes `cycles` on all of them.
@@ -181,7 +184,7 @@ impl Search<'_> {
     }
 
     fn threads(&self, rivals: &mut Rivals) -> Option<Choice> {
-        if !self.device.has_simt() || needs_chunks(&self.subject.nest) {
+        if !self.device.has_simt() || needs_chunks(&self.subject.nest) || self.subject.combines() {
             return None;
         }
         let wide = self.is_wide();

@@ -188,6 +188,7 @@ impl<'a> Sizer<'a> {
             .map_or(Expr::ZERO, |layout| self.elements(layout, None, tile, |size| size + (LANES - 1), |_| ()));
         buffers.fold(
             temporaries
+                + self.subject.totals_bytes(self.recipe.cores)
                 + state.unwrap_or(Expr::ZERO) * self.state_bytes
                 + stash * (4 * self.subject.stashed.len() as i64),
             |sum, bytes| sum + bytes,

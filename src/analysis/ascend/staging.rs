@@ -5,7 +5,8 @@
 
 use super::access::number;
 use crate::analysis::loops::{
-    Arg, ArgId, Axis, AxisKind, AxisSet, Label, Nest, NestBuilder, Reducer, Store, ValueId, ValueOp, axes_in, unchanged,
+    Arg, ArgId, AxisKind, AxisSet, Label, Nest, NestBuilder, Outline, Reducer, Store, ValueId, ValueOp, axes_in,
+    unchanged,
 };
 use crate::graph::{BinaryOp, Expr, ReduceOp};
 use crate::target::ascend::{Ascend, BLOCK_BYTES, SECTOR_BYTES, WARP_THREADS};
@@ -61,7 +62,7 @@ pub(crate) struct Staging {
 impl Staging {
     /// `None` unless the nest is a product of known size with something to stage.
     pub fn of(nest: &Nest, rules: StagingRules, device: &Ascend) -> Option<Self> {
-        nest.positions(AxisSet::ALL).as_const().filter(|_| device.has_simt())?;
+        nest.positions(AxisSet::ALL).as_const().filter(|_| device.has_simt() && nest.outline() == Outline::Flat)?;
         let (nest, cores) = dealt(nest, device)?;
         let (variation, all, reduced) = (nest.variation(), nest.all_axes(), nest.reduced_axes());
         let mut sums = nest.values.iter().filter_map(|value| {
@@ -167,23 +168,7 @@ impl Staging {
 fn dealt(nest: &Nest, device: &Ascend) -> Option<(Nest, i64)> {
     let kept = nest.axes_of_kind(AxisKind::Kept);
     let most = ((number(&nest.positions(kept)) / LEAST_PER_CORE) as i64).clamp(1, device.cores as i64);
-    let divisor = |axis: usize| {
-        (1..=most).rev().find(|&cores| nest.axes[axis].extent.exact_div(&cores.into()).is_some()).unwrap_or(1)
-    };
-    let outer = kept.iter().rev().skip(usize::from(kept.len() > 1));
-    let (axis, cores) = outer.map(|axis| (axis, divisor(axis))).max_by_key(|&(_, cores)| cores)?;
-    let mut axes = nest.axes.clone();
-    axes[axis].extent = axes[axis].extent.floor_div(cores);
-    axes.insert(0, Axis { extent: cores.into(), kind: AxisKind::Core });
-    let old = |new: &Nest| {
-        (1..new.axes.len())
-            .map(|at| {
-                new.axis_var(at)
-                    + new.axis_var(0) * if at == axis + 1 { new.axes[at].extent.clone() } else { Expr::ZERO }
-            })
-            .collect()
-    };
-    Some((nest.over(axes, old), cores))
+    nest.dealt(kept.iter().rev().skip(usize::from(kept.len() > 1)), most)
 }
 
 /// One core's share of a value: an element's offset, and the size. The axis that a warp walks is innermost, and rows

@@ -98,6 +98,8 @@ impl TileRecipe {
             {
                 Scope::Chunk
             }
+            // Only the vector pipe touches these terms, so one buffer is enough.
+            () if subject.is_combining(at) => Scope::Held,
             () if access.is_store() || self.moving_axes(subject, at).meets(moving) => Scope::Tile,
             () => Scope::Held,
         }
@@ -119,7 +121,7 @@ impl TileRecipe {
     /// The load whose tile a store can copy out as it is.
     pub fn shared(&self, subject: &Subject, at: usize) -> Option<usize> {
         let Role::Store(store) = subject.accesses[at].role else { return None };
-        let source = subject.supplier[subject.nest.stores[store].value]?;
+        let source = subject.supplier[subject.nest.stores[store].value].filter(|_| !subject.is_combining(at))?;
         let (from, to) = (self.transfers[source].as_ref()?, self.transfers[at].as_ref()?);
         let direct =
             !from.method.reads_indices() && !to.method.reads_indices() && from.layout.step == 1 && !from.layout.squares;
@@ -184,7 +186,9 @@ impl TileRecipe {
         let counts: Vec<Expr> = (0..tile.len()).map(count).collect();
         let tiles = Expr::product(sizer.kept.iter().map(|axis| &counts[axis]));
         let tiles = lets.define(|| "tiles".into(), tiles);
-        let cores = lets.define(|| "cores".into(), tiles.at_most(self.cores));
+        // A core without tiles still has to write its totals.
+        let cores = if subject.combines() { self.cores.into() } else { tiles.at_most(self.cores) };
+        let cores = lets.define(|| "cores".into(), cores);
         let placed: Vec<Option<Placed>> = (0..self.transfers.len()).map(|at| sizer.placed(at, &tile, lets)).collect();
         let state = sizer.state.clone().map(|layout| {
             let (pitches, elements) =

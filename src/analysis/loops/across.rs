@@ -6,7 +6,6 @@ use super::*;
 impl Nest {
     /// Two flat nests. The first does all the work on rows, and each of its `workers` leaves a row of partial sums in
     /// scratch through a [combining store](Store::combine). The second adds those up and stores what follows from them.
-    #[allow(dead_code)]
     pub fn across_rows(&self, workers: &Expr, first_scratch: ArgId) -> Stages {
         let is_across = |id: ValueId| self.loop_of_reduction(id) == Some(LoopId::OUTER);
         let row_axes = self.reduced_axes();

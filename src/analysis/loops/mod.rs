@@ -12,6 +12,7 @@ mod axes;
 mod axis_set;
 mod build;
 mod clamp;
+mod deal;
 mod online;
 mod peel;
 mod pieces;

@@ -8,7 +8,11 @@ const MOST_PIECES: usize = 64;
 impl Nest {
     /// Nests that together do this one's work, cut along kept axes so that each needs few guards or none.
     /// Pieces of one shape that load the same elements are joined again, so that those are read once.
+    /// A nest that is not flat stays whole, since its loops share their rows.
     pub fn pieces(&self) -> Vec<Nest> {
+        if self.outline() != Outline::Flat {
+            return vec![self.clone()];
+        }
         let mut pending = vec![self.clone()];
         let mut done = Vec::<Nest>::new();
         while let Some(nest) = pending.pop() {

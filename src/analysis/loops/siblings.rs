@@ -14,7 +14,6 @@ impl Nest {
     /// Flat nests that do this one's work in order. All have its outer axes first, and a row of one needs only the same
     /// row of those before it, so whoever owns some rows can run them one after another without waiting for others.
     /// What they pass on is one scratch tensor for each reduction, with an element for each row.
-    #[allow(dead_code)]
     pub fn in_sequence(&self, first_scratch: ArgId) -> Stages {
         let legs = self.legs();
         let outer = self.outer_axes();
@@ -89,6 +88,6 @@ impl Nest {
         let inner_kind = if leg.reductions.is_empty() { AxisKind::Kept } else { AxisKind::ROW };
         let outer = self.outer_axes();
         let order: Vec<usize> = (outer | self.axes_of_loop(leg.along)).iter().collect();
-        self.over_some(&order, |axis| if outer.has(axis) { AxisKind::Kept } else { inner_kind })
+        self.over_some(&order, |axis| if outer.has(axis) { self.axes[axis].kind } else { inner_kind })
     }
 }

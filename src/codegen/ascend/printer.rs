@@ -289,6 +289,15 @@ impl Dialect for Printer<'_> {
                 let sizes = sizes.each_ref().map(|size| self.expr(size));
                 Code::call(self.function("TransposePlane"), planes.into_iter().chain(sizes))
             }
+            Instruction::ClearRow { row, length } => {
+                call!(self.function("ClearRow"), self.memory(row), self.expr(length))
+            }
+            Instruction::AddRow { total, terms, length } => {
+                call!(self.function("AddRow"), self.memory(total), self.memory(terms), self.expr(length))
+            }
+            Instruction::FoldRows { terms, rows, pitch } => {
+                call!(self.function("FoldRows"), self.memory(terms), self.expr(rows), self.expr(pitch))
+            }
             Instruction::ClearFlag(flag) => call!(self.function("ClearFlag"), self.memory(flag)),
             Instruction::ReportFlag(flag) => {
                 self.free.status = true;

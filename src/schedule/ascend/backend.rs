@@ -51,10 +51,10 @@ impl Backend for AscendBackend<'_> {
     }
 
     fn estimate(&self, kernel: &Kernel, sizes: Assumed, settings: &KernelSettings) -> Result<f64, Failure> {
-        if kernel.outlines().next().is_some() {
+        if !kernel.nests.iter().all(ascend::has_skeleton) {
             return Err(Failure::NoSkeleton);
         }
-        let kernel = kernel.unrolled().at(sizes);
+        let kernel = kernel.at(sizes).unrolled();
         let estimate = ascend::estimate(&kernel.nests, &kernel.args, self.device, &self.wishes(settings, sizes.ranges));
         estimate.ok_or_else(|| Failure::NoRoom { what: "its smallest tile".to_owned(), room: Room::UnifiedBuffer })
     }

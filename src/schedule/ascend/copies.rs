@@ -30,6 +30,9 @@ struct Inside {
 
 impl Tile<'_> {
     pub fn transfer(&self, at: usize, entry: &mut Entry) -> Option<Step> {
+        if self.subject.is_combining(at) {
+            return self.add_to_totals(at);
+        }
         // A buffer may outlive a short tile, so what is repeated along an axis fills that axis's full length.
         let (mut tile, moving) = (self.clone(), self.recipe.moving_axes(self.subject, at));
         for axis in (0..self.lengths.len()).filter(|&axis| !moving.has(axis)) {

@@ -19,6 +19,22 @@ pub(crate) enum Instruction {
         offset: Expr,
         sizes: [Expr; 4],
     },
+    /// Zeroes a row of f32 totals.
+    ClearRow {
+        row: Memory,
+        length: Expr,
+    },
+    AddRow {
+        total: Memory,
+        terms: Memory,
+        length: Expr,
+    },
+    /// Adds rows of f32 terms into the first.
+    FoldRows {
+        terms: Memory,
+        rows: Expr,
+        pitch: Expr,
+    },
     /// Zeroes the f32 in which vector functions leave the code of a failed check.
     ClearFlag(Memory),
     /// Reports the check whose code a vector function left in this f32 buffer, if any.
@@ -100,6 +116,21 @@ impl Instruction {
                 moved(visit, "transpose", (to, offset), (from, offset));
                 sizes(visit, "plane", &shape[..2]);
                 sizes(visit, "pitches", &shape[2..]);
+            }
+            Self::ClearRow { row, length } => {
+                word(visit, "clear");
+                visit(Part::Memory(row, &Expr::ZERO));
+                sizes(visit, "length", [length]);
+            }
+            Self::AddRow { total, terms, length } => {
+                moved(visit, "add to", (total, &Expr::ZERO), (terms, &Expr::ZERO));
+                sizes(visit, "length", [length]);
+            }
+            Self::FoldRows { terms, rows, pitch } => {
+                word(visit, "fold");
+                visit(Part::Memory(terms, &Expr::ZERO));
+                sizes(visit, "rows", [rows]);
+                sizes(visit, "pitch", [pitch]);
             }
             Self::ClearFlag(flag) | Self::ReportFlag(flag) => {
                 word(visit, if matches!(self, Self::ClearFlag(_)) { "clear" } else { "report" });

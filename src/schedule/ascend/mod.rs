@@ -13,6 +13,7 @@ mod scalar;
 mod sweeps;
 mod tile;
 mod tile_loop;
+mod totals;
 pub(crate) mod vector;
 
 use crate::analysis::ascend::{self, Choice, Lets, Recipe, Route, Scope, Subject, Wishes};
@@ -104,7 +105,7 @@ pub(crate) fn schedule(
             wishes,
             memories: [&memories[..], &own].concat(),
             on_chip,
-            in_order: !choice.staged.is_empty(),
+            in_order: choice.in_order,
             tensor_names: args
                 .iter()
                 .chain(choice.scratch.iter().map(|(arg, _)| arg))

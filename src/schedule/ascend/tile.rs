@@ -3,6 +3,7 @@
 use super::ir::{Memory, Unit};
 use super::running::Running;
 use super::tile_loop::Allocation;
+use super::totals::Totals;
 use crate::analysis::ascend::{
     Coordinate, Layout, Method, Placed, Scope, Subject, TileRecipe, Tiling, Wishes, thread_count,
 };
@@ -29,6 +30,7 @@ pub(super) struct Tile<'a> {
     pub state: Vec<Option<Running>>,
     /// For each of the subject's stashed values, the buffer of one row.
     pub stash: Vec<Memory>,
+    pub totals: Vec<Totals>,
     pub flag: Option<Memory>,
     /// For each pool of a program on planes.
     pub pools: Vec<Allocation>,

@@ -4,6 +4,7 @@ use super::Context;
 use super::ir::{Entry, Formula, Instruction, LocalType, Loop, Memory, Pipe, Space, Step, Stmt, named};
 use super::running::Running;
 use super::tile::Tile;
+use super::totals::Totals;
 use crate::analysis::ascend::planes::{Home, Task};
 use crate::analysis::ascend::{Engine, Lets, Method, Phase, Role, Scope, Subject, TileRecipe, Tiling};
 use crate::analysis::loops::{AxisKind, AxisSet, LONGEST_RUN, Reducer, Value, ValueOp};
@@ -129,6 +130,15 @@ impl<'a> TileLoop<'a> {
             .map(|(&id, (_, row))| allocate(&nest.values[id].name.0, DType::F32, Scope::Held, &row.elements, 1))
             .collect();
 
+        let totals_of = |access: usize| {
+            let name = &context.tensor_names[subject.accesses[access].arg?];
+            let mut row = |name: String| allocate(&name, DType::F32, Scope::Held, &subject.totals_elements(), 1);
+            let total = row(format!("{name}_total"));
+            let recent = subject.adds_in_runs(recipe.cores).then(|| row(format!("{name}_recent")));
+            Some(Totals { access, total, recent })
+        };
+        let totals = (0..subject.accesses.len()).filter(|&at| subject.is_combining(at)).filter_map(totals_of).collect();
+
         let along = |axis: usize| {
             let (count, length) = (&tiling.counts[axis], &tiling.tile[axis]);
             let ragged = !count.is(1) && !length.is(1) && count * length != *subject.extent(axis);
@@ -151,6 +161,7 @@ impl<'a> TileLoop<'a> {
             worked,
             state,
             stash,
+            totals,
             flag,
             pools,
         };
@@ -174,6 +185,7 @@ impl<'a> TileLoop<'a> {
         }
         let purpose = "Makes the constants, positions and offsets that no tile changes.".into();
         stmts.extend(tile.on_planes(Task::Setup, "Setup", purpose, entry).into_iter().flat_map(|step| step.stmts));
+        stmts.extend(tile.start_totals());
         let mut body = Vec::new();
         let slot =
             named(&mut body, "slot".into(), (Expr::symbol("tile") - Expr::symbol("first")).modulo(recipe.buffering));
@@ -216,6 +228,7 @@ impl<'a> TileLoop<'a> {
         stmts.extend(pipeline.before);
         stmts.push(ranged("tiles", "tile", Expr::symbol("first"), Expr::symbol("last"), body));
         stmts.extend(pipeline.after);
+        stmts.extend(tile.finish_totals(core));
         stmts.extend(tile.flag.clone().map(|flag| Instruction::ReportFlag(flag).into()));
         Ok(stmts)
     }

@@ -4,7 +4,7 @@ use super::traffic::{Flow, MemoryTime, Traffic};
 use super::{Cost, Load, overlapped};
 use crate::analysis::ascend::access::number;
 use crate::analysis::ascend::planes::Task;
-use crate::analysis::ascend::{Access, Engine, Phase, Role, Scope, Subject, TileRecipe, Tiling};
+use crate::analysis::ascend::{Access, Engine, LANES, Phase, Role, Scope, Subject, TileRecipe, Tiling};
 use crate::analysis::loops::{AxisKind, AxisSet};
 use crate::target::ascend::Ascend;
 
@@ -113,6 +113,10 @@ impl Model<'_> {
                 traffic.add(subject, access, flow, self.device);
                 continue;
             };
+            if subject.is_combining(at) {
+                tile.pipes.add(self.adding_to_totals(), 1.0);
+                continue;
+            }
             let mut once = self.transfer(access, transfer);
             once.vector += tasks.iter().find(|(task, _)| *task == Task::Prepare(at)).map_or(0.0, |(_, cycles)| *cycles);
             match placed.scope {
@@ -165,6 +169,20 @@ impl Model<'_> {
             _ => outer.first + (rounds - 1.0) * (tile.pipes.vector + tile.pipes.scalar) + rounds * along_rows,
         };
         Cost { cores: cores as usize, core: holding + working, memory: memory.reading + memory.writing }
+    }
+
+    /// A combining store adds its tile's rows in pairs, and then the one that is left to the totals.
+    fn adding_to_totals(&self) -> Load {
+        let costs = &self.device.costs;
+        let calls = 1.0 + self.positions(self.subject.nest.outer_axes()).log2().ceil();
+        let vectors = self.positions(AxisSet::ALL) / LANES as f64;
+        // Registers take two loads and a store for what is one instruction from UB to UB.
+        let each = if self.device.has_simt() { 2.0 * costs.vector_access } else { costs.vector_simple };
+        Load {
+            scalar: calls * costs.scalar_call,
+            vector: calls * costs.vector_start + vectors * each,
+            ..Load::default()
+        }
     }
 
     /// The passes in which an access is copied, one bit each.

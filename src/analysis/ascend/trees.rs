@@ -1,0 +1,88 @@
+//! The forms of loop trees that are not flat, and what a combining store asks of a tile.
+
+use super::cost::Placement;
+use super::forms::Form;
+use super::{Frame, Subject};
+use crate::analysis::loops::{Arg, ArgId, LONGEST_RUN, Nest, Outline};
+use crate::graph::{DType, Expr};
+use crate::target::ascend::{Ascend, BLOCK_BYTES};
+
+/// Fewer positions than this do not pay for starting another core.
+const LEAST_PER_CORE: i64 = 1024;
+
+/// Whether the Ascend targets can run a nest, once its short loops are unrolled.
+pub(crate) fn has_skeleton(nest: &Nest) -> bool {
+    match nest.outline() {
+        Outline::Flat => true,
+        // The rows are dealt out evenly, which takes their number.
+        Outline::Siblings => nest.positions(nest.outer_axes()).as_const().is_some(),
+        // A row of totals must be known to fit in UB.
+        Outline::AcrossRows => nest.positions(nest.reduced_axes()).as_const().is_some(),
+    }
+}
+
+/// One launch, in which each core takes its own rows through all the loops.
+pub(super) fn siblings(nest: &Nest, args: &[Arg], device: &Ascend, most_cores: i64) -> Option<Form> {
+    let longest_row = nest.inner_loops().into_iter().map(|which| nest.positions(nest.axes_of_loop(which)));
+    let longest_row = longest_row.map(|length| length.as_const().unwrap_or(i64::MAX)).max()?;
+    let positions = nest.positions(nest.outer_axes()).as_const()?.saturating_mul(longest_row);
+    let most_cores = (positions / LEAST_PER_CORE).clamp(1, most_cores);
+    let (dealt, cores) = nest.dealt(nest.outer_axes().iter().rev(), most_cores).unwrap_or((nest.clone(), 1));
+
+    let stages = dealt.in_sequence(ArgId::new(args.len()));
+    let args = [args, &stages.scratch].concat();
+    let subject = |leg: Nest| Subject::new(leg, &args, device);
+    Some(Form {
+        launches: vec![stages.nests.into_iter().filter_map(Nest::normalised).map(subject).collect()],
+        scratch: stages.scratch,
+        needs: Vec::new(),
+        first_cores: Some(cores),
+        placement: Placement::InOrder,
+    })
+}
+
+/// A launch in which each core leaves a row of totals, and one that adds those up.
+pub(super) fn across_rows(nest: &Nest, args: &[Arg], device: &Ascend, most_cores: i64) -> Form {
+    let rows = nest.positions(nest.outer_axes()).as_const();
+    let cores = rows.map_or(most_cores, |rows| rows.clamp(1, most_cores));
+    let stages = nest.across_rows(&cores.into(), ArgId::new(args.len()));
+    let args = [args, &stages.scratch].concat();
+    Form {
+        launches: stages.nests.into_iter().map(|nest| vec![Subject::new(nest, &args, device)]).collect(),
+        scratch: stages.scratch,
+        needs: Vec::new(),
+        first_cores: Some(cores),
+        placement: Placement::SideBySide,
+    }
+}
+
+impl Subject {
+    pub fn combines(&self) -> bool {
+        self.nest.stores.iter().any(|store| store.combine.is_some())
+    }
+
+    /// Totals are added up row by row, so a tile holds whole rows, and the lanes run along them in their own order.
+    pub(super) fn can_combine_under(&self, frame: &Frame) -> bool {
+        !frame.chunked && frame.lanes.iter().rev().copied().eq(self.nest.reduced_axes().iter())
+    }
+
+    /// Whether one of `cores` may get more tiles than one total can take without losing digits.
+    pub fn adds_in_runs(&self, cores: i64) -> bool {
+        !self.nest.positions(self.nest.outer_axes()).never_exceeds(&(cores * LONGEST_RUN).into())
+    }
+
+    /// The size of a row of totals in UB.
+    pub fn totals_elements(&self) -> Expr {
+        self.nest.positions(self.nest.reduced_axes()).round_up((BLOCK_BYTES as usize / DType::F32.bytes()) as i64)
+    }
+
+    /// Of all the rows of totals.
+    pub(super) fn totals_bytes(&self, cores: i64) -> Expr {
+        let stores = self.nest.stores.iter().filter(|store| store.combine.is_some()).count() as i64;
+        if stores == 0 {
+            return Expr::ZERO;
+        }
+        let rows = stores * (1 + i64::from(self.adds_in_runs(cores)));
+        self.totals_elements() * rows * DType::F32.bytes() as i64
+    }
+}
