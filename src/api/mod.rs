@@ -1,5 +1,7 @@
 //! The library's public face: `compile`, and what can be done with its result.
 
+#[cfg(test)]
+mod accuracy;
 mod bench;
 mod compiled;
 #[cfg(test)]

@@ -67,6 +67,9 @@ pub struct Options {
     pub bisheng_flags: Vec<String>,
     /// Puts the weights and the graph in the output folder too, so that it can be moved and runs by itself.
     pub bundle: bool,
+    /// Takes every kernel to the last resort of A2/A3, which otherwise few small graphs reach.
+    #[cfg(test)]
+    pub(crate) scalar_unit_only: bool,
 }
 
 impl Default for Options {
@@ -89,6 +92,8 @@ impl Default for Options {
             tuning: None,
             bisheng_flags: Vec::new(),
             bundle: false,
+            #[cfg(test)]
+            scalar_unit_only: false,
         }
     }
 }
@@ -180,7 +185,10 @@ impl Options {
                     .map_err(Error::Options);
             }
         };
-        self.ascend(arch).map(Machine::Ascend).map_err(Error::Options)
+        let device = self.ascend(arch).map_err(Error::Options)?;
+        #[cfg(test)]
+        let device = Ascend { uses_vector_unit: !self.scalar_unit_only, ..device };
+        Ok(Machine::Ascend(device))
     }
 
     fn ascend(&self, arch: Arch) -> Result<Ascend, String> {

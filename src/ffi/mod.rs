@@ -74,6 +74,8 @@ fn compile_as_asked(
         staging_bytes: request.staging_bytes,
         fused_dots: request.fused_dots,
         bisheng_flags: request.bisheng_flags,
+        #[cfg(test)]
+        scalar_unit_only: false,
     };
     let rules = request.dim_rules.into_iter().map(|(name, rule)| rule.parse().map(|rule| (name, rule)));
     let dim_rules = rules.collect::<Result<_, _>>()?;

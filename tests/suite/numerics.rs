@@ -17,8 +17,8 @@ fn run(graph: &Graph, options: &Options, inputs: &Tensors) -> Tensors {
     ascfuse::compile(graph, options).unwrap().load(&RunOptions::default()).unwrap().run(inputs).unwrap()
 }
 
-/// On one core, so that no row is split. With `counts`, a 64-bit sum beside it takes A2/A3 to its scalar unit.
-fn assert_sums_keep_their_digits(target: Target, strategy: Option<Strategy>, counts: bool) {
+/// On one core, so that no row is split.
+fn assert_sums_keep_their_digits(target: Target, strategy: Option<Strategy>) {
     const TERM: f32 = 0.1;
     let mut options = Options::new(target);
     options.cores = Some(1);
@@ -29,11 +29,6 @@ fn assert_sums_keep_their_digits(target: Target, strategy: Option<Strategy>, cou
         let x = b.input("x", DType::F32, [Expr::symbol("A"), Expr::symbol("B")]).unwrap();
         let sum = b.reduce_sum(x, &[axis as i64], false).unwrap();
         b.output("sum", sum);
-        if counts {
-            let whole = b.cast(x, DType::I64).unwrap();
-            let count = b.reduce_sum(whole, &[axis as i64], false).unwrap();
-            b.output("count", count);
-        }
         let dynamic = b.finish().unwrap();
         let dims: Dims = [("A".into(), shape[0] as i64), ("B".into(), shape[1] as i64)].into();
         // Equal terms are the worst case, since each is rounded the same way. One row also overflows.
@@ -52,27 +47,22 @@ fn assert_sums_keep_their_digits(target: Target, strategy: Option<Strategy>, cou
 
 #[test]
 fn long_sums_keep_their_digits_in_registers() {
-    assert_sums_keep_their_digits(Target::Ascend950, Some(Strategy::Simd), false);
+    assert_sums_keep_their_digits(Target::Ascend950, Some(Strategy::Simd));
 }
 
 #[test]
 fn long_sums_keep_their_digits_on_simt_threads() {
-    assert_sums_keep_their_digits(Target::Ascend950, Some(Strategy::Simt), false);
+    assert_sums_keep_their_digits(Target::Ascend950, Some(Strategy::Simt));
 }
 
 #[test]
 fn long_sums_keep_their_digits_on_the_a2_vector_unit() {
-    assert_sums_keep_their_digits(Target::Ascend910b, None, false);
-}
-
-#[test]
-fn long_sums_keep_their_digits_on_the_scalar_unit() {
-    assert_sums_keep_their_digits(Target::Ascend910b, None, true);
+    assert_sums_keep_their_digits(Target::Ascend910b, None);
 }
 
 #[test]
 fn long_sums_keep_their_digits_on_cuda() {
-    assert_sums_keep_their_digits(Target::Cuda, None, false);
+    assert_sums_keep_their_digits(Target::Cuda, None);
 }
 
 #[test]

@@ -8,7 +8,8 @@ use crate::target::ascend::{Ascend, SECTOR_BYTES};
 /// A vector function has four loop levels, and the lanes take one.
 const MOST_LOOPS: usize = 3;
 /// Rows of a transposed tile are made this long, so that both sides move in long bursts.
-const BURST_BYTES: [i64; 2] = [256, 128];
+/// The last is for when UB has no room for more.
+const BURST_BYTES: [i64; 3] = [256, 128, 64];
 /// A load that is repeated along an axis is used this many times, at least, for each time that it is fetched.
 const REUSE: i64 = 4;
 
@@ -72,6 +73,8 @@ pub(super) fn frames(subject: &Subject, sized: &Subject, engine: Engine) -> Vec<
         own.iter().partition(|&&axis| nest.axes[axis].kind == AxisKind::Kept);
     orders.extend([[kept, reduced].concat(), own]);
 
+    let has_narrow_elements = major.iter().any(|access| access.dtype.bytes() <= 2);
+    let bursts = BURST_BYTES.len() - usize::from(!has_narrow_elements);
     let mut frames = Vec::new();
     for order in &orders {
         let same_kind = order.iter().take_while(|&&axis| nest.axes[axis].kind == nest.axes[order[0]].kind).count();
@@ -82,8 +85,8 @@ pub(super) fn frames(subject: &Subject, sized: &Subject, engine: Engine) -> Vec<
                 break;
             }
             let chunkings = [false, true].into_iter().take(if nest.reduced_axes().is_empty() { 1 } else { 2 });
-            for (chunked, burst) in
-                chunkings.flat_map(|chunked| BURST_BYTES.into_iter().chain([0]).map(move |burst| (chunked, burst)))
+            for (chunked, burst) in chunkings
+                .flat_map(|chunked| BURST_BYTES.into_iter().take(bursts).chain([0]).map(move |burst| (chunked, burst)))
             {
                 let frame = frame(subject, sized, (order, length), chunked, (&major, burst));
                 frames.extend(frame.filter(|frame| !frames.contains(frame)));

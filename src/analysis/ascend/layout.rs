@@ -1,6 +1,7 @@
 //! The ways to bring one access through UB under a frame, and the layout that each leaves there.
 
 use super::access::number;
+use super::planes::Pattern;
 use super::{Access, Engine, Frame, Role, Strategy, Subject};
 use crate::analysis::loops::{AxisSet, ValueId};
 use crate::graph::Expr;
@@ -148,6 +149,8 @@ impl Ways<'_> {
             // A copy can still bring each element of a row value to a block of its own.
             let in_blocks = || self.in_order(Layout::of_lanes(self.frame, access.axes));
             let direct = direct.or_else(|| (uniform && self.has_planes()).then(in_blocks).flatten());
+            let direct = direct.or_else(|| (load && self.has_planes()).then(|| self.with_gaps()).flatten());
+            let is_looked_up_singly = direct.is_none() && load && !affine && self.has_planes();
             add(if affine { Method::Tile } else { Method::Rows }, direct);
             if has_nddma
                 && affine
@@ -173,6 +176,9 @@ impl Ways<'_> {
                 }
                 add(Method::Window { nddma, before: false }, window);
             }
+            if is_looked_up_singly {
+                add(Method::Rows, self.in_order(self.one_to_a_block()));
+            }
         }
         if load && self.subject.passes[self.value()] == 0 && (!plain || self.wanted == Some(Strategy::Simt)) {
             add(Method::Elements, Some(self.natural()));
@@ -190,6 +196,22 @@ impl Ways<'_> {
             true => Layout::of_plane(self.frame, self.access.axes),
             false => Layout::of_lanes(self.frame, self.access.axes),
         }
+    }
+
+    /// The natural layout for a load of every second or fourth element, which is copied along with its gaps.
+    fn with_gaps(&self) -> Option<Layout> {
+        let natural = self.natural();
+        let step = self.access.stride(natural.dims.first()?.coordinate).as_const()?;
+        Pattern::of_step(step).filter(|_| self.access.dtype.bytes() <= 4)?;
+        self.in_order(Layout { step, ..natural }).filter(|layout| layout.run > 0)
+    }
+
+    /// A block for each element, so that each can have a copy of its own. Many of those are under way at once, whereas
+    /// the scalar unit waits for each element that it reads.
+    fn one_to_a_block(&self) -> Layout {
+        let mut layout = self.natural();
+        layout.dims.iter_mut().for_each(|dim| dim.padded = true);
+        layout
     }
 
     fn value(&self) -> ValueId {
@@ -230,7 +252,7 @@ impl Ways<'_> {
         if self.subject.passes[self.value()] > 0 && !self.access.is_store() {
             return None;
         }
-        let mut span = Expr::ONE;
+        let mut span = Expr::from(layout.step);
         for dim in layout.dims.iter().take_while(|dim| !dim.padded && !self.is_irregular(dim)) {
             if *self.access.stride(dim.coordinate) != span {
                 break;

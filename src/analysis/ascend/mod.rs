@@ -12,6 +12,7 @@ mod bounds;
 mod class;
 mod cost;
 mod cover;
+mod cuts;
 mod forms;
 mod frame;
 mod kernel;

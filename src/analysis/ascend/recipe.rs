@@ -1,6 +1,6 @@
 //! What follows from a recipe: which buffers it needs, what its engine computes, and each access's strategy.
 
-use super::planes::Planes;
+use super::planes::{Pattern, Planes};
 use super::{Engine, Method, Role, Strategy, Subject, TileRecipe, Transfer};
 use crate::analysis::loops::ValueId;
 use crate::target::ascend::Ascend;
@@ -40,7 +40,8 @@ impl TileRecipe {
             }
         }
         let can = |id: ValueId| subject.vectorises[id] || subject.supplier[id].is_some();
-        if self.engine == Engine::Vector && !nest.value_ids().filter(|&id| computed[id]).all(can) {
+        let can_do_all = device.uses_vector_unit && nest.value_ids().filter(|&id| computed[id]).all(can);
+        if self.engine == Engine::Vector && !can_do_all {
             return None;
         }
         for (at, access) in subject.accesses.iter().enumerate() {
@@ -60,7 +61,14 @@ impl TileRecipe {
     /// Whether the buffer of an access is dense along the innermost of the tile's dimensions that it has, and in order.
     pub fn lies_like_a_plane(&self, at: usize) -> bool {
         let Some(Transfer { method, layout }) = &self.transfers[at] else { return false };
-        !method.reads_indices() && !layout.squares && layout.dims.first().is_none_or(|dim| !dim.padded)
+        let is_dense = layout.step == 1 && layout.dims.first().is_none_or(|dim| !dim.padded);
+        is_dense && !method.reads_indices() && !layout.squares
+    }
+
+    /// For a buffer that would lie like a plane but for the gaps that were copied along: which elements to keep.
+    pub fn thinning(&self, at: usize) -> Option<Pattern> {
+        let transfer = self.transfers[at].as_ref().filter(|transfer| !transfer.method.reads_indices())?;
+        Pattern::of_step(transfer.layout.step)
     }
 
     pub(super) fn always_fits(&self, subject: &Subject, device: &Ascend) -> bool {

@@ -1,6 +1,6 @@
 //! How much UB a recipe takes at a given tile, and so how far the tile can grow along each axis.
 
-use super::planes::{Program, REPEAT};
+use super::planes::{Pattern, Program, REPEAT};
 use super::{
     Coordinate, Dim, LANES, Layout, Lets, Method, NARROW_OFFSETS, Placed, SQUARE, Scope, Subject, TileRecipe, Transfer,
 };
@@ -104,8 +104,9 @@ impl<'a> Sizer<'a> {
 
     fn alignment(&self, at: usize) -> i64 {
         let access = &self.subject.accesses[at];
-        if let Some(program) = self.program.filter(|_| self.recipe.lies_like_a_plane(at)) {
-            return program.alignment;
+        let follows_planes = self.recipe.lies_like_a_plane(at) || self.recipe.thinning(at).is_some();
+        if let Some(program) = self.program.filter(|_| follows_planes) {
+            return program.alignment * self.period(at);
         }
         match self.recipe.transfers[at].as_ref().map(|transfer| transfer.method) {
             Some(Method::Transposed) => SQUARE,
@@ -165,12 +166,17 @@ impl<'a> Sizer<'a> {
         let spare = if layout.squares { access.per_block() } else { 0 };
         let pad = |size| growth.padded(size, row_axes, self.alignment(at), layout.skewed) + spare;
         let elements = self.elements(layout, Some(at), tile, pad, |_| ());
-        growth.padded(elements, layout.dims.iter().filter_map(axis).collect(), self.buffer_granule(), false)
+        growth.padded(elements, layout.dims.iter().filter_map(axis).collect(), self.buffer_granule(at), false)
     }
 
     /// A comparison or a selection of planes covers whole repeats, which are longest in 16-bit elements.
-    fn buffer_granule(&self) -> i64 {
-        if self.program.is_some() { 2 * REPEAT } else { 1 }
+    fn buffer_granule(&self, at: usize) -> i64 {
+        if self.program.is_some() { 2 * REPEAT * self.period(at) } else { 1 }
+    }
+
+    /// How many elements of a buffer stand for one of a plane.
+    fn period(&self, at: usize) -> i64 {
+        self.recipe.thinning(at).map_or(1, Pattern::period)
     }
 
     /// No fewer than the bytes that a tile takes.
@@ -278,7 +284,7 @@ impl<'a> Sizer<'a> {
         let spare = if layout.squares { self.subject.accesses[at].per_block() } else { 0 };
         let (pitches, elements) =
             self.pitches(layout, Some(at), tile, |size| align(size, self.alignment(at), layout.skewed, lets) + spare);
-        let elements = match self.buffer_granule() {
+        let elements = match self.buffer_granule(at) {
             1 => elements,
             granule => align(elements, granule, false, lets),
         };

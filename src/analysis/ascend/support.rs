@@ -16,15 +16,21 @@ pub(crate) enum Engine {
 pub(super) fn vectorises(arch: Arch, nest: &Nest, id: ValueId) -> bool {
     let value = &nest.values[id];
     let is_wide = value.dtype.bytes() == 8;
+    let has_planes = arch == Arch::Dav2201;
     match value.op {
         ValueOp::Unary(UnaryOp::Abs | UnaryOp::Neg | UnaryOp::Not, _) => true,
-        ValueOp::Unary(..) | ValueOp::Binary(BinaryOp::Pow, ..) => value.dtype == DType::F32,
-        ValueOp::Binary(BinaryOp::Rem, ..) => value.dtype != DType::F32,
-        ValueOp::Binary(BinaryOp::Shl | BinaryOp::Shr, ..) => arch == Arch::Dav2201 || !is_wide,
-        ValueOp::Cast(a) => {
-            !matches!((nest.values[a].dtype, value.dtype), (DType::F32, DType::U64) | (DType::U64, DType::F32))
+        ValueOp::Unary(..) => value.dtype == DType::F32,
+        ValueOp::Binary(BinaryOp::Pow, _, exponent) => {
+            let is_short = !is_wide || matches!(nest.values[exponent].op, ValueOp::Const(_));
+            value.dtype == DType::F32 || has_planes && is_short
         }
-        ValueOp::Reduce { reducer: Reducer::Plain(ReduceOp::Prod), .. } => arch == Arch::Dav3510 || !is_wide,
+        ValueOp::Binary(BinaryOp::Rem, ..) => has_planes || value.dtype != DType::F32,
+        ValueOp::Binary(BinaryOp::Shl | BinaryOp::Shr, ..) => has_planes || !is_wide,
+        ValueOp::Cast(a) => {
+            let types = (nest.values[a].dtype, value.dtype);
+            has_planes || !matches!(types, (DType::F32, DType::U64) | (DType::U64, DType::F32))
+        }
+        ValueOp::Reduce { reducer: Reducer::Plain(ReduceOp::Prod), .. } => !has_planes || !is_wide,
         _ => true,
     }
 }

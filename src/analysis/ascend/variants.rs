@@ -3,7 +3,8 @@
 
 use super::cost::AS_GOOD;
 use super::cover::{Limit, Table, loss};
-use super::kernel::{Chooser, Reach};
+use super::cuts::{Choosers, Cuts};
+use super::kernel::Reach;
 use super::sizes::{Sizes, Space, symbols_of};
 use super::{Condition, KernelChoice, Wishes};
 use crate::analysis::loops::{Arg, Nest};
@@ -35,13 +36,13 @@ const UNWANTED: f64 = 1000.0;
 
 /// The variants in the order in which they are tried; the last serves every size. `None` if some nest cannot run at all.
 pub(crate) fn choose(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wishes) -> Option<Vec<KernelChoice>> {
-    let pieces: Vec<Nest> = nests.iter().flat_map(Nest::pieces).collect();
-    let mut chooser = Chooser::new(&pieces, args, device, wishes);
-    let symbols = symbols_of(&pieces, args);
+    let cuts = Cuts::new(nests);
+    let mut chooser = cuts.choosers(args, device, wishes);
+    let symbols = symbols_of(&cuts.pieces, args);
     if symbols.is_empty() {
         return chooser.best(&Sizes::default(), Reach::TheseSizes).map(|only| vec![only]);
     }
-    let space = Space::new(&pieces, &symbols, &wishes.ranges);
+    let space = Space::new(&cuts.pieces, &symbols, &wishes.ranges);
     let effort = &EFFORTS[space.freedom().min(EFFORTS.len()) - 1];
     let mut pool = Pool::new(&space, effort.samples, device);
     pool.add(chooser.best(space.with_long_rows(&pool.samples), Reach::EverySize)?);
@@ -53,9 +54,8 @@ pub(crate) fn choose(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wis
 /// The microseconds of the kernel that [`choose`] would make, with every symbol at the typical size. It takes one
 /// search. `None` if some nest cannot run at all.
 pub(crate) fn estimate(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wishes) -> Option<f64> {
-    let pieces: Vec<Nest> = nests.iter().flat_map(Nest::pieces).collect();
     let sizes = Sizes::typical(&wishes.ranges);
-    let best = Chooser::new(&pieces, args, device, wishes).best(&sizes, Reach::TheseSizes)?;
+    let best = Cuts::new(nests).choosers(args, device, wishes).best(&sizes, Reach::TheseSizes)?;
     Some(best.microseconds(device))
 }
 
@@ -119,8 +119,8 @@ impl<'a> Pool<'a> {
     }
 
     /// Searches where the pool is furthest from the bound, unless a search nearby came no closer.
-    fn explore(&mut self, chooser: &mut Chooser, effort: &Effort) {
-        let bounds: Vec<f64> = self.samples.iter().map(|sizes| chooser.least_cycles(sizes)).collect();
+    fn explore(&mut self, chooser: &mut Choosers, effort: &Effort) {
+        let bounds: Vec<f64> = self.samples.iter().map(|sizes| chooser.of_pieces.least_cycles(sizes)).collect();
         let mut searched: Vec<usize> = Vec::new();
         let mut fruitless = 0;
         while searched.len() < effort.searches {

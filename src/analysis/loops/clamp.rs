@@ -18,7 +18,38 @@ impl Nest {
                 (*offset, *guards) = (clamped, Vec::new());
             }
         }
-        nest.pruned()
+        nest.pruned().without_idle_guards()
+    }
+
+    /// An index is checked wherever its guards hold. So a guard says nothing if it holds somewhere along an axis that
+    /// neither the index nor its other guards depend on, as each half of interleaved pairs does.
+    fn without_idle_guards(mut self) -> Nest {
+        let mut has_changed = false;
+        for id in self.value_ids() {
+            let ValueOp::Index { value, ref guards, .. } = self.values[id].op else { continue };
+            let variation = self.variation();
+            let axes = |guard: &Guard| axes_in(&guard.coordinate, &variation);
+            let is_idle = |guard: &&Guard| {
+                let sharers = guards.iter().filter(|other| axes(other).meets(axes(guard))).count();
+                sharers == 1 && !variation[value].meets(axes(guard)) && self.holds_somewhere(guard, axes(guard))
+            };
+            let needed: Vec<Guard> = guards.iter().filter(|guard| !is_idle(guard)).cloned().collect();
+            has_changed |= needed.len() < guards.len();
+            if let ValueOp::Index { guards, .. } = &mut self.values[id].op {
+                *guards = needed;
+            }
+        }
+        if has_changed { self.pruned() } else { self }
+    }
+
+    /// For a guard over one short axis.
+    fn holds_somewhere(&self, guard: &Guard, axes: AxisSet) -> bool {
+        const MOST_POSITIONS: i64 = 32;
+        let positions = self.positions(axes).as_const().filter(|_| axes.len() == 1).unwrap_or(0);
+        (0..positions.min(MOST_POSITIONS)).any(|position| {
+            let here = |atom: &Atom| matches!(atom, Atom::Var(Var::Axis(_), _)).then(|| position.into());
+            Guard { coordinate: guard.coordinate.replace(&here), extent: guard.extent.clone() }.decided() == Some(true)
+        })
     }
 }
 

@@ -85,6 +85,8 @@ fn exists(feature: Feature, is_950: bool, reduction: Reduction) -> bool {
         Feature::Tiles(lanes, rows) if reduction == Reduction::None => lanes != Lanes::AlongRows && rows == Rows::InUb,
         // Only lanes along a row can keep its values.
         Feature::Tiles(Lanes::AcrossRows | Lanes::ScalarUnit, Rows::InRegisters | Rows::Stashed) => false,
+        // Planes hold whole rows from pass to pass, which counts as being in registers.
+        Feature::Tiles(Lanes::AlongRows, Rows::InUb | Rows::Stashed) => is_950,
         Feature::Tiles(..) => true,
     }
 }

@@ -39,8 +39,10 @@ enum Reading {
     GatheredElements,
     /// With work that is cheaper on the table than on what is gathered from it.
     GatheredCostly,
-    /// Through an operator that the vector units lack.
+    /// Through an operator that the vector unit of the 950 lacks.
     Remainder,
+    /// Beside one that both lack.
+    Power,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -51,7 +53,7 @@ enum Storing {
     /// Only a value for each row.
     Rows,
     Remainder,
-    /// Also a 64-bit count for each row, which takes the whole nest to the scalar unit of `dav-2201`.
+    /// Also a 64-bit count for each row.
     BesideCount,
 }
 
@@ -68,6 +70,9 @@ pub(super) struct Case {
     is_half: bool,
     strategy: Option<Strategy>,
     cores: u64,
+    /// Only on A2/A3.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    scalar_unit_only: bool,
 }
 
 type BuiltValue = Result<Value, GraphError>;
@@ -86,6 +91,7 @@ impl Case {
             GatheredElements,
             GatheredCostly,
             Remainder,
+            Power,
         ];
         let storings = [Storing::Dense, Storing::Transposed, Storing::Rows, Storing::Remainder, Storing::BesideCount];
         let strategies = [None, None, Some(Strategy::Simd), Some(Strategy::Simt), Some(Strategy::Nddma)];
@@ -101,6 +107,7 @@ impl Case {
             is_half: rng.u8(..4) == 0,
             strategy: rng.choice(strategies).unwrap().filter(|_| target == Target::Ascend950),
             cores: rng.choice([1, 2, 2, 4, 16]).unwrap(),
+            scalar_unit_only: target == Target::Ascend910b && rng.u8(..4) == 0,
         }
     }
 
@@ -113,6 +120,7 @@ impl Case {
         let mut options = Options::new(target);
         options.strategy = self.strategy;
         options.cores = Some(self.cores);
+        options.scalar_unit_only = self.scalar_unit_only;
         options.ub_bytes = (target != Target::Cuda).then_some(SMALL_UB);
         options
     }
@@ -185,6 +193,15 @@ impl Case {
                 let x = self.floats(b, "x", shape)?;
                 remainder(b, x)
             }
+            Reading::Power => {
+                let x = self.floats(b, "x", shape)?;
+                let whole = b.cast(x, DType::I64)?;
+                let truth = b.cast(whole, DType::Bool)?;
+                let bit = b.cast(truth, DType::I64)?;
+                let power = b.pow(whole, bit)?;
+                let power = b.cast(power, DType::F32)?;
+                b.add(x, power)
+            }
         }
     }
 
@@ -199,7 +216,6 @@ impl Case {
             }
             Reduction::Arg => {
                 let position = b.argmax(x, axes, true)?;
-                // The vector unit of `dav-2201` has no 64-bit integers.
                 let position = b.cast(position, DType::F32)?;
                 if only_rows { Ok(position) } else { b.add(x, position) }
             }

@@ -2,7 +2,6 @@
 
 use super::printer::{Printer, stored_type};
 use super::registers::{binary_name, mode, reduce_type, round_mode, storage};
-use crate::analysis::ascend::planes::Half;
 use crate::codegen::c::{Code, Dialect, call};
 use crate::schedule::ascend::ir::{Argument, Callee, PlaneCall, View};
 use crate::schedule::ascend::vector::Binary;
@@ -33,8 +32,7 @@ impl Printer<'_> {
             Callee::Spread => ("Spread", &["Pieces"], String::new()),
             Callee::Choose => ("Choose", &[], String::new()),
             Callee::CopyRows => ("CopyRows", &[], String::new()),
-            Callee::TakeWords(Half::Low) => ("TakeWords", &["Pieces"], "<kLowWords>".into()),
-            Callee::TakeWords(Half::High) => ("TakeWords", &["Pieces"], "<kHighWords>".into()),
+            Callee::Pick(pattern) => ("Pick", &["Pieces"], format!("<k{pattern:?}>")),
             Callee::OverRows(op) => ("OverRows", &["Operation"], operation(op)),
             Callee::FoldColumns(op) => ("FoldColumns", &[], format!("<{}>", reduce_type(op))),
             Callee::HalveColumns(op) => {

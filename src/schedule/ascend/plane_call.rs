@@ -3,7 +3,7 @@
 use super::instruction::{Visit, sizes, word};
 use super::ir::Memory;
 use crate::analysis::ascend::arithmetic::{Binary, Rounding, Unary};
-use crate::analysis::ascend::planes::Half;
+use crate::analysis::ascend::planes::Pattern;
 use crate::graph::{CompareOp, DType, Expr, ReduceOp, Scalar};
 use crate::schedule::ir::Part;
 
@@ -28,7 +28,7 @@ pub(crate) enum Callee {
     /// The same, where a choice is a single block.
     Choose,
     Convert(Option<Rounding>),
-    TakeWords(Half),
+    Pick(Pattern),
     GatherRow,
     CopyRows,
     OverRows(Binary),

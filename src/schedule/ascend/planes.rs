@@ -245,7 +245,7 @@ impl Routine<'_> {
                 let count = Argument::Size(self.span(shape));
                 call(Callee::Convert(rounding), [self.tensor(result, result.dtype), self.tensor(a, a.dtype), count])
             }
-            Op::Word(half, packed) => self.flat(Callee::TakeWords(half), result, &[packed.into()], DType::I32),
+            Op::Pick(pattern, source) => self.flat(Callee::Pick(pattern), result, &[source.into()], moved),
             Op::Gather { source, offsets, base, ref steps } => {
                 return self.gather(result, source, offsets, base, steps);
             }

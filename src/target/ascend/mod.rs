@@ -80,6 +80,8 @@ pub(crate) struct Ascend {
     pub costs: Costs,
     /// Further arguments for compiling a kernel.
     pub bisheng_flags: Vec<String>,
+    /// Only tests turn it off, to reach the scalar unit of `dav-2201`.
+    pub uses_vector_unit: bool,
 }
 
 impl Ascend {
@@ -90,7 +92,18 @@ impl Ascend {
         };
         let ub_bytes = ub_physical_bytes - ub_reserved_bytes;
         let bisheng_flags = Vec::new();
-        Self { arch, soc: None, cores, clock_mhz, ub_bytes, ub_reserved_bytes, l2_bytes, costs, bisheng_flags }
+        Self {
+            arch,
+            soc: None,
+            cores,
+            clock_mhz,
+            ub_bytes,
+            ub_reserved_bytes,
+            l2_bytes,
+            costs,
+            bisheng_flags,
+            uses_vector_unit: true,
+        }
     }
 
     pub fn with_soc(self, name: &str) -> Result<Self, String> {

@@ -186,11 +186,12 @@ fn nan_is_made_without_a_string_on_every_unit() {
         let zero = b.scalar(DType::F32, 0.0).unwrap();
         let nan = b.scalar(DType::F32, f64::NAN).unwrap();
         let is_negative = b.lt(x, zero).unwrap();
-        let mut y = b.select(is_negative, nan, x).unwrap();
+        let y = b.select(is_negative, nan, x).unwrap();
         if on_scalar_unit {
-            // The vector unit has no remainder.
-            let large = b.scalar(DType::F32, 100.0).unwrap();
-            y = b.rem(y, large).unwrap();
+            // The vector unit has no power of 64-bit integers, so the scalar unit computes all that leads to it.
+            let whole = b.cast(y, DType::I64).unwrap();
+            let power = b.pow(whole, whole).unwrap();
+            b.output("power", power);
         }
         b.output("y", y);
         let compiled = compile(&b.finish().unwrap(), target, strategy);

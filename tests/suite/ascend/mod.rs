@@ -1,6 +1,5 @@
-//! The Ascend back end's own promises: accurate math, the least traffic, full use of the cores, and tuning.
+//! The Ascend back end's own promises: the least traffic, full use of the cores, and tuning.
 
 mod card;
-mod math;
 mod plans;
 mod tuning;

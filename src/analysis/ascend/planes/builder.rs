@@ -13,6 +13,8 @@ pub(super) struct Builder {
     pub label: Arc<str>,
     /// Whether every dividend of the index expression at hand is below 2^20.
     pub has_small_dividends: bool,
+    /// Whether repetitions are made ahead of the tiles too, since only a mask of them is kept.
+    hoists_repetitions: bool,
     setup: Vec<Instr>,
     current: Vec<Instr>,
     known_in_setup: Known,
@@ -27,6 +29,7 @@ impl Builder {
             program,
             label: "".into(),
             has_small_dividends: true,
+            hoists_repetitions: false,
             setup: Vec::new(),
             current: Vec::new(),
             known_in_setup: Known::default(),
@@ -113,8 +116,7 @@ impl Builder {
     /// What is computed ahead keeps its room for good, which a mere repetition of a smaller value is not worth.
     fn is_invariant(&self, op: &Op, shape: Shape) -> bool {
         let has_fixed_scalar = match op {
-            Op::Copy(_) => return false,
-            Op::Fill(_) if shape != Shape::POINT => return false,
+            Op::Copy(_) | Op::Fill(_) if shape != Shape::POINT && !self.hoists_repetitions => return false,
             Op::Fill(scalar) | Op::Binary(_, _, scalar) | Op::Compare(_, _, scalar) => self.is_fixed(scalar),
             _ => true,
         };
@@ -148,14 +150,9 @@ impl Builder {
         match operand.into() {
             Operand::Reg(reg) if self.program.lies_like(reg, shape) => reg,
             Operand::Literal(truth) if truth.dtype == DType::Bool => {
-                let ones = self.filled(truth.bits as f32, shape);
-                self.compare(CompareOp::Eq, ones, 1.0)
+                self.compare_over(CompareOp::Eq, (truth.bits as f32).into(), 1.0.into(), shape)
             }
-            Operand::Reg(mask) if mask.dtype == DType::Bool => {
-                let ones = self.select(mask, 1.0, 0.0);
-                let ones = self.filled(ones, shape);
-                self.compare(CompareOp::Eq, ones, 1.0)
-            }
+            Operand::Reg(mask) if mask.dtype == DType::Bool => self.widened_mask(mask, shape),
             Operand::Reg(reg) => {
                 let source = self.strided(reg, shape);
                 self.emit(Op::Copy(source), reg.dtype, shape)
@@ -165,6 +162,33 @@ impl Builder {
                 self.emit(Op::Fill(scalar), dtype, shape)
             }
         }
+    }
+
+    fn maker_of(&self, plane: Reg) -> Option<&Op> {
+        self.setup.iter().chain(&self.current).rev().find(|instr| instr.result.id == plane.id).map(|instr| &instr.op)
+    }
+
+    /// The mask of which this one is the negation.
+    fn negated_mask(&self, mask: &Operand) -> Option<Reg> {
+        if let &Op::Unary(Unary::Not, opposite) = self.maker_of(mask.as_reg()?)? { Some(opposite) } else { None }
+    }
+
+    /// Bits cannot be repeated, so the comparison behind them is made again, of repeated operands.
+    fn widened_mask(&mut self, mask: Reg, shape: Shape) -> Reg {
+        if let Some(&Op::Compare(op, a, ref b @ Operand::Literal(_))) = self.maker_of(mask) {
+            return self.compare_over(op, a.into(), b.clone(), shape);
+        }
+        let ones = self.select(mask, 1.0, 0.0);
+        self.compare_over(CompareOp::Eq, ones.into(), 1.0.into(), shape)
+    }
+
+    /// The instruction itself, which knows no strides.
+    fn compare_over(&mut self, op: CompareOp, a: Operand, b: Operand, shape: Shape) -> Reg {
+        self.hoists_repetitions = self.is_fixed(&a) && self.is_fixed(&b);
+        let a = self.filled(a, shape);
+        let b = if b.as_reg().is_some() { self.filled(b, shape).into() } else { b };
+        self.hoists_repetitions = false;
+        self.emit(Op::Compare(op, a, b), DType::Bool, shape)
     }
 
     pub fn convert_with(&mut self, value: Reg, to: DType, rounding: Option<Rounding>) -> Reg {
@@ -209,7 +233,7 @@ impl Builder {
     }
 
     /// 2^31 is not an i32, but its negation is.
-    fn power_of_two(&mut self, exponent: Reg) -> Reg {
+    pub fn power_of_two(&mut self, exponent: Reg) -> Reg {
         const NEGATIVE_BIAS: i32 = 256 + 127;
         let biased = self.add(exponent, NEGATIVE_BIAS);
         let negated = self.shift_up(biased, 23).read_as(DType::F32);
@@ -295,9 +319,7 @@ impl Arithmetic for Builder {
             }
             _ => {
                 let shape = self.common_shape(&a, &b);
-                let a = self.filled(a, shape);
-                let b = if b.as_reg().is_some() { self.filled(b, shape).into() } else { b };
-                return self.emit(Op::Compare(op, a, b), DType::Bool, shape);
+                return self.compare_over(op, a, b, shape);
             }
         };
         let fails = self.compare(opposite, a, b);
@@ -308,6 +330,9 @@ impl Arithmetic for Builder {
         let [condition, a, b] = [condition.into(), a.into(), b.into()];
         if a.dtype() == DType::Bool {
             return self.select_masks(condition, a, b);
+        }
+        if let Some(opposite) = self.negated_mask(&condition) {
+            return self.select(opposite, b.read_as(a.dtype()), a);
         }
         let shape = self.common_shape(&a, &b).joined(self.shape_of(&condition));
         let condition = self.filled(condition, shape);

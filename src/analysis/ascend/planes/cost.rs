@@ -48,7 +48,7 @@ impl Pricer<'_> {
             Op::Spread(_) => self.flat(elements * BLOCK, costs.vector_simple),
             Op::Unary(..) => self.flat(elements * bytes(result), costs.vector_slow),
             Op::Convert(a, _) => self.flat(elements * bytes(result).max(bytes(a)), costs.vector_simple),
-            Op::Word(_, a) => self.flat(elements * bytes(a), costs.vector_slow),
+            Op::Pick(pattern, _) => self.flat(elements * bytes(result) * pattern.period() as f64, costs.vector_slow),
             Op::Compare(_, a, Operand::Reg(b)) if a != b => self.flat(elements * bytes(a), two_sources),
             Op::Compare(_, a, _) => self.flat(elements * bytes(a), costs.vector_simple),
             // It first fills a block with the address of its bits.

@@ -77,6 +77,10 @@ impl Lowering<'_> {
             // No gather takes bytes.
             source = self.b.convert(source, DType::F16);
         }
+        if let Some(pattern) = recipe.thinning(at) {
+            let picked = self.b.emit(Op::Pick(pattern, source), source.dtype, shape);
+            return self.b.held(picked, dtype);
+        }
         let Places { offsets, steps } = self.places(at, &transfer.layout, shape, source.dtype.bytes() as i64);
         let mut gather = |dtype: DType, base: i64| {
             let op = Op::Gather { source: source.read_as(dtype), offsets, base, steps: steps.clone() };

@@ -12,6 +12,7 @@ mod folds;
 mod geometry;
 mod loads;
 mod pairs;
+mod powers;
 mod running;
 mod slots;
 mod stores;
@@ -145,10 +146,12 @@ pub(crate) struct Instr {
     pub waits: bool,
 }
 
+/// Which elements `GatherMask` keeps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Half {
-    Low,
-    High,
+pub(crate) enum Pattern {
+    Even,
+    Odd,
+    EveryFourth,
 }
 
 /// An operand has the result's shape, unless a variant says otherwise.
@@ -170,8 +173,8 @@ pub(crate) enum Op {
     Select(Reg, Reg, Reg),
     /// Saturates. `None` where no value needs rounding.
     Convert(Reg, Option<Rounding>),
-    /// One word of each 64-bit element.
-    Word(Half, Reg),
+    /// From a source that is twice or four times as long: a word of each 64-bit element, or a strided load.
+    Pick(Pattern, Reg),
     /// From any byte of `source`: `base`, plus the offsets, plus a step for each position along some dimensions.
     Gather {
         source: Reg,
@@ -199,6 +202,17 @@ pub(crate) enum Op {
         work: Reg,
         dim: usize,
     },
+}
+
+impl Pattern {
+    /// For elements that lie this far apart.
+    pub fn of_step(step: i64) -> Option<Self> {
+        [Self::Even, Self::EveryFourth].into_iter().find(|pattern| pattern.period() == step)
+    }
+
+    pub fn period(self) -> i64 {
+        if self == Self::EveryFourth { 4 } else { 2 }
+    }
 }
 
 impl Room {
@@ -240,7 +254,7 @@ impl Op {
     pub fn planes(&self) -> impl Iterator<Item = Reg> + use<> {
         let planes = match *self {
             Self::Fill(_) | Self::Iota => [None; 3],
-            Self::Copy(a) | Self::Spread(a) | Self::Unary(_, a) | Self::Convert(a, _) | Self::Word(_, a) => {
+            Self::Copy(a) | Self::Spread(a) | Self::Unary(_, a) | Self::Convert(a, _) | Self::Pick(_, a) => {
                 [Some(a), None, None]
             }
             Self::HalveRows { work, .. } => [Some(work), None, None],

@@ -79,7 +79,8 @@ impl Builder {
 
     pub fn unpacked(&mut self, packed: Reg) -> Pair {
         let shape = self.shape_of(&packed.into());
-        let [low, high] = [Half::Low, Half::High].map(|half| self.emit(Op::Word(half, packed), DType::I32, shape));
+        let [low, high] =
+            [Pattern::Even, Pattern::Odd].map(|half| self.emit(Op::Pick(half, packed), DType::I32, shape));
         Pair { packed: Some(packed), ..Pair::new(low, high) }
     }
 
@@ -264,6 +265,21 @@ impl Builder {
     pub fn float_to_unsigned_pair(&mut self, value: Reg) -> Pair {
         let (upper, rest) = self.split_float(value, WORD);
         Pair::new(self.float_to_unsigned(rest), self.float_to_unsigned(upper))
+    }
+
+    /// Rounds once. Past 2^63 half the value is converted, and its lowest bit stands for the one that is lost.
+    pub fn unsigned_pair_rounded(&mut self, pair: &Pair) -> Reg {
+        if pair.range.is_some() {
+            return self.pair_to_float(pair);
+        }
+        let half = self.shift_pair(BinaryOp::Shr, pair, &Pair::new(1, 0));
+        let lost = self.and(&pair.low, 1);
+        let half = Pair::new(self.binary(Binary::Or, &half.low, lost), half.high);
+        let is_small = self.compare(CompareOp::Ge, &pair.high, 0);
+        let signed = self.select_pairs(is_small, pair, &half);
+        let float = self.pair_to_float(&signed);
+        let doubled = self.add(float, float);
+        self.select(is_small, float, doubled)
     }
 
     /// Within an ulp or two.

@@ -150,7 +150,9 @@ impl Program {
         let instrs = self.routines.iter().flat_map(|(_, instrs)| instrs);
         let of_planes = instrs.filter(is_strided).map(|instr| instr.result.dtype);
         let buffers = subject.accesses.iter().enumerate();
-        let buffers = buffers.filter(|&(at, access)| has_rows(access.axes) && recipe.lies_like_a_plane(at));
+        let buffers = buffers.filter(|&(at, access)| {
+            has_rows(access.axes) && (recipe.lies_like_a_plane(at) || recipe.thinning(at).is_some())
+        });
         let dtypes = of_planes.chain(buffers.map(|(_, access)| access.dtype));
         BLOCK_BYTES as i64 / dtypes.map(|dtype| dtype.bytes() as i64).fold(4, i64::min)
     }

@@ -37,6 +37,15 @@ impl Held {
         if value.dtype.bytes() == 8 { Pair::literal(value).into() } else { Self::Word(literal(value)) }
     }
 
+    /// The bits of a constant.
+    pub fn as_literal(&self) -> Option<u64> {
+        match self {
+            Self::Word(Operand::Literal(value)) => Some(value.bits),
+            Self::Word(_) => None,
+            Self::Pair(pair) => pair.as_literal(),
+        }
+    }
+
     /// Of a pair, the lower one.
     pub fn word(&self) -> Operand {
         match self {
@@ -169,14 +178,12 @@ impl Lowering<'_> {
                 Held::Word(a) => Held::Word(self.b.unary_operator(op, a, dtype, self.shows_sign_of_zero[id])),
             },
             ValueOp::Binary(op, a, b) => self.b.combine(op, &self.value(a), &self.value(b), dtype),
-            ValueOp::Compare(op, a, b) => match (self.value(a), self.value(b), nest.values[a].dtype) {
-                (Held::Pair(a), Held::Pair(b), dtype) => self.b.compare_pairs(op, &a, &b, dtype).into(),
-                (a, b, dtype) => self.b.comparison(op, a.word(), b.word(), dtype).into(),
-            },
-            ValueOp::Select(condition, a, b) => match (self.value(condition).word(), self.value(a), self.value(b)) {
-                (condition, Held::Pair(a), Held::Pair(b)) => self.b.select_pairs(condition, &a, &b).into(),
-                (condition, a, b) => self.b.select(condition, a.word(), b.word()).into(),
-            },
+            ValueOp::Compare(op, a, b) => {
+                self.b.compare_held(op, &self.value(a), &self.value(b), nest.values[a].dtype).into()
+            }
+            ValueOp::Select(condition, a, b) => {
+                self.b.select_held(self.value(condition).word(), &self.value(a), &self.value(b))
+            }
             ValueOp::Cast(a) => self.b.cast_held(self.value(a), nest.values[a].dtype, dtype),
             ValueOp::Reduce { reducer: Reducer::Plain(op), term, .. } => {
                 let total = self.b.reduce(op, &self.value(term), dtype, nest.reduced_axes());
@@ -262,6 +269,8 @@ impl Lowering<'_> {
 impl Builder {
     pub fn combine(&mut self, op: BinaryOp, a: &Held, b: &Held, dtype: DType) -> Held {
         match (a, b) {
+            _ if op == BinaryOp::Pow && !dtype.is_float() => self.integer_power(a, b, dtype),
+            _ if op == BinaryOp::Rem && dtype.is_float() => self.float_remainder(&a.word(), &b.word()).into(),
             (Held::Pair(a), Held::Pair(b)) => self.binary_on_pairs(op, a, b, dtype).into(),
             _ if dtype == DType::U32 && matches!(op, BinaryOp::Div | BinaryOp::Rem) => {
                 let quotient = self.divide_pairs(op, &Pair::new(a.word(), 0), &Pair::new(b.word(), 0), DType::U64);
@@ -271,9 +280,31 @@ impl Builder {
         }
     }
 
+    pub fn compare_held(&mut self, op: CompareOp, a: &Held, b: &Held, dtype: DType) -> Reg {
+        match (a, b) {
+            (Held::Pair(a), Held::Pair(b)) => self.compare_pairs(op, a, b, dtype),
+            _ => self.comparison(op, a.word(), b.word(), dtype),
+        }
+    }
+
+    pub fn select_held(&mut self, condition: Operand, a: &Held, b: &Held) -> Held {
+        match (a, b) {
+            (Held::Pair(a), Held::Pair(b)) => self.select_pairs(condition, a, b).into(),
+            _ => self.select(condition, a.word(), b.word()).into(),
+        }
+    }
+
     fn cast_held(&mut self, value: Held, from: DType, to: DType) -> Held {
         match (value, to) {
             (Held::Pair(pair), DType::I64 | DType::U64) => pair.read_as(to).into(),
+            (Held::Pair(pair), DType::F32) if from == DType::U64 => self.unsigned_pair_rounded(&pair).into(),
+            (Held::Word(word), DType::U64) if from == DType::F32 => {
+                let is_positive = self.compare(CompareOp::Gt, &word, 0.0);
+                let size = self.select(is_positive, word, 0.0);
+                let fits = self.compare(CompareOp::Lt, size, 2f32.powi(64));
+                let whole = self.float_to_unsigned_pair(size);
+                self.select_pairs(fits, &whole, &Pair::new(-1, -1)).into()
+            }
             (Held::Pair(pair), DType::F32) => self.pair_to_float(&pair).into(),
             (Held::Pair(pair), DType::Bool) => {
                 let zero = Pair::literal(Scalar::from_int(from, 0));

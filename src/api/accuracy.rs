@@ -1,6 +1,6 @@
-//! The error of our own math routines, in units in the last place of f32, on each unit that runs them.
+//! The error of our own math routines, in units in the last place of f32, on each Ascend unit that runs them.
 
-use ascfuse::{Builder, DType, GraphError, Options, RunOptions, Strategy, Target, Tensor, Tensors, Value};
+use crate::{Builder, DType, GraphError, Options, RunOptions, Strategy, Target, Tensor, Tensors, Value};
 
 type Build = fn(&mut Builder, Value, Value) -> Result<Value, GraphError>;
 type Exact = fn(f64, f64) -> f64;
@@ -61,32 +61,33 @@ fn ulps(got: f32, exact: f64) -> f64 {
     Some((f64::from(got) - exact).abs() / unit).filter(|error| !error.is_nan()).unwrap_or(f64::INFINITY)
 }
 
-/// `scalar` passes every result through an operator that the vector unit lacks, so that the scalar unit does it all.
+fn tensor(values: &[f32]) -> Tensor {
+    Tensor::new(DType::F32, vec![values.len()], bytemuck::cast_slice(values).to_vec()).unwrap()
+}
+
+fn floats(tensor: &Tensor) -> impl Iterator<Item = f32> {
+    tensor.bytes().chunks(4).map(|bytes| f32::from_le_bytes(bytes.try_into().unwrap()))
+}
+
 fn assert_accurate(target: Target, scalar: bool, count: usize) {
     let (xs, ys) = arguments(count);
     let mut b = Builder::new();
     let [x, y] = ["x", "y"].map(|name| b.input(name, DType::F32, [xs.len() as i64]).unwrap());
-    let endless = b.scalar(DType::F32, f64::INFINITY).unwrap();
     for (name, build, ..) in FUNCTIONS {
         let value = build(&mut b, x, y).unwrap();
-        let value = if scalar { b.rem(value, endless).unwrap() } else { value };
         b.output(name, value);
     }
     let mut options = Options::new(target);
     options.strategy = Some(Strategy::Simd);
-    let compiled = ascfuse::compile(&b.finish().unwrap(), &options).unwrap();
+    options.scalar_unit_only = scalar;
+    let compiled = crate::compile(&b.finish().unwrap(), &options).unwrap();
     assert_eq!(compiled.files().iter().any(|file| file.text.contains("ScalarTanh(")), scalar);
-    let tensor =
-        |values: &[f32]| Tensor::new(DType::F32, vec![values.len()], bytemuck::cast_slice(values).to_vec()).unwrap();
     let inputs: Tensors = [("x".to_owned(), tensor(&xs)), ("y".to_owned(), tensor(&ys))].into();
     let outputs = compiled.load(&RunOptions::default()).unwrap().run(&inputs).unwrap();
     let mut faults = Vec::new();
     for (name, _, exact, bound) in FUNCTIONS {
-        let results = outputs[name].bytes().chunks(4).map(|bytes| f32::from_le_bytes(bytes.try_into().unwrap()));
-        let error = |(got, (&x, &y)): (f32, (&f32, &f32))| {
-            let exact = exact(x.into(), y.into());
-            (ulps(got, if scalar && (exact as f32).is_infinite() { f64::NAN } else { exact }), x, y, got)
-        };
+        let results = floats(&outputs[name]);
+        let error = |(got, (&x, &y)): (f32, (&f32, &f32))| (ulps(got, exact(x.into(), y.into())), x, y, got);
         let (worst, x, y, got) = results.zip(xs.iter().zip(&ys)).map(error).max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
         println!("{name}: {worst:.2}");
         faults.extend((worst > bound).then(|| format!("{name}({x:e}, {y:e}) = {got:e} is {worst:.1} ulps off")));
@@ -107,4 +108,52 @@ fn is_accurate_on_the_a2_vector_unit() {
 #[test]
 fn is_accurate_on_the_scalar_unit() {
     assert_accurate(Target::Ascend910b, true, 6000);
+}
+
+#[test]
+fn a_remainder_is_exact_on_both_units_of_a2() {
+    let mut rng = fastrand::Rng::with_seed(6);
+    let (mut xs, mut ys) = arguments(2000);
+    for _ in 0..6000 {
+        xs.push(f32::from_bits(rng.u32(..)));
+        // Every other divisor is subnormal, or nearly.
+        ys.push(f32::from_bits(if rng.bool() { rng.u32(..) } else { rng.u32(..) >> rng.u32(6..32) }));
+    }
+    let mut b = Builder::new();
+    let [x, y] = ["x", "y"].map(|name| b.input(name, DType::F32, [xs.len() as i64]).unwrap());
+    let rest = b.rem(x, y).unwrap();
+    b.output("rest", rest);
+    let graph = b.finish().unwrap();
+    let inputs: Tensors = [("x".to_owned(), tensor(&xs)), ("y".to_owned(), tensor(&ys))].into();
+    for scalar in [false, true] {
+        let options = Options { scalar_unit_only: scalar, ..Options::new(Target::Ascend910b) };
+        let compiled = crate::compile(&graph, &options).unwrap();
+        assert_eq!(compiled.files().iter().any(|file| file.text.contains("GetValue")), scalar);
+        let outputs = compiled.load(&RunOptions::default()).unwrap().run(&inputs).unwrap();
+        for (got, (x, y)) in floats(&outputs["rest"]).zip(xs.iter().zip(&ys)) {
+            let exact = x % y;
+            assert!(got.to_bits() == exact.to_bits() || got.is_nan() && exact.is_nan(), "{x:e} % {y:e} = {got:e}");
+        }
+    }
+}
+
+/// Equal terms are the worst case, since each is rounded the same way.
+#[test]
+fn long_sums_keep_their_digits_on_the_scalar_unit() {
+    const TERM: f32 = 0.1;
+    const TERMS: usize = 100_000;
+    let mut b = Builder::new();
+    let x = b.input("x", DType::F32, [TERMS as i64]).unwrap();
+    let sum = b.reduce_sum(x, &[0], false).unwrap();
+    b.output("sum", sum);
+    let graph = b.finish().unwrap();
+    let options = Options { scalar_unit_only: true, cores: Some(1), ..Options::new(Target::Ascend910b) };
+    let mut session = crate::compile(&graph, &options).unwrap().load(&RunOptions::default()).unwrap();
+    let mut sum_of =
+        |terms: &[f32]| floats(&session.run(&[("x".to_owned(), tensor(terms))].into()).unwrap()["sum"]).sum::<f32>();
+    let mut terms = vec![TERM; TERMS];
+    let error = f64::from(sum_of(&terms)) / (f64::from(TERM) * TERMS as f64) - 1.0;
+    assert!(error.abs() < 2e-6, "off by {error:e}");
+    terms[0] = f32::INFINITY;
+    assert_eq!(sum_of(&terms), f32::INFINITY);
 }
