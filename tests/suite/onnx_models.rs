@@ -73,7 +73,11 @@ fn each_workload_is_one_kernel() {
             .flat_map(|dims| TARGETS.map(|it| (dims, it)))
         {
             let compiled = ascfuse::compile(&model.load(dims.clone(), None), &Options::new(target)).unwrap();
-            assert_eq!(compiled.plan().kernels.len(), 1, "{} at {dims:?} on {target:?}", model.name);
+            // Without threads, this gather is estimated to be faster after two transposes than across them.
+            let may_split = (target, &*model.name) == (Target::Ascend910b, "gather_both_transposed");
+            let most = if may_split && *dims == model.sizes("full") { 3 } else { 1 };
+            let kernels = compiled.plan().kernels.len();
+            assert!((1..=most).contains(&kernels), "{} at {dims:?} on {target:?}: {kernels} kernels", model.name);
         }
     }
 }
