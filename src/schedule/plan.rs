@@ -1,10 +1,9 @@
 //! From a graph to a program and the schedules of its kernels, in one pass.
 
 use super::buffers::Buffers;
-use super::partition::{self, Fusion, Part, Planner, Settled, Twins, Unit};
+use super::partition::{self, Fusion, Planner, Portion, Settled, Twins, Unit};
 use super::{Backend, Dimensions, Failure, Kernel, KernelId, Launch, Program, Step, launch_name, workspace};
 use crate::graph::{Graph, Node, NodeId, Op, Requirement};
-use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 /// A kernel's schedule under its launches' own settings; `None` if planning did not need it.
@@ -23,9 +22,8 @@ pub(crate) fn plan<B: Backend>(
     let planner = Planner { fusion, backend, ranges: &dims.ranges };
 
     let proposal = partition::proposed(&graph, planner);
-    let settle = |&first: &usize| partition::settled(&graph, &dims, fusion, backend, &proposal.units[first]);
-    let settled: Vec<Result<Settled<B>, Failure>> = proposal.distinct.par_iter().map(settle).collect();
-    let mut settled = settled.into_iter().collect::<Result<Vec<_>, _>>()?;
+    let distinct: Vec<&Unit> = proposal.distinct.iter().map(|&first| &proposal.units[first]).collect();
+    let mut settled = partition::settled(&graph, &dims, fusion, backend, &distinct)?;
 
     let mut boundaries = proposal.boundaries;
     let mut assembly = Assembly::new(&graph, fusion);
@@ -34,7 +32,7 @@ pub(crate) fn plan<B: Backend>(
             assembly.add_call(unit);
             continue;
         };
-        let twins = Twins::new(&graph, &proposal.units[proposal.distinct[class]], unit);
+        let twins = Twins::new(&graph, distinct[class], unit);
         let Settled { parts, boundaries: inside } = &mut settled[class];
         boundaries.extend(inside.iter().map(|(node, why)| (twins.node(*node), why.clone())));
         for (number, part) in parts.iter_mut().enumerate() {
@@ -89,12 +87,12 @@ impl<'a, B: Backend> Assembly<'a, B> {
         self.steps.push(Step::Library(call));
     }
 
-    fn add_launch(&mut self, id: PartId, part: &mut Part<B>, twins: &Twins) -> Result<(), Failure> {
+    fn add_launch(&mut self, id: PartId, part: &mut Portion<B>, twins: &Twins) -> Result<(), Failure> {
         let graph = self.graph;
         let unit = twins.unit(&part.unit);
         let nodes = unit.origins(graph);
         let name = format!("k{}_{}", self.launches, launch_name::summary(graph, &unit.members));
-        let settings = self.fusion.settings(&nodes);
+        let settings = part.settings.clone();
         let is_named = |name: &str| self.fusion.singled_out.contains(name);
         let is_singled_out = is_named(&name) || nodes.iter().any(|node| is_named(node));
 
@@ -121,7 +119,7 @@ impl<'a, B: Backend> Assembly<'a, B> {
     }
 
     /// A kernel carries the names of its first launch, so one that was settled for a twin is lowered again.
-    fn add_kernel(&mut self, unit: &Unit, part: &mut Part<B>) -> Result<KernelId, Failure> {
+    fn add_kernel(&mut self, unit: &Unit, part: &mut Portion<B>) -> Result<KernelId, Failure> {
         if *unit == part.unit {
             self.kernels.push(part.kernel.clone());
             self.schedules.push(part.schedule.take());

@@ -27,7 +27,7 @@ pub(super) use fingerprint::Twins;
 pub(super) use prepare::prepared;
 use prices::Prices;
 use rustc_hash::FxHashMap;
-pub(super) use settle::{Part, Settled, settled};
+pub(super) use settle::{Portion, Settled, settled};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 pub(super) use unit::Unit;

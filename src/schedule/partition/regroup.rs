@@ -70,8 +70,10 @@ impl<'a> Regrouper<'a> {
         if whole_us <= unfused_bound_us.min(2.0 * (bound_us + launch_us)) {
             return None;
         }
-        let candidates = [self.joined_while_it_pays(), self.priced(unfused)];
-        let best = candidates.into_iter().min_by(|a, b| a.us.total_cmp(&b.us))?;
+        let mut best = self.joined_while_it_pays();
+        if unfused_bound_us < best.us.min(whole_us) {
+            best = std::cmp::min_by(best, self.priced(unfused), |a, b| a.us.total_cmp(&b.us));
+        }
         let gain = whole_us / best.us;
         (gain > AS_GOOD && gain > self.loss_at_small_sizes(&best)).then_some(best)
     }
@@ -83,21 +85,30 @@ impl<'a> Regrouper<'a> {
         grouping.units.iter().map(&mut us).sum::<f64>() / us(&self.excerpt.whole)
     }
 
-    /// Starts from small teams, and lets each join the one before it unless that is slower.
+    /// Starts from small teams, and lets each join the one before it unless that is slower. After a success it tries
+    /// twice as many at once, since most joins pay and the estimate for a large team is dear.
     fn joined_while_it_pays(&mut self) -> Grouping {
         let length = self.operators.len().div_ceil(MOST_TEAMS);
         let mut teams = self.teams_of(length);
         let apart = self.grouped(&teams);
         let mut best = self.priced(apart);
-        for start in (length..teams.len()).step_by(length) {
+        let mut start = length;
+        let mut stride = length;
+        while start < teams.len() {
+            let end = teams.len().min(start + stride);
             let mut joined = teams.clone();
-            let end = teams.len().min(start + length);
             joined[start..end].fill(teams[start - 1]);
             let units = self.grouped(&joined);
             let trial = self.priced(units);
             if trial.us <= best.us {
                 best = trial;
                 teams = joined;
+                start = end;
+                stride *= 2;
+            } else if end - start > length {
+                stride = length;
+            } else {
+                start = end;
             }
         }
         best

@@ -1,28 +1,43 @@
-//! Puts a proposed unit to the back end, and breaks it up where that has no room for it or runs it faster in parts.
+//! Puts the proposed units to the back end, and breaks up those that it runs faster in parts or has no room for.
 
 use super::excerpt::Excerpt;
 use super::regroup::Regrouper;
 use super::{Boundary, Fusion, Planner, Unit};
 use crate::analysis::lower::{Form, is_short, lower};
 use crate::graph::{Graph, NodeId};
-use crate::schedule::{Backend, Dimensions, Failure, FirstSchedule, Kernel, Room};
+use crate::schedule::{Backend, Dimensions, Failure, FirstSchedule, Kernel, KernelSettings, Room};
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 /// The kernels that do one unit's work, in order.
 pub(in crate::schedule) struct Settled<B: Backend> {
-    pub parts: Vec<Part<B>>,
+    pub parts: Vec<Portion<B>>,
     /// The reason for each tensor between them.
     pub boundaries: Vec<(NodeId, Boundary)>,
 }
 
-pub(in crate::schedule) struct Part<B: Backend> {
+/// A unit, or a part of one, that has become a kernel.
+pub(in crate::schedule) struct Portion<B: Backend> {
     pub unit: Unit,
     pub kernel: Kernel,
+    pub settings: KernelSettings,
     /// The node for each of the kernel's arguments.
     pub tensors: Vec<NodeId>,
     /// The user's node that each of its index checks speaks for.
     pub checks: Vec<Arc<str>>,
+    /// Of equal kernels, only the first has one.
     pub schedule: FirstSchedule<B>,
+    fit: Fit,
+}
+
+/// Only a schedule shows how many values a kernel keeps alive, and so whether it fits.
+#[derive(Clone, Copy, PartialEq)]
+enum Fit {
+    Untried,
+    Lacks(Room),
+    /// It fits, or cannot be made smaller.
+    Final,
 }
 
 pub(in crate::schedule) fn settled<B: Backend>(
@@ -30,63 +45,89 @@ pub(in crate::schedule) fn settled<B: Backend>(
     dims: &Dimensions,
     fusion: &Fusion,
     backend: &B,
-    unit: &Unit,
-) -> Result<Settled<B>, Failure> {
-    let settled = Settled { parts: Vec::new(), boundaries: Vec::new() };
-    let mut settler = Settler { graph, dims, fusion, backend, settled };
-    settler.settle(unit)?;
-    Ok(settler.settled)
+    units: &[&Unit],
+) -> Result<Vec<Settled<B>>, Failure> {
+    let planner = Planner { fusion, backend, ranges: &dims.ranges };
+    let settle = |unit: &&Unit| {
+        let mut settled = Settled { parts: Vec::new(), boundaries: Vec::new() };
+        Settler { graph, planner, settled: &mut settled }.settle(unit).map(|()| settled)
+    };
+    // Collected in order first, so that the same error always wins.
+    let all: Vec<Result<Settled<B>, Failure>> = units.par_iter().map(settle).collect();
+    let mut all: Vec<Settled<B>> = all.into_iter().collect::<Result<_, _>>()?;
+
+    // Each round leaves smaller parts, so this ends.
+    while schedule_untried(&mut all, dims, backend) {
+        let outcomes: Vec<Result<(), Failure>> =
+            all.par_iter_mut().map(|settled| Settler { graph, planner, settled }.make_room()).collect();
+        outcomes.into_iter().collect::<Result<(), _>>()?;
+    }
+    Ok(all)
+}
+
+/// Schedules each distinct kernel once. Returns whether any lacks room.
+fn schedule_untried<B: Backend>(all: &mut [Settled<B>], dims: &Dimensions, backend: &B) -> bool {
+    let mut untried: Vec<&mut Portion<B>> = all.iter_mut().flat_map(|settled| &mut settled.parts).collect();
+    untried.retain(|part| part.fit == Fit::Untried);
+    let mut known = FxHashMap::default();
+    let mut firsts = Vec::new();
+    for (at, part) in untried.iter().enumerate() {
+        firsts.push(*known.entry((&part.kernel, part.settings.strategy, part.settings.has_dot)).or_insert(at));
+    }
+    let distinct = untried.par_iter_mut().with_max_len(1).enumerate().filter(|(at, _)| firsts[*at] == *at);
+    distinct.for_each(|(_, part)| part.schedule = Some(backend.schedule(&part.kernel, dims, &part.settings)));
+    for (at, first) in firsts.into_iter().enumerate() {
+        untried[at].fit = match untried[first].schedule {
+            Some(Err(Failure::NoRoom { room, .. })) => Fit::Lacks(room),
+            _ => Fit::Final,
+        };
+    }
+    untried.iter().any(|part| part.fit != Fit::Final)
 }
 
 struct Settler<'a, B: Backend> {
     graph: &'a Graph,
-    dims: &'a Dimensions,
-    fusion: &'a Fusion,
-    backend: &'a B,
-    settled: Settled<B>,
+    planner: Planner<'a>,
+    settled: &'a mut Settled<B>,
 }
 
-impl<'a, B: Backend> Settler<'a, B> {
-    fn planner(&self) -> Planner<'a> {
-        Planner { fusion: self.fusion, backend: self.backend, ranges: &self.dims.ranges }
-    }
-
+impl<B: Backend> Settler<'_, B> {
     fn settle(&mut self, unit: &Unit) -> Result<(), Failure> {
+        let graph = self.graph;
         if let Some(parts) = self.cut(unit)? {
             return parts.iter().try_for_each(|part| self.settle(part));
         }
-        let has_choices =
-            unit.origins(self.graph).len() > 1 || unit.reductions(self.graph).any(|id| is_short(self.graph, id));
+        let has_choices = unit.origins(graph).len() > 1 || unit.reductions(graph).any(|id| is_short(graph, id));
         if !has_choices {
-            return self.schedule(unit);
+            return self.add(unit);
         }
-        let excerpt = Excerpt::of(self.graph, unit);
-        let mut regrouper = Regrouper::new(&excerpt, self.planner());
+        let excerpt = Excerpt::of(graph, unit);
+        let mut regrouper = Regrouper::new(&excerpt, self.planner);
         let (whole, estimate) = regrouper.whole();
         if let Ok(fused) = estimate
             && let Some(faster) = regrouper.faster_than(fused)
         {
             let parts = excerpt.restored(&faster.units);
             self.explain(unit, &parts, &Boundary::Cost { apart: faster.us, fused });
-            return parts.iter().try_for_each(|part| self.schedule(part));
+            return parts.iter().try_for_each(|part| self.add(part));
         }
-        self.schedule(&Unit { form: whole.form, ..unit.clone() })
+        self.add(&Unit { form: whole.form, ..unit.clone() })
     }
 
     /// The unit in parts, if the back end wants some of a fused MatMul's values to pass through memory.
     fn cut(&mut self, unit: &Unit) -> Result<Option<Vec<Unit>>, Failure> {
-        let settings = self.fusion.settings(&unit.origins(self.graph));
+        let settings = self.planner.fusion.settings(&unit.origins(self.graph));
         if !settings.has_dot {
             return Ok(None);
         }
-        let (kernel, _) = unit.lowered(self.graph, self.fusion)?;
+        let (kernel, _) = unit.lowered(self.graph, self.planner.fusion)?;
         let mut excerpt = Excerpt::of(self.graph, unit);
         let mut reasons = Vec::new();
-        for (name, why) in self.backend.cuts(&kernel, &settings) {
+        for (name, why) in self.planner.backend.cuts(&kernel, &settings) {
             reasons.extend(excerpt.cut(&name.0).map(|node| (node, Boundary::Cut(why))));
         }
         let Some((_, why)) = reasons.first() else { return Ok(None) };
-        let parts = excerpt.restored(&Regrouper::new(&excerpt, self.planner()).afresh());
+        let parts = excerpt.restored(&Regrouper::new(&excerpt, self.planner).afresh());
         if !is_progress(unit, &parts) {
             return Ok(None);
         }
@@ -95,42 +136,51 @@ impl<'a, B: Backend> Settler<'a, B> {
         Ok(Some(parts))
     }
 
-    /// Only a schedule shows how many values a kernel keeps alive, so this is where a lack of room turns up.
-    fn schedule(&mut self, unit: &Unit) -> Result<(), Failure> {
-        let (kernel, signature) = unit.lowered(self.graph, self.fusion)?;
-        if kernel.nests.is_empty() {
-            return Ok(());
+    fn add(&mut self, unit: &Unit) -> Result<(), Failure> {
+        let (kernel, signature) = unit.lowered(self.graph, self.planner.fusion)?;
+        if !kernel.nests.is_empty() {
+            self.settled.parts.push(Portion {
+                unit: unit.clone(),
+                kernel,
+                settings: self.planner.fusion.settings(&unit.origins(self.graph)),
+                tensors: signature.tensors,
+                checks: signature.checks,
+                schedule: None,
+                fit: Fit::Untried,
+            });
         }
-        let settings = self.fusion.settings(&unit.origins(self.graph));
-        let schedule = self.backend.schedule(&kernel, self.dims, &settings);
-        if let Err(Failure::NoRoom { room, .. }) = schedule
-            && let Some(outcome) = self.make_room(unit, room)
-        {
-            return outcome;
-        }
-        self.settled.parts.push(Part {
-            unit: unit.clone(),
-            kernel,
-            tensors: signature.tensors,
-            checks: signature.checks,
-            schedule: Some(schedule),
-        });
         Ok(())
     }
 
-    /// Schedules the unit without unrolling, or in halves. `None` if it is as small as it can be.
-    fn make_room(&mut self, unit: &Unit, room: Room) -> Option<Result<(), Failure>> {
+    /// Replaces each part that lacks room by smaller ones.
+    fn make_room(&mut self) -> Result<(), Failure> {
+        for part in std::mem::take(&mut self.settled.parts) {
+            let is_replaced = match part.fit {
+                Fit::Lacks(room) => self.add_smaller(&part.unit, room)?,
+                Fit::Untried | Fit::Final => false,
+            };
+            if !is_replaced {
+                self.settled.parts.push(Portion { fit: Fit::Final, ..part });
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the unit as flat nests, or in halves. Returns false if it is as small as it can be.
+    fn add_smaller(&mut self, unit: &Unit, room: Room) -> Result<bool, Failure> {
         let flat = Unit { form: Form::Flat, ..unit.clone() };
-        if unit.form == Form::Tree && lower(self.graph, flat.group(true), self.fusion.strict_rounding).is_ok() {
-            return Some(self.schedule(&flat));
+        if unit.form == Form::Tree && lower(self.graph, flat.group(true), self.planner.fusion.strict_rounding).is_ok() {
+            self.add(&flat)?;
+            return Ok(true);
         }
         let excerpt = Excerpt::of(self.graph, unit);
-        let parts = excerpt.restored(&Regrouper::new(&excerpt, self.planner()).halves());
+        let parts = excerpt.restored(&Regrouper::new(&excerpt, self.planner).halves());
         if !is_progress(unit, &parts) {
-            return None;
+            return Ok(false);
         }
         self.explain(unit, &parts, &Boundary::NoRoom(room));
-        Some(parts.iter().try_for_each(|part| self.settle(part)))
+        parts.iter().try_for_each(|part| self.settle(part))?;
+        Ok(true)
     }
 
     /// Gives `why` as the reason for each tensor that passes from one of the unit's parts to another.
