@@ -17,4 +17,5 @@ mod onnx_models;
 mod random;
 mod release;
 mod report;
+mod snapshots;
 mod trees;
