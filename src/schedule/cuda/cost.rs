@@ -14,6 +14,10 @@ use crate::target::cuda::{self as hardware, Cuda, WARP};
 
 /// A division by a constant or by a size of the launch is a multiplication and a few shifts.
 const DIVISION_INSTRUCTIONS: f64 = 3.0;
+/// The longest of the short forms, which is that of erf.
+const COARSE_INSTRUCTIONS: f64 = 12.0;
+/// To wrap an index, test it and report it.
+const CHECK_INSTRUCTIONS: f64 = 5.0;
 /// To place a slot and test it against the end of its axis.
 const SLOT_INSTRUCTIONS: f64 = 6.0;
 /// To find a thread's place in the grid.
@@ -103,20 +107,17 @@ impl Counts {
 
 impl<'a> Work<'a> {
     fn new(args: &'a [Arg], gpu: &'a Cuda) -> Self {
-        let (fetched_again, requests, instructions, waits, blocks, threads) = Default::default();
-        let touched = vec![0.0; args.len()];
-        let resident = f64::INFINITY;
         Self {
             args,
             gpu,
-            touched,
-            fetched_again,
-            requests,
-            instructions,
-            waits,
-            blocks,
-            threads,
-            resident,
+            touched: vec![0.0; args.len()],
+            fetched_again: 0.0,
+            requests: 0.0,
+            instructions: 0.0,
+            waits: 0.0,
+            blocks: 0.0,
+            threads: 0.0,
+            resident: f64::INFINITY,
             launches: 1.0,
         }
     }
@@ -156,34 +157,30 @@ impl<'a> Work<'a> {
         for (id, value) in nest.numbered_values() {
             let lanes = if body.per_lane[id] { body.width as f64 } else { 1.0 };
             let times = counts.of(variation[id]);
-            self.instructions += match &value.op {
-                ValueOp::Const(_) => 0.0,
+            match &value.op {
                 ValueOp::Load { arg, offset, .. } => {
-                    let again = walks[id] - 1.0;
                     let bytes = self.add_access(*arg, &body.loads[id], offset, times, walks[id], &footprint);
-                    self.fetched_again += if self.outgrows_cache(variant, known, bytes) { bytes * again } else { 0.0 };
-                    0.0
+                    if self.outgrows_cache(variant, known, bytes) {
+                        self.fetched_again += bytes * (walks[id] - 1.0);
+                    }
                 }
                 ValueOp::Reduce { .. } => {
+                    // Each halving of the team is a shuffle and a combination.
                     let team = variant.reduce().map_or(1, |reduce| known.value(&reduce.team).max(1));
-                    counts.per_slot * body.width as f64 + counts.per_row * lanes * 2.0 * f64::from(team.ilog2())
+                    let meeting = 2.0 * f64::from(team.ilog2());
+                    self.instructions += counts.per_slot * body.width as f64 + counts.per_row * lanes * meeting;
                 }
-                ValueOp::Unary(op, _) if body.coarse[id] => times * lanes * walks[id] * op.weight().min(12.0),
-                ValueOp::Unary(op, _) => times * lanes * walks[id] * op.weight(),
-                ValueOp::Binary(op, ..) => times * lanes * walks[id] * op.weight(),
-                ValueOp::Index { .. } => times * lanes * walks[id] * 5.0,
-                ValueOp::Position(expr) => times * lanes * walks[id] * instructions_of(expr),
-                _ => times * lanes * walks[id],
-            };
+                op => self.instructions += times * walks[id] * lanes * weight(op, body.coarse[id]),
+            }
         }
         for (store, access) in nest.stores.iter().zip(&body.stores) {
             let times = match store.combine {
                 Some(_) => counts.threads * body.slots as f64,
                 None => counts.of(axes_in(&store.offset, &variation)),
             };
-            // A store that fills only parts of sectors passes through L1 to L2 all the same.
-            let weight = if access.form == Form::Lanes { 2.0 } else { 1.0 };
-            self.add_access(store.arg, access, &store.offset, times, weight, &footprint);
+            // Lane by lane, each sector is written in parts, and every part goes on to L2.
+            let passages = if access.form == Form::Lanes { 2.0 } else { 1.0 };
+            self.add_access(store.arg, access, &store.offset, times, passages, &footprint);
         }
         for (touched, arg) in self.touched.iter_mut().zip(self.args) {
             *touched = touched.min(known.value(&arg.elements) as f64 * arg.dtype.bytes() as f64);
@@ -242,7 +239,7 @@ fn walks(variant: &Variant) -> Vec<f64> {
     let mut walks = vec![0.0_f64; nest.values.len()];
     for pass in &reduce.passes {
         let reached = nest.reached(pass.roots(nest), |id| nest.is_reduction(id));
-        walks.iter_mut().zip(reached).for_each(|(walks, is_reached)| *walks += f64::from(u8::from(is_reached)));
+        nest.value_ids().filter(|&id| reached[id]).for_each(|id| walks[id] += 1.0);
     }
     walks.into_iter().map(|walks| walks.max(1.0)).collect()
 }
@@ -258,6 +255,19 @@ fn waits(variant: &Variant, counts: &Counts) -> f64 {
         Some(reduce) if matches!(reduce.residence, Residence::Shared(_)) => counts.per_row / counts.threads.max(1.0),
         Some(reduce) if reduce.residence == Residence::Streamed => in_step * steps * reduce.passes.len() as f64,
         _ => in_step * steps,
+    }
+}
+
+/// The instructions of an operation on one element.
+fn weight(op: &ValueOp, is_coarse: bool) -> f64 {
+    match op {
+        ValueOp::Const(_) => 0.0,
+        ValueOp::Unary(op, _) if is_coarse => op.weight().min(COARSE_INSTRUCTIONS),
+        ValueOp::Unary(op, _) => op.weight(),
+        ValueOp::Binary(op, ..) => op.weight(),
+        ValueOp::Index { .. } => CHECK_INSTRUCTIONS,
+        ValueOp::Position(expr) => instructions_of(expr),
+        _ => 1.0,
     }
 }
 

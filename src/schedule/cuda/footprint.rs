@@ -55,15 +55,21 @@ impl<'a> Footprint<'a> {
         bytes.sort_unstable();
         let units = |size: i64| bytes.chunk_by(|a, b| a.div_euclid(size) == b.div_euclid(size)).count() as f64;
         let sector_bytes = units(SECTOR_BYTES) * SECTOR_BYTES as f64;
-        if *form != Form::Lanes {
-            let bytes =
-                sector_bytes.max(units(1) * dense_bytes / WARP as f64 * f64::from(u8::from(form != &Form::Single)));
-            return Some(WarpAccess { bytes, lines: units(LINE_BYTES), instructions: 1.0 });
-        }
-        // Lanes that lie close to each other share their sectors.
-        let lane_step = byte_at(&self.threads[0], 1).abs_diff(byte_at(&self.threads[0], 0));
-        let spread = (lane_step as f64 * width / SECTOR_BYTES as f64).clamp(1.0, width);
-        Some(WarpAccess { bytes: sector_bytes * spread, lines: units(LINE_BYTES) * width, instructions: width })
+        let lines = units(LINE_BYTES);
+        Some(match form {
+            Form::Lanes => {
+                // Lanes that lie close to each other share their sectors.
+                let lane_step = byte_at(&self.threads[0], 1).abs_diff(byte_at(&self.threads[0], 0));
+                let spread = (lane_step as f64 * width / SECTOR_BYTES as f64).clamp(1.0, width);
+                WarpAccess { bytes: sector_bytes * spread, lines: lines * width, instructions: width }
+            }
+            Form::Vector(_) => {
+                // A vector of 64-bit elements can be longer than a sector.
+                let vector_bytes = units(1) * width * element_bytes as f64;
+                WarpAccess { bytes: sector_bytes.max(vector_bytes), lines, instructions: 1.0 }
+            }
+            _ => WarpAccess { bytes: sector_bytes, lines, instructions: 1.0 },
+        })
     }
 
     fn value(&self, expr: &Expr, thread: &[i64; 3], lane: i64) -> i64 {
@@ -89,7 +95,7 @@ impl<'a> Footprint<'a> {
             _ => None,
         };
         let seed = match nest.value_ids().rev().find_map(place) {
-            Some(expr) if nest.values[id].op.operands().len() == 1 && is_direct(expr) => self.value(expr, thread, lane),
+            Some(expr) if is_direct(expr) => self.value(expr, thread, lane),
             _ => thread.iter().sum::<i64>() * WARP + lane,
         };
         fastrand::Rng::with_seed(seed as u64).i64(0..self.known.value(extent).max(1))
