@@ -12,6 +12,8 @@ const MOST_LOOPS: usize = 3;
 const BURST_BYTES: [i64; 3] = [256, 128, 64];
 /// A load that is repeated along an axis is used this many times, at least, for each time that it is fetched.
 const REUSE: i64 = 4;
+/// About the largest window that leaves room in UB for the tiles beside it.
+const LARGE_WINDOW_BYTES: f64 = (200 << 10) as f64;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Frame {
@@ -93,7 +95,28 @@ pub(super) fn frames(subject: &Subject, sized: &Subject, engine: Engine) -> Vec<
             }
         }
     }
+    let narrowed: Vec<Frame> = frames.iter().flat_map(|frame| narrowed(frame, sized)).collect();
+    frames.extend(narrowed);
     frames
+}
+
+/// A gather along an outer axis has a column of the table in its window for each lane. Where a register's worth of
+/// columns takes much of UB, this gives the frame with fewer lanes.
+fn narrowed(frame: &Frame, sized: &Subject) -> Vec<Frame> {
+    let [axis] = frame.lanes[..] else { return Vec::new() };
+    let column_bytes = |access: &Access| {
+        let lookups = access.lookups.as_ref().filter(|_| access.indirect && access.map.strides[axis].is(1))?;
+        Some(lookups.iter().map(|lookup| number(&lookup.extent)).product::<f64>() * access.dtype.bytes() as f64)
+    };
+    let column: f64 = sized.accesses.iter().filter_map(column_bytes).sum();
+    let suits = |lanes: &i64| (LARGE_WINDOW_BYTES / 3.0..LARGE_WINDOW_BYTES).contains(&(column * *lanes as f64));
+    let with_lanes = |lanes: i64| {
+        let mut frame = frame.clone();
+        frame.seeds[axis] = lanes;
+        frame.granules[axis] = lanes;
+        frame
+    };
+    [LANES / 2, LANES / 4, LANES / 8].into_iter().filter(suits).map(with_lanes).collect()
 }
 
 fn frame(

@@ -104,13 +104,23 @@ impl KernelChoice {
         Some(variant)
     }
 
-    /// Makes its estimates those at `sizes`. No other strategy has been tried there.
+    pub(super) fn with_usual_tile(&self, positions: i64, device: &Ascend) -> Self {
+        let mut variant = self.clone();
+        for (_, choice) in variant.stages.iter_mut().flatten() {
+            if let Recipe::Tiles(recipe) = &mut choice.recipe {
+                recipe.usual_tile = recipe.usual_tile.and(Some(positions));
+            }
+        }
+        variant.restate(&self.sizes, device);
+        variant
+    }
+
+    /// Makes its estimates those at `sizes`.
     pub(super) fn restate(&mut self, sizes: &Sizes, device: &Ascend) {
         for (subject, choice) in self.stages.iter_mut().flatten() {
             let Some(cost) = choice.cost_at(subject, &sizes.bound(subject), device) else { continue };
             choice.cost = cost;
             choice.cycles = cost.cycles(device);
-            choice.rivals.clear();
         }
         self.sizes = sizes.clone();
     }

@@ -18,6 +18,7 @@ mod frame;
 mod kernel;
 mod layout;
 mod phases;
+mod pin;
 pub(crate) mod planes;
 mod reasons;
 mod recipe;
@@ -156,9 +157,9 @@ pub(crate) struct TileRecipe {
     pub fastest: Option<usize>,
     /// How many tiles each core should get at least, unless `tile_elements` sets their size.
     pub waves: i64,
-    /// Whether a small launch gets fewer waves, so that its tiles stay worth their overhead. One recipe then suits
-    /// all sizes of a dynamic nest.
-    pub is_elastic: bool,
+    /// So that one recipe suits all sizes of a dynamic nest: a tile has no fewer positions than this until there are too
+    /// few for two on each core, and then no fewer than a quarter.
+    pub usual_tile: Option<i64>,
     pub tile_elements: Option<i64>,
     pub cores: i64,
     pub buffering: i64,

@@ -14,6 +14,8 @@ const HOPELESS: f64 = 1.3;
 const WAVES: [i64; 6] = [1, 2, 4, 8, 16, 32];
 /// In a large launch of a dynamic nest. Filling and draining the pipes then takes a few percent of it.
 const ELASTIC_WAVES: i64 = 16;
+/// Moving a tile of this many positions takes a core about as long as the wait for one load.
+pub(super) const USUAL_TILE: i64 = 4096;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Choice {
@@ -43,7 +45,7 @@ impl Choice {
         }
         let frame = Frame { strips: Some(strips), ..frame.clone() };
         let recipe = Recipe::Tiles(TileRecipe { frame, stashes: false, ..recipe.clone() });
-        Some(Self { recipe, ..self.clone() })
+        Some(Self { recipe, rivals: Vec::new(), ..self.clone() })
     }
 
     /// The cost at the sizes of `sized`, if the recipe is legal there.
@@ -236,7 +238,7 @@ impl Search<'_> {
             transfers: Vec::new(),
             fastest: None,
             waves: if self.is_dynamic() { ELASTIC_WAVES } else { 4 },
-            is_elastic: self.is_dynamic(),
+            usual_tile: self.is_dynamic().then_some(USUAL_TILE),
             tile_elements: self.wishes.tile_elements,
             cores: self.all_cores(),
             buffering: self.wishes.buffering.map_or(depth, |wanted| wanted.clamp(1, depth)),
@@ -300,7 +302,7 @@ impl Search<'_> {
                 self.improve(&mut best, TileRecipe { fastest: Some(axis), ..start.clone() }, rivals);
             }
         }
-        if start.is_elastic {
+        if self.is_dynamic() {
             return best;
         }
         for cores in self.core_counts(best.cycles) {

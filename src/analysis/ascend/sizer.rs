@@ -12,9 +12,6 @@ use crate::target::ascend::{Ascend, BLOCK_BYTES};
 pub(super) const LONGEST_LOOP: i64 = 1 << 15;
 /// Below this a tile costs as much as one of this size.
 const LEAST_POSITIONS: i64 = 512;
-/// Moving a tile of this size takes a core about as long as the wait for one load. An elastic recipe makes none smaller
-/// until there are too few for two on each core, and then none below a quarter of it.
-const USUAL_POSITIONS: i64 = 4096;
 
 pub(super) fn align(size: Expr, multiple: i64, odd: bool, lets: &mut Lets) -> Expr {
     let blocks = size.ceil_div(multiple);
@@ -254,8 +251,8 @@ impl<'a> Sizer<'a> {
         let mut share = nest.positions(peers).ceil_div(pieces).ceil_div(others(peers));
         if !(recipe.frame.chunked && self.kept.has(axis)) {
             let mut least = Expr::from(LEAST_POSITIONS).floor_div(others(AxisSet::ALL));
-            if recipe.is_elastic {
-                let usual = Expr::from(USUAL_POSITIONS).floor_div(others(AxisSet::ALL));
+            if let Some(usual) = recipe.usual_tile {
+                let usual = Expr::from(usual).floor_div(others(AxisSet::ALL));
                 let usual = lets.define(|| format!("usual{axis}"), usual);
                 let in_two_waves = nest.positions(peers).ceil_div(&sharers * 2).ceil_div(others(peers));
                 least = in_two_waves.at_least(usual.floor_div(4)).at_most(usual);

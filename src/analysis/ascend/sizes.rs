@@ -1,5 +1,6 @@
 //! Sizes for the symbols of a dynamic kernel, and a sample of all those that it can meet.
 
+use super::pin::Pin;
 use super::{Condition, Subject};
 use crate::analysis::cost::TYPICAL_SIZE;
 use crate::analysis::loops::{Arg, AxisSet, Nest};
@@ -188,6 +189,14 @@ impl<'a> Space<'a> {
             self.nests.iter().filter(|nest| !nest.reduced_axes().is_empty()).map(of_nest).sum::<i64>()
         };
         samples.iter().rev().max_by_key(likeness).unwrap_or(&samples[0])
+    }
+
+    /// The ways to fix one short side at its size in `sizes`, the shortest first.
+    pub fn pins(&self, sizes: &Sizes) -> Vec<Pin> {
+        let sides = self.groups.iter().filter(|group| group.degree > 0.0);
+        let mut pins: Vec<Pin> = sides.filter_map(|group| Pin::of(&group.symbols, sizes)).collect();
+        pins.sort_by_key(|pin| pin.size);
+        pins
     }
 
     /// The quantities that the host may compare with a limit to pick a variant.

@@ -5,6 +5,8 @@ use super::cost::AS_GOOD;
 use super::cover::{Limit, Table, loss};
 use super::cuts::{Choosers, Cuts};
 use super::kernel::Reach;
+use super::pin::Pin;
+use super::search::USUAL_TILE;
 use super::sizes::{Sizes, Space, symbols_of};
 use super::{Condition, KernelChoice, Wishes};
 use crate::analysis::loops::{Arg, Nest};
@@ -21,7 +23,7 @@ struct Effort {
 
 /// By the number of independent ways in which the kernel can grow.
 const EFFORTS: [Effort; 3] = [
-    Effort { samples: 20, searches: 6, patience: 2 },
+    Effort { samples: 32, searches: 6, patience: 2 },
     Effort { samples: 112, searches: 12, patience: 3 },
     Effort { samples: 224, searches: 18, patience: 5 },
 ];
@@ -31,6 +33,11 @@ const CLIFF: f64 = 3.0;
 const REACH: f64 = 3.0;
 /// The numbers of registers for which an unbound row may get a variant. Models mostly have rows that fill these.
 const STRIPS: [i64; 4] = [1, 2, 4, 8];
+/// A short side gets a search of its own only if that leaves some sample this many times slower than the bound.
+const WORTH_PINNING: f64 = 1.8;
+const MOST_PINS: usize = 4;
+/// Costly arithmetic favours smaller tiles than the search assumes, and costly starts and folds larger ones.
+const OTHER_TILES: [i64; 2] = [USUAL_TILE / 4, USUAL_TILE * 4];
 /// An access that goes another way than is wanted counts as being this many times slower.
 const UNWANTED: f64 = 1000.0;
 
@@ -48,6 +55,7 @@ pub(crate) fn choose(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wis
     pool.add(chooser.best(space.with_long_rows(&pool.samples), Reach::EverySize)?);
     pool.explore(&mut chooser, effort);
     pool.add_rows_in_registers();
+    pool.add_pinned(&space, |pin, sizes| pin.best(nests, args, sizes, device, wishes));
     Some(pool.cover(&wishes.ranges))
 }
 
@@ -64,6 +72,8 @@ struct Pool<'a> {
     device: &'a Ascend,
     samples: Vec<Sizes>,
     measures: Vec<Expr>,
+    /// By sample, the cycles that no schedule can beat. Known once the pool has been explored.
+    bounds: Vec<f64>,
     /// By measure and sample.
     measured: Vec<Vec<i64>>,
     schedules: Vec<KernelChoice>,
@@ -77,7 +87,7 @@ impl<'a> Pool<'a> {
         let measures = [space.measures(), space.raggedness()].concat();
         let at_each_sample = |measure: &Expr| samples.iter().map(|sizes| sizes.value(measure)).collect();
         let measured = measures.iter().map(at_each_sample).collect();
-        Self { device, samples, measures, measured, schedules: Vec::new(), cycles: Vec::new() }
+        Self { device, samples, measures, bounds: Vec::new(), measured, schedules: Vec::new(), cycles: Vec::new() }
     }
 
     fn add(&mut self, schedule: KernelChoice) {
@@ -113,6 +123,44 @@ impl<'a> Pool<'a> {
         ranks.fold((usize::MAX, f64::INFINITY), |best, other| if other < best { other } else { best })
     }
 
+    /// The logarithm of how many times slower than the bound the best schedule is at a sample.
+    fn excess(&self, sample: usize) -> f64 {
+        let (unwanted, cycles) = self.best_at(sample);
+        (cycles / self.bounds[sample]).ln() + f64::from(unwanted > 0)
+    }
+
+    /// Tries the short sides at which the pool does worst as constants.
+    fn add_pinned(&mut self, space: &Space, search: impl Fn(&Pin, &Sizes) -> Option<KernelChoice>) {
+        let mut worst_first: Vec<(usize, f64)> = (0..self.samples.len()).map(|at| (at, self.excess(at))).collect();
+        worst_first.sort_by(|a, b| b.1.total_cmp(&a.1));
+        let mut tried: Vec<Pin> = Vec::new();
+        for (sample, _) in worst_first {
+            for pin in space.pins(&self.samples[sample]) {
+                if tried.len() < MOST_PINS && !tried.contains(&pin) && self.excess(sample) > WORTH_PINNING.ln() {
+                    search(&pin, &self.samples[sample]).into_iter().for_each(|found| self.add(found));
+                    tried.push(pin);
+                }
+            }
+        }
+    }
+
+    /// Gives a variant the usual tile that does best over the samples that it serves.
+    fn retiled(&self, variant: KernelChoice, served: &[&Sizes]) -> KernelChoice {
+        let total = |variant: &KernelChoice| -> Option<f64> {
+            served.iter().map(|sizes| variant.cycles_at(sizes, self.device).map(f64::ln)).sum()
+        };
+        let Some(mut least) = total(&variant) else { return variant };
+        let mut best = variant.clone();
+        for positions in OTHER_TILES {
+            let other = variant.with_usual_tile(positions, self.device);
+            if let Some(total) = total(&other).filter(|&total| total < least) {
+                least = total;
+                best = other;
+            }
+        }
+        best
+    }
+
     fn distance(&self, a: usize, b: usize) -> f64 {
         let apart = |values: &Vec<i64>| (values[a].max(1) as f64 / values[b].max(1) as f64).ln().abs();
         self.measured.iter().map(apart).fold(0.0, f64::max)
@@ -120,15 +168,11 @@ impl<'a> Pool<'a> {
 
     /// Searches where the pool is furthest from the bound, unless a search nearby came no closer.
     fn explore(&mut self, chooser: &mut Choosers, effort: &Effort) {
-        let bounds: Vec<f64> = self.samples.iter().map(|sizes| chooser.of_pieces.least_cycles(sizes)).collect();
+        self.bounds = self.samples.iter().map(|sizes| chooser.of_pieces.least_cycles(sizes)).collect();
         let mut searched: Vec<usize> = Vec::new();
         let mut fruitless = 0;
         while searched.len() < effort.searches {
-            let excess = |(sample, bound): (usize, &f64)| {
-                let (unwanted, cycles) = self.best_at(sample);
-                (cycles / bound).ln() + f64::from(unwanted > 0)
-            };
-            let excess: Vec<f64> = bounds.iter().enumerate().map(excess).collect();
+            let excess: Vec<f64> = (0..self.samples.len()).map(|sample| self.excess(sample)).collect();
             // Near a sample that a search has left far from the bound, others are likely to stay as far.
             let promise = |sample: usize| {
                 let nearness = |other: usize| (-(self.distance(sample, other) / REACH).powi(2)).exp();
@@ -150,7 +194,7 @@ impl<'a> Pool<'a> {
         }
     }
 
-    fn cover(self, ranges: &Ranges) -> Vec<KernelChoice> {
+    fn cover(&self, ranges: &Ranges) -> Vec<KernelChoice> {
         let best: Vec<(usize, f64)> = (0..self.samples.len()).map(|sample| self.best_at(sample)).collect();
         let losses_of = |(schedule, cycles): (&KernelChoice, &Vec<Option<f64>>)| {
             let at = |(cycles, &(least_unwanted, least_cycles)): (&Option<f64>, &(usize, f64))| {
@@ -161,7 +205,8 @@ impl<'a> Pool<'a> {
         };
         let losses = self.schedules.iter().zip(&self.cycles).map(losses_of).collect();
         let mut variants = Vec::new();
-        for rule in (Table { losses, measures: self.measured }).rules() {
+        let mut unserved: Vec<&Sizes> = self.samples.iter().collect();
+        for rule in (Table { losses, measures: self.measured.clone() }).rules() {
             let mut variant = self.schedules[rule.schedule].clone();
             for limit in rule.limits {
                 let condition = match limit {
@@ -170,9 +215,11 @@ impl<'a> Pool<'a> {
                 };
                 condition.add_to(&mut variant.suits);
             }
-            let is_last = variant.conditions(self.device, ranges).is_empty();
-            variants.push(variant);
-            if is_last {
+            let conditions = variant.conditions(self.device, ranges);
+            let served: Vec<&Sizes>;
+            (served, unserved) = unserved.iter().partition(|sizes| conditions.iter().all(|it| sizes.meet(it)));
+            variants.push(self.retiled(variant, &served));
+            if conditions.is_empty() {
                 break;
             }
         }
