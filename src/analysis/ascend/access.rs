@@ -2,6 +2,7 @@
 
 use super::bounds::{Bound, bounds, is_better_bounded};
 use super::cost::Prices;
+use super::planes::Programs;
 use super::{Condition, support};
 use crate::analysis::loops::{Arg, ArgId, AxisSet, Nest, Strides, ValueId, ValueOp, axes_in};
 use crate::graph::{DType, Expr};
@@ -71,6 +72,7 @@ pub(crate) struct Subject {
     pub in_passes: Vec<u32>,
     pub in_passes_with_stash: Vec<u32>,
     pub prices: Arc<Prices>,
+    pub programs: Programs,
     /// The values that later passes need again and that cost more than reading them back.
     pub stashed: Vec<ValueId>,
     /// What must hold for 32-bit addresses.
@@ -113,6 +115,7 @@ impl Subject {
             in_passes,
             in_passes_with_stash: Vec::new(),
             prices: Arc::new(Prices::of(&nest, device)),
+            programs: Programs::default(),
             stashed: Vec::new(),
             nest,
             variation,

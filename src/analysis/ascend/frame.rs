@@ -44,6 +44,14 @@ impl Frame {
         !self.chunked && (!device.has_simt() || self.strips.is_some() || self.lane_set() == reduced && is_short())
     }
 
+    /// Whether the frames differ at most in how long their tiles start out.
+    pub fn has_the_axes_of(&self, other: &Self) -> bool {
+        self.lanes == other.lanes
+            && self.loops == other.loops
+            && self.whole == other.whole
+            && self.chunked == other.chunked
+    }
+
     pub fn tiled(&self) -> AxisSet {
         self.lane_set() | self.loops.iter().copied().collect::<AxisSet>()
     }

@@ -1,8 +1,12 @@
-//! Keeps a recipe's program while the search varies only its sizes.
+//! Keeps a nest's programs, since the search tries each at many tiles and sizes.
 
 use super::Program;
 use crate::analysis::ascend::{Frame, Subject, TileRecipe, Transfer};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
+
+/// All that have been built for one subject.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Programs(Arc<Mutex<Vec<Arc<Built>>>>);
 
 /// The program of a recipe that works on planes. It follows from the rest of the recipe, so all compare equal.
 #[derive(Clone, Debug, Default)]
@@ -28,18 +32,17 @@ impl Planes {
     pub fn of(subject: &Subject, recipe: &TileRecipe) -> Self {
         let shares: Vec<Option<usize>> = (0..subject.accesses.len()).map(|at| recipe.shared(subject, at)).collect();
         let is_current = |built: &&Arc<Built>| {
-            built.frame == recipe.frame && built.transfers == recipe.transfers && built.shares == shares
+            built.frame.has_the_axes_of(&recipe.frame) && built.transfers == recipe.transfers && built.shares == shares
         };
-        if let Some(built) = recipe.planes.0.as_ref().filter(is_current) {
+        let mut known = subject.programs.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(built) = known.iter().rev().find(is_current) {
             return Self(Some(built.clone()));
         }
         let program = Program::new(subject, recipe);
-        Self(Some(Arc::new(Built {
-            frame: recipe.frame.clone(),
-            transfers: recipe.transfers.clone(),
-            shares,
-            program,
-        })))
+        let built =
+            Arc::new(Built { frame: recipe.frame.clone(), transfers: recipe.transfers.clone(), shares, program });
+        known.push(built.clone());
+        Self(Some(built))
     }
 
     pub fn program(&self) -> Option<&Program> {

@@ -22,7 +22,7 @@ use super::Phase;
 use super::arithmetic::{Binary, Operand, Reg, Rounding, Unary};
 use crate::analysis::loops::AxisSet;
 use crate::graph::{CompareOp, DType, Expr, ReduceOp};
-pub(crate) use cache::Planes;
+pub(crate) use cache::{Planes, Programs};
 pub(crate) use geometry::{Geometry, Run, Sizes, Walk};
 use std::sync::Arc;
 
