@@ -6,6 +6,7 @@ pub use crate::analysis::ascend::Strategy;
 use crate::codegen::plan::Plan;
 use crate::graph::Graph;
 use crate::graph::error::suggestion;
+use crate::schedule::ascend::AscendBackend;
 use crate::target::Machine;
 use crate::target::ascend::{Arch, Ascend, Soc};
 use crate::target::cuda::Cuda;
@@ -67,6 +68,8 @@ pub struct Options {
     pub bisheng_flags: Vec<String>,
     /// Puts the weights and the graph in the output folder too, so that it can be moved and runs by itself.
     pub bundle: bool,
+    #[cfg(test)]
+    pub(crate) aim: Option<crate::analysis::ascend::Aim>,
     /// Takes every kernel to the last resort of A2/A3, which otherwise few small graphs reach.
     #[cfg(test)]
     pub(crate) scalar_unit_only: bool,
@@ -92,6 +95,8 @@ impl Default for Options {
             tuning: None,
             bisheng_flags: Vec::new(),
             bundle: false,
+            #[cfg(test)]
+            aim: None,
             #[cfg(test)]
             scalar_unit_only: false,
         }
@@ -156,6 +161,15 @@ impl Options {
             bisheng_flags: plan.bisheng_flags.clone(),
             ..Self::new(plan.target.parse()?)
         })
+    }
+
+    pub(super) fn ascend_backend<'a>(&self, device: &'a Ascend) -> AscendBackend<'a> {
+        AscendBackend {
+            device,
+            staging: self.staging_rules(),
+            #[cfg(test)]
+            aim: self.aim.clone(),
+        }
     }
 
     pub(super) fn staging_rules(&self) -> StagingRules {

@@ -5,7 +5,6 @@ use super::{Error, Options};
 use crate::codegen::{KernelSource, ascend, cuda};
 use crate::graph::{Constant, Graph, Node};
 use crate::reference;
-use crate::schedule::ascend::AscendBackend;
 use crate::schedule::cuda::CudaBackend;
 use crate::schedule::unroll::{ModelHints, owner_and_loop};
 use crate::schedule::{self, Backend, Boundary, Failure, FirstSchedule, Fusion, KernelId, KernelSettings};
@@ -35,7 +34,7 @@ pub(super) fn scheduled_in_view(
 ) -> Result<Scheduled, Error> {
     match machine {
         Machine::Ascend(device) => {
-            let backend = AscendBackend { device, staging: options.staging_rules() };
+            let backend = options.ascend_backend(device);
             let mut scheduled = scheduled_by(&backend, graph, options, |program, launch, (kernel, reports)| {
                 view(launch, &kernel);
                 ascend::kernel_source(program, launch, &kernel, reports, device, &options.prefix)

@@ -75,6 +75,8 @@ fn compile_as_asked(
         fused_dots: request.fused_dots,
         bisheng_flags: request.bisheng_flags,
         #[cfg(test)]
+        aim: None,
+        #[cfg(test)]
         scalar_unit_only: false,
     };
     let rules = request.dim_rules.into_iter().map(|(name, rule)| rule.parse().map(|rule| (name, rule)));

@@ -235,7 +235,7 @@ impl<'a> Chooser<'a> {
         for kind in FormKind::ALL {
             let is_tried = match kind {
                 FormKind::Whole => true,
-                FormKind::Online => !best.as_ref().is_some_and(overlaps_whole_rows),
+                FormKind::Online => best.as_ref().is_none_or(|best| best.unwanted() > 0 || !overlaps_whole_rows(best)),
                 _ => reach == Reach::TheseSizes && best.as_ref().is_none_or(|best| outlasts_a_launch(best, device)),
             };
             if !is_tried || !kind.may_suit(&self.nests[nest], sizes, device) {

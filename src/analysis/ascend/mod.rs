@@ -7,6 +7,8 @@
 //! `forms` lists the ways to cut a nest into launches, `search` finds a nest's recipe, and `cost` prices it.
 
 mod access;
+#[cfg(test)]
+mod aim;
 pub(crate) mod arithmetic;
 mod bounds;
 mod class;
@@ -35,6 +37,8 @@ use super::loops::{Nest, Value, ValueOp};
 use crate::graph::{Expr, Ranges};
 use crate::target::ascend::Ascend;
 pub(crate) use access::{Access, Role, Subject};
+#[cfg(test)]
+pub(crate) use aim::Aim;
 pub(crate) use class::Class;
 pub(crate) use frame::Frame;
 pub(crate) use kernel::{KernelChoice, most_scratch_bytes};
@@ -93,6 +97,8 @@ pub(crate) struct Wishes {
     pub staging: Option<StagingRules>,
     /// The sizes that a dynamic kernel is for. It need not serve others.
     pub ranges: Ranges,
+    #[cfg(test)]
+    pub aim: Option<Aim>,
 }
 
 impl Wishes {

@@ -144,8 +144,9 @@ impl Search<'_> {
             }
             // Reading rows again only adds work to the same lanes with the rows kept, if two of those fit.
             let keeps_two = |other: &Scored| {
-                let other = &other.recipe;
-                !other.frame.chunked && other.frame.lanes == frame.lanes && other.buffering > 1
+                let recipe = &other.recipe;
+                let is_like = !recipe.frame.chunked && recipe.frame.lanes == frame.lanes && recipe.buffering > 1;
+                is_like && self.misses(|| Recipe::Tiles(recipe.clone())) == 0
             };
             if frame.chunked && has_passes && frame.lane_set().meets(reduced) && found.iter().any(keeps_two) {
                 continue;
@@ -192,6 +193,7 @@ impl Search<'_> {
         let wide = self.is_wide();
         let unwanted = (0..rivals.len()).filter(|&at| self.is_unwanted(at, Strategy::Simt)).count();
         let on = |cores: i64| {
+            let unwanted = unwanted + self.misses(|| Recipe::Threads { wide, cores });
             let cost = Cost::of_threads(wide, cores, self.subject, self.sized, self.device)?;
             let recipe = Recipe::Threads { wide, cores };
             let cycles = cost.cycles(self.device);
@@ -201,6 +203,17 @@ impl Search<'_> {
         let best = choices.min_by(|a, b| a.cycles.total_cmp(&b.cycles))?;
         (0..rivals.len()).for_each(|at| note(rivals, at, Strategy::Simt, best.cycles));
         Some(best)
+    }
+
+    #[cfg(test)]
+    fn misses(&self, recipe: impl FnOnce() -> Recipe) -> usize {
+        self.wishes.aim.as_ref().map_or(0, |aim| aim.0(self.subject, self.sized, &recipe()))
+    }
+
+    /// Only tests have an aim that a recipe could miss.
+    #[cfg(not(test))]
+    fn misses(&self, _: impl FnOnce() -> Recipe) -> usize {
+        0
     }
 
     fn is_unwanted(&self, at: usize, strategy: Strategy) -> bool {
@@ -334,7 +347,7 @@ impl Search<'_> {
             return None;
         }
         let cycles = cost.cycles(self.device);
-        let mut unwanted = 0;
+        let mut unwanted = self.misses(|| Recipe::Tiles(recipe.clone()));
         for at in 0..rivals.len() {
             let strategy = recipe.strategy(subject, at, self.device);
             note(rivals, at, strategy, cycles);

@@ -3,15 +3,17 @@
 use super::case::Reduction;
 use super::reduction_of;
 use crate::analysis::ascend::{
-    Condition, Engine, KernelChoice, Lets, Method, Recipe, Subject, TileRecipe, Wishes, choose, thread_count,
+    Aim, Condition, Engine, KernelChoice, Lets, Method, Recipe, Subject, TileRecipe, Wishes, choose, thread_count,
 };
 use crate::analysis::loops::AxisKind;
 use crate::api::Target;
 use crate::graph::{Dims, Expr, Ranges};
 use crate::schedule::Kernel;
 use crate::target::ascend::Ascend;
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum Feature {
     /// SIMT threads, without tiles.
     Threads,
@@ -20,7 +22,7 @@ pub(super) enum Feature {
 }
 
 /// What computes on a tile.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum Lanes {
     AlongRows,
     /// Also where there are no rows.
@@ -29,7 +31,7 @@ pub(super) enum Lanes {
 }
 
 /// Where a row is between its passes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum Rows {
     InRegisters,
     /// Also where there are no rows.
@@ -39,7 +41,7 @@ pub(super) enum Rows {
     SplitOverCores,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum Way {
     Tile,
     Rows,
@@ -102,21 +104,49 @@ pub(super) fn reached(
     let variant = variants.iter().find(|variant| serves(variant, device, dims)).unwrap();
     let mut reached = Vec::new();
     for (subject, choice) in variant.stages.iter().flatten() {
-        let (features, is_chunked) = match &choice.recipe {
-            Recipe::Threads { wide, cores } => {
-                let rows = value(&subject.nest.positions(!subject.nest.reduced_axes()), dims);
-                let takes_rounds = rows > cores * thread_count(&subject.nest, *wide);
-                (Vec::from_iter(takes_rounds.then_some(Feature::Threads)), false)
-            }
-            Recipe::Tiles(recipe) if has_enough_work(subject, recipe, device, dims) => {
-                (of_tiles(subject, recipe, device), recipe.frame.chunked)
-            }
-            Recipe::Tiles(_) => continue,
-        };
-        let reduction = reduction_of(&subject.nest, is_chunked);
+        let (features, reduction) = of_nest(subject, subject, &choice.recipe, device, dims);
         reached.extend(features.into_iter().map(|feature| (super::Feature::Ascend(feature), reduction)));
     }
     reached
+}
+
+/// Asks the search for `features` beside this kind of reduction. Launches after the first may be as they like.
+pub(super) fn aim(features: Vec<Feature>, reduction: Reduction, device: Ascend) -> Aim {
+    Aim(Arc::new(move |subject, sized, recipe| {
+        if subject.accesses.iter().any(|access| access.was_in_earlier_launch) {
+            return 0;
+        }
+        let (found, kind) = of_nest(subject, sized, recipe, &device, &Dims::new());
+        // An aim outweighs the rule for short broadcasts. Too little work still counts as nearer than another recipe.
+        let has = |feature: &Feature| kind == reduction && features_of(subject, recipe, &device).contains(feature);
+        16 * features.iter().filter(|feature| !has(feature)).count() + 8 * usize::from(found.is_empty())
+    }))
+}
+
+/// No features unless `sized`, which is `subject` or that at known sizes, has enough work at `dims`.
+fn of_nest(
+    subject: &Subject,
+    sized: &Subject,
+    recipe: &Recipe,
+    device: &Ascend,
+    dims: &Dims,
+) -> (Vec<Feature>, Reduction) {
+    let (is_enough, is_chunked) = match recipe {
+        Recipe::Threads { wide, cores } => {
+            let rows = value(&sized.nest.positions(!sized.nest.reduced_axes()), dims);
+            (rows > cores * thread_count(&subject.nest, *wide), false)
+        }
+        Recipe::Tiles(recipe) => (has_enough_work(sized, recipe, device, dims), recipe.frame.chunked),
+    };
+    let features = if is_enough { features_of(subject, recipe, device) } else { Vec::new() };
+    (features, reduction_of(&subject.nest, is_chunked))
+}
+
+fn features_of(subject: &Subject, recipe: &Recipe, device: &Ascend) -> Vec<Feature> {
+    match recipe {
+        Recipe::Threads { .. } => vec![Feature::Threads],
+        Recipe::Tiles(recipe) => of_tiles(subject, recipe, device),
+    }
 }
 
 fn value(size: &Expr, dims: &Dims) -> i64 {

@@ -1,7 +1,8 @@
 //! A family of small graphs: a way to read a tensor of rank 3, a reduction over some of its axes, and a way to store.
 
+use super::{Cell, Feature, ascend};
 use crate::api::{Options, Strategy, Target};
-use crate::graph::{Builder, DType, Dims, Expr, Graph, GraphError, Value};
+use crate::graph::{Builder, DType, DimRule, Dims, Expr, Graph, GraphError, Value};
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
@@ -70,6 +71,9 @@ pub(super) struct Case {
     is_half: bool,
     strategy: Option<Strategy>,
     cores: u64,
+    /// What an Ascend kernel is asked to do, whatever it costs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub aims: Vec<ascend::Feature>,
     /// Only on A2/A3.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     scalar_unit_only: bool,
@@ -107,8 +111,60 @@ impl Case {
             is_half: rng.u8(..4) == 0,
             strategy: rng.choice(strategies).unwrap().filter(|_| target == Target::Ascend950),
             cores: rng.choice([1, 2, 2, 4, 16]).unwrap(),
+            aims: Vec::new(),
             scalar_unit_only: target == Target::Ascend910b && rng.u8(..4) == 0,
         }
+    }
+
+    /// A small case that asks an Ascend target for `aims`, with a shape and a reading that are likely to admit them.
+    pub fn aimed(rng: &mut Rng, reduction: Reduction, is_dynamic: bool, aims: &[ascend::Feature]) -> Self {
+        use ascend::Feature::{Access, Threads, Tiles};
+        use ascend::{Lanes, Rows, Way};
+        let schedule = aims.iter().find(|aim| !matches!(aim, Access(_)));
+        let (shape, axis) = match schedule {
+            Some(Threads) => ([60, 60, 6], 2),
+            Some(Tiles(Lanes::AcrossRows, Rows::SplitOverCores)) => ([1, 3000, 24], 1),
+            Some(Tiles(Lanes::AcrossRows, Rows::InChunks)) => ([4, 400, 64], 1),
+            Some(Tiles(_, Rows::SplitOverCores)) => ([1, 3, 24000], 2),
+            Some(Tiles(_, Rows::InChunks)) => ([2, 3, 14000], 2),
+            Some(Tiles(Lanes::AlongRows, Rows::InUb | Rows::Stashed)) => ([12, 4, 660], 2),
+            Some(Tiles(Lanes::AlongRows | Lanes::ScalarUnit, _)) => ([40, 10, 70], 2),
+            _ => ([40, 12, 70], 1),
+        };
+        let has_fixed_rows = matches!(schedule, Some(Tiles(_, Rows::InRegisters)));
+        let dynamic_sets: [&[usize]; 3] = [&[0, 1], &[0, 1, 2], &[1, 2]];
+        let dynamic = dynamic_sets[if has_fixed_rows { 0 } else { rng.usize(..3) }];
+        let mut case = Self {
+            reduction,
+            reading: Reading::Dense,
+            storing: rng.choice([Storing::Dense, Storing::Dense, Storing::Rows]).unwrap(),
+            shape: shape.map(|size: i64| size + rng.i64(-size / 5..=size / 5)),
+            axes: vec![axis],
+            dynamic: if is_dynamic { dynamic.to_vec() } else { Vec::new() },
+            is_half: rng.u8(..4) == 0,
+            strategy: None,
+            cores: if schedule == Some(&Threads) { 1 } else { 2 },
+            aims: aims.to_vec(),
+            scalar_unit_only: matches!(schedule, Some(Tiles(Lanes::ScalarUnit, _))),
+        };
+        for aim in aims {
+            let readings: &[Reading] = match aim {
+                Access(Way::Tile) => &[Reading::Dense, Reading::Broadcast, Reading::Padded],
+                Access(Way::Rows) => &[Reading::GatheredRows],
+                Access(Way::Reorder | Way::Transposed) => &[Reading::Transposed],
+                Access(Way::Window) => &[Reading::Transposed, Reading::EveryOther, Reading::GatheredElements],
+                Access(Way::WindowByNddma) => &[Reading::GatheredElements],
+                Access(Way::WorkedWindow) => &[Reading::GatheredCostly],
+                Access(Way::Elements) => &[Reading::Remainder, Reading::Power, Reading::GatheredElements],
+                Tiles(_, Rows::Stashed) if matches!(case.reading, Reading::Dense) => &[Reading::Costly],
+                _ => continue,
+            };
+            case.reading = *rng.choice(readings).unwrap();
+        }
+        if aims.contains(&Access(Way::Scatter)) {
+            case.storing = Storing::Transposed;
+        }
+        case
     }
 
     /// In proportion to the time that a check takes, most of which is the build for a small case.
@@ -122,7 +178,14 @@ impl Case {
         options.cores = Some(self.cores);
         options.scalar_unit_only = self.scalar_unit_only;
         options.ub_bytes = (target != Target::Cuda).then_some(SMALL_UB);
+        if let Some(device) = options.machine().unwrap().ascend().filter(|_| !self.aims.is_empty()) {
+            options.aim = Some(ascend::aim(self.aims.clone(), self.reduction, device.clone()));
+        }
         options
+    }
+
+    pub fn cell(&self, feature: Feature) -> Cell {
+        Cell { feature, reduction: self.reduction, is_dynamic: !self.dynamic.is_empty() }
     }
 
     pub fn dims(&self) -> Dims {
@@ -139,7 +202,10 @@ impl Case {
             let count = self.count_positive(&mut b, x).unwrap();
             b.output("count", count);
         }
-        b.finish().unwrap()
+        // The code is the same for any range, but a narrow one leaves only the variant that is aimed at.
+        let pinned = |(name, size)| (name, DimRule::Range { low: size, high: size });
+        let rules: Vec<_> = self.dims().into_iter().filter(|_| !self.aims.is_empty()).map(pinned).collect();
+        b.finish().unwrap().constrain(&rules).unwrap()
     }
 
     fn size(&self, axis: usize) -> Expr {

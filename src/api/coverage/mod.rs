@@ -1,7 +1,8 @@
 //! Tests that the quick suite reaches every method and schedule of every target, with every kind of reduction, fixed
 //! and dynamic, over several tiles and chunks, and that each gives the reference's values there.
 //!
-//! The cases are listed in `tests/data/coverage/`. When the planner's choices move, `find_cases` lists them anew.
+//! The cases are listed in `tests/data/coverage/`, and `find_cases` lists them anew. An Ascend case names what it is to
+//! reach, and the planner obeys whatever that costs.
 
 mod ascend;
 mod case;
@@ -11,7 +12,6 @@ use super::scheduled::{scheduled, tuned};
 use super::{RunOptions, Target, compile};
 use crate::analysis::loops::{Nest, Reducer, ValueId, ValueOp};
 use crate::reference;
-use crate::schedule::ascend::AscendBackend;
 use crate::target::Machine;
 use case::{Case, Reduction};
 use std::collections::BTreeSet;
@@ -74,7 +74,7 @@ fn reached(case: &Case, target: Target) -> BTreeSet<Cell> {
         let kernel = &program.kernels[launch.kernel].unrolled();
         let features: Vec<(Feature, Reduction)> = match &machine {
             Machine::Ascend(device) => {
-                let backend = AscendBackend { device, staging: options.staging_rules() };
+                let backend = options.ascend_backend(device);
                 let wishes = backend.wishes(&tuned(&program, launch, &options), &program.graph.ranges());
                 ascend::reached(kernel, device, &wishes, &case.dims())
             }
@@ -154,14 +154,26 @@ fn the_cases_are_right_on_cuda() {
     assert_right(Target::Cuda);
 }
 
-/// Plans many random cases for `TARGET`, and lists a cheap set of them that reaches all that any of them does.
+/// Lists the cases of `TARGET` anew.
 #[test]
 #[ignore = "rewrites the list of cases"]
 fn find_cases() {
     let target: Target = std::env::var("TARGET").map_or(Target::default(), |name| name.parse().unwrap());
     let draws = std::env::var("DRAWS").map_or(8000, |count| count.parse().unwrap());
     let mut rng = fastrand::Rng::with_seed(1);
-    let drawn = (0..draws).map(|_| Case::drawn(&mut rng, target));
+    let found = match target {
+        Target::Cuda => cheapest_of_many(target, draws, &mut rng),
+        _ => aimed_at_each(target, draws, &mut rng),
+    };
+    let mut lines: Vec<String> = found.iter().map(|case| serde_json::to_string(case).unwrap() + "\n").collect();
+    lines.sort();
+    std::fs::write(list_of(target), lines.concat()).unwrap();
+    assert_covered(target);
+}
+
+/// Plans the listed cases and many random ones, and keeps a cheap set that reaches all that any of them does.
+fn cheapest_of_many(target: Target, draws: usize, rng: &mut fastrand::Rng) -> Vec<Case> {
+    let drawn = (0..draws).map(|_| Case::drawn(rng, target));
     let candidates: Vec<(BTreeSet<Cell>, Case)> =
         cases(target).into_iter().chain(drawn).map(|case| (reached(&case, target), case)).collect();
 
@@ -170,11 +182,43 @@ fn find_cases() {
     loop {
         let worth = |(cells, case): &(BTreeSet<Cell>, Case)| cells.difference(&covered).count() as f64 / case.effort();
         let best = candidates.iter().max_by(|a, b| worth(a).total_cmp(&worth(b)));
-        let Some((cells, case)) = best.filter(|best| worth(best) > 0.0) else { break };
+        let Some((cells, case)) = best.filter(|best| worth(best) > 0.0) else { return chosen };
         covered.extend(cells);
-        chosen.push(serde_json::to_string(case).unwrap() + "\n");
+        chosen.push(case.clone());
     }
-    chosen.sort();
-    std::fs::write(list_of(target), chosen.concat()).unwrap();
-    assert_covered(target);
+}
+
+/// Keeps the listed cases that still reach their aims, and draws others, each for a schedule and a method if it can.
+fn aimed_at_each(target: Target, draws: usize, rng: &mut fastrand::Rng) -> Vec<Case> {
+    let mut missing = required(target);
+    let mut found = Vec::new();
+    let mut listed = cases(target).into_iter();
+    for _ in 0..draws {
+        let Some(case) = listed.next().or_else(|| aimed_at_some(&missing, rng)) else { break };
+        let aimed = |&feature: &ascend::Feature| case.cell(Feature::Ascend(feature));
+        let aimed: BTreeSet<Cell> = case.aims.iter().map(aimed).collect();
+        if !aimed.is_disjoint(&missing) && aimed.is_subset(&reached(&case, target)) {
+            missing.retain(|cell| !aimed.contains(cell));
+            found.push(case);
+        }
+    }
+    found
+}
+
+fn aimed_at_some(missing: &BTreeSet<Cell>, rng: &mut fastrand::Rng) -> Option<Case> {
+    /// The last cells to be missing are those that few cases admit, so each is aimed at alone.
+    const HARD_CELLS: usize = 56;
+    let first = *rng.choice(missing)?;
+    let is_method = |cell: &Cell| matches!(cell.feature, Feature::Ascend(ascend::Feature::Access(_)));
+    let can_join = |other: &&Cell| {
+        (other.reduction, other.is_dynamic) == (first.reduction, first.is_dynamic)
+            && is_method(other) != is_method(&first)
+    };
+    let partners: Vec<Cell> = missing.iter().filter(can_join).copied().collect();
+    let has_threads = |cell: &Cell| cell.feature == Feature::Ascend(ascend::Feature::Threads);
+    let second =
+        rng.choice(partners).filter(|other| missing.len() > HARD_CELLS && !has_threads(&first) && !has_threads(other));
+    let aim = |cell: Cell| if let Feature::Ascend(feature) = cell.feature { Some(feature) } else { None };
+    let aims: Vec<ascend::Feature> = [first].into_iter().chain(second).filter_map(aim).collect();
+    Some(Case::aimed(rng, first.reduction, first.is_dynamic, &aims))
 }

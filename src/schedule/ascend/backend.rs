@@ -11,6 +11,8 @@ pub(crate) struct AscendBackend<'a> {
     pub device: &'a Ascend,
     /// For the kernels that hold a MatMul.
     pub staging: StagingRules,
+    #[cfg(test)]
+    pub aim: Option<ascend::Aim>,
 }
 
 pub(crate) fn rates(device: &Ascend) -> Rates {
@@ -38,6 +40,8 @@ impl AscendBackend<'_> {
             buffering: settings.buffering,
             ranges: ranges.clone(),
             staging: settings.has_dot.then_some(self.staging),
+            #[cfg(test)]
+            aim: self.aim.clone(),
         }
     }
 }
