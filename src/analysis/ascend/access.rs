@@ -1,6 +1,6 @@
 //! A nest's accesses, taken apart once so that many schedules can be tried on them.
 
-use super::bounds::{Bound, bounds, is_better_bounded};
+use super::bounds::{LoadBound, bounds, is_better_bounded};
 use super::cost::Prices;
 use super::planes::Programs;
 use super::{Condition, support};
@@ -33,7 +33,7 @@ pub(crate) struct Access {
     pub indirect: bool,
     pub guarded: bool,
     /// Where its elements exist; `None` if its guards are more than that, so that DMA cannot bring it.
-    pub bounds: Option<Vec<Bound>>,
+    pub bounds: Option<Vec<LoadBound>>,
     /// The irregular part as further axes, if a box over all of them stays inside the tensor.
     pub lookups: Option<Vec<Lookup>>,
     /// The last value that depends on this load alone and hides it from all others, with the work up to there.

@@ -10,14 +10,14 @@ const SHORT_RANGE: i64 = 32;
 
 /// A load has elements only at positions `start..end` of `axis`. Either limit may lie outside the axis.
 #[derive(Clone, Debug)]
-pub(crate) struct Bound {
+pub(crate) struct LoadBound {
     pub axis: usize,
     pub start: Expr,
     pub end: Expr,
 }
 
 /// One bound for each axis that the guards of load `id` name, if they say no more than that.
-pub(super) fn bounds(nest: &Nest, id: ValueId) -> Option<Vec<Bound>> {
+pub(super) fn bounds(nest: &Nest, id: ValueId) -> Option<Vec<LoadBound>> {
     let ValueOp::Load { offset, guards, .. } = &nest.values[id].op else { return None };
     if guards.is_empty() {
         return Some(Vec::new());
@@ -27,9 +27,9 @@ pub(super) fn bounds(nest: &Nest, id: ValueId) -> Option<Vec<Bound>> {
     if !nest.strides(offset).irregular.is(0) || nest.reached(indices, |_| false)[id] {
         return None;
     }
-    let mut bounds: Vec<Bound> = Vec::new();
+    let mut bounds: Vec<LoadBound> = Vec::new();
     for guard in guards {
-        let bound = Bound::of(nest, guard)?;
+        let bound = LoadBound::of(nest, guard)?;
         match bounds.iter_mut().find(|known| known.axis == bound.axis) {
             Some(known) => {
                 known.start = known.start.at_least(bound.start);
@@ -43,11 +43,11 @@ pub(super) fn bounds(nest: &Nest, id: ValueId) -> Option<Vec<Bound>> {
 
 /// Whether a guarded load is better copied within its bounds than read at clamped coordinates.
 pub(super) fn is_better_bounded(nest: &Nest, id: ValueId) -> bool {
-    let is_long = |bound: &Bound| !nest.axes[bound.axis].extent.never_exceeds(&SHORT_RANGE.into());
+    let is_long = |bound: &LoadBound| !nest.axes[bound.axis].extent.never_exceeds(&SHORT_RANGE.into());
     bounds(nest, id).is_some_and(|bounds| bounds.iter().any(is_long))
 }
 
-impl Bound {
+impl LoadBound {
     fn of(nest: &Nest, guard: &Guard) -> Option<Self> {
         let map = nest.strides(&guard.coordinate);
         let mut moving = map.strides.iter().enumerate().filter(|(_, stride)| !stride.is(0));

@@ -21,7 +21,7 @@ pub(crate) struct Phases<'a> {
 }
 
 /// What a phase computes.
-pub(crate) struct Work {
+pub(crate) struct PhaseWork {
     /// The accesses whose buffers it fills, each with its value.
     pub stores: Vec<(usize, ValueId)>,
     /// For each value, whether it is read or computed.
@@ -82,11 +82,11 @@ impl<'a> Phases<'a> {
     }
 
     /// `None` if a phase only copies, or does nothing.
-    pub fn work(&self, phase: Phase) -> Option<Work> {
+    pub fn work(&self, phase: Phase) -> Option<PhaseWork> {
         let mut stores = self.stores(phase);
         stores.retain(|&(at, _)| self.recipe.shared(self.subject, at).is_none());
         let needed = self.needed(phase, &stores);
-        needed.contains(&true).then_some(Work { stores, needed })
+        needed.contains(&true).then_some(PhaseWork { stores, needed })
     }
 
     /// The accesses that a phase reads.

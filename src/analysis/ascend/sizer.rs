@@ -1,6 +1,6 @@
 //! How much UB a recipe takes at a given tile, and so how far the tile can grow along each axis.
 
-use super::planes::{Pattern, Program, REPEAT};
+use super::planes::{Pattern, PlaneProgram, REPEAT};
 use super::{
     Coordinate, Dim, LANES, Layout, Lets, Method, NARROW_OFFSETS, Placed, SQUARE, Scope, Subject, TileRecipe, Transfer,
 };
@@ -39,7 +39,7 @@ pub(super) struct Sizer<'a> {
     device: &'a Ascend,
     pub kept: AxisSet,
     pub capacity: i64,
-    program: Option<&'a Program>,
+    program: Option<&'a PlaneProgram>,
     /// For each access, the bytes of UB for each element of its layout: 0 if it has no buffer.
     weights: Vec<i64>,
     pub state: Option<Layout>,

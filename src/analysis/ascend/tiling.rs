@@ -1,7 +1,7 @@
 //! Works a recipe out into sizes. With every dimension known they are constants; otherwise the same arithmetic leaves
 //! expressions, which the host evaluates at launch.
 
-use super::planes::Sizes;
+use super::planes::PlaneSizes;
 use super::sizer::{Growth, LONGEST_LOOP, Sizer, align};
 use super::{Condition, Engine, LANES, Layout, Method, Role, Subject, TileRecipe};
 use crate::analysis::loops::AxisSet;
@@ -79,7 +79,7 @@ pub(crate) struct Tiling {
     /// The buffer of one row, for each stashed value.
     pub stash: Option<(Layout, Placed)>,
     /// For a recipe that works on planes.
-    pub planes: Option<Sizes>,
+    pub planes: Option<PlaneSizes>,
     pub conditions: Vec<Condition>,
 }
 

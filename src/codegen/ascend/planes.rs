@@ -3,7 +3,7 @@
 use super::printer::{Printer, stored_type};
 use super::registers::{binary_name, mode, reduce_type, round_mode, storage};
 use crate::codegen::c::{Code, Dialect, call};
-use crate::schedule::ascend::ir::{Argument, Callee, PlaneCall, View};
+use crate::schedule::ascend::ir::{Argument, Callee, PlaneCall, PlaneView};
 use crate::schedule::ascend::vector::Binary;
 
 impl Printer<'_> {
@@ -58,7 +58,7 @@ impl Printer<'_> {
         }
     }
 
-    fn view(&mut self, View { memory, dtype, offset }: &View) -> Code {
+    fn view(&mut self, PlaneView { memory, dtype, offset }: &PlaneView) -> Code {
         let mut tensor = self.memory(memory);
         if storage(memory.dtype) != storage(*dtype) {
             tensor = tensor.then(format!(".ReinterpretCast<{}>()", stored_type(*dtype)));

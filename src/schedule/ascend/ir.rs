@@ -1,7 +1,7 @@
 //! Ascend's side of the kernel IR: its memory spaces and pipes, and how functions make up a kernel.
 
 pub(crate) use super::instruction::{Copy, Instruction, Reorder};
-pub(crate) use super::plane_call::{Argument, Callee, PlaneCall, View};
+pub(crate) use super::plane_call::{Argument, Callee, PlaneCall, PlaneView};
 use super::vector::{Register, Routine};
 use crate::analysis::ascend::{Condition, Lets};
 use crate::graph::Expr;

@@ -39,11 +39,11 @@ pub(crate) enum Callee {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Argument {
-    Tensor(View),
+    Tensor(PlaneView),
     /// Rows that start so many elements apart.
-    Rows(View, Expr),
+    Rows(PlaneView, Expr),
     /// The same, with one block standing for all of a row.
-    Blocks(View, Expr),
+    Blocks(PlaneView, Expr),
     Literal(Scalar),
     /// An i32 operand that the scalar unit knows.
     Word(Expr),
@@ -52,7 +52,7 @@ pub(crate) enum Argument {
 
 /// A part of UB, read as `dtype`, from `offset` elements of that type on.
 #[derive(Clone, Debug)]
-pub(crate) struct View {
+pub(crate) struct PlaneView {
     pub memory: Memory,
     pub dtype: DType,
     pub offset: Expr,
@@ -79,7 +79,7 @@ impl PlaneCall {
     }
 }
 
-impl View {
+impl PlaneView {
     fn parts(&self, visit: Visit) {
         visit(Part::Memory(&self.memory, &self.offset));
         if self.dtype != self.memory.dtype {

@@ -1,30 +1,32 @@
 //! Turns the routines of a program on planes into functions of `dav-2201`, at the sizes of the current tile.
 
 use super::ir::{
-    Argument, Callee, Entry, Function, Instruction, Memory, Pipe, PlaneCall, Space, Step, Stmt, Unit, View, named,
+    Argument, Callee, Entry, Function, Instruction, Memory, Pipe, PlaneCall, PlaneView, Space, Step, Stmt, Unit, named,
 };
 use super::tile::Tile;
 use super::tile_loop::Allocation;
 use crate::analysis::ascend::arithmetic::{Binary, Operand, Reg, Unary};
-use crate::analysis::ascend::planes::{Form, Geometry, Home, Instr, Op, REPEAT, Run, Shape, Task, Walk};
+use crate::analysis::ascend::planes::{
+    CallWalk, Geometry, Packing, PlaneHome, PlaneInstr, PlaneOp, PlaneShape, REPEAT, StridedRun, Task,
+};
 use crate::graph::{DType, Expr, ReduceOp, Scalar};
 use crate::schedule::ir::Names;
 use crate::target::ascend::BLOCK_BYTES;
 
-struct Routine<'a> {
+struct PlaneFunction<'a> {
     tile: &'a Tile<'a>,
     geometry: Geometry<'a>,
     names: Names,
     /// By plane, once it has been declared.
     memories: Vec<Option<Memory>>,
     /// The shapes whose spans have been named.
-    spans: Vec<(Shape, Expr)>,
+    spans: Vec<(PlaneShape, Expr)>,
     body: Vec<Stmt>,
 }
 
 /// Planes that one call walks together, each read as the type of its [`Reg`].
 struct Operands {
-    views: Vec<View>,
+    views: Vec<PlaneView>,
     /// For each plane, how many elements of its view one of its own takes.
     widths: Vec<i64>,
 }
@@ -39,7 +41,7 @@ impl Tile<'_> {
         let instrs = Some(program.routine(task)).filter(|instrs| !instrs.is_empty())?;
         let outside = self.buffers.iter().chain(&self.worked).chain([&self.flag]).flatten();
         let outside: Vec<Memory> = outside.chain(self.args).cloned().collect();
-        let mut routine = Routine {
+        let mut routine = PlaneFunction {
             tile: self,
             geometry,
             names: Names::beside(&outside),
@@ -58,12 +60,12 @@ impl Tile<'_> {
         Some(Step { pipe: Pipe::Vector, reads, writes, stmts: vec![entry.call(function)] })
     }
 
-    fn buffer_at(&self, home: Home) -> Option<&Memory> {
+    fn buffer_at(&self, home: PlaneHome) -> Option<&Memory> {
         match home {
-            Home::Buffer(at) => self.buffers[at].as_ref(),
-            Home::Worked(at) => self.worked[at].as_ref(),
-            Home::Flag => self.flag.as_ref(),
-            Home::Slot { .. } | Home::Temporary | Home::Running => None,
+            PlaneHome::Buffer(at) => self.buffers[at].as_ref(),
+            PlaneHome::Worked(at) => self.worked[at].as_ref(),
+            PlaneHome::Flag => self.flag.as_ref(),
+            PlaneHome::Slot { .. } | PlaneHome::Temporary | PlaneHome::Running => None,
         }
     }
 }
@@ -112,46 +114,46 @@ fn counter(level: usize) -> String {
 }
 
 /// `body` inside a loop for each of the runs, the first innermost.
-fn looped(loops: &[Run], body: Vec<Stmt>) -> Vec<Stmt> {
+fn looped(loops: &[StridedRun], body: Vec<Stmt>) -> Vec<Stmt> {
     let rounds = loops.iter().enumerate().filter(|(_, run)| !run.count.is(1));
     rounds.fold(body, |body, (level, run)| vec![Stmt::counted("planes", &counter(level), run.count.clone(), body)])
 }
 
 /// How far the counters of [`looped`] have come, given a step for each loop.
-fn advance(loops: &[Run], step: impl Fn(usize) -> Expr) -> Expr {
+fn advance(loops: &[StridedRun], step: impl Fn(usize) -> Expr) -> Expr {
     let moving = (0..loops.len()).filter(|&level| !loops[level].count.is(1));
     Expr::sum(moving.map(|level| Expr::symbol(&counter(level)) * step(level)))
 }
 
 impl Operands {
     /// Plane number `at`, where the counters of `loops` stand.
-    fn view(&self, at: usize, loops: &[Run]) -> View {
+    fn view(&self, at: usize, loops: &[StridedRun]) -> PlaneView {
         let offset = advance(loops, |level| loops[level].strides[at].clone());
-        View { offset: offset * self.widths[at], ..self.views[at].clone() }
+        PlaneView { offset: offset * self.widths[at], ..self.views[at].clone() }
     }
 
-    fn rows(&self, at: usize, walk: &Walk) -> Argument {
+    fn rows(&self, at: usize, walk: &CallWalk) -> Argument {
         let view = self.view(at, &walk.loops);
         let pitch = &walk.rows.strides[at] * self.widths[at];
         if walk.columns.strides[at].is(0) { Argument::Blocks(view, pitch) } else { Argument::Rows(view, pitch) }
     }
 }
 
-impl Routine<'_> {
-    fn shape(&self, plane: Reg) -> Shape {
+impl PlaneFunction<'_> {
+    fn shape(&self, plane: Reg) -> PlaneShape {
         self.geometry.program.planes[plane.id].shape
     }
 
     /// The whole of a plane, which is declared here if it is a temporary that has not been yet.
-    fn view(&mut self, plane: Reg, dtype: DType) -> View {
+    fn view(&mut self, plane: Reg, dtype: DType) -> PlaneView {
         let memory = self.memories[plane.id].clone().unwrap_or_else(|| self.declare(plane));
         self.memories[plane.id] = Some(memory.clone());
-        View { memory, dtype, offset: Expr::ZERO }
+        PlaneView { memory, dtype, offset: Expr::ZERO }
     }
 
     fn declare(&mut self, plane: Reg) -> Memory {
         let plane = &self.geometry.program.planes[plane.id];
-        let Home::Slot { pool, number } = plane.home else {
+        let PlaneHome::Slot { pool, number } = plane.home else {
             return self.tile.buffer_at(plane.home).expect("a plane without a slot lies in a buffer").clone();
         };
         let name = self.names.fresh(&plane.name, if plane.dtype == DType::Bool { "m" } else { "v" });
@@ -176,7 +178,7 @@ impl Routine<'_> {
     }
 
     /// The elements that one call covers in a dense plane of this shape.
-    fn span(&mut self, shape: Shape) -> Expr {
+    fn span(&mut self, shape: PlaneShape) -> Expr {
         if let Some((_, span)) = self.spans.iter().find(|(known, _)| *known == shape) {
             return span.clone();
         }
@@ -204,35 +206,35 @@ impl Routine<'_> {
         }
     }
 
-    fn instr(&mut self, instr: &Instr) {
+    fn instr(&mut self, instr: &PlaneInstr) {
         let stmts = self.calls(instr.result, &instr.op);
         self.body.extend(instr.waits.then_some(Instruction::VectorBarrier.into()));
         self.body.extend(stmts);
     }
 
-    fn calls(&mut self, result: Reg, op: &Op) -> Vec<Stmt> {
+    fn calls(&mut self, result: Reg, op: &PlaneOp) -> Vec<Stmt> {
         let shape = self.shape(result);
         let is_flat = op.planes().all(|plane| self.geometry.program.lies_like(plane, shape));
         let moved = moved_as(result.dtype);
         let stmt = match *op {
-            Op::Fill(ref scalar) => self.fill(result, scalar),
-            Op::Iota => call(Callee::CountUp, [self.tensor(result, DType::I32), Argument::Size(self.span(shape))]),
-            Op::Spread(source) => self.flat(Callee::Spread, result, &[source.into()], moved),
+            PlaneOp::Fill(ref scalar) => self.fill(result, scalar),
+            PlaneOp::Iota => call(Callee::CountUp, [self.tensor(result, DType::I32), Argument::Size(self.span(shape))]),
+            PlaneOp::Spread(source) => self.flat(Callee::Spread, result, &[source.into()], moved),
             // No call copies a count of elements.
-            Op::Copy(source) if is_flat => {
+            PlaneOp::Copy(source) if is_flat => {
                 self.flat(Callee::WithScalar(Binary::Add), result, &[source.into(), 0.into()], moved)
             }
-            Op::Copy(source) => return self.over_rows(Callee::CopyRows, &[result, source], moved),
-            Op::Unary(Unary::Not, a) => self.flat(Callee::Unary(Unary::Not), result, &[a.into()], DType::U16),
-            Op::Unary(op, a) => self.flat(Callee::Unary(op), result, &[a.into()], a.dtype),
-            Op::Binary(op, a, Operand::Reg(b)) if !is_flat => {
+            PlaneOp::Copy(source) => return self.over_rows(Callee::CopyRows, &[result, source], moved),
+            PlaneOp::Unary(Unary::Not, a) => self.flat(Callee::Unary(Unary::Not), result, &[a.into()], DType::U16),
+            PlaneOp::Unary(op, a) => self.flat(Callee::Unary(op), result, &[a.into()], a.dtype),
+            PlaneOp::Binary(op, a, Operand::Reg(b)) if !is_flat => {
                 return self.over_rows(Callee::OverRows(op), &[result, a, b], computed_as(op, a.dtype));
             }
-            Op::Binary(op, a, ref b) => {
+            PlaneOp::Binary(op, a, ref b) => {
                 let callee = if b.as_reg().is_some() { Callee::Binary(op) } else { Callee::WithScalar(op) };
                 self.flat(callee, result, &[a.into(), b.clone()], computed_as(op, a.dtype))
             }
-            Op::Compare(op, a, ref b) => {
+            PlaneOp::Compare(op, a, ref b) => {
                 let callee = if b.as_reg().is_some() { Callee::Compare(op) } else { Callee::CompareWithScalar(op) };
                 let count = Argument::Size(self.span(shape).round_up(REPEAT));
                 call(
@@ -240,24 +242,24 @@ impl Routine<'_> {
                     [self.tensor(result, DType::Bool), self.tensor(a, a.dtype), self.operand(b, a.dtype), count],
                 )
             }
-            Op::Select(condition, a, b) => self.select(result, condition, [a, b]),
-            Op::Convert(a, rounding) => {
+            PlaneOp::Select(condition, a, b) => self.select(result, condition, [a, b]),
+            PlaneOp::Convert(a, rounding) => {
                 let count = Argument::Size(self.span(shape));
                 call(Callee::Convert(rounding), [self.tensor(result, result.dtype), self.tensor(a, a.dtype), count])
             }
-            Op::Pick(pattern, source) => self.flat(Callee::Pick(pattern), result, &[source.into()], moved),
-            Op::Gather { source, offsets, base, ref steps } => {
+            PlaneOp::Pick(pattern, source) => self.flat(Callee::Pick(pattern), result, &[source.into()], moved),
+            PlaneOp::Gather { source, offsets, base, ref steps } => {
                 return self.gather(result, source, offsets, base, steps);
             }
-            Op::FoldColumns { op, value, partials } => {
+            PlaneOp::FoldColumns { op, value, partials } => {
                 let room = [self.tensor(partials, DType::F32)];
                 return self.fold_columns(Callee::FoldColumns(op), result, value, &room);
             }
-            Op::HalveColumns { op, work, offsets, spare } => {
+            PlaneOp::HalveColumns { op, work, offsets, spare } => {
                 let room = [self.tensor(offsets, DType::U32), self.tensor(spare, work.dtype)];
                 return self.fold_columns(Callee::HalveColumns(combiner(op)), result, work, &room);
             }
-            Op::HalveRows { op, work, dim } => return self.halve_rows(combiner(op), result, work, dim),
+            PlaneOp::HalveRows { op, work, dim } => return self.halve_rows(combiner(op), result, work, dim),
         };
         vec![stmt]
     }
@@ -265,7 +267,7 @@ impl Routine<'_> {
     fn fill(&mut self, result: Reg, scalar: &Operand) -> Stmt {
         let dtype = if result.dtype == DType::F32 { DType::F32 } else { moved_as(result.dtype) };
         let count = match self.geometry.program.planes[result.id].form {
-            Form::Blocks => (BLOCK_BYTES as i64 / dtype.bytes() as i64).into(),
+            Packing::Blocks => (BLOCK_BYTES as i64 / dtype.bytes() as i64).into(),
             _ => self.span(self.shape(result)),
         };
         call(Callee::Fill, [self.tensor(result, dtype), self.operand(scalar, dtype), Argument::Size(count)])
@@ -337,7 +339,7 @@ impl Routine<'_> {
     /// Reduces the innermost dimension of `value`. Every round of the loops around the call uses the same `room`.
     fn fold_columns(&mut self, callee: Callee, result: Reg, value: Reg, room: &[Argument]) -> Vec<Stmt> {
         let planes = [result.read_as(value.dtype), value];
-        let walk = Walk::of(self.geometry.runs(self.shape(value), &planes));
+        let walk = CallWalk::of(self.geometry.runs(self.shape(value), &planes));
         let operands = self.operands(&planes);
         let mut arguments = vec![Argument::Tensor(operands.view(0, &walk.loops)), operands.rows(1, &walk)];
         arguments.extend_from_slice(room);

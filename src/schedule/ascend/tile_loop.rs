@@ -5,7 +5,7 @@ use super::ir::{Entry, Formula, Instruction, LocalType, Loop, Memory, Pipe, Spac
 use super::running::Running;
 use super::tile::Tile;
 use super::totals::Totals;
-use crate::analysis::ascend::planes::{Home, Task};
+use crate::analysis::ascend::planes::{PlaneHome, Task};
 use crate::analysis::ascend::{Engine, Lets, Method, Phase, Role, Scope, Subject, TileRecipe, Tiling};
 use crate::analysis::loops::{AxisKind, AxisSet, LONGEST_RUN, Reducer, Value, ValueOp};
 use crate::graph::{CompareOp, DType, Expr};
@@ -79,7 +79,7 @@ impl<'a> TileLoop<'a> {
             matches!(&value.op, ValueOp::Position(_) | ValueOp::Inside(_)) && !value.op.operands().is_empty()
         });
         let checks = match program {
-            Some(program) => program.planes.iter().any(|plane| plane.home == Home::Flag),
+            Some(program) => program.planes.iter().any(|plane| plane.home == PlaneHome::Flag),
             None => checks && recipe.engine == Engine::Vector,
         };
         let block = Expr::from(BLOCK_BYTES as i64 / 4);

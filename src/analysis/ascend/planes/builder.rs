@@ -5,26 +5,26 @@ use crate::analysis::ascend::arithmetic::{Arithmetic, Routine};
 use crate::graph::expr::Atom;
 use rustc_hash::FxHashMap;
 
-type Known = FxHashMap<(Op, DType, Shape), Reg>;
+type KnownPlanes = FxHashMap<(PlaneOp, DType, PlaneShape), Reg>;
 
-pub(super) struct Builder {
-    pub program: Program,
+pub(super) struct PlaneBuilder {
+    pub program: PlaneProgram,
     /// The user's name for what is being computed.
     pub label: Arc<str>,
     /// Whether every dividend of the index expression at hand is below 2^20.
     pub has_small_dividends: bool,
     /// Whether repetitions are made ahead of the tiles too, since only a mask of them is kept.
     hoists_repetitions: bool,
-    setup: Vec<Instr>,
-    current: Vec<Instr>,
-    known_in_setup: Known,
-    known: Known,
+    setup: Vec<PlaneInstr>,
+    current: Vec<PlaneInstr>,
+    known_in_setup: KnownPlanes,
+    known: KnownPlanes,
 }
 
-impl Builder {
+impl PlaneBuilder {
     pub fn new(dims: Vec<AxisSet>) -> Self {
         let program =
-            Program { dims, planes: vec![], routines: vec![], pools: vec![], alignment: 0, symbols: Vec::new() };
+            PlaneProgram { dims, planes: vec![], routines: vec![], pools: vec![], alignment: 0, symbols: Vec::new() };
         Self {
             program,
             label: "".into(),
@@ -32,8 +32,8 @@ impl Builder {
             hoists_repetitions: false,
             setup: Vec::new(),
             current: Vec::new(),
-            known_in_setup: Known::default(),
-            known: Known::default(),
+            known_in_setup: KnownPlanes::default(),
+            known: KnownPlanes::default(),
         }
     }
 
@@ -43,22 +43,22 @@ impl Builder {
         self.known.clear();
     }
 
-    pub fn finish(mut self) -> Program {
+    pub fn finish(mut self) -> PlaneProgram {
         self.program.routines.insert(0, (Task::Setup, self.setup));
         self.program
     }
 
     /// The shape of a value that varies along `axes`.
-    pub fn shape_over(&self, axes: AxisSet) -> Shape {
+    pub fn shape_over(&self, axes: AxisSet) -> PlaneShape {
         let dims = self.program.dims.iter().filter(|dim| dim.meets(axes));
-        Shape::Tile(dims.fold(AxisSet::NONE, |all, &dim| all | dim))
+        PlaneShape::Tile(dims.fold(AxisSet::NONE, |all, &dim| all | dim))
     }
 
-    pub fn shape_of(&self, operand: &Operand) -> Shape {
-        operand.as_reg().map_or(Shape::POINT, |reg| self.program.planes[reg.id].shape)
+    pub fn shape_of(&self, operand: &Operand) -> PlaneShape {
+        operand.as_reg().map_or(PlaneShape::POINT, |reg| self.program.planes[reg.id].shape)
     }
 
-    pub fn size(&mut self, size: Size) -> Expr {
+    pub fn size(&mut self, size: TilingSize) -> Expr {
         let symbols = &mut self.program.symbols;
         let at = symbols.iter().position(|(_, known)| *known == size).unwrap_or_else(|| {
             // No dimension has such a name.
@@ -69,40 +69,40 @@ impl Builder {
     }
 
     /// A plane that no instruction has written yet.
-    pub fn plane(&mut self, dtype: DType, shape: Shape, form: Form, home: Home) -> Reg {
+    pub fn plane(&mut self, dtype: DType, shape: PlaneShape, form: Packing, home: PlaneHome) -> Reg {
         self.program.planes.push(Plane { name: self.label.clone(), dtype, shape, form, home, is_invariant: false });
         Reg { id: self.program.planes.len() - 1, dtype }
     }
 
     /// Emits `op` here and now, whether or not it has been seen.
-    pub fn write(&mut self, result: Reg, op: Op) {
-        self.current.push(Instr { result, op, waits: false });
+    pub fn write(&mut self, result: Reg, op: PlaneOp) {
+        self.current.push(PlaneInstr { result, op, waits: false });
     }
 
     /// The same, into a new temporary.
-    pub fn fresh(&mut self, op: Op, dtype: DType, shape: Shape) -> Reg {
-        let result = self.plane(dtype, shape, Form::Dense, Home::Temporary);
+    pub fn fresh(&mut self, op: PlaneOp, dtype: DType, shape: PlaneShape) -> Reg {
+        let result = self.plane(dtype, shape, Packing::Dense, PlaneHome::Temporary);
         self.write(result, op);
         result
     }
 
-    pub fn emit(&mut self, op: Op, dtype: DType, shape: Shape) -> Reg {
+    pub fn emit(&mut self, op: PlaneOp, dtype: DType, shape: PlaneShape) -> Reg {
         let is_invariant = self.is_invariant(&op, shape);
         let key = (op, dtype, shape);
         if let Some(&reg) = if is_invariant { &self.known_in_setup } else { &self.known }.get(&key) {
             return reg;
         }
         let form = match key.0 {
-            Op::Spread(_) => Form::Blocks,
-            Op::Fill(_) if shape == Shape::POINT => Form::Blocks,
-            _ => Form::Dense,
+            PlaneOp::Spread(_) => Packing::Blocks,
+            PlaneOp::Fill(_) if shape == PlaneShape::POINT => Packing::Blocks,
+            _ => Packing::Dense,
         };
-        let result = self.plane(dtype, shape, form, Home::Temporary);
+        let result = self.plane(dtype, shape, form, PlaneHome::Temporary);
         self.program.planes[result.id].is_invariant = is_invariant;
-        if let Op::Fill(Operand::Literal(_)) = key.0 {
+        if let PlaneOp::Fill(Operand::Literal(_)) = key.0 {
             self.program.planes[result.id].name = "constant".into();
         }
-        let instr = Instr { result, op: key.0.clone(), waits: false };
+        let instr = PlaneInstr { result, op: key.0.clone(), waits: false };
         if is_invariant {
             self.setup.push(instr);
             self.known_in_setup.insert(key, result);
@@ -114,10 +114,14 @@ impl Builder {
     }
 
     /// What is computed ahead keeps its room for good, which a mere repetition of a smaller value is not worth.
-    fn is_invariant(&self, op: &Op, shape: Shape) -> bool {
+    fn is_invariant(&self, op: &PlaneOp, shape: PlaneShape) -> bool {
         let has_fixed_scalar = match op {
-            Op::Copy(_) | Op::Fill(_) if shape != Shape::POINT && !self.hoists_repetitions => return false,
-            Op::Fill(scalar) | Op::Binary(_, _, scalar) | Op::Compare(_, _, scalar) => self.is_fixed(scalar),
+            PlaneOp::Copy(_) | PlaneOp::Fill(_) if shape != PlaneShape::POINT && !self.hoists_repetitions => {
+                return false;
+            }
+            PlaneOp::Fill(scalar) | PlaneOp::Binary(_, _, scalar) | PlaneOp::Compare(_, _, scalar) => {
+                self.is_fixed(scalar)
+            }
             _ => true,
         };
         has_fixed_scalar && op.planes().all(|reg| self.program.planes[reg.id].is_invariant)
@@ -125,8 +129,9 @@ impl Builder {
 
     fn is_fixed(&self, operand: &Operand) -> bool {
         let moves = |name: &str| {
-            let is_it =
-                |(known, size): &(Arc<str>, Size)| **known == *name && matches!(size, Size::Start(_) | Size::Length(_));
+            let is_it = |(known, size): &(Arc<str>, TilingSize)| {
+                **known == *name && matches!(size, TilingSize::Start(_) | TilingSize::Length(_))
+            };
             self.program.symbols.iter().any(is_it)
         };
         match operand {
@@ -137,16 +142,16 @@ impl Builder {
     }
 
     /// The operand in a form that strides can repeat over `shape`. They cannot repeat an element within a block.
-    fn strided(&mut self, operand: impl Into<Operand>, shape: Shape) -> Reg {
+    fn strided(&mut self, operand: impl Into<Operand>, shape: PlaneShape) -> Reg {
         let reg = self.in_register(operand);
         let Plane { shape: own, form, .. } = self.program.planes[reg.id];
-        let innermost = |shape: Shape| self.program.dims_of(shape).next();
-        let shares_rows = own == shape || own != Shape::POINT && innermost(own) == innermost(shape);
-        if shares_rows || form == Form::Blocks { reg } else { self.emit(Op::Spread(reg), reg.dtype, own) }
+        let innermost = |shape: PlaneShape| self.program.dims_of(shape).next();
+        let shares_rows = own == shape || own != PlaneShape::POINT && innermost(own) == innermost(shape);
+        if shares_rows || form == Packing::Blocks { reg } else { self.emit(PlaneOp::Spread(reg), reg.dtype, own) }
     }
 
     /// The operand as a dense plane of `shape`.
-    pub fn filled(&mut self, operand: impl Into<Operand>, shape: Shape) -> Reg {
+    pub fn filled(&mut self, operand: impl Into<Operand>, shape: PlaneShape) -> Reg {
         match operand.into() {
             Operand::Reg(reg) if self.program.lies_like(reg, shape) => reg,
             Operand::Literal(truth) if truth.dtype == DType::Bool => {
@@ -155,27 +160,27 @@ impl Builder {
             Operand::Reg(mask) if mask.dtype == DType::Bool => self.widened_mask(mask, shape),
             Operand::Reg(reg) => {
                 let source = self.strided(reg, shape);
-                self.emit(Op::Copy(source), reg.dtype, shape)
+                self.emit(PlaneOp::Copy(source), reg.dtype, shape)
             }
             scalar => {
                 let dtype = scalar.dtype();
-                self.emit(Op::Fill(scalar), dtype, shape)
+                self.emit(PlaneOp::Fill(scalar), dtype, shape)
             }
         }
     }
 
-    fn maker_of(&self, plane: Reg) -> Option<&Op> {
+    fn maker_of(&self, plane: Reg) -> Option<&PlaneOp> {
         self.setup.iter().chain(&self.current).rev().find(|instr| instr.result.id == plane.id).map(|instr| &instr.op)
     }
 
     /// The mask of which this one is the negation.
     fn negated_mask(&self, mask: &Operand) -> Option<Reg> {
-        if let &Op::Unary(Unary::Not, opposite) = self.maker_of(mask.as_reg()?)? { Some(opposite) } else { None }
+        if let &PlaneOp::Unary(Unary::Not, opposite) = self.maker_of(mask.as_reg()?)? { Some(opposite) } else { None }
     }
 
     /// Bits cannot be repeated, so the comparison behind them is made again, of repeated operands.
-    fn widened_mask(&mut self, mask: Reg, shape: Shape) -> Reg {
-        if let Some(&Op::Compare(op, a, ref b @ Operand::Literal(_))) = self.maker_of(mask) {
+    fn widened_mask(&mut self, mask: Reg, shape: PlaneShape) -> Reg {
+        if let Some(&PlaneOp::Compare(op, a, ref b @ Operand::Literal(_))) = self.maker_of(mask) {
             return self.compare_over(op, a.into(), b.clone(), shape);
         }
         let ones = self.select(mask, 1.0, 0.0);
@@ -183,19 +188,19 @@ impl Builder {
     }
 
     /// The instruction itself, which knows no strides.
-    fn compare_over(&mut self, op: CompareOp, a: Operand, b: Operand, shape: Shape) -> Reg {
+    fn compare_over(&mut self, op: CompareOp, a: Operand, b: Operand, shape: PlaneShape) -> Reg {
         self.hoists_repetitions = self.is_fixed(&a) && self.is_fixed(&b);
         let a = self.filled(a, shape);
         let b = if b.as_reg().is_some() { self.filled(b, shape).into() } else { b };
         self.hoists_repetitions = false;
-        self.emit(Op::Compare(op, a, b), DType::Bool, shape)
+        self.emit(PlaneOp::Compare(op, a, b), DType::Bool, shape)
     }
 
     pub fn convert_with(&mut self, value: Reg, to: DType, rounding: Option<Rounding>) -> Reg {
-        self.emit(Op::Convert(value, rounding), to, self.shape_of(&value.into()))
+        self.emit(PlaneOp::Convert(value, rounding), to, self.shape_of(&value.into()))
     }
 
-    fn common_shape(&self, a: &Operand, b: &Operand) -> Shape {
+    fn common_shape(&self, a: &Operand, b: &Operand) -> PlaneShape {
         self.shape_of(a).joined(self.shape_of(b))
     }
 
@@ -242,13 +247,13 @@ impl Builder {
     }
 }
 
-impl Arithmetic for Builder {
+impl Arithmetic for PlaneBuilder {
     const ROUNDING_KEEPS_SIGN: bool = false;
 
     fn in_register(&mut self, operand: impl Into<Operand>) -> Reg {
         match operand.into() {
             Operand::Reg(reg) => reg,
-            scalar => self.filled(scalar, Shape::POINT),
+            scalar => self.filled(scalar, PlaneShape::POINT),
         }
     }
 
@@ -262,7 +267,7 @@ impl Arithmetic for Builder {
                 self.binary(Binary::Max, a, negated)
             }
             (Unary::Round(rounding), _) => self.convert_with(a, a.dtype, Some(rounding)),
-            _ => self.emit(Op::Unary(op, a), a.dtype, self.shape_of(&a.into())),
+            _ => self.emit(PlaneOp::Unary(op, a), a.dtype, self.shape_of(&a.into())),
         }
     }
 
@@ -294,7 +299,7 @@ impl Arithmetic for Builder {
         };
         let a = place(a);
         let b = if takes_scalar { b } else { place(b).into() };
-        self.emit(Op::Binary(op, a, b), dtype, shape)
+        self.emit(PlaneOp::Binary(op, a, b), dtype, shape)
     }
 
     /// Integers are compared only for equality, and `NE` on floats does not hold for NaN.
@@ -337,10 +342,10 @@ impl Arithmetic for Builder {
         let shape = self.common_shape(&a, &b).joined(self.shape_of(&condition));
         let condition = self.filled(condition, shape);
         let [a, b] = [a, b].map(|choice| match self.shape_of(&choice) {
-            Shape::POINT => self.strided(choice, shape),
+            PlaneShape::POINT => self.strided(choice, shape),
             _ => self.filled(choice, shape),
         });
-        self.emit(Op::Select(condition, a, b.read_as(a.dtype)), a.dtype, shape)
+        self.emit(PlaneOp::Select(condition, a, b.read_as(a.dtype)), a.dtype, shape)
     }
 
     fn convert(&mut self, value: impl Into<Operand>, to: DType) -> Reg {

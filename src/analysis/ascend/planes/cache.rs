@@ -1,6 +1,6 @@
 //! Keeps a nest's programs, since the search tries each at many tiles and sizes.
 
-use super::Program;
+use super::PlaneProgram;
 use crate::analysis::ascend::{Frame, Subject, TileRecipe, Transfer};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -18,7 +18,7 @@ struct Built {
     frame: Frame,
     transfers: Vec<Option<Transfer>>,
     shares: Vec<Option<usize>>,
-    program: Program,
+    program: PlaneProgram,
 }
 
 impl PartialEq for Planes {
@@ -38,14 +38,14 @@ impl Planes {
         if let Some(built) = known.iter().rev().find(is_current) {
             return Self(Some(built.clone()));
         }
-        let program = Program::new(subject, recipe);
+        let program = PlaneProgram::new(subject, recipe);
         let built =
             Arc::new(Built { frame: recipe.frame.clone(), transfers: recipe.transfers.clone(), shares, program });
         known.push(built.clone());
         Self(Some(built))
     }
 
-    pub fn program(&self) -> Option<&Program> {
+    pub fn program(&self) -> Option<&PlaneProgram> {
         self.0.as_ref().map(|built| &built.program)
     }
 }

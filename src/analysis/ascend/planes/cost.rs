@@ -25,12 +25,12 @@ impl Geometry<'_> {
     }
 }
 
-fn rounds(runs: &[Run]) -> f64 {
+fn rounds(runs: &[StridedRun]) -> f64 {
     runs.iter().map(|run| number(&run.count)).product()
 }
 
 impl Pricer<'_> {
-    fn instr(&self, instr: &Instr) -> f64 {
+    fn instr(&self, instr: &PlaneInstr) -> f64 {
         let Self { geometry, costs } = *self;
         let result = instr.result;
         let shape = geometry.program.planes[result.id].shape;
@@ -38,48 +38,50 @@ impl Pricer<'_> {
         let bytes = |reg: Reg| if reg.dtype == DType::Bool { 0.125 } else { reg.dtype.bytes() as f64 };
         let two_sources = TWO_SOURCE_TURNS * costs.vector_access;
         match instr.op {
-            Op::Fill(_) | Op::Unary(Unary::Abs | Unary::Not, _) => {
+            PlaneOp::Fill(_) | PlaneOp::Unary(Unary::Abs | Unary::Not, _) => {
                 self.flat(elements * bytes(result), costs.vector_simple)
             }
-            Op::Iota => {
+            PlaneOp::Iota => {
                 let doublings = (elements / PER_BLOCK).log2().ceil().max(0.0);
                 PER_BLOCK * costs.scalar_access + doublings * costs.vector_start + elements / REPEAT as f64
             }
-            Op::Spread(_) => self.flat(elements * BLOCK, costs.vector_simple),
-            Op::Unary(..) => self.flat(elements * bytes(result), costs.vector_slow),
-            Op::Convert(a, _) => self.flat(elements * bytes(result).max(bytes(a)), costs.vector_simple),
-            Op::Pick(pattern, _) => self.flat(elements * bytes(result) * pattern.period() as f64, costs.vector_slow),
-            Op::Compare(_, a, Operand::Reg(b)) if a != b => self.flat(elements * bytes(a), two_sources),
-            Op::Compare(_, a, _) => self.flat(elements * bytes(a), costs.vector_simple),
+            PlaneOp::Spread(_) => self.flat(elements * BLOCK, costs.vector_simple),
+            PlaneOp::Unary(..) => self.flat(elements * bytes(result), costs.vector_slow),
+            PlaneOp::Convert(a, _) => self.flat(elements * bytes(result).max(bytes(a)), costs.vector_simple),
+            PlaneOp::Pick(pattern, _) => {
+                self.flat(elements * bytes(result) * pattern.period() as f64, costs.vector_slow)
+            }
+            PlaneOp::Compare(_, a, Operand::Reg(b)) if a != b => self.flat(elements * bytes(a), two_sources),
+            PlaneOp::Compare(_, a, _) => self.flat(elements * bytes(a), costs.vector_simple),
             // It first fills a block with the address of its bits.
-            Op::Select(..) => costs.vector_start + self.flat(elements * bytes(result), two_sources),
-            Op::Copy(_) | Op::Binary(..) => {
+            PlaneOp::Select(..) => costs.vector_start + self.flat(elements * bytes(result), two_sources),
+            PlaneOp::Copy(_) | PlaneOp::Binary(..) => {
                 let rate = match instr.op {
-                    Op::Binary(Binary::Div, ..) => costs.vector_slow,
-                    Op::Binary(_, a, Operand::Reg(b)) if a != b => two_sources,
+                    PlaneOp::Binary(Binary::Div, ..) => costs.vector_slow,
+                    PlaneOp::Binary(_, a, Operand::Reg(b)) if a != b => two_sources,
                     _ => costs.vector_simple,
                 };
                 if instr.op.planes().all(|reg| geometry.program.lies_like(reg, shape)) {
                     return self.flat(elements * bytes(result), rate);
                 }
                 let planes: Vec<Reg> = [result].into_iter().chain(instr.op.planes()).collect();
-                let Walk { columns, rows, loops } = geometry.walk(&planes);
+                let CallWalk { columns, rows, loops } = geometry.walk(&planes);
                 let pitch = rows.strides.iter().map(number).fold(0.0, f64::max) * bytes(result);
                 let row = number(&columns.count) * bytes(result);
                 rounds(&loops) * self.strided(number(&rows.count), row, pitch <= MOST_REPEATS * BLOCK, rate)
             }
-            Op::Gather { .. } => {
+            PlaneOp::Gather { .. } => {
                 let runs = geometry.runs(shape, &[]);
                 rounds(&runs[1..]) * self.gather(number(&runs[0].count), bytes(result))
             }
-            Op::FoldColumns { value, .. } | Op::HalveColumns { work: value, .. } => {
-                let Walk { columns, rows, loops } =
-                    Walk::of(geometry.runs(geometry.program.planes[value.id].shape, &[value]));
+            PlaneOp::FoldColumns { value, .. } | PlaneOp::HalveColumns { work: value, .. } => {
+                let CallWalk { columns, rows, loops } =
+                    CallWalk::of(geometry.runs(geometry.program.planes[value.id].shape, &[value]));
                 let sizes = [&rows.count, &columns.count, &rows.strides[0]].map(number);
-                let is_by_blocks = matches!(instr.op, Op::FoldColumns { .. });
+                let is_by_blocks = matches!(instr.op, PlaneOp::FoldColumns { .. });
                 rounds(&loops) * if is_by_blocks { self.fold_columns(sizes) } else { self.halve_columns(sizes) }
             }
-            Op::HalveRows { work, dim, .. } => {
+            PlaneOp::HalveRows { work, dim, .. } => {
                 let (loops, span) = geometry.around([result, work], dim);
                 let rows = number(geometry.length(dim));
                 let calls = rows.log2().ceil().max(1.0);

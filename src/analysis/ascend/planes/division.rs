@@ -1,6 +1,6 @@
 //! Integer division, which the vector unit lacks: floats estimate a quotient, and integers work out what it leaves.
 
-use super::builder::Builder;
+use super::builder::PlaneBuilder;
 use super::pairs::Pair;
 use super::*;
 use crate::analysis::ascend::arithmetic::{Arithmetic, Operators};
@@ -9,7 +9,7 @@ use crate::graph::{BinaryOp, Scalar};
 /// With these divisors, what each step of a short division leaves fits in a word and shrinks.
 const SHORT_DIVISORS: std::ops::Range<u64> = 4..1 << 30;
 
-impl Builder {
+impl PlaneBuilder {
     /// Of positions, which are not negative.
     pub fn divide_positions(&mut self, dividend: Reg, divisor: &Expr) -> Reg {
         if !self.has_small_dividends {

@@ -1,8 +1,8 @@
 //! Reductions within a tile. Terms always meet in a tree, so a long float sum stays accurate.
 
-use super::builder::Builder;
+use super::builder::PlaneBuilder;
 use super::pairs::{Pair, fits_a_word};
-use super::values::Held;
+use super::values::PlaneValue;
 use super::*;
 use crate::analysis::ascend::arithmetic::{Arithmetic, Operators};
 use crate::graph::BinaryOp;
@@ -10,12 +10,12 @@ use crate::graph::BinaryOp;
 /// UB holds fewer words than this.
 const MOST_TERMS: i128 = 1 << 16;
 
-impl Builder {
+impl PlaneBuilder {
     /// Combines a term of `dtype` over those of `axes` that the tile spans.
-    pub fn reduce(&mut self, op: ReduceOp, term: &Held, dtype: DType, axes: AxisSet) -> Held {
+    pub fn reduce(&mut self, op: ReduceOp, term: &PlaneValue, dtype: DType, axes: AxisSet) -> PlaneValue {
         let word = match term {
-            Held::Pair(pair) => return self.reduce_pairs(op, pair, dtype, axes).into(),
-            Held::Word(word) => word,
+            PlaneValue::Pair(pair) => return self.reduce_pairs(op, pair, dtype, axes).into(),
+            PlaneValue::Word(word) => word,
         };
         match dtype {
             DType::Bool => {
@@ -45,28 +45,28 @@ impl Builder {
 
     fn fold_dim(&mut self, op: ReduceOp, value: Reg, dim: usize) -> Reg {
         let shape = self.shape_of(&value.into());
-        let rest = Shape::Tile(shape.axes() & !self.program.dims[dim]);
+        let rest = PlaneShape::Tile(shape.axes() & !self.program.dims[dim]);
         let is_innermost = self.program.dims_of(shape).next() == Some(dim);
         if is_innermost && value.dtype == DType::F32 && op != ReduceOp::Prod {
-            let partials = self.plane(DType::F32, shape, Form::Partials, Home::Temporary);
-            return self.fresh(Op::FoldColumns { op, value, partials }, DType::F32, rest);
+            let partials = self.plane(DType::F32, shape, Packing::Partials, PlaneHome::Temporary);
+            return self.fresh(PlaneOp::FoldColumns { op, value, partials }, DType::F32, rest);
         }
         // This copy is dropped if nothing else needs the value.
-        let work = self.fresh(Op::Copy(value), value.dtype, shape);
+        let work = self.fresh(PlaneOp::Copy(value), value.dtype, shape);
         if !is_innermost {
-            return self.fresh(Op::HalveRows { op, work, dim }, value.dtype, rest);
+            return self.fresh(PlaneOp::HalveRows { op, work, dim }, value.dtype, rest);
         }
         let rows = self.program.dims_of(rest).next();
         let offsets = match rows {
             Some(rows) => {
-                let row = self.emit(Op::Iota, DType::I32, Shape::Tile(self.program.dims[rows]));
-                let pitch = self.size(Size::PlanePitch { axes: shape.axes(), dim: rows });
+                let row = self.emit(PlaneOp::Iota, DType::I32, PlaneShape::Tile(self.program.dims[rows]));
+                let pitch = self.size(TilingSize::PlanePitch { axes: shape.axes(), dim: rows });
                 self.mul(row, pitch * value.dtype.bytes() as i64)
             }
             None => self.in_register(0),
         };
-        let spare = self.plane(value.dtype, rest, Form::Dense, Home::Temporary);
-        self.fresh(Op::HalveColumns { op, work, offsets, spare }, value.dtype, rest)
+        let spare = self.plane(value.dtype, rest, Packing::Dense, PlaneHome::Temporary);
+        self.fresh(PlaneOp::HalveColumns { op, work, offsets, spare }, value.dtype, rest)
     }
 
     /// Turning the top bit gives unsigned words the order of signed ones.

@@ -12,7 +12,7 @@ const POINT_ELEMENTS: i64 = 8;
 
 /// The part of a tiling that concerns planes.
 #[derive(Clone, Debug)]
-pub(crate) struct Sizes {
+pub(crate) struct PlaneSizes {
     /// For each dimension: a full tile's length, and the same rounded up to the program's alignment.
     longest: Vec<Expr>,
     padded: Vec<Expr>,
@@ -21,19 +21,19 @@ pub(crate) struct Sizes {
 }
 
 /// The bytes of one slot. A plane has `elements`, and `rows` along its second dimension.
-fn slot_bytes(room: Room, elements: Expr, rows: Expr, mut pad: impl FnMut(Expr, i64, bool) -> Expr) -> Expr {
+fn slot_bytes(room: SlotKind, elements: Expr, rows: Expr, mut pad: impl FnMut(Expr, i64, bool) -> Expr) -> Expr {
     match room {
-        Room::Bit => pad(elements, 8 * BLOCK, false).floor_div(8),
+        SlotKind::Bit => pad(elements, 8 * BLOCK, false).floor_div(8),
         // An odd number of repeats apart, neighbouring slots are read from different banks.
-        Room::Word => pad(elements, REPEAT, true) * 4,
-        Room::TwoWords => pad(elements, REPEAT, false) * 8,
-        Room::Block => elements * BLOCK,
+        SlotKind::Word => pad(elements, REPEAT, true) * 4,
+        SlotKind::TwoWords => pad(elements, REPEAT, false) * 8,
+        SlotKind::Block => elements * BLOCK,
         // Each round leaves an eighth of a row, rounded up to a block.
-        Room::Partials => pad(elements, BLOCK, false) + rows * BLOCK,
+        SlotKind::Partials => pad(elements, BLOCK, false) + rows * BLOCK,
     }
 }
 
-impl Program {
+impl PlaneProgram {
     fn length(&self, dim: usize, lengths: &[Expr]) -> Expr {
         Expr::product(self.dims[dim].iter().map(|axis| &lengths[axis]))
     }
@@ -48,12 +48,12 @@ impl Program {
             });
             let rows = dims.clone().next().map_or(Expr::ONE, |dim| self.length(dim, tile));
             let (elements, axes) = match pool.shape {
-                Shape::Tile(axes) => (dims.fold(row, |product, dim| product * self.length(dim, tile)), axes),
-                Shape::Window(at) => (window(at), AxisSet::ALL),
+                PlaneShape::Tile(axes) => (dims.fold(row, |product, dim| product * self.length(dim, tile)), axes),
+                PlaneShape::Window(at) => (window(at), AxisSet::ALL),
             };
             total = total
                 + match pool.room {
-                    Room::Bit => elements * ((pool.slots + 7) / 8) + BLOCK * pool.slots,
+                    SlotKind::Bit => elements * ((pool.slots + 7) / 8) + BLOCK * pool.slots,
                     room => {
                         let pad = |size, multiple, is_odd| growth.padded(size, axes, multiple, is_odd);
                         slot_bytes(room, elements, rows, pad) * pool.slots
@@ -63,7 +63,7 @@ impl Program {
         total
     }
 
-    pub fn sizes(&self, tile: &[Expr], placed: &[Option<Placed>], lets: &mut Lets) -> Sizes {
+    pub fn sizes(&self, tile: &[Expr], placed: &[Option<Placed>], lets: &mut Lets) -> PlaneSizes {
         let longest: Vec<Expr> = (0..self.dims.len()).map(|dim| self.length(dim, tile)).collect();
         let padded: Vec<Expr> = longest.iter().map(|size| align(size.clone(), self.alignment, false, lets)).collect();
         let mut slot_sizes = Vec::with_capacity(self.pools.len());
@@ -72,13 +72,13 @@ impl Program {
             let row = dims.next().map_or(POINT_ELEMENTS.into(), |dim| padded[dim].clone());
             let rows = dims.clone().next().map_or(Expr::ONE, |dim| longest[dim].clone());
             let elements = match pool.shape {
-                Shape::Tile(_) => dims.fold(row, |product, dim| product * &longest[dim]),
-                Shape::Window(at) => window_elements(placed, at),
+                PlaneShape::Tile(_) => dims.fold(row, |product, dim| product * &longest[dim]),
+                PlaneShape::Window(at) => window_elements(placed, at),
             };
             let bytes = slot_bytes(pool.room, elements, rows, |size, unit, is_odd| align(size, unit, is_odd, lets));
             slot_sizes.push(lets.define(|| "slot_bytes".into(), bytes));
         }
-        Sizes { longest, padded, slot_bytes: slot_sizes }
+        PlaneSizes { longest, padded, slot_bytes: slot_sizes }
     }
 }
 
@@ -88,8 +88,8 @@ fn window_elements(placed: &[Option<Placed>], at: usize) -> Expr {
 
 /// A program on one tile.
 pub(crate) struct Geometry<'a> {
-    pub program: &'a Program,
-    pub sizes: &'a Sizes,
+    pub program: &'a PlaneProgram,
+    pub sizes: &'a PlaneSizes,
     recipe: &'a TileRecipe,
     tiling: &'a Tiling,
     /// For each dimension, how long this tile is.
@@ -97,17 +97,17 @@ pub(crate) struct Geometry<'a> {
 }
 
 /// One of the nested runs in which an instruction covers its result.
-pub(crate) struct Run {
+pub(crate) struct StridedRun {
     pub count: Expr,
     /// For each plane, the elements from one position to the next.
     pub strides: Vec<Expr>,
 }
 
 /// The calls cover `columns` and `rows`, inside `loops`.
-pub(crate) struct Walk {
-    pub columns: Run,
-    pub rows: Run,
-    pub loops: Vec<Run>,
+pub(crate) struct CallWalk {
+    pub columns: StridedRun,
+    pub rows: StridedRun,
+    pub loops: Vec<StridedRun>,
 }
 
 impl<'a> Geometry<'a> {
@@ -123,7 +123,7 @@ impl<'a> Geometry<'a> {
     }
 
     /// In a dense plane of `shape`; 0 if that lacks the dimension.
-    pub fn pitch(&self, shape: Shape, dim: usize) -> Expr {
+    pub fn pitch(&self, shape: PlaneShape, dim: usize) -> Expr {
         let mut pitch = Expr::ONE;
         for (order, own) in self.program.dims_of(shape).enumerate() {
             if own == dim {
@@ -138,10 +138,10 @@ impl<'a> Geometry<'a> {
     pub fn stride(&self, plane: Reg, dim: usize) -> Expr {
         let plane = &self.program.planes[plane.id];
         match plane.form {
-            Form::Dense | Form::Partials => self.pitch(plane.shape, dim),
-            Form::Blocks => self.pitch(plane.shape, dim) * (BLOCK / plane.dtype.bytes() as i64),
-            Form::Turned(_) if dim == 0 => Expr::ONE,
-            Form::Turned(at) => {
+            Packing::Dense | Packing::Partials => self.pitch(plane.shape, dim),
+            Packing::Blocks => self.pitch(plane.shape, dim) * (BLOCK / plane.dtype.bytes() as i64),
+            Packing::Turned(_) if dim == 0 => Expr::ONE,
+            Packing::Turned(at) => {
                 let is_it =
                     |coordinate| matches!(coordinate, Coordinate::Axis(axis) if self.program.dims[dim].has(axis));
                 let Some((transfer, placed)) = self.recipe.transfers[at].as_ref().zip(self.tiling.placed[at].as_ref())
@@ -155,10 +155,10 @@ impl<'a> Geometry<'a> {
     }
 
     /// From the first element of a dense plane to its last, with the padding between its rows.
-    pub fn span(&self, shape: Shape) -> Expr {
+    pub fn span(&self, shape: PlaneShape) -> Expr {
         match shape {
-            Shape::Window(at) => window_elements(&self.tiling.placed, at),
-            Shape::Tile(_) => {
+            PlaneShape::Window(at) => window_elements(&self.tiling.placed, at),
+            PlaneShape::Tile(_) => {
                 let reach = |dim: usize| (&self.lengths[dim] - 1) * self.pitch(shape, dim);
                 self.program.dims_of(shape).fold(Expr::ONE, |span, dim| span + reach(dim))
             }
@@ -166,29 +166,29 @@ impl<'a> Geometry<'a> {
     }
 
     /// One run for each dimension of `shape`. With none, a single run covers it.
-    pub fn runs(&self, shape: Shape, planes: &[Reg]) -> Vec<Run> {
-        let run = |dim: usize| Run {
+    pub fn runs(&self, shape: PlaneShape, planes: &[Reg]) -> Vec<StridedRun> {
+        let run = |dim: usize| StridedRun {
             count: self.lengths[dim].clone(),
             strides: planes.iter().map(|&plane| self.stride(plane, dim)).collect(),
         };
-        let mut runs: Vec<Run> = self.program.dims_of(shape).map(run).collect();
+        let mut runs: Vec<StridedRun> = self.program.dims_of(shape).map(run).collect();
         if runs.is_empty() {
             let step = |plane: &Reg| Expr::from(i64::from(self.program.lies_like(*plane, shape)));
-            runs.push(Run { count: self.span(shape), strides: planes.iter().map(step).collect() });
+            runs.push(StridedRun { count: self.span(shape), strides: planes.iter().map(step).collect() });
         }
         runs
     }
 
     /// How an elementwise instruction covers the first of `planes`. Runs are joined wherever every plane allows it.
-    pub fn walk(&self, planes: &[Reg]) -> Walk {
+    pub fn walk(&self, planes: &[Reg]) -> CallWalk {
         let shape = self.program.planes[planes[0].id].shape;
         let mut dims = self.program.dims_of(shape);
         let mut runs = self.runs(shape, planes).into_iter();
-        let mut joined: Vec<Run> = runs.next().into_iter().collect();
+        let mut joined: Vec<StridedRun> = runs.next().into_iter().collect();
         // How many positions the last joined run has room for.
         let mut room = dims.next().map_or(Expr::ONE, |dim| self.sizes.padded[dim].clone());
         for (dim, run) in dims.zip(runs).filter(|(dim, _)| !self.sizes.longest[*dim].is(1)) {
-            let follows = |last: &&mut Run| last.strides.iter().zip(&run.strides).all(|(a, b)| a * &room == *b);
+            let follows = |last: &&mut StridedRun| last.strides.iter().zip(&run.strides).all(|(a, b)| a * &room == *b);
             match joined.last_mut().filter(follows) {
                 Some(last) => {
                     last.count = &last.count + (run.count - 1) * &room;
@@ -205,24 +205,24 @@ impl<'a> Geometry<'a> {
         if let Some(longest) = (1..joined.len()).rev().max_by_key(length) {
             joined.swap(1, longest);
         }
-        Walk::of(joined)
+        CallWalk::of(joined)
     }
 
     /// A size that the program names. `starts` and `lengths` are the current tile's.
-    pub fn size(&self, size: Size, starts: &[Expr], lengths: &[Expr]) -> Expr {
+    pub fn size(&self, size: TilingSize, starts: &[Expr], lengths: &[Expr]) -> Expr {
         match size {
-            Size::Start(axis) => starts[axis].clone(),
-            Size::Length(axis) => lengths[axis].clone(),
-            Size::Longest(axis) => self.tiling.tile[axis].clone(),
-            Size::BufferPitch { access, dim } => {
+            TilingSize::Start(axis) => starts[axis].clone(),
+            TilingSize::Length(axis) => lengths[axis].clone(),
+            TilingSize::Longest(axis) => self.tiling.tile[axis].clone(),
+            TilingSize::BufferPitch { access, dim } => {
                 self.tiling.placed[access].as_ref().map_or(Expr::ZERO, |placed| placed.pitches[dim].clone())
             }
-            Size::PlanePitch { axes, dim } => self.pitch(Shape::Tile(axes), dim),
+            TilingSize::PlanePitch { axes, dim } => self.pitch(PlaneShape::Tile(axes), dim),
         }
     }
 
     /// The loops around the folding of one dimension, and the span of the dimensions inside it.
-    pub fn around(&self, planes: [Reg; 2], dim: usize) -> (Vec<Run>, Expr) {
+    pub fn around(&self, planes: [Reg; 2], dim: usize) -> (Vec<StridedRun>, Expr) {
         let shape = self.program.planes[planes[1].id].shape;
         let inside = self.program.dims_of(shape).take_while(|&own| own < dim).count();
         let mut runs = self.runs(shape, &planes);
@@ -232,12 +232,12 @@ impl<'a> Geometry<'a> {
     }
 }
 
-impl Walk {
+impl CallWalk {
     /// From at least one run, innermost first.
-    pub fn of(mut runs: Vec<Run>) -> Self {
+    pub fn of(mut runs: Vec<StridedRun>) -> Self {
         let columns = runs.remove(0);
         let rows = match runs.is_empty() {
-            true => Run { count: Expr::ONE, strides: vec![Expr::ZERO; columns.strides.len()] },
+            true => StridedRun { count: Expr::ONE, strides: vec![Expr::ZERO; columns.strides.len()] },
             false => runs.remove(0),
         };
         Self { columns, rows, loops: runs }

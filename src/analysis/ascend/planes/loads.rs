@@ -1,15 +1,15 @@
 //! Reads buffers. One that lies like a plane is used where it is; any other is gathered from.
 
-use super::builder::Builder;
+use super::builder::PlaneBuilder;
 use super::pairs::Pair;
-use super::values::{Held, Lowering};
+use super::values::{PlaneLowering, PlaneValue};
 use super::*;
 use crate::analysis::ascend::arithmetic::{Arithmetic, Operators};
 use crate::analysis::ascend::{Coordinate, Layout, Method, Role};
 use crate::analysis::loops::ValueId;
 
 /// Where a gather finds its elements.
-struct Places {
+struct GatherPlaces {
     offsets: Reg,
     steps: Vec<(usize, Expr)>,
 }
@@ -25,14 +25,14 @@ pub(super) fn stored_as(dtype: DType) -> DType {
     }
 }
 
-impl Builder {
-    pub fn load(&mut self, dtype: DType, shape: Shape, home: Home) -> Held {
-        let stored = self.plane(stored_as(dtype), shape, Form::Dense, home);
+impl PlaneBuilder {
+    pub fn load(&mut self, dtype: DType, shape: PlaneShape, home: PlaneHome) -> PlaneValue {
+        let stored = self.plane(stored_as(dtype), shape, Packing::Dense, home);
         self.held(stored, dtype)
     }
 
     /// A value of `dtype`, from a plane of it as stored or, for bytes, as f16.
-    fn held(&mut self, mut stored: Reg, dtype: DType) -> Held {
+    fn held(&mut self, mut stored: Reg, dtype: DType) -> PlaneValue {
         if stored.dtype.bytes() == 1 {
             stored = self.convert(stored, DType::F16);
         }
@@ -53,37 +53,37 @@ impl Builder {
     }
 }
 
-impl Lowering<'_> {
+impl PlaneLowering<'_> {
     /// Value `id`, from the buffer of access `at`.
-    pub fn read(&mut self, at: usize, id: ValueId) -> Held {
+    pub fn read(&mut self, at: usize, id: ValueId) -> PlaneValue {
         let recipe = self.recipe;
         let access = &self.subject.accesses[at];
         let transfer = recipe.transfers[at].as_ref().expect("an access that supplies a value has a transfer");
         let shape = self.b.shape_over(access.axes);
         if recipe.lies_like_a_plane(at) {
-            return self.b.load(access.dtype, shape, Home::Buffer(at));
+            return self.b.load(access.dtype, shape, PlaneHome::Buffer(at));
         }
         if transfer.method == Method::Transposed {
-            let turned = self.b.plane(stored_as(access.dtype), shape, Form::Turned(at), Home::Worked(at));
-            let dense = self.b.emit(Op::Copy(turned), turned.dtype, shape);
+            let turned = self.b.plane(stored_as(access.dtype), shape, Packing::Turned(at), PlaneHome::Worked(at));
+            let dense = self.b.emit(PlaneOp::Copy(turned), turned.dtype, shape);
             return self.b.held(dense, access.dtype);
         }
         let (dtype, home) = match access.role {
-            Role::Load(load) if load != id => (self.subject.nest.values[id].dtype, Home::Worked(at)),
-            _ => (access.dtype, Home::Buffer(at)),
+            Role::Load(load) if load != id => (self.subject.nest.values[id].dtype, PlaneHome::Worked(at)),
+            _ => (access.dtype, PlaneHome::Buffer(at)),
         };
-        let mut source = self.b.plane(stored_as(dtype), Shape::Window(at), Form::Dense, home);
+        let mut source = self.b.plane(stored_as(dtype), PlaneShape::Window(at), Packing::Dense, home);
         if dtype.bytes() == 1 {
             // No gather takes bytes.
             source = self.b.convert(source, DType::F16);
         }
         if let Some(pattern) = recipe.thinning(at) {
-            let picked = self.b.emit(Op::Pick(pattern, source), source.dtype, shape);
+            let picked = self.b.emit(PlaneOp::Pick(pattern, source), source.dtype, shape);
             return self.b.held(picked, dtype);
         }
-        let Places { offsets, steps } = self.places(at, &transfer.layout, shape, source.dtype.bytes() as i64);
+        let GatherPlaces { offsets, steps } = self.places(at, &transfer.layout, shape, source.dtype.bytes() as i64);
         let mut gather = |dtype: DType, base: i64| {
-            let op = Op::Gather { source: source.read_as(dtype), offsets, base, steps: steps.clone() };
+            let op = PlaneOp::Gather { source: source.read_as(dtype), offsets, base, steps: steps.clone() };
             self.b.emit(op, dtype, shape)
         };
         if dtype.bytes() == 8 {
@@ -94,7 +94,7 @@ impl Lowering<'_> {
     }
 
     /// A gather takes a row at a time, so what is the same all along a row goes into its base and needs no table.
-    fn places(&mut self, at: usize, layout: &Layout, shape: Shape, element_bytes: i64) -> Places {
+    fn places(&mut self, at: usize, layout: &Layout, shape: PlaneShape, element_bytes: i64) -> GatherPlaces {
         let subject = self.subject;
         let label = self.b.label.clone();
         self.b.label = format!("{label}_at").into();
@@ -102,10 +102,10 @@ impl Lowering<'_> {
         let mut steps = Vec::new();
         let mut parts: Vec<Operand> = Vec::new();
         for (order, dim) in layout.dims.iter().enumerate() {
-            let pitch = self.b.size(Size::BufferPitch { access: at, dim: order }) * element_bytes;
+            let pitch = self.b.size(TilingSize::BufferPitch { access: at, dim: order }) * element_bytes;
             let (mut position, length) = match dim.coordinate {
                 Coordinate::Axis(axis) => {
-                    let own = self.b.program.dims_of(Shape::Tile(AxisSet::only(axis))).next();
+                    let own = self.b.program.dims_of(PlaneShape::Tile(AxisSet::only(axis))).next();
                     if let Some(outer) = own.filter(|_| own != innermost && !dim.reversed) {
                         steps.push((outer, pitch));
                         continue;
@@ -124,17 +124,17 @@ impl Lowering<'_> {
         }
         parts.sort_by_key(|part| self.b.breadth(part));
         let sum = parts.into_iter().reduce(|a, b| self.b.add(a, b).into()).unwrap_or(0.into());
-        let row = innermost.map_or(Shape::POINT, |dim| Shape::Tile(self.b.program.dims[dim]));
+        let row = innermost.map_or(PlaneShape::POINT, |dim| PlaneShape::Tile(self.b.program.dims[dim]));
         let offsets = self.b.filled(&sum, self.b.shape_of(&sum).joined(row));
         self.b.label = label;
-        Places { offsets, steps }
+        GatherPlaces { offsets, steps }
     }
 
     /// How long the current tile is along an axis.
     pub fn length(&mut self, axis: usize) -> Expr {
         match self.recipe.frame.whole.has(axis) {
             true => self.subject.extent(axis).clone(),
-            false => self.b.size(Size::Length(axis)),
+            false => self.b.size(TilingSize::Length(axis)),
         }
     }
 

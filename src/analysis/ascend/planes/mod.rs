@@ -23,24 +23,24 @@ use super::arithmetic::{Binary, Operand, Reg, Rounding, Unary};
 use crate::analysis::loops::AxisSet;
 use crate::graph::{CompareOp, DType, Expr, ReduceOp};
 pub(crate) use cache::{Planes, Programs};
-pub(crate) use geometry::{Geometry, Run, Sizes, Walk};
+pub(crate) use geometry::{CallWalk, Geometry, PlaneSizes, StridedRun};
 use std::sync::Arc;
 
 /// A call works on this many 32-bit elements at a time, and a comparison on no fewer.
 pub(crate) const REPEAT: i64 = 64;
 
 #[derive(Debug)]
-pub(crate) struct Program {
+pub(crate) struct PlaneProgram {
     /// The tile's dimensions, innermost first: all the lanes as one, then each loop.
     pub dims: Vec<AxisSet>,
     /// Indexed by [`Reg::id`].
     pub planes: Vec<Plane>,
-    pub routines: Vec<(Task, Vec<Instr>)>,
-    pub pools: Vec<Pool>,
+    pub routines: Vec<(Task, Vec<PlaneInstr>)>,
+    pub pools: Vec<SlotPool>,
     /// The rows of every plane start on a multiple of this many elements, so that equal shapes have equal pitches.
     pub alignment: i64,
     /// What the symbols stand for that the program adds to the nest's own.
-    pub symbols: Vec<(Arc<str>, Size)>,
+    pub symbols: Vec<(Arc<str>, TilingSize)>,
 }
 
 /// When a run of instructions is due.
@@ -61,15 +61,15 @@ pub(crate) struct Plane {
     pub name: Arc<str>,
     /// `Bool` for one bit in each position.
     pub dtype: DType,
-    pub shape: Shape,
-    pub form: Form,
-    pub home: Home,
+    pub shape: PlaneShape,
+    pub form: Packing,
+    pub home: PlaneHome,
     /// Whether it is the same for every tile.
     pub is_invariant: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Shape {
+pub(crate) enum PlaneShape {
     /// These of the tile's dimensions. The innermost of them is dense.
     Tile(AxisSet),
     /// The whole buffer of this access, as one row.
@@ -77,7 +77,7 @@ pub(crate) enum Shape {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Form {
+pub(crate) enum Packing {
     Dense,
     /// Each element fills a block, which a call can read for every position of a row.
     Blocks,
@@ -88,7 +88,7 @@ pub(crate) enum Form {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Home {
+pub(crate) enum PlaneHome {
     /// Until slots are given out: a value that lasts only as long as it is used.
     Temporary,
     /// Until slots are given out: a running result, which lasts from chunk to chunk.
@@ -107,15 +107,15 @@ pub(crate) enum Home {
 
 /// Slots of one size.
 #[derive(Clone, Debug)]
-pub(crate) struct Pool {
-    pub shape: Shape,
-    pub room: Room,
+pub(crate) struct SlotPool {
+    pub shape: PlaneShape,
+    pub room: SlotKind,
     pub slots: i64,
 }
 
 /// What a slot has for each position of its shape.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Room {
+pub(crate) enum SlotKind {
     Bit,
     Word,
     TwoWords,
@@ -125,7 +125,7 @@ pub(crate) enum Room {
 
 /// A number that only the tiling knows.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Size {
+pub(crate) enum TilingSize {
     /// Where the current tile starts along an axis.
     Start(usize),
     /// How long the current tile is along an axis.
@@ -139,9 +139,9 @@ pub(crate) enum Size {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Instr {
+pub(crate) struct PlaneInstr {
     pub result: Reg,
-    pub op: Op,
+    pub op: PlaneOp,
     /// Whether it touches what an instruction since the last barrier has written, or writes what one has read.
     pub waits: bool,
 }
@@ -156,7 +156,7 @@ pub(crate) enum Pattern {
 
 /// An operand has the result's shape, unless a variant says otherwise.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Op {
+pub(crate) enum PlaneOp {
     /// With a scalar.
     Fill(Operand),
     /// The position within a plane of one dimension.
@@ -215,7 +215,7 @@ impl Pattern {
     }
 }
 
-impl Room {
+impl SlotKind {
     /// What a pool of such slots is called.
     pub fn name(self) -> &'static str {
         match self {
@@ -228,7 +228,7 @@ impl Room {
     }
 }
 
-impl Shape {
+impl PlaneShape {
     /// A single element.
     pub const POINT: Self = Self::Tile(AxisSet::NONE);
 
@@ -249,7 +249,7 @@ impl Shape {
     }
 }
 
-impl Op {
+impl PlaneOp {
     /// The planes that it reads or uses as room.
     pub fn planes(&self) -> impl Iterator<Item = Reg> + use<> {
         let planes = match *self {
@@ -278,19 +278,19 @@ impl Op {
     }
 }
 
-impl Program {
-    pub fn routine(&self, task: Task) -> &[Instr] {
+impl PlaneProgram {
+    pub fn routine(&self, task: Task) -> &[PlaneInstr] {
         self.routines.iter().find(|(known, _)| *known == task).map_or(&[], |(_, instrs)| instrs)
     }
 
-    /// The positions in [`Program::dims`] of a shape's dimensions, innermost first.
-    pub fn dims_of(&self, shape: Shape) -> impl DoubleEndedIterator<Item = usize> + Clone + '_ {
+    /// The positions in [`PlaneProgram::dims`] of a shape's dimensions, innermost first.
+    pub fn dims_of(&self, shape: PlaneShape) -> impl DoubleEndedIterator<Item = usize> + Clone + '_ {
         (0..self.dims.len()).filter(move |&dim| self.dims[dim].meets(shape.axes()))
     }
 
     /// Whether a call that knows no strides can read `operand` for each position of `shape`.
-    pub fn lies_like(&self, operand: Reg, shape: Shape) -> bool {
+    pub fn lies_like(&self, operand: Reg, shape: PlaneShape) -> bool {
         let plane = &self.planes[operand.id];
-        plane.shape == shape && (plane.form == Form::Dense || shape == Shape::POINT)
+        plane.shape == shape && (plane.form == Packing::Dense || shape == PlaneShape::POINT)
     }
 }

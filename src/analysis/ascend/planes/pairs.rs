@@ -1,13 +1,13 @@
 //! 64-bit integers, which the vector unit lacks, as two planes of words. Where a value's range fits in 32 bits the upper
 //! word follows from the lower, and is dropped unless something reads it.
 
-use super::builder::Builder;
+use super::builder::PlaneBuilder;
 use super::*;
 use crate::analysis::ascend::arithmetic::{Arithmetic, Operators};
 use crate::graph::{BinaryOp, Scalar, UnaryOp};
 
 /// The least and the greatest value.
-pub(super) type Range = (i128, i128);
+pub(super) type ValueRange = (i128, i128);
 
 const WORD: f32 = 4_294_967_296.0;
 
@@ -16,7 +16,7 @@ pub(super) struct Pair {
     pub low: Operand,
     pub high: Operand,
     /// Known only if it lies within i32.
-    pub range: Option<Range>,
+    pub range: Option<ValueRange>,
     /// The same values with their words side by side, if they came so.
     pub packed: Option<Reg>,
 }
@@ -45,12 +45,12 @@ impl Pair {
     }
 }
 
-pub(super) fn fits_a_word((least, most): Range) -> bool {
+pub(super) fn fits_a_word((least, most): ValueRange) -> bool {
     least >= i32::MIN.into() && most <= i32::MAX.into()
 }
 
 /// The range of a result, if it fits in a word and needs no wrapping.
-fn range_of(op: BinaryOp, (a, b): (Range, Range), dtype: DType) -> Option<Range> {
+fn range_of(op: BinaryOp, (a, b): (ValueRange, ValueRange), dtype: DType) -> Option<ValueRange> {
     let range = match op {
         BinaryOp::Add => (a.0 + b.0, a.1 + b.1),
         BinaryOp::Sub => (a.0 - b.1, a.1 - b.0),
@@ -69,9 +69,9 @@ fn range_of(op: BinaryOp, (a, b): (Range, Range), dtype: DType) -> Option<Range>
     (fits_a_word(range) && (dtype == DType::I64 || range.0 >= 0)).then_some(range)
 }
 
-impl Builder {
+impl PlaneBuilder {
     /// A word whose values lie in `range`, as 64 bits.
-    pub fn widened(&mut self, low: impl Into<Operand>, range: Range) -> Pair {
+    pub fn widened(&mut self, low: impl Into<Operand>, range: ValueRange) -> Pair {
         let low = low.into();
         let high: Operand = if range.0 >= 0 { 0.into() } else { self.binary(Binary::Shr, &low, 31).into() };
         Pair { low, high, range: Some(range).filter(|&range| fits_a_word(range)), packed: None }
@@ -80,13 +80,13 @@ impl Builder {
     pub fn unpacked(&mut self, packed: Reg) -> Pair {
         let shape = self.shape_of(&packed.into());
         let [low, high] =
-            [Pattern::Even, Pattern::Odd].map(|half| self.emit(Op::Pick(half, packed), DType::I32, shape));
+            [Pattern::Even, Pattern::Odd].map(|half| self.emit(PlaneOp::Pick(half, packed), DType::I32, shape));
         Pair { packed: Some(packed), ..Pair::new(low, high) }
     }
 
     /// Only casts can move a word within a block. The one from i32 places the lower word, and two from f32 each place
     /// 16 bits of the upper.
-    pub fn packed(&mut self, pair: &Pair, shape: Shape) -> Reg {
+    pub fn packed(&mut self, pair: &Pair, shape: PlaneShape) -> Reg {
         if let Some(packed) = pair.packed.filter(|&packed| self.program.lies_like(packed, shape)) {
             return packed;
         }

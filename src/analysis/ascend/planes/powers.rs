@@ -1,7 +1,7 @@
 //! Integer powers by squaring, and the remainder of floats, which is a power of two taken modulo the divisor.
 
-use super::builder::Builder;
-use super::values::Held;
+use super::builder::PlaneBuilder;
+use super::values::PlaneValue;
 use super::*;
 use crate::analysis::ascend::arithmetic::{Arithmetic, Operators};
 use crate::graph::{BinaryOp, Scalar};
@@ -15,10 +15,10 @@ struct Modulus {
     reciprocal: Reg,
 }
 
-impl Builder {
+impl PlaneBuilder {
     /// A negative exponent gives the truncated real result. That of a pair must be a constant.
-    pub fn integer_power(&mut self, base: &Held, exponent: &Held, dtype: DType) -> Held {
-        let one = Held::literal(Scalar::from_int(dtype, 1));
+    pub fn integer_power(&mut self, base: &PlaneValue, exponent: &PlaneValue, dtype: DType) -> PlaneValue {
+        let one = PlaneValue::literal(Scalar::from_int(dtype, 1));
         let known = exponent.as_literal();
         let bits = 8 * dtype.bytes() as u32 - u32::from(dtype.is_signed_int());
         let mut power = one.clone();
@@ -40,8 +40,8 @@ impl Builder {
             return power;
         }
         // Only 1 and -1 keep a whole part, and for them the lowest bit alone has counted.
-        let zero = Held::literal(Scalar::from_int(dtype, 0));
-        let minus_one = Held::literal(Scalar::from_int(dtype, -1));
+        let zero = PlaneValue::literal(Scalar::from_int(dtype, 0));
+        let minus_one = PlaneValue::literal(Scalar::from_int(dtype, -1));
         let mut stays = self.compare_held(CompareOp::Ge, exponent, &zero, dtype);
         for unit in [one, minus_one] {
             let is_it = self.compare_held(CompareOp::Eq, base, &unit, dtype);

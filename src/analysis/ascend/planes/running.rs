@@ -1,15 +1,15 @@
 //! The running results of rows that pass through UB in chunks. Each chunk is reduced by itself and then merged in.
 
-use super::builder::Builder;
+use super::builder::PlaneBuilder;
 use super::pairs::Pair;
-use super::values::{Held, Lowering};
+use super::values::{PlaneLowering, PlaneValue};
 use super::*;
 use crate::analysis::ascend::arithmetic::Arithmetic;
 use crate::analysis::loops::{AxisKind, LONGEST_RUN, Reducer, ValueId, ValueOp};
 
 /// The planes of one reduction, each with a cell for every row of the tile.
 #[derive(Clone)]
-pub(super) struct Running {
+pub(super) struct RunningPlanes {
     result: Reg,
     /// The upper word of a 64-bit result.
     high: Option<Reg>,
@@ -21,7 +21,7 @@ pub(super) struct Running {
     parts: Option<(Operand, Operand)>,
 }
 
-impl Lowering<'_> {
+impl PlaneLowering<'_> {
     /// Makes the running results, and gives them their starting values.
     pub fn start_rows(&mut self) {
         let nest = &self.subject.nest;
@@ -32,9 +32,9 @@ impl Lowering<'_> {
             let mut cell = |role: &str| {
                 self.b.label = format!("{}_{role}", value.name.0).into();
                 let dtype = if value.dtype.is_float() { DType::F32 } else { DType::I32 };
-                self.b.plane(dtype, shape, Form::Dense, Home::Running)
+                self.b.plane(dtype, shape, Packing::Dense, PlaneHome::Running)
             };
-            let running = Running {
+            let running = RunningPlanes {
                 result: cell("so_far"),
                 high: (value.dtype.bytes() == 8).then(|| cell("high")),
                 count: matches!(reducer, Reducer::Deviation { .. }).then(|| cell("count")),
@@ -42,7 +42,7 @@ impl Lowering<'_> {
                 parts: None,
             };
             let op = if let Reducer::Plain(op) = reducer { op } else { ReduceOp::Sum };
-            self.keep(&running, Held::literal(op.start(value.dtype)));
+            self.keep(&running, PlaneValue::literal(op.start(value.dtype)));
             self.updates.extend(running.count.iter().chain(&running.lost).map(|&cell| (cell, 0.0.into())));
             self.running[id] = Some(running);
         }
@@ -59,23 +59,23 @@ impl Lowering<'_> {
         !chunks.never_exceeds(&(nest.positions(nest.axes_of_kind(AxisKind::Part)) * LONGEST_RUN))
     }
 
-    fn running(&self, id: ValueId) -> Running {
+    fn running(&self, id: ValueId) -> RunningPlanes {
         self.running[id].clone().expect("each reduction of a chunked nest has a running result")
     }
 
-    fn keep(&mut self, running: &Running, value: Held) {
+    fn keep(&mut self, running: &RunningPlanes, value: PlaneValue) {
         let word = match value.word() {
             Operand::Literal(truth) if truth.dtype == DType::Bool => (truth.bits as i32).into(),
             Operand::Reg(mask) if mask.dtype == DType::Bool => self.b.select(mask, 1, 0).into(),
             word => word,
         };
         self.updates.push((running.result, word));
-        if let (Some(high), Held::Pair(pair)) = (running.high, value) {
+        if let (Some(high), PlaneValue::Pair(pair)) = (running.high, value) {
             self.updates.push((high, pair.high));
         }
     }
 
-    fn kept(&mut self, running: &Running, dtype: DType) -> Held {
+    fn kept(&mut self, running: &RunningPlanes, dtype: DType) -> PlaneValue {
         match running.high {
             Some(high) => Pair::new(running.result, high).into(),
             None if dtype == DType::Bool => self.b.compare(CompareOp::Eq, running.result, 1).into(),
@@ -84,7 +84,7 @@ impl Lowering<'_> {
     }
 
     /// Reduction `id` over the chunks before the current one.
-    pub fn result_so_far(&mut self, id: ValueId) -> Held {
+    pub fn result_so_far(&mut self, id: ValueId) -> PlaneValue {
         let running = self.running(id);
         let Some(lost) = running.lost else { return self.kept(&running, self.subject.nest.values[id].dtype) };
         // Once a sum is infinite, what it has lost is NaN.
@@ -95,7 +95,7 @@ impl Lowering<'_> {
     }
 
     /// Merges one chunk into reduction `id`, and gives the new result.
-    pub fn update(&mut self, id: ValueId, reducer: Reducer, term: ValueId) -> Held {
+    pub fn update(&mut self, id: ValueId, reducer: Reducer, term: ValueId) -> PlaneValue {
         let nest = &self.subject.nest;
         let dtype = nest.values[id].dtype;
         let running = self.running(id);
@@ -106,7 +106,7 @@ impl Lowering<'_> {
             Reducer::Plain(op) => {
                 let chunk = self.b.reduce(op, &term, dtype, nest.reduced_axes());
                 let parts = Some((self.result_so_far(id).word(), chunk.word()));
-                self.running[id] = Some(Running { parts, ..running.clone() });
+                self.running[id] = Some(RunningPlanes { parts, ..running.clone() });
                 (op, chunk)
             }
             Reducer::ExpSum { max } => {
@@ -138,7 +138,7 @@ impl Lowering<'_> {
     }
 
     /// The update of Chan, Golub and LeVeque: the chunk's own deviation, and its mean's distance from the earlier one.
-    fn added_deviation(&mut self, term: Operand, sum: ValueId, running: &Running) -> Reg {
+    fn added_deviation(&mut self, term: Operand, sum: ValueId, running: &RunningPlanes) -> Reg {
         let reduced = self.subject.nest.reduced_axes();
         let count_before = running.count.expect("a deviation keeps its count");
         let (sum_before, sum_chunk) = self.parts(sum);
@@ -164,7 +164,7 @@ impl Lowering<'_> {
     }
 }
 
-impl Builder {
+impl PlaneBuilder {
     fn exp_of_difference(&mut self, a: Operand, b: Reg) -> Reg {
         let difference = self.sub(a, b);
         self.unary(Unary::Exp, difference)

@@ -6,29 +6,29 @@ use crate::analysis::ascend::{Subject, TileRecipe};
 use crate::target::ascend::BLOCK_BYTES;
 
 impl Plane {
-    fn room(&self) -> Room {
+    fn room(&self) -> SlotKind {
         match (self.form, self.dtype) {
-            (Form::Blocks, _) => Room::Block,
-            (Form::Partials, _) => Room::Partials,
-            (_, DType::Bool) => Room::Bit,
-            (_, DType::I64 | DType::U64) => Room::TwoWords,
-            _ => Room::Word,
+            (Packing::Blocks, _) => SlotKind::Block,
+            (Packing::Partials, _) => SlotKind::Partials,
+            (_, DType::Bool) => SlotKind::Bit,
+            (_, DType::I64 | DType::U64) => SlotKind::TwoWords,
+            _ => SlotKind::Word,
         }
     }
 }
 
 /// Which slots are in use, for each pool.
 struct Slots {
-    pools: Vec<Pool>,
+    pools: Vec<SlotPool>,
     taken: Vec<Vec<bool>>,
 }
 
 impl Slots {
-    fn take(&mut self, plane: &Plane) -> Home {
+    fn take(&mut self, plane: &Plane) -> PlaneHome {
         let room = plane.room();
         let pool = self.pools.iter().position(|pool| pool.shape == plane.shape && pool.room == room);
         let pool = pool.unwrap_or_else(|| {
-            self.pools.push(Pool { shape: plane.shape, room, slots: 0 });
+            self.pools.push(SlotPool { shape: plane.shape, room, slots: 0 });
             self.taken.push(Vec::new());
             self.pools.len() - 1
         });
@@ -37,17 +37,17 @@ impl Slots {
         taken.resize(taken.len().max(number + 1), false);
         taken[number] = true;
         self.pools[pool].slots = taken.len() as i64;
-        Home::Slot { pool, number: number as i64 }
+        PlaneHome::Slot { pool, number: number as i64 }
     }
 
-    fn free(&mut self, home: Home) {
-        if let Home::Slot { pool, number } = home {
+    fn free(&mut self, home: PlaneHome) {
+        if let PlaneHome::Slot { pool, number } = home {
             self.taken[pool][number as usize] = false;
         }
     }
 }
 
-impl Program {
+impl PlaneProgram {
     pub(super) fn place(&mut self) {
         let mut routines = std::mem::take(&mut self.routines);
         let last_uses = self.drop_unused(&mut routines);
@@ -65,12 +65,12 @@ impl Program {
     }
 
     /// Returns, for each temporary that does not last for good, the last of all instructions that uses it.
-    fn drop_unused(&self, routines: &mut [(Task, Vec<Instr>)]) -> Vec<Option<usize>> {
+    fn drop_unused(&self, routines: &mut [(Task, Vec<PlaneInstr>)]) -> Vec<Option<usize>> {
         let mut is_read = vec![false; self.planes.len()];
         for (_, instrs) in routines.iter_mut().rev() {
             instrs.reverse();
             instrs.retain(|instr| {
-                let is_needed = is_read[instr.result.id] || self.planes[instr.result.id].home != Home::Temporary;
+                let is_needed = is_read[instr.result.id] || self.planes[instr.result.id].home != PlaneHome::Temporary;
                 instr.op.planes().for_each(|reg| is_read[reg.id] |= is_needed);
                 is_needed
             });
@@ -81,7 +81,7 @@ impl Program {
         for (now, (task, instr)) in instrs.enumerate() {
             for reg in instr.op.planes() {
                 let plane = &self.planes[reg.id];
-                let ends = plane.home == Home::Temporary && (task == Task::Setup || !plane.is_invariant);
+                let ends = plane.home == PlaneHome::Temporary && (task == Task::Setup || !plane.is_invariant);
                 last_uses[reg.id] = ends.then_some(now);
             }
         }
@@ -89,23 +89,28 @@ impl Program {
     }
 
     /// Returns whether the instruction is still needed: a copy onto itself is not.
-    fn give_slots(&mut self, instr: &Instr, slots: &mut Slots, ends_here: impl Fn(Reg) -> bool) -> bool {
+    fn give_slots(&mut self, instr: &PlaneInstr, slots: &mut Slots, ends_here: impl Fn(Reg) -> bool) -> bool {
         let result = &self.planes[instr.result.id];
-        let is_elementwise =
-            matches!(instr.op, Op::Copy(_) | Op::Unary(..) | Op::Binary(..) | Op::Select(..) | Op::Convert(..));
+        let is_elementwise = matches!(
+            instr.op,
+            PlaneOp::Copy(_) | PlaneOp::Unary(..) | PlaneOp::Binary(..) | PlaneOp::Select(..) | PlaneOp::Convert(..)
+        );
         // A call may write exactly what it reads.
         let can_be_overwritten = |reg: &Reg| {
             let plane = &self.planes[reg.id];
             let is_alike = plane.shape == result.shape && plane.room() == result.room();
             ends_here(*reg) && is_alike && plane.dtype.bytes() == result.dtype.bytes()
         };
-        let overwritten =
-            instr.op.planes().find(can_be_overwritten).filter(|_| is_elementwise && result.home == Home::Temporary);
+        let overwritten = instr
+            .op
+            .planes()
+            .find(can_be_overwritten)
+            .filter(|_| is_elementwise && result.home == PlaneHome::Temporary);
         if let Some(operand) = overwritten {
             self.planes[instr.result.id].home = self.planes[operand.id].home;
         }
         for reg in instr.op.planes().chain([instr.result]) {
-            if matches!(self.planes[reg.id].home, Home::Temporary | Home::Running) {
+            if matches!(self.planes[reg.id].home, PlaneHome::Temporary | PlaneHome::Running) {
                 self.planes[reg.id].home = slots.take(&self.planes[reg.id]);
             }
         }
@@ -113,10 +118,10 @@ impl Program {
         for reg in instr.op.planes().filter(|&reg| ends_here(reg) && home(reg) != home(instr.result)) {
             slots.free(home(reg));
         }
-        !(overwritten.is_some() && matches!(instr.op, Op::Copy(_)))
+        !(overwritten.is_some() && matches!(instr.op, PlaneOp::Copy(_)))
     }
 
-    fn mark_dependences(&self, instrs: &mut [Instr]) {
+    fn mark_dependences(&self, instrs: &mut [PlaneInstr]) {
         let home = |reg: Reg| self.planes[reg.id].home;
         let mut read = Vec::new();
         let mut written = Vec::new();
@@ -137,12 +142,12 @@ impl Program {
 
     /// As many elements as fill a block in the narrowest type that has rows.
     pub(super) fn common_alignment(&self, subject: &Subject, recipe: &TileRecipe) -> i64 {
-        let has_rows = |axes: AxisSet| self.dims_of(Shape::Tile(axes)).count() > 1;
-        let is_strided = |instr: &&Instr| {
+        let has_rows = |axes: AxisSet| self.dims_of(PlaneShape::Tile(axes)).count() > 1;
+        let is_strided = |instr: &&PlaneInstr| {
             let shape = self.planes[instr.result.id].shape;
             let has_strides = match instr.op {
-                Op::Gather { .. } => true,
-                Op::Copy(_) | Op::Binary(..) => !instr.op.planes().all(|reg| self.lies_like(reg, shape)),
+                PlaneOp::Gather { .. } => true,
+                PlaneOp::Copy(_) | PlaneOp::Binary(..) => !instr.op.planes().all(|reg| self.lies_like(reg, shape)),
                 _ => false,
             };
             has_strides && has_rows(shape.axes())

@@ -1,35 +1,35 @@
 //! Fills buffers. The last instruction on a value writes straight into one that lies like a plane. There is no scatter,
 //! so for any other buffer each of its elements gathers the value that belongs there.
 
-use super::builder::Builder;
+use super::builder::PlaneBuilder;
 use super::loads::stored_as;
 use super::pairs::Pair;
-use super::values::{Held, Lowering};
+use super::values::{PlaneLowering, PlaneValue};
 use super::*;
 use crate::analysis::ascend::arithmetic::{Arithmetic, Operators, Positions};
 use crate::analysis::ascend::{Coordinate, Layout};
 use crate::analysis::loops::{ValueId, ValueOp};
 use crate::graph::{Scalar, UnaryOp};
 
-impl Builder {
-    pub fn store(&mut self, value: &Held, dtype: DType, shape: Shape, home: Home) {
+impl PlaneBuilder {
+    pub fn store(&mut self, value: &PlaneValue, dtype: DType, shape: PlaneShape, home: PlaneHome) {
         let stored = match value {
-            Held::Pair(pair) => self.packed(pair, shape),
-            Held::Word(word) => {
+            PlaneValue::Pair(pair) => self.packed(pair, shape),
+            PlaneValue::Word(word) => {
                 let movable = self.movable(word, dtype);
                 let dense = self.filled(movable, shape);
                 match dtype.bytes() {
-                    1 => self.fresh(Op::Convert(dense, Some(Rounding::TowardZero)), stored_as(dtype), shape),
+                    1 => self.fresh(PlaneOp::Convert(dense, Some(Rounding::TowardZero)), stored_as(dtype), shape),
                     _ => dense,
                 }
             }
         };
         let plane = &mut self.program.planes[stored.id];
-        if plane.home == Home::Temporary && plane.form == Form::Dense && !plane.is_invariant {
+        if plane.home == PlaneHome::Temporary && plane.form == Packing::Dense && !plane.is_invariant {
             plane.home = home;
         } else {
-            let buffer = self.plane(stored.dtype, shape, Form::Dense, home);
-            self.write(buffer, Op::Copy(stored));
+            let buffer = self.plane(stored.dtype, shape, Packing::Dense, home);
+            self.write(buffer, PlaneOp::Copy(stored));
         }
     }
 
@@ -56,39 +56,43 @@ impl Builder {
     /// Overwrites a running result.
     pub fn assign(&mut self, cell: Reg, value: Operand) {
         let op = match value {
-            Operand::Reg(reg) => Op::Copy(self.filled(reg, self.shape_of(&cell.into()))),
-            scalar => Op::Fill(scalar),
+            Operand::Reg(reg) => PlaneOp::Copy(self.filled(reg, self.shape_of(&cell.into()))),
+            scalar => PlaneOp::Fill(scalar),
         };
         self.write(cell, op);
     }
 }
 
-impl Lowering<'_> {
+impl PlaneLowering<'_> {
     /// Stores value `id` in the buffer of access `at`.
     pub fn write(&mut self, at: usize, id: ValueId) {
         let recipe = self.recipe;
         let access = &self.subject.accesses[at];
-        let value = self.quantised(id).map_or_else(|| self.value(id), Held::from);
+        let value = self.quantised(id).map_or_else(|| self.value(id), PlaneValue::from);
         let shape = self.b.shape_over(access.axes);
         let scattered = recipe.transfers[at].as_ref().filter(|_| !recipe.lies_like_a_plane(at));
-        let Some(transfer) = scattered else { return self.b.store(&value, access.dtype, shape, Home::Buffer(at)) };
+        let Some(transfer) = scattered else { return self.b.store(&value, access.dtype, shape, PlaneHome::Buffer(at)) };
 
         let gather = |this: &mut Self, word: &Operand| {
             let source = this.b.filled(word, shape);
             let offsets = this.origins(at, &transfer.layout, shape, source.dtype.bytes() as i64);
-            this.b.fresh(Op::Gather { source, offsets, base: 0, steps: Vec::new() }, source.dtype, Shape::Window(at))
+            this.b.fresh(
+                PlaneOp::Gather { source, offsets, base: 0, steps: Vec::new() },
+                source.dtype,
+                PlaneShape::Window(at),
+            )
         };
-        let gathered: Held = match value {
-            Held::Pair(pair) => {
+        let gathered: PlaneValue = match value {
+            PlaneValue::Pair(pair) => {
                 let words = Pair::new(gather(self, &pair.low), gather(self, &pair.high));
                 Pair { range: pair.range, ..words }.into()
             }
-            Held::Word(word) => {
+            PlaneValue::Word(word) => {
                 let movable = self.b.movable(&word, access.dtype);
                 gather(self, &movable).into()
             }
         };
-        self.b.store(&gathered, access.dtype, Shape::Window(at), Home::Buffer(at));
+        self.b.store(&gathered, access.dtype, PlaneShape::Window(at), PlaneHome::Buffer(at));
     }
 
     /// A float that is cast to bytes, as the f16 that the last cast saturates. The first cast also does its rounding.
@@ -111,16 +115,16 @@ impl Lowering<'_> {
     }
 
     /// For each element of a buffer, the byte at which it lies in a plane of `shape`. Padding repeats the last element.
-    fn origins(&mut self, at: usize, layout: &Layout, shape: Shape, element_bytes: i64) -> Reg {
+    fn origins(&mut self, at: usize, layout: &Layout, shape: PlaneShape, element_bytes: i64) -> Reg {
         let label = self.b.label.clone();
         self.b.label = format!("{label}_from").into();
-        let mut rest = self.b.emit(Op::Iota, DType::I32, Shape::Window(at));
+        let mut rest = self.b.emit(PlaneOp::Iota, DType::I32, PlaneShape::Window(at));
         let mut sum: Option<Reg> = None;
         for (order, dim) in layout.dims.iter().enumerate().rev() {
             let Coordinate::Axis(axis) = dim.coordinate else { continue };
             let mut position = rest;
             if order > 0 || dim.padded {
-                let pitch = self.b.size(Size::BufferPitch { access: at, dim: order });
+                let pitch = self.b.size(TilingSize::BufferPitch { access: at, dim: order });
                 position = self.b.divided(rest, &pitch);
                 let taken = self.b.mul(position, pitch);
                 rest = self.b.sub(rest, taken);
@@ -130,11 +134,11 @@ impl Lowering<'_> {
                 let mirrored = self.mirrored(position.into(), length);
                 self.b.binary(Binary::Max, mirrored, 0)
             } else {
-                let longest = self.b.size(Size::Longest(axis));
+                let longest = self.b.size(TilingSize::Longest(axis));
                 self.b.binary(Binary::Min, position, longest - 1)
             };
             let step = match self.recipe.frame.loops.iter().position(|&looped| looped == axis) {
-                Some(looped) => self.b.size(Size::PlanePitch { axes: shape.axes(), dim: looped + 1 }),
+                Some(looped) => self.b.size(TilingSize::PlanePitch { axes: shape.axes(), dim: looped + 1 }),
                 None => self.lanes_inside(axis),
             };
             let part = self.b.mul(position, step * element_bytes);

@@ -1,8 +1,8 @@
 //! Walks a nest's values in order, phase by phase, and turns each into instructions.
 
-use super::builder::Builder;
+use super::builder::PlaneBuilder;
 use super::pairs::Pair;
-use super::running::Running;
+use super::running::RunningPlanes;
 use super::*;
 use crate::analysis::ascend::arithmetic::{Arithmetic, Operators, Positions, literal};
 use crate::analysis::ascend::{Method, Phases, Role, Subject, TileRecipe};
@@ -12,19 +12,19 @@ use crate::graph::{BinaryOp, Scalar};
 
 /// Integers of up to 32 bits are held extended to 32 bits, bool as bits, and 16-bit floats as they are stored.
 #[derive(Clone, Debug)]
-pub(super) enum Held {
+pub(super) enum PlaneValue {
     Word(Operand),
     Pair(Pair),
 }
 
-pub(super) struct Lowering<'a> {
+pub(super) struct PlaneLowering<'a> {
     pub subject: &'a Subject,
     pub recipe: &'a TileRecipe,
-    pub b: Builder,
+    pub b: PlaneBuilder,
     /// What the current task has computed.
-    values: Vec<Option<Held>>,
+    values: Vec<Option<PlaneValue>>,
     /// By value, for the reductions of a chunked nest.
-    pub running: Vec<Option<Running>>,
+    pub running: Vec<Option<RunningPlanes>>,
     /// Running results to overwrite, once the current task has read them for the last time.
     pub updates: Vec<(Reg, Operand)>,
     /// The greatest code of the current task's failed index checks.
@@ -32,7 +32,7 @@ pub(super) struct Lowering<'a> {
     shows_sign_of_zero: Vec<bool>,
 }
 
-impl Held {
+impl PlaneValue {
     pub fn literal(value: Scalar) -> Self {
         if value.dtype.bytes() == 8 { Pair::literal(value).into() } else { Self::Word(literal(value)) }
     }
@@ -55,27 +55,27 @@ impl Held {
     }
 }
 
-impl From<Reg> for Held {
+impl From<Reg> for PlaneValue {
     fn from(reg: Reg) -> Self {
         Self::Word(reg.into())
     }
 }
 
-impl From<Pair> for Held {
+impl From<Pair> for PlaneValue {
     fn from(pair: Pair) -> Self {
         Self::Pair(pair)
     }
 }
 
-impl Program {
+impl PlaneProgram {
     /// For a recipe whose transfers are settled.
     pub fn new(subject: &Subject, recipe: &TileRecipe) -> Self {
         let frame = &recipe.frame;
         let loops = frame.loops.iter().map(|&axis| AxisSet::only(axis));
-        let mut lowering = Lowering {
+        let mut lowering = PlaneLowering {
             subject,
             recipe,
-            b: Builder::new([frame.lane_set()].into_iter().chain(loops).collect()),
+            b: PlaneBuilder::new([frame.lane_set()].into_iter().chain(loops).collect()),
             values: vec![None; subject.nest.values.len()],
             running: vec![None; subject.nest.values.len()],
             updates: Vec::new(),
@@ -98,7 +98,7 @@ impl Program {
     }
 }
 
-impl Lowering<'_> {
+impl PlaneLowering<'_> {
     /// Does the work that follows a gather on its window instead.
     fn prepare(&mut self, at: usize) {
         let access = &self.subject.accesses[at];
@@ -109,13 +109,13 @@ impl Lowering<'_> {
             return;
         };
         self.name_after(load);
-        self.values[load] = Some(self.b.load(access.dtype, Shape::Window(at), Home::Buffer(at)));
+        self.values[load] = Some(self.b.load(access.dtype, PlaneShape::Window(at), PlaneHome::Buffer(at)));
         let needed = self.subject.reached([last], |id| id == load);
         for id in self.subject.nest.value_ids().filter(|&id| needed[id] && id != load) {
             self.values[id] = Some(self.compute(id));
         }
         let dtype = self.subject.nest.values[last].dtype;
-        self.b.store(&self.value(last), dtype, Shape::Window(at), Home::Worked(at));
+        self.b.store(&self.value(last), dtype, PlaneShape::Window(at), PlaneHome::Worked(at));
         self.end(Task::Prepare(at));
     }
 
@@ -140,8 +140,8 @@ impl Lowering<'_> {
 
     fn end(&mut self, task: Task) {
         if let Some(failure) = self.failure.take() {
-            let flag = self.b.plane(DType::F32, Shape::POINT, Form::Dense, Home::Flag);
-            self.b.write(flag, Op::Binary(Binary::Max, flag, failure.into()));
+            let flag = self.b.plane(DType::F32, PlaneShape::POINT, Packing::Dense, PlaneHome::Flag);
+            self.b.write(flag, PlaneOp::Binary(Binary::Max, flag, failure.into()));
         }
         for (cell, value) in std::mem::take(&mut self.updates) {
             self.b.assign(cell, value);
@@ -154,16 +154,16 @@ impl Lowering<'_> {
         self.b.label = self.subject.nest.values[id].name.0.clone();
     }
 
-    pub fn value(&self, id: ValueId) -> Held {
+    pub fn value(&self, id: ValueId) -> PlaneValue {
         self.values[id].clone().expect("values are in dependence order")
     }
 
-    fn compute(&mut self, id: ValueId) -> Held {
+    fn compute(&mut self, id: ValueId) -> PlaneValue {
         let nest = &self.subject.nest;
         let dtype = nest.values[id].dtype;
         self.name_after(id);
         match nest.values[id].op {
-            ValueOp::Const(scalar) => Held::literal(scalar),
+            ValueOp::Const(scalar) => PlaneValue::literal(scalar),
             ValueOp::Position(ref expr) => {
                 let position = self.position(expr);
                 let position = self.b.in_register(position);
@@ -174,8 +174,10 @@ impl Lowering<'_> {
                 self.checked(value, extent, check, guards).into()
             }
             ValueOp::Unary(op, a) => match self.value(a) {
-                Held::Pair(a) => self.b.unary_on_pair(op, &a, dtype).into(),
-                Held::Word(a) => Held::Word(self.b.unary_operator(op, a, dtype, self.shows_sign_of_zero[id])),
+                PlaneValue::Pair(a) => self.b.unary_on_pair(op, &a, dtype).into(),
+                PlaneValue::Word(a) => {
+                    PlaneValue::Word(self.b.unary_operator(op, a, dtype, self.shows_sign_of_zero[id]))
+                }
             },
             ValueOp::Binary(op, a, b) => self.b.combine(op, &self.value(a), &self.value(b), dtype),
             ValueOp::Compare(op, a, b) => {
@@ -200,7 +202,7 @@ impl Lowering<'_> {
     /// The position within the tile along one of its axes.
     pub fn coordinate(&mut self, axis: usize) -> Reg {
         let lanes = &self.recipe.frame.lanes;
-        let iota = self.b.emit(Op::Iota, DType::I32, self.b.shape_over(AxisSet::only(axis)));
+        let iota = self.b.emit(PlaneOp::Iota, DType::I32, self.b.shape_over(AxisSet::only(axis)));
         let Some(order) = lanes.iter().position(|&lane| lane == axis).filter(|_| lanes.len() > 1) else { return iota };
         let steps = self.b.divided(iota, &self.lanes_inside(axis));
         if order + 1 == lanes.len() { steps } else { self.b.remainder(steps, self.subject.extent(axis)) }
@@ -224,7 +226,7 @@ impl Lowering<'_> {
                 Var::Index(id) => known.push((var, self.value(id).word())),
                 Var::Axis(axis) => {
                     if !frame.whole.has(axis) {
-                        starts[axis] = self.b.size(Size::Start(axis));
+                        starts[axis] = self.b.size(TilingSize::Start(axis));
                     }
                     if frame.tiled().has(axis) {
                         known.push((var, self.coordinate(axis).into()));
@@ -251,8 +253,8 @@ impl Lowering<'_> {
 
     fn checked(&mut self, value: ValueId, extent: &Expr, check: usize, guards: &[Guard]) -> Reg {
         let value = match self.value(value) {
-            Held::Word(word) => word,
-            Held::Pair(pair) => self.b.pair_to_index(&pair),
+            PlaneValue::Word(word) => word,
+            PlaneValue::Pair(pair) => self.b.pair_to_index(&pair),
         };
         let (index, mut bad) = self.b.wrapped_index(value, extent);
         for guard in guards {
@@ -266,71 +268,71 @@ impl Lowering<'_> {
     }
 }
 
-impl Builder {
-    pub fn combine(&mut self, op: BinaryOp, a: &Held, b: &Held, dtype: DType) -> Held {
+impl PlaneBuilder {
+    pub fn combine(&mut self, op: BinaryOp, a: &PlaneValue, b: &PlaneValue, dtype: DType) -> PlaneValue {
         match (a, b) {
             _ if op == BinaryOp::Pow && !dtype.is_float() => self.integer_power(a, b, dtype),
             _ if op == BinaryOp::Rem && dtype.is_float() => self.float_remainder(&a.word(), &b.word()).into(),
-            (Held::Pair(a), Held::Pair(b)) => self.binary_on_pairs(op, a, b, dtype).into(),
+            (PlaneValue::Pair(a), PlaneValue::Pair(b)) => self.binary_on_pairs(op, a, b, dtype).into(),
             _ if dtype == DType::U32 && matches!(op, BinaryOp::Div | BinaryOp::Rem) => {
                 let quotient = self.divide_pairs(op, &Pair::new(a.word(), 0), &Pair::new(b.word(), 0), DType::U64);
-                Held::Word(quotient.low)
+                PlaneValue::Word(quotient.low)
             }
             _ => self.binary_operator(op, a.word(), b.word(), dtype, false).into(),
         }
     }
 
-    pub fn compare_held(&mut self, op: CompareOp, a: &Held, b: &Held, dtype: DType) -> Reg {
+    pub fn compare_held(&mut self, op: CompareOp, a: &PlaneValue, b: &PlaneValue, dtype: DType) -> Reg {
         match (a, b) {
-            (Held::Pair(a), Held::Pair(b)) => self.compare_pairs(op, a, b, dtype),
+            (PlaneValue::Pair(a), PlaneValue::Pair(b)) => self.compare_pairs(op, a, b, dtype),
             _ => self.comparison(op, a.word(), b.word(), dtype),
         }
     }
 
-    pub fn select_held(&mut self, condition: Operand, a: &Held, b: &Held) -> Held {
+    pub fn select_held(&mut self, condition: Operand, a: &PlaneValue, b: &PlaneValue) -> PlaneValue {
         match (a, b) {
-            (Held::Pair(a), Held::Pair(b)) => self.select_pairs(condition, a, b).into(),
+            (PlaneValue::Pair(a), PlaneValue::Pair(b)) => self.select_pairs(condition, a, b).into(),
             _ => self.select(condition, a.word(), b.word()).into(),
         }
     }
 
-    fn cast_held(&mut self, value: Held, from: DType, to: DType) -> Held {
+    fn cast_held(&mut self, value: PlaneValue, from: DType, to: DType) -> PlaneValue {
         match (value, to) {
-            (Held::Pair(pair), DType::I64 | DType::U64) => pair.read_as(to).into(),
-            (Held::Pair(pair), DType::F32) if from == DType::U64 => self.unsigned_pair_rounded(&pair).into(),
-            (Held::Word(word), DType::U64) if from == DType::F32 => {
+            (PlaneValue::Pair(pair), DType::I64 | DType::U64) => pair.read_as(to).into(),
+            (PlaneValue::Pair(pair), DType::F32) if from == DType::U64 => self.unsigned_pair_rounded(&pair).into(),
+            (PlaneValue::Word(word), DType::U64) if from == DType::F32 => {
                 let is_positive = self.compare(CompareOp::Gt, &word, 0.0);
                 let size = self.select(is_positive, word, 0.0);
                 let fits = self.compare(CompareOp::Lt, size, 2f32.powi(64));
                 let whole = self.float_to_unsigned_pair(size);
                 self.select_pairs(fits, &whole, &Pair::new(-1, -1)).into()
             }
-            (Held::Pair(pair), DType::F32) => self.pair_to_float(&pair).into(),
-            (Held::Pair(pair), DType::Bool) => {
+            (PlaneValue::Pair(pair), DType::F32) => self.pair_to_float(&pair).into(),
+            (PlaneValue::Pair(pair), DType::Bool) => {
                 let zero = Pair::literal(Scalar::from_int(from, 0));
                 self.compare_pairs(CompareOp::Ne, &pair, &zero, from).into()
             }
-            (Held::Pair(pair), _) => self.cast(pair.low, DType::I32, to).into(),
-            (Held::Word(word), DType::I64) if from == DType::F32 => {
+            (PlaneValue::Pair(pair), _) => self.cast(pair.low, DType::I32, to).into(),
+            (PlaneValue::Word(word), DType::I64) if from == DType::F32 => {
                 let packed = self.convert(word, to);
                 self.unpacked(packed).into()
             }
-            (Held::Word(word), DType::I64 | DType::U64) => {
+            (PlaneValue::Word(word), DType::I64 | DType::U64) => {
                 let (word, range) = match from {
                     DType::Bool => (self.select(word, 1, 0).into(), (0, 1)),
                     _ => (word, from.int_range()),
                 };
                 self.widened(word, range).read_as(to).into()
             }
-            (Held::Word(word), DType::F32) if from == DType::U32 => self.unsigned_to_float(&word).into(),
-            (Held::Word(word), DType::U32) if from == DType::F32 => {
+            (PlaneValue::Word(word), DType::F32) if from == DType::U32 => self.unsigned_to_float(&word).into(),
+            (PlaneValue::Word(word), DType::U32) if from == DType::F32 => {
                 let is_positive = self.compare(CompareOp::Gt, &word, 0.0);
                 let size = self.select(is_positive, word, 0.0);
                 let fits = self.compare(CompareOp::Lt, size, 2f32.powi(32));
                 let whole = self.float_to_unsigned(size);
                 self.select(fits, whole, -1).into()
             }
-            (Held::Word(word), _) => self.cast(word, from, to).into(),
+            (PlaneValue::Word(word), _) => self.cast(word, from, to).into(),
         }
     }
 }
