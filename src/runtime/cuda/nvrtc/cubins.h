@@ -4,9 +4,13 @@
 
 namespace host_runtime {
 
+struct Image {
+    const char *begin, *end;
+};
+
 // A library has one of these. When it is unloaded, its kernels and variables leave the GPU.
 struct Cubins {
-    Cubins(std::initializer_list<const char *> images);
+    Cubins(std::initializer_list<Image> images);
     ~Cubins();
 };
 

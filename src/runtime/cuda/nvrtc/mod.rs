@@ -86,14 +86,16 @@ fn cubin(
 /// Makes the object that holds the cubins, and hands them to the runtime when the model is loaded.
 fn embed(cubins: &[String], runtime: &HostRuntime, folder: &Path) -> Result<String, RunError> {
     let mut text = "#include \"cubins.h\"\n".to_owned();
-    let mut names = Vec::new();
+    let mut images = Vec::new();
     for (number, file) in cubins.iter().enumerate() {
         let name = format!("cubin{number}");
-        let _ = writeln!(text, r#"asm(".pushsection .rodata; .balign 16; {name}: .incbin \"{file}\"; .popsection");"#);
-        let _ = writeln!(text, r#"extern "C" __attribute__((visibility("hidden"))) const char {name}[];"#);
-        names.push(name);
+        let contents = format!(r#"{name}: .incbin \"{file}\"; {name}_end:"#);
+        let _ = writeln!(text, r#"asm(".pushsection .rodata; .balign 16; {contents} .popsection");"#);
+        let _ =
+            writeln!(text, r#"extern "C" __attribute__((visibility("hidden"))) const char {name}[], {name}_end[];"#);
+        images.push(format!("{{{name}, {name}_end}}"));
     }
-    let _ = writeln!(text, "static host_runtime::Cubins cubins({{{}}});", names.join(", "));
+    let _ = writeln!(text, "static host_runtime::Cubins cubins({{{}}});", images.join(", "));
     tool::write(&folder.join("cubins.cc"), text)?;
     tool::run(Stage::DeviceCompile, runtime.compiler().current_dir(folder).args(["-c", "cubins.cc"]))?;
     Ok("cubins.o".to_owned())

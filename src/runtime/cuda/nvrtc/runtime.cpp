@@ -74,7 +74,7 @@ cudaError_t ensure_context() {
 
 // What one model's library has on the GPUs.
 struct Model {
-    std::vector<const char *> images;
+    std::vector<host_runtime::Image> images;
     std::vector<Handle> cubins;
 };
 
@@ -97,7 +97,7 @@ Dl_info symbol_at(const void *address) {
 cudaError_t load(Model &model) {
     while (model.cubins.size() < model.images.size()) {
         Handle cubin = nullptr;
-        const char *image = model.images[model.cubins.size()];
+        const char *image = model.images[model.cubins.size()].begin;
         if (const cudaError_t error = load_cubin(&cubin, image, nullptr, nullptr, 0, nullptr, nullptr, 0)) return error;
         model.cubins.push_back(cubin);
     }
@@ -115,8 +115,11 @@ cudaError_t find_kernel(const void *twin, Handle *kernel) {
     if (!symbol.dli_sname) return symbol_not_found;
     Model &model = models[symbol.dli_fbase];
     if (const cudaError_t error = load(model)) return error;
-    for (const Handle cubin : model.cubins) {
-        if (kernel_of_cubin(kernel, cubin, symbol.dli_sname) != cudaSuccess) continue;
+    for (size_t at = 0; at < model.cubins.size(); ++at) {
+        // compute-sanitizer counts every failed call as an error, so only a cubin that has the name is asked for it.
+        const host_runtime::Image image = model.images[at];
+        if (!memmem(image.begin, image.end - image.begin, symbol.dli_sname, strlen(symbol.dli_sname) + 1)) continue;
+        if (kernel_of_cubin(kernel, model.cubins[at], symbol.dli_sname) != cudaSuccess) continue;
         kernels[twin] = {symbol.dli_fbase, *kernel};
         return cudaSuccess;
     }
@@ -133,7 +136,7 @@ template <class Map, class Release> void forget(Map &placed, const void *library
 
 } // namespace
 
-host_runtime::Cubins::Cubins(std::initializer_list<const char *> images) {
+host_runtime::Cubins::Cubins(std::initializer_list<Image> images) {
     const void *library = symbol_at(this).dli_fbase;
     const std::lock_guard<std::mutex> guard(registry_lock);
     models[library].images = images;
