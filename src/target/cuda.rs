@@ -21,7 +21,7 @@ pub(crate) const LAUNCH_US: f64 = 2.5;
 pub(crate) const CYCLES_PER_US: f64 = 1980.0;
 /// Four schedulers each issue one instruction for a warp.
 pub(crate) const INSTRUCTIONS_PER_CYCLE: f64 = 4.0 * WARP as f64;
-/// A load from DRAM while the device is busy.
+/// A load from DRAM while the device is busy. This is a round figure, not a measurement.
 pub(crate) const MEMORY_LATENCY_US: f64 = 0.6;
 
 #[derive(Clone, Debug, PartialEq)]
