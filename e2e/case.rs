@@ -76,7 +76,8 @@ impl Case {
         let mut options = Options::new(target.parse()?);
         options.strategy = strategy.map(str::parse).transpose()?;
         options.allow_global_scratch = self.test.allow_global_scratch;
-        (options.fused_dots, options.staging_bytes) = (self.test.fused_dots.clone(), self.test.staging_bytes);
+        options.fused_dots = self.test.fused_dots.clone();
+        options.staging_bytes = self.test.staging_bytes;
         let graph = Graph::load(&self.path, &LoadOptions::default())?;
         ascfuse::compile(&graph, &options).map(|compiled| (graph, compiled))
     }

@@ -68,7 +68,8 @@ fn search(
                     kernel.untuned_microseconds = if kernel.trials == 0 { time } else { kernel.untuned_microseconds };
                     kernel.trials += 1;
                     if time < kernel.microseconds * (1.0 - LEAST_GAIN) {
-                        (kernel.microseconds, kernel.settings) = (time, tried.settings);
+                        kernel.microseconds = time;
+                        kernel.settings = tried.settings;
                     }
                 }
             }

@@ -111,7 +111,8 @@ fn with_warnings_shown(compiled: Compiled) -> Compiled {
 
 impl<'a> Job<'a> {
     pub fn with_file(model: &'a Model, place: &'a Place, path: &'a Path) -> Result<Self> {
-        let (inputs, mut dims) = (tensor_file::read(path)?, model.dims()?);
+        let inputs = tensor_file::read(path)?;
+        let mut dims = model.dims()?;
         let graph = match model.bundle() {
             Some(folder) => load_bundle(folder, model, place, &dims)?,
             None => load(model, dims.clone(), Some(&inputs), place.dynamic || place.from.is_some())?,

@@ -102,7 +102,8 @@ impl Outcome {
                 (None, ASCFUSE_RESULT_INTERNAL, format!("internal error: {}", cause.unwrap_or("unknown")))
             }
         };
-        (self.status, self.message) = (status, c_text(&message));
+        self.status = status;
+        self.message = c_text(&message);
         value
     }
 }

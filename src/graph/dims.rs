@@ -101,10 +101,12 @@ pub(super) fn solve(nodes: &[&Node], inputs: &Tensors, given: &Dims) -> Result<D
                 node.dtype, node.shape
             )
         })?;
-        let (found, wanted) = (tensor.dtype(), node.dtype);
+        let found = tensor.dtype();
+        let wanted = node.dtype;
         ensure!(found == wanted, "the input `{name}` is {found}, but the graph takes {wanted}; convert it");
         if node.op == Op::Input(None) {
-            let (found, wanted) = (tensor.shape(), &node.shape);
+            let found = tensor.shape();
+            let wanted = &node.shape;
             ensure!(
                 found.len() == wanted.len(),
                 "the input `{name}` has shape {found:?}, but the graph takes {wanted:?}"
@@ -141,14 +143,17 @@ fn solve_one(dim: &Expr, size: i64, dims: &mut Dims) {
 }
 
 pub(super) fn check_shape(node: &Node, tensor: &Tensor, dims: &Dims) -> Result<()> {
-    let (name, found, wanted) = (&node.name, tensor.shape(), node.buffer_shape());
+    let name = &node.name;
+    let found = tensor.shape();
+    let wanted = node.buffer_shape();
     let sizes = wanted.iter().map(|dim| dim.eval(&|name| dims.get(name).copied()));
     let values = describe(&wanted, dims);
     if node.op == Op::Input(None) {
         let agrees = sizes.eq(found.iter().map(|&size| Some(size as i64)));
         ensure!(agrees, "the input `{name}` has shape {found:?}, but the graph takes {wanted:?}{values}");
     } else {
-        let (has, span) = (tensor.elements(), &wanted[0]);
+        let has = tensor.elements();
+        let span = &wanted[0];
         let enough = sizes.flatten().any(|span| span <= has as i64);
         ensure!(
             enough,

@@ -9,8 +9,10 @@ impl Graph {
         let mut graph = self.clone();
         for id in nodes {
             let node = &mut graph.nodes[id.index()];
-            (node.op, node.operands, node.after, node.origin) =
-                (Op::Input(None), Vec::new(), Vec::new(), node.name.clone());
+            node.op = Op::Input(None);
+            node.operands = Vec::new();
+            node.after = Vec::new();
+            node.origin = node.name.clone();
         }
         graph.inputs.clear();
         graph = graph.ordered();

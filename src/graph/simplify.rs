@@ -292,7 +292,8 @@ impl Simplifier {
         let position = self.fill(node.operands[1])?.as_position(extent)?;
         let mut starts = vec![Expr::ZERO; node.shape.len()];
         let mut shape = node.shape.clone();
-        (starts[axis], shape[axis]) = ((position as i64).into(), Expr::ONE);
+        starts[axis] = (position as i64).into();
+        shape[axis] = Expr::ONE;
         let slice = Op::Slice { starts, steps: vec![1; shape.len()] };
         Some(match shape == node.shape {
             true => Rewrite::Into(slice, vec![table]),

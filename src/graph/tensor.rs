@@ -128,7 +128,8 @@ pub(crate) fn dense_strides(shape: &[usize]) -> Vec<isize> {
 pub(crate) fn coordinates(mut position: usize, shape: &[usize]) -> Vec<usize> {
     let mut at = vec![0; shape.len()];
     for (coordinate, &extent) in at.iter_mut().zip(shape).rev() {
-        (*coordinate, position) = (position % extent, position / extent);
+        *coordinate = position % extent;
+        position = position / extent;
     }
     at
 }

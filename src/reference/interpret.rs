@@ -238,7 +238,8 @@ impl Evaluation<'_> {
         let mut taken = 0;
         let values = std::iter::from_fn(|| {
             while taken == pieces[piece].1 {
-                (piece, taken) = ((piece + 1) % pieces.len(), 0);
+                piece = (piece + 1) % pieces.len();
+                taken = 0;
             }
             taken += 1;
             pieces[piece].0.next()

@@ -83,10 +83,14 @@ impl Cuda {
         let mut gpu = self.clone();
         if let Some(elements) = elements.map(|elements| 1i64 << elements.clamp(512, 1 << 15).ilog2()) {
             let threads = (elements / 8).min(512);
-            (gpu.map_threads, gpu.row_threads, gpu.loop_threads, gpu.tile_threads) =
-                (threads, threads, threads, threads);
+            gpu.map_threads = threads;
+            gpu.row_threads = threads;
+            gpu.loop_threads = threads;
+            gpu.tile_threads = threads;
             let each = elements / threads;
-            (gpu.map_bytes, gpu.row_elements, gpu.loop_slots) = (2 * each, 2 * each, each / 4);
+            gpu.map_bytes = 2 * each;
+            gpu.row_elements = 2 * each;
+            gpu.loop_slots = each / 4;
             gpu.tile_elements = (2 * elements).min(1 << 14);
         }
         let depth = depth.unwrap_or(1).clamp(1, 2);

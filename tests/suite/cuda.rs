@@ -182,7 +182,8 @@ fn workload(name: &str, dims: &[(&str, i64)]) -> Graph {
 fn unroll_hints_copy_the_body_or_pass_on_a_pragma() {
     let hinted = |graph: &Graph, name: &str, hint: &str| {
         let mut options = Options::new(Target::Cuda);
-        (options.cores, options.unroll) = (Some(1), vec![(name.to_owned(), hint.to_owned())]);
+        options.cores = Some(1);
+        options.unroll = vec![(name.to_owned(), hint.to_owned())];
         ascfuse::compile(graph, &options)
     };
     // Five trips each, so that a factor of two leaves a remainder.

@@ -31,7 +31,8 @@ impl Model {
 
     fn load(&self, dims: Dims, inputs: Option<&Tensors>) -> Graph {
         let mut options = LoadOptions::default();
-        (options.dims, options.inputs) = (dims, inputs);
+        options.dims = dims;
+        options.inputs = inputs;
         Graph::load(&self.path, &options).unwrap()
     }
 

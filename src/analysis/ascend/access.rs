@@ -96,7 +96,8 @@ impl Subject {
         for store in nest.stores.iter_mut().filter(|store| store.combine.is_some()) {
             store.offset = dense.clone();
         }
-        let (variation, passes) = (nest.variation(), nest.passes_before());
+        let variation = nest.variation();
+        let passes = nest.passes_before();
         let operands: Vec<Vec<ValueId>> = nest.values.iter().map(|value| value.op.operands()).collect();
         let vectorises: Vec<bool> = nest.value_ids().map(|id| support::vectorises(device.arch, &nest, id)).collect();
         let fits = |bound: Expr| Some(Condition::at_most(bound, MOST_NARROW)).filter(|fits| !fits.always());
@@ -177,7 +178,8 @@ impl Subject {
     }
 
     fn worth_stashing(&self) -> Vec<ValueId> {
-        let (nest, reduced) = (&self.nest, self.nest.reduced_axes());
+        let nest = &self.nest;
+        let reduced = self.nest.reduced_axes();
         let worth = |&id: &ValueId| {
             let along_the_row =
                 nest.values[id].dtype == DType::F32 && self.variation[id].meets(reduced) && self.repeats[id] > 1.0;
@@ -301,7 +303,8 @@ impl Subject {
                 bound.end = size(&bound.end);
             }
             for lookup in access.lookups.iter_mut().flatten() {
-                (lookup.stride, lookup.extent) = (size(&lookup.stride), size(&lookup.extent));
+                lookup.stride = size(&lookup.stride);
+                lookup.extent = size(&lookup.extent);
             }
         }
         for condition in bound.narrow.iter_mut().chain(&mut bound.narrow_lanes) {
@@ -341,7 +344,8 @@ pub(super) fn number(size: &Expr) -> f64 {
 fn lookups(irregular: &Expr) -> Option<Vec<Lookup>> {
     let lookup = |term: &crate::graph::expr::Term| {
         let at = term.factors.iter().position(|atom| atom.has_vars())?;
-        let (coordinate, stride) = (Expr::from(term.factors[at].clone()), term.without(at));
+        let coordinate = Expr::from(term.factors[at].clone());
+        let stride = term.without(at);
         let extent = coordinate.highest()? + 1;
         (!stride.has_vars() && coordinate.lowest()?.is(0)).then_some(Lookup { coordinate, stride, extent })
     };

@@ -116,7 +116,8 @@ impl Table {
         let mut most_shed = NOISE;
         for pair in served.windows(2) {
             below += pair[0].1;
-            let (low, high) = (values[pair[0].0], values[pair[1].0]);
+            let low = values[pair[0].0];
+            let high = values[pair[1].0];
             let shed = (-below).max(below - total);
             if low == high || shed <= most_shed {
                 continue;

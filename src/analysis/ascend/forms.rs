@@ -133,7 +133,8 @@ impl Form {
         for (number, launch) in self.launches.iter_mut().enumerate() {
             for access in launch.iter_mut().flat_map(|subject| &mut subject.accesses) {
                 let is_in = |others: &[Vec<ArgId>]| others.iter().flatten().any(|&arg| Some(arg) == access.arg);
-                let (earlier, later) = (is_in(&touched[..number]), is_in(&touched[number + 1..]));
+                let earlier = is_in(&touched[..number]);
+                let later = is_in(&touched[number + 1..]);
                 access.was_in_earlier_launch = earlier;
                 access.is_in_later_launch = later;
             }

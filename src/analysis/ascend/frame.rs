@@ -136,7 +136,8 @@ fn frame(
 ) -> Option<Frame> {
     let lanes = order[..length].to_vec();
     let mut whole: AxisSet = lanes.iter().rev().skip(1).copied().collect();
-    let (mut seeds, mut granules) = (vec![1; sized.nest.axes.len()], vec![1; sized.nest.axes.len()]);
+    let mut seeds = vec![1; sized.nest.axes.len()];
+    let mut granules = vec![1; sized.nest.axes.len()];
     if let Some(&outer) = lanes.last() {
         seeds[outer] = (LANES as f64 / sized.count(whole)).ceil() as i64;
     }

@@ -133,8 +133,10 @@ pub(super) struct Ways<'a> {
 impl Ways<'_> {
     /// The legal transfers, the likeliest first.
     pub fn all(&self) -> Vec<Transfer> {
-        let (access, simt) = (self.access, self.device.has_simt());
-        let (load, affine) = (!access.is_store(), access.map.irregular.is(0));
+        let access = self.access;
+        let simt = self.device.has_simt();
+        let load = !access.is_store();
+        let affine = access.map.irregular.is(0);
         let mut ways = Vec::new();
         let mut plain = false;
         let mut add = |method, layout: Option<Layout>| ways.extend(layout.map(|layout| Transfer { method, layout }));
@@ -263,7 +265,8 @@ impl Ways<'_> {
                 break;
             }
         }
-        let (dims, run) = (&layout.dims, layout.run);
+        let dims = &layout.dims;
+        let run = layout.run;
         if let Some(next) = dims.get(run).filter(|_| !self.starts_on_a_block(dims, run)) {
             let forwards = self.access.stride(next.coordinate).never_negative();
             layout.compact =
@@ -275,7 +278,8 @@ impl Ways<'_> {
 
     /// The tensor's contiguous axis first, and the lanes' second: each such plane is transposed.
     fn transposed(&self) -> Option<Layout> {
-        let (lanes, mut layout) = (&self.frame.lanes, Layout::of_lanes(self.frame, self.access.axes));
+        let lanes = &self.frame.lanes;
+        let mut layout = Layout::of_lanes(self.frame, self.access.axes);
         let contiguous = layout.dims.iter().position(|dim| self.access.stride(dim.coordinate).is(1))?;
         // The lanes may run on from one transposed row to the next, if those need no padding.
         let dense = || contiguous == 1 && self.subject.extent(lanes[0]).exact_div(&SQUARE.into()).is_some();
@@ -318,7 +322,8 @@ impl Ways<'_> {
             layout.dims = order.iter().enumerate().map(dim).collect();
             return order.iter().all(|&at| access.stride(at).never_negative()).then_some(layout);
         }
-        let (mut span, innermost) = (None, self.frame.lanes.first().map(|&axis| Coordinate::Axis(axis)));
+        let mut span = None;
+        let innermost = self.frame.lanes.first().map(|&axis| Coordinate::Axis(axis));
         // Neighbouring lanes differ in their innermost axis or, if the tensor is not contiguous along it, in a lookup.
         let walked = |at: Coordinate| {
             Some(at) == innermost || matches!(at, Coordinate::Lookup(_)) && order.first().copied() != innermost

@@ -231,14 +231,16 @@ impl Search<'_> {
 
     /// The best methods under one frame, changing one access at a time.
     fn under(&self, frame: &Frame, engine: Engine, depth: i64, rivals: &mut Rivals) -> Option<Scored> {
-        let (subject, nest) = (self.subject, &self.subject.nest);
+        let subject = self.subject;
+        let nest = &self.subject.nest;
         let across = frame.lane_set().meets(nest.reduced_axes());
         let folds = |id: ValueId| support::folds_lanes(self.device.arch, nest, id);
         if engine == Engine::Vector && across && !nest.value_ids().all(folds) || needs_chunks(nest) && !frame.chunked {
             return None;
         }
         let ways = |at: usize| {
-            let (access, sized) = (&subject.accesses[at], &self.sized.accesses[at]);
+            let access = &subject.accesses[at];
+            let sized = &self.sized.accesses[at];
             let mut ways =
                 Ways { subject, sized, access, frame, engine, wanted: self.wishes.strategy, device: self.device }.all();
             ways.sort_by_key(|way| self.is_unwanted(at, way.method.strategy(self.device)));
@@ -306,7 +308,8 @@ impl Search<'_> {
     }
 
     fn resized(&self, mut best: Scored, rivals: &mut Rivals) -> Scored {
-        let (start, nest) = (best.recipe.clone(), &self.subject.nest);
+        let start = best.recipe.clone();
+        let nest = &self.subject.nest;
         let loads = || (0..start.transfers.len()).map(|at| start.moving_axes(self.subject, at));
         for axis in (0..nest.axes.len()).filter(|&axis| {
             (!start.frame.whole & nest.axes_of_kind(AxisKind::Kept)).has(axis) && start.fastest != Some(axis)

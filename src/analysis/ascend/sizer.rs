@@ -133,11 +133,13 @@ impl<'a> Sizer<'a> {
         mut pad: impl FnMut(Expr) -> Expr,
         mut note: impl FnMut(&Expr),
     ) -> Expr {
-        let (mut pitch, mut padded) = (Expr::from(layout.step), false);
+        let mut pitch = Expr::from(layout.step);
+        let mut padded = false;
         let lookups = at.and_then(|at| self.subject.accesses[at].lookups.as_ref());
         for (order, dim) in layout.dims.iter().enumerate() {
             if dim.padded && !padded {
-                (pitch, padded) = (pad(pitch), true);
+                pitch = pad(pitch);
+                padded = true;
             }
             note(&pitch);
             let length = match (dim.coordinate, lookups) {
@@ -220,16 +222,19 @@ impl<'a> Sizer<'a> {
 
     /// The longest that the tile can be along `axis`, shortened so that the tiles along it are about equal.
     pub fn grown(&self, axis: usize, tile: &[Expr], lets: &mut Lets) -> Expr {
-        let (recipe, nest) = (self.recipe, &self.subject.nest);
+        let recipe = self.recipe;
+        let nest = &self.subject.nest;
         let with = |length: i64| {
             let mut tile = tile.to_vec();
             tile[axis] = length.into();
             tile
         };
-        let (none, one) = (with(0), with(1));
+        let none = with(0);
+        let one = with(1);
         let growth = Growth(AxisSet::only(axis));
         let room = |used: &dyn Fn(&[Expr]) -> Expr, capacity: i64| {
-            let (fixed, each) = (used(&none), used(&one));
+            let fixed = used(&none);
+            let each = used(&one);
             if fixed == each {
                 i64::from(i32::MAX).into()
             } else {
@@ -242,8 +247,8 @@ impl<'a> Sizer<'a> {
             longest = longest.at_most(room(&|tile| self.bound(at, tile, growth), NARROW_OFFSETS));
         }
         // Leave enough tiles for every core, and several for each, so that copies overlap with compute.
-        let (peers, parts) =
-            (if self.kept.has(axis) { self.kept } else { nest.reduced_axes() }, nest.axes_of_kind(AxisKind::Part));
+        let peers = if self.kept.has(axis) { self.kept } else { nest.reduced_axes() };
+        let parts = nest.axes_of_kind(AxisKind::Part);
         let sharers = if self.kept.has(axis) { recipe.cores.into() } else { nest.positions(parts) };
         let pieces = &sharers * if self.kept.has(axis) && recipe.frame.chunked { 1 } else { recipe.waves };
         let others =

@@ -64,7 +64,9 @@ impl Staging {
     pub fn of(nest: &Nest, rules: StagingRules, device: &Ascend) -> Option<Self> {
         nest.positions(AxisSet::ALL).as_const().filter(|_| device.has_simt() && nest.outline() == Outline::Flat)?;
         let (nest, cores) = dealt(nest, device)?;
-        let (variation, all, reduced) = (nest.variation(), nest.all_axes(), nest.reduced_axes());
+        let variation = nest.variation();
+        let all = nest.all_axes();
+        let reduced = nest.reduced_axes();
         let mut sums = nest.values.iter().filter_map(|value| {
             if let ValueOp::Reduce { reducer, term, .. } = value.op { Some((reducer, term)) } else { None }
         });
@@ -119,18 +121,20 @@ impl Staging {
     /// numbered from `first_arg`, with its route.
     pub fn nests(&self, first_arg: usize) -> (Vec<(Nest, bool)>, Vec<Scratch>) {
         let nest = &self.nest;
-        let (mut tensors, mut before, mut after) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut product, mut reads) = (nest.clone(), Vec::new());
+        let mut tensors = Vec::new();
+        let mut before = Vec::new();
+        let mut after = Vec::new();
+        let mut product = nest.clone();
+        let mut reads = Vec::new();
         for stage in self.stages.iter().filter(|stage| stage.route != Route::Split) {
-            let (arg, dtype, global) = (
-                ArgId::new(first_arg + tensors.len()),
-                nest.values[stage.value].dtype,
-                stage.route == Route::GlobalScratch,
-            );
+            let arg = ArgId::new(first_arg + tensors.len());
+            let dtype = nest.values[stage.value].dtype;
+            let global = stage.route == Route::GlobalScratch;
             let (mut offset, mut elements) = slice(nest, stage.axes, dtype.bytes());
             if global {
                 let pitch = elements.round_up(SECTOR_BYTES as i64);
-                (offset, elements) = (offset + nest.axis_var(0) * &pitch, pitch * self.cores);
+                offset = offset + nest.axis_var(0) * &pitch;
+                elements = pitch * self.cores;
             }
             tensors.push((
                 Arg { name: Label(format!("{}_staged", stage.name.0).into()), dtype, elements, written: true },
@@ -177,7 +181,9 @@ fn slice(nest: &Nest, axes: AxisSet, element_bytes: usize) -> (Expr, Expr) {
     let mut order: Vec<usize> = (axes & AxisSet::after(CORE)).iter().collect();
     let walked = nest.axes_of_kind(AxisKind::Kept).iter().next_back();
     order.sort_by_key(|&axis| Some(axis) == walked);
-    let (mut offset, mut pitch, per_block) = (Expr::ZERO, Expr::ONE, BLOCK_BYTES as i64 / element_bytes as i64);
+    let mut offset = Expr::ZERO;
+    let mut pitch = Expr::ONE;
+    let per_block = BLOCK_BYTES as i64 / element_bytes as i64;
     for (level, &axis) in order.iter().rev().enumerate() {
         offset = offset + nest.axis_var(axis) * &pitch;
         pitch = pitch * &nest.axes[axis].extent;
@@ -199,7 +205,8 @@ fn restricted(nest: &Nest, axes: AxisSet, written: &Expr) -> Nest {
 
 /// Microseconds for each route. `bytes` are those of all cores, of which `shared` hold copies of one tensor.
 fn costs(elements: f64, bytes: f64, shared: f64, device: &Ascend) -> [f64; 3] {
-    let (costs, warp) = (&device.costs, WARP_THREADS as f64);
+    let costs = &device.costs;
+    let warp = WARP_THREADS as f64;
     let conflicts = (warp / costs.ub_bank_groups - 1.0) * costs.simt_bank;
     let on_chip = costs.simt_start + elements / warp * (2.0 * costs.simt_access + conflicts);
     let global = 2.0 * bytes / costs.gm_bytes_per_cycle + costs.store_latency + costs.load_latency;

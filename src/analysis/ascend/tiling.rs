@@ -122,7 +122,8 @@ impl TileRecipe {
     pub fn shared(&self, subject: &Subject, at: usize) -> Option<usize> {
         let Role::Store(store) = subject.accesses[at].role else { return None };
         let source = subject.supplier[subject.nest.stores[store].value].filter(|_| !subject.is_combining(at))?;
-        let (from, to) = (self.transfers[source].as_ref()?, self.transfers[at].as_ref()?);
+        let from = self.transfers[source].as_ref()?;
+        let to = self.transfers[at].as_ref()?;
         let direct =
             !from.method.reads_indices() && !to.method.reads_indices() && from.layout.step == 1 && !from.layout.squares;
         (direct && from.layout.dims == to.layout.dims && self.scope(subject, source) == self.scope(subject, at))
@@ -136,7 +137,8 @@ impl TileRecipe {
 
     /// The smallest tile, and the conditions under which it works.
     fn seeded(&self, subject: &Subject, device: &Ascend, sizer: &Sizer) -> (Vec<Expr>, Vec<Condition>) {
-        let (frame, nest) = (&self.frame, &subject.nest);
+        let frame = &self.frame;
+        let nest = &subject.nest;
         let seed = |axis: usize, extent: Expr| match () {
             () if frame.whole.has(axis) => extent,
             () if frame.tiled().has(axis) => extent.at_most(frame.seeds[axis]).at_least(1),
@@ -173,7 +175,8 @@ impl TileRecipe {
     }
 
     pub fn tiling(&self, subject: &Subject, device: &Ascend, lets: &mut Lets) -> Tiling {
-        let (sizer, frame) = (Sizer::new(self, subject, device), &self.frame);
+        let sizer = Sizer::new(self, subject, device);
+        let frame = &self.frame;
         let (mut tile, conditions) = self.seeded(subject, device, &sizer);
 
         for &axis in frame.lanes.last().into_iter().chain(&frame.loops).filter(|&&axis| !frame.whole.has(axis)) {

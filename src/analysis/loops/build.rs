@@ -101,7 +101,8 @@ impl NestBuilder {
     /// One side may be a 16-bit float and the other its unrounded f32.
     pub fn select(&mut self, condition: ValueId, mut a: ValueId, mut b: ValueId) -> ValueId {
         if self.dtype(a) != self.dtype(b) {
-            (a, b) = (self.widened(a), self.widened(b));
+            a = self.widened(a);
+            b = self.widened(b);
         }
         self.add(ValueOp::Select(condition, a, b), self.dtype(a))
     }
@@ -153,11 +154,11 @@ impl NestBuilder {
         if self.nest.reached([value], |_| false)[checked] {
             return value;
         }
-        let (position, zero) =
-            (self.add(ValueOp::Position(index), DType::I64), self.constant(Scalar::from_int(DType::I32, 0)));
+        let position = self.add(ValueOp::Position(index), DType::I64);
+        let zero = self.constant(Scalar::from_int(DType::I32, 0));
         let position = self.cast(position, DType::I32);
-        let (always, other) =
-            (self.compare(CompareOp::Ge, position, zero), Scalar { dtype: self.dtype(value), bits: 0 });
+        let always = self.compare(CompareOp::Ge, position, zero);
+        let other = Scalar { dtype: self.dtype(value), bits: 0 };
         let other =
             if self.nest.values[value].op == ValueOp::Const(other) { Scalar { bits: 1, ..other } } else { other };
         let other = self.constant(other);

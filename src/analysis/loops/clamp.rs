@@ -15,7 +15,8 @@ impl Nest {
             let ValueOp::Load { arg, offset, guards } = &mut nest.values[id].op else { continue };
             let clamped = guards.iter().rev().try_fold(offset.clone(), clamp);
             if let Some(clamped) = clamped.filter(|clamped| clamped.stays_below(&args[*arg].elements)) {
-                (*offset, *guards) = (clamped, Vec::new());
+                *offset = clamped;
+                *guards = Vec::new();
             }
         }
         nest.pruned().without_idle_guards()

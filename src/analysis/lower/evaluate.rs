@@ -200,7 +200,8 @@ impl<'a> Evaluator<'a> {
         at: &Position,
         guards: &[Guard],
     ) -> Result<ValueId, Refusal> {
-        let (source, sizes) = (node.operands[0], &self.graph[node.operands[0]].shape);
+        let source = node.operands[0];
+        let sizes = &self.graph[node.operands[0]].shape;
         let untouched = |axis: usize| before[axis].is(0) && sizes[axis] == node.shape[axis];
         let coordinate = |axis: usize| match untouched(axis) {
             true => at.0[axis].clone(),
@@ -217,7 +218,8 @@ impl<'a> Evaluator<'a> {
     }
 
     fn concat(&mut self, node: &Node, axis: usize, at: &Position, guards: &[Guard]) -> Result<ValueId, Refusal> {
-        let (mut start, mut value) = (Expr::ZERO, None);
+        let mut start = Expr::ZERO;
+        let mut value = None;
         for &piece in &node.operands {
             let extent = self.graph[piece].shape[axis].clone();
             let coordinate = &at.0[axis] - &start;

@@ -44,7 +44,8 @@ impl Evaluator<'_> {
 
     /// `None` if the node has no place in this nest.
     fn output(&mut self, node: NodeId) -> Result<Option<Output>, Refusal> {
-        let (graph, members) = (self.graph, self.group.members);
+        let graph = self.graph;
+        let members = self.group.members;
         let reductions = || needed_reductions(graph, members, &[node]);
         let is_tree = self.group.form == Form::Tree && !self.long_loops.is_empty();
         if is_tree {

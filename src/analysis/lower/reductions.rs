@@ -156,7 +156,8 @@ impl Evaluator<'_> {
         }
         let whole = self.places.of(graph, node.operands[0], || true)?;
         let nest = &self.builder.nest;
-        let (rows, columns) = (nest.outer_axes(), nest.reduced_axes());
+        let rows = nest.outer_axes();
+        let columns = nest.reduced_axes();
         let mut walked = AxisSet::NONE;
         for (axis, coordinate) in whole.0.iter().enumerate() {
             let along = axes_in(coordinate, &[]);

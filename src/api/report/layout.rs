@@ -25,7 +25,8 @@ fn place(picture: &mut Picture, gap: f64) {
         let mut height = ROW;
         if shape.kind == BoxKind::Kernel {
             place(&mut shape.inner, 14.0);
-            (width, height) = (width.max(shape.inner.width + 2.0 * PADDING), ROW + shape.inner.height + PADDING);
+            width = width.max(shape.inner.width + 2.0 * PADDING);
+            height = ROW + shape.inner.height + PADDING;
         }
         shape.frame = [0.0, 0.0, width, height];
     }
@@ -40,7 +41,8 @@ fn place(picture: &mut Picture, gap: f64) {
 
     let corners = picture.shapes.iter().map(|it| [it.frame[0] + it.frame[2], it.frame[1] + it.frame[3]]);
     for [x, y] in corners.chain(picture.edges.iter().flat_map(|edge| edge.points.clone())) {
-        (picture.width, picture.height) = (picture.width.max(x), picture.height.max(y));
+        picture.width = picture.width.max(x);
+        picture.height = picture.height.max(y);
     }
 }
 
@@ -61,7 +63,8 @@ fn in_layers(picture: &mut Picture, gap: f64) {
     );
     for (id, shape) in picture.shapes.iter_mut().enumerate() {
         let (x, y) = graph.node(&id.to_string()).and_then(|node| node.x.zip(node.y)).unwrap_or_default();
-        (shape.frame[0], shape.frame[1]) = ((x - shape.frame[2] / 2.0).round(), (y - shape.frame[3] / 2.0).round());
+        shape.frame[0] = (x - shape.frame[2] / 2.0).round();
+        shape.frame[1] = (y - shape.frame[3] / 2.0).round();
     }
     for edge in &mut picture.edges {
         let route = graph.edge(&edge.from.to_string(), &edge.to.to_string(), None);
@@ -79,7 +82,8 @@ fn in_a_column(picture: &mut Picture, gap: f64) {
     let width = picture.shapes.iter().map(|shape| shape.frame[2]).fold(0.0, f64::max);
     let mut top = 0.0;
     for shape in &mut picture.shapes {
-        (shape.frame[0], shape.frame[1]) = ((width - shape.frame[2]) / 2.0, top);
+        shape.frame[0] = (width - shape.frame[2]) / 2.0;
+        shape.frame[1] = top;
         top += shape.frame[3] + gap;
     }
     for edge in &mut picture.edges {

@@ -53,7 +53,9 @@ pub(crate) enum Home {
 
 impl Layout {
     pub fn new(program: &Program, kernels: &[KernelSource], machine: &Machine) -> Self {
-        let (mut inlined, mut passed, mut inlined_bytes) = (Vec::new(), Vec::new(), 0);
+        let mut inlined = Vec::new();
+        let mut passed = Vec::new();
+        let mut inlined_bytes = 0;
         let mut home = |id: BufferId| {
             let buffer = &program.buffers[id];
             match (&buffer.place, &program.graph[buffer.node].op) {

@@ -119,7 +119,8 @@ pub(crate) struct Host<'a> {
 
 impl<'a> Host<'a> {
     pub fn files(&self) -> Vec<SourceFile> {
-        let (prefix, upper) = (self.prefix, &self.prefix.to_uppercase());
+        let prefix = self.prefix;
+        let upper = &self.prefix.to_uppercase();
         let ascend_arch = self.machine.ascend().map(|ascend| ascend.arch.flag());
         let bisheng_flags = self.machine.ascend().map_or(&[][..], |ascend| &ascend.bisheng_flags);
         let cuda = ascend_arch.is_none();
@@ -158,9 +159,11 @@ impl<'a> Host<'a> {
     }
 
     fn code(&self, upper: &'a str, cuda: bool) -> HostCode<'a> {
-        let (program, names) = (self.program, DimNames::new(&self.program.dims));
+        let program = self.program;
+        let names = DimNames::new(&self.program.dims);
         let kernels: Vec<&str> = program.first_launches().into_iter().map(|launch| &*launch.name).collect();
-        let (mut checked, mut calls) = (Vec::new(), 0);
+        let mut checked = Vec::new();
+        let mut calls = 0;
         let steps = program.steps.iter().map(|step| match step {
             schedule::Step::Launch(launch) => self.launch(launch, kernels[launch.kernel], &names, &mut checked),
             schedule::Step::Library(call) => {
@@ -212,7 +215,8 @@ impl<'a> Host<'a> {
 
     /// Each check may rely on those before it: sizes are in range before anything multiplies them.
     fn requirements(&self, names: &DimNames) -> Vec<Requirement> {
-        let (graph, most) = (&self.program.graph, limits::ELEMENTS);
+        let graph = &self.program.graph;
+        let most = limits::ELEMENTS;
         let requirement = |fails: String, message: String| Requirement { fails, message: string_literal(&message) };
         let ranges = self.program.dims.iter().filter_map(|dim| {
             let name = names.name(dim)?;

@@ -11,8 +11,10 @@ use serde_json::{Map, Value};
 pub(crate) const CONSTANTS_FILE: &str = "constants.bin";
 
 pub(crate) fn build(host: &Host, files: Vec<String>, bundle: Option<Bundle>) -> Plan {
-    let (program, graph) = (host.program, &host.program.graph);
-    let (mut kernels, mut library_calls) = (Vec::new(), Vec::new());
+    let program = host.program;
+    let graph = &host.program.graph;
+    let mut kernels = Vec::new();
+    let mut library_calls = Vec::new();
     let steps = program.steps.iter().map(|step| match step {
         schedule::Step::Launch(launch) => {
             kernels.push(kernel(host, launch));
@@ -104,7 +106,8 @@ pub(crate) fn constants(program: &Program, layout: &Layout) -> Vec<Constant> {
 }
 
 fn kernel(Host { program, kernels, .. }: &Host, launch: &Launch) -> Kernel {
-    let (source, args) = (&kernels[launch.kernel], &program.kernels[launch.kernel].args);
+    let source = &kernels[launch.kernel];
+    let args = &program.kernels[launch.kernel].args;
     let named = |written: bool| {
         let buffers = launch.buffers.iter().zip(args).filter(|(_, arg)| arg.written == written);
         buffers.map(|(&buffer, _)| name(program, buffer)).collect()

@@ -179,7 +179,8 @@ impl Builder {
             };
             let count = distance.at_least(0).ceil_div(step.abs());
             if !count.is(0) {
-                (starts[*axis], steps[*axis]) = (first, if count.is(1) { 1 } else { step });
+                starts[*axis] = first;
+                steps[*axis] = if count.is(1) { 1 } else { step };
             }
             shape[*axis] = count;
         }
@@ -210,7 +211,8 @@ impl Builder {
     pub(in crate::graph) fn narrow(&mut self, x: Value, axis: usize, start: Expr, count: Expr) -> Result<Value> {
         let mut shape = self.shape(x);
         let mut starts = vec![Expr::ZERO; shape.len()];
-        (starts[axis], shape[axis]) = (start, count);
+        starts[axis] = start;
+        shape[axis] = count;
         self.push(Op::Slice { starts, steps: vec![1; shape.len()] }, &[x], self.dtype(x), shape)
     }
 

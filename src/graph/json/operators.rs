@@ -127,7 +127,8 @@ pub fn build(b: &mut Builder, node: &mut Node, x: &[Value], sizes: &mut Sizes) -
     }
     match op {
         "constant" => {
-            let (dtype, values) = (need!(dtype).0, need!(values));
+            let dtype = need!(dtype).0;
+            let values = need!(values);
             let shape = node.shape.take().map_or(Ok(vec![(values.len() as i64).into()]), |shape| sizes.list(&shape))?;
             let fixed: Option<Vec<usize>> = shape.iter().map(|dim| usize::try_from(dim.as_const()?).ok()).collect();
             let fixed = fixed.filter(|_| Expr::product(&shape).is(values.len() as i64));
@@ -168,7 +169,8 @@ pub fn build(b: &mut Builder, node: &mut Node, x: &[Value], sizes: &mut Sizes) -
         "softmax" => b.softmax(x[0], node.axis.take().unwrap_or(-1)),
         "log_softmax" => b.log_softmax(x[0], node.axis.take().unwrap_or(-1)),
         "layer_norm" | "rms_norm" => {
-            let (axis, epsilon) = (node.axis.take().unwrap_or(-1), node.epsilon.take().unwrap_or(1e-5));
+            let axis = node.axis.take().unwrap_or(-1);
+            let epsilon = node.epsilon.take().unwrap_or(1e-5);
             match op {
                 "rms_norm" => b.rms_norm(x[0], x.get(1).copied(), axis, epsilon),
                 _ => b.layer_norm(x[0], x.get(1).copied(), x.get(2).copied(), axis, epsilon),

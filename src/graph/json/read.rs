@@ -160,7 +160,8 @@ impl Reader {
             );
         }
         for it in &file.requirements {
-            let (low, high) = (sizes.one(&it.low)?, sizes.one(&it.high)?);
+            let low = sizes.one(&it.low)?;
+            let high = sizes.one(&it.high)?;
             self.builder.within(it.origin.as_str().into(), |b| b.require(low, high))?;
         }
         let outputs = file.outputs.iter().map(|output| match output {

@@ -61,7 +61,8 @@ fn sizes(exprs: &[Expr]) -> Vec<Size> {
 fn node(graph: &Graph, node: &Node) -> format::Node {
     let name = |id: &NodeId| graph[*id].name.to_string();
     let signed = |axes: &[usize]| Some(axes.iter().map(|&axis| axis as i64).collect());
-    let (dtype, shape) = (Some(TypeName(node.dtype)), Some(sizes(&node.shape)));
+    let dtype = Some(TypeName(node.dtype));
+    let shape = Some(sizes(&node.shape));
     let plain = format::Node {
         name: node.name.to_string(),
         op: OperatorName(node.op.keyword().into()),

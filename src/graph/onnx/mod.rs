@@ -121,7 +121,8 @@ fn declared_dtype(info: &proto::ValueInfo) -> Result<DType> {
 /// Declared output shapes are often stale, and runtimes ignore them. What the user binds must hold, though.
 fn check_output(b: &Builder, output: &proto::ValueInfo, value: Value, bound: &Dims) -> Result<()> {
     if output.tensor_type().is_some_and(|tensor| tensor.elem_type != 0) {
-        let (declared, found) = (declared_dtype(output)?, b.dtype(value));
+        let declared = declared_dtype(output)?;
+        let found = b.dtype(value);
         ensure!(declared == found, "it is declared as {declared}, but its node gives {found}; add a Cast");
     }
     let declared = output.dims().filter(|dims| dims.len() == b.rank(value)).unwrap_or_default();

@@ -25,7 +25,8 @@ pub fn scan(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
         for step in 0..length {
             let value = &mut values[first + stride * if reverse { length - 1 - step } else { step }];
             let next = op.apply(total, value.cast(wide));
-            (*value, total) = (if exclusive { total } else { next }.cast(dtype), next);
+            *value = if exclusive { total } else { next }.cast(dtype);
+            total = next;
         }
     }
     Ok(vec![Tensor::from_scalars(dtype, shape.to_vec(), values.into_iter())?])
@@ -51,7 +52,8 @@ fn scatter(call: &LibraryCall, x: &[Tensor], target: impl Fn(usize) -> Result<us
     let mut values: Vec<(Scalar, i128)> = x[0].scalars().map(|value| (value.cast(wide), 1)).collect();
     for (at, update) in x[2].scalars().enumerate() {
         let (value, count) = &mut values[target(at)?];
-        (*value, *count) = (join.map_or(update, |op| op.apply(*value, update.cast(wide))), *count + 1);
+        *value = join.map_or(update, |op| op.apply(*value, update.cast(wide)));
+        *count = *count + 1;
     }
     let finished = values.into_iter().map(|(total, count)| match reduction {
         "mean" if dtype.is_float() => Scalar::from_f64(dtype, total.to_f64() / count as f64),

@@ -34,7 +34,8 @@ impl Tile<'_> {
             return self.add_to_totals(at);
         }
         // A buffer may outlive a short tile, so what is repeated along an axis fills that axis's full length.
-        let (mut tile, moving) = (self.clone(), self.recipe.moving_axes(self.subject, at));
+        let mut tile = self.clone();
+        let moving = self.recipe.moving_axes(self.subject, at);
         for axis in (0..self.lengths.len()).filter(|&axis| !moving.has(axis)) {
             tile.lengths[axis] = self.tiling.tile[axis].clone();
         }
@@ -42,7 +43,8 @@ impl Tile<'_> {
     }
 
     fn copy(&self, at: usize, entry: &mut Entry) -> Option<Step> {
-        let (access, (method, layout, placed)) = (&self.subject.accesses[at], self.layout(at)?);
+        let access = &self.subject.accesses[at];
+        let (method, layout, placed) = self.layout(at)?;
         let buffer = self.buffers[at].as_ref()?;
         if method == Method::Elements {
             return self.elements(at, buffer, entry);
@@ -56,7 +58,8 @@ impl Tile<'_> {
         let mut indent = Expr::ZERO;
         let mut stretches = Vec::new();
         for (order, (dim, pitch)) in layout.dims.iter().zip(&placed.pitches).enumerate() {
-            let (mut length, mut stride) = (self.length(at, dim.coordinate), access.stride(dim.coordinate).clone());
+            let mut length = self.length(at, dim.coordinate);
+            let mut stride = access.stride(dim.coordinate).clone();
             if dim.reversed {
                 base = base + &stride * (&length - 1);
                 stride = -stride;
@@ -87,7 +90,8 @@ impl Tile<'_> {
         scalars.axes.clone_from(&self.starts);
         for (level, stretch) in stretches.iter().enumerate() {
             let counter = Expr::symbol(&format!("row{level}"));
-            (base, local) = (base + &counter * &stretch.global_pitch, local + &counter * &stretch.local_pitch);
+            base = base + &counter * &stretch.global_pitch;
+            local = local + &counter * &stretch.local_pitch;
             if let Some(axis) = stretch.irregular {
                 scalars.axes[axis] = &self.starts[axis] + counter;
             }
@@ -95,7 +99,9 @@ impl Tile<'_> {
         if method == Method::Rows {
             base = base + scalars.expr(&access.map.irregular, &mut body);
         }
-        let (local, global, bypass_l2) = ((buffer.clone(), local), (global.clone(), base), self.is_streamed(at));
+        let local = (buffer.clone(), local);
+        let global = (global.clone(), base);
+        let bypass_l2 = self.is_streamed(at);
         body.push(if nddma {
             let mut axes: Vec<[Expr; 3]> = run
                 .into_iter()
@@ -161,13 +167,12 @@ impl Tile<'_> {
 
     /// Turns each plane of a loaded tile into the order of the lanes.
     pub fn transposition(&self, at: usize) -> Option<Step> {
-        let ((_, layout, placed), from, to) = (
-            self.layout(at).filter(|(method, ..)| *method == Method::Transposed)?,
-            self.buffers[at].clone()?,
-            self.worked[at].clone()?,
-        );
-        let (reads, writes, length) =
-            (vec![from.id], vec![to.id], |dim: usize| self.length(at, layout.dims[dim].coordinate));
+        let (_, layout, placed) = self.layout(at).filter(|(method, ..)| *method == Method::Transposed)?;
+        let from = self.buffers[at].clone()?;
+        let to = self.worked[at].clone()?;
+        let reads = vec![from.id];
+        let writes = vec![to.id];
+        let length = |dim: usize| self.length(at, layout.dims[dim].coordinate);
         let counter = |dim: usize| format!("plane{dim}");
         let offset = Expr::sum((2..layout.dims.len()).map(|dim| Expr::symbol(&counter(dim)) * &placed.pitches[dim]));
         let sizes = [length(1), length(0), placed.pitches[1].clone(), placed.plane_rows.clone()];
@@ -179,7 +184,8 @@ impl Tile<'_> {
 
     /// Whether each byte is read once, so that keeping it in L2 would only push out something useful.
     fn is_streamed(&self, at: usize) -> bool {
-        let (access, nest) = (&self.subject.accesses[at], &self.subject.nest);
+        let access = &self.subject.accesses[at];
+        let nest = &self.subject.nest;
         let (Role::Load(id), Some((method, _, placed))) = (access.role, self.layout(at)) else { return false };
         let every_tile = (0..nest.axes.len()).all(|axis| {
             self.recipe.moving_axes(self.subject, at).has(axis)
@@ -195,10 +201,13 @@ impl Tile<'_> {
     }
 
     fn elements(&self, at: usize, buffer: &Memory, entry: &mut Entry) -> Option<Step> {
-        let (access, nest, (_, layout, placed)) = (&self.subject.accesses[at], &self.subject.nest, self.layout(at)?);
+        let access = &self.subject.accesses[at];
+        let nest = &self.subject.nest;
+        let (_, layout, placed) = self.layout(at)?;
         let id = self.recipe.supplied(self.subject, at)?;
         let mut local = self.local(access.axes, false);
-        let (needed, offset) = (nest.reached([id], |_| false), self.offset_in((layout, placed), &local, &[]));
+        let needed = nest.reached([id], |_| false);
+        let offset = self.offset_in((layout, placed), &local, &[]);
         let copies = nest.copied(&mut local.builder, &self.positions(&local.offsets), |_, other, _| {
             (!needed[other]).then_some(ValueId::UNUSED)
         });
@@ -208,8 +217,9 @@ impl Tile<'_> {
             value = local.builder.add(ValueOp::Position(index), DType::I32);
         }
         local.builder.store(ArgId::new(self.args.len()), offset, value);
-        let (piece, memories, unit) =
-            (local.builder.finish(), [self.args, std::slice::from_ref(buffer)].concat(), self.element_unit());
+        let piece = local.builder.finish();
+        let memories = [self.args, std::slice::from_ref(buffer)].concat();
+        let unit = self.element_unit();
         let scalars = Scalars::new(&piece, &memories, unit);
         let body = match unit {
             Unit::Threads { count, .. } => scalars.threaded(Expr::ZERO, piece.positions(AxisSet::ALL), count),

@@ -77,10 +77,14 @@ pub(crate) fn schedule(
         ir::Kernel { dims: symbols.clone(), args: memories.clone(), variants: Vec::new(), scratch_bytes: Expr::ZERO };
     let mut reports = Vec::new();
     for choice in &choices {
-        let (mut scratch, mut end) = (Vec::new(), Expr::ZERO);
-        let (mut own, mut on_chip, mut on_chip_end) = (Vec::new(), Vec::new(), Expr::ZERO);
+        let mut scratch = Vec::new();
+        let mut end = Expr::ZERO;
+        let mut own = Vec::new();
+        let mut on_chip = Vec::new();
+        let mut on_chip_end = Expr::ZERO;
         for (arg, route) in &choice.scratch {
-            let (memory, bytes) = (named(arg, *route != Route::OnChip), &arg.elements * arg.dtype.bytes() as i64);
+            let memory = named(arg, *route != Route::OnChip);
+            let bytes = &arg.elements * arg.dtype.bytes() as i64;
             own.push(memory.clone());
             if *route != Route::OnChip {
                 scratch.push((memory, end.clone()));
@@ -135,8 +139,9 @@ impl Context<'_> {
     ) -> Result<Entry, Failure> {
         let mut entry = Entry { blocks: Expr::ZERO, declared_ub: None, functions: Vec::new(), body: Vec::new() };
         entry.body.extend(self.on_chip.iter().map(|part| part.binding(&Expr::ZERO)));
-        let (mut taken, mut ub_bytes, mut simt) =
-            (Expr::ZERO, Expr::sum(self.on_chip.iter().map(Allocation::bytes)), false);
+        let mut taken = Expr::ZERO;
+        let mut ub_bytes = Expr::sum(self.on_chip.iter().map(Allocation::bytes));
+        let mut simt = false;
         let mut parts = Vec::new();
         for (subject, choice) in stage {
             let core = Expr::symbol("core");
@@ -150,7 +155,8 @@ impl Context<'_> {
                 Recipe::Tiles(recipe) => {
                     let tiling = recipe.tiling(subject, self.device, &mut variant.lets);
                     let tiles = TileLoop::new(self, subject, recipe, &tiling, &mut variant.lets);
-                    (simt, ub_bytes) = (simt || recipe.uses_simt(self.device), ub_bytes.at_least(&tiles.ub_bytes));
+                    simt = simt || recipe.uses_simt(self.device);
+                    ub_bytes = ub_bytes.at_least(&tiles.ub_bytes);
                     report.tiles(subject, choice, recipe, &tiling, &tiles.allocations, &variant.lets);
                     (tiling.cores.clone(), tiles.stmts(&core, &mut entry)?)
                 }
@@ -208,7 +214,8 @@ impl Context<'_> {
             lets.define(|| "share".into(), if dealt.is_empty() { even } else { rows.floor_div(nest.positions(dealt)) });
         let cores = lets.define(|| "cores".into(), rows.ceil_div(&share));
         let count = share.as_const().unwrap_or(i64::MAX).min(ascend::thread_count(nest, wide));
-        let (first, unit) = (Expr::symbol("first"), Unit::Threads { count, wide });
+        let first = Expr::symbol("first");
+        let unit = Unit::Threads { count, wide };
         let mut body =
             scalar::Scalars::new(nest, &self.memories, unit).threaded(first.clone(), Expr::symbol("last"), count);
         body.extend(self.in_order.then_some(Instruction::Publish.into()));

@@ -91,8 +91,8 @@ impl<'a> Report<'a> {
     }
 
     pub fn threads(&mut self, subject: &Subject, choice: &Choice, cores: &Expr) {
-        let (cores, loops) =
-            (self.accesses(subject, choice, cores), self.shape(subject, |axis| self.shown(subject.extent(axis))));
+        let cores = self.accesses(subject, choice, cores);
+        let loops = self.shape(subject, |axis| self.shown(subject.extent(axis)));
         self.variant.tiling.push(format!("loops {loops} on SIMT threads of {cores}"));
     }
 
@@ -106,10 +106,8 @@ impl<'a> Report<'a> {
         lets: &Lets,
     ) {
         let cores = self.accesses(subject, choice, &tiling.cores);
-        let (loops, tile) = (
-            self.shape(subject, |axis| self.shown(subject.extent(axis))),
-            self.shape(subject, |axis| self.shown(&tiling.tile[axis])),
-        );
+        let loops = self.shape(subject, |axis| self.shown(subject.extent(axis)));
+        let tile = self.shape(subject, |axis| self.shown(&tiling.tile[axis]));
         let rows = match () {
             () if subject.nest.reduced_axes().is_empty() => "",
             () if recipe.frame.chunked => ", rows in chunks",
@@ -127,7 +125,8 @@ impl<'a> Report<'a> {
 
     fn regions(&mut self, ub: &[Allocation], lets: &Lets) {
         for part in ub {
-            let (offset, bytes) = (self.number(&part.byte_offset, lets), self.number(&part.bytes(), lets));
+            let offset = self.number(&part.byte_offset, lets);
+            let bytes = self.number(&part.bytes(), lets);
             let name = |slot: u64| {
                 if part.slots == 1 { part.memory.name.clone() } else { format!("{} ({slot})", part.memory.name) }
             };

@@ -66,13 +66,15 @@ impl Tile<'_> {
         }
         for (at, value) in work.stores {
             if let (Some((_, layout, placed)), Some(buffer)) = (self.layout(at), &self.buffers[at]) {
-                let (offset, arg) = (self.offset_in((layout, placed), &local, &[]), local.arg(buffer));
+                let offset = self.offset_in((layout, placed), &local, &[]);
+                let arg = local.arg(buffer);
                 local.builder.store(arg, offset, copies[value]);
             }
         }
         for (&id, buffer) in self.subject.stashed.iter().zip(&self.stash).filter(|&(&id, _)| needed[id]) {
             if let Some((layout, placed)) = &self.tiling.stash {
-                let (offset, arg) = (self.offset_in((layout, placed), &local, &[]), local.arg(buffer));
+                let offset = self.offset_in((layout, placed), &local, &[]);
+                let arg = local.arg(buffer);
                 local.builder.store(arg, offset, copies[id]);
             }
         }
@@ -80,7 +82,8 @@ impl Tile<'_> {
     }
 
     fn read(&self, at: usize, id: ValueId, copies: &[ValueId], local: &mut Local) -> Option<ValueId> {
-        let (access, (method, layout, placed)) = (&self.subject.accesses[at], self.layout(at)?);
+        let access = &self.subject.accesses[at];
+        let (method, layout, placed) = self.layout(at)?;
         let offsets = local.offsets.clone();
         let positions = self.positions(&offsets);
         let here = |atom: &Atom| match atom {
@@ -91,7 +94,8 @@ impl Tile<'_> {
         let lookups: Vec<(Expr, Expr)> =
             lookups.map(|lookup| (lookup.coordinate.replace(&here), lookup.extent.clone())).collect();
         let buffer = self.worked[at].as_ref().or(self.buffers[at].as_ref())?;
-        let (offset, arg) = (self.offset_in((layout, placed), local, &lookups), local.arg(buffer));
+        let offset = self.offset_in((layout, placed), local, &lookups);
+        let arg = local.arg(buffer);
         let value = local.builder.load(arg, offset, buffer.dtype);
         Some(match &self.subject.nest.values[id].op {
             // It has been checked already, but expressions can only name an index.
@@ -122,7 +126,8 @@ impl Tile<'_> {
             return Ok(self.on_planes(Task::Prepare(at), "Prepare", purpose, entry));
         }
         let mut builder = NestBuilder::new(vec![Axis { extent: placed.elements.clone(), kind: AxisKind::Kept }]);
-        let (needed, lane) = (nest.reached([last], |id| id == load), builder.nest.axis_var(0));
+        let needed = nest.reached([last], |id| id == load);
+        let lane = builder.nest.axis_var(0);
         let copies = nest.copied(&mut builder, &|_| None, |builder, id, _| match () {
             () if id == load => Some(builder.load(ArgId::new(0), lane.clone(), window.dtype)),
             () => (!needed[id]).then_some(ValueId::UNUSED),
@@ -144,12 +149,11 @@ impl Tile<'_> {
                 ArgId::number(memories).filter(|(arg, _)| stores.iter().any(|store| store.arg == *arg) == written);
             chosen.map(|(_, memory)| memory.id).collect()
         };
-        let (reads, writes) = (
-            names(false, &local.memories, &local.builder.nest.stores),
-            names(true, &local.memories, &local.builder.nest.stores),
-        );
+        let reads = names(false, &local.memories, &local.builder.nest.stores);
+        let writes = names(true, &local.memories, &local.builder.nest.stores);
         let flag = self.flag.as_ref().map(|flag| local.arg(flag));
-        let (nest, memories) = (local.builder.finish(), local.memories);
+        let nest = local.builder.finish();
+        let memories = local.memories;
         let (pipe, unit, (registers, body)) = if self.recipe.engine == Engine::Scalar {
             (Pipe::Scalar, Unit::Scalar, (Vec::new(), Scalars::new(&nest, &memories, Unit::Scalar).serial()))
         } else {

@@ -59,7 +59,8 @@ impl Local {
 impl Tile<'_> {
     /// A nest over the tile's `axes`: kept loops, reduced loops, and last the lanes, all as one axis.
     pub fn local(&self, axes: AxisSet, reduces: bool) -> Local {
-        let (frame, all) = (&self.recipe.frame, &self.subject.nest.axes);
+        let frame = &self.recipe.frame;
+        let all = &self.subject.nest.axes;
         let kind = |axis: usize| {
             if reduces && all[axis].kind == AxisKind::ROW { AxisKind::ROW } else { AxisKind::Kept }
         };
@@ -76,7 +77,8 @@ impl Tile<'_> {
         let builder = NestBuilder::new(local_axes);
         let mut offsets = vec![Expr::ZERO; all.len()];
         loops.iter().enumerate().for_each(|(at, &axis)| offsets[axis] = builder.nest.axis_var(at));
-        let (lane, mut inner) = (builder.nest.axis_var(loops.len()), Expr::ONE);
+        let lane = builder.nest.axis_var(loops.len());
+        let mut inner = Expr::ONE;
         for (at, &axis) in lanes.iter().enumerate() {
             let steps = lane.floor_div(&inner);
             offsets[axis] = if at + 1 == lanes.len() { steps } else { steps.modulo(&self.lengths[axis]) };

@@ -56,8 +56,11 @@ impl<'a> TileLoop<'a> {
         tiling: &'a Tiling,
         lets: &mut Lets,
     ) -> Self {
-        let (nest, device) = (&subject.nest, context.device);
-        let (mut names, mut allocations, mut end) = (Names::beside(&context.memories), Vec::new(), Expr::ZERO);
+        let nest = &subject.nest;
+        let device = context.device;
+        let mut names = Names::beside(&context.memories);
+        let mut allocations = Vec::new();
+        let mut end = Expr::ZERO;
         let mut allocate = |name: &str, dtype: DType, scope: Scope, elements: &Expr, slots: i64| {
             let memory: Memory = names.memory(name, dtype, Space::UnifiedBuffer);
             let byte_offset = lets.define(|| format!("{}_at", memory.name), end.clone());
@@ -85,7 +88,8 @@ impl<'a> TileLoop<'a> {
         let block = Expr::from(BLOCK_BYTES as i64 / 4);
         let flag = checks.then(|| allocate("failed check", DType::F32, Scope::Held, &block, 1));
 
-        let (mut buffers, mut worked) = (vec![None; subject.accesses.len()], vec![None; subject.accesses.len()]);
+        let mut buffers = vec![None; subject.accesses.len()];
+        let mut worked = vec![None; subject.accesses.len()];
         for (at, access) in subject.accesses.iter().enumerate() {
             let (Some(transfer), Some(placed)) = (&recipe.transfers[at], &tiling.placed[at]) else { continue };
             let name = match (access.arg, access.role) {
@@ -140,14 +144,16 @@ impl<'a> TileLoop<'a> {
         let totals = (0..subject.accesses.len()).filter(|&at| subject.is_combining(at)).filter_map(totals_of).collect();
 
         let along = |axis: usize| {
-            let (count, length) = (&tiling.counts[axis], &tiling.tile[axis]);
+            let count = &tiling.counts[axis];
+            let length = &tiling.tile[axis];
             let ragged = !count.is(1) && !length.is(1) && count * length != *subject.extent(axis);
             let start = if count.is(1) { Expr::ZERO } else { Expr::symbol(&format!("start{axis}")) };
             (start, if ragged { Expr::symbol(&format!("length{axis}")) } else { length.clone() })
         };
         let (starts, lengths) = (0..nest.axes.len()).map(along).unzip();
         let pools = allocations[..program.map_or(0, |program| program.pools.len())].to_vec();
-        let (wishes, args) = (context.wishes, &context.memories[..]);
+        let wishes = context.wishes;
+        let args = &context.memories[..];
         let tile = Tile {
             subject,
             recipe,
@@ -171,7 +177,9 @@ impl<'a> TileLoop<'a> {
     /// The statements of core number `core`.
     pub fn stmts(&self, core: &Expr, entry: &mut Entry) -> Result<Vec<Stmt>, Failure> {
         let tile = &self.tile;
-        let (nest, recipe, tiling) = (&tile.subject.nest, tile.recipe, tile.tiling);
+        let nest = &tile.subject.nest;
+        let recipe = tile.recipe;
+        let tiling = tile.tiling;
         let mut order: Vec<usize> = (0..nest.axes.len()).filter(|&axis| !nest.reduced_axes().has(axis)).collect();
         order.sort_by_key(|&axis| Some(axis) == recipe.fastest);
 
@@ -240,8 +248,8 @@ impl<'a> TileLoop<'a> {
         for (order, &axis) in moving.iter().enumerate() {
             let steps =
                 number.floor_div(Expr::product(moving[order + 1..].iter().map(|&inner| &tile.tiling.counts[inner])));
-            let (steps, length) =
-                (if order == 0 { steps } else { steps.modulo(&tile.tiling.counts[axis]) }, &tile.tiling.tile[axis]);
+            let steps = if order == 0 { steps } else { steps.modulo(&tile.tiling.counts[axis]) };
+            let length = &tile.tiling.tile[axis];
             stmts.push(Stmt::Let(format!("start{axis}").into(), steps * length));
             if tile.lengths[axis] != *length {
                 stmts.push(Stmt::Let(
@@ -284,7 +292,8 @@ impl<'a> TileLoop<'a> {
 
     /// One pass over the chunks of a tile's rows, as a single step of the loop over tiles.
     fn pass(&self, pass: usize, entry: &mut Entry) -> Result<Option<Step>, Failure> {
-        let (tile, phase) = (&self.tile, Phase::Pass(pass));
+        let tile = &self.tile;
+        let phase = Phase::Pass(pass);
         let nest = &tile.subject.nest;
         let slots = tile.recipe.buffering;
         let phases = tile.phases();

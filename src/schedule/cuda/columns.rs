@@ -13,7 +13,8 @@ const LEAST_WIDTH: i64 = 8;
 const THREADS: i64 = 256;
 
 pub(super) fn variants(problem: Problem, held: &Flat, looped: &Flat) -> (Vec<Variant>, Variant) {
-    let (gpu, packings) = (problem.gpu, |flat| lanes::best(problem, flat, ROW, false));
+    let gpu = problem.gpu;
+    let packings = |flat| lanes::best(problem, flat, ROW, false);
     let mut fast: Vec<Variant> =
         packings(held).into_iter().take(1).filter_map(|packed| in_registers(gpu, packed)).collect();
     fast.extend(packings(looped).into_iter().map(|packed| streamed(gpu, packed)));
@@ -21,8 +22,10 @@ pub(super) fn variants(problem: Problem, held: &Flat, looped: &Flat) -> (Vec<Var
 }
 
 fn in_registers(gpu: &Cuda, mut packed: Packed) -> Option<Variant> {
-    let (body, mut sizes) = (&mut packed.body, Sizes::default());
-    let (passes, length) = (reduce::passes(body, true), body.nest.axes[POSITION].extent.clone());
+    let body = &mut packed.body;
+    let mut sizes = Sizes::default();
+    let passes = reduce::passes(body, true);
+    let length = body.nest.axes[POSITION].extent.clone();
     if passes.len() == 1 {
         return None;
     }
@@ -50,8 +53,10 @@ fn in_registers(gpu: &Cuda, mut packed: Packed) -> Option<Variant> {
 }
 
 fn streamed(gpu: &Cuda, mut packed: Packed) -> Variant {
-    let (body, mut sizes) = (&mut packed.body, Sizes::default());
-    let (vectors, length) = (body.nest.axes[ROW].extent.ceil_div(body.width), body.nest.axes[POSITION].extent.clone());
+    let body = &mut packed.body;
+    let mut sizes = Sizes::default();
+    let vectors = body.nest.axes[ROW].extent.ceil_div(body.width);
+    let length = body.nest.axes[POSITION].extent.clone();
     let slots = (gpu.loop_slots * 32 / body.slot_bytes().max(1)).clamp(2, 8).min(gpu.row_elements / body.width);
     body.slots = length.as_const().map_or(slots, |length| slots.min(power_of_two(length)).min(length));
     // 1 where a thread to each row fills the device, or the rows are too short to share.

@@ -99,7 +99,8 @@ pub(super) fn with_exprs(
 
 /// How much each load and store moves. Their forms are settled later.
 pub(super) fn accesses(Problem { nest, .. }: Problem) -> (Vec<Access>, Vec<Access>) {
-    let (variation, every) = (nest.variation(), nest.all_axes());
+    let variation = nest.variation();
+    let every = nest.all_axes();
     let access =
         |offset: &Expr| Access { form: Form::Single, hinted: false, heavy: axes_in(offset, &variation) == every };
     let loads = nest.values.iter().map(|value| match &value.op {
@@ -115,7 +116,8 @@ pub(super) fn listed(axes: AxisSet) -> Vec<usize> {
 
 /// `(stride, rest)` if the expression is `stride * var + rest` with no other use of the variable.
 pub(super) fn linear_in(expr: &Expr, var: Var) -> Option<(Expr, Expr)> {
-    let (mut stride, mut rest) = (Expr::ZERO, expr.clone());
+    let mut stride = Expr::ZERO;
+    let mut rest = expr.clone();
     for term in expr.terms() {
         if let Some(at) = term.factors.iter().position(|atom| matches!(atom, Atom::Var(found, _) if *found == var)) {
             stride = stride + term.without(at);

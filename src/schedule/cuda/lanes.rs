@@ -61,7 +61,8 @@ pub(super) fn pack(problem: Problem, flat: &Flat, axis: usize, packing: Packing)
     let (Packing::Aligned(width) | Packing::Ragged(width)) = packing;
     let ragged = packing != Packing::Aligned(width);
     let Axis { extent, kind } = &flat.nest.axes[axis];
-    let (along, lane) = (Var::Axis(axis), Var::Axis(flat.nest.axes.len()));
+    let along = Var::Axis(axis);
+    let lane = Var::Axis(flat.nest.axes.len());
     let lane_axis = Axis { extent: if ragged { extent.clone() } else { width.into() }, kind: *kind };
     let multiples = Multiples::new(along, width, !ragged);
     if !ragged && !multiples.holds(extent) {

@@ -14,14 +14,16 @@ pub(super) const POSITION: usize = 1;
 /// The fast variants and the plain one.
 pub(super) fn variants(problem: Problem) -> (Vec<Variant>, Variant) {
     let online = problem.nest.online();
-    let (nest, bytes) = (problem.nest, contiguous_bytes(problem));
+    let nest = problem.nest;
+    let bytes = contiguous_bytes(problem);
     let groups = [(nest.outer_axes(), AxisKind::Kept), (nest.reduced_axes(), AxisKind::ROW)].map(|(axes, kind)| {
         let mut axes = listed(axes);
         axes.sort_by_key(|&axis| bytes[axis]);
         (axes, kind)
     });
     let [across, along] = [0, 1].map(|group| groups[group].0.last().map_or(0, |&axis| bytes[axis]));
-    let (held, looped) = (flatten(problem, &groups), flatten(Problem { nest: &online, ..problem }, &groups));
+    let held = flatten(problem, &groups);
+    let looped = flatten(Problem { nest: &online, ..problem }, &groups);
     // With traffic both ways, rows that are short enough take the other way's through shared memory.
     let may_cross = along > 0 && !Expr::from(rows::MOST_CROSSED + 1).never_exceeds(&held.nest.axes[POSITION].extent);
     if across > along && !may_cross {
@@ -75,7 +77,8 @@ impl Reduce {
 
 /// By axis: the bytes, for each position, that are contiguous along it.
 pub(super) fn contiguous_bytes(problem: Problem) -> Vec<i64> {
-    let (nest, (loads, stores)) = (problem.nest, accesses(problem));
+    let nest = problem.nest;
+    let (loads, stores) = accesses(problem);
     let mut bytes = vec![0; nest.axes.len()];
     for (offset, size) in (Flat { nest: nest.clone(), loads, stores }).heavy() {
         if let Some(axis) = nest.strides(offset).strides.iter().rposition(|stride| stride.is(1) || stride.is(-1)) {

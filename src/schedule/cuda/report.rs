@@ -87,7 +87,8 @@ impl Variant {
     }
 
     pub fn tiling(&self) -> Vec<String> {
-        let (body, extent) = (&self.body, |axis: usize| text(&self.body.nest.axes[axis].extent));
+        let body = &self.body;
+        let extent = |axis: usize| text(&self.body.nest.axes[axis].extent);
         let skeleton = match &self.skeleton {
             Skeleton::Map => format!("flat loop over {} elements", extent(0)),
             Skeleton::Tile(tile) => format!(
@@ -110,7 +111,8 @@ impl Variant {
                 } else {
                     format!(", split over {} blocks", text(&reduce.parts))
                 };
-                let (passes, team) = (reduce.passes.len(), text(&reduce.team));
+                let passes = reduce.passes.len();
+                let team = text(&reduce.team);
                 format!(
                     "{} {kind} of {}, {place}; passes: {passes}; threads to each: {team}{split}",
                     extent(0),
@@ -118,7 +120,8 @@ impl Variant {
                 )
             }
         };
-        let (threads, bits) = (text(&self.grid.threads), if self.wide { 64 } else { 32 });
+        let threads = text(&self.grid.threads);
+        let bits = if self.wide { 64 } else { 32 };
         let edges = if body.ragged { ", with peeled edges" } else { "" };
         let totals = if body.combines() {
             format!("; {} blocks take them in rounds, and each leaves a row of totals", text(&self.grid.blocks))

@@ -117,7 +117,8 @@ pub(super) fn in_registers(gpu: &Cuda, Packed { mut body, mut when, aligned }: P
         return None;
     }
     body.slots = slots_to_hold(gpu, &body);
-    let (mut sizes, length) = (Sizes::default(), body.nest.axes[POSITION].extent.clone());
+    let mut sizes = Sizes::default();
+    let length = body.nest.axes[POSITION].extent.clone();
     let room = MOST_HOLDING_THREADS * body.slots * body.width - body.most_shift();
     when.extend([Condition::at_most(1, &length), Condition::at_most(length, room)]);
     let team = team(&mut sizes, vectors(&body).ceil_div(body.slots));
@@ -128,7 +129,8 @@ pub(super) fn in_registers(gpu: &Cuda, Packed { mut body, mut when, aligned }: P
 
 /// Rows in registers, with the accesses that are contiguous across rows transposed in shared memory.
 fn crossed(problem: Problem, flat: &Flat) -> Vec<Variant> {
-    let (gpu, [rows, length]) = (problem.gpu, [ROW, POSITION].map(|axis| flat.nest.axes[axis].extent.clone()));
+    let gpu = problem.gpu;
+    let [rows, length] = [ROW, POSITION].map(|axis| flat.nest.axes[axis].extent.clone());
     let crossing = flat.crossing(ROW, POSITION);
     let Some(narrowest) = crossing.iter().map(|&moved| flat.element_bytes(moved)).min() else { return Vec::new() };
     let is_short = length.never_exceeds(&(MOST_CROSSED / 4).into());
@@ -136,8 +138,10 @@ fn crossed(problem: Problem, flat: &Flat) -> Vec<Variant> {
     let vectors =
         lanes::pack(problem, flat, POSITION, Packing::Aligned(flat.widest(POSITION))).map(|packed| (packed, true));
     let one = |(mut packed, may_assume): (Packed, bool)| {
-        let (width, mut sizes) = (packed.body.width, Sizes::default());
-        let (most_team, most_slots) = ((MOST_HOLDING_THREADS / teams).min(WARP), 32 / width);
+        let width = packed.body.width;
+        let mut sizes = Sizes::default();
+        let most_team = (MOST_HOLDING_THREADS / teams).min(WARP);
+        let most_slots = 32 / width;
         let team = sizes
             .power_of_two("team", length.ceil_div(width * (most_slots / 2)).at_least(WARP / teams).at_most(most_team));
         let needed = length.ceil_div(&team * width).as_const();
@@ -145,14 +149,16 @@ fn crossed(problem: Problem, flat: &Flat) -> Vec<Variant> {
         let room = &team * (packed.body.slots * width);
         packed.when.extend([Condition::at_most(1, &length), Condition::at_most(teams / 2, &rows)]);
         packed.when.push(Condition::at_most(&length, room.as_const().unwrap_or(most_team * packed.body.slots * width)));
-        let (run, end) = (team.as_const().unwrap_or(most_team), meeting_bytes(&packed.body).into());
+        let run = team.as_const().unwrap_or(most_team);
+        let end = meeting_bytes(&packed.body).into();
         let mut stager = Stager { flat, may_assume, run, stages: Vec::new(), end };
         let side = |axis, span: Expr, extent: &Expr| Side { var: Var::Axis(axis), span, extent: extent.clone() };
         for &moved in &crossing {
             stager.add(&mut packed, moved, side(POSITION, length.clone(), &length), side(ROW, teams.into(), &rows));
         }
         packed.when.push(stager.fits(gpu.shared_bytes));
-        let (passes, residence) = (reduce::passes(&packed.body, true), Residence::Registers);
+        let passes = reduce::passes(&packed.body, true);
+        let residence = Residence::Registers;
         let reduce = Reduce { stages: stager.stages, ..Reduce::along_rows(team, teams.into(), passes, residence) };
         variant(packed, sizes, reduce, (MOST_HOLDING_THREADS, 1), stager.end)
     };
@@ -160,11 +166,13 @@ fn crossed(problem: Problem, flat: &Flat) -> Vec<Variant> {
 }
 
 fn in_shared_memory(gpu: &Cuda, Packed { mut body, mut when, aligned }: Packed) -> Option<Variant> {
-    let (passes, rows) = (reduce::passes(&body, false), body.nest.axes[ROW].extent.clone());
+    let passes = reduce::passes(&body, false);
+    let rows = body.nest.axes[ROW].extent.clone();
     let length = body.nest.axes[POSITION].extent.clone();
     body.slots = (gpu.loop_slots / 2).max(1);
     let repeated: BTreeSet<ValueId> = passes.iter().flat_map(|pass| pass.repeated.iter().copied()).collect();
-    let (mut held, mut end) = (Vec::new(), Expr::from(meeting_bytes(&body)));
+    let mut held = Vec::new();
+    let mut end = Expr::from(meeting_bytes(&body));
     for load in repeated.into_iter().filter(|&load| body.loads[load].heavy) {
         let value = &body.nest.values[load];
         let (ValueOp::Load { arg, guards, .. }, Form::Vector(start)) = (&value.op, &body.loads[load].form) else {
@@ -183,7 +191,9 @@ fn in_shared_memory(gpu: &Cuda, Packed { mut body, mut when, aligned }: Packed) 
     if held.is_empty() {
         return None;
     }
-    let (team, teams, residence) = (gpu.stash_threads.into(), Expr::ONE, Residence::Shared(held));
+    let team = gpu.stash_threads.into();
+    let teams = Expr::ONE;
+    let residence = Residence::Shared(held);
     let reduce = Reduce::along_rows(team, teams, passes, residence);
     let mut variant = variant(Packed { body, when, aligned }, Sizes::default(), reduce, (gpu.stash_threads, 2), end);
     variant.grid.blocks = rows.at_most(2 * gpu.multiprocessors);
@@ -191,7 +201,8 @@ fn in_shared_memory(gpu: &Cuda, Packed { mut body, mut when, aligned }: Packed) 
 }
 
 fn streamed(gpu: &Cuda, mut packed: Packed, splitting: Splitting) -> Variant {
-    let (body, mut sizes) = (&mut packed.body, Sizes::default());
+    let body = &mut packed.body;
+    let mut sizes = Sizes::default();
     let passes = reduce::passes(body, false);
     // A peeled walk that only reads one tensor fits 32 registers, and then twice the threads with half the slots do best.
     let is_light = passes.len() == 1
@@ -209,7 +220,8 @@ fn streamed(gpu: &Cuda, mut packed: Packed, splitting: Splitting) -> Variant {
     body.slots = vectors(body).as_const().map_or(slots, |vectors| vectors.clamp(1, slots));
     let team = team(&mut sizes, vectors(body).ceil_div(body.slots).at_most(threads));
     let teams = sizes.name("teams", Expr::from(gpu.row_threads).floor_div(&team).at_least(1));
-    let (blocks, steps) = (body.nest.axes[ROW].extent.ceil_div(&teams), vectors(body).floor_div(threads * body.slots));
+    let blocks = body.nest.axes[ROW].extent.ceil_div(&teams);
+    let steps = vectors(body).floor_div(threads * body.slots);
     let parts = match splitting {
         Splitting::Never => Expr::ONE,
         Splitting::IfFew => reduce::parts(&mut sizes, gpu.multiprocessors * resident / threads, &blocks, &steps),

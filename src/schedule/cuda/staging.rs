@@ -107,7 +107,8 @@ fn is_unit(offset: &Expr, axis: usize) -> bool {
 impl Stager<'_> {
     pub fn add(&mut self, packed: &mut Packed, moved: Moved, rows: Side, columns: Side) {
         let (arg, dtype, offset) = self.flat.access(moved);
-        let (bytes, widest) = (dtype.bytes() as i64, VECTOR_BYTES / dtype.bytes() as i64);
+        let bytes = dtype.bytes() as i64;
+        let widest = VECTOR_BYTES / dtype.bytes() as i64;
         let conditions =
             lanes::makes_vectors(offset, columns.var, &[&columns.extent, &columns.span], widest, self.may_assume);
         let width = if conditions.is_some() { widest } else { 1 };

@@ -40,7 +40,8 @@ struct Window {
 }
 
 pub(super) fn variants(problem: Problem) -> Vec<Variant> {
-    let (nest, (loads, stores)) = (problem.nest, accesses(problem));
+    let nest = problem.nest;
+    let (loads, stores) = accesses(problem);
     if nest.axes.is_empty() {
         return Vec::new();
     }
@@ -76,7 +77,8 @@ fn staged_transposes(flat: &Flat) -> Vec<Moved> {
 
 /// Short axes are joined to their neighbours in memory until each side is long enough for a tile.
 fn transposed(nest: &Nest, offset: &Expr) -> Option<Layout> {
-    let (strides, last) = (nest.strides(offset).strides, nest.axes.len() - 1);
+    let strides = nest.strides(offset).strides;
+    let last = nest.axes.len() - 1;
     let extent = |axes: &[usize]| Expr::product(axes.iter().map(|&axis| &nest.axes[axis].extent));
     let is_short = |axes: &[usize]| extent(axes).never_exceeds(&(SIDE - 1).into());
     let mut a = vec![strides.iter().position(|stride| stride.is(1)).filter(|&axis| axis != last)?];
@@ -98,7 +100,8 @@ fn gathered(nest: &Nest, load: ValueId) -> Option<Layout> {
     let ValueOp::Load { offset, guards, .. } = &nest.values[load].op else { return None };
     let ([index], true) = (&nest.values[load].op.operands()[..], guards.is_empty()) else { return None };
     let (stride, rest) = linear_in(offset, Var::Index(*index))?;
-    let (variation, last) = (nest.variation(), nest.axes.len() - 1);
+    let variation = nest.variation();
+    let last = nest.axes.len() - 1;
     let moves = axes_in(&rest, &variation);
     let sweep = listed(nest.all_axes() & !moves);
     if moves.is_empty() || sweep.is_empty() {
@@ -130,7 +133,8 @@ fn span(extent: &Expr, least: i64, most: i64) -> i64 {
 }
 
 fn spans(problem: Problem, flat: &Flat, window: Option<Window>, width: i64) -> [i64; 2] {
-    let (gpu, extent) = (problem.gpu, |axis: usize| &flat.nest.axes[axis].extent);
+    let gpu = problem.gpu;
+    let extent = |axis: usize| &flat.nest.axes[axis].extent;
     let up_to = |axis: usize, most: i64| extent(axis).as_const().map_or(most, |extent| power_of_two(extent).min(most));
     let elements = gpu.tile_elements.min(gpu.tile_threads * width * 8);
     let Some(window) = window else {
@@ -160,7 +164,9 @@ fn index_extent(nest: &Nest, index: ValueId) -> Expr {
 }
 
 fn variant(problem: Problem, flat: &Flat, layout: &Layout, mut packed: Packed, may_assume: bool) -> Variant {
-    let (gpu, nest, width) = (problem.gpu, &flat.nest, packed.body.width);
+    let gpu = problem.gpu;
+    let nest = &flat.nest;
+    let width = packed.body.width;
     let spans = spans(problem, flat, layout.window, width);
     let extent = |axis: usize| nest.axes[axis].extent.clone();
     let side = |axis: usize| Side { var: Var::Axis(axis), span: spans[axis - A].into(), extent: extent(axis) };
@@ -171,9 +177,12 @@ fn variant(problem: Problem, flat: &Flat, layout: &Layout, mut packed: Packed, m
     let mut stager = Stager { flat, may_assume, run, stages: Vec::new(), end: Expr::ZERO };
     transposes.into_iter().for_each(|moved| stager.add(&mut packed, moved, side(B), side(A)));
 
-    let (mut sizes, mut reach, mut sweep) = (Sizes::default(), spans.map(Expr::from), None);
+    let mut sizes = Sizes::default();
+    let mut reach = spans.map(Expr::from);
+    let mut sweep = None;
     if let Some(window) = layout.window {
-        let (entries, swept) = (index_extent(nest, window.index), A + B - window.along);
+        let entries = index_extent(nest, window.index);
+        let swept = A + B - window.along;
         let named = Side { var: Var::Index(window.index), span: entries.clone(), extent: entries.clone() };
         let (rows, columns) = if window.contiguous { (side(A), named) } else { (named, side(window.along)) };
         stager.add(&mut packed, Moved::Window(window.load), rows, columns);

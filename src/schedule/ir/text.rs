@@ -43,7 +43,9 @@ impl<T: Isa> Display for Stmt<T> {
             Self::Assign(place, value) => write!(f, "{place} = {value}"),
             Self::Do(formula) => formula.fmt(f),
             Self::Buffer { memory, byte_offset, elements } => {
-                let (name, dtype, space) = (&memory.name, memory.dtype, memory.space);
+                let name = &memory.name;
+                let dtype = memory.dtype;
+                let space = memory.space;
                 write!(f, "buffer {name}: {dtype}[{elements}] in {space} at byte {byte_offset}")
             }
             Self::Loop(Loop { label, counter, from, to, step, unroll, .. }) => {

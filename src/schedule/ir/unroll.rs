@@ -133,8 +133,8 @@ mod tests {
 
     #[test]
     fn full_leaves_no_loop_and_needs_a_known_length() {
-        let (stmts, mut visited) =
-            (hinted(visiting(2.into(), 9.into(), 3), "inner", Unroll::Full).unwrap(), Vec::new());
+        let stmts = hinted(visiting(2.into(), 9.into(), 3), "inner", Unroll::Full).unwrap();
+        let mut visited = Vec::new();
         run(&stmts, &mut BTreeMap::new(), &mut visited);
         assert_eq!((pragmas(&stmts), visited), (vec![], vec![2, 5, 8]));
         let unknown = hinted(visiting(0.into(), Expr::symbol("n"), 1), "inner", Unroll::Full);

@@ -36,8 +36,9 @@ pub(super) fn expand(graph: &mut Graph, matmul: Node) -> NodeId {
     left.splice(0..0, (left.len() == 1).then_some(Expr::ONE));
     right.extend((right.len() == 1).then_some(Expr::ONE));
     let batch = &matmul.shape[..matmul.shape.len() + vectors - 2];
-    let (rows, depth, columns) =
-        (left[left.len() - 2].clone(), left[left.len() - 1].clone(), right[right.len() - 1].clone());
+    let rows = left[left.len() - 2].clone();
+    let depth = left[left.len() - 1].clone();
+    let columns = right[right.len() - 1].clone();
     let with_batch = |shape: &[Expr], last: [Expr; 3]| {
         let own = &shape[..shape.len() - 2];
         [&vec![Expr::ONE; batch.len() - own.len()], own, &last].concat()
@@ -46,12 +47,14 @@ pub(super) fn expand(graph: &mut Graph, matmul: Node) -> NodeId {
         with_batch(&left, [rows.clone(), depth.clone(), Expr::ONE]),
         with_batch(&right, [Expr::ONE, depth.clone(), columns.clone()]),
     ];
-    let (whole, summed) =
-        ([batch, &[rows.clone(), depth, columns.clone()]].concat(), [batch, &[rows, Expr::ONE, columns]].concat());
+    let whole = [batch, &[rows.clone(), depth, columns.clone()]].concat();
+    let summed = [batch, &[rows, Expr::ONE, columns]].concat();
 
-    let (dtype, wide) = (matmul.dtype, if matmul.dtype.is_float() { DType::F32 } else { matmul.dtype });
+    let dtype = matmul.dtype;
+    let wide = if matmul.dtype.is_float() { DType::F32 } else { matmul.dtype };
     let mut add = |op: Op, operands: Vec<NodeId>, dtype: DType, shape: &[Expr]| {
-        let (name, origin) = (format!("{}.{}", matmul.name, graph.nodes.len()).into(), matmul.origin.clone());
+        let name = format!("{}.{}", matmul.name, graph.nodes.len()).into();
+        let origin = matmul.origin.clone();
         push(graph, Node { name, origin, op, operands, after: matmul.after.clone(), dtype, shape: shape.to_vec() })
     };
     let spread = [0, 1].map(|slot| {

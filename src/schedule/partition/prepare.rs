@@ -46,7 +46,8 @@ pub(in crate::schedule) fn prepared(source: &Graph, fusion: &Fusion, rates: &Rat
     graph.inputs.iter_mut().for_each(|id| *id = moved[id.index()]);
     let mut claimed = FxHashSet::default();
     for at in 0..graph.outputs.len() {
-        let (name, mut node) = (graph.outputs[at].name.clone(), moved[graph.outputs[at].node.index()]);
+        let name = graph.outputs[at].name.clone();
+        let mut node = moved[graph.outputs[at].node.index()];
         let holder = storage(&graph, node);
         if matches!(graph[holder].op, Op::Input(_) | Op::Constant(_)) || !claimed.insert(holder) {
             node = copy(&mut graph, node, &name);

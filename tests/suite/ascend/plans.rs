@@ -88,8 +88,8 @@ fn work_on_a_table_is_done_where_there_is_less_of_it() {
 fn addresses_widen_only_past_two_billion_elements() {
     for (rows, wide) in [(1 << 15, false), (1 << 17, true)] {
         let mut b = Builder::new();
-        let (table, ids) =
-            (b.input("table", DType::U8, [rows, 1 << 15]).unwrap(), b.input("ids", DType::I64, [1, 1 << 15]).unwrap());
+        let table = b.input("table", DType::U8, [rows, 1 << 15]).unwrap();
+        let ids = b.input("ids", DType::I64, [1, 1 << 15]).unwrap();
         let y = b.indirect_load(table, ids, 0).unwrap();
         b.output("y", y);
         let compiled = ascfuse::compile(&b.finish().unwrap(), &Options::default()).unwrap();
@@ -105,8 +105,8 @@ fn a_wide_concat_and_a_long_chain_are_cut_rather_than_refused() {
     let y = (0..300).fold(joined, |y, at| if at % 2 == 0 { b.mul(y, joined) } else { b.sub(joined, y) }.unwrap());
     b.output("y", y);
     let graph = b.finish().unwrap();
-    let (compiled, inputs) =
-        (ascfuse::compile(&graph, &Options::default()).unwrap(), reference::random_inputs(&graph, 0).unwrap());
+    let compiled = ascfuse::compile(&graph, &Options::default()).unwrap();
+    let inputs = reference::random_inputs(&graph, 0).unwrap();
     assert!((2..=6).contains(&compiled.plan().kernels.len()), "{}", compiled.plan());
     let outputs = compiled.load(&RunOptions::default()).unwrap().run(&inputs).unwrap();
     assert!(reference::compare(&graph, &inputs, &outputs).unwrap().passed());
@@ -140,8 +140,8 @@ fn a_cut_for_want_of_room_is_explained() {
     let graph = eighty_live_values();
     let mut options = Options::new(Target::Ascend950);
     options.strategy = Some(Strategy::Simd);
-    let (compiled, inputs) =
-        (ascfuse::compile(&graph, &options).unwrap(), reference::random_inputs(&graph, 0).unwrap());
+    let compiled = ascfuse::compile(&graph, &options).unwrap();
+    let inputs = reference::random_inputs(&graph, 0).unwrap();
     assert!(compiled.warnings()[0].contains("would not fit in"));
     let explained = compiled.plan().to_string();
     assert!(explained.contains("one kernel would not fit in") && !explained.contains("turned off"), "{explained}");

@@ -29,7 +29,8 @@ fn what_is_tuned_is_saved_and_used_again() {
     std::fs::write(&file, tuning.to_json()).unwrap();
     let mut saved = Tuning::read(&file).unwrap();
     assert_eq!(saved, tuning);
-    (saved.kernels[0].settings.cores, saved.kernels[0].settings.buffering) = (Some(3), Some(1));
+    saved.kernels[0].settings.cores = Some(3);
+    saved.kernels[0].settings.buffering = Some(1);
     options.tuning = Some(saved);
     let compiled = ascfuse::compile(&graph, &options).unwrap();
     let variant = &compiled.plan().kernels[0].variants[0];

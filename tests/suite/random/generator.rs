@@ -23,7 +23,8 @@ const DTYPES: [DType; 20] = {
 
 /// The graphs of these seeds, side by side in one, and sizes for its dimensions. Building is most of a test's time.
 pub fn graphs(seeds: Range<u64>) -> (Graph, Dims) {
-    let (mut b, mut dims) = (Builder::new(), Dims::new());
+    let mut b = Builder::new();
+    let mut dims = Dims::new();
     for seed in seeds {
         let mut rng = Rng::with_seed(seed);
         let is_large = seed >= FIRST_LARGE_SEED;
@@ -70,7 +71,8 @@ fn is_float(dtype: DType) -> bool {
 impl Draw<'_> {
     fn small_shape(&mut self) -> Vec<Expr> {
         let rank = self.pick(&[0, 1, 1, 2, 2, 2, 2, 2, 3, 3, 3, 3, 3, 4, 4, 4, 5, 6, 8]);
-        let (mut shape, mut room) = (Vec::new(), self.most_elements);
+        let mut shape = Vec::new();
+        let mut room = self.most_elements;
         for _ in 0..rank {
             shape.push(self.extent(room.min(if rank > 4 { 4 } else { room })));
             room /= self.size(&shape[shape.len() - 1]).max(1);
@@ -203,7 +205,9 @@ impl Draw<'_> {
         if self.is_dynamic || self.rng.u8(..6) > 0 {
             return self.b.input(&name, dtype, shape);
         }
-        let (mut order, mut strides, mut span) = ((0..shape.len()).rev().collect::<Vec<_>>(), vec![0; shape.len()], 1);
+        let mut order = (0..shape.len()).rev().collect::<Vec<_>>();
+        let mut strides = vec![0; shape.len()];
+        let mut span = 1;
         if self.rng.bool() {
             self.rng.shuffle(&mut order);
         }
@@ -219,7 +223,8 @@ impl Draw<'_> {
 
     /// A value of exactly this shape that reaches it from a new input through up to `depth` views and functions.
     fn chain(&mut self, dtype: DType, shape: Vec<Expr>, depth: u8) -> Drawn {
-        let (rank, mut from) = (shape.len(), shape.clone());
+        let rank = shape.len();
+        let mut from = shape.clone();
         let Some(axis) = self.rng.choice(0..rank).filter(|_| depth > 0) else { return self.input(dtype, shape) };
         match self.rng.u8(..7) {
             0 | 1 => {
@@ -228,7 +233,8 @@ impl Draw<'_> {
                 self.chain(dtype, from, depth - 1).and_then(|x| self.b.transpose(x, &perm))
             }
             2 if self.elements(&shape) < self.most_elements => {
-                let (start, step) = (self.rng.i64(0..4), self.pick(&[1, 1, 2, 3]));
+                let start = self.rng.i64(0..4);
+                let step = self.pick(&[1, 1, 2, 3]);
                 let end = &shape[axis] * step + start;
                 from[axis] = &end + self.rng.i64(0..3);
                 self.chain(dtype, from, depth - 1).and_then(|x| self.b.slice(x, axis as i64, start, end, step))
@@ -267,7 +273,8 @@ impl Draw<'_> {
 
     /// A second operand for `x`: an earlier value, a number, a constant, positions, or a new chain.
     fn partner(&mut self, x: Value) -> Drawn {
-        let (dtype, mut shape) = (self.b.dtype(x), self.b.shape(x));
+        let dtype = self.b.dtype(x);
+        let mut shape = self.b.shape(x);
         let earlier: Vec<Value> =
             self.values.iter().copied().filter(|&it| it != x && self.b.shape(it) == shape).collect();
         match (self.rng.u8(..8), shape.last().and_then(Expr::as_const)) {
@@ -349,7 +356,8 @@ impl Draw<'_> {
                 self.b.transpose(x, &perm)
             }
             3 | 4 => {
-                let (first, step) = (self.rng.i64(0..=size / 2), self.pick(&[1, 1, 1, 2, 3, -1, -2]));
+                let first = self.rng.i64(0..=size / 2);
+                let step = self.pick(&[1, 1, 1, 2, 3, -1, -2]);
                 let last = self.rng.i64(first..=size + 1);
                 let (start, end) = if step > 0 { (first, last + 1) } else { (last, first - size - 1) };
                 self.b.slice(x, axis as i64, start, end, step)
@@ -374,7 +382,8 @@ impl Draw<'_> {
 
     /// Concat or Pad.
     fn join(&mut self, x: Value) -> Drawn {
-        let (dtype, shape) = (self.b.dtype(x), self.b.shape(x));
+        let dtype = self.b.dtype(x);
+        let shape = self.b.shape(x);
         let Some(axis) = self.axis(x).filter(|_| self.room(x) > 1) else { return self.unary(x) };
         if self.rng.bool() {
             let mut pieces = vec![x];
@@ -386,9 +395,11 @@ impl Draw<'_> {
             self.rng.shuffle(&mut pieces);
             return self.b.concat(&pieces, axis as i64);
         }
-        let (mut before, mut after) = (vec![0; shape.len()], vec![0; shape.len()]);
+        let mut before = vec![0; shape.len()];
+        let mut after = vec![0; shape.len()];
         for axis in [axis, self.rng.usize(..shape.len())] {
-            (before[axis], after[axis]) = (self.rng.i64(0..4), self.rng.i64(0..3));
+            before[axis] = self.rng.i64(0..4);
+            after[axis] = self.rng.i64(0..3);
         }
         match self.pick(&[PadMode::Constant, PadMode::Constant, PadMode::Edge, PadMode::Reflect, PadMode::Wrap]) {
             mode if mode != PadMode::Constant && shape.iter().all(|dim| self.size(dim) > 0) => {
@@ -427,7 +438,8 @@ impl Draw<'_> {
 
     /// Indices: a chain from an input, sometimes looked up in a table of indices or the greater of two.
     fn index(&mut self, shape: Vec<Expr>) -> Drawn {
-        let (dtype, depth) = (self.pick(&[DType::I32, DType::I64]), self.rng.u8(..4));
+        let dtype = self.pick(&[DType::I32, DType::I64]);
+        let depth = self.rng.u8(..4);
         let index = self.chain(dtype, shape.clone(), depth)?;
         match self.rng.u8(..10) {
             0 => self.input(dtype, vec![11.into()]).and_then(|map| self.b.gather(map, index, 0)),
@@ -439,7 +451,8 @@ impl Draw<'_> {
     fn reduction(&mut self, x: Value) -> Drawn {
         type Reduce = fn(&mut Builder, Value, &[i64], bool) -> Drawn;
         use Builder as B;
-        let (dtype, shape) = (self.b.dtype(x), self.b.shape(x));
+        let dtype = self.b.dtype(x);
+        let shape = self.b.shape(x);
         let Some(axis) = self.axis(x).filter(|_| shape.iter().all(|dim| self.size(dim) > 0)) else {
             return self.binary(x);
         };

@@ -40,7 +40,8 @@ pub(crate) trait Positions: Arithmetic {
                 self.remainder(a, b).into()
             }
             Atom::Min(a, b) | Atom::Max(a, b) => {
-                let (a, b) = (self.index(a, var), self.index(b, var));
+                let a = self.index(a, var);
+                let b = self.index(b, var);
                 self.binary(if matches!(atom, Atom::Min(..)) { Binary::Min } else { Binary::Max }, a, b).into()
             }
         }

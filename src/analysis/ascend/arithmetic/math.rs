@@ -78,7 +78,8 @@ impl Routine {
 
 /// Coefficients are given from the constant upwards.
 fn polynomial(e: &mut impl Arithmetic, x: Reg, coefficients: &[f32]) -> Reg {
-    let (last, lower) = (coefficients[coefficients.len() - 1], &coefficients[..coefficients.len() - 1]);
+    let last = coefficients[coefficients.len() - 1];
+    let lower = &coefficients[..coefficients.len() - 1];
     let sum = lower.iter().rev().fold(Operand::from(last), |sum, &coefficient| {
         let product = e.mul(x, sum);
         e.add(product, coefficient).into()
@@ -88,7 +89,8 @@ fn polynomial(e: &mut impl Arithmetic, x: Reg, coefficients: &[f32]) -> Reg {
 
 /// `x + x * z * polynomial(z)`.
 fn corrected(e: &mut impl Arithmetic, x: Reg, z: Reg, coefficients: &[f32]) -> Reg {
-    let (series, scale) = (polynomial(e, z, coefficients), e.mul(x, z));
+    let series = polynomial(e, z, coefficients);
+    let scale = e.mul(x, z);
     let correction = e.mul(series, scale);
     e.add(x, correction)
 }
@@ -104,11 +106,13 @@ fn exp2(e: &mut impl Arithmetic, x: Reg) -> Reg {
     let whole = e.unary(Unary::Round(Rounding::Nearest), clamped);
     let fraction = e.sub(x, whole);
     let natural = e.mul(fraction, LN_2);
-    let (value, whole) = (e.unary(Unary::Exp, natural), e.convert(whole, DType::I32));
+    let value = e.unary(Unary::Exp, natural);
+    let whole = e.convert(whole, DType::I32);
     // In two halves, since one factor could not reach the subnormals.
     let half = e.binary(Binary::Shr, whole, 1);
     let rest = e.sub(whole, half);
-    let (first, second) = (power_of_two(e, half), power_of_two(e, rest));
+    let first = power_of_two(e, half);
+    let second = power_of_two(e, rest);
     let value = e.mul(value, first);
     e.mul(value, second)
 }
@@ -120,28 +124,34 @@ fn expm1(e: &mut impl Arithmetic, x: Reg) -> Reg {
         x,
         &[1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0, 1.0 / 40320.0, 1.0 / 362_880.0],
     );
-    let (exp, size) = (e.unary(Unary::Exp, x), e.unary(Unary::Abs, x));
-    let (far, near) = (e.sub(exp, 1.0), e.compare(CompareOp::Lt, size, LN_2));
+    let exp = e.unary(Unary::Exp, x);
+    let size = e.unary(Unary::Abs, x);
+    let far = e.sub(exp, 1.0);
+    let near = e.compare(CompareOp::Lt, size, LN_2);
     e.select(near, series, far)
 }
 
 /// `(mantissa, exponent)` of a positive finite `x`, with the mantissa between the square roots of 1/2 and 2.
 fn split_exponent(e: &mut impl Arithmetic, x: Reg) -> (Reg, Reg) {
     const ROOT_HALF: i32 = 0x3f35_04f3;
-    let (subnormal, scaled) = (e.compare(CompareOp::Lt, x, f32::MIN_POSITIVE), e.mul(x, 16_777_216.0));
+    let subnormal = e.compare(CompareOp::Lt, x, f32::MIN_POSITIVE);
+    let scaled = e.mul(x, 16_777_216.0);
     let bits = e.select(subnormal, scaled, x).read_as(DType::I32);
     let distance = e.sub(bits, ROOT_HALF);
     let exponent = e.binary(Binary::Shr, distance, 23);
     let field = e.shift_up(exponent, 23);
-    let (mantissa, exponent) = (e.sub(bits, field).read_as(DType::F32), e.convert(exponent, DType::F32));
+    let mantissa = e.sub(bits, field).read_as(DType::F32);
+    let exponent = e.convert(exponent, DType::F32);
     let unscaled = e.sub(exponent, 24.0);
     (mantissa, e.select(subnormal, unscaled, exponent))
 }
 
 /// `ordinary` where `x` is positive and finite, and else what any logarithm of it is.
 fn or_special_log(e: &mut impl Arithmetic, x: Reg, ordinary: Reg) -> Reg {
-    let (positive, finite) = (e.compare(CompareOp::Gt, x, 0.0), e.compare(CompareOp::Lt, x, f32::INFINITY));
-    let (usual, special) = (e.and(positive, finite), e.unary(Unary::Ln, x));
+    let positive = e.compare(CompareOp::Gt, x, 0.0);
+    let finite = e.compare(CompareOp::Lt, x, f32::INFINITY);
+    let usual = e.and(positive, finite);
+    let special = e.unary(Unary::Ln, x);
     e.select(usual, ordinary, special)
 }
 
@@ -155,23 +165,27 @@ fn log2(e: &mut impl Arithmetic, x: Reg) -> Reg {
 
 fn log1p(e: &mut impl Arithmetic, x: Reg) -> Reg {
     let sum = e.add(x, 1.0);
-    let (log, kept) = (e.unary(Unary::Ln, sum), e.sub(sum, 1.0));
+    let log = e.unary(Unary::Ln, sum);
+    let kept = e.sub(sum, 1.0);
     let ratio = e.binary(Binary::Div, x, kept);
-    let (value, lost, endless) =
-        (e.mul(log, ratio), e.compare(CompareOp::Eq, kept, 0.0), e.compare(CompareOp::Eq, x, f32::INFINITY));
+    let value = e.mul(log, ratio);
+    let lost = e.compare(CompareOp::Eq, kept, 0.0);
+    let endless = e.compare(CompareOp::Eq, x, f32::INFINITY);
     let itself = e.binary(Binary::Or, lost, endless);
     e.select(itself, x, value)
 }
 
 fn tanh(e: &mut impl Arithmetic, x: Reg) -> Reg {
-    let (size, square) = (e.unary(Unary::Abs, x), e.mul(x, x));
+    let size = e.unary(Unary::Abs, x);
+    let square = e.mul(x, x);
     let series =
         corrected(e, size, square, &[-0.333_333_05, 0.133_318_78, -0.053_768_106, 0.020_713_542, -0.005_772_946_4]);
     let doubled = e.add(size, size);
     let exp = e.unary(Unary::Exp, doubled);
     let sum = e.add(exp, 1.0);
     let shortfall = e.binary(Binary::Div, -2.0, sum);
-    let (far, near) = (e.add(shortfall, 1.0), e.compare(CompareOp::Lt, size, 0.625));
+    let far = e.add(shortfall, 1.0);
+    let near = e.compare(CompareOp::Lt, size, 0.625);
     let value = e.select(near, series, far);
     e.with_sign(value, x)
 }
@@ -181,14 +195,17 @@ fn erf(e: &mut impl Arithmetic, x: Reg) -> Reg {
         [0.128_379_17, -0.376_126_26, 0.112_835_97, -0.026_854_329, 0.005_189_312, -8.018_855e-4, 7.882_497e-5];
     const FAR: [f32; 7] =
         [-1.849_605_6, -2.638_966_3, -0.843_126_8, -0.041_461_945, 0.009_816_606, -0.001_765_067_5, 1.679_044_2e-4];
-    let (size, square) = (e.unary(Unary::Abs, x), e.mul(x, x));
+    let size = e.unary(Unary::Abs, x);
+    let square = e.mul(x, x);
     let series = polynomial(e, square, &NEAR);
     let correction = e.mul(series, size);
-    let (near, capped) = (e.add(size, correction), e.binary(Binary::Min, size, 4.0));
+    let near = e.add(size, correction);
+    let capped = e.binary(Binary::Min, size, 4.0);
     let beyond = e.sub(capped, 1.0);
     let log = polynomial(e, beyond, &FAR);
     let complement = e.unary(Unary::Exp, log);
-    let (far, is_far) = (e.sub(1.0, complement), e.compare(CompareOp::Ge, size, 1.0));
+    let far = e.sub(1.0, complement);
+    let is_far = e.compare(CompareOp::Ge, size, 1.0);
     let value = e.select(is_far, far, near);
     e.with_sign(value, x)
 }
@@ -206,7 +223,8 @@ fn atan(e: &mut impl Arithmetic, x: Reg) -> Reg {
         -0.001_897_724_1,
     ];
     let size = e.unary(Unary::Abs, x);
-    let (steep, reciprocal) = (e.compare(CompareOp::Gt, size, 1.0), e.binary(Binary::Div, 1.0, size));
+    let steep = e.compare(CompareOp::Gt, size, 1.0);
+    let reciprocal = e.binary(Binary::Div, 1.0, size);
     let slope = e.select(steep, reciprocal, size);
     let square = e.mul(slope, slope);
     let angle = corrected(e, slope, square, &SERIES);
@@ -225,10 +243,13 @@ fn quarter_turns<E: Arithmetic>(e: &mut E, size: Reg) -> (Reg, Reg) {
     const BITS: [u32; 8] =
         [0, 0xa2f9_836e, 0x4e44_1529, 0xfc27_57d1, 0xf534_ddc0, 0xdb62_9599, 0x3c43_9041, 0xfe51_63ab];
     let bits = size.read_as(DType::I32);
-    let (exponent, fraction) = (e.shift_down(bits, 23), e.and(bits, 0x7f_ffff));
-    let (mantissa, start) = (e.add(fraction, 0x80_0000), e.sub(exponent, 120));
+    let exponent = e.shift_down(bits, 23);
+    let fraction = e.and(bits, 0x7f_ffff);
+    let mantissa = e.add(fraction, 0x80_0000);
+    let start = e.sub(exponent, 120);
     // The bits of 2/pi before `start` only add whole turns.
-    let (word, shift) = (e.binary(Binary::Shr, start, 5), e.and(start, 31));
+    let word = e.binary(Binary::Shr, start, 5);
+    let shift = e.and(start, 31);
     let words = [0, 1, 2, 3].map(|at: usize| {
         let picked = (1..=4).fold(Operand::from(BITS[at] as i32), |picked, skip| {
             let is_it = e.compare(CompareOp::Eq, word, skip as i32);
@@ -242,12 +263,13 @@ fn quarter_turns<E: Arithmetic>(e: &mut E, size: Reg) -> (Reg, Reg) {
     let negated = e.convert(negated, DType::I32);
     let scale = e.mul(negated, -1);
     let joined = |e: &mut E, high: Reg, low: Reg, factor: Reg| {
-        let (upper, lower) = (e.mul(high, factor), upper_half(e, low, factor));
+        let upper = e.mul(high, factor);
+        let lower = upper_half(e, low, factor);
         (e.add(upper, lower), upper)
     };
     let window = [0, 1, 2].map(|at| joined(e, words[at], words[at + 1], scale).0);
-    let ((high, _), (low, part)) =
-        (joined(e, window[0], window[1], mantissa), joined(e, window[1], window[2], mantissa));
+    let (high, _) = joined(e, window[0], window[1], mantissa);
+    let (low, part) = joined(e, window[1], window[2], mantissa);
     let overflowed = e.compare(CompareOp::Lt, low.read_as(DType::U32), part.read_as(DType::U32));
     let carry = e.select(overflowed, 1, 0);
     let high = e.add(high, carry);
@@ -271,9 +293,12 @@ fn quarter_turns<E: Arithmetic>(e: &mut E, size: Reg) -> (Reg, Reg) {
 
 fn sine(e: &mut impl Arithmetic, x: Reg, cosine: bool) -> Reg {
     let size = e.unary(Unary::Abs, x);
-    let ((turns, rest), small) = (quarter_turns(e, size), e.compare(CompareOp::Lt, size, FRAC_PI_4));
-    let (turns, rest) = (e.select(small, 0, turns), e.select(small, size, rest));
-    let (turns, square) = (e.add(turns, i32::from(cosine)), e.mul(rest, rest));
+    let (turns, rest) = quarter_turns(e, size);
+    let small = e.compare(CompareOp::Lt, size, FRAC_PI_4);
+    let turns = e.select(small, 0, turns);
+    let rest = e.select(small, size, rest);
+    let turns = e.add(turns, i32::from(cosine));
+    let square = e.mul(rest, rest);
     let sin = corrected(e, rest, square, &[-0.166_666_57, 0.008_332_23, -1.952_256_6e-4]);
     let cos = polynomial(e, square, &[1.0, -0.5, 0.041_666_627, -0.001_388_687_4, 2.439_881_8e-5]);
     let odd = e.and(turns, 1);
@@ -284,8 +309,8 @@ fn sine(e: &mut impl Arithmetic, x: Reg, cosine: bool) -> Reg {
         sign = e.binary(Binary::Xor, sign, x.read_as(DType::I32));
     }
     let sign = e.and(sign, i32::MIN);
-    let (value, finite) =
-        (e.binary(Binary::Xor, value, sign).read_as(DType::F32), e.compare(CompareOp::Lt, size, f32::INFINITY));
+    let value = e.binary(Binary::Xor, value, sign).read_as(DType::F32);
+    let finite = e.compare(CompareOp::Lt, size, f32::INFINITY);
     e.select(finite, value, f32::NAN)
 }
 
@@ -300,21 +325,28 @@ fn long_log(e: &mut impl Arithmetic, x: Reg) -> (Reg, Reg) {
     const LN_2_REST: f32 = (std::f64::consts::LN_2 - LN_2_SHORT as f64) as f32;
     // ln(m) = 2 atanh(s), with s = (m - 1) / (m + 1).
     let (mantissa, exponent) = split_exponent(e, x);
-    let (above, below) = (e.sub(mantissa, 1.0), e.add(mantissa, 1.0));
+    let above = e.sub(mantissa, 1.0);
+    let below = e.add(mantissa, 1.0);
     let s = e.binary(Binary::Div, above, below);
-    let (s_short, below_short) = (short(e, s), short(e, below));
+    let s_short = short(e, s);
+    let below_short = short(e, below);
     let kept = e.sub(below_short, 1.0);
     let below_rest = e.sub(mantissa, kept);
-    let (first, second) = (e.mul(s_short, below_short), e.mul(s_short, below_rest));
+    let first = e.mul(s_short, below_short);
+    let second = e.mul(s_short, below_rest);
     let left = e.sub(above, first);
     let left = e.sub(left, second);
     let s_rest = e.binary(Binary::Div, left, below);
     let square = e.mul(s, s);
-    let (series, cube) =
-        (polynomial(e, square, &[2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0, 2.0 / 11.0]), e.mul(square, s));
-    let (tail, twice_rest, ln_2_rest) = (e.mul(series, cube), e.add(s_rest, s_rest), e.mul(exponent, LN_2_REST));
+    let series = polynomial(e, square, &[2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0, 2.0 / 11.0]);
+    let cube = e.mul(square, s);
+    let tail = e.mul(series, cube);
+    let twice_rest = e.add(s_rest, s_rest);
+    let ln_2_rest = e.mul(exponent, LN_2_REST);
     let rest = e.add(twice_rest, ln_2_rest);
-    let (rest, whole, part) = (e.add(rest, tail), e.mul(exponent, LN_2_SHORT), e.add(s_short, s_short));
+    let rest = e.add(rest, tail);
+    let whole = e.mul(exponent, LN_2_SHORT);
+    let part = e.add(s_short, s_short);
     let rough = e.add(whole, part);
     let rough = e.add(rough, rest);
     let high = short(e, rough);
@@ -325,37 +357,48 @@ fn long_log(e: &mut impl Arithmetic, x: Reg) -> (Reg, Reg) {
 
 fn pow(e: &mut impl Arithmetic, x: Reg, y: Reg) -> Reg {
     let size = e.unary(Unary::Abs, x);
-    let ((log_short, log_rest), y_short) = (long_log(e, size), short(e, y));
+    let (log_short, log_rest) = long_log(e, size);
+    let y_short = short(e, y);
     let y_rest = e.sub(y, y_short);
-    let (high, cross, small) = (e.mul(y_short, log_short), e.mul(y_rest, log_short), e.mul(y, log_rest));
+    let high = e.mul(y_short, log_short);
+    let cross = e.mul(y_rest, log_short);
+    let small = e.mul(y, log_rest);
     let low = e.add(cross, small);
     let product = e.add(high, low);
     let absorbed = e.sub(product, high);
     let lost = e.sub(low, absorbed);
-    let (exp, gain) = (e.unary(Unary::Exp, product), e.add(lost, 1.0));
+    let exp = e.unary(Unary::Exp, product);
+    let gain = e.add(lost, 1.0);
     let exact = e.mul(exp, gain);
 
     // Far out of range, and for zeros and infinities, the plain product gives the right limit.
     let log = e.add(log_short, log_rest);
     let log = or_special_log(e, size, log);
     let plain = e.mul(y, log);
-    let (reach, limit) = (e.unary(Unary::Abs, plain), e.unary(Unary::Exp, plain));
+    let reach = e.unary(Unary::Abs, plain);
+    let limit = e.unary(Unary::Exp, plain);
     let in_range = e.compare(CompareOp::Lt, reach, 128.0);
     let value = e.select(in_range, exact, limit);
-    let (one, vast) = (e.compare(CompareOp::Eq, size, 1.0), e.unary(Unary::Abs, y));
+    let one = e.compare(CompareOp::Eq, size, 1.0);
+    let vast = e.unary(Unary::Abs, y);
     let known = e.compare(CompareOp::Le, vast, f32::INFINITY);
     let one = e.and(one, known);
     let value = e.select(one, 1.0, value);
 
-    let (floor, half) = (e.unary(Unary::Round(Rounding::Down), y), e.mul(y, 0.5));
+    let floor = e.unary(Unary::Round(Rounding::Down), y);
+    let half = e.mul(y, 0.5);
     let half_floor = e.unary(Unary::Round(Rounding::Down), half);
-    let (whole, even) = (e.compare(CompareOp::Eq, floor, y), e.compare(CompareOp::Eq, half_floor, half));
-    let (signed, negative, finite) =
-        (e.with_sign(value, x), e.compare(CompareOp::Lt, x, 0.0), e.compare(CompareOp::Lt, size, f32::INFINITY));
+    let whole = e.compare(CompareOp::Eq, floor, y);
+    let even = e.compare(CompareOp::Eq, half_floor, half);
+    let signed = e.with_sign(value, x);
+    let negative = e.compare(CompareOp::Lt, x, 0.0);
+    let finite = e.compare(CompareOp::Lt, size, f32::INFINITY);
     let complex = e.and(negative, finite);
-    let (of_whole, of_fraction) = (e.select(even, value, signed), e.select(complex, f32::NAN, value));
+    let of_whole = e.select(even, value, signed);
+    let of_fraction = e.select(complex, f32::NAN, value);
     let value = e.select(whole, of_whole, of_fraction);
-    let (zero_power, unit_base) = (e.compare(CompareOp::Eq, y, 0.0), e.compare(CompareOp::Eq, x, 1.0));
+    let zero_power = e.compare(CompareOp::Eq, y, 0.0);
+    let unit_base = e.compare(CompareOp::Eq, x, 1.0);
     let trivial = e.binary(Binary::Or, zero_power, unit_base);
     e.select(trivial, 1.0, value)
 }

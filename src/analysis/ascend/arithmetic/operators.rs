@@ -67,7 +67,8 @@ pub(crate) trait Operators: Arithmetic {
 
     /// `exact` asks for a correctly rounded float quotient.
     fn binary_operator(&mut self, op: BinaryOp, a: Operand, b: Operand, dtype: DType, exact: bool) -> Reg {
-        let (held, ordered) = (held_as(dtype), ordered_as(dtype));
+        let held = held_as(dtype);
+        let ordered = ordered_as(dtype);
         let result = match op {
             BinaryOp::Add => self.add(a, b),
             BinaryOp::Sub => self.sub(a, b),
@@ -108,7 +109,8 @@ pub(crate) trait Operators: Arithmetic {
 
     /// The hardware leaves dividing by 0, and the least value by -1, undefined.
     fn divide(&mut self, op: BinaryOp, a: Operand, b: Operand, dtype: DType) -> Reg {
-        let (held, ordered) = (held_as(dtype), ordered_as(dtype));
+        let held = held_as(dtype);
+        let ordered = ordered_as(dtype);
         let by_zero = self.compare(CompareOp::Eq, &b, int(held, 0));
         if ordered == DType::I32 {
             let result = self.divide_in_floats(op, a, b);
@@ -117,8 +119,10 @@ pub(crate) trait Operators: Arithmetic {
         let mut divisor = self.select(by_zero, int(held, 1), &b);
         let mut dividend = self.in_register(&a);
         if dtype.is_signed_int() {
-            let (flips, negated) = (self.compare(CompareOp::Eq, &b, int(held, -1)), self.unary(Unary::Neg, &a));
-            (dividend, divisor) = (self.select(flips, negated, dividend), self.select(flips, int(held, 1), divisor));
+            let flips = self.compare(CompareOp::Eq, &b, int(held, -1));
+            let negated = self.unary(Unary::Neg, &a);
+            dividend = self.select(flips, negated, dividend);
+            divisor = self.select(flips, int(held, 1), divisor);
         }
         let mut result = self.binary(Binary::Div, dividend.read_as(ordered), divisor.read_as(ordered)).read_as(held);
         if op == BinaryOp::Rem {
@@ -136,7 +140,8 @@ pub(crate) trait Operators: Arithmetic {
             let float = this.convert(value, DType::F32);
             this.unary(Unary::Abs, float)
         };
-        let (mut rest, divisor) = (self.unary(Unary::Abs, &a), self.unary(Unary::Abs, &b));
+        let mut rest = self.unary(Unary::Abs, &a);
+        let divisor = self.unary(Unary::Abs, &b);
         let float_divisor = size_of(self, divisor);
         let reciprocal = self.binary(Binary::Div, SHY_OF_ONE, float_divisor);
         let steps = [0; 2].map(|_| {
@@ -155,18 +160,21 @@ pub(crate) trait Operators: Arithmetic {
             (quotient, self.add(quotient, 1), self.binary(Binary::Xor, a, b).into())
         };
         let size = self.select(short, corrected, size);
-        let (negative, negated) = (self.compare(CompareOp::Lt, signs, 0), self.unary(Unary::Neg, size));
+        let negative = self.compare(CompareOp::Lt, signs, 0);
+        let negated = self.unary(Unary::Neg, size);
         self.select(negative, negated, size)
     }
 
     fn with_sign(&mut self, size: impl Into<Operand>, sign: impl Into<Operand>) -> Reg {
-        let (size, sign) = (self.unary(Unary::Abs, size), self.and(sign.into().read_as(DType::I32), i32::MIN));
+        let size = self.unary(Unary::Abs, size);
+        let sign = self.and(sign.into().read_as(DType::I32), i32::MIN);
         self.binary(Binary::Or, size.read_as(DType::I32), sign).read_as(DType::F32)
     }
 
     fn comparison(&mut self, op: CompareOp, a: Operand, b: Operand, dtype: DType) -> Reg {
         if dtype == DType::Bool {
-            let (a, b) = (self.select(a, 1, 0), self.select(b, 1, 0));
+            let a = self.select(a, 1, 0);
+            let b = self.select(b, 1, 0);
             return self.compare(op, a, b);
         }
         let ordered = ordered_as(dtype);
@@ -175,7 +183,8 @@ pub(crate) trait Operators: Arithmetic {
 
     /// Not between u32 and f32, nor between integers of 64 bits and narrower ones: each vector unit has its own way.
     fn cast(&mut self, value: Operand, from: DType, to: DType) -> Reg {
-        let (source, target) = (held_as(from), held_as(to));
+        let source = held_as(from);
+        let target = held_as(to);
         if from == DType::Bool {
             return self.select(value, int(target, 1), int(target, 0));
         }
@@ -183,7 +192,8 @@ pub(crate) trait Operators: Arithmetic {
             return self.compare(CompareOp::Ne, value, int(source, 0));
         }
         if from.is_float() && !to.is_float() && to.bytes() < 4 {
-            let (whole, (least, most)) = (self.convert(value, DType::I32), to.int_range());
+            let whole = self.convert(value, DType::I32);
+            let (least, most) = to.int_range();
             let whole = self.binary(Binary::Max, whole, least as i32);
             return self.binary(Binary::Min, whole, most as i32);
         }

@@ -137,7 +137,8 @@ fn pad(b: &mut Builder, n: &Node) -> Result<Value> {
     let mut before = vec![Expr::ZERO; b.rank(x)];
     let mut after = vec![Expr::ZERO; b.rank(x)];
     for (nth, axis) in resolve_axes(&axes, b.rank(x))?.into_iter().enumerate() {
-        (before[axis], after[axis]) = (pads[nth].clone(), pads[nth + axes.len()].clone());
+        before[axis] = pads[nth].clone();
+        after[axis] = pads[nth + axes.len()].clone();
     }
     let filler = match n.optional(2) {
         Some(filler) if !b.node(filler).elements().is(0) => filler,

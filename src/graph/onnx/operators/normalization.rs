@@ -124,7 +124,8 @@ fn local_response(b: &mut Builder, n: &Node) -> Result<Value> {
         ensure!(size <= 1024, "a window of {size} channels is over the limit of 1024");
         let mut before = vec![0; b.rank(x)];
         let mut after = vec![0; b.rank(x)];
-        (before[1], after[1]) = ((size - 1) / 2, size / 2);
+        before[1] = (size - 1) / 2;
+        after[1] = size / 2;
         let squares = b.square(x)?;
         let zero = b.scalar(DType::F32, 0.0)?;
         let padded = b.pad(squares, &before, &after, zero)?;

@@ -121,7 +121,8 @@ impl Emitter {
             Op::Splat(Operand::Literal(value)) => Names::constant(value).into(),
             _ => self.label.clone(),
         };
-        let (reg, span) = (self.named_register(&label, dtype, varies, depth), span.unwrap_or(self.span(depth)));
+        let reg = self.named_register(&label, dtype, varies, depth);
+        let span = span.unwrap_or(self.span(depth));
         let instr = Instr { result: Some(reg), op: key.0.clone(), span, memories: self.memories.clone() };
         self.scopes[depth].stmts.push(Instruction::Vector(instr).into());
         if !(is_constant && self.hoisting == Hoisting::None) {

@@ -48,8 +48,8 @@ impl Emitter {
     }
 
     fn gather_in_pieces(&mut self, memory: ArgId, offsets: Reg, reach: i64, dtype: DType) -> Reg {
-        let (varies, number) =
-            (self.registers[offsets.id].varies, self.shift_down(offsets, NARROW_OFFSETS.trailing_zeros() as i32));
+        let varies = self.registers[offsets.id].varies;
+        let number = self.shift_down(offsets, NARROW_OFFSETS.trailing_zeros() as i32);
         let piece = |this: &mut Self, base: i64| {
             let inside = this.compare(CompareOp::Eq, number, (base / NARROW_OFFSETS) as i32);
             this.emit(Op::GatherPiece { memory, base, offsets, inside }, dtype, varies).read_as(DType::I32)

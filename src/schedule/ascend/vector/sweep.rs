@@ -111,8 +111,8 @@ impl Lowering<'_> {
         self.within(kept, &mut Self::row);
         if let (Some(failures), Some(flag)) = (self.failures, self.sweep.flag) {
             self.emitter.label = "failures".into();
-            let (here, before) =
-                (self.folded(ReduceOp::Max, failures), self.emitter.load(flag, Address::Single(Expr::ZERO)));
+            let here = self.folded(ReduceOp::Max, failures);
+            let before = self.emitter.load(flag, Address::Single(Expr::ZERO));
             let worst = self.emitter.binary(Binary::Max, here, before);
             self.emitter.store(flag, Address::Single(Expr::ZERO), worst.into());
         }
@@ -177,8 +177,8 @@ impl Lowering<'_> {
 
     /// Equal instructions are emitted once, so a later pass finds what an earlier one left in registers.
     fn each_strip(&mut self, strips: i64, body: &mut dyn FnMut(&mut Self)) {
-        let (outside, ragged) =
-            (self.values.clone(), self.sweep.nest.axes[self.lane_axis()].extent.exact_div(&LANES.into()).is_none());
+        let outside = self.values.clone();
+        let ragged = self.sweep.nest.axes[self.lane_axis()].extent.exact_div(&LANES.into()).is_none();
         for strip in 0..strips {
             self.unrolled = Some((strips, strip));
             self.emitter.strip_depth = (ragged && strip + 1 == strips).then(|| self.emitter.depth());
@@ -186,7 +186,8 @@ impl Lowering<'_> {
             body(self);
             self.values.clone_from(&outside);
         }
-        (self.emitter.strip_depth, self.emitter.stays_in_row) = (None, false);
+        self.emitter.strip_depth = None;
+        self.emitter.stays_in_row = false;
     }
 
     fn row(&mut self) {
@@ -221,7 +222,8 @@ impl Lowering<'_> {
     }
 
     fn address(&mut self, memory: ArgId, offset: &Expr, stores: bool) -> Address {
-        let (nest, lanes) = (self.sweep.nest, self.lane_axis());
+        let nest = self.sweep.nest;
+        let lanes = self.lane_axis();
         let map = nest.strides(offset);
         let block = Expr::from(BLOCK_BYTES as i64 / self.sweep.memories[memory].dtype.bytes() as i64);
         let start = offset - &map.strides[lanes] * nest.axis_var(lanes);
@@ -256,7 +258,8 @@ impl Lowering<'_> {
             }
         });
         self.emitter.label = format!("{label}_at").into();
-        let (expr, values) = (self.counters(expr), &self.values);
+        let expr = self.counters(expr);
+        let values = &self.values;
         let index = self.emitter.index(&expr, &|emitter, var| match var {
             Var::Index(id) => values[id].clone().unwrap_or(0.into()),
             Var::Axis(_) => emitter.emit(Op::Iota, DType::I32, true).into(),
@@ -317,7 +320,8 @@ impl Lowering<'_> {
             return known.clone();
         }
         let nest = self.sweep.nest;
-        let (value, dtype) = (&nest.values[id], nest.values[id].dtype);
+        let value = &nest.values[id];
+        let dtype = nest.values[id].dtype;
         if let Some(Store { arg, offset, .. }) = self.readable.iter().find(|store| store.value == id).cloned() {
             self.emitter.label = value.name.0.clone();
             let address = self.address(arg, &offset, false);
