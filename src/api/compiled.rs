@@ -4,7 +4,7 @@ use super::folder::bundle;
 use super::scheduled::{Scheduled, scheduled};
 use super::weights::Weights;
 use super::{Error, Options};
-use crate::codegen::host::{Host, Layout};
+use crate::codegen::host::{Host, TensorTable};
 use crate::codegen::plan::{self, Plan, WeightsFile};
 use crate::codegen::{SourceFile, cuda};
 use crate::graph::Graph;
@@ -30,7 +30,7 @@ pub fn compile(graph: &Graph, options: &Options) -> Result<Compiled, Error> {
     super::prefix::ensure_free(&options.prefix)?;
     let machine = options.machine()?;
     let Scheduled { simplified, program, kernels, warnings } = scheduled(graph, options, &machine)?;
-    let layout = Layout::new(&program, &kernels, &machine);
+    let layout = TensorTable::new(&program, &kernels, &machine);
     let weights = Weights::new(layout.passed.iter().map(|(_, constant)| constant.clone()));
     let mut constants = plan::constants(&program, &layout);
     let bundle =

@@ -114,7 +114,7 @@ pub struct Compile {
     #[command(flatten)]
     pub format: Format,
     #[command(flatten)]
-    pub model: Model,
+    pub model: ModelArgs,
 }
 
 #[derive(Args)]
@@ -129,9 +129,9 @@ pub struct Run {
     #[arg(long, value_name = "FILE")]
     pub stats: Option<PathBuf>,
     #[command(flatten)]
-    pub place: Place,
+    pub place: DeviceArgs,
     #[command(flatten)]
-    pub model: Model,
+    pub model: ModelArgs,
 }
 
 #[derive(Args)]
@@ -147,9 +147,9 @@ pub struct Check {
     #[command(flatten)]
     pub format: Format,
     #[command(flatten)]
-    pub place: Place,
+    pub place: DeviceArgs,
     #[command(flatten)]
-    pub model: Model,
+    pub model: ModelArgs,
 }
 
 #[derive(Args)]
@@ -159,9 +159,9 @@ pub struct Bench {
     #[command(flatten)]
     pub format: Format,
     #[command(flatten)]
-    pub place: Place,
+    pub place: DeviceArgs,
     #[command(flatten)]
-    pub model: Model,
+    pub model: ModelArgs,
 }
 
 #[derive(Args)]
@@ -174,9 +174,9 @@ pub struct Tune {
     #[command(flatten)]
     pub format: Format,
     #[command(flatten)]
-    pub place: Place,
+    pub place: DeviceArgs,
     #[command(flatten)]
-    pub model: Model,
+    pub model: ModelArgs,
 }
 
 #[derive(Args)]
@@ -195,11 +195,11 @@ pub struct Explain {
     pub dot: Option<PathBuf>,
     /// Print one stage's intermediate form instead
     #[arg(long, value_name = "STAGE", conflicts_with = "json")]
-    pub dump: Option<Stage>,
+    pub dump: Option<DumpStage>,
     #[command(flatten)]
     pub format: Format,
     #[command(flatten)]
-    pub model: Model,
+    pub model: ModelArgs,
 }
 
 #[derive(Args)]
@@ -214,7 +214,7 @@ pub struct Data {
 
 #[derive(Args)]
 #[command(next_help_heading = "Running")]
-pub struct Place {
+pub struct DeviceArgs {
     /// Where to run
     #[arg(long, default_value = "sim", value_name = "DEVICE", ignore_case = true)]
     pub on: On,
@@ -233,7 +233,7 @@ pub struct Place {
 }
 
 #[derive(Args)]
-pub struct Model {
+pub struct ModelArgs {
     /// An .onnx or .json file; for run, check and bench also a folder from compile --bundle
     #[arg(value_name = "MODEL", help_heading = None)]
     pub path: PathBuf,
@@ -304,7 +304,7 @@ pub enum On {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-pub enum Stage {
+pub enum DumpStage {
     /// The primitives as imported, as graph JSON
     Graph,
     /// The same after simplification
@@ -319,15 +319,15 @@ pub enum Stage {
     Source,
 }
 
-impl From<Stage> for Ir {
-    fn from(stage: Stage) -> Self {
+impl From<DumpStage> for Ir {
+    fn from(stage: DumpStage) -> Self {
         match stage {
-            Stage::Graph => Ir::Graph,
-            Stage::Simplified => Ir::Simplified,
-            Stage::Loops => Ir::Loops,
-            Stage::Kernel => Ir::Kernel,
-            Stage::Plan => Ir::Plan,
-            Stage::Source => Ir::Source,
+            DumpStage::Graph => Ir::Graph,
+            DumpStage::Simplified => Ir::Simplified,
+            DumpStage::Loops => Ir::Loops,
+            DumpStage::Kernel => Ir::Kernel,
+            DumpStage::Plan => Ir::Plan,
+            DumpStage::Source => Ir::Source,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! `ascfuse bench`: where the time goes.
 
 use super::args::{Bench, On};
-use super::job::{self, Job};
+use super::job::{self, Invocation};
 use super::output::{print, print_json, working};
 use anyhow::{Result, ensure};
 use ascfuse::Timing;
@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 
 pub fn bench(args: &Bench) -> Result<()> {
     ensure!(args.place.on != On::Reference, "the reference has no kernels to time; use --on sim or --on cuda");
-    let job = Job::for_timing(&args.model, &args.place, &args.data)?;
+    let job = Invocation::for_timing(&args.model, &args.place, &args.data)?;
     job.vet([])?;
     let (compiled, mut session) = job.start()?;
     let timings = working("Timing", || session.bench(&job.inputs, &job.dims))?;

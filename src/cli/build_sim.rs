@@ -1,14 +1,14 @@
 //! `ascfuse build-sim`.
 
 use super::args::BuildSim;
-use super::destination::{self, Destination, Kind, MARK};
+use super::destination::{self, Kind, MARK, OutputPath};
 use super::output::working;
 use anyhow::{Context, Result};
 use std::path::PathBuf;
 
 pub fn build_sim(args: &BuildSim) -> Result<()> {
     let inputs: Vec<PathBuf> = args.arguments.iter().map(PathBuf::from).collect();
-    destination::vet(&inputs, &[Destination::new("-o", &args.output, Kind::Binary)])?;
+    destination::vet(&inputs, &[OutputPath::new("-o", &args.output, Kind::Binary)])?;
 
     // Host code alone leaves no trace of the simulator, so it is marked, or it could not be built a second time.
     let marker = tempfile::NamedTempFile::new().context("cannot write a temporary file")?;

@@ -1,8 +1,8 @@
 //! `ascfuse check`: a run against the reference, and where it first went wrong.
 
 use super::args::{Check, On};
-use super::destination::{Destination, Kind};
-use super::job::{self, Job};
+use super::destination::{Kind, OutputPath};
+use super::job::{self, Invocation};
 use super::output::{Tone, note, paint, print, print_json, shell_word, working};
 use anyhow::Result;
 use ascfuse::{Compiled, Divergence, Error, Graph, reference};
@@ -11,12 +11,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 pub fn check(args: &Check) -> Result<ExitCode> {
-    let job = Job::with_data(&args.model, &args.place, &args.data)?;
+    let job = Invocation::with_data(&args.model, &args.place, &args.data)?;
     let case_inputs = args.minimize.as_deref().map(inputs_beside);
     let destinations = [
-        Destination::optional("--stats", &args.stats, Kind::Stats),
-        Destination::optional("--minimize", &args.minimize, Kind::Case),
-        Destination::optional("--minimize", &case_inputs, Kind::Tensors(None)),
+        OutputPath::optional("--stats", &args.stats, Kind::Stats),
+        OutputPath::optional("--minimize", &args.minimize, Kind::Case),
+        OutputPath::optional("--minimize", &case_inputs, Kind::Tensors(None)),
     ];
     job.vet(destinations.into_iter().flatten())?;
     let graph = job.bound()?;
@@ -70,7 +70,7 @@ pub fn check(args: &Check) -> Result<ExitCode> {
 }
 
 /// A run that stops at a bad index may only have been given random values that the model does not take.
-fn with_advice(error: anyhow::Error, args: &Check, job: &Job, graph: &Graph) -> anyhow::Error {
+fn with_advice(error: anyhow::Error, args: &Check, job: &Invocation, graph: &Graph) -> anyhow::Error {
     let is_random = args.data.inputs.is_none();
     if is_random && reference::run(graph, &job.inputs).is_err() {
         return error.context("no random values were found that suit the model, so pass --inputs");
@@ -78,7 +78,7 @@ fn with_advice(error: anyhow::Error, args: &Check, job: &Job, graph: &Graph) -> 
     error
 }
 
-fn minimize(args: &Check, job: &Job, compiled: &Compiled, first: Option<&Divergence>) -> Result<()> {
+fn minimize(args: &Check, job: &Invocation, compiled: &Compiled, first: Option<&Divergence>) -> Result<()> {
     let Some(path) = &args.minimize else { return Ok(()) };
     // The plan has the device already, so no card is asked.
     let mut options = args.model.flags.options(On::Sim)?;
@@ -89,8 +89,8 @@ fn minimize(args: &Check, job: &Job, compiled: &Compiled, first: Option<&Diverge
     let shrink = || compiled.minimize(&job.graph, (&job.inputs, &job.dims), (&options, &job.run_options()), first);
     let case = working("Minimizing", shrink)?;
     let inputs = inputs_beside(path);
-    Destination::new("--minimize", path, Kind::Case).write(case.json)?;
-    Destination::new("--minimize", &inputs, Kind::Tensors(None)).write_tensors(&case.inputs)?;
+    OutputPath::new("--minimize", path, Kind::Case).write(case.json)?;
+    OutputPath::new("--minimize", &inputs, Kind::Tensors(None)).write_tensors(&case.inputs)?;
     let remark = if case.fails_afresh { "" } else { "; freshly generated kernels pass it" };
     note(&format!(
         "wrote a case of {} nodes to {}, and its inputs to {}{remark}",

@@ -1,7 +1,7 @@
 //! What `run`, `check` and `bench` share: a graph, its inputs and the way to a device.
 
-use super::args::{Data, Dimension, Model, On, Place};
-use super::destination::{self, Destination, Kind};
+use super::args::{Data, DeviceArgs, Dimension, ModelArgs, On};
+use super::destination::{self, Kind, OutputPath};
 use super::output::{note, shell_word, working};
 use anyhow::{Context, Result, ensure};
 use ascfuse::{
@@ -10,9 +10,9 @@ use ascfuse::{
 };
 use std::path::{Path, PathBuf};
 
-pub struct Job<'a> {
-    model: &'a Model,
-    place: &'a Place,
+pub struct Invocation<'a> {
+    model: &'a ModelArgs,
+    place: &'a DeviceArgs,
     /// As it is compiled: with `--dynamic` or `--from`, its dimensions are still symbols.
     pub graph: Graph,
     pub inputs: Tensors,
@@ -22,7 +22,7 @@ pub struct Job<'a> {
     estimates: bool,
 }
 
-impl Model {
+impl ModelArgs {
     pub fn dims(&self) -> Result<Dims> {
         let mut dims = Dims::new();
         for (name, dimension) in &self.flags.dims {
@@ -63,7 +63,7 @@ impl Model {
     }
 }
 
-pub fn load(model: &Model, dims: Dims, inputs: Option<&Tensors>, dynamic: bool) -> Result<Graph> {
+pub fn load(model: &ModelArgs, dims: Dims, inputs: Option<&Tensors>, dynamic: bool) -> Result<Graph> {
     model.refuse_bundle()?;
     let mut options = LoadOptions::default();
     options.dims = dims;
@@ -74,7 +74,7 @@ pub fn load(model: &Model, dims: Dims, inputs: Option<&Tensors>, dynamic: bool) 
 }
 
 /// The graph of a bundle. It has only the dimensions that were left unbound when it was compiled.
-fn load_bundle(folder: &Path, model: &Model, place: &Place, dims: &Dims) -> Result<Graph> {
+fn load_bundle(folder: &Path, model: &ModelArgs, place: &DeviceArgs, dims: &Dims) -> Result<Graph> {
     ensure!(
         model.dim_rules().is_empty(),
         "a bundle keeps the ranges and formulas that it was compiled with; give sizes"
@@ -109,8 +109,8 @@ fn with_warnings_shown(compiled: Compiled) -> Compiled {
     compiled
 }
 
-impl<'a> Job<'a> {
-    pub fn with_file(model: &'a Model, place: &'a Place, path: &'a Path) -> Result<Self> {
+impl<'a> Invocation<'a> {
+    pub fn with_file(model: &'a ModelArgs, place: &'a DeviceArgs, path: &'a Path) -> Result<Self> {
         let inputs = tensor_file::read(path)?;
         let mut dims = model.dims()?;
         let graph = match model.bundle() {
@@ -122,19 +122,19 @@ impl<'a> Job<'a> {
     }
 
     /// Without a file the inputs are random, at the sizes that `--dim` gives or else at small ones.
-    pub fn with_data(model: &'a Model, place: &'a Place, data: &'a Data) -> Result<Self> {
+    pub fn with_data(model: &'a ModelArgs, place: &'a DeviceArgs, data: &'a Data) -> Result<Self> {
         Self::new(model, place, data, false)
     }
 
     /// The same for timing, for which the Ascend simulator needs no values.
-    pub fn for_timing(model: &'a Model, place: &'a Place, data: &'a Data) -> Result<Self> {
+    pub fn for_timing(model: &'a ModelArgs, place: &'a DeviceArgs, data: &'a Data) -> Result<Self> {
         let is_cuda = model.flags.target.as_ref().is_some_and(|named| named.target == ascfuse::Target::Cuda);
         let bundle = model.bundle().map(Compiled::read_bundle).transpose()?;
         let is_cuda = is_cuda || bundle.is_some_and(|bundle| bundle.plan().target == ascfuse::Target::Cuda.name());
         Self::new(model, place, data, place.on == On::Sim && !is_cuda)
     }
 
-    fn new(model: &'a Model, place: &'a Place, data: &'a Data, estimates: bool) -> Result<Self> {
+    fn new(model: &'a ModelArgs, place: &'a DeviceArgs, data: &'a Data, estimates: bool) -> Result<Self> {
         if let Some(path) = &data.inputs {
             return Ok(Self { estimates, ..Self::with_file(model, place, path)? });
         }
@@ -166,9 +166,9 @@ impl<'a> Job<'a> {
     }
 
     /// Refuses these destinations, and that of `--trace`, if writing them would lose something.
-    pub fn vet<'b>(&'b self, destinations: impl IntoIterator<Item = Destination<'b>>) -> Result<()> {
-        let trace = Destination::optional("--trace", &self.place.trace, Kind::Trace);
-        let destinations: Vec<Destination> = destinations.into_iter().chain(trace).collect();
+    pub fn vet<'b>(&'b self, destinations: impl IntoIterator<Item = OutputPath<'b>>) -> Result<()> {
+        let trace = OutputPath::optional("--trace", &self.place.trace, Kind::Trace);
+        let destinations: Vec<OutputPath> = destinations.into_iter().chain(trace).collect();
         let mut read = self.model.files_read(self.inputs_file);
         // Of a folder's files, only a bundle's weights and graph could be taken for some kind of destination.
         if let Some(folder) = self.sources() {
@@ -233,7 +233,7 @@ impl<'a> Job<'a> {
     pub fn run(&self, session: &mut Session, stats: Option<&Path>) -> Result<Tensors> {
         let Some(path) = stats else { return Ok(working("Running", || session.run_with(&self.inputs, &self.dims))?) };
         let (outputs, stats) = working("Running", || session.run_counted(&self.inputs, &self.dims))?;
-        Destination::new("--stats", path, Kind::Stats).write(format!("{:#}\n", serde_json::to_value(stats)?))?;
+        OutputPath::new("--stats", path, Kind::Stats).write(format!("{:#}\n", serde_json::to_value(stats)?))?;
         Ok(outputs)
     }
 }

@@ -14,8 +14,8 @@ use anyhow::Result;
 use args::{Cli, Command, On};
 use ascfuse::{Graph, reference, tensor_file};
 use clap::{CommandFactory, Parser};
-use destination::{Destination, Kind};
-use job::{Job, load};
+use destination::{Kind, OutputPath};
+use job::{Invocation, load};
 use output::{Tone, paint, print, print_json, working};
 use serde_json::json;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -83,9 +83,9 @@ fn compile(args: &args::Compile) -> Result<()> {
 }
 
 fn run(args: &args::Run) -> Result<()> {
-    let job = Job::with_file(&args.model, &args.place, &args.inputs)?;
-    let results = Destination::new("--outputs", &args.outputs, Kind::Tensors(None));
-    job.vet([results].into_iter().chain(Destination::optional("--stats", &args.stats, Kind::Stats)))?;
+    let job = Invocation::with_file(&args.model, &args.place, &args.inputs)?;
+    let results = OutputPath::new("--outputs", &args.outputs, Kind::Tensors(None));
+    job.vet([results].into_iter().chain(OutputPath::optional("--stats", &args.stats, Kind::Stats)))?;
     let outputs = if args.place.on == On::Reference {
         job.refuse_on_reference(args.stats.is_some())?;
         let graph = job.bound()?;
@@ -121,9 +121,9 @@ fn explain(args: &args::Explain) -> Result<()> {
 }
 
 fn report(args: &args::Explain, graph: &Graph, inputs: Option<&ascfuse::Tensors>) -> Result<()> {
-    let html = Destination::optional("--html", &args.html, Kind::Html);
-    let dot = Destination::optional("--dot", &args.dot, Kind::Dot);
-    let destinations: Vec<Destination> = html.into_iter().chain(dot).collect();
+    let html = OutputPath::optional("--html", &args.html, Kind::Html);
+    let dot = OutputPath::optional("--dot", &args.dot, Kind::Dot);
+    let destinations: Vec<OutputPath> = html.into_iter().chain(dot).collect();
     destination::vet(&args.model.files_read(args.inputs.as_deref()), &destinations)?;
     let dims = match inputs {
         Some(inputs) => graph.infer_dims(inputs, &args.model.dims()?)?,

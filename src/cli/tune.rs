@@ -1,8 +1,8 @@
 //! `ascfuse tune`.
 
 use super::args::{On, Tune};
-use super::destination::{Destination, Kind};
-use super::job::Job;
+use super::destination::{Kind, OutputPath};
+use super::job::Invocation;
 use super::output::{print, working};
 use anyhow::{Result, ensure};
 
@@ -10,8 +10,8 @@ pub fn tune(args: &Tune) -> Result<()> {
     ensure!(args.place.on != On::Reference, "the reference has no kernels to time; use --on sim, npu or cuda");
     ensure!(args.place.from.is_none(), "tuning generates its own kernels; leave out --from");
     args.model.refuse_bundle()?;
-    let job = Job::for_timing(&args.model, &args.place, &args.data)?;
-    let destination = Destination::new("-o", &args.output, Kind::Tuning);
+    let job = Invocation::for_timing(&args.model, &args.place, &args.data)?;
+    let destination = OutputPath::new("-o", &args.output, Kind::Tuning);
     job.vet([destination])?;
     let options = args.model.flags.options(args.place.on)?;
     let run = job.run_options();

@@ -6,7 +6,7 @@ use super::host::{DimNames, string_literal};
 use super::{SourceFile, c, render};
 use crate::graph::library::Window;
 use crate::graph::{DType, Expr, LibraryCall, Op};
-use crate::schedule::{Call, Operand, Program, Step};
+use crate::schedule::{Call, CallOperand, Program, Step};
 use askama::Template;
 use std::collections::BTreeSet;
 
@@ -21,7 +21,7 @@ type Fields = Vec<(&'static str, String)>;
 
 #[derive(Template)]
 #[template(path = "library/vendor.h", escape = "none")]
-struct Header<'a> {
+struct LibraryHeader<'a> {
     prefix: &'a str,
     upper: &'a str,
     cuda: bool,
@@ -29,7 +29,7 @@ struct Header<'a> {
 
 #[derive(Template)]
 #[template(path = "library/vendor.cpp", escape = "none")]
-struct Source<'a> {
+struct LibrarySource<'a> {
     prefix: &'a str,
     upper: &'a str,
     cuda: bool,
@@ -53,7 +53,7 @@ pub(crate) fn files(program: &Program, prefix: &str, cuda: bool) -> Option<[Sour
     let names = DimNames::new(&program.dims);
     let dims = names.definitions().map(|(name, value)| (name.to_string(), value.to_string())).collect();
     let mut source =
-        Source { prefix, upper, cuda, dims, operations: Vec::new(), calls: Vec::new(), distinct: Vec::new() };
+        LibrarySource { prefix, upper, cuda, dims, operations: Vec::new(), calls: Vec::new(), distinct: Vec::new() };
     let mut seen = BTreeSet::new();
     for step in &program.steps {
         let Step::Library(call) = step else { continue };
@@ -76,12 +76,12 @@ pub(crate) fn files(program: &Program, prefix: &str, cuda: bool) -> Option<[Sour
         return None;
     }
     let name = if cuda { CUDA_FILE } else { ASCEND_FILE };
-    Some([render(name, &source), render("vendor.h", &Header { prefix, upper, cuda })])
+    Some([render(name, &source), render("vendor.h", &LibraryHeader { prefix, upper, cuda })])
 }
 
 /// Those of the operands, and then that of the first result.
 fn shapes(call: &Call, names: &DimNames) -> String {
-    let shape = |operand: &Operand| {
+    let shape = |operand: &CallOperand| {
         let sizes: Vec<String> = operand.shape.iter().map(|size| names.print(size)).collect();
         format!("Shape{{{}}}", sizes.join(", "))
     };
@@ -125,7 +125,7 @@ fn gemm(library: &LibraryCall) -> Result<Fields, String> {
 }
 
 fn windows(library: &LibraryCall, call: &Call) -> Result<Fields, String> {
-    let operands: Vec<&Operand> = call.inputs.iter().flatten().collect();
+    let operands: Vec<&CallOperand> = call.inputs.iter().flatten().collect();
     let kernel: Vec<i64> = match operands.get(1) {
         Some(weights) => weights.shape[2..].iter().filter_map(Expr::as_const).collect(),
         None => library.ints("kernel_shape").unwrap_or_default().to_vec(),

@@ -25,7 +25,7 @@ pub(crate) struct KernelSource {
     pub file: SourceFile,
     /// The size of `scratch`, over the program's dimensions.
     pub scratch_bytes: crate::graph::Expr,
-    pub variants: Vec<crate::schedule::Variant>,
+    pub variants: Vec<crate::schedule::VariantReport>,
 }
 
 /// The head of the function that [`KernelSource::file`] defines.

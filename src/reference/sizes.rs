@@ -23,7 +23,7 @@ const MOST_POSITIONS: i64 = 1 << 22;
 /// Small sizes for the unbound dimensions of `graph`, at which its requirements hold and the positions that it
 /// computes from sizes lie inside their tables. Where it can, it leaves no tensor empty.
 pub fn sample_sizes(graph: &Graph) -> Result<Dims> {
-    let mut search = Search { graph, requirements: graph.requirements.clone(), lookups: lookups(graph) };
+    let mut search = SizeSearch { graph, requirements: graph.requirements.clone(), lookups: lookups(graph) };
     search.requirements.extend(nothing_empty(graph));
     search.run().or_else(|_| {
         search.requirements.truncate(graph.requirements.len());
@@ -43,14 +43,14 @@ fn nothing_empty(graph: &Graph) -> Vec<Requirement> {
 }
 
 /// Indices that depend on no input, and the sizes that they must lie within.
-struct Lookup {
+struct TableLookup {
     origin: Arc<str>,
     indices: NodeId,
     /// The indices take these in turn. There are several only for coordinates.
     extents: Vec<Expr>,
 }
 
-fn lookups(graph: &Graph) -> Vec<Lookup> {
+fn lookups(graph: &Graph) -> Vec<TableLookup> {
     let mut reads_input: Vec<bool> = Vec::with_capacity(graph.nodes.len());
     let mut found = Vec::new();
     for node in &graph.nodes {
@@ -63,7 +63,7 @@ fn lookups(graph: &Graph) -> Vec<Lookup> {
         }
         let is_empty = node.shape.iter().any(|size| size.is(0));
         if !reads_input[indices.index()] && !is_empty {
-            found.push(Lookup { origin: node.origin.clone(), indices, extents });
+            found.push(TableLookup { origin: node.origin.clone(), indices, extents });
         }
     }
     found
@@ -94,13 +94,13 @@ struct Misfit {
     remedies: Vec<Dims>,
 }
 
-struct Search<'a> {
+struct SizeSearch<'a> {
     graph: &'a Graph,
     requirements: Vec<Requirement>,
-    lookups: Vec<Lookup>,
+    lookups: Vec<TableLookup>,
 }
 
-impl Search<'_> {
+impl SizeSearch<'_> {
     fn run(&self) -> Result<Dims> {
         let names = self.graph.dims();
         let first: Dims = names.iter().cloned().zip(FIRST_SIZES.into_iter().cycle()).collect();
@@ -170,7 +170,7 @@ fn cheap_nodes(bound: &Graph) -> Vec<bool> {
 }
 
 /// The index that is furthest outside its axis, with the size of that axis.
-fn furthest_outside<'a>(bound: &Graph, lookup: &'a Lookup, dims: &Dims) -> Option<(i64, &'a Expr)> {
+fn furthest_outside<'a>(bound: &Graph, lookup: &'a TableLookup, dims: &Dims) -> Option<(i64, &'a Expr)> {
     let output = [Output { name: "indices".into(), node: lookup.indices }];
     let indices = interpret_some(bound, &output, &Tensors::new(), Rounding::EachOperator).ok()?.remove("indices")?;
     let sizes: Vec<i64> = lookup.extents.iter().map(|extent| value(extent, dims)).collect::<Option<_>>()?;

@@ -37,13 +37,13 @@ pub(crate) struct Program {
 #[derive(Debug)]
 pub(crate) struct Buffer {
     pub node: NodeId,
-    pub place: Place,
+    pub place: Residence,
     /// For a kernel's result that a later step reads: why the two are not one kernel.
     pub boundary: Option<Boundary>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Place {
+pub(crate) enum Residence {
     Input(usize),
     /// Numbered in the order of the buffers.
     Constant(usize),
@@ -78,14 +78,14 @@ pub(crate) struct Call {
     /// An `Op::Library` node.
     pub node: NodeId,
     /// By ONNX position; `None` for an operand that is left out.
-    pub inputs: Vec<Option<Operand>>,
+    pub inputs: Vec<Option<CallOperand>>,
     /// By result number; `None` for a result that nothing reads.
-    pub outputs: Vec<Option<Operand>>,
+    pub outputs: Vec<Option<CallOperand>>,
 }
 
 /// A dense tensor. Its shape may be a reshaping of its buffer's.
 #[derive(Debug)]
-pub(crate) struct Operand {
+pub(crate) struct CallOperand {
     pub buffer: BufferId,
     pub dtype: DType,
     pub shape: Vec<Expr>,

@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 /// One of the forms of a kernel, among which the launcher picks the first whose condition holds.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Variant {
+pub(crate) struct VariantReport {
     /// `always`, or a condition on the dimensions.
     pub when: String,
-    pub accesses: Vec<Access>,
+    pub accesses: Vec<AccessReport>,
     /// Lines for people: the skeleton, the tiles, the cores.
     pub tiling: Vec<String>,
     /// The most blocks that a launch uses, if that is known.
@@ -53,7 +53,7 @@ impl std::fmt::Debug for AtSizes {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Access {
+pub(crate) struct AccessReport {
     pub arg: ArgId,
     /// `contiguous`, `strided`, `broadcast`, `transposed`, `irregular` or `indirect`.
     pub class: &'static str,

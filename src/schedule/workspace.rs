@@ -1,6 +1,6 @@
 //! Places intermediates in one workspace, reusing a slot once its tensor has been read for the last time.
 
-use super::{Buffer, BufferId, Place, Step};
+use super::{Buffer, BufferId, Residence, Step};
 use crate::analysis::cost::typical;
 use crate::graph::{Expr, Graph};
 use std::collections::BTreeSet;
@@ -19,7 +19,7 @@ pub(super) fn assign(graph: &Graph, steps: &[Step], buffers: &mut [Buffer]) -> E
     let mut free: BTreeSet<(u64, usize)> = BTreeSet::new();
     for (step, touched) in touched.iter().enumerate() {
         for &buffer in touched {
-            if slot_of[buffer].is_some() || !matches!(buffers[buffer].place, Place::Workspace(_)) {
+            if slot_of[buffer].is_some() || !matches!(buffers[buffer].place, Residence::Workspace(_)) {
                 continue;
             }
             let node = &graph[buffers[buffer].node];
@@ -47,7 +47,7 @@ pub(super) fn assign(graph: &Graph, steps: &[Step], buffers: &mut [Buffer]) -> E
         .collect();
     for (buffer, slot) in buffers.iter_mut().zip(slot_of) {
         if let Some(slot) = slot {
-            buffer.place = Place::Workspace(offsets[slot].clone());
+            buffer.place = Residence::Workspace(offsets[slot].clone());
         }
     }
     end

@@ -169,7 +169,7 @@ int enqueue([[maybe_unused]] void *stream, const int64_t *dims, const void *cons
         switch (step) {
 {%- for step in steps %}
 {%- match step %}
-{%- when Step::Launch { name, kernel, buffers, scratch, status } %}
+{%- when StepView::Launch { name, kernel, buffers, scratch, status } %}
         case {{ loop.index0 }}: {
             void *const buffers[] = {
 {%- for buffer in buffers %}
@@ -179,7 +179,7 @@ int enqueue([[maybe_unused]] void *stream, const int64_t *dims, const void *cons
             result = run_kernel({{ prefix }}_{{ kernel }}, "{{ name }}", stream, dims, buffers, {{ scratch }}, {{ status }});
             break;
         }
-{%- when Step::Call { index, node, op, attributes, shapes, tensors, inputs } %}
+{%- when StepView::Call { index, node, op, attributes, shapes, tensors, inputs } %}
         case {{ loop.index0 }}: {
             const int64_t shapes[] = {{ "{" }}{{ shapes }}};
             const {{ prefix }}_tensor tensors[] = {

@@ -1,7 +1,7 @@
 //! A nest's accesses, taken apart once so that many schedules can be tried on them.
 
 use super::bounds::{LoadBound, bounds, is_better_bounded};
-use super::cost::Prices;
+use super::cost::ValuePrices;
 use super::planes::Programs;
 use super::{Condition, support};
 use crate::analysis::loops::{Arg, ArgId, AxisSet, Nest, Strides, ValueId, ValueOp, axes_in};
@@ -45,6 +45,8 @@ pub(crate) struct Access {
     /// Whether another launch of the same kernel touches the tensor, so that L2 may carry it from one to the next.
     pub was_in_earlier_launch: bool,
     pub is_in_later_launch: bool,
+    /// Whether the tensor is staged in UB, where threads reach it without waiting.
+    pub is_on_chip: bool,
 }
 
 /// One irregular term of an offset: `stride * coordinate`, with the coordinate in `0..extent`.
@@ -71,7 +73,7 @@ pub(crate) struct Subject {
     /// For each value, those passes, one bit each; and the same if the stashed values are read back.
     pub in_passes: Vec<u32>,
     pub in_passes_with_stash: Vec<u32>,
-    pub prices: Arc<Prices>,
+    pub prices: Arc<ValuePrices>,
     pub programs: Programs,
     /// The values that later passes need again and that cost more than reading them back.
     pub stashed: Vec<ValueId>,
@@ -115,7 +117,7 @@ impl Subject {
             repeats: in_passes.iter().map(|passes| f64::from(passes.count_ones())).collect(),
             in_passes,
             in_passes_with_stash: Vec::new(),
-            prices: Arc::new(Prices::of(&nest, device)),
+            prices: Arc::new(ValuePrices::of(&nest, device)),
             programs: Programs::default(),
             stashed: Vec::new(),
             nest,
@@ -174,6 +176,7 @@ impl Subject {
             tensor_elements: args[arg].elements.clone(),
             was_in_earlier_launch: false,
             is_in_later_launch: false,
+            is_on_chip: false,
         }
     }
 
@@ -221,6 +224,7 @@ impl Subject {
             tensor_elements: Expr::ZERO,
             was_in_earlier_launch: false,
             is_in_later_launch: false,
+            is_on_chip: false,
         }
     }
 

@@ -18,7 +18,7 @@ const MOST_PEELED: usize = 5;
 const COLUMNS_OF_A_CORE: i64 = 2048;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum FormKind {
+pub(super) enum ArrangementKind {
     Whole,
     /// Softmax and variance take one pass less, in chunks.
     Online,
@@ -28,7 +28,7 @@ pub(super) enum FormKind {
     SplitColumns,
 }
 
-pub(super) struct Form {
+pub(super) struct Arrangement {
     /// The nests of one launch are independent, unless they are placed in order.
     pub launches: Vec<Vec<Subject>>,
     /// Numbered after the arguments that the form was made with.
@@ -40,7 +40,7 @@ pub(super) struct Form {
     pub placement: Placement,
 }
 
-impl FormKind {
+impl ArrangementKind {
     pub const ALL: [Self; 4] = [Self::Whole, Self::Online, Self::SplitRows, Self::SplitColumns];
 
     pub fn is_split(self) -> bool {
@@ -66,7 +66,7 @@ impl FormKind {
     }
 
     /// `None` if the nest has no such form.
-    pub fn of(self, nest: &Nest, args: &[Arg], device: &Ascend, most_cores: i64) -> Option<Form> {
+    pub fn of(self, nest: &Nest, args: &[Arg], device: &Ascend, most_cores: i64) -> Option<Arrangement> {
         match nest.outline() {
             Outline::Siblings => return trees::siblings(nest, args, device, most_cores),
             Outline::AcrossRows => return Some(trees::across_rows(nest, args, device, most_cores)),
@@ -74,7 +74,7 @@ impl FormKind {
         }
         let alone = |nest: Nest| {
             let launches = vec![vec![Subject::new(nest, args, device)]];
-            Form::of(launches, Vec::new(), Vec::new())
+            Arrangement::of(launches, Vec::new(), Vec::new())
         };
         let cores = Expr::from(device.cores as i64);
         let rows = nest.positions(!nest.reduced_axes()).at_least(1);
@@ -93,7 +93,7 @@ impl FormKind {
     }
 }
 
-fn split(nest: &Nest, parts: &Expr, args: &[Arg], device: &Ascend) -> Option<Form> {
+fn split(nest: &Nest, parts: &Expr, args: &[Arg], device: &Ascend) -> Option<Arrangement> {
     // That changes no value, but lets it be proved that the partial results fit.
     let parts = &parts.at_most((device.cores as i64).max(2));
     let mut all_args = args.to_vec();
@@ -102,7 +102,7 @@ fn split(nest: &Nest, parts: &Expr, args: &[Arg], device: &Ascend) -> Option<For
     let reduced = nest.reduced_axes();
     let is_few = Condition::at_most(nest.positions(!reduced), MOST_SPLIT_ROWS);
     let is_long = Condition::at_most(LEAST_SPLIT, nest.positions(reduced));
-    let mut form = Form::of(launches, all_args.split_off(args.len()), vec![is_few, is_long]);
+    let mut form = Arrangement::of(launches, all_args.split_off(args.len()), vec![is_few, is_long]);
     form.needs.retain(|condition| !condition.always());
     form.note_shared_tensors();
     Some(form)
@@ -120,7 +120,7 @@ fn in_stages(nest: &Nest, parts: &Expr, args: &mut Vec<Arg>, most_peeled: usize)
     Some([in_stages(&first, parts, args, 0)?, in_stages(&rest, parts, args, left)?].concat())
 }
 
-impl Form {
+impl Arrangement {
     fn of(launches: Vec<Vec<Subject>>, scratch: Vec<Arg>, needs: Vec<Condition>) -> Self {
         Self { launches, scratch, needs, first_cores: None, placement: Placement::SideBySide }
     }

@@ -1,12 +1,12 @@
 //! Chooses for a whole kernel at one set of sizes: the form of each nest, and the recipes of each form.
 
 use super::cost::{AS_GOOD, Cost, Placement, least_memory_cycles};
-use super::forms::{Form, FormKind, MOST_SPLIT_ROWS};
+use super::forms::{Arrangement, ArrangementKind, MOST_SPLIT_ROWS};
 use super::search::Search;
 use super::sizes::Sizes;
 use super::staging::Scratch;
-use super::{Choice, Condition, Recipe, Route, Stage, Staging, Strategy, Subject, Wishes};
-use crate::analysis::loops::{Arg, Nest};
+use super::{Choice, Condition, Recipe, Route, StagedValue, Staging, Strategy, Subject, Wishes};
+use crate::analysis::loops::{Arg, ArgId, Nest};
 use crate::graph::Ranges;
 use crate::target::ascend::Ascend;
 use std::collections::BTreeMap;
@@ -27,7 +27,7 @@ pub(crate) struct KernelChoice {
     /// Whether the nests of a launch pass results on, and so all run on the same cores, in order.
     pub in_order: bool,
     /// What a fused MatMul stages between them.
-    pub staged: Vec<Stage>,
+    pub staged: Vec<StagedValue>,
     /// The size of each symbol that the estimates assume.
     pub sizes: Sizes,
 }
@@ -185,7 +185,7 @@ pub(super) struct Chooser<'a> {
     device: &'a Ascend,
     wishes: &'a Wishes,
     /// A form does not depend on the sizes. Each is kept by its nest, its kind and the arguments before its scratch.
-    forms: BTreeMap<(usize, FormKind, usize), Option<Rc<Form>>>,
+    forms: BTreeMap<(usize, ArrangementKind, usize), Option<Rc<Arrangement>>>,
 }
 
 impl<'a> Chooser<'a> {
@@ -215,14 +215,14 @@ impl<'a> Chooser<'a> {
         let costs = &self.device.costs;
         let mut cycles = costs.launch + costs.load_latency;
         for number in 0..self.nests.len() {
-            if let Some(whole) = self.form(number, FormKind::Whole, self.args) {
+            if let Some(whole) = self.form(number, ArrangementKind::Whole, self.args) {
                 cycles += least_memory_cycles(&sizes.bound(&whole.launches[0][0]), self.device);
             }
         }
         cycles
     }
 
-    fn form(&mut self, nest: usize, kind: FormKind, args: &[Arg]) -> Option<Rc<Form>> {
+    fn form(&mut self, nest: usize, kind: ArrangementKind, args: &[Arg]) -> Option<Rc<Arrangement>> {
         let cores = self.wishes.most_cores(self.device);
         let make = || kind.of(&self.nests[nest], args, self.device, cores).map(Rc::new);
         self.forms.entry((nest, kind, args.len())).or_insert_with(make).clone()
@@ -232,10 +232,12 @@ impl<'a> Chooser<'a> {
         let device = self.device;
         let rank = |choice: &KernelChoice| (choice.unwanted(), choice.cycles(device));
         let mut best: Option<KernelChoice> = None;
-        for kind in FormKind::ALL {
+        for kind in ArrangementKind::ALL {
             let is_tried = match kind {
-                FormKind::Whole => true,
-                FormKind::Online => best.as_ref().is_none_or(|best| best.unwanted() > 0 || !overlaps_whole_rows(best)),
+                ArrangementKind::Whole => true,
+                ArrangementKind::Online => {
+                    best.as_ref().is_none_or(|best| best.unwanted() > 0 || !overlaps_whole_rows(best))
+                }
                 _ => reach == Reach::TheseSizes && best.as_ref().is_none_or(|best| outlasts_a_launch(best, device)),
             };
             if !is_tried || !kind.may_suit(&self.nests[nest], sizes, device) {
@@ -249,7 +251,7 @@ impl<'a> Chooser<'a> {
         best
     }
 
-    fn planned(&self, form: &Form, sizes: &Sizes, reach: Reach) -> Option<KernelChoice> {
+    fn planned(&self, form: &Arrangement, sizes: &Sizes, reach: Reach) -> Option<KernelChoice> {
         let mut stages = Vec::new();
         for (number, launch) in form.launches.iter().enumerate() {
             let fixed_cores = form.first_cores.filter(|_| number == 0);
@@ -275,11 +277,18 @@ impl<'a> Chooser<'a> {
     /// For a fused MatMul. What goes through global scratch is moved in tiles by DMA; threads do the rest.
     fn staged(&self, staging: Staging, mut args: Vec<Arg>, sizes: &Sizes) -> Option<KernelChoice> {
         let (nests, scratch) = staging.nests(args.len());
+        let first_staged = args.len();
+        let route_of = |arg: ArgId| Some(scratch[arg.index().checked_sub(first_staged)?].1);
         args.extend(scratch.iter().map(|(arg, _)| arg.clone()));
         let wishes = Wishes { strategy: Some(Strategy::Simd), cores: Some(staging.cores), ..self.wishes.clone() };
         let mut launch = Vec::new();
         for (nest, may_tile) in nests {
-            let subject = Subject::new(nest, &args, self.device);
+            let mut subject = Subject::new(nest, &args, self.device);
+            for access in &mut subject.accesses {
+                let route = access.arg.and_then(route_of);
+                access.is_on_chip = route == Some(Route::OnChip);
+                access.was_in_earlier_launch = route == Some(Route::GlobalScratch);
+            }
             let search = Search {
                 subject: &subject,
                 sized: &subject,

@@ -47,7 +47,7 @@ pub(crate) use phases::{Phase, Phases};
 pub(crate) use reasons::explain;
 pub(crate) use search::Choice;
 pub(crate) use sizes::Sizes;
-pub(crate) use staging::{Route, Stage, Staging, StagingRules};
+pub(crate) use staging::{Route, StagedValue, Staging, StagingRules};
 pub(crate) use support::Engine;
 pub(crate) use tiling::{Lets, NARROW_OFFSETS, Placed, Scope, Tiling};
 pub(crate) use trees::has_skeleton;

@@ -68,20 +68,20 @@ pub(super) fn symbols_of(nests: &[Nest], args: &[Arg]) -> BTreeSet<Arc<str>> {
 }
 
 /// Symbols that the loops only meet together, as `B` and `S` in an extent `B * S`. They grow as one.
-struct Group {
+struct SymbolGroup {
     symbols: Vec<Arc<str>>,
     /// The power with which the kernel's positions grow with them; 0 if no loop runs over them.
     degree: f64,
 }
 
 /// All the sizes that a kernel can meet.
-pub(super) struct Space<'a> {
+pub(super) struct SizeSpace<'a> {
     nests: &'a [Nest],
     ranges: &'a Ranges,
-    groups: Vec<Group>,
+    groups: Vec<SymbolGroup>,
 }
 
-impl<'a> Space<'a> {
+impl<'a> SizeSpace<'a> {
     pub fn new(nests: &'a [Nest], symbols: &BTreeSet<Arc<str>>, ranges: &'a Ranges) -> Self {
         let extents: Vec<&Expr> = nests.iter().flat_map(|nest| &nest.axes).map(|axis| &axis.extent).collect();
         let mut by_extents: BTreeMap<Vec<bool>, Vec<Arc<str>>> = BTreeMap::new();
@@ -95,7 +95,7 @@ impl<'a> Space<'a> {
             let degree = (at(1 << 11) / at(1 << 10)).log2().max(0.0) / symbols.len() as f64;
             // A symbol that is only added to a larger one still grows the kernel in the end.
             let degree = if degree > 0.0 { degree.max(1.0) } else { 0.0 };
-            space.groups.push(Group { symbols, degree });
+            space.groups.push(SymbolGroup { symbols, degree });
         }
         space
     }

@@ -36,7 +36,7 @@ pub(crate) type Scratch = (Arg, Route);
 
 /// One value that has to be staged, and where.
 #[derive(Clone, Debug)]
-pub(crate) struct Stage {
+pub(crate) struct StagedValue {
     /// `operand A`, `operand B` or `layout change`.
     pub role: &'static str,
     pub name: Label,
@@ -56,7 +56,7 @@ pub(crate) struct Staging {
     /// Its first axis is the core.
     nest: Nest,
     pub cores: i64,
-    pub stages: Vec<Stage>,
+    pub stages: Vec<StagedValue>,
 }
 
 impl Staging {
@@ -111,9 +111,9 @@ impl Staging {
                 _ => Route::Split,
             };
             room -= if route == Route::OnChip { bytes } else { 0 };
-            Stage { role, name: nest.values[value].name.clone(), route, bytes, costs, value, store, axes }
+            StagedValue { role, name: nest.values[value].name.clone(), route, bytes, costs, value, store, axes }
         };
-        let stages: Vec<Stage> = wanted.into_iter().map(place).collect();
+        let stages: Vec<StagedValue> = wanted.into_iter().map(place).collect();
         (!stages.is_empty()).then_some(Self { nest, cores, stages })
     }
 
@@ -217,7 +217,7 @@ fn costs(elements: f64, bytes: f64, shared: f64, device: &Ascend) -> [f64; 3] {
     [on_chip, global, split].map(|cycles| cycles / device.clock_mhz as f64)
 }
 
-impl std::fmt::Display for Stage {
+impl std::fmt::Display for StagedValue {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let route = match self.route {
             Route::OnChip => "is staged in UB",

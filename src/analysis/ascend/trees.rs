@@ -1,7 +1,7 @@
 //! The forms of loop trees that are not flat, and what a combining store asks of a tile.
 
 use super::cost::Placement;
-use super::forms::Form;
+use super::forms::Arrangement;
 use super::{Frame, Subject};
 use crate::analysis::loops::{Arg, ArgId, LONGEST_RUN, Nest, Outline};
 use crate::graph::{DType, Expr};
@@ -22,7 +22,7 @@ pub(crate) fn has_skeleton(nest: &Nest) -> bool {
 }
 
 /// One launch, in which each core takes its own rows through all the loops.
-pub(super) fn siblings(nest: &Nest, args: &[Arg], device: &Ascend, most_cores: i64) -> Option<Form> {
+pub(super) fn siblings(nest: &Nest, args: &[Arg], device: &Ascend, most_cores: i64) -> Option<Arrangement> {
     let longest_row = nest.inner_loops().into_iter().map(|which| nest.positions(nest.axes_of_loop(which)));
     let longest_row = longest_row.map(|length| length.as_const().unwrap_or(i64::MAX)).max()?;
     let positions = nest.positions(nest.outer_axes()).as_const()?.saturating_mul(longest_row);
@@ -32,7 +32,7 @@ pub(super) fn siblings(nest: &Nest, args: &[Arg], device: &Ascend, most_cores: i
     let stages = dealt.in_sequence(ArgId::new(args.len()));
     let args = [args, &stages.scratch].concat();
     let subject = |leg: Nest| Subject::new(leg, &args, device);
-    Some(Form {
+    Some(Arrangement {
         launches: vec![stages.nests.into_iter().filter_map(Nest::normalised).map(subject).collect()],
         scratch: stages.scratch,
         needs: Vec::new(),
@@ -42,12 +42,12 @@ pub(super) fn siblings(nest: &Nest, args: &[Arg], device: &Ascend, most_cores: i
 }
 
 /// A launch in which each core leaves a row of totals, and one that adds those up.
-pub(super) fn across_rows(nest: &Nest, args: &[Arg], device: &Ascend, most_cores: i64) -> Form {
+pub(super) fn across_rows(nest: &Nest, args: &[Arg], device: &Ascend, most_cores: i64) -> Arrangement {
     let rows = nest.positions(nest.outer_axes()).as_const();
     let cores = rows.map_or(most_cores, |rows| rows.clamp(1, most_cores));
     let stages = nest.across_rows(&cores.into(), ArgId::new(args.len()));
     let args = [args, &stages.scratch].concat();
-    Form {
+    Arrangement {
         launches: stages.nests.into_iter().map(|nest| vec![Subject::new(nest, &args, device)]).collect(),
         scratch: stages.scratch,
         needs: Vec::new(),

@@ -7,14 +7,14 @@ use super::cuts::{Choosers, Cuts};
 use super::kernel::Reach;
 use super::pin::Pin;
 use super::search::USUAL_TILE;
-use super::sizes::{Sizes, Space, symbols_of};
+use super::sizes::{SizeSpace, Sizes, symbols_of};
 use super::{Condition, KernelChoice, Wishes};
 use crate::analysis::loops::{Arg, Nest};
 use crate::graph::{Expr, Ranges};
 use crate::target::ascend::Ascend;
 
 /// How hard a kernel's sizes are explored.
-struct Effort {
+struct Exploration {
     samples: usize,
     searches: usize,
     /// It ends early after this many searches in a row that found nothing better.
@@ -22,10 +22,10 @@ struct Effort {
 }
 
 /// By the number of independent ways in which the kernel can grow.
-const EFFORTS: [Effort; 3] = [
-    Effort { samples: 32, searches: 6, patience: 2 },
-    Effort { samples: 112, searches: 12, patience: 3 },
-    Effort { samples: 224, searches: 18, patience: 5 },
+const EFFORTS: [Exploration; 3] = [
+    Exploration { samples: 32, searches: 6, patience: 2 },
+    Exploration { samples: 112, searches: 12, patience: 3 },
+    Exploration { samples: 224, searches: 18, patience: 5 },
 ];
 /// Searches go on, however fruitless, while some sample seems this many times slower than it need be.
 const CLIFF: f64 = 3.0;
@@ -49,7 +49,7 @@ pub(crate) fn choose(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wis
     if symbols.is_empty() {
         return chooser.best(&Sizes::default(), Reach::TheseSizes).map(|only| vec![only]);
     }
-    let space = Space::new(&cuts.pieces, &symbols, &wishes.ranges);
+    let space = SizeSpace::new(&cuts.pieces, &symbols, &wishes.ranges);
     let effort = &EFFORTS[space.freedom().min(EFFORTS.len()) - 1];
     let mut pool = Pool::new(&space, effort.samples, device);
     pool.add(chooser.best(space.with_long_rows(&pool.samples), Reach::EverySize)?);
@@ -89,7 +89,7 @@ struct Pool<'a> {
 }
 
 impl<'a> Pool<'a> {
-    fn new(space: &Space, samples: usize, device: &'a Ascend) -> Self {
+    fn new(space: &SizeSpace, samples: usize, device: &'a Ascend) -> Self {
         let samples = space.samples(samples);
         let measures = [space.measures(), space.raggedness()].concat();
         let at_each_sample = |measure: &Expr| samples.iter().map(|sizes| sizes.value(measure)).collect();
@@ -137,7 +137,7 @@ impl<'a> Pool<'a> {
     }
 
     /// Tries the short sides at which the pool does worst as constants.
-    fn add_pinned(&mut self, space: &Space, search: impl Fn(&Pin, &Sizes) -> Option<KernelChoice>) {
+    fn add_pinned(&mut self, space: &SizeSpace, search: impl Fn(&Pin, &Sizes) -> Option<KernelChoice>) {
         let mut worst_first: Vec<(usize, f64)> = (0..self.samples.len()).map(|at| (at, self.excess(at))).collect();
         worst_first.sort_by(|a, b| b.1.total_cmp(&a.1));
         let mut tried: Vec<Pin> = Vec::new();
@@ -174,7 +174,7 @@ impl<'a> Pool<'a> {
     }
 
     /// Searches where the pool is furthest from the bound, unless a search nearby came no closer.
-    fn explore(&mut self, chooser: &mut Choosers, effort: &Effort) {
+    fn explore(&mut self, chooser: &mut Choosers, effort: &Exploration) {
         self.bounds = self.samples.iter().map(|sizes| chooser.of_pieces.least_cycles(sizes)).collect();
         let mut searched: Vec<usize> = Vec::new();
         let mut fruitless = 0;

@@ -17,7 +17,7 @@ use std::sync::Arc;
 pub(super) enum Feature {
     /// SIMT threads, without tiles.
     Threads,
-    Tiles(Lanes, Rows),
+    Tiles(Lanes, RowHandling),
     Access(Way),
 }
 
@@ -32,7 +32,7 @@ pub(super) enum Lanes {
 
 /// Where a row is between its passes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) enum Rows {
+pub(super) enum RowHandling {
     InRegisters,
     /// Also where there are no rows.
     InUb,
@@ -58,7 +58,13 @@ pub(super) enum Way {
 pub(super) fn features(target: Target, reduction: Reduction) -> Vec<Feature> {
     let mut all = vec![Feature::Threads];
     for lanes in [Lanes::AlongRows, Lanes::AcrossRows, Lanes::ScalarUnit] {
-        let rows = [Rows::InRegisters, Rows::InUb, Rows::Stashed, Rows::InChunks, Rows::SplitOverCores];
+        let rows = [
+            RowHandling::InRegisters,
+            RowHandling::InUb,
+            RowHandling::Stashed,
+            RowHandling::InChunks,
+            RowHandling::SplitOverCores,
+        ];
         all.extend(rows.map(|rows| Feature::Tiles(lanes, rows)));
     }
     let ways = [
@@ -84,11 +90,13 @@ fn exists(feature: Feature, is_950: bool, reduction: Reduction) -> bool {
         Feature::Access(_) => true,
         // Threads do on the 950 what its vector unit lacks.
         Feature::Tiles(Lanes::ScalarUnit, _) if is_950 => false,
-        Feature::Tiles(lanes, rows) if reduction == Reduction::None => lanes != Lanes::AlongRows && rows == Rows::InUb,
+        Feature::Tiles(lanes, rows) if reduction == Reduction::None => {
+            lanes != Lanes::AlongRows && rows == RowHandling::InUb
+        }
         // Only lanes along a row can keep its values.
-        Feature::Tiles(Lanes::AcrossRows | Lanes::ScalarUnit, Rows::InRegisters | Rows::Stashed) => false,
+        Feature::Tiles(Lanes::AcrossRows | Lanes::ScalarUnit, RowHandling::InRegisters | RowHandling::Stashed) => false,
         // Planes hold whole rows from pass to pass, which counts as being in registers.
-        Feature::Tiles(Lanes::AlongRows, Rows::InUb | Rows::Stashed) => is_950,
+        Feature::Tiles(Lanes::AlongRows, RowHandling::InUb | RowHandling::Stashed) => is_950,
         Feature::Tiles(..) => true,
     }
 }
@@ -186,15 +194,15 @@ fn of_tiles(subject: &Subject, recipe: &TileRecipe, device: &Ascend) -> Vec<Feat
         Engine::Vector => Lanes::AcrossRows,
     };
     let rows = if !nest.axes_of_kind(AxisKind::Part).is_empty() {
-        Rows::SplitOverCores
+        RowHandling::SplitOverCores
     } else if recipe.frame.chunked {
-        Rows::InChunks
+        RowHandling::InChunks
     } else if recipe.stashes {
-        Rows::Stashed
+        RowHandling::Stashed
     } else if lanes == Lanes::AlongRows && recipe.frame.keeps_rows_in_registers(subject, device) {
-        Rows::InRegisters
+        RowHandling::InRegisters
     } else {
-        Rows::InUb
+        RowHandling::InUb
     };
     let mut features = vec![Feature::Tiles(lanes, rows)];
     for (access, transfer) in subject.accesses.iter().zip(&recipe.transfers) {

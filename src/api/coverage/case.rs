@@ -119,19 +119,19 @@ impl Case {
     /// A small case that asks an Ascend target for `aims`, with a shape and a reading that are likely to admit them.
     pub fn aimed(rng: &mut Rng, reduction: Reduction, is_dynamic: bool, aims: &[ascend::Feature]) -> Self {
         use ascend::Feature::{Access, Threads, Tiles};
-        use ascend::{Lanes, Rows, Way};
+        use ascend::{Lanes, RowHandling, Way};
         let schedule = aims.iter().find(|aim| !matches!(aim, Access(_)));
         let (shape, axis) = match schedule {
             Some(Threads) => ([60, 60, 6], 2),
-            Some(Tiles(Lanes::AcrossRows, Rows::SplitOverCores)) => ([1, 3000, 24], 1),
-            Some(Tiles(Lanes::AcrossRows, Rows::InChunks)) => ([4, 400, 64], 1),
-            Some(Tiles(_, Rows::SplitOverCores)) => ([1, 3, 24000], 2),
-            Some(Tiles(_, Rows::InChunks)) => ([2, 3, 14000], 2),
-            Some(Tiles(Lanes::AlongRows, Rows::InUb | Rows::Stashed)) => ([12, 4, 660], 2),
+            Some(Tiles(Lanes::AcrossRows, RowHandling::SplitOverCores)) => ([1, 3000, 24], 1),
+            Some(Tiles(Lanes::AcrossRows, RowHandling::InChunks)) => ([4, 400, 64], 1),
+            Some(Tiles(_, RowHandling::SplitOverCores)) => ([1, 3, 24000], 2),
+            Some(Tiles(_, RowHandling::InChunks)) => ([2, 3, 14000], 2),
+            Some(Tiles(Lanes::AlongRows, RowHandling::InUb | RowHandling::Stashed)) => ([12, 4, 660], 2),
             Some(Tiles(Lanes::AlongRows | Lanes::ScalarUnit, _)) => ([40, 10, 70], 2),
             _ => ([40, 12, 70], 1),
         };
-        let has_fixed_rows = matches!(schedule, Some(Tiles(_, Rows::InRegisters)));
+        let has_fixed_rows = matches!(schedule, Some(Tiles(_, RowHandling::InRegisters)));
         let dynamic_sets: [&[usize]; 3] = [&[0, 1], &[0, 1, 2], &[1, 2]];
         let dynamic = dynamic_sets[if has_fixed_rows { 0 } else { rng.usize(..3) }];
         let mut case = Self {
@@ -156,7 +156,7 @@ impl Case {
                 Access(Way::WindowByNddma) => &[Reading::GatheredElements],
                 Access(Way::WorkedWindow) => &[Reading::GatheredCostly],
                 Access(Way::Elements) => &[Reading::Remainder, Reading::Power, Reading::GatheredElements],
-                Tiles(_, Rows::Stashed) if matches!(case.reading, Reading::Dense) => &[Reading::Costly],
+                Tiles(_, RowHandling::Stashed) if matches!(case.reading, Reading::Dense) => &[Reading::Costly],
                 _ => continue,
             };
             case.reading = *rng.choice(readings).unwrap();

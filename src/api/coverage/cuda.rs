@@ -5,7 +5,7 @@ use super::reduction_of;
 use crate::analysis::loops::ValueOp;
 use crate::graph::Dims;
 use crate::schedule::Kernel;
-use crate::schedule::cuda::{Form, Known, Residence, Skeleton, Variant, plan};
+use crate::schedule::cuda::{AccessMode, Known, Residence, Skeleton, Variant, plan};
 use crate::target::cuda::Cuda;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -92,12 +92,12 @@ fn forms(variant: &Variant) -> Vec<Feature> {
     let loads = loads.map(|(value, access)| (access, !value.op.operands().is_empty()));
     let stores = body.stores.iter().map(|access| (access, false));
     let feature = |(access, is_gathered): (&crate::schedule::cuda::Access, bool)| match access.form {
-        Form::Single | Form::Carried => Feature::Singles,
-        Form::Vector(_) if body.ragged => Feature::PeeledVectors,
-        Form::Vector(_) => Feature::Vectors,
-        Form::Lanes => Feature::Lanes,
-        Form::Staged(_) if is_gathered => Feature::StagedWindow,
-        Form::Staged(_) => Feature::StagedTile,
+        AccessMode::Single | AccessMode::Carried => Feature::Singles,
+        AccessMode::Vector(_) if body.ragged => Feature::PeeledVectors,
+        AccessMode::Vector(_) => Feature::Vectors,
+        AccessMode::Lanes => Feature::Lanes,
+        AccessMode::Staged(_) if is_gathered => Feature::StagedWindow,
+        AccessMode::Staged(_) => Feature::StagedTile,
     };
     loads.chain(stores).map(feature).collect()
 }

@@ -15,15 +15,15 @@ use std::path::{Path, PathBuf};
 
 /// A file that a flag asks for.
 #[derive(Clone, Copy)]
-pub struct Destination<'a> {
+pub struct OutputPath<'a> {
     pub flag: &'static str,
     pub path: &'a Path,
     pub kind: Kind<'a>,
 }
 
 /// Refuses, before any long work, destinations that would lose something.
-pub fn vet(inputs: &[PathBuf], destinations: &[Destination]) -> Result<()> {
-    let files: Vec<&Destination> = destinations.iter().filter(|it| !is_stream(it.path)).collect();
+pub fn vet(inputs: &[PathBuf], destinations: &[OutputPath]) -> Result<()> {
+    let files: Vec<&OutputPath> = destinations.iter().filter(|it| !is_stream(it.path)).collect();
     for (at, destination) in files.iter().enumerate() {
         let flag = destination.flag;
         let path = destination.path;
@@ -40,7 +40,7 @@ pub fn vet(inputs: &[PathBuf], destinations: &[Destination]) -> Result<()> {
     Ok(())
 }
 
-impl<'a> Destination<'a> {
+impl<'a> OutputPath<'a> {
     pub fn new(flag: &'static str, path: &'a Path, kind: Kind<'a>) -> Self {
         Self { flag, path, kind }
     }
@@ -68,7 +68,7 @@ impl<'a> Destination<'a> {
 
     pub fn write_tensors(&self, tensors: &Tensors) -> Result<()> {
         let bytes = tensor_file::encode(self.path, tensors, Some(MARK))?;
-        Destination { kind: Kind::Tensors(Some(tensors)), ..*self }.write(bytes)
+        OutputPath { kind: Kind::Tensors(Some(tensors)), ..*self }.write(bytes)
     }
 
     /// Keeps the earlier file under another name, if it may hold work of the user's.

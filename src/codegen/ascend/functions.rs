@@ -9,7 +9,7 @@ use crate::schedule::ascend::vector::Routine;
 const MASKS: [(&str, &str); 2] = [("all", "ALL"), ("lane0", "VL1")];
 
 /// A `__global__` function, with the functions that it calls.
-pub(super) struct Global {
+pub(super) struct GlobalPointer {
     pub name: String,
     pub functions: Vec<String>,
     pub signature: String,
@@ -27,12 +27,12 @@ pub(super) struct Global {
 
 /// Parameters, and what a call passes for each.
 #[derive(Default)]
-struct Signature {
+struct Parameters {
     parameters: Vec<String>,
     arguments: Vec<Code>,
 }
 
-impl Signature {
+impl Parameters {
     fn add(&mut self, parameter: String, argument: impl Into<Code>) {
         self.parameters.push(parameter);
         self.arguments.push(argument.into());
@@ -50,7 +50,7 @@ fn definition(purpose: &str, signature: Code, body: &str) -> String {
     format!("{}\n{{\n{body}\n}}", head.finish())
 }
 
-pub(super) fn global(entry: &Entry, name: &str, suffix: &str, shared: &mut Shared) -> Global {
+pub(super) fn global(entry: &Entry, name: &str, suffix: &str, shared: &mut Shared) -> GlobalPointer {
     let printed = entry.functions.iter().map(|it| function(it, &format!("{}{suffix}", it.name), shared));
     let (functions, calls): (Vec<String>, Vec<(Code, Free)>) = printed.unzip();
     let mut reorders = false;
@@ -61,7 +61,7 @@ pub(super) fn global(entry: &Entry, name: &str, suffix: &str, shared: &mut Share
     let reads_block = free.symbols.remove(BLOCK);
 
     let name = format!("{name}{suffix}");
-    let mut signature = Signature::default();
+    let mut signature = Parameters::default();
     free.memories.iter().for_each(|memory| signature.add_global(memory));
     if free.status {
         signature.add("__gm__ int32_t *statuses".into(), "status");
@@ -72,7 +72,7 @@ pub(super) fn global(entry: &Entry, name: &str, suffix: &str, shared: &mut Share
     }
     let unpacked =
         |field| c::laid_out(1, Code::assignment(format!("const int64_t {field}"), format!("tiling.{field}")));
-    Global {
+    GlobalPointer {
         signature: c::laid_out(0, Code::call(format!("__global__ __vector__ void {name}"), signature.parameters)),
         name,
         functions,
@@ -99,7 +99,7 @@ fn function(function: &Function, name: &str, shared: &mut Shared) -> (String, (C
         }
     }
 
-    let Signature { parameters, mut arguments } = signature(unit, &free, shared);
+    let Parameters { parameters, mut arguments } = signature(unit, &free, shared);
     let (qualifier, callee) = match unit {
         Unit::Registers => ("__simd_vf__".to_owned(), format!("asc_vf_call<{name}>")),
         Unit::Threads { count, .. } => {
@@ -112,8 +112,8 @@ fn function(function: &Function, name: &str, shared: &mut Shared) -> (String, (C
     (definition(&function.purpose, head, &body), (Code::call(callee, arguments).then(";"), free))
 }
 
-fn signature(unit: Unit, free: &Free, shared: &mut Shared) -> Signature {
-    let mut signature = Signature::default();
+fn signature(unit: Unit, free: &Free, shared: &mut Shared) -> Parameters {
+    let mut signature = Parameters::default();
     for memory in &free.memories {
         let name = &memory.name;
         let kind = stored_type(memory.dtype);

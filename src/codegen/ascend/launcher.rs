@@ -1,6 +1,6 @@
 //! The host's side of a kernel: for each variant its conditions, its tiling and its launches.
 
-use super::functions::{self, Global};
+use super::functions::{self, GlobalPointer};
 use super::printer::{Shared, stored_type};
 use crate::codegen::c::{Code, Lines, call};
 use crate::codegen::host::SizeFunctions;
@@ -15,7 +15,7 @@ const TILING_FUNCTIONS: SizeFunctions =
 
 /// The body of a kernel's launcher, and the functions that it launches.
 pub(super) struct Launcher {
-    pub globals: Vec<Global>,
+    pub globals: Vec<GlobalPointer>,
     pub body: String,
     /// Whether any size is left to work out.
     pub is_dynamic: bool,
@@ -23,11 +23,11 @@ pub(super) struct Launcher {
 
 /// Prints host expressions, and notes the symbols in them.
 #[derive(Default)]
-struct Host {
+struct LauncherBody {
     wanted: BTreeSet<Arc<str>>,
 }
 
-impl Host {
+impl LauncherBody {
     fn size(&mut self, size: &Expr) -> Code {
         size.collect_symbols(&mut self.wanted);
         TILING_FUNCTIONS.print(size, &|symbol| symbol.to_owned())
@@ -70,8 +70,8 @@ fn numbered<T>(word: &str, position: usize, siblings: &[T]) -> String {
 }
 
 /// Prints the block that launches one variant. Returns the symbols that it reads.
-fn launch(variant: &Variant, globals: &[Global], shared: &mut Shared, lines: &mut Lines) -> BTreeSet<Arc<str>> {
-    let mut host = Host::default();
+fn launch(variant: &Variant, globals: &[GlobalPointer], shared: &mut Shared, lines: &mut Lines) -> BTreeSet<Arc<str>> {
+    let mut host = LauncherBody::default();
     let conditions = Code::all(variant.conditions.iter().map(|it| host.size(&it.low).infix("<=", host.size(&it.high))));
     let mut statements = Vec::new();
     for (number, size) in shared.sizes.iter().enumerate() {

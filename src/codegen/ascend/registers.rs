@@ -4,18 +4,18 @@ use super::printer::{Printer, own, stored_type};
 use crate::codegen::c::{Code, Dialect, call};
 use crate::graph::{CompareOp, DType, ReduceOp, Scalar};
 use crate::schedule::ascend::ir::Memory;
-use crate::schedule::ascend::vector::{Binary, Instr, Op, Operand, Reg, Rounding, Span, Unary};
+use crate::schedule::ascend::vector::{Binary, Instr, Operand, Reg, RoundMode, Span, Unary, VectorOp};
 
 pub(super) fn mode(op: CompareOp) -> String {
     format!("CMPMODE::{}", format!("{op:?}").to_uppercase())
 }
 
-pub(super) fn round_mode(rounding: Rounding) -> &'static str {
+pub(super) fn round_mode(rounding: RoundMode) -> &'static str {
     match rounding {
-        Rounding::Nearest => "RoundMode::CAST_RINT",
-        Rounding::Down => "RoundMode::CAST_FLOOR",
-        Rounding::Up => "RoundMode::CAST_CEIL",
-        Rounding::TowardZero => "RoundMode::CAST_TRUNC",
+        RoundMode::Nearest => "RoundMode::CAST_RINT",
+        RoundMode::Down => "RoundMode::CAST_FLOOR",
+        RoundMode::Up => "RoundMode::CAST_CEIL",
+        RoundMode::TowardZero => "RoundMode::CAST_TRUNC",
     }
 }
 
@@ -88,15 +88,15 @@ impl Printer<'_> {
     fn register_call(&mut self, instr: &Instr, result: Reg, mask: Code) -> Code {
         let to = self.register(result);
         match &instr.op {
-            Op::Splat(Operand::Literal(value)) if value.dtype.bytes() == 2 => {
+            VectorOp::Splat(Operand::Literal(value)) if value.dtype.bytes() == 2 => {
                 call!("Reg::Duplicate", self.register(as_lanes(result)), format!("{:#06x}u", value.bits))
             }
-            Op::Splat(Operand::Reg(source)) => call!("Reg::Duplicate", to, self.register(*source), mask),
-            Op::Splat(operand) => call!("Reg::Duplicate", to, self.vector_operand(operand)),
-            Op::Iota => call!("Reg::Arange", to, 0),
-            Op::Load { memory, offset } | Op::Broadcast { memory, offset } => {
+            VectorOp::Splat(Operand::Reg(source)) => call!("Reg::Duplicate", to, self.register(*source), mask),
+            VectorOp::Splat(operand) => call!("Reg::Duplicate", to, self.vector_operand(operand)),
+            VectorOp::Iota => call!("Reg::Arange", to, 0),
+            VectorOp::Load { memory, offset } | VectorOp::Broadcast { memory, offset } => {
                 let memory = &instr.memories[*memory];
-                let spread = match (matches!(instr.op, Op::Load { .. }), memory.dtype.bytes()) {
+                let spread = match (matches!(instr.op, VectorOp::Load { .. }), memory.dtype.bytes()) {
                     (false, bytes) => Some(format!("DIST_BRC_B{}", 8 * bytes)),
                     (true, 1) => Some("DIST_UNPACK4_B8".into()),
                     (true, 2) => Some("DIST_UNPACK_B16".into()),
@@ -106,11 +106,11 @@ impl Printer<'_> {
                 let to = self.register(result.read_as(storage(memory.dtype)));
                 call!(format!("Reg::LoadAlign{}", how.unwrap_or_default()), to, self.at(memory, offset, true))
             }
-            Op::Gather { memory, offsets } => self.gather(result, &instr.memories[*memory], 0, *offsets, mask),
-            Op::GatherPiece { memory, base, offsets, inside } => {
+            VectorOp::Gather { memory, offsets } => self.gather(result, &instr.memories[*memory], 0, *offsets, mask),
+            VectorOp::GatherPiece { memory, base, offsets, inside } => {
                 self.gather(result, &instr.memories[*memory], *base, *offsets, self.register(*inside).into())
             }
-            Op::Unary(op, a) => {
+            VectorOp::Unary(op, a) => {
                 let name = match op {
                     Unary::Round(rounding) => format!("Truncate<float, {}>", round_mode(*rounding)),
                     Unary::Ln => format!("Ln<float, &{}>", self.helper("kLnSubnormal")),
@@ -119,7 +119,7 @@ impl Printer<'_> {
                 };
                 call!(format!("Reg::{name}"), to, self.register(*a), mask)
             }
-            Op::Binary(op, a, b) => {
+            VectorOp::Binary(op, a, b) => {
                 let name = match (op, b) {
                     (Binary::MulHigh, _) => self.function("MulHigh"),
                     (Binary::ExactDiv, _) => format!("Reg::Div<float, &{}>", self.helper("kDivExact")),
@@ -134,36 +134,38 @@ impl Printer<'_> {
                 };
                 call!(name, to, self.register(*a), b, mask)
             }
-            Op::Quotient(a, divisor) => {
+            VectorOp::Quotient(a, divisor) => {
                 self.helper("MulHigh");
                 let [multiplier, shift] = self.magic(divisor);
                 call!(self.function("VecQuotient"), to, self.register(*a), multiplier, shift, mask)
             }
-            Op::Compare(op, a, b) => {
+            VectorOp::Compare(op, a, b) => {
                 let name = if matches!(b, Operand::Reg(_)) { "Compare" } else { "Compares" };
                 let name = format!("Reg::{name}<{}, {}>", stored_type(a.dtype), mode(*op));
                 call!(name, to, self.register(*a), self.vector_operand(b), mask)
             }
-            Op::Select(condition, a, b) => {
+            VectorOp::Select(condition, a, b) => {
                 let [to, a, b] = [result, *a, *b].map(|reg| self.register(as_lanes(reg)));
                 call!("Reg::Select", to, a, b, self.register(*condition))
             }
-            Op::Convert { value, .. } if result.dtype == DType::U64 => call!("Reg::UnPack", to, self.register(*value)),
-            Op::Convert { value, wraps } => {
+            VectorOp::Convert { value, .. } if result.dtype == DType::U64 => {
+                call!("Reg::UnPack", to, self.register(*value))
+            }
+            VectorOp::Convert { value, wraps } => {
                 let rule = self.helper(cast_rule(value.dtype, result.dtype, *wraps));
                 let name = format!("Reg::Cast<{}, {}, {rule}>", stored_type(result.dtype), stored_type(value.dtype));
                 call!(name, to, self.register(*value), mask)
             }
-            Op::Fold { op, value, .. } => {
+            VectorOp::Fold { op, value, .. } => {
                 call!(format!("Reg::Reduce<Reg::{}>", reduce_type(*op)), to, self.register(*value), mask)
             }
-            Op::Call(routine, operands) => {
+            VectorOp::Call(routine, operands) => {
                 self.shared.routines.insert((*routine, false));
                 let registers = [&result].into_iter().chain(operands).map(|&reg| self.register(reg).into());
                 Code::call(own(&format!("Vec{routine:?}")), registers.chain([mask]))
             }
             // Stores have no result.
-            Op::Store { .. } | Op::Scatter { .. } => Code::default(),
+            VectorOp::Store { .. } | VectorOp::Scatter { .. } => Code::default(),
         }
     }
 
@@ -182,12 +184,14 @@ impl Printer<'_> {
     }
 
     fn register_store(&mut self, instr: &Instr, mask: Code) {
-        let (Op::Store { memory, value, .. } | Op::Scatter { memory, value, .. }) = &instr.op else { return };
+        let (VectorOp::Store { memory, value, .. } | VectorOp::Scatter { memory, value, .. }) = &instr.op else {
+            return;
+        };
         let memory = &instr.memories[*memory];
         let value = self.register(value.read_as(storage(memory.dtype)));
         let kind = stored_type(memory.dtype);
         let call = match &instr.op {
-            Op::Store { offset, .. } => {
+            VectorOp::Store { offset, .. } => {
                 let how = match memory.dtype.bytes() {
                     1 => format!("<{kind}, Reg::StoreDist::DIST_PACK4_B32>"),
                     2 => format!("<{kind}, Reg::StoreDist::DIST_PACK_B32>"),
@@ -195,7 +199,7 @@ impl Printer<'_> {
                 };
                 call!(format!("Reg::StoreAlign{how}"), self.at(memory, offset, true), value, mask)
             }
-            Op::Scatter { offsets, .. } => {
+            VectorOp::Scatter { offsets, .. } => {
                 call!("Reg::Scatter", self.memory(memory), value, self.offsets(*offsets, memory.dtype), mask)
             }
             _ => return,

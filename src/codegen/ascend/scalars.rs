@@ -4,7 +4,7 @@ use super::printer::{Printer, stored_type};
 use crate::codegen::c::{self, Code, Dialect, call};
 use crate::graph::{BinaryOp, DType, Scalar, UnaryOp};
 use crate::schedule::ascend::ir::{Memory, Unit};
-use crate::schedule::ascend::vector::{Binary, Instr, Op, Operand, Reg, Rounding, Unary};
+use crate::schedule::ascend::vector::{Binary, Instr, Operand, Reg, RoundMode, Unary, VectorOp};
 
 fn is_half(dtype: DType) -> bool {
     matches!(dtype, DType::F16 | DType::BF16)
@@ -189,8 +189,8 @@ impl Printer<'_> {
     pub fn on_scalars(&mut self, instr: &Instr) {
         let Some(result) = instr.result else { return };
         let value = match &instr.op {
-            Op::Splat(operand) => self.scalar_operand(operand),
-            Op::Unary(op, a) => {
+            VectorOp::Splat(operand) => self.scalar_operand(operand),
+            VectorOp::Unary(op, a) => {
                 let op = match op {
                     Unary::Abs => UnaryOp::Abs,
                     Unary::Neg => UnaryOp::Neg,
@@ -198,22 +198,24 @@ impl Printer<'_> {
                     Unary::Exp => UnaryOp::Exp,
                     Unary::Ln => UnaryOp::Log,
                     Unary::Sqrt => UnaryOp::Sqrt,
-                    Unary::Round(Rounding::Nearest) => UnaryOp::Round,
-                    Unary::Round(Rounding::Down) => UnaryOp::Floor,
-                    Unary::Round(Rounding::Up) => UnaryOp::Ceil,
-                    Unary::Round(Rounding::TowardZero) => UnaryOp::Trunc,
+                    Unary::Round(RoundMode::Nearest) => UnaryOp::Round,
+                    Unary::Round(RoundMode::Down) => UnaryOp::Floor,
+                    Unary::Round(RoundMode::Up) => UnaryOp::Ceil,
+                    Unary::Round(RoundMode::TowardZero) => UnaryOp::Trunc,
                 };
                 self.element_unary(op, a.dtype, self.scalar_register(*a))
             }
-            Op::Binary(op, a, b) => {
+            VectorOp::Binary(op, a, b) => {
                 let b = self.scalar_operand(b);
                 self.lane_binary(*op, result.dtype, self.scalar_register(*a), b)
             }
-            Op::Compare(op, a, b) => c::compare(*op, self.scalar_register(*a), self.scalar_operand(b)),
-            Op::Select(condition, a, b) => {
+            VectorOp::Compare(op, a, b) => c::compare(*op, self.scalar_register(*a), self.scalar_operand(b)),
+            VectorOp::Select(condition, a, b) => {
                 self.scalar_register(*condition).select(self.scalar_register(*a), self.scalar_register(*b))
             }
-            Op::Convert { value, .. } => self.element_cast(value.dtype, result.dtype, self.scalar_register(*value)),
+            VectorOp::Convert { value, .. } => {
+                self.element_cast(value.dtype, result.dtype, self.scalar_register(*value))
+            }
             // Routines touch no memory and no other lane.
             _ => return,
         };

@@ -6,8 +6,8 @@ use crate::analysis::loops::ArgId;
 use crate::codegen::c::{Code, Lines, call};
 use crate::codegen::host::{DimNames, SizeFunctions};
 use crate::graph::Expr;
-use crate::schedule::cuda::ir::{Entry, Job, Kernel, Parameter, Passed, Phases, Source};
-use crate::schedule::cuda::{Condition, Size};
+use crate::schedule::cuda::ir::{Entry, GridPhases, Job, Kernel, Parameter, Passed, Source};
+use crate::schedule::cuda::{Size, SizeTest};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -133,10 +133,10 @@ impl<'a> Launcher<'a> {
         Code::assignment(format!("const auto {}", tensor.memory.name), address)
     }
 
-    fn condition(&self, condition: &Condition, wanted: &mut Wanted) -> Code {
+    fn condition(&self, condition: &SizeTest, wanted: &mut Wanted) -> Code {
         match condition {
-            Condition::AtMost(low, high) => self.size(low, wanted).infix("<=", self.size(high, wanted)),
-            Condition::Multiple(value, of) => self.size(value, wanted).infix("%", *of).infix("==", 0),
+            SizeTest::AtMost(low, high) => self.size(low, wanted).infix("<=", self.size(high, wanted)),
+            SizeTest::Multiple(value, of) => self.size(value, wanted).infix("%", *of).infix("==", 0),
         }
     }
 
@@ -156,8 +156,8 @@ impl<'a> Launcher<'a> {
 
         let copies = match &entry.phases {
             None => Code::from(1),
-            Some(Phases { parts, last_walks: true, .. }) => self.size(parts, wanted),
-            Some(Phases { parts, last, .. }) => {
+            Some(GridPhases { parts, last_walks: true, .. }) => self.size(parts, wanted),
+            Some(GridPhases { parts, last, .. }) => {
                 Code::from(format!("phase == {last}")).select(1, self.size(parts, wanted))
             }
         };

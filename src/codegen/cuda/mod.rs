@@ -7,7 +7,7 @@ mod scalar;
 use super::c::Lines;
 use super::{KernelSource, SourceFile, render};
 use crate::schedule::cuda::ir::{Job, Kernel};
-use crate::schedule::{Launch, Program, Variant};
+use crate::schedule::{Launch, Program, VariantReport};
 use askama::Template;
 use launcher::Launcher;
 
@@ -42,7 +42,7 @@ pub(crate) fn kernel_source(
     program: &Program,
     launch: &Launch,
     kernel: &Kernel,
-    reports: Vec<Variant>,
+    reports: Vec<VariantReport>,
     prefix: &str,
 ) -> KernelSource {
     let mut header = Lines::default();

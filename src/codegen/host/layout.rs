@@ -2,7 +2,7 @@
 
 use crate::codegen::KernelSource;
 use crate::graph::{Constant, Expr, NodeId, Op, Tensor};
-use crate::schedule::{BufferId, Place, Program};
+use crate::schedule::{BufferId, Program, Residence};
 use crate::target::Machine;
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ pub(super) const MOST_CUDA_REPORTS: usize = 1024;
 
 /// The workspace holds the launch's report, the inlined constants, the kernels' scratch and the intermediates, in
 /// that order. On CUDA the first two are variables of the module instead.
-pub(crate) struct Layout {
+pub(crate) struct TensorTable {
     /// For each launch that checks indices.
     pub status_bytes: i64,
     /// The statuses, and then the copies of the fixed inputs.
@@ -51,7 +51,7 @@ pub(crate) enum Home {
     Workspace(Expr),
 }
 
-impl Layout {
+impl TensorTable {
     pub fn new(program: &Program, kernels: &[KernelSource], machine: &Machine) -> Self {
         let mut inlined = Vec::new();
         let mut passed = Vec::new();
@@ -59,19 +59,19 @@ impl Layout {
         let mut home = |id: BufferId| {
             let buffer = &program.buffers[id];
             match (&buffer.place, &program.graph[buffer.node].op) {
-                (Place::Constant(_), Op::Constant(constant)) if constant.is_small() => {
+                (Residence::Constant(_), Op::Constant(constant)) if constant.is_small() => {
                     let offset = inlined_bytes;
                     inlined.push((buffer.node, constant.clone(), offset));
                     inlined_bytes += constant.bytes.len().max(1).next_multiple_of(CONSTANT_ALIGNMENT);
                     Home::Inlined(offset)
                 }
-                (Place::Constant(_), Op::Constant(constant)) => {
+                (Residence::Constant(_), Op::Constant(constant)) => {
                     passed.push((buffer.node, constant.clone()));
                     Home::Input(program.graph.inputs.len() + passed.len() - 1)
                 }
-                (Place::Input(at) | Place::Constant(at), _) => Home::Input(*at),
-                (Place::Output(at), _) => Home::Output(*at),
-                (Place::Workspace(offset), _) => Home::Workspace(offset.clone()),
+                (Residence::Input(at) | Residence::Constant(at), _) => Home::Input(*at),
+                (Residence::Output(at), _) => Home::Output(*at),
+                (Residence::Workspace(offset), _) => Home::Workspace(offset.clone()),
             }
         };
         let mut homes: Vec<Home> = BufferId::all(program.buffers.len()).map(&mut home).collect();

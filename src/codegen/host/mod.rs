@@ -7,16 +7,16 @@ mod weights;
 use super::plan::{WEIGHTS_FILE, WeightsFile};
 use super::{KernelSource, SourceFile, c, plan, render};
 use crate::graph::{DType, Expr, Op, limits};
-use crate::schedule::{self, BufferId, Call, Launch, Operand, Program};
+use crate::schedule::{self, BufferId, Call, CallOperand, Launch, Program};
 use crate::target::Machine;
 use crate::target::ascend::{CANN_VERSION_FILE, OLDEST_CANN};
 use askama::Template;
-pub(crate) use layout::{Home, Layout};
+pub(crate) use layout::{Home, TensorTable};
 use layout::{MOST_CUDA_REPORTS, Watched};
 use sizes::bytes_literal;
 pub(crate) use sizes::{DimNames, SizeFunctions, string_literal};
 use std::collections::BTreeSet;
-use weights::Weights;
+use weights::WeightsSource;
 
 #[derive(Template)]
 #[template(path = "host/model.h", escape = "none")]
@@ -46,7 +46,7 @@ struct HostCode<'a> {
     output_shapes: Vec<Vec<String>>,
     inlined: Vec<String>,
     inlined_offset: i64,
-    weights: Weights,
+    weights: WeightsSource,
     weights_file: Option<&'a WeightsFile>,
     /// For each launch that checks indices, the nodes that its checks speak for.
     checked: Vec<Vec<String>>,
@@ -55,7 +55,7 @@ struct HostCode<'a> {
     status_words: i64,
     slot_words: i64,
     has_calls: bool,
-    steps: Vec<Step<'a>>,
+    steps: Vec<StepView<'a>>,
 }
 
 #[derive(Template)]
@@ -81,11 +81,11 @@ struct Requirement {
     message: String,
 }
 
-enum Step<'a> {
+enum StepView<'a> {
     Launch {
         name: &'a str,
         kernel: &'a str,
-        buffers: Vec<Buffer>,
+        buffers: Vec<BufferView>,
         scratch: String,
         status: String,
     },
@@ -100,7 +100,7 @@ enum Step<'a> {
     },
 }
 
-struct Buffer {
+struct BufferView {
     pointer: String,
     name: String,
 }
@@ -108,7 +108,7 @@ struct Buffer {
 pub(crate) struct Host<'a> {
     pub program: &'a Program,
     pub kernels: &'a [KernelSource],
-    pub layout: &'a Layout,
+    pub layout: &'a TensorTable,
     pub machine: &'a Machine,
     pub prefix: &'a str,
     /// One for each that the layout has as passed.
@@ -188,7 +188,7 @@ impl<'a> Host<'a> {
             output_shapes: program.graph.outputs.iter().map(|output| shape_of(output.node)).collect(),
             inlined: self.inlined(),
             inlined_offset: self.layout.inlined_offset,
-            weights: Weights::new(self),
+            weights: WeightsSource::new(self),
             weights_file: self.weights_file,
             checked,
             fixed: self.layout.watched.iter().map(|input| self.fixed_input(input)).collect(),
@@ -284,8 +284,8 @@ impl<'a> Host<'a> {
         kernel: &'a str,
         names: &DimNames,
         checked: &mut Vec<Vec<String>>,
-    ) -> Step<'a> {
-        let buffer = |&id: &BufferId| Buffer {
+    ) -> StepView<'a> {
+        let buffer = |&id: &BufferId| BufferView {
             pointer: self.pointer(id, names),
             name: c::comment(&self.program.graph[self.program.buffers[id].node].name),
         };
@@ -297,7 +297,7 @@ impl<'a> Host<'a> {
         let needs_scratch = !self.kernels[launch.kernel].scratch_bytes.is(0);
         let scratch =
             if needs_scratch { format!("work + {}", self.layout.scratch_offset) } else { "nullptr".to_owned() };
-        Step::Launch {
+        StepView::Launch {
             name: &launch.name,
             kernel,
             buffers: launch.buffers.iter().map(buffer).collect(),
@@ -306,7 +306,7 @@ impl<'a> Host<'a> {
         }
     }
 
-    fn call(&self, call: &Call, index: usize, upper: &str, names: &DimNames) -> Step<'a> {
+    fn call(&self, call: &Call, index: usize, upper: &str, names: &DimNames) -> StepView<'a> {
         let node = &self.program.graph[call.node];
         let Op::Library(library) = &node.op else { unreachable!("a call's node is a library operator") };
         let mut shapes = Vec::new();
@@ -319,7 +319,7 @@ impl<'a> Host<'a> {
         let mut tensors = Vec::new();
         for operand in &call.inputs {
             tensors.push(match operand {
-                Some(Operand { buffer, dtype, shape }) => tensor(self.pointer(*buffer, names), *dtype, shape),
+                Some(CallOperand { buffer, dtype, shape }) => tensor(self.pointer(*buffer, names), *dtype, shape),
                 None => "{}".to_owned(),
             });
         }
@@ -332,7 +332,7 @@ impl<'a> Host<'a> {
                 shape,
             ));
         }
-        Step::Call {
+        StepView::Call {
             index,
             node: string_literal(&node.origin),
             op: string_literal(&library.op),

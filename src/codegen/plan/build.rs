@@ -1,7 +1,7 @@
 //! Fills in the plan from a program and its kernels.
 
 use super::*;
-use crate::codegen::host::{Home, Host, Layout};
+use crate::codegen::host::{Home, Host, TensorTable};
 use crate::graph::{self, Attribute, Expr, Op};
 use crate::schedule::{self, BufferId, Call, Launch, Program};
 use crate::target::Machine;
@@ -61,7 +61,7 @@ fn size(size: &Expr) -> Size {
 /// An output goes by the name that the user gave it.
 fn name(program: &Program, buffer: BufferId) -> String {
     match &program.buffers[buffer] {
-        schedule::Buffer { place: schedule::Place::Output(at), .. } => program.graph.outputs[*at].name.to_string(),
+        schedule::Buffer { place: schedule::Residence::Output(at), .. } => program.graph.outputs[*at].name.to_string(),
         buffer => program.graph[buffer.node].name.to_string(),
     }
 }
@@ -86,7 +86,7 @@ fn tensors(Host { program, layout, .. }: &Host) -> Vec<Tensor> {
 }
 
 /// Where each constant lies for a folder that is no bundle.
-pub(crate) fn constants(program: &Program, layout: &Layout) -> Vec<Constant> {
+pub(crate) fn constants(program: &Program, layout: &TensorTable) -> Vec<Constant> {
     let mut own_bytes = 0;
     let constant = |(node, constant): &(graph::NodeId, std::sync::Arc<graph::Constant>)| {
         let node = &program.graph[*node];
@@ -112,7 +112,7 @@ fn kernel(Host { program, kernels, .. }: &Host, launch: &Launch) -> Kernel {
         let buffers = launch.buffers.iter().zip(args).filter(|(_, arg)| arg.written == written);
         buffers.map(|(&buffer, _)| name(program, buffer)).collect()
     };
-    let access = |access: &schedule::Access| Access {
+    let access = |access: &schedule::AccessReport| Access {
         tensor: launch.buffers.get(access.arg.index()).map_or("scratch".to_owned(), |&buffer| name(program, buffer)),
         class: access.class.to_owned(),
         strategy: access.strategy.to_owned(),
@@ -126,7 +126,7 @@ fn kernel(Host { program, kernels, .. }: &Host, launch: &Launch) -> Kernel {
     };
     let region =
         |region: &schedule::Region| Region { name: region.name.clone(), offset: region.offset, bytes: region.bytes };
-    let variant = |variant: &schedule::Variant| Variant {
+    let variant = |variant: &schedule::VariantReport| Variant {
         when: variant.when.clone(),
         accesses: variant.accesses.iter().map(access).collect(),
         tiling: variant.tiling.clone(),
@@ -154,12 +154,12 @@ fn kernel(Host { program, kernels, .. }: &Host, launch: &Launch) -> Kernel {
 fn library_call(program: &Program, call: &Call) -> LibraryCall {
     let node = &program.graph[call.node];
     let Op::Library(library) = &node.op else { unreachable!("a call's node is a library operator") };
-    let operand = |operand: &schedule::Operand| Operand {
+    let operand = |operand: &schedule::CallOperand| Operand {
         tensor: name(program, operand.buffer),
         dtype: operand.dtype.to_string(),
         shape: operand.shape.iter().map(size).collect(),
     };
-    let operands = |list: &[Option<schedule::Operand>]| list.iter().map(|it| it.as_ref().map(operand)).collect();
+    let operands = |list: &[Option<schedule::CallOperand>]| list.iter().map(|it| it.as_ref().map(operand)).collect();
     LibraryCall {
         node: node.origin.to_string(),
         op: library.op.clone(),

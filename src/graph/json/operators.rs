@@ -1,7 +1,7 @@
 //! The operators of graph files: their names, their attributes, and the builder calls that they stand for.
 
 use super::format::{Call, Node, Size};
-use super::read::Sizes;
+use super::read::SizeReader;
 use crate::graph::builder::{BINARY, Range, UNARY, resolve_axes};
 use crate::graph::error::{Result, ensure, error, suggestion};
 use crate::graph::{Attribute, Builder, DType, Expr, LibraryCall, Op, PadMode, Scalar, Tensor, Value};
@@ -102,7 +102,7 @@ pub fn canonical_name(written: &str) -> Result<&'static str, String> {
 }
 
 /// Adds `node` to the graph, taking out the attributes that its operator uses.
-pub fn build(b: &mut Builder, node: &mut Node, x: &[Value], sizes: &mut Sizes) -> Result<Value> {
+pub fn build(b: &mut Builder, node: &mut Node, x: &[Value], sizes: &mut SizeReader) -> Result<Value> {
     let op = &*node.op.0.clone();
     let arity = |least: usize, most: usize| -> Result<()> {
         let wanted = || match most - least {
@@ -210,7 +210,7 @@ fn reduction(b: &mut Builder, node: &mut Node, x: Value) -> Result<Value> {
 }
 
 /// With `ends` the bounds are Python's; with `shape` they are exact, one for each axis.
-fn slice(b: &mut Builder, node: &mut Node, x: Value, starts: Vec<Expr>, sizes: &mut Sizes) -> Result<Value> {
+fn slice(b: &mut Builder, node: &mut Node, x: Value, starts: Vec<Expr>, sizes: &mut SizeReader) -> Result<Value> {
     let steps = node.steps.take().map_or(Ok(vec![Expr::ONE; starts.len()]), |steps| sizes.list(&steps))?;
     let steps: Option<Vec<i64>> = steps.iter().map(Expr::as_const).collect();
     let steps = steps.ok_or_else(|| error!("a slice's `steps` must be numbers"))?;
@@ -222,7 +222,7 @@ fn slice(b: &mut Builder, node: &mut Node, x: Value, starts: Vec<Expr>, sizes: &
     b.slice_ranges(x, &Range::zip(axes, starts, ends, steps)?)
 }
 
-fn library_call(call: Call, operands: usize, sizes: &mut Sizes) -> Result<LibraryCall> {
+fn library_call(call: Call, operands: usize, sizes: &mut SizeReader) -> Result<LibraryCall> {
     let float = |json: &Json| {
         let value = json.as_f64().or_else(|| json.as_str()?.parse().ok().filter(|value: &f64| !value.is_finite()))?;
         Some(Scalar::from_f64(DType::F32, value))

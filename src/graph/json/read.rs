@@ -14,7 +14,7 @@ use std::sync::Arc;
 pub fn read(text: &str, options: &LoadOptions) -> Result<Graph> {
     let text = text.trim_start_matches('\u{feff}');
     let file = parse(text)?;
-    let mut sizes = Sizes::default();
+    let mut sizes = SizeReader::default();
     let mut reader = Reader::default();
     let graph = (|| -> Result<Graph> {
         let mut declared = Builder::new();
@@ -95,12 +95,12 @@ fn line_of(text: &str, name: &str) -> Option<usize> {
 
 /// Reads sizes, fixing the bound dimensions and noting every name.
 #[derive(Default)]
-pub struct Sizes {
+pub struct SizeReader {
     bound: Bindings,
     seen: BTreeSet<Arc<str>>,
 }
 
-impl Sizes {
+impl SizeReader {
     pub fn one(&mut self, size: &Size) -> Result<Expr> {
         let expr = match size {
             Size::Number(number) => return Ok((*number).into()),
@@ -115,7 +115,7 @@ impl Sizes {
     }
 }
 
-fn add_input(b: &mut Builder, input: &Input, sizes: &mut Sizes) -> Result<Value> {
+fn add_input(b: &mut Builder, input: &Input, sizes: &mut SizeReader) -> Result<Value> {
     let Input { name, dtype, shape, strides, offset, .. } = input;
     b.within(name.as_str().into(), |b| {
         let shape = sizes.list(shape)?;
@@ -147,7 +147,7 @@ struct Reader {
 }
 
 impl Reader {
-    fn add_all(&mut self, mut file: GraphFile, sizes: &mut Sizes) -> Result<()> {
+    fn add_all(&mut self, mut file: GraphFile, sizes: &mut SizeReader) -> Result<()> {
         for input in &file.inputs {
             let value = add_input(&mut self.builder, input, sizes)?;
             if let Some(elements) = &input.fixed {
@@ -211,7 +211,7 @@ impl Reader {
         dependency_order(&needs, roots.into_iter().chain(0..nodes.len()), |index| nodes[index].name.clone())
     }
 
-    fn add_node(&mut self, name: &str, node: &mut Node, sizes: &mut Sizes) -> Result<Value> {
+    fn add_node(&mut self, name: &str, node: &mut Node, sizes: &mut SizeReader) -> Result<Value> {
         let Self { builder, values } = self;
         let origin: Arc<str> = node.origin.as_deref().unwrap_or(name).into();
         builder.within(origin, |b| {

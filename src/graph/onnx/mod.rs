@@ -11,7 +11,7 @@ use super::{Builder, DType, Dims, Expr, Graph, LoadOptions, Value};
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
-use walk::{Importer, Scope};
+use walk::{Importer, NameScope};
 
 /// The newest version of the standard's operators that the converters were written for.
 const NEWEST_OPSET: i64 = 29;
@@ -45,7 +45,7 @@ pub(super) fn import(bytes: bytes::Bytes, path: Option<&Path>, options: &LoadOpt
         let files = tensors::Files::new(bytes.clone(), path);
         let mut importer = Importer::new(&model, files, options.inputs, &nodes, &bindings);
         importer.may_slide = may_slide;
-        let mut scope = Scope::root(opset);
+        let mut scope = NameScope::root(opset);
         importer.add_initializers(graph, &mut scope)?;
         for (input, node) in inputs.iter().zip(&nodes) {
             let shape = node.shape.iter().map(|dim| bindings.apply(dim));

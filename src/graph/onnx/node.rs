@@ -9,7 +9,7 @@ use std::rc::Rc;
 /// Attributes by name. Inside a function, a value may come from the caller under another name.
 pub type Attributes<'a> = Vec<(&'a str, &'a proto::Attribute)>;
 
-pub struct Node<'a> {
+pub struct OnnxNode<'a> {
     pub op: &'a str,
     pub opset: i64,
     pub attributes: Attributes<'a>,
@@ -27,7 +27,7 @@ pub struct Node<'a> {
     pub may_slide: bool,
 }
 
-impl Node<'_> {
+impl OnnxNode<'_> {
     pub fn optional(&self, slot: usize) -> Option<Value> {
         self.inputs.get(slot).copied().flatten()
     }
@@ -129,7 +129,7 @@ impl Node<'_> {
         self.maybe_sizes(b, slot, name)?.ok_or_else(|| error!("{} needs its `{name}`", self.op))
     }
 
-    /// As [`Node::maybe_sizes`], for integers that cannot be symbolic.
+    /// As [`OnnxNode::maybe_sizes`], for integers that cannot be symbolic.
     pub fn maybe_fixed(&self, b: &mut Builder, slot: usize, name: &str) -> Result<Option<Vec<i64>>> {
         let fixed =
             |size: &Expr| size.as_const().ok_or_else(|| error!("`{name}` depends on {size}; bind it with --dim"));

@@ -4,7 +4,7 @@ use crate::analysis::ascend::{self, LANES, Route, Staging, StagingRules, Wishes}
 use crate::analysis::cost::{Assumed, DotRates, Rates};
 use crate::analysis::loops::{Label, Nest};
 use crate::graph::Ranges;
-use crate::schedule::{Backend, Dimensions, Failure, Kernel, KernelSettings, Room, Variant};
+use crate::schedule::{Backend, Dimensions, Failure, Kernel, KernelSettings, Room, VariantReport};
 use crate::target::ascend::{Ascend, WARP_THREADS};
 
 pub(crate) struct AscendBackend<'a> {
@@ -48,7 +48,7 @@ impl AscendBackend<'_> {
 
 impl Backend for AscendBackend<'_> {
     /// With a report on each of its variants.
-    type Schedule = (super::ir::Kernel, Vec<Variant>);
+    type Schedule = (super::ir::Kernel, Vec<VariantReport>);
 
     fn rates(&self) -> Rates {
         rates(self.device)

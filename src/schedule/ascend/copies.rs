@@ -1,6 +1,6 @@
 //! Moves one access's part of the current tile between global memory and UB.
 
-use super::ir::{Copy, Entry, Formula, Function, Instruction, Memory, Pipe, Reorder, Step, Stmt, Unit, named};
+use super::ir::{Copy, Entry, Formula, Function, Instruction, Memory, Pipe, PipeStep, Reorder, Stmt, Unit, named};
 use super::scalar::Scalars;
 use super::tile::Tile;
 use crate::analysis::ascend::{Coordinate, Method, NDDMA_AXES, Role, Scope};
@@ -29,7 +29,7 @@ struct Inside {
 }
 
 impl Tile<'_> {
-    pub fn transfer(&self, at: usize, entry: &mut Entry) -> Option<Step> {
+    pub fn transfer(&self, at: usize, entry: &mut Entry) -> Option<PipeStep> {
         if self.subject.is_combining(at) {
             return self.add_to_totals(at);
         }
@@ -42,7 +42,7 @@ impl Tile<'_> {
         tile.copy(at, entry)
     }
 
-    fn copy(&self, at: usize, entry: &mut Entry) -> Option<Step> {
+    fn copy(&self, at: usize, entry: &mut Entry) -> Option<PipeStep> {
         let access = &self.subject.accesses[at];
         let (method, layout, placed) = self.layout(at)?;
         let buffer = self.buffers[at].as_ref()?;
@@ -142,8 +142,8 @@ impl Tile<'_> {
             stmts = vec![Stmt::Block(Vec::new(), stmts)];
         }
         Some(match access.is_store() {
-            true => Step { pipe: Pipe::Outbound, reads: vec![buffer.id], writes: Vec::new(), stmts },
-            false => Step { pipe: Pipe::Inbound, reads: Vec::new(), writes: vec![buffer.id], stmts },
+            true => PipeStep { pipe: Pipe::Outbound, reads: vec![buffer.id], writes: Vec::new(), stmts },
+            false => PipeStep { pipe: Pipe::Inbound, reads: Vec::new(), writes: vec![buffer.id], stmts },
         })
     }
 
@@ -166,7 +166,7 @@ impl Tile<'_> {
     }
 
     /// Turns each plane of a loaded tile into the order of the lanes.
-    pub fn transposition(&self, at: usize) -> Option<Step> {
+    pub fn transposition(&self, at: usize) -> Option<PipeStep> {
         let (_, layout, placed) = self.layout(at).filter(|(method, ..)| *method == Method::Transposed)?;
         let from = self.buffers[at].clone()?;
         let to = self.worked[at].clone()?;
@@ -179,7 +179,7 @@ impl Tile<'_> {
         let call = vec![Instruction::Transpose { from, to, offset, sizes }.into()];
         let stmts = (2..layout.dims.len())
             .fold(call, |body, dim| vec![Stmt::counted("planes", &counter(dim), length(dim), body)]);
-        Some(Step { pipe: Pipe::Vector, reads, writes, stmts })
+        Some(PipeStep { pipe: Pipe::Vector, reads, writes, stmts })
     }
 
     /// Whether each byte is read once, so that keeping it in L2 would only push out something useful.
@@ -200,7 +200,7 @@ impl Tile<'_> {
             && (placed.scope != Scope::Chunk || self.subject.repeats[id] <= 1.0)
     }
 
-    fn elements(&self, at: usize, buffer: &Memory, entry: &mut Entry) -> Option<Step> {
+    fn elements(&self, at: usize, buffer: &Memory, entry: &mut Entry) -> Option<PipeStep> {
         let access = &self.subject.accesses[at];
         let nest = &self.subject.nest;
         let (_, layout, placed) = self.layout(at)?;
@@ -228,6 +228,6 @@ impl Tile<'_> {
         let purpose = format!("Fills {} from global memory, element by element.", buffer.name);
         let call = entry.call(Function { name: "Fetch".into(), purpose, unit, registers: Vec::new(), body });
         let pipe = if unit == Unit::Scalar { Pipe::Scalar } else { Pipe::Vector };
-        Some(Step { pipe, reads: Vec::new(), writes: vec![buffer.id], stmts: vec![call] })
+        Some(PipeStep { pipe, reads: Vec::new(), writes: vec![buffer.id], stmts: vec![call] })
     }
 }

@@ -2,7 +2,7 @@
 
 use super::ir::{AscendIsa, Memory, Stmt};
 use super::plane_call::PlaneCall;
-use super::vector::{Instr, Op, Operand, Reg};
+use super::vector::{Instr, Operand, Reg, VectorOp};
 use crate::graph::Expr;
 use crate::schedule::ir::Part;
 
@@ -178,38 +178,42 @@ fn vector_parts(Instr { result, op, memories, .. }: &Instr, visit: Visit) {
         visit(Part::Word(format_args!("r{id}: {dtype} =")));
     }
     match op {
-        Op::Splat(_) => word(visit, "splat"),
-        Op::Iota => word(visit, "iota"),
-        Op::Load { .. } => word(visit, "load"),
-        Op::Broadcast { .. } => word(visit, "broadcast"),
-        Op::Gather { .. } | Op::GatherPiece { .. } => word(visit, "gather"),
-        Op::Store { .. } => word(visit, "store"),
-        Op::Scatter { .. } => word(visit, "scatter"),
-        Op::Unary(op, _) => visit(Part::Word(format_args!("{op:?}"))),
-        Op::Binary(op, ..) => visit(Part::Word(format_args!("{op:?}"))),
-        Op::Quotient(..) => word(visit, "quotient"),
-        Op::Compare(op, ..) => visit(Part::Word(format_args!("{op:?}"))),
-        Op::Select(..) => word(visit, "select"),
-        Op::Convert { wraps, .. } => word(visit, if *wraps { "wrap" } else { "convert" }),
-        Op::Fold { op, .. } => visit(Part::Word(format_args!("fold {op:?}"))),
-        Op::Call(routine, _) => visit(Part::Word(format_args!("{routine:?}"))),
+        VectorOp::Splat(_) => word(visit, "splat"),
+        VectorOp::Iota => word(visit, "iota"),
+        VectorOp::Load { .. } => word(visit, "load"),
+        VectorOp::Broadcast { .. } => word(visit, "broadcast"),
+        VectorOp::Gather { .. } | VectorOp::GatherPiece { .. } => word(visit, "gather"),
+        VectorOp::Store { .. } => word(visit, "store"),
+        VectorOp::Scatter { .. } => word(visit, "scatter"),
+        VectorOp::Unary(op, _) => visit(Part::Word(format_args!("{op:?}"))),
+        VectorOp::Binary(op, ..) => visit(Part::Word(format_args!("{op:?}"))),
+        VectorOp::Quotient(..) => word(visit, "quotient"),
+        VectorOp::Compare(op, ..) => visit(Part::Word(format_args!("{op:?}"))),
+        VectorOp::Select(..) => word(visit, "select"),
+        VectorOp::Convert { wraps, .. } => word(visit, if *wraps { "wrap" } else { "convert" }),
+        VectorOp::Fold { op, .. } => visit(Part::Word(format_args!("fold {op:?}"))),
+        VectorOp::Call(routine, _) => visit(Part::Word(format_args!("{routine:?}"))),
     }
     match op {
-        Op::Load { memory, offset } | Op::Broadcast { memory, offset } | Op::Store { memory, offset, .. } => {
+        VectorOp::Load { memory, offset }
+        | VectorOp::Broadcast { memory, offset }
+        | VectorOp::Store { memory, offset, .. } => {
             visit(Part::Memory(&memories[*memory], offset));
         }
-        Op::Gather { memory, .. } | Op::Scatter { memory, .. } => visit(Part::Memory(&memories[*memory], &Expr::ZERO)),
-        Op::GatherPiece { memory, base, .. } => visit(Part::Memory(&memories[*memory], &(*base).into())),
+        VectorOp::Gather { memory, .. } | VectorOp::Scatter { memory, .. } => {
+            visit(Part::Memory(&memories[*memory], &Expr::ZERO))
+        }
+        VectorOp::GatherPiece { memory, base, .. } => visit(Part::Memory(&memories[*memory], &(*base).into())),
         _ => {}
     }
     op.inputs().iter().for_each(|input| visit(Part::Word(format_args!("r{}", input.id))));
     match op {
-        Op::Splat(scalar) | Op::Binary(_, _, scalar) | Op::Compare(_, _, scalar) => match scalar {
+        VectorOp::Splat(scalar) | VectorOp::Binary(_, _, scalar) | VectorOp::Compare(_, _, scalar) => match scalar {
             Operand::Reg(_) => {}
             Operand::Literal(value) => visit(Part::Word(format_args!("{value}"))),
             Operand::Index(index) => visit(Part::Index(index)),
         },
-        Op::Quotient(_, divisor) => visit(Part::Index(divisor)),
+        VectorOp::Quotient(_, divisor) => visit(Part::Index(divisor)),
         _ => {}
     }
 }

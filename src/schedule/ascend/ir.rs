@@ -24,7 +24,7 @@ pub(crate) type Flag = ir::Flag<AscendIsa>;
 pub(crate) type Formula = ir::Formula<AscendIsa>;
 pub(crate) type LocalType = ir::LocalType<AscendIsa>;
 pub(crate) type Memory = ir::Memory<AscendIsa>;
-pub(crate) type Step = ir::sync::Step<AscendIsa>;
+pub(crate) type PipeStep = ir::sync::PipeStep<AscendIsa>;
 
 impl Isa for AscendIsa {
     type Space = Space;

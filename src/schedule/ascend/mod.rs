@@ -54,7 +54,7 @@ pub(crate) fn schedule(
     device: &Ascend,
     wishes: &Wishes,
     hints: &Hints,
-) -> Result<(ir::Kernel, Vec<super::Variant>), Failure> {
+) -> Result<(ir::Kernel, Vec<super::VariantReport>), Failure> {
     let mut names = Names::default();
     let symbols: Vec<String> = dims.iter().map(|dim| names.fresh(dim, "dim")).collect();
     let ours = |name: &str| dims.iter().position(|dim| **dim == *name).map(|at| Expr::symbol(&symbols[at]));
@@ -118,7 +118,7 @@ pub(crate) fn schedule(
         };
         let conditions = choice.conditions(device, &wishes.ranges);
         let mut variant = ir::Variant { conditions, lets: Lets::default(), scratch, entries: Vec::new() };
-        let mut report = report::Report::new(choice, &context, args.len(), &theirs);
+        let mut report = report::Reporter::new(choice, &context, args.len(), &theirs);
         for stage in &choice.stages {
             let entry = context.entry(stage, &mut variant, &mut report)?;
             variant.entries.push(entry);
@@ -135,7 +135,7 @@ impl Context<'_> {
         &self,
         stage: &[(Subject, Choice)],
         variant: &mut ir::Variant,
-        report: &mut report::Report,
+        report: &mut report::Reporter,
     ) -> Result<Entry, Failure> {
         let mut entry = Entry { blocks: Expr::ZERO, declared_ub: None, functions: Vec::new(), body: Vec::new() };
         entry.body.extend(self.on_chip.iter().map(|part| part.binding(&Expr::ZERO)));

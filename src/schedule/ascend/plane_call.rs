@@ -2,7 +2,7 @@
 
 use super::instruction::{Visit, sizes, word};
 use super::ir::Memory;
-use crate::analysis::ascend::arithmetic::{Binary, Rounding, Unary};
+use crate::analysis::ascend::arithmetic::{Binary, RoundMode, Unary};
 use crate::analysis::ascend::planes::Pattern;
 use crate::graph::{CompareOp, DType, Expr, ReduceOp, Scalar};
 use crate::schedule::ir::Part;
@@ -27,7 +27,7 @@ pub(crate) enum Callee {
     Select,
     /// The same, where a choice is a single block.
     Choose,
-    Convert(Option<Rounding>),
+    Convert(Option<RoundMode>),
     Pick(Pattern),
     GatherRow,
     CopyRows,

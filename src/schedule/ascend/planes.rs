@@ -1,7 +1,8 @@
 //! Turns the routines of a program on planes into functions of `dav-2201`, at the sizes of the current tile.
 
 use super::ir::{
-    Argument, Callee, Entry, Function, Instruction, Memory, Pipe, PlaneCall, PlaneView, Space, Step, Stmt, Unit, named,
+    Argument, Callee, Entry, Function, Instruction, Memory, Pipe, PipeStep, PlaneCall, PlaneView, Space, Stmt, Unit,
+    named,
 };
 use super::tile::Tile;
 use super::tile_loop::Allocation;
@@ -33,7 +34,7 @@ struct Operands {
 
 impl Tile<'_> {
     /// The function that does a task, unless that has no instructions.
-    pub fn on_planes(&self, task: Task, name: &str, purpose: String, entry: &mut Entry) -> Option<Step> {
+    pub fn on_planes(&self, task: Task, name: &str, purpose: String, entry: &mut Entry) -> Option<PipeStep> {
         // What is made once has to serve every tile.
         let lengths = if task == Task::Setup { &self.tiling.tile } else { &self.lengths };
         let geometry = Geometry::new(self.recipe, self.tiling, lengths)?;
@@ -57,7 +58,7 @@ impl Tile<'_> {
         let writes = instrs.iter().filter_map(|instr| buffer(instr.result)).collect();
         let function =
             Function { name: name.into(), purpose, unit: Unit::Planes, registers: Vec::new(), body: routine.body };
-        Some(Step { pipe: Pipe::Vector, reads, writes, stmts: vec![entry.call(function)] })
+        Some(PipeStep { pipe: Pipe::Vector, reads, writes, stmts: vec![entry.call(function)] })
     }
 
     fn buffer_at(&self, home: PlaneHome) -> Option<&Memory> {

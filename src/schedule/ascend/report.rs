@@ -8,26 +8,26 @@ use crate::analysis::ascend::{
 };
 use crate::analysis::loops::{Axis, AxisKind};
 use crate::graph::Expr;
-use crate::schedule::{Access, Alternative, AtSizes, Region, Variant};
+use crate::schedule::{AccessReport, Alternative, AtSizes, Region, VariantReport};
 use std::sync::Arc;
 
-pub(super) struct Report<'a> {
+pub(super) struct Reporter<'a> {
     choice: &'a KernelChoice,
     context: &'a Context<'a>,
     /// Later arguments are scratch.
     args: usize,
     users_name: &'a dyn Fn(&str) -> Option<Expr>,
-    variant: Variant,
+    variant: VariantReport,
 }
 
-impl<'a> Report<'a> {
+impl<'a> Reporter<'a> {
     pub fn new(
         choice: &'a KernelChoice,
         context: &'a Context,
         args: usize,
         users_name: &'a dyn Fn(&str) -> Option<Expr>,
     ) -> Self {
-        Self { choice, context, args, users_name, variant: Variant { buffering: 1, ..Variant::default() } }
+        Self { choice, context, args, users_name, variant: VariantReport { buffering: 1, ..VariantReport::default() } }
     }
 
     /// At the sizes that the variant was planned for.
@@ -71,7 +71,13 @@ impl<'a> Report<'a> {
                 .iter()
                 .any(|known| (known.arg, known.strategy, known.method) == (arg, strategy, why.method))
             {
-                self.variant.accesses.push(Access { arg, class, strategy, method: why.method, reason: why.reason });
+                self.variant.accesses.push(AccessReport {
+                    arg,
+                    class,
+                    strategy,
+                    method: why.method,
+                    reason: why.reason,
+                });
             }
             let Some(rivals) = choice.rivals.get(at) else { continue };
             for other in Strategy::ALL.into_iter().filter(|&other| other != why.strategy && !access.is_store()) {
@@ -155,7 +161,7 @@ impl<'a> Report<'a> {
         }))))
     }
 
-    pub fn finish(mut self, variant: &ir::Variant, loops: Vec<String>) -> Variant {
+    pub fn finish(mut self, variant: &ir::Variant, loops: Vec<String>) -> VariantReport {
         self.regions(&self.context.on_chip, &variant.lets);
         self.variant.tiling.extend(self.choice.staged.iter().map(ToString::to_string));
         let conditions: Vec<String> = variant
@@ -174,6 +180,6 @@ impl<'a> Report<'a> {
         if !assumed.is_empty() {
             self.variant.tiling.push(format!("the estimates are for {}", assumed.join(", ")));
         }
-        Variant { loops, ..self.variant }
+        VariantReport { loops, ..self.variant }
     }
 }

@@ -1,6 +1,6 @@
 //! The running results of rows that pass through UB in chunks. Each chunk is an ordinary sweep that also updates them.
 
-use super::ir::{Entry, Memory, Step};
+use super::ir::{Entry, Memory, PipeStep};
 use super::tile::{Local, Tile};
 use crate::analysis::ascend::planes::Task;
 use crate::analysis::loops::{Reducer, ValueId, ValueOp};
@@ -26,7 +26,7 @@ pub(super) struct Update {
 
 impl Tile<'_> {
     /// Gives the running results their starting values.
-    pub fn start_rows(&self, entry: &mut Entry) -> Result<Option<Step>, Failure> {
+    pub fn start_rows(&self, entry: &mut Entry) -> Result<Option<PipeStep>, Failure> {
         let purpose = "Starts the running results of a tile's rows.".to_owned();
         if self.has_planes() {
             return Ok(self.on_planes(Task::Start, "Start", purpose, entry));

@@ -1,7 +1,7 @@
 //! The compute on one tile. For registers and for the scalar unit, each sweep is a small nest whose loads and stores
 //! are buffers in UB.
 
-use super::ir::{Entry, Function, Memory, Pipe, Step, Unit};
+use super::ir::{Entry, Function, Memory, Pipe, PipeStep, Unit};
 use super::scalar::Scalars;
 use super::tile::{Local, Tile};
 use super::vector::Sweep;
@@ -21,7 +21,7 @@ impl Tile<'_> {
         self.recipe.planes.program().is_some()
     }
 
-    pub fn sweep(&self, phase: Phase, entry: &mut Entry) -> Result<Option<Step>, Failure> {
+    pub fn sweep(&self, phase: Phase, entry: &mut Entry) -> Result<Option<PipeStep>, Failure> {
         let (name, purpose) = match phase {
             Phase::Whole => ("Compute", "Computes one tile.".to_owned()),
             Phase::Pass(pass) => ("Pass", format!("Pass {} over one chunk of the rows.", pass + 1)),
@@ -107,7 +107,7 @@ impl Tile<'_> {
     }
 
     /// Does the work that follows a gather on its window instead.
-    pub fn work_on_window(&self, at: usize, entry: &mut Entry) -> Result<Option<Step>, Failure> {
+    pub fn work_on_window(&self, at: usize, entry: &mut Entry) -> Result<Option<PipeStep>, Failure> {
         let nest = &self.subject.nest;
         let parts = (
             self.subject.accesses[at].role,
@@ -143,7 +143,7 @@ impl Tile<'_> {
         purpose: String,
         mut local: Local,
         entry: &mut Entry,
-    ) -> Result<Step, Failure> {
+    ) -> Result<PipeStep, Failure> {
         let names = |written: bool, memories: &[Memory], stores: &[Store]| {
             let chosen =
                 ArgId::number(memories).filter(|(arg, _)| stores.iter().any(|store| store.arg == *arg) == written);
@@ -169,6 +169,6 @@ impl Tile<'_> {
             (Pipe::Vector, Unit::Registers, sweep.lower()?)
         };
         let call = entry.call(Function { name: name.into(), purpose, unit, registers, body });
-        Ok(Step { pipe, reads, writes, stmts: vec![call] })
+        Ok(PipeStep { pipe, reads, writes, stmts: vec![call] })
     }
 }

@@ -1,7 +1,7 @@
 //! The loop of one core over its tiles: the map of UB, what is held from tile to tile, and the passes over chunks.
 
 use super::Context;
-use super::ir::{Entry, Formula, Instruction, LocalType, Loop, Memory, Pipe, Space, Step, Stmt, named};
+use super::ir::{Entry, Formula, Instruction, LocalType, Loop, Memory, Pipe, PipeStep, Space, Stmt, named};
 use super::running::Running;
 use super::tile::Tile;
 use super::totals::Totals;
@@ -275,12 +275,12 @@ impl<'a> TileLoop<'a> {
         tile.recipe.moving_axes(tile.subject, at).iter().filter(|&axis| !tile.starts[axis].is(0)).collect()
     }
 
-    fn loads(&self, scope: Scope, key: Option<AxisSet>, entry: &mut Entry) -> Result<Vec<Step>, Failure> {
+    fn loads(&self, scope: Scope, key: Option<AxisSet>, entry: &mut Entry) -> Result<Vec<PipeStep>, Failure> {
         let wanted = |&at: &usize| self.is_load(at, scope) && key.is_none_or(|key| self.key_axes(at) == key);
         self.load_each((0..self.tile.buffers.len()).filter(wanted).collect(), entry)
     }
 
-    fn load_each(&self, accesses: Vec<usize>, entry: &mut Entry) -> Result<Vec<Step>, Failure> {
+    fn load_each(&self, accesses: Vec<usize>, entry: &mut Entry) -> Result<Vec<PipeStep>, Failure> {
         let mut steps = Vec::new();
         for at in accesses {
             steps.extend(self.tile.transfer(at, entry));
@@ -291,7 +291,7 @@ impl<'a> TileLoop<'a> {
     }
 
     /// One pass over the chunks of a tile's rows, as a single step of the loop over tiles.
-    fn pass(&self, pass: usize, entry: &mut Entry) -> Result<Option<Step>, Failure> {
+    fn pass(&self, pass: usize, entry: &mut Entry) -> Result<Option<PipeStep>, Failure> {
         let tile = &self.tile;
         let phase = Phase::Pass(pass);
         let nest = &tile.subject.nest;
@@ -326,7 +326,7 @@ impl<'a> TileLoop<'a> {
         let pipeline = pipelined(steps, &slot, slots, CHUNK_EVENTS);
         body.extend(pipeline.body);
         let stmts = [pipeline.before, vec![ranged("chunks", "chunk", from, to, body)], pipeline.after].concat();
-        Ok(Some(Step { pipe, reads, writes: Vec::new(), stmts }))
+        Ok(Some(PipeStep { pipe, reads, writes: Vec::new(), stmts }))
     }
 }
 

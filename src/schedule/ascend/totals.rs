@@ -1,7 +1,7 @@
 //! Carries out a combining store. Its terms stay in UB, where the core adds them to a row of totals tile after tile.
 //! Only that row is copied out, at the end.
 
-use super::ir::{Copy, Formula, Instruction, Memory, Pipe, Step, Stmt};
+use super::ir::{Copy, Formula, Instruction, Memory, Pipe, PipeStep, Stmt};
 use super::tile::Tile;
 use crate::analysis::loops::LONGEST_RUN;
 use crate::graph::{CompareOp, Expr};
@@ -34,7 +34,7 @@ impl Tile<'_> {
     }
 
     /// Takes the place of the copy of a tile, if access `at` is a combining store.
-    pub fn add_to_totals(&self, at: usize) -> Option<Step> {
+    pub fn add_to_totals(&self, at: usize) -> Option<PipeStep> {
         let totals = self.totals.iter().find(|totals| totals.access == at)?;
         let terms = self.buffers[at].as_ref()?;
         let (_, layout, placed) = self.layout(at)?;
@@ -51,7 +51,7 @@ impl Tile<'_> {
                 Formula::Index(Expr::symbol("tile").modulo(LONGEST_RUN)).compare(CompareOp::Eq, &Expr::ZERO);
             stmts.push(Stmt::when(ends_a_run, vec![self.added(&totals.total, recent), self.cleared(recent)]));
         }
-        Some(Step { pipe: Pipe::Vector, reads: vec![terms.id], writes: Vec::new(), stmts })
+        Some(PipeStep { pipe: Pipe::Vector, reads: vec![terms.id], writes: Vec::new(), stmts })
     }
 
     /// Writes this core's rows of totals.

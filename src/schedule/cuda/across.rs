@@ -5,7 +5,7 @@
 //! updating totals in memory measured 2.4 times slower.
 
 use super::flatten::{flatten, listed};
-use super::planner::{Planner, distinct};
+use super::planner::{SkeletonSearch, distinct};
 use super::reduce::{self, POSITION};
 use super::{Job, Joint, Problem, Sharing, Variant, lanes, rows};
 use crate::analysis::loops::{
@@ -20,7 +20,7 @@ const LEAST_ROUND: i64 = 1024;
 /// With fewer rounds than this, a block's row of totals would be much of its traffic.
 const LEAST_ROUNDS: i64 = 4;
 
-impl Planner<'_> {
+impl SkeletonSearch<'_> {
     pub(super) fn across_rows(&mut self, nest: &Nest) -> Job {
         let blocks = blocks(self.gpu, &nest.positions(nest.outer_axes()), &nest.positions(nest.reduced_axes()));
         let first_scratch = self.next_arg();

@@ -3,7 +3,7 @@
 use super::sizes::Known;
 use super::{ir, lower, plan};
 use crate::analysis::cost::{Assumed, Rates, TYPICAL_SIZE};
-use crate::schedule::{Backend, Dimensions, Failure, Kernel, KernelSettings, Variant};
+use crate::schedule::{Backend, Dimensions, Failure, Kernel, KernelSettings, VariantReport};
 use crate::target::cuda::{self as hardware, Cuda};
 
 pub(crate) struct CudaBackend<'a> {
@@ -27,7 +27,7 @@ impl CudaBackend<'_> {
 }
 
 impl Backend for CudaBackend<'_> {
-    type Schedule = (ir::Kernel, Vec<Variant>);
+    type Schedule = (ir::Kernel, Vec<VariantReport>);
 
     fn rates(&self) -> Rates {
         rates(self.gpu)

@@ -3,8 +3,8 @@
 use super::flatten::Flat;
 use super::lanes::{self, Packed};
 use super::reduce::{self, POSITION, ROW};
-use super::sizes::{Sizes, power_of_two};
-use super::{Condition, Grid, Problem, Reduce, Residence, Skeleton, Variant};
+use super::sizes::{SizeTable, power_of_two};
+use super::{Grid, Problem, Reduce, Residence, SizeTest, Skeleton, Variant};
 use crate::graph::Expr;
 use crate::target::cuda::{Cuda, WARP};
 
@@ -23,7 +23,7 @@ pub(super) fn variants(problem: Problem, held: &Flat, looped: &Flat) -> (Vec<Var
 
 fn in_registers(gpu: &Cuda, mut packed: Packed) -> Option<Variant> {
     let body = &mut packed.body;
-    let mut sizes = Sizes::default();
+    let mut sizes = SizeTable::default();
     let passes = reduce::passes(body, true);
     let length = body.nest.axes[POSITION].extent.clone();
     if passes.len() == 1 {
@@ -32,7 +32,7 @@ fn in_registers(gpu: &Cuda, mut packed: Packed) -> Option<Variant> {
     let most_slots = (gpu.row_elements / body.width).clamp(1, 16);
     packed
         .when
-        .extend([Condition::at_most(1, &length), Condition::at_most(&length, most_slots * 2 * THREADS / LEAST_WIDTH)]);
+        .extend([SizeTest::at_most(1, &length), SizeTest::at_most(&length, most_slots * 2 * THREADS / LEAST_WIDTH)]);
     let team = sizes.power_of_two("team", length.ceil_div(most_slots).at_most(2 * THREADS / LEAST_WIDTH));
     body.slots = length.ceil_div(&team).as_const().map_or(most_slots, |slots| slots.min(most_slots));
     // A team of several threads meets by shuffles, which reach no further than a warp.
@@ -54,7 +54,7 @@ fn in_registers(gpu: &Cuda, mut packed: Packed) -> Option<Variant> {
 
 fn streamed(gpu: &Cuda, mut packed: Packed) -> Variant {
     let body = &mut packed.body;
-    let mut sizes = Sizes::default();
+    let mut sizes = SizeTable::default();
     let vectors = body.nest.axes[ROW].extent.ceil_div(body.width);
     let length = body.nest.axes[POSITION].extent.clone();
     let slots = (gpu.loop_slots * 32 / body.slot_bytes().max(1)).clamp(2, 8).min(gpu.row_elements / body.width);
@@ -86,7 +86,7 @@ fn streamed(gpu: &Cuda, mut packed: Packed) -> Variant {
     variant(packed, sizes, reduce, (THREADS, gpu.resident_threads / THREADS))
 }
 
-fn variant(packed: Packed, sizes: Sizes, mut reduce: Reduce, bounds: (i64, i64)) -> Variant {
+fn variant(packed: Packed, sizes: SizeTable, mut reduce: Reduce, bounds: (i64, i64)) -> Variant {
     let body = &packed.body;
     reduce.accumulators = reduce::accumulators(&body.nest, &reduce.parts, 0);
     let threads = &reduce.team * &reduce.teams;

@@ -6,7 +6,7 @@
 use super::footprint::Footprint;
 use super::reduce::{POSITION, ROW};
 use super::sizes::Known;
-use super::{Access, Form, Job, Joint, Residence, Schedule, Sharing, Skeleton, Variant};
+use super::{Access, AccessMode, Job, Joint, Residence, Schedule, Sharing, Skeleton, Variant};
 use crate::analysis::loops::{Arg, ArgId, AxisSet, ValueId, ValueOp, axes_in};
 use crate::graph::Expr;
 use crate::graph::expr::Atom;
@@ -179,7 +179,7 @@ impl<'a> Work<'a> {
                 None => counts.of(axes_in(&store.offset, &variation)),
             };
             // Lane by lane, each sector is written in parts, and every part goes on to L2.
-            let passages = if access.form == Form::Lanes { 2.0 } else { 1.0 };
+            let passages = if access.form == AccessMode::Lanes { 2.0 } else { 1.0 };
             self.add_access(store.arg, access, &store.offset, times, passages, &footprint);
         }
         for (touched, arg) in self.touched.iter_mut().zip(self.args) {

@@ -1,6 +1,6 @@
 //! Gathers a nest's axes into the few that a skeleton has. Values keep their numbers.
 
-use super::{Access, Form, Problem};
+use super::{Access, AccessMode, Problem};
 use crate::analysis::loops::{Axis, AxisKind, AxisSet, Guard, Nest, Strides, ValueOp, axes_in};
 use crate::graph::Expr;
 use crate::graph::expr::{Atom, Var};
@@ -102,10 +102,10 @@ pub(super) fn accesses(Problem { nest, .. }: Problem) -> (Vec<Access>, Vec<Acces
     let variation = nest.variation();
     let every = nest.all_axes();
     let access =
-        |offset: &Expr| Access { form: Form::Single, hinted: false, heavy: axes_in(offset, &variation) == every };
+        |offset: &Expr| Access { form: AccessMode::Single, hinted: false, heavy: axes_in(offset, &variation) == every };
     let loads = nest.values.iter().map(|value| match &value.op {
         ValueOp::Load { offset, .. } => access(offset),
-        _ => Access { form: Form::Single, hinted: false, heavy: false },
+        _ => Access { form: AccessMode::Single, hinted: false, heavy: false },
     });
     (loads.collect(), nest.stores.iter().map(|store| access(&store.offset)).collect())
 }

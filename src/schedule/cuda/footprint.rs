@@ -1,7 +1,7 @@
 //! What one warp's access to one slot touches in memory. Where its form does not say, the first warp's offsets do.
 
 use super::sizes::Known;
-use super::{Form, Skeleton, Variant};
+use super::{AccessMode, Skeleton, Variant};
 use crate::analysis::loops::{ValueId, ValueOp};
 use crate::graph::expr::Var;
 use crate::graph::{DType, Expr};
@@ -36,19 +36,19 @@ impl<'a> Footprint<'a> {
     }
 
     /// `None` for an access that never reaches memory.
-    pub fn of(&self, form: &Form, offset: &Expr, dtype: DType) -> Option<WarpAccess> {
+    pub fn of(&self, form: &AccessMode, offset: &Expr, dtype: DType) -> Option<WarpAccess> {
         let width = self.variant.body.width as f64;
         let element_bytes = dtype.bytes() as i64;
         let dense_bytes = (WARP * element_bytes) as f64 * width;
         let dense_lines = (dense_bytes / LINE_BYTES as f64).ceil();
         let start = match form {
-            Form::Carried => return None,
+            AccessMode::Carried => return None,
             // Whole lines go to shared memory, from where each lane is read on its own.
-            Form::Staged(_) => {
+            AccessMode::Staged(_) => {
                 return Some(WarpAccess { bytes: dense_bytes, lines: dense_lines + width, instructions: width });
             }
-            Form::Vector(start) => start,
-            Form::Single | Form::Lanes => offset,
+            AccessMode::Vector(start) => start,
+            AccessMode::Single | AccessMode::Lanes => offset,
         };
         let byte_at = |thread: &[i64; 3], lane| self.value(start, thread, lane).saturating_mul(element_bytes);
         let mut bytes: Vec<i64> = self.threads.iter().map(|thread| byte_at(thread, 0)).collect();
@@ -57,13 +57,13 @@ impl<'a> Footprint<'a> {
         let sector_bytes = units(SECTOR_BYTES) * SECTOR_BYTES as f64;
         let lines = units(LINE_BYTES);
         Some(match form {
-            Form::Lanes => {
+            AccessMode::Lanes => {
                 // Lanes that lie close to each other share their sectors.
                 let lane_step = byte_at(&self.threads[0], 1).abs_diff(byte_at(&self.threads[0], 0));
                 let spread = (lane_step as f64 * width / SECTOR_BYTES as f64).clamp(1.0, width);
                 WarpAccess { bytes: sector_bytes * spread, lines: lines * width, instructions: width }
             }
-            Form::Vector(_) => {
+            AccessMode::Vector(_) => {
                 // A vector of 64-bit elements can be longer than a sector.
                 let vector_bytes = units(1) * width * element_bytes as f64;
                 WarpAccess { bytes: sector_bytes.max(vector_bytes), lines, instructions: 1.0 }

@@ -1,7 +1,7 @@
 //! Fits unroll hints to a variant. Slots and lanes are always unrolled, which leaves it at most one loop to hint.
 
 use super::reduce::POSITION;
-use super::{Reduce, Residence, Skeleton, Tile, Variant};
+use super::{Reduce, Residence, Skeleton, Transposition, Variant};
 use crate::graph::Expr;
 use crate::schedule::Failure;
 use crate::schedule::unroll::{Hints, MOST_COPIES, Unroll};
@@ -20,7 +20,7 @@ impl Variant {
                 let step = &reduce.team * &reduce.parts * self.body.slots * reduce.lanes_along(&self.body);
                 Some((STEP, (&self.body.nest.axes[POSITION].extent + self.body.most_shift()).ceil_div(step)))
             }
-            Skeleton::Tile(Tile { sweep, reach, spans, .. }) => {
+            Skeleton::Tile(Transposition { sweep, reach, spans, .. }) => {
                 sweep.map(|axis| (SWEEP, reach[axis - 1].floor_div(spans[axis - 1])))
             }
         }

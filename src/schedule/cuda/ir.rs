@@ -1,6 +1,6 @@
 //! CUDA's side of the kernel IR: its operations, and how device functions and their launches make up a kernel.
 
-use super::{Condition, Size};
+use super::{Size, SizeTest};
 use crate::analysis::loops::ArgId;
 use crate::graph::{DType, Expr, ReduceOp};
 use crate::schedule::ir::{self, FunctionId, Isa, Listing, Name, Part};
@@ -180,13 +180,13 @@ pub(crate) struct Job {
 /// One `__global__` function, and its launch. Expressions outside the statements are the host's.
 #[derive(Debug)]
 pub(crate) struct Entry {
-    pub when: Vec<Condition>,
+    pub when: Vec<SizeTest>,
     pub aligned: BTreeSet<ArgId>,
     pub sizes: Vec<Size>,
     pub blocks: Expr,
     pub threads: Expr,
     pub shared_bytes: Expr,
-    pub phases: Option<Phases>,
+    pub phases: Option<GridPhases>,
     /// As [`Grid::bounds`](super::Grid::bounds).
     pub bounds: (i64, i64),
     /// Whether offsets take 64 bits.
@@ -198,7 +198,7 @@ pub(crate) struct Entry {
 
 /// Rows that are split take a launch for each pass, and one that combines the last parts.
 #[derive(Debug)]
-pub(crate) struct Phases {
+pub(crate) struct GridPhases {
     pub parts: Expr,
     pub last: usize,
     /// Whether the last phase walks the rows again, and so needs all the parts' blocks.
@@ -343,7 +343,7 @@ impl Display for Entry {
         }
         let [blocks, threads, bytes] = [&self.blocks, &self.threads, &self.shared_bytes].map(Size::shown);
         write!(f, "  launch on {blocks} blocks of {threads} threads, with {bytes} shared bytes")?;
-        if let Some(Phases { parts, last, .. }) = &self.phases {
+        if let Some(GridPhases { parts, last, .. }) = &self.phases {
             write!(f, ", in {} parts and phases 0 to {last}", Size::shown(parts))?;
         }
         writeln!(f)?;

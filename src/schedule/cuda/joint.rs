@@ -1,6 +1,6 @@
 //! Puts the independent nests of a kernel into as few launches as their block sizes allow.
 
-use super::{Condition, Job, Joint, Sharing, Size, Variant};
+use super::{Job, Joint, Sharing, Size, SizeTest, Variant};
 use crate::analysis::loops::ArgId;
 use crate::graph::Expr;
 use std::sync::Arc;
@@ -51,7 +51,7 @@ impl Job {
 }
 
 impl Joint {
-    pub fn when(&self) -> Vec<Condition> {
+    pub fn when(&self) -> Vec<SizeTest> {
         super::sizes::undecided(self.variants.iter().flat_map(|variant| variant.when.clone()).collect())
             .unwrap_or_default()
     }

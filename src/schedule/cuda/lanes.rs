@@ -4,7 +4,7 @@
 //! vector at `p % 12`. Where such a step needs a dimension to be a multiple too, the variant asks that of the launch.
 
 use super::flatten::{Flat, linear_in, with_exprs};
-use super::{Access, Body, Condition, Form, Problem, precision};
+use super::{Access, AccessMode, Body, Problem, SizeTest, precision};
 use crate::analysis::loops::{ArgId, Axis, AxisKind, AxisSet, Guard, Nest, Value, ValueOp};
 use crate::graph::Expr;
 use crate::graph::expr::{Atom, Term, Var};
@@ -13,19 +13,19 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Packing {
+pub(super) enum LanePacking {
     /// The axis is a whole number of vectors of this width.
     Aligned(i64),
     /// Vectors follow the alignment of the first heavy access, and overhang at both ends.
     Ragged(i64),
 }
 
-pub(super) const SCALAR: Packing = Packing::Aligned(1);
+pub(super) const SCALAR: LanePacking = LanePacking::Aligned(1);
 
 /// A body with one slot, and what it asks of the launch.
 pub(super) struct Packed {
     pub body: Body,
-    pub when: Vec<Condition>,
+    pub when: Vec<SizeTest>,
     pub aligned: Vec<ArgId>,
 }
 
@@ -35,10 +35,11 @@ pub(super) fn best(problem: Problem, flat: &Flat, axis: usize, ragged: bool) -> 
     let extent = &flat.nest.axes[axis].extent;
     let ragged = ragged && !extent.never_exceeds(&(4 * widest).into());
     let widths = std::iter::successors(Some(widest), |width| (*width > 1).then_some(width / 2));
-    let packings = widths.map(Packing::Aligned).chain(ragged.then_some(Packing::Ragged(widest)));
+    let packings = widths.map(LanePacking::Aligned).chain(ragged.then_some(LanePacking::Ragged(widest)));
     let mut all: Vec<Packed> = Vec::new();
     for packed in packings.filter_map(|packing| pack(problem, flat, axis, packing)) {
-        let unbeatable = packed.when.is_empty() && !packed.body.accesses().any(|access| access.form == Form::Lanes);
+        let unbeatable =
+            packed.when.is_empty() && !packed.body.accesses().any(|access| access.form == AccessMode::Lanes);
         all.push(packed);
         if unbeatable && all[0].body.width == widest && all.len() == 1 {
             return all;
@@ -57,9 +58,9 @@ pub(super) fn scalar(problem: Problem, flat: &Flat, axis: usize) -> Packed {
     pack(problem, flat, axis, SCALAR).expect("every extent is a multiple of one")
 }
 
-pub(super) fn pack(problem: Problem, flat: &Flat, axis: usize, packing: Packing) -> Option<Packed> {
-    let (Packing::Aligned(width) | Packing::Ragged(width)) = packing;
-    let ragged = packing != Packing::Aligned(width);
+pub(super) fn pack(problem: Problem, flat: &Flat, axis: usize, packing: LanePacking) -> Option<Packed> {
+    let (LanePacking::Aligned(width) | LanePacking::Ragged(width)) = packing;
+    let ragged = packing != LanePacking::Aligned(width);
     let Axis { extent, kind } = &flat.nest.axes[axis];
     let along = Var::Axis(axis);
     let lane = Var::Axis(flat.nest.axes.len());
@@ -88,10 +89,10 @@ pub(super) fn pack(problem: Problem, flat: &Flat, axis: usize, packing: Packing)
         let form = match rest {
             Some((_, rest)) if cutter.multiples.holds(&(&rest - &shift)) => {
                 aligned.push(arg);
-                Form::Vector(if ragged { rest + Expr::var(along, extent) } else { rest })
+                AccessMode::Vector(if ragged { rest + Expr::var(along, extent) } else { rest })
             }
-            _ if varies(offset) || guards_vary => Form::Lanes,
-            _ => Form::Single,
+            _ if varies(offset) || guards_vary => AccessMode::Lanes,
+            _ => AccessMode::Single,
         };
         Access { form, ..access.clone() }
     };
@@ -121,7 +122,7 @@ pub(super) fn makes_vectors(
     extents: &[&Expr],
     width: i64,
     may_assume: bool,
-) -> Option<Vec<Condition>> {
+) -> Option<Vec<SizeTest>> {
     let lane = Var::Axis(AxisSet::LAST);
     let cutter = Cutter {
         multiples: Multiples::new(var, width, may_assume),
@@ -192,7 +193,7 @@ impl Multiples {
             _ => false,
         };
         coefficients.into_iter().all(|(varying, coefficient)| {
-            match Condition::Multiple(coefficient.clone(), self.width).decided() {
+            match SizeTest::Multiple(coefficient.clone(), self.width).decided() {
                 Some(true) => true,
                 _ if varying.iter().any(is_multiple) => true,
                 None if self.may_assume => {
@@ -205,12 +206,12 @@ impl Multiples {
     }
 
     /// What was assumed, less what follows from the rest: `T * H` is a multiple if `H` is.
-    pub fn conditions(self) -> Vec<Condition> {
+    pub fn conditions(self) -> Vec<SizeTest> {
         let mut assumed = self.assumed.into_inner();
         let mut seen = rustc_hash::FxHashSet::default();
         assumed.retain(|size| seen.insert(size.clone()));
         let follows = |a: &Expr| assumed.iter().any(|b| a.exact_div(b).is_some() && b.exact_div(a).is_none());
-        assumed.iter().filter(|a| !follows(a)).map(|a| Condition::Multiple(a.clone(), self.width)).collect()
+        assumed.iter().filter(|a| !follows(a)).map(|a| SizeTest::Multiple(a.clone(), self.width)).collect()
     }
 }
 
@@ -275,7 +276,7 @@ impl Body {
         let heavy = self.nest.values.iter().zip(&self.loads).filter(|(_, access)| access.heavy);
         heavy
             .map(|(value, access)| {
-                value.dtype.bytes() as i64 * if access.form == Form::Single { 1 } else { self.width }
+                value.dtype.bytes() as i64 * if access.form == AccessMode::Single { 1 } else { self.width }
             })
             .sum()
     }
@@ -285,7 +286,7 @@ impl Body {
     fn cost(&self) -> i64 {
         let lane = Var::Axis(self.nest.axes.len() - 1);
         let load = |(value, access): (&Value, &Access)| match (&value.op, &access.form) {
-            (ValueOp::Load { offset, .. }, Form::Lanes) => {
+            (ValueOp::Load { offset, .. }, AccessMode::Lanes) => {
                 let stride = linear_in(offset, lane).and_then(|(stride, _)| stride.as_const()).unwrap_or(0);
                 let lines = stride.abs().min(LINE_BYTES) * self.width * value.dtype.bytes() as i64 * WARP / LINE_BYTES;
                 16 * lines.clamp(3, WARP)
@@ -293,7 +294,7 @@ impl Body {
             (ValueOp::Load { .. }, _) => 32 / self.width,
             _ => 0,
         };
-        let store = |access: &Access| if access.form == Form::Lanes { 64 * self.width } else { 32 / self.width };
+        let store = |access: &Access| if access.form == AccessMode::Lanes { 64 * self.width } else { 32 / self.width };
         let slot_overhead = 32 * if self.ragged { 12 } else { 4 } / self.width;
         slot_overhead
             + self.nest.values.iter().zip(&self.loads).map(load).chain(self.stores.iter().map(store)).sum::<i64>()

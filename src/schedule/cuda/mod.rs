@@ -33,8 +33,8 @@ pub(crate) use backend::{CudaBackend, rates};
 pub(crate) use planner::plan;
 #[cfg(test)]
 pub(crate) use sizes::Known;
-pub(crate) use sizes::{Condition, Size};
-pub(crate) use staging::{Banking, Moved, Side, Stage};
+pub(crate) use sizes::{Size, SizeTest};
+pub(crate) use staging::{Banking, Moved, SharedBox, Side};
 use std::sync::Arc;
 
 pub(crate) struct Schedule {
@@ -73,7 +73,7 @@ pub(crate) enum Sharing {
 }
 
 pub(crate) struct Variant {
-    pub when: Vec<Condition>,
+    pub when: Vec<SizeTest>,
     /// Tensors whose addresses must be multiples of 16.
     pub aligned: Vec<ArgId>,
     /// Whether offsets take 64 bits.
@@ -105,7 +105,7 @@ pub(crate) struct Body {
     pub shift: Expr,
     /// A multiple of `width`.
     pub period: i64,
-    /// By value; `Form::Single` for a value that is no load.
+    /// By value; `AccessMode::Single` for a value that is no load.
     pub loads: Vec<Access>,
     pub stores: Vec<Access>,
     /// By value: whether it differs between the lanes of a slot.
@@ -116,7 +116,7 @@ pub(crate) struct Body {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Access {
-    pub form: Form,
+    pub form: AccessMode,
     /// Whether it has a cache hint: a load is then the last to leave L2, and a store the first.
     pub hinted: bool,
     /// It moves about as many elements as the nest has positions.
@@ -124,7 +124,7 @@ pub(crate) struct Access {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Form {
+pub(crate) enum AccessMode {
     /// One element for all the lanes of a slot.
     Single,
     /// One aligned vector, from this offset.
@@ -143,7 +143,7 @@ pub(crate) enum Skeleton {
     /// Axes: row, position in the row.
     Reduce(Reduce),
     /// Axes: outer, a, b. Lanes run along b.
-    Tile(Tile),
+    Tile(Transposition),
 }
 
 /// A team of threads shares each row.
@@ -158,7 +158,7 @@ pub(crate) struct Reduce {
     pub parts: Expr,
     pub accumulators: Vec<Accumulator>,
     /// The accesses that are contiguous across a block's rows rather than along them.
-    pub stages: Vec<Stage>,
+    pub stages: Vec<SharedBox>,
 }
 
 /// One walk along the rows.
@@ -200,7 +200,7 @@ pub(crate) struct Accumulator {
     pub scratch_byte: Expr,
 }
 
-pub(crate) struct Tile {
+pub(crate) struct Transposition {
     /// Positions along a and b.
     pub spans: [i64; 2],
     /// Neighbouring threads along b, before the next position along a.
@@ -209,7 +209,7 @@ pub(crate) struct Tile {
     pub reach: [Expr; 2],
     /// The axis along which that takes more than one tile.
     pub sweep: Option<usize>,
-    pub stages: Vec<Stage>,
+    pub stages: Vec<SharedBox>,
 }
 
 /// What every skeleton is planned from.

@@ -1,6 +1,6 @@
 //! Takes a kernel's loop trees apart into flat nests, and gives each its variants.
 
-use super::{Condition, Form, Job, Joint, Problem, Reduce, Residence, Schedule, Skeleton, Variant};
+use super::{AccessMode, Job, Joint, Problem, Reduce, Residence, Schedule, SizeTest, Skeleton, Variant};
 use super::{joint, map, reduce, sizes, tile};
 use crate::analysis::loops::{Arg, ArgId, AxisSet, Nest, Outline, ValueOp};
 use crate::graph::{Expr, Ranges};
@@ -11,7 +11,7 @@ use std::sync::Arc;
 /// Threads past the end of a nest still form positions, which must fit too.
 const MOST_NARROW_INDEX: i64 = i32::MAX as i64 - (1 << 24);
 
-pub(super) struct Planner<'a> {
+pub(super) struct SkeletonSearch<'a> {
     pub gpu: &'a Cuda,
     /// The kernel's, and then the tensors in scratch.
     pub args: Vec<Arg>,
@@ -20,7 +20,7 @@ pub(super) struct Planner<'a> {
 }
 
 pub(crate) fn plan(kernel: &Kernel, ranges: &Ranges, gpu: &Cuda, strict_rounding: bool) -> Schedule {
-    let mut planner = Planner { gpu, args: kernel.args.clone(), ranges, strict_rounding };
+    let mut planner = SkeletonSearch { gpu, args: kernel.args.clone(), ranges, strict_rounding };
     let mut flat = Vec::new();
     let mut jobs = Vec::new();
     for nest in kernel.nests.iter().map(Nest::without_short_loops) {
@@ -44,7 +44,7 @@ pub(crate) fn plan(kernel: &Kernel, ranges: &Ranges, gpu: &Cuda, strict_rounding
     Schedule { args: planner.args, scratch_starts, jobs, parts_byte, scratch_bytes, strict_rounding }
 }
 
-impl Planner<'_> {
+impl SkeletonSearch<'_> {
     pub fn next_arg(&self) -> ArgId {
         ArgId::new(self.args.len())
     }
@@ -83,13 +83,13 @@ impl Planner<'_> {
 
 impl Problem<'_> {
     /// When offsets fit in 32 bits.
-    pub fn narrow_offsets(&self) -> Vec<Condition> {
+    pub fn narrow_offsets(&self) -> Vec<SizeTest> {
         let bounds = self.nest.index_bounds(self.args);
-        bounds.into_iter().map(|bound| Condition::at_most(bound, MOST_NARROW_INDEX).within(self.ranges)).collect()
+        bounds.into_iter().map(|bound| SizeTest::at_most(bound, MOST_NARROW_INDEX).within(self.ranges)).collect()
     }
 
     /// Readies a fast variant: with its cache hints, these further conditions, and none that the ranges decide.
-    pub fn finish(&self, variant: &mut Variant, further: &[Condition]) {
+    pub fn finish(&self, variant: &mut Variant, further: &[SizeTest]) {
         variant.hint_caches(*self);
         variant.when.extend_from_slice(further);
         variant.when = variant.when.drain(..).map(|condition| condition.within(self.ranges)).collect();
@@ -138,7 +138,7 @@ impl Variant {
         let holds_rows = matches!(&self.skeleton, Skeleton::Reduce(Reduce { residence: Residence::Shared(_), .. }));
         let mut loads = self.body.nest.values.iter().zip(&self.body.loads);
         let gathers = loads.any(|(value, access)| {
-            access.heavy && !matches!(access.form, Form::Staged(_)) && !value.op.operands().is_empty()
+            access.heavy && !matches!(access.form, AccessMode::Staged(_)) && !value.op.operands().is_empty()
         });
         for (value, access) in self.body.nest.values.iter().zip(&mut self.body.loads) {
             let ValueOp::Load { arg, .. } = value.op else { continue };

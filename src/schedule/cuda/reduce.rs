@@ -1,8 +1,8 @@
 //! What row and column reductions share: the choice between them, their passes, and splitting over blocks.
 
 use super::flatten::{Flat, accesses, flatten, listed};
-use super::sizes::Sizes;
-use super::{Accumulator, Body, Form, Pass, Problem, Reduce, Residence, Skeleton, Variant, columns, rows};
+use super::sizes::SizeTable;
+use super::{AccessMode, Accumulator, Body, Pass, Problem, Reduce, Residence, Skeleton, Variant, columns, rows};
 use crate::analysis::loops::{AxisKind, LONGEST_RUN, Nest, Reducer, ValueId, ValueOp};
 use crate::graph::Expr;
 use crate::target::cuda::{Cuda, VECTOR_BYTES};
@@ -115,7 +115,7 @@ pub(super) fn passes(body: &Body, held: bool) -> Vec<Pass> {
     let roots = |pass: &Pass| pass.roots(nest);
     let is_load = |id: ValueId| matches!(nest.values[id].op, ValueOp::Load { .. });
     let is_early =
-        |id: ValueId| body.loads[id].heavy && before[id] == 0 || matches!(body.loads[id].form, Form::Staged(_));
+        |id: ValueId| body.loads[id].heavy && before[id] == 0 || matches!(body.loads[id].form, AccessMode::Staged(_));
     let mut done = vec![false; nest.values.len()];
     for at in 0..passes.len() {
         // A stream that only a later pass needs is fetched with the first, so that its latency overlaps.
@@ -169,7 +169,7 @@ pub(super) fn accumulators(nest: &Nest, parts: &Expr, shared_step: i64) -> Vec<A
 }
 
 /// How many blocks share each row, given the blocks that fill the device and the steps that one alone would take.
-pub(super) fn parts(sizes: &mut Sizes, filling: i64, blocks: &Expr, steps: &Expr) -> Expr {
+pub(super) fn parts(sizes: &mut SizeTable, filling: i64, blocks: &Expr, steps: &Expr) -> Expr {
     /// With fewer steps left to each, a second launch costs more than it saves.
     const LEAST_STEPS: i64 = 8;
     let to_fill = Expr::from(filling).floor_div(blocks.at_least(1));

@@ -1,7 +1,7 @@
 //! A CUDA schedule in words, for the plan and for the head of the kernel's file.
 
 use super::sizes::Known;
-use super::{Access, Form, Job, Joint, Residence, Schedule, Sharing, Size, Skeleton, Variant};
+use super::{Access, AccessMode, Job, Joint, Residence, Schedule, Sharing, Size, Skeleton, Variant};
 use crate::analysis::loops::{ArgId, ValueOp};
 use crate::graph::Expr;
 use crate::schedule;
@@ -10,7 +10,7 @@ use crate::target::cuda::Cuda;
 impl Schedule {
     /// The estimate is for the whole kernel, at the `typical` sizes. It stands with the first
     /// variant that then runs.
-    pub fn report(&self, gpu: &Cuda, typical: &Known) -> Vec<schedule::Variant> {
+    pub fn report(&self, gpu: &Cuda, typical: &Known) -> Vec<schedule::VariantReport> {
         let own_args = self.args.len() - self.scratch_starts.len();
         let first_to_run = self.jobs.iter().flat_map(|job| job.serving(typical)).next();
         let mut variants = Vec::new();
@@ -18,7 +18,7 @@ impl Schedule {
             for &joint in &launches {
                 let runs_first = first_to_run.is_some_and(|first| std::ptr::eq(first, joint));
                 let estimated_us = runs_first.then(|| self.estimate(gpu, typical));
-                variants.push(schedule::Variant { estimated_us, ..joint.report(launches.len() == 1, own_args) });
+                variants.push(schedule::VariantReport { estimated_us, ..joint.report(launches.len() == 1, own_args) });
             }
         }
         variants
@@ -26,10 +26,10 @@ impl Schedule {
 }
 
 impl Joint {
-    fn report(&self, is_alone: bool, own_args: usize) -> schedule::Variant {
+    fn report(&self, is_alone: bool, own_args: usize) -> schedule::VariantReport {
         let mut when: Vec<String> = self.when().iter().map(ToString::to_string).collect();
         when.extend((!self.aligned().is_empty()).then(|| "the tensors are aligned to 16 bytes".to_owned()));
-        let mut accesses: Vec<schedule::Access> = Vec::new();
+        let mut accesses: Vec<schedule::AccessReport> = Vec::new();
         for access in self.variants.iter().flat_map(|variant| variant.accesses()) {
             accesses.extend((access.arg.index() < own_args && !accesses.contains(&access)).then_some(access));
         }
@@ -37,14 +37,14 @@ impl Joint {
             self.variants.iter().filter_map(|variant| Some(variant.hinted_loop()?.0.to_owned())).collect();
         loops.dedup();
         let otherwise = if is_alone { "always" } else { "no earlier variant applies" };
-        schedule::Variant {
+        schedule::VariantReport {
             when: if when.is_empty() { otherwise.to_owned() } else { when.join(" and ") },
             accesses,
             tiling: self.tiling(),
             cores: self.blocks().as_const().map(|blocks| blocks as u64),
             buffering: self.variants[0].body.slots as u64,
             loops,
-            ..schedule::Variant::default()
+            ..schedule::VariantReport::default()
         }
     }
 
@@ -137,7 +137,7 @@ impl Variant {
         ]
     }
 
-    fn accesses(&self) -> Vec<schedule::Access> {
+    fn accesses(&self) -> Vec<schedule::AccessReport> {
         let nest = &self.body.nest;
         let loads = nest.values.iter().zip(&self.body.loads).filter_map(|(value, access)| match value.op {
             ValueOp::Load { arg, .. } => Some(self.access(arg, access, !value.op.operands().is_empty())),
@@ -150,21 +150,21 @@ impl Variant {
             .collect()
     }
 
-    fn access(&self, arg: ArgId, access: &Access, gathered: bool) -> schedule::Access {
+    fn access(&self, arg: ArgId, access: &Access, gathered: bool) -> schedule::AccessReport {
         let (class, method, reason) = match access.form {
-            Form::Staged(_) if gathered => {
+            AccessMode::Staged(_) if gathered => {
                 ("indirect", "window", "all that the tile's indices can name fits in shared memory")
             }
-            Form::Staged(_) => ("transposed", "tile", "it is contiguous along another axis than the threads"),
-            Form::Vector(_) if access.hinted => {
+            AccessMode::Staged(_) => ("transposed", "tile", "it is contiguous along another axis than the threads"),
+            AccessMode::Vector(_) if access.hinted => {
                 ("contiguous", "vectors", "aligned, with a hint so that L2 keeps what is read again")
             }
-            Form::Vector(_) => ("contiguous", "vectors", "a thread's elements are neighbours, and aligned"),
-            Form::Lanes => ("strided", "elements", "a thread's elements are not one aligned vector"),
-            Form::Single if self.body.width > 1 => {
+            AccessMode::Vector(_) => ("contiguous", "vectors", "a thread's elements are neighbours, and aligned"),
+            AccessMode::Lanes => ("strided", "elements", "a thread's elements are not one aligned vector"),
+            AccessMode::Single if self.body.width > 1 => {
                 ("broadcast", "elements", "a thread's neighbouring elements share it")
             }
-            Form::Single | Form::Carried => ("irregular", "elements", "this variant assumes no alignment"),
+            AccessMode::Single | AccessMode::Carried => ("irregular", "elements", "this variant assumes no alignment"),
         };
         let class = if gathered {
             "indirect"
@@ -173,6 +173,6 @@ impl Variant {
         } else {
             "broadcast"
         };
-        schedule::Access { arg, class, strategy: "simt", method, reason: reason.to_owned() }
+        schedule::AccessReport { arg, class, strategy: "simt", method, reason: reason.to_owned() }
     }
 }

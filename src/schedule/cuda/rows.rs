@@ -1,11 +1,11 @@
 //! Reductions along the contiguous axis. A row stays in registers if it fits, else in shared memory, else it streams.
 
 use super::flatten::Flat;
-use super::lanes::{self, Packed, Packing};
+use super::lanes::{self, LanePacking, Packed};
 use super::reduce::{self, POSITION, ROW};
-use super::sizes::{Sizes, power_of_two};
+use super::sizes::{SizeTable, power_of_two};
 use super::staging::Stager;
-use super::{Body, Condition, Form, Grid, Held, Problem, Reduce, Residence, Side, Skeleton, Variant};
+use super::{AccessMode, Body, Grid, Held, Problem, Reduce, Residence, Side, SizeTest, Skeleton, Variant};
 use crate::analysis::loops::{ValueId, ValueOp};
 use crate::graph::Expr;
 use crate::graph::expr::Var;
@@ -68,7 +68,7 @@ pub(super) fn following(problem: Problem, held: &Flat, looped: &Flat, leader: &R
     };
     let passes = reduce::passes(&packed.body, residence == Residence::Registers);
     let reduce = Reduce::along_rows(leader.team.clone(), leader.teams.clone(), passes, residence);
-    variant(packed, Sizes::default(), reduce, bounds, Expr::ZERO)
+    variant(packed, SizeTable::default(), reduce, bounds, Expr::ZERO)
 }
 
 /// A known row that is walked several times is faster element by element, where offsets are constants, than peeled.
@@ -82,7 +82,7 @@ fn vectors(body: &Body) -> Expr {
 }
 
 /// The least team of at least `threads`: a power of two up to a warp, or whole warps.
-fn team(sizes: &mut Sizes, threads: Expr) -> Expr {
+fn team(sizes: &mut SizeTable, threads: Expr) -> Expr {
     let threads = sizes.name("wanted", threads.at_least(1));
     let team = sizes.power_of_two("in_warp", threads.at_most(WARP)) * threads.ceil_div(WARP);
     sizes.name("team", team)
@@ -117,10 +117,10 @@ pub(super) fn in_registers(gpu: &Cuda, Packed { mut body, mut when, aligned }: P
         return None;
     }
     body.slots = slots_to_hold(gpu, &body);
-    let mut sizes = Sizes::default();
+    let mut sizes = SizeTable::default();
     let length = body.nest.axes[POSITION].extent.clone();
     let room = MOST_HOLDING_THREADS * body.slots * body.width - body.most_shift();
-    when.extend([Condition::at_most(1, &length), Condition::at_most(length, room)]);
+    when.extend([SizeTest::at_most(1, &length), SizeTest::at_most(length, room)]);
     let team = team(&mut sizes, vectors(&body).ceil_div(body.slots));
     let teams = sizes.name("teams", Expr::from(gpu.row_threads).floor_div(&team).at_least(1));
     let reduce = Reduce::along_rows(team, teams, passes, Residence::Registers);
@@ -136,10 +136,10 @@ fn crossed(problem: Problem, flat: &Flat) -> Vec<Variant> {
     let is_short = length.never_exceeds(&(MOST_CROSSED / 4).into());
     let teams = (if is_short { 2 * SECTOR_BYTES } else { SECTOR_BYTES } / narrowest).clamp(8, WARP);
     let vectors =
-        lanes::pack(problem, flat, POSITION, Packing::Aligned(flat.widest(POSITION))).map(|packed| (packed, true));
+        lanes::pack(problem, flat, POSITION, LanePacking::Aligned(flat.widest(POSITION))).map(|packed| (packed, true));
     let one = |(mut packed, may_assume): (Packed, bool)| {
         let width = packed.body.width;
-        let mut sizes = Sizes::default();
+        let mut sizes = SizeTable::default();
         let most_team = (MOST_HOLDING_THREADS / teams).min(WARP);
         let most_slots = 32 / width;
         let team = sizes
@@ -147,8 +147,8 @@ fn crossed(problem: Problem, flat: &Flat) -> Vec<Variant> {
         let needed = length.ceil_div(&team * width).as_const();
         packed.body.slots = needed.map_or(most_slots, |slots| slots.clamp(1, 2 * most_slots));
         let room = &team * (packed.body.slots * width);
-        packed.when.extend([Condition::at_most(1, &length), Condition::at_most(teams / 2, &rows)]);
-        packed.when.push(Condition::at_most(&length, room.as_const().unwrap_or(most_team * packed.body.slots * width)));
+        packed.when.extend([SizeTest::at_most(1, &length), SizeTest::at_most(teams / 2, &rows)]);
+        packed.when.push(SizeTest::at_most(&length, room.as_const().unwrap_or(most_team * packed.body.slots * width)));
         let run = team.as_const().unwrap_or(most_team);
         let end = meeting_bytes(&packed.body).into();
         let mut stager = Stager { flat, may_assume, run, stages: Vec::new(), end };
@@ -175,7 +175,7 @@ fn in_shared_memory(gpu: &Cuda, Packed { mut body, mut when, aligned }: Packed) 
     let mut end = Expr::from(meeting_bytes(&body));
     for load in repeated.into_iter().filter(|&load| body.loads[load].heavy) {
         let value = &body.nest.values[load];
-        let (ValueOp::Load { arg, guards, .. }, Form::Vector(start)) = (&value.op, &body.loads[load].form) else {
+        let (ValueOp::Load { arg, guards, .. }, AccessMode::Vector(start)) = (&value.op, &body.loads[load].form) else {
             return None;
         };
         // The next row's address must be known before any of its values.
@@ -185,9 +185,9 @@ fn in_shared_memory(gpu: &Cuda, Packed { mut body, mut when, aligned }: Packed) 
         held.push(Held { load, arg: *arg, start: start.clone(), shared_byte: end.clone() });
         end = end + (&length * value.dtype.bytes() as i64).round_up(VECTOR_BYTES);
     }
-    when.push(Condition::at_most(&end, gpu.shared_bytes));
-    when.push(Condition::at_most(gpu.multiprocessors / 4, &rows));
-    when.push(Condition::at_most(gpu.stash_threads * body.width, length));
+    when.push(SizeTest::at_most(&end, gpu.shared_bytes));
+    when.push(SizeTest::at_most(gpu.multiprocessors / 4, &rows));
+    when.push(SizeTest::at_most(gpu.stash_threads * body.width, length));
     if held.is_empty() {
         return None;
     }
@@ -195,14 +195,15 @@ fn in_shared_memory(gpu: &Cuda, Packed { mut body, mut when, aligned }: Packed) 
     let teams = Expr::ONE;
     let residence = Residence::Shared(held);
     let reduce = Reduce::along_rows(team, teams, passes, residence);
-    let mut variant = variant(Packed { body, when, aligned }, Sizes::default(), reduce, (gpu.stash_threads, 2), end);
+    let mut variant =
+        variant(Packed { body, when, aligned }, SizeTable::default(), reduce, (gpu.stash_threads, 2), end);
     variant.grid.blocks = rows.at_most(2 * gpu.multiprocessors);
     Some(variant)
 }
 
 fn streamed(gpu: &Cuda, mut packed: Packed, splitting: Splitting) -> Variant {
     let body = &mut packed.body;
-    let mut sizes = Sizes::default();
+    let mut sizes = SizeTable::default();
     let passes = reduce::passes(body, false);
     // A peeled walk that only reads one tensor fits 32 registers, and then twice the threads with half the slots do best.
     let is_light = passes.len() == 1
@@ -236,7 +237,7 @@ pub(super) fn meeting_bytes(body: &Body) -> i64 {
 
 pub(super) fn variant(
     packed: Packed,
-    sizes: Sizes,
+    sizes: SizeTable,
     mut reduce: Reduce,
     bounds: (i64, i64),
     shared_bytes: Expr,

@@ -4,9 +4,9 @@
 //! sets the team's size. Few long rows, and rows that lie across memory, take a launch for each leg instead.
 
 use super::flatten::{Flat, flatten, listed};
-use super::planner::{Planner, distinct};
+use super::planner::{SkeletonSearch, distinct};
 use super::reduce::{self, POSITION};
-use super::{Condition, Form, Job, Joint, Problem, Sharing, Variant, rows};
+use super::{AccessMode, Job, Joint, Problem, Sharing, SizeTest, Variant, rows};
 use crate::analysis::cost::typical;
 use crate::analysis::loops::{ArgId, AxisKind, AxisSet, Nest, Stages, ValueOp};
 use crate::graph::Expr;
@@ -16,13 +16,13 @@ use std::sync::Arc;
 const LONG_ROW: i64 = 32_768;
 
 /// One leg over the skeleton's axes, as it is and with its reductions online.
-struct Leg<'a> {
+struct SiblingLoop<'a> {
     problem: Problem<'a>,
     held: Flat,
     looped: Flat,
 }
 
-impl Planner<'_> {
+impl SkeletonSearch<'_> {
     pub(super) fn siblings(&mut self, nest: &Nest) -> Job {
         let first_scratch = self.next_arg();
         let Stages { nests: legs, scratch } = nest.in_sequence(first_scratch);
@@ -33,7 +33,8 @@ impl Planner<'_> {
 
     /// The launches in which a team runs every leg.
     fn in_turn(&self, legs: &[Nest], outer: AxisSet, first_scratch: ArgId) -> Vec<Joint> {
-        let legs: Option<Vec<Leg>> = legs.iter().map(|leg| Leg::new(self.problem(leg), outer)).collect();
+        let legs: Option<Vec<SiblingLoop>> =
+            legs.iter().map(|leg| SiblingLoop::new(self.problem(leg), outer)).collect();
         let Some(legs) = legs else { return Vec::new() };
         let Some(longest) = (0..legs.len()).rev().max_by_key(|&at| typical(legs[at].length()) as i64) else {
             return Vec::new();
@@ -41,14 +42,15 @@ impl Planner<'_> {
         let leader = &legs[longest];
         let rows = leader.problem.nest.positions(outer);
         let idle_share = Expr::from(2 * self.gpu.multiprocessors).floor_div(rows.at_least(1));
-        let needs_no_split = Condition::at_most(idle_share.at_most(leader.length().floor_div(LONG_ROW / 2)), 1);
+        let needs_no_split = SizeTest::at_most(idle_share.at_most(leader.length().floor_div(LONG_ROW / 2)), 1);
         // Which leg is the longest can depend on the dimensions.
-        let suits_the_team = |leg: &Leg| Condition::at_most(leg.length(), leader.length() * 4);
+        let suits_the_team = |leg: &SiblingLoop| SizeTest::at_most(leg.length(), leader.length() * 4);
 
         let mut launches: Vec<Joint> = Vec::new();
         for first in rows::unsplit(leader.problem, &leader.held, &leader.looped) {
             let Some(shape) = first.reduce() else { continue };
-            let follow = |leg: &Leg| rows::following(leg.problem, &leg.held, &leg.looped, shape, first.grid.bounds);
+            let follow =
+                |leg: &SiblingLoop| rows::following(leg.problem, &leg.held, &leg.looped, shape, first.grid.bounds);
             let others = legs.iter().enumerate().filter(|(at, _)| *at != longest);
             let mut variants: Vec<Variant> = others.map(|(_, leg)| follow(leg)).collect();
             variants.insert(longest, first);
@@ -63,7 +65,7 @@ impl Planner<'_> {
     }
 }
 
-impl<'a> Leg<'a> {
+impl<'a> SiblingLoop<'a> {
     /// `None` if more of its traffic is contiguous across the rows than along them.
     fn new(problem: Problem<'a>, outer: AxisSet) -> Option<Self> {
         let bytes = reduce::contiguous_bytes(problem);
@@ -90,12 +92,12 @@ impl Variant {
         let body = &mut self.body;
         for (value, access) in body.nest.values.iter().zip(&mut body.loads) {
             if matches!(value.op, ValueOp::Load { arg, .. } if arg >= first_scratch) {
-                access.form = Form::Carried;
+                access.form = AccessMode::Carried;
             }
         }
         for (store, access) in body.nest.stores.iter().zip(&mut body.stores) {
             if store.arg >= first_scratch {
-                access.form = Form::Carried;
+                access.form = AccessMode::Carried;
             }
         }
     }

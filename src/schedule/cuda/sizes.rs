@@ -61,18 +61,18 @@ impl<'a> Known<'a> {
         size.eval(&|symbol| Some(self.symbol(symbol))).unwrap_or(i64::MAX)
     }
 
-    pub fn meets(&self, conditions: &[Condition]) -> bool {
+    pub fn meets(&self, conditions: &[SizeTest]) -> bool {
         conditions.iter().all(|condition| match condition {
-            Condition::AtMost(low, high) => self.value(low) <= self.value(high),
-            Condition::Multiple(size, of) => self.value(size) % of == 0,
+            SizeTest::AtMost(low, high) => self.value(low) <= self.value(high),
+            SizeTest::Multiple(size, of) => self.value(size) % of == 0,
         })
     }
 }
 
 #[derive(Default)]
-pub(super) struct Sizes(pub Vec<Size>);
+pub(super) struct SizeTable(pub Vec<Size>);
 
-impl Sizes {
+impl SizeTable {
     pub fn name(&mut self, name: &'static str, value: Expr) -> Expr {
         if value.as_const().is_some() { value } else { self.push(Size { name, value, power_of_two: false }) }
     }
@@ -97,12 +97,12 @@ pub(super) fn power_of_two(value: i64) -> i64 {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Condition {
+pub(crate) enum SizeTest {
     AtMost(Expr, Expr),
     Multiple(Expr, i64),
 }
 
-impl Condition {
+impl SizeTest {
     pub(super) fn at_most(low: impl Into<Expr>, high: impl Into<Expr>) -> Self {
         Self::AtMost(low.into(), high.into())
     }
@@ -126,7 +126,7 @@ impl Condition {
 }
 
 /// The conditions that are left for the launch; `None` if one cannot hold.
-pub(super) fn undecided(conditions: Vec<Condition>) -> Option<Vec<Condition>> {
+pub(super) fn undecided(conditions: Vec<SizeTest>) -> Option<Vec<SizeTest>> {
     let mut open = Vec::new();
     for condition in conditions {
         match condition.decided() {
@@ -138,7 +138,7 @@ pub(super) fn undecided(conditions: Vec<Condition>) -> Option<Vec<Condition>> {
     Some(open)
 }
 
-impl fmt::Display for Condition {
+impl fmt::Display for SizeTest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::AtMost(low, high) => write!(f, "{low} <= {high}"),

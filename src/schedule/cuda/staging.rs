@@ -2,14 +2,14 @@
 
 use super::flatten::Flat;
 use super::lanes::{self, Packed};
-use super::{Condition, Form};
+use super::{AccessMode, SizeTest};
 use crate::analysis::loops::{ArgId, ValueId, ValueOp};
 use crate::graph::expr::{Atom, Var};
 use crate::graph::{DType, Expr};
 use crate::target::cuda::{LINE_BYTES, VECTOR_BYTES, WARP};
 
 /// A two-dimensional piece of a tensor in shared memory, copied along its columns.
-pub(crate) struct Stage {
+pub(crate) struct SharedBox {
     pub moved: Moved,
     pub arg: ArgId,
     pub dtype: DType,
@@ -54,7 +54,7 @@ pub(super) struct Stager<'a> {
     pub may_assume: bool,
     /// The neighbouring threads that take neighbouring slots.
     pub run: i64,
-    pub stages: Vec<Stage>,
+    pub stages: Vec<SharedBox>,
     /// The first free byte.
     pub end: Expr,
 }
@@ -127,8 +127,8 @@ impl Stager<'_> {
             Moved::Load(id) | Moved::Window(id) => &mut packed.body.loads[id],
             Moved::Store(at) => &mut packed.body.stores[at],
         }
-        .form = Form::Staged(self.stages.len());
-        self.stages.push(Stage {
+        .form = AccessMode::Staged(self.stages.len());
+        self.stages.push(SharedBox {
             moved,
             arg,
             dtype,
@@ -141,7 +141,7 @@ impl Stager<'_> {
         });
     }
 
-    pub fn fits(&self, shared_bytes: i64) -> Condition {
-        Condition::at_most(&self.end, shared_bytes)
+    pub fn fits(&self, shared_bytes: i64) -> SizeTest {
+        SizeTest::at_most(&self.end, shared_bytes)
     }
 }

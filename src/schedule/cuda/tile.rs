@@ -4,10 +4,10 @@
 //! tile's indices can name, which one block then keeps while it sweeps along the indices.
 
 use super::flatten::{Flat, accesses, flatten, linear_in, listed};
-use super::lanes::{self, Packed, Packing};
-use super::sizes::{Sizes, power_of_two};
+use super::lanes::{self, LanePacking, Packed};
+use super::sizes::{SizeTable, power_of_two};
 use super::staging::Stager;
-use super::{Condition, Grid, Moved, Problem, Side, Skeleton, Tile, Variant};
+use super::{Grid, Moved, Problem, Side, SizeTest, Skeleton, Transposition, Variant};
 use crate::analysis::loops::{AxisKind, Nest, ValueId, ValueOp, axes_in};
 use crate::graph::Expr;
 use crate::graph::expr::Var;
@@ -23,14 +23,14 @@ const LEAST_B: i64 = 8;
 const LEAST_AREA: i64 = 768;
 
 /// Which axes of the nest make a and b, and the gather whose window is staged.
-struct Layout {
+struct TileShape {
     a: Vec<usize>,
     b: Vec<usize>,
-    window: Option<Window>,
+    window: Option<TileWindow>,
 }
 
 #[derive(Clone, Copy)]
-struct Window {
+struct TileWindow {
     load: ValueId,
     index: ValueId,
     /// The axis along which the window moves; the block sweeps along the other.
@@ -57,7 +57,7 @@ pub(super) fn variants(problem: Problem) -> Vec<Variant> {
         let vectors = match layout.window.is_some() || !staged_transposes(&flat).is_empty() {
             true => [widest, widest / 2]
                 .into_iter()
-                .find_map(|width| lanes::pack(problem, &flat, B, Packing::Aligned(width))),
+                .find_map(|width| lanes::pack(problem, &flat, B, LanePacking::Aligned(width))),
             false => lanes::best(problem, &flat, B, false).into_iter().next(),
         };
         let attempts =
@@ -76,7 +76,7 @@ fn staged_transposes(flat: &Flat) -> Vec<Moved> {
 }
 
 /// Short axes are joined to their neighbours in memory until each side is long enough for a tile.
-fn transposed(nest: &Nest, offset: &Expr) -> Option<Layout> {
+fn transposed(nest: &Nest, offset: &Expr) -> Option<TileShape> {
     let strides = nest.strides(offset).strides;
     let last = nest.axes.len() - 1;
     let extent = |axes: &[usize]| Expr::product(axes.iter().map(|&axis| &nest.axes[axis].extent));
@@ -91,12 +91,12 @@ fn transposed(nest: &Nest, offset: &Expr) -> Option<Layout> {
         match (next_a, next_b) {
             (Some(axis), _) if next_b.is_none() || extent(&a).never_exceeds(&extent(&b)) => a.insert(0, axis),
             (_, Some(axis)) => b.insert(0, axis),
-            _ => return Some(Layout { a, b, window: None }),
+            _ => return Some(TileShape { a, b, window: None }),
         }
     }
 }
 
-fn gathered(nest: &Nest, load: ValueId) -> Option<Layout> {
+fn gathered(nest: &Nest, load: ValueId) -> Option<TileShape> {
     let ValueOp::Load { offset, guards, .. } = &nest.values[load].op else { return None };
     let ([index], true) = (&nest.values[load].op.operands()[..], guards.is_empty()) else { return None };
     let (stride, rest) = linear_in(offset, Var::Index(*index))?;
@@ -107,9 +107,9 @@ fn gathered(nest: &Nest, load: ValueId) -> Option<Layout> {
     if moves.is_empty() || sweep.is_empty() {
         return None;
     }
-    let window = |along| Some(Window { load, index: *index, along, contiguous: stride.is(1) });
+    let window = |along| Some(TileWindow { load, index: *index, along, contiguous: stride.is(1) });
     if stride.is(1) {
-        return sweep.contains(&last).then(|| Layout { a: listed(moves), b: sweep, window: window(A) });
+        return sweep.contains(&last).then(|| TileShape { a: listed(moves), b: sweep, window: window(A) });
     }
     // Where the index holds still along the table's contiguous axis, whole rows are gathered and need no help.
     let run = nest
@@ -119,9 +119,9 @@ fn gathered(nest: &Nest, load: ValueId) -> Option<Layout> {
         .position(|stride| stride.is(1))
         .filter(|&axis| variation[*index].has(axis))?;
     if run == last {
-        return Some(Layout { a: sweep, b: vec![run], window: window(B) });
+        return Some(TileShape { a: sweep, b: vec![run], window: window(B) });
     }
-    sweep.contains(&last).then(|| Layout { a: vec![run], b: sweep, window: window(A) })
+    sweep.contains(&last).then(|| TileShape { a: vec![run], b: sweep, window: window(A) })
 }
 
 /// The largest power of two up to `most` whose tiles leave little of `extent` unused, but at least `least`.
@@ -132,7 +132,7 @@ fn span(extent: &Expr, least: i64, most: i64) -> i64 {
     std::iter::successors(Some(most.max(least)), |span| Some(span / 2)).find(|span| !wasteful(span)).unwrap_or(least)
 }
 
-fn spans(problem: Problem, flat: &Flat, window: Option<Window>, width: i64) -> [i64; 2] {
+fn spans(problem: Problem, flat: &Flat, window: Option<TileWindow>, width: i64) -> [i64; 2] {
     let gpu = problem.gpu;
     let extent = |axis: usize| &flat.nest.axes[axis].extent;
     let up_to = |axis: usize, most: i64| extent(axis).as_const().map_or(most, |extent| power_of_two(extent).min(most));
@@ -163,7 +163,7 @@ fn index_extent(nest: &Nest, index: ValueId) -> Expr {
     if let ValueOp::Index { extent, .. } = &nest.values[index].op { extent.clone() } else { Expr::ZERO }
 }
 
-fn variant(problem: Problem, flat: &Flat, layout: &Layout, mut packed: Packed, may_assume: bool) -> Variant {
+fn variant(problem: Problem, flat: &Flat, layout: &TileShape, mut packed: Packed, may_assume: bool) -> Variant {
     let gpu = problem.gpu;
     let nest = &flat.nest;
     let width = packed.body.width;
@@ -177,7 +177,7 @@ fn variant(problem: Problem, flat: &Flat, layout: &Layout, mut packed: Packed, m
     let mut stager = Stager { flat, may_assume, run, stages: Vec::new(), end: Expr::ZERO };
     transposes.into_iter().for_each(|moved| stager.add(&mut packed, moved, side(B), side(A)));
 
-    let mut sizes = Sizes::default();
+    let mut sizes = SizeTable::default();
     let mut reach = spans.map(Expr::from);
     let mut sweep = None;
     if let Some(window) = layout.window {
@@ -189,20 +189,20 @@ fn variant(problem: Problem, flat: &Flat, layout: &Layout, mut packed: Packed, m
         let window_bytes = &entries * nest.values[window.load].dtype.bytes() as i64;
         let windows = extent(0) * extent(window.along).ceil_div(spans[window.along - A]);
         packed.when.extend([
-            Condition::at_most(1, &entries),
+            SizeTest::at_most(1, &entries),
             // Unstaged, each index costs a sector. Staging pays once those add up to twice the window.
-            Condition::at_most(window_bytes, extent(swept) * (SECTOR_BYTES / 2)),
-            Condition::at_most(spans[swept - A] / 4, extent(swept)),
-            Condition::at_most(gpu.multiprocessors / 2, windows),
+            SizeTest::at_most(window_bytes, extent(swept) * (SECTOR_BYTES / 2)),
+            SizeTest::at_most(spans[swept - A] / 4, extent(swept)),
+            SizeTest::at_most(gpu.multiprocessors / 2, windows),
         ]);
         let length = extent(swept).at_most((entries * 4).at_least(gpu.tile_elements)).at_least(1);
         reach[swept - A] = sizes.name("reach", length.round_up(spans[swept - A]));
         sweep = Some(swept).filter(|_| !reach[swept - A].is(spans[swept - A]));
     } else {
         packed.when.extend([
-            Condition::at_most(LEAST_B, extent(B)),
-            Condition::at_most(spans[0] / 4, extent(A)),
-            Condition::at_most(LEAST_AREA, extent(A) * extent(B)),
+            SizeTest::at_most(LEAST_B, extent(B)),
+            SizeTest::at_most(spans[0] / 4, extent(A)),
+            SizeTest::at_most(LEAST_AREA, extent(A) * extent(B)),
         ]);
     }
 
@@ -213,6 +213,6 @@ fn variant(problem: Problem, flat: &Flat, layout: &Layout, mut packed: Packed, m
     body.slots = vectors / threads;
     let blocks = extent(0) * extent(A).ceil_div(&reach[0]) * extent(B).ceil_div(&reach[1]);
     let grid = Grid { blocks, threads: threads.into(), bounds: (threads, 1), shared_bytes: stager.end };
-    let skeleton = Skeleton::Tile(Tile { spans, run, reach, sweep, stages: stager.stages });
+    let skeleton = Skeleton::Tile(Transposition { spans, run, reach, sweep, stages: stager.stages });
     Variant::new(Packed { body, when, aligned }, sizes.0, grid, skeleton)
 }

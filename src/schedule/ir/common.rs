@@ -4,7 +4,7 @@ use super::uses::in_formula;
 use super::{Definition, Formula, Isa, LocalType, Mutability, Name, Operator, Stmt, Storage};
 
 /// What is known at one point of a function.
-struct Scope<T: Isa> {
+struct Available<T: Isa> {
     /// The constants whose formulas would give the same again.
     available: Vec<(Name, Formula<T>)>,
     /// The locals whose contents can change: variables, and pointers.
@@ -12,10 +12,10 @@ struct Scope<T: Isa> {
 }
 
 pub(super) fn reuse<T: Isa>(stmts: &mut [Stmt<T>]) {
-    Scope { available: Vec::new(), changing: Vec::new() }.rewrite_all(stmts);
+    Available { available: Vec::new(), changing: Vec::new() }.rewrite_all(stmts);
 }
 
-impl<T: Isa> Scope<T> {
+impl<T: Isa> Available<T> {
     fn rewrite_all(&mut self, stmts: &mut [Stmt<T>]) {
         let outer_changing = self.changing.len();
         let mut own: Vec<Name> = Vec::new();

@@ -7,7 +7,7 @@ use super::{Flag, Isa, MemoryId, Stmt};
 use crate::graph::Expr;
 
 /// Statements on one pipe, and the buffers that they touch.
-pub(crate) struct Step<T: Isa> {
+pub(crate) struct PipeStep<T: Isa> {
     pub pipe: T::Pipe,
     pub reads: Vec<MemoryId>,
     pub writes: Vec<MemoryId>,
@@ -30,14 +30,14 @@ struct Channel<T: Isa> {
     last_read: usize,
 }
 
-impl<T: Isa> Step<T> {
+impl<T: Isa> PipeStep<T> {
     fn feeds(&self, reader: &Self) -> bool {
         self.pipe != reader.pipe && reader.reads.iter().any(|memory| self.writes.contains(memory))
     }
 }
 
 /// `steps` are in the order of their pipes, so each pair of pipes carries data one way, once in each round.
-fn channels<T: Isa>(steps: &[Step<T>]) -> Vec<Channel<T>> {
+fn channels<T: Isa>(steps: &[PipeStep<T>]) -> Vec<Channel<T>> {
     let mut channels: Vec<Channel<T>> = Vec::new();
     for (write, writer) in steps.iter().enumerate() {
         for (read, reader) in steps.iter().enumerate().skip(write).filter(|(_, reader)| writer.feeds(reader)) {
@@ -60,7 +60,7 @@ fn channels<T: Isa>(steps: &[Step<T>]) -> Vec<Channel<T>> {
 }
 
 /// The body of a loop whose rounds take turns on `slots` sets of buffers. It uses the events from `first_event` on.
-pub(crate) fn pipelined<T: Isa>(mut steps: Vec<Step<T>>, slot: &Expr, slots: i64, first_event: i64) -> Pipeline<T> {
+pub(crate) fn pipelined<T: Isa>(mut steps: Vec<PipeStep<T>>, slot: &Expr, slots: i64, first_event: i64) -> Pipeline<T> {
     steps.sort_by_key(|step| step.pipe);
     let channels = channels(&steps);
     let full = |channel: &Channel<T>| Flag { from: channel.from, to: channel.to, event: slot + first_event };
@@ -84,10 +84,10 @@ pub(crate) fn pipelined<T: Isa>(mut steps: Vec<Step<T>>, slot: &Expr, slots: i64
 }
 
 /// Steps that run now and then, followed by the flags that let `readers` see what they wrote. It uses the last event.
-pub(crate) fn published<T: Isa>(mut steps: Vec<Step<T>>, readers: &[Step<T>]) -> Vec<Stmt<T>> {
+pub(crate) fn published<T: Isa>(mut steps: Vec<PipeStep<T>>, readers: &[PipeStep<T>]) -> Vec<Stmt<T>> {
     steps.sort_by_key(|step| step.pipe);
     let mut told = Vec::new();
-    let mut tell = |stmts: &mut Vec<Stmt<T>>, reader: &Step<T>, writers: &[Step<T>]| {
+    let mut tell = |stmts: &mut Vec<Stmt<T>>, reader: &PipeStep<T>, writers: &[PipeStep<T>]| {
         for writer in writers.iter().filter(|writer| writer.feeds(reader)) {
             let flag = Flag { from: writer.pipe, to: reader.pipe, event: (T::EVENTS - 1).into() };
             if !told.contains(&flag) {
@@ -117,7 +117,7 @@ mod tests {
         let mut names = Names::default();
         // Buffers of one name are still told apart.
         let buffers = [(); 4].map(|()| names.memory_called::<Toy>("tile".into(), DType::F32, "chip").id);
-        let step = |pipe: usize| Step::<Toy> {
+        let step = |pipe: usize| PipeStep::<Toy> {
             pipe: pipe as u8,
             reads: pipe.checked_sub(1).map(|before| buffers[before]).into_iter().collect(),
             writes: buffers.get(pipe).copied().into_iter().collect(),

@@ -21,12 +21,12 @@ pub(super) struct Cone {
     pub reads: Vec<NodeId>,
     /// How many (node, position) pairs it evaluates.
     pub size: usize,
-    pub pin: Option<Pin>,
+    pub pin: Option<Anchor>,
 }
 
 /// Why a node is in memory whatever reads it.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Pin {
+pub(super) enum Anchor {
     Output,
     LibraryOperand,
     ControlEdge,
@@ -34,7 +34,7 @@ pub(super) enum Pin {
     Cut,
 }
 
-impl Pin {
+impl Anchor {
     pub fn boundary(self) -> Option<Boundary> {
         match self {
             Self::LibraryOperand => Some(Boundary::LibraryCall),
@@ -61,7 +61,7 @@ struct Effort {
 }
 
 /// The cones in topological order.
-pub(super) fn cones(graph: &Graph, rules: Rules, rates: &Rates, pins: Vec<Option<Pin>>) -> Vec<Cone> {
+pub(super) fn cones(graph: &Graph, rules: Rules, rates: &Rates, pins: Vec<Option<Anchor>>) -> Vec<Cone> {
     let efforts = efforts(graph, &pins);
     let mut uses: Vec<Vec<Use>> = vec![Vec::new(); graph.nodes.len()];
     let mut walk = Walk { graph, rules, rates, efforts, cones: Vec::new(), frontiers: Vec::new() };
@@ -178,25 +178,25 @@ impl Use {
 }
 
 /// For each node of a whole graph.
-pub(super) fn pins(graph: &Graph) -> Vec<Option<Pin>> {
+pub(super) fn pins(graph: &Graph) -> Vec<Option<Anchor>> {
     let mut pins = vec![None; graph.nodes.len()];
     for output in &graph.outputs {
-        pins[storage(graph, output.node).index()] = Some(Pin::Output);
+        pins[storage(graph, output.node).index()] = Some(Anchor::Output);
     }
     for node in &graph.nodes {
         if matches!(node.op, Op::Library(_)) {
             for &operand in &node.operands {
-                pins[storage(graph, operand).index()] = Some(Pin::LibraryOperand);
+                pins[storage(graph, operand).index()] = Some(Anchor::LibraryOperand);
             }
         }
         for earlier in &node.after {
-            pins[earlier.index()] = Some(Pin::ControlEdge);
+            pins[earlier.index()] = Some(Anchor::ControlEdge);
         }
     }
     pins
 }
 
-fn efforts(graph: &Graph, pins: &[Option<Pin>]) -> Vec<Effort> {
+fn efforts(graph: &Graph, pins: &[Option<Anchor>]) -> Vec<Effort> {
     let mut efforts: Vec<Effort> = Vec::with_capacity(graph.nodes.len());
     for (node, pin) in graph.nodes.iter().zip(pins) {
         let operations = match node.op {

@@ -1,6 +1,6 @@
 //! One unit as a graph of its own, so that grouping it anew costs only as much as it is large.
 
-use super::cones::{Pin, cones};
+use super::cones::{Anchor, cones};
 use super::merge::merged;
 use super::prices::Prices;
 use super::{Fusion, Rules, Unit};
@@ -15,7 +15,7 @@ pub(super) struct Excerpt {
     pub whole: Unit,
     /// For each node, its id in the graph that it came from.
     sources: Vec<NodeId>,
-    pins: Vec<Option<Pin>>,
+    pins: Vec<Option<Anchor>>,
 }
 
 impl Excerpt {
@@ -35,7 +35,7 @@ impl Excerpt {
         Self {
             graph: Graph { nodes, ..Graph::default() },
             whole: Unit { members: all(&unit.members), stored: all(&unit.stored), form: unit.form },
-            pins: sources.iter().map(|id| unit.stored.contains(id).then_some(Pin::Output)).collect(),
+            pins: sources.iter().map(|id| unit.stored.contains(id).then_some(Anchor::Output)).collect(),
             sources,
         }
     }
@@ -43,7 +43,7 @@ impl Excerpt {
     /// Makes the member of this name pass through memory between kernels. Returns its id in the original graph.
     pub fn cut(&mut self, name: &str) -> Option<NodeId> {
         let id = self.whole.members.iter().find(|&&id| *self.graph[id].name == *name)?;
-        self.pins[id.index()] = Some(Pin::Cut);
+        self.pins[id.index()] = Some(Anchor::Cut);
         Some(self.sources[id.index()])
     }
 

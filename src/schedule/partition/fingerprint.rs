@@ -15,7 +15,7 @@ pub(super) struct Fingerprint {
 
 /// What a node is to a kernel, apart from its operands.
 #[derive(PartialEq, Eq, Hash)]
-struct Kind<'a> {
+struct NodeKind<'a> {
     /// `None` for what can only be read from memory.
     op: Option<&'a Op>,
     view: Option<&'a View>,
@@ -36,14 +36,14 @@ pub(super) struct Fingerprinter<'a> {
 
 impl<'a> Fingerprinter<'a> {
     pub fn new(graph: &'a Graph, fusion: &Fusion) -> Self {
-        let mut numbers: FxHashMap<Kind, u32> = FxHashMap::default();
+        let mut numbers: FxHashMap<NodeKind, u32> = FxHashMap::default();
         let mut number = |kind| {
             let next = numbers.len() as u32;
             *numbers.entry(kind).or_insert(next)
         };
         let mut kinds = Vec::with_capacity(graph.nodes.len());
         for (index, node) in graph.nodes.iter().enumerate() {
-            let read = Kind {
+            let read = NodeKind {
                 op: None,
                 view: if let Op::Input(view) = &node.op { view.as_ref() } else { None },
                 dtype: node.dtype,
@@ -52,7 +52,7 @@ impl<'a> Fingerprinter<'a> {
                 is_dot: false,
                 singled_out: None,
             };
-            let member = Kind {
+            let member = NodeKind {
                 op: Some(&node.op).filter(|op| !is_in_memory(op)),
                 is_incidental: is_incidental(graph, NodeId(index as u32)),
                 is_dot: fusion.dots.contains(&*node.origin),

@@ -3,9 +3,9 @@
 //! Every cluster has a level above those of all that it waits for. A merge is made only if the merged cluster still has
 //! a level below its consumers', which rules out cycles without a search.
 
-use super::cones::{Cone, Pin};
+use super::cones::{Anchor, Cone};
 use super::prices::Prices;
-use super::verdict::{Relation, Side, is_small, judged};
+use super::verdict::{Party, Relation, is_small, judged};
 use super::{Boundary, MOST_NODES, MOST_TENSORS, Rules, Unit, storage};
 use crate::analysis::lower::Form;
 use crate::graph::ids::id_type;
@@ -96,8 +96,8 @@ pub(super) fn merged(
 }
 
 impl Cluster {
-    fn side(&self) -> Side<'_> {
-        Side { unit: &self.unit, reads: &self.reads, is_merged: self.cones.len() > 1 }
+    fn side(&self) -> Party<'_> {
+        Party { unit: &self.unit, reads: &self.reads, is_merged: self.cones.len() > 1 }
     }
 
     fn is_kernel(&self) -> bool {
@@ -238,7 +238,7 @@ impl Merger<'_, '_> {
         let cones = [&a.cones[..], &b.cones].concat();
         let is_cut = |&cone: &usize| {
             let Cone { root, pin, .. } = &self.cones[cone];
-            *pin == Some(Pin::Cut) && (a.reads.contains(root) || b.reads.contains(root))
+            *pin == Some(Anchor::Cut) && (a.reads.contains(root) || b.reads.contains(root))
         };
         if self.rules.keep_apart(origin(a), origin(b)) || cones.iter().any(is_cut) {
             return Err(Boundary::Requested);

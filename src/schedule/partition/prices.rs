@@ -39,7 +39,7 @@ impl Scale {
 
 /// No schedule of the unit is faster than this.
 #[derive(Clone, Copy)]
-pub(super) struct Bound {
+pub(super) struct LeastCost {
     pub us: f64,
     pub bytes: f64,
     pub nests: usize,
@@ -54,7 +54,7 @@ pub(super) struct Prices<'a> {
     pub rates: Rates,
     fingerprinter: Fingerprinter<'a>,
     bound_sizes: Assumed<'a>,
-    bounds: FxHashMap<(Fingerprint, bool), Result<Bound, Blame>>,
+    bounds: FxHashMap<(Fingerprint, bool), Result<LeastCost, Blame>>,
     estimates: FxHashMap<(Fingerprint, i64), Result<f64, Failure>>,
 }
 
@@ -81,7 +81,7 @@ impl<'a> Prices<'a> {
     }
 
     /// Fails if the unit cannot be lowered, or is on trial and too intricate.
-    pub fn bound(&mut self, unit: &Unit, is_on_trial: bool) -> Result<Bound, Boundary> {
+    pub fn bound(&mut self, unit: &Unit, is_on_trial: bool) -> Result<LeastCost, Boundary> {
         if let Some(bound) = self.elementwise_bound(unit) {
             return Ok(bound);
         }
@@ -117,11 +117,11 @@ impl<'a> Prices<'a> {
         self.bound_sizes.count(&self.graph[id].elements())
     }
 
-    fn lowered_bound(&self, unit: &Unit, is_on_trial: bool) -> Result<Bound, Blame> {
+    fn lowered_bound(&self, unit: &Unit, is_on_trial: bool) -> Result<LeastCost, Blame> {
         let lowered = lower(self.graph, unit.group(is_on_trial), self.planner.fusion.strict_rounding);
         let (nests, signature) =
             lowered.map_err(|why| (why.obstacle, unit.members.binary_search(&why.node).unwrap_or(0)))?;
-        let mut bound = Bound { us: self.rates.launch_us, bytes: 0.0, nests: nests.len() };
+        let mut bound = LeastCost { us: self.rates.launch_us, bytes: 0.0, nests: nests.len() };
         for nest in &nests {
             let bytes = traffic(nest, &signature.args, self.bound_sizes);
             bound.bytes += bytes;
@@ -131,7 +131,7 @@ impl<'a> Prices<'a> {
     }
 
     /// Elementwise nodes of one shape always lower to one nest, so they need not be lowered to be priced.
-    fn elementwise_bound(&self, unit: &Unit) -> Option<Bound> {
+    fn elementwise_bound(&self, unit: &Unit) -> Option<LeastCost> {
         let graph = self.graph;
         let first = *unit.stored.first()?;
         let weight = |id: &NodeId| match graph[*id].op {
@@ -145,6 +145,6 @@ impl<'a> Prices<'a> {
             return None;
         }
         let bytes = unit.reads(graph).iter().chain(&unit.stored).map(|&id| self.bytes_of(id)).sum();
-        Some(Bound { us: self.rates.launch_us + self.rates.work_us(bytes, operations), bytes, nests: 1 })
+        Some(LeastCost { us: self.rates.launch_us + self.rates.work_us(bytes, operations), bytes, nests: 1 })
     }
 }

@@ -3,7 +3,7 @@
 //! Where the bounds favour a flat merge it is made on trust, since half a softmax may cost more than the whole; settling
 //! checks the finished unit. Every other merge is put to the back end at once.
 
-use super::prices::{Bound, Prices, Scale};
+use super::prices::{LeastCost, Prices, Scale};
 use super::{Boundary, Unit};
 use crate::analysis::lower::{Form, Obstacle};
 use crate::graph::{Graph, NodeId};
@@ -22,28 +22,28 @@ pub(super) enum Relation {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Side<'a> {
+pub(super) struct Party<'a> {
     pub unit: &'a Unit,
     pub reads: &'a [NodeId],
     /// Whether it holds more than one cone.
     pub is_merged: bool,
 }
 
-pub(super) fn is_small(side: Side, prices: &mut Prices) -> bool {
+pub(super) fn is_small(side: Party, prices: &mut Prices) -> bool {
     prices.bound(side.unit, side.is_merged).is_ok_and(|bound| bound.us < SMALL * prices.rates.launch_us)
 }
 
 /// The form in which `both` beats its two sides, or why there is none.
 pub(super) fn judged(
     graph: &Graph,
-    sides: [Side; 2],
+    sides: [Party; 2],
     both: &Unit,
     relation: Relation,
     prices: &mut Prices,
 ) -> Result<Form, Boundary> {
     let first = prices.bound(sides[0].unit, sides[0].is_merged)?;
     let second = prices.bound(sides[1].unit, sides[1].is_merged)?;
-    let mut trial = Trial { graph, sides, bounds: [first, second], relation, prices };
+    let mut trial = MergeTrial { graph, sides, bounds: [first, second], relation, prices };
 
     // A side that needed a tree still does.
     let is_flat = sides.iter().all(|side| side.unit.form == Form::Flat);
@@ -65,15 +65,15 @@ pub(super) fn judged(
     }
 }
 
-struct Trial<'a, 'p> {
+struct MergeTrial<'a, 'p> {
     graph: &'a Graph,
-    sides: [Side<'a>; 2],
-    bounds: [Bound; 2],
+    sides: [Party<'a>; 2],
+    bounds: [LeastCost; 2],
     relation: Relation,
     prices: &'a mut Prices<'p>,
 }
 
-impl Trial<'_, '_> {
+impl MergeTrial<'_, '_> {
     fn of(&mut self, both: &Unit) -> Result<Form, Boundary> {
         let fused = self.prices.bound(both, true)?;
         if fused.nests > MOST_NESTS {
@@ -95,7 +95,7 @@ impl Trial<'_, '_> {
         Ok(both.form)
     }
 
-    fn saves_bytes(&self, fused: Bound) -> bool {
+    fn saves_bytes(&self, fused: LeastCost) -> bool {
         let [a, b] = self.bounds.map(|bound| bound.bytes);
         fused.bytes < a + b - 0.1 * a.min(b)
     }
@@ -113,7 +113,7 @@ impl Trial<'_, '_> {
             Failure::NoRoom { room, .. } => Boundary::NoRoom(room),
             other => Boundary::Cut(other.to_string()),
         })?;
-        let estimate = |side: &Side| self.prices.estimate(side.unit, size).unwrap_or(f64::INFINITY);
+        let estimate = |side: &Party| self.prices.estimate(side.unit, size).unwrap_or(f64::INFINITY);
         let apart: f64 = self.sides.iter().map(estimate).sum();
         if fused <= apart { Ok(()) } else { Err(Boundary::Cost { apart, fused }) }
     }

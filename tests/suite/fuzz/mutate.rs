@@ -118,7 +118,8 @@ pub fn protobuf(rng: &mut Rng, sample: &[u8], donor: &[u8]) -> Vec<u8> {
 fn edit(rng: &mut Rng, bytes: &[u8], donor: &[u8]) -> Vec<u8> {
     let Some(mut message) = parse(bytes).filter(|message| !message.is_empty()) else {
         // Eight bytes at a time are likely sizes, axes or indices.
-        let (mut bytes, word) = (bytes.to_vec(), rng.usize(..=bytes.len() / 8));
+        let word = rng.usize(..=bytes.len() / 8);
+        let mut bytes = bytes.to_vec();
         match bytes.get_mut(8 * word..8 * word + 8) {
             Some(word) if !word.is_ascii() || word.contains(&0) => word.copy_from_slice(&number(rng, 0).to_le_bytes()),
             _ => bytes = donor.to_vec(),

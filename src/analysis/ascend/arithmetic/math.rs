@@ -103,7 +103,7 @@ fn power_of_two(e: &mut impl Arithmetic, exponent: Reg) -> Reg {
 fn exp2(e: &mut impl Arithmetic, x: Reg) -> Reg {
     let floored = e.binary(Binary::Max, x, -200.0);
     let clamped = e.binary(Binary::Min, floored, 200.0);
-    let whole = e.unary(Unary::Round(Rounding::Nearest), clamped);
+    let whole = e.unary(Unary::Round(RoundMode::Nearest), clamped);
     let fraction = e.sub(x, whole);
     let natural = e.mul(fraction, LN_2);
     let value = e.unary(Unary::Exp, natural);
@@ -385,9 +385,9 @@ fn pow(e: &mut impl Arithmetic, x: Reg, y: Reg) -> Reg {
     let one = e.and(one, known);
     let value = e.select(one, 1.0, value);
 
-    let floor = e.unary(Unary::Round(Rounding::Down), y);
+    let floor = e.unary(Unary::Round(RoundMode::Down), y);
     let half = e.mul(y, 0.5);
-    let half_floor = e.unary(Unary::Round(Rounding::Down), half);
+    let half_floor = e.unary(Unary::Round(RoundMode::Down), half);
     let whole = e.compare(CompareOp::Eq, floor, y);
     let even = e.compare(CompareOp::Eq, half_floor, half);
     let signed = e.with_sign(value, x);

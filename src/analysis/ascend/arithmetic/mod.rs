@@ -26,7 +26,7 @@ pub(crate) enum Operand {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Rounding {
+pub(crate) enum RoundMode {
     Nearest,
     Down,
     Up,
@@ -41,7 +41,7 @@ pub(crate) enum Unary {
     Exp,
     Ln,
     Sqrt,
-    Round(Rounding),
+    Round(RoundMode),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

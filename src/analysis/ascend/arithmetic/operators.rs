@@ -50,10 +50,10 @@ pub(crate) trait Operators: Arithmetic {
             UnaryOp::Exp => Unary::Exp,
             UnaryOp::Log => Unary::Ln,
             UnaryOp::Sqrt => Unary::Sqrt,
-            UnaryOp::Floor => Unary::Round(Rounding::Down),
-            UnaryOp::Ceil => Unary::Round(Rounding::Up),
-            UnaryOp::Trunc => Unary::Round(Rounding::TowardZero),
-            UnaryOp::Round => Unary::Round(Rounding::Nearest),
+            UnaryOp::Floor => Unary::Round(RoundMode::Down),
+            UnaryOp::Ceil => Unary::Round(RoundMode::Up),
+            UnaryOp::Trunc => Unary::Round(RoundMode::TowardZero),
+            UnaryOp::Round => Unary::Round(RoundMode::Nearest),
             _ => return Routine::of(op).map_or(a.clone(), |routine| self.call(routine, &[a]).into()),
         };
         let result = self.unary(instruction, &a);

@@ -1,6 +1,6 @@
 //! The cost of the compute on one tile on `dav-2201`: of the program on planes that is emitted, or of the scalar unit.
 
-use super::Model;
+use super::TileModel;
 use crate::analysis::ascend::Role;
 use crate::analysis::ascend::planes::{Geometry, Task};
 use crate::graph::Expr;
@@ -8,7 +8,7 @@ use crate::graph::Expr;
 /// Cycles for one simple operation on the scalar unit.
 pub(super) const SCALAR_OPERATION: f64 = 2.0;
 
-impl Model<'_> {
+impl TileModel<'_> {
     /// The vector unit's cycles for each task of the recipe's program, on a tile of the mean length.
     pub(super) fn tasks(&self) -> Vec<(Task, f64)> {
         let Some(program) = self.recipe.planes.program() else { return Vec::new() };

@@ -13,8 +13,8 @@ mod transfers;
 
 use super::{Lets, Subject, TileRecipe};
 use crate::target::ascend::Ascend;
-pub(super) use operations::Prices;
-use tiles::Model;
+pub(super) use operations::ValuePrices;
+use tiles::TileModel;
 pub(super) use traffic::least_memory_cycles;
 
 /// Estimates within this factor cannot be told apart: it is about their median distance from the simulator's.
@@ -60,7 +60,7 @@ impl Cost {
         device: &Ascend,
     ) -> Option<Self> {
         let tiling = recipe.tiling(sized, device, &mut Lets::default());
-        let model = Model { written, subject: sized, recipe, tiling: &tiling, device, computed };
+        let model = TileModel { written, subject: sized, recipe, tiling: &tiling, device, computed };
         tiling.conditions.is_empty().then(|| model.cost())
     }
 

@@ -8,7 +8,7 @@ use crate::target::ascend::{Ascend, Costs};
 
 /// In cycles, for each value of a nest.
 #[derive(Debug)]
-pub(crate) struct Prices {
+pub(crate) struct ValuePrices {
     /// For one register of 64 lanes: how long the arithmetic unit is busy, and how long the result takes.
     pub(super) issue: Vec<f64>,
     pub(super) latency: Vec<f64>,
@@ -32,7 +32,7 @@ fn mixed(simple: f64, slow: f64) -> Instructions {
     Instructions { simple, slow }
 }
 
-impl Prices {
+impl ValuePrices {
     pub fn of(nest: &Nest, device: &Ascend) -> Self {
         let costs = &device.costs;
         let is_jump = |id: &ValueId| match nest.values[*id].op {

@@ -3,7 +3,7 @@
 //! A function takes the longest of three things: its arithmetic, its accesses to UB, and its longest chain of
 //! dependences. Each instruction stands in the outermost loop that it can, so it is counted by the loops around it.
 
-use super::Model;
+use super::TileModel;
 use super::operations::{lane_operations, quotient_operations};
 use crate::analysis::ascend::access::number;
 use crate::analysis::ascend::{Access, Coordinate, LANES, Method, Placed, Role, Subject, Transfer};
@@ -22,7 +22,7 @@ pub(super) struct Functions {
 
 /// The cycles of one pass over all the rows of a tile.
 #[derive(Clone, Copy, Default)]
-struct Pass {
+struct VectorPass {
     arithmetic: f64,
     accesses: f64,
     /// Of one row.
@@ -30,8 +30,8 @@ struct Pass {
 }
 
 /// The loops of a function and the work that has been put in them.
-struct Function<'a> {
-    model: &'a Model<'a>,
+struct VectorWork<'a> {
+    model: &'a TileModel<'a>,
     /// Outermost first: the axes of each loop, and how often its body runs.
     loops: Vec<(AxisSet, f64)>,
     /// The registers along the lanes.
@@ -39,27 +39,27 @@ struct Function<'a> {
     rows: f64,
     /// Whether the strips are written out, so that values last from pass to pass.
     is_unrolled: bool,
-    passes: Vec<Pass>,
+    passes: Vec<VectorPass>,
 }
 
-impl Model<'_> {
+impl TileModel<'_> {
     pub(super) fn vector_functions(&self) -> Functions {
         let costs = &self.device.costs;
-        let mut function = Function::new(self);
+        let mut function = VectorWork::new(self);
         function.add_values();
         function.add_accesses();
-        let Function { passes, rows, .. } = &function;
-        let alone = |pass: &Pass| pass.arithmetic.max(pass.accesses).max(pass.chain);
+        let VectorWork { passes, rows, .. } = &function;
+        let alone = |pass: &VectorPass| pass.arithmetic.max(pass.accesses).max(pass.chain);
         let called = |cycles: f64| if cycles > 0.0 { costs.vector_start + cycles } else { 0.0 };
         if self.recipe.frame.chunked {
             // One function starts the running results, and another computes what is stored from them.
             let on_tile = 2.0 * called(costs.vector_slow_latency + 2.0 * rows * costs.vector_access);
             return Functions { on_tile, on_chunk: passes.iter().map(|pass| called(alone(pass))).collect() };
         }
-        let total = |of: fn(&Pass) -> f64| passes.iter().map(of).sum::<f64>();
+        let total = |of: fn(&VectorPass) -> f64| passes.iter().map(of).sum::<f64>();
         let cycles = if self.recipe.stashes {
             // The fences around a stash keep each row's passes from overlapping anything.
-            passes.iter().map(|pass| alone(&Pass { chain: pass.chain * rows, ..*pass })).sum()
+            passes.iter().map(|pass| alone(&VectorPass { chain: pass.chain * rows, ..*pass })).sum()
         } else {
             total(|pass| pass.arithmetic).max(total(|pass| pass.accesses)).max(total(|pass| pass.chain))
         };
@@ -67,8 +67,8 @@ impl Model<'_> {
     }
 }
 
-impl<'a> Function<'a> {
-    fn new(model: &'a Model<'a>) -> Self {
+impl<'a> VectorWork<'a> {
+    fn new(model: &'a TileModel<'a>) -> Self {
         let frame = &model.recipe.frame;
         let reduced = model.subject.nest.reduced_axes();
         let lanes = frame.lane_set();
@@ -90,7 +90,7 @@ impl<'a> Function<'a> {
         let is_one_strip = strips == 1.0 && (is_fixed || lanes.is_within(frame.whole & !model.written.symbolic_axes()));
         let is_unrolled = is_one_strip || frame.keeps_rows_in_registers(model.written, model.device);
         let passes = model.subject.passes.iter().copied().max().unwrap_or(0).min(Subject::LAST_PASS) + 1;
-        Self { model, loops, strips, rows, is_unrolled, passes: vec![Pass::default(); passes] }
+        Self { model, loops, strips, rows, is_unrolled, passes: vec![VectorPass::default(); passes] }
     }
 
     /// How often an instruction runs whose operands vary along `axes`.
@@ -103,7 +103,7 @@ impl<'a> Function<'a> {
 
     /// The passes that compute a value, one bit each.
     fn passes_of(&self, id: ValueId) -> u32 {
-        let Model { subject, recipe, .. } = self.model;
+        let TileModel { subject, recipe, .. } = self.model;
         let passes = if recipe.stashes { subject.in_passes_with_stash[id] } else { subject.in_passes[id] };
         let along_row = subject.variation[id] & subject.nest.reduced_axes();
         let lasts = along_row.is_empty() || self.is_unrolled && subject.nest.reduced_axes() == recipe.frame.lane_set();
@@ -120,7 +120,7 @@ impl<'a> Function<'a> {
     }
 
     fn add_values(&mut self) {
-        let Model { subject, computed, device, .. } = self.model;
+        let TileModel { subject, computed, device, .. } = self.model;
         let costs = &device.costs;
         // When each value is ready, counted from the start of the pass that first needs it.
         let mut ready = vec![0.0; computed.len()];
@@ -149,7 +149,7 @@ impl<'a> Function<'a> {
     }
 
     fn add_reduction(&mut self, id: ValueId, reducer: Reducer, term: ValueId, term_ready: f64) {
-        let Model { subject, written, recipe, device, .. } = self.model;
+        let TileModel { subject, written, recipe, device, .. } = self.model;
         let costs = &device.costs;
         let reduced = subject.nest.reduced_axes();
         let lanes = recipe.frame.lane_set();
@@ -201,7 +201,7 @@ impl<'a> Function<'a> {
     }
 
     fn add_accesses(&mut self) {
-        let Model { subject, recipe, tiling, computed, device, written } = self.model;
+        let TileModel { subject, recipe, tiling, computed, device, written } = self.model;
         let costs = &device.costs;
         let lanes = recipe.frame.lane_set();
         let mut splitting_passes = 0;

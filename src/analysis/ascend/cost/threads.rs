@@ -2,7 +2,7 @@
 
 use super::operations::thread_operations;
 use super::traffic::{Flow, Traffic};
-use super::{Cost, Load, Model};
+use super::{Cost, Load, TileModel};
 use crate::analysis::ascend::access::number;
 use crate::analysis::ascend::{Access, Role, Subject, thread_count};
 use crate::analysis::loops::{AxisSet, ValueId, ValueOp};
@@ -25,13 +25,13 @@ struct Block<'a> {
 
 /// A function's cycles so far.
 #[derive(Default)]
-struct Work {
+struct IssueCycles {
     issue: f64,
     /// Of one warp, for global memory.
     waits: f64,
 }
 
-impl Work {
+impl IssueCycles {
     /// Warps hide each other's waits, fully only when there is far more of one kind of time than of the other.
     fn cycles(&self, block: &Block, device: &Ascend) -> f64 {
         let starting = (block.threads / WARP).ceil() * device.costs.simt_warp;
@@ -112,9 +112,14 @@ impl Block<'_> {
     }
 
     /// Adds one access, and gives its bytes.
-    fn reach(&self, access: &Access, passes: f64, work: &mut Work, device: &Ascend) -> f64 {
+    fn reach(&self, access: &Access, passes: f64, work: &mut IssueCycles, device: &Ascend) -> f64 {
         let costs = &device.costs;
         let trips = self.trips(access.axes, passes);
+        if access.is_on_chip {
+            // Staged rows are skewed, so that a warp meets each bank once.
+            work.issue += self.warps() * trips * costs.simt_access;
+            return 0.0;
+        }
         let bytes = self.bytes(access);
         work.issue += self.warps() * trips * (costs.simt_access + costs.simt_line * self.sectors_of_a_warp(access));
         if !access.is_store() {
@@ -180,7 +185,7 @@ pub(super) fn cost(written: &Subject, subject: &Subject, wide: bool, most_cores:
     let block =
         Block { subject, dealt, looped, threads: if is_fixed { share.min(most_threads) } else { most_threads } };
 
-    let mut work = Work::default();
+    let mut work = IssueCycles::default();
     let mut traffic = Traffic::default();
     for access in subject.accesses.iter().filter(|access| access.arg.is_some()) {
         let passes = if let Role::Load(id) = access.role { subject.repeats[id] } else { 1.0 };
@@ -208,7 +213,7 @@ pub(super) fn cost(written: &Subject, subject: &Subject, wide: bool, most_cores:
     Cost { cores: cores as usize, core: work.cycles(&block, device).max(memory * costs.contention), memory }
 }
 
-impl Model<'_> {
+impl TileModel<'_> {
     /// For threads to fill one tile of an access.
     pub(super) fn fetch(&self, access: &Access) -> Load {
         let costs = &self.device.costs;
@@ -222,7 +227,7 @@ impl Model<'_> {
 
         let (Role::Load(root) | Role::Foreign(root)) = access.role else { return Load::default() };
         let needed = subject.reached([root], |_| false);
-        let mut work = Work::default();
+        let mut work = IssueCycles::default();
         let mut bytes = 0.0;
         for load in subject.accesses.iter().filter(|other| matches!(other.role, Role::Load(id) if needed[id])) {
             let moved = block.reach(load, 1.0, &mut work, self.device);

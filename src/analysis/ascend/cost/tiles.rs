@@ -11,7 +11,7 @@ use crate::target::ascend::Ascend;
 /// The flags that the scalar unit sets and waits for around a tile, for each direction in which it is copied.
 const FLAG_CALLS: f64 = 4.0;
 
-pub(super) struct Model<'a> {
+pub(super) struct TileModel<'a> {
     /// The nest as its code is written, with its symbols.
     pub written: &'a Subject,
     /// The same at known sizes, which `tiling` is for.
@@ -46,20 +46,20 @@ impl Round {
 }
 
 /// A loop of rounds, in cycles.
-struct Pipeline {
+struct Overlap {
     /// Of one round alone.
     first: f64,
     /// What each further round adds.
     period: f64,
 }
 
-impl Pipeline {
+impl Overlap {
     fn cycles(&self, rounds: f64) -> f64 {
         self.first + (rounds - 1.0) * self.period
     }
 }
 
-impl Model<'_> {
+impl TileModel<'_> {
     /// The mean length of a tile, which counts the shorter last one.
     pub(super) fn length(&self, axis: usize) -> f64 {
         number(self.subject.extent(axis)) / number(&self.tiling.counts[axis]).max(1.0)
@@ -212,7 +212,7 @@ impl Model<'_> {
         }
     }
 
-    fn pipeline(&self, round: &Round, memory: &MemoryTime, sharers: f64) -> Pipeline {
+    fn pipeline(&self, round: &Round, memory: &MemoryTime, sharers: f64) -> Overlap {
         let costs = &self.device.costs;
         let pipes = round.pipes;
         let reading = round.loaded * memory.per_read * sharers;
@@ -241,7 +241,7 @@ impl Model<'_> {
             1 => overlapped([turn.max(compute + queue - fetching + costs.store_latency), scalar]),
             slots => overlapped([copying.max(store), compute, scalar]).max(turn / slots as f64),
         };
-        Pipeline { first, period }
+        Overlap { first, period }
     }
 }
 

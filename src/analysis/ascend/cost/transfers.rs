@@ -1,7 +1,7 @@
 //! The cost of moving one tile of one access between global memory and UB.
 
 use super::calls::SCALAR_OPERATION;
-use super::{Load, Model};
+use super::{Load, TileModel};
 use crate::analysis::ascend::access::number;
 use crate::analysis::ascend::{Access, Coordinate, LANES, Method, SQUARE, Transfer};
 use crate::graph::Expr;
@@ -27,7 +27,7 @@ fn is_nddma(method: Method) -> bool {
     matches!(method, Method::Reorder | Method::Window { nddma: true, .. })
 }
 
-impl Model<'_> {
+impl TileModel<'_> {
     fn side(&self, access: &Access, coordinate: Coordinate) -> f64 {
         match (coordinate, &access.lookups) {
             (Coordinate::Lookup(at), Some(lookups)) => number(&lookups[at].extent),

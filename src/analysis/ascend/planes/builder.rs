@@ -196,7 +196,7 @@ impl PlaneBuilder {
         self.emit(PlaneOp::Compare(op, a, b), DType::Bool, shape)
     }
 
-    pub fn convert_with(&mut self, value: Reg, to: DType, rounding: Option<Rounding>) -> Reg {
+    pub fn convert_with(&mut self, value: Reg, to: DType, rounding: Option<RoundMode>) -> Reg {
         self.emit(PlaneOp::Convert(value, rounding), to, self.shape_of(&value.into()))
     }
 
@@ -351,8 +351,8 @@ impl Arithmetic for PlaneBuilder {
     fn convert(&mut self, value: impl Into<Operand>, to: DType) -> Reg {
         let value = self.in_register(value);
         let rounding = match (value.dtype, to) {
-            (DType::F32, DType::F16 | DType::BF16) | (DType::I32 | DType::I64, DType::F32) => Some(Rounding::Nearest),
-            (from, to) if from.is_float() && !to.is_float() => Some(Rounding::TowardZero),
+            (DType::F32, DType::F16 | DType::BF16) | (DType::I32 | DType::I64, DType::F32) => Some(RoundMode::Nearest),
+            (from, to) if from.is_float() && !to.is_float() => Some(RoundMode::TowardZero),
             _ => None,
         };
         self.convert_with(value, to, rounding)

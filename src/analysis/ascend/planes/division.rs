@@ -124,7 +124,7 @@ impl PlaneBuilder {
     /// A quotient and what it leaves, of a number that is known modulo 2^32 and, roughly, as `size`.
     fn nearest_multiple(&mut self, wrapped: Operand, size: Reg, divisor: i32) -> (Reg, Reg) {
         let estimate = self.mul(size, (1.0 / f64::from(divisor)) as f32);
-        let quotient = self.convert_with(estimate, DType::I32, Some(Rounding::Nearest));
+        let quotient = self.convert_with(estimate, DType::I32, Some(RoundMode::Nearest));
         let taken = self.mul(quotient, divisor);
         (quotient, self.sub(wrapped, taken))
     }

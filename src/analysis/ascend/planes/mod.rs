@@ -19,7 +19,7 @@ mod stores;
 mod values;
 
 use super::Phase;
-use super::arithmetic::{Binary, Operand, Reg, Rounding, Unary};
+use super::arithmetic::{Binary, Operand, Reg, RoundMode, Unary};
 use crate::analysis::loops::AxisSet;
 use crate::graph::{CompareOp, DType, Expr, ReduceOp};
 pub(crate) use cache::{Planes, Programs};
@@ -172,7 +172,7 @@ pub(crate) enum PlaneOp {
     /// Either choice may be a single block.
     Select(Reg, Reg, Reg),
     /// Saturates. `None` where no value needs rounding.
-    Convert(Reg, Option<Rounding>),
+    Convert(Reg, Option<RoundMode>),
     /// From a source that is twice or four times as long: a word of each 64-bit element, or a strided load.
     Pick(Pattern, Reg),
     /// From any byte of `source`: `base`, plus the offsets, plus a step for each position along some dimensions.

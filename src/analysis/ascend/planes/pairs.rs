@@ -293,7 +293,7 @@ impl PlaneBuilder {
     /// How often a power of two goes into `value`, and what is left, both exactly.
     fn split_float(&mut self, value: Reg, unit: f32) -> (Reg, Reg) {
         let scaled = self.mul(value, 1.0 / unit);
-        let whole = self.unary(Unary::Round(Rounding::Down), scaled);
+        let whole = self.unary(Unary::Round(RoundMode::Down), scaled);
         let taken = self.mul(whole, unit);
         (whole, self.sub(value, taken))
     }

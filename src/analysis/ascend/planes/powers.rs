@@ -119,7 +119,7 @@ impl PlaneBuilder {
     /// Of a number that is known modulo 2^32 and, roughly, as `size`.
     fn less_nearest_multiple(&mut self, wrapped: Reg, size: Reg, modulus: Modulus) -> Reg {
         let estimate = self.mul(size, modulus.reciprocal);
-        let quotient = self.convert_with(estimate, DType::I32, Some(Rounding::Nearest));
+        let quotient = self.convert_with(estimate, DType::I32, Some(RoundMode::Nearest));
         let taken = self.mul(quotient, modulus.value);
         self.sub(wrapped, taken)
     }

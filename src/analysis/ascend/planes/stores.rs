@@ -19,7 +19,7 @@ impl PlaneBuilder {
                 let movable = self.movable(word, dtype);
                 let dense = self.filled(movable, shape);
                 match dtype.bytes() {
-                    1 => self.fresh(PlaneOp::Convert(dense, Some(Rounding::TowardZero)), stored_as(dtype), shape),
+                    1 => self.fresh(PlaneOp::Convert(dense, Some(RoundMode::TowardZero)), stored_as(dtype), shape),
                     _ => dense,
                 }
             }
@@ -106,8 +106,8 @@ impl PlaneLowering<'_> {
             return None;
         }
         let (source, rounding) = match values[float].op {
-            ValueOp::Unary(UnaryOp::Round, source) if is_computed(float) => (source, Rounding::Nearest),
-            _ => (float, Rounding::TowardZero),
+            ValueOp::Unary(UnaryOp::Round, source) if is_computed(float) => (source, RoundMode::Nearest),
+            _ => (float, RoundMode::TowardZero),
         };
         let source = self.b.in_register(self.value(source).word());
         let short = self.b.convert_with(source, DType::I16, Some(rounding));

@@ -2,12 +2,12 @@
 
 use super::Handling::{Many, One};
 use super::quantization::quantize;
-use super::{Node, Table, along, dims, divided, repeat_each};
+use super::{OnnxNode, OperatorTable, along, dims, divided, repeat_each};
 use crate::graph::builder::Range;
 use crate::graph::error::{Result, ensure, error};
 use crate::graph::{BinaryOp, Builder, CompareOp, DType, Expr, Value};
 
-pub const OPERATORS: Table = &[
+pub const OPERATORS: OperatorTable = &[
     ("Attention", Many(attention)),
     ("Einsum", One(super::einsum::einsum)),
     ("MatMulInteger", One(|b, n| integer_product(b, [n.input(0)?, n.input(1)?], [n.optional(2), n.optional(3)]))),
@@ -16,7 +16,7 @@ pub const OPERATORS: Table = &[
 ];
 
 /// [batch, sequence, heads * size] as [batch, heads, sequence, size]. A tensor of rank 4 is that already.
-fn split_heads(b: &mut Builder, n: &Node, x: Value, heads: &str) -> Result<Value> {
+fn split_heads(b: &mut Builder, n: &OnnxNode, x: Value, heads: &str) -> Result<Value> {
     if b.rank(x) == 4 {
         return Ok(x);
     }
@@ -35,7 +35,7 @@ fn join_heads(b: &mut Builder, x: Value, like: Value) -> Result<Value> {
     b.transpose(x, &[0, 2, 1, 3]).and_then(|x| b.view_as(x, vec![batch, sequence, heads * size]))
 }
 
-fn attention(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+fn attention(b: &mut Builder, n: &OnnxNode) -> Result<Vec<Value>> {
     let queries = split_heads(b, n, n.input(0)?, "q_num_heads")?;
     let mut with_past = |new: usize, past: usize| {
         let new = split_heads(b, n, n.input(new)?, "kv_num_heads")?;
@@ -83,7 +83,7 @@ fn attention(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 }
 
 /// What is added to the scores: the mask, and minus infinity outside the causal window and the valid keys.
-fn attention_bias(b: &mut Builder, n: &Node, scores: Value) -> Result<Option<Value>> {
+fn attention_bias(b: &mut Builder, n: &OnnxNode, scores: Value) -> Result<Option<Value>> {
     let [_, _, queries, keys] = dims(b, scores)?;
     let zero = b.scalar(DType::F32, 0.0)?;
     let never = b.scalar(DType::F32, f64::NEG_INFINITY)?;
@@ -124,7 +124,7 @@ fn attention_bias(b: &mut Builder, n: &Node, scores: Value) -> Result<Option<Val
     Ok(bias)
 }
 
-fn rotary_embedding(b: &mut Builder, n: &Node) -> Result<Value> {
+fn rotary_embedding(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let x = split_heads(b, n, n.input(0)?, "num_heads")?;
     let rotated = match n.int("rotary_embedding_dim", 0)? {
         0 => b.dim(x, 3),
@@ -181,7 +181,7 @@ fn integer_product(b: &mut Builder, matrices: [Value; 2], zero_points: [Option<V
     b.matmul(left, right)
 }
 
-fn quantized_product(b: &mut Builder, n: &Node) -> Result<Value> {
+fn quantized_product(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let product = integer_product(b, [n.input(0)?, n.input(3)?], [n.optional(2), n.optional(5)])?;
     let scales = [
         per_line(b, n.input(1)?, 0, DType::F32)?,

@@ -1,6 +1,6 @@
 //! Einsum, as diagonals, sums and one batched matrix product for each further operand.
 
-use super::Node;
+use super::OnnxNode;
 use crate::graph::error::{Result, ensure, error};
 use crate::graph::{Builder, Expr, Value};
 
@@ -13,7 +13,7 @@ struct Subscripted {
     labels: Vec<Subscript>,
 }
 
-pub fn einsum(b: &mut Builder, n: &Node) -> Result<Value> {
+pub fn einsum(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let equation = n.text("equation")?.ok_or_else(|| error!("Einsum needs the attribute `equation`"))?.replace(' ', "");
     let (terms, result) = equation.split_once("->").map_or((&*equation, None), |(terms, result)| (terms, Some(result)));
     let values = n.all_inputs()?;

@@ -1,7 +1,7 @@
 //! Elementwise operators, activations, comparisons and casts.
 
 use super::Handling::{Many, One};
-use super::{Node, Table};
+use super::{OnnxNode, OperatorTable};
 use crate::graph::error::{Result, ensure, error};
 use crate::graph::{BinaryOp, Builder, CompareOp, DType, Scalar, Value};
 
@@ -17,7 +17,7 @@ macro_rules! binary {
     };
 }
 
-pub const OPERATORS: Table = &[
+pub const OPERATORS: OperatorTable = &[
     ("Abs", unary!(abs)),
     ("Acos", unary!(acos)),
     ("Acosh", unary!(acosh)),
@@ -100,7 +100,7 @@ pub const OPERATORS: Table = &[
     ("Xor", binary!(xor)),
 ];
 
-fn pair(n: &Node) -> Result<(Value, Value)> {
+fn pair(n: &OnnxNode) -> Result<(Value, Value)> {
     ensure!(n.inputs.len() <= 2, "{} takes 2 inputs, not {}", n.op, n.inputs.len());
     ensure!(
         n.maybe_int("axis")?.is_none(),
@@ -109,11 +109,11 @@ fn pair(n: &Node) -> Result<(Value, Value)> {
     Ok((n.input(0)?, n.input(1)?))
 }
 
-fn combine(b: &mut Builder, n: &Node, op: BinaryOp) -> Result<Value> {
+fn combine(b: &mut Builder, n: &OnnxNode, op: BinaryOp) -> Result<Value> {
     n.all_inputs()?[1..].iter().try_fold(n.input(0)?, |total, &next| b.binary(op, total, next))
 }
 
-fn mean(b: &mut Builder, n: &Node) -> Result<Value> {
+fn mean(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     b.in_f32(n.input(0)?, |b, first| {
         let add = |total, &next| b.widen(next).and_then(|next| b.add(total, next));
         let sum = n.all_inputs()?[1..].iter().try_fold(first, add)?;
@@ -121,19 +121,19 @@ fn mean(b: &mut Builder, n: &Node) -> Result<Value> {
     })
 }
 
-fn bit_shift(b: &mut Builder, n: &Node) -> Result<Value> {
+fn bit_shift(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let shift = if n.choice("direction", &["LEFT", "RIGHT"])? == "LEFT" { Builder::shl } else { Builder::shr };
     shift(b, n.input(0)?, n.input(1)?)
 }
 
-fn modulo(b: &mut Builder, n: &Node) -> Result<Value> {
+fn modulo(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let (x, y) = pair(n)?;
     let truncates = n.flag("fmod", false)?;
     if truncates { b.rem(x, y) } else { b.floor_mod(x, y) }
 }
 
 /// The exponent may have any dtype; the result has the base's.
-fn pow(b: &mut Builder, n: &Node) -> Result<Value> {
+fn pow(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let (base, exponent) = pair(n)?;
     let dtype = b.dtype(base);
     if b.dtype(exponent) == dtype {
@@ -154,7 +154,7 @@ fn pow(b: &mut Builder, n: &Node) -> Result<Value> {
     whole(b).and_then(|whole| b.select(is_whole, whole, real))
 }
 
-fn clip(b: &mut Builder, n: &Node) -> Result<Value> {
+fn clip(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let mut x = n.input(0)?;
     for (slot, name, op) in [(1, "min", BinaryOp::Max), (2, "max", BinaryOp::Min)] {
         if let Some(bound) = n.optional(slot) {
@@ -166,7 +166,7 @@ fn clip(b: &mut Builder, n: &Node) -> Result<Value> {
     Ok(x)
 }
 
-fn dropout(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+fn dropout(b: &mut Builder, n: &OnnxNode) -> Result<Vec<Value>> {
     let x = n.input(0)?;
     if n.optional(2).is_some() && n.numbers(b, 2, "training_mode")?.iter().any(|&flag| flag != 0.0) {
         let drops_nothing = n.optional(1).is_some() && n.numbers(b, 1, "ratio")? == [0.0];
@@ -179,7 +179,7 @@ fn dropout(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 }
 
 /// `gamma * x` above zero, and `gamma * alpha * (e^(rate * x) - 1)` below.
-fn elu(b: &mut Builder, n: &Node, alpha: f64, rate: f64, gamma: f64) -> Result<Value> {
+fn elu(b: &mut Builder, n: &OnnxNode, alpha: f64, rate: f64, gamma: f64) -> Result<Value> {
     b.in_f32(n.input(0)?, |b, x| {
         let decay = b.scale(x, rate).and_then(|scaled| b.expm1(scaled))?;
         let below = b.scale(decay, alpha)?;
@@ -188,18 +188,22 @@ fn elu(b: &mut Builder, n: &Node, alpha: f64, rate: f64, gamma: f64) -> Result<V
     })
 }
 
-fn gelu(b: &mut Builder, n: &Node, x: Value) -> Result<Value> {
+fn gelu(b: &mut Builder, n: &OnnxNode, x: Value) -> Result<Value> {
     if n.choice("approximate", &["none", "tanh"])? == "tanh" { b.gelu_tanh(x) } else { b.gelu(x) }
 }
 
-fn swish(b: &mut Builder, n: &Node, x: Value) -> Result<Value> {
+fn swish(b: &mut Builder, n: &OnnxNode, x: Value) -> Result<Value> {
     b.in_f32(x, |b, x| {
         let gate = b.scale(x, n.float("alpha", 1.0)?).and_then(|scaled| b.sigmoid(scaled))?;
         b.mul(x, gate)
     })
 }
 
-fn gated(b: &mut Builder, n: &Node, activation: fn(&mut Builder, &Node, Value) -> Result<Value>) -> Result<Value> {
+fn gated(
+    b: &mut Builder,
+    n: &OnnxNode,
+    activation: fn(&mut Builder, &OnnxNode, Value) -> Result<Value>,
+) -> Result<Value> {
     b.in_f32(n.input(0)?, |b, gate| {
         let gate = activation(b, n, gate)?;
         let value = b.widen(n.input(1)?)?;
@@ -207,20 +211,20 @@ fn gated(b: &mut Builder, n: &Node, activation: fn(&mut Builder, &Node, Value) -
     })
 }
 
-fn hard_sigmoid(b: &mut Builder, n: &Node) -> Result<Value> {
+fn hard_sigmoid(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let alpha = n.float("alpha", 0.2)?;
     let beta = n.float("beta", 0.5)?;
     b.in_f32(n.input(0)?, |b, x| b.affine(x, alpha, beta).and_then(|line| b.clamp(line, 0.0, 1.0)))
 }
 
-fn hard_swish(b: &mut Builder, n: &Node) -> Result<Value> {
+fn hard_swish(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     b.in_f32(n.input(0)?, |b, x| {
         let gate = b.affine(x, 1.0 / 6.0, 0.5).and_then(|line| b.clamp(line, 0.0, 1.0))?;
         b.mul(x, gate)
     })
 }
 
-fn is_inf(b: &mut Builder, n: &Node) -> Result<Value> {
+fn is_inf(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let x = n.input(0)?;
     match (n.flag("detect_negative", true)?, n.flag("detect_positive", true)?) {
         (true, true) => b.is_inf(x),
@@ -236,18 +240,18 @@ fn scale_negatives(b: &mut Builder, x: Value, slope: Value) -> Result<Value> {
     b.select(is_negative, scaled, x)
 }
 
-fn leaky_relu(b: &mut Builder, n: &Node) -> Result<Value> {
+fn leaky_relu(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     b.in_f32(n.input(0)?, |b, x| b.splat(x, n.float("alpha", 0.01)?).and_then(|slope| scale_negatives(b, x, slope)))
 }
 
-fn mish(b: &mut Builder, n: &Node) -> Result<Value> {
+fn mish(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     b.in_f32(n.input(0)?, |b, x| {
         let gate = b.softplus(x).and_then(|soft| b.tanh(soft))?;
         b.mul(x, gate)
     })
 }
 
-fn shrink(b: &mut Builder, n: &Node) -> Result<Value> {
+fn shrink(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let input = n.input(0)?;
     let bias = n.float("bias", 0.0)?;
     let threshold = n.float("lambd", 0.5)?;
@@ -261,14 +265,14 @@ fn shrink(b: &mut Builder, n: &Node) -> Result<Value> {
     b.cast(y, b.dtype(input))
 }
 
-fn softsign(b: &mut Builder, n: &Node) -> Result<Value> {
+fn softsign(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     b.in_f32(n.input(0)?, |b, x| {
         let divisor = b.abs(x).and_then(|size| b.with_number(size, BinaryOp::Add, 1.0))?;
         b.div(x, divisor)
     })
 }
 
-fn thresholded_relu(b: &mut Builder, n: &Node) -> Result<Value> {
+fn thresholded_relu(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let x = n.input(0)?;
     let is_above = b.compare_with(x, CompareOp::Gt, n.float("alpha", 1.0)?)?;
     let zero = b.splat(x, 0.0)?;

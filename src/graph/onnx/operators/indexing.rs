@@ -1,11 +1,11 @@
 //! Gathers, and the operators that are gathers or masks over positions.
 
 use super::Handling::One;
-use super::{Node, Table, along};
+use super::{OnnxNode, OperatorTable, along};
 use crate::graph::error::{Result, ensure, error};
 use crate::graph::{BinaryOp, Builder, CompareOp, DType, Expr, Value};
 
-pub const OPERATORS: Table = &[
+pub const OPERATORS: OperatorTable = &[
     ("Gather", One(|b, n| b.gather(n.input(0)?, n.input(1)?, n.int("axis", 0)?))),
     ("GatherElements", One(|b, n| b.indirect_load(n.input(0)?, n.input(1)?, n.int("axis", 0)?))),
     ("GatherND", One(|b, n| b.gather_nd(n.input(0)?, n.input(1)?, n.int("batch_dims", 0)? as usize))),
@@ -15,7 +15,7 @@ pub const OPERATORS: Table = &[
     ("Trilu", One(triangle)),
 ];
 
-fn one_hot(b: &mut Builder, n: &Node) -> Result<Value> {
+fn one_hot(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let depth = n.known(b, 1, "depth")?;
     let depth =
         depth.first().and_then(|depth| depth.to_expr().or_else(|| Some((depth.number()?.to_f64() as i64).into())));
@@ -41,7 +41,7 @@ fn positions(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
     b.iota([b.dim(x, axis)], 0).and_then(|positions| along(b, positions, axis, b.rank(x)))
 }
 
-fn reverse_sequence(b: &mut Builder, n: &Node) -> Result<Value> {
+fn reverse_sequence(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let x = n.input(0)?;
     let time = b.axis(x, n.int("time_axis", 0)?)?;
     let batch = b.axis(x, n.int("batch_axis", 1)?)?;
@@ -53,7 +53,7 @@ fn reverse_sequence(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 /// Writes a run into a cache. Seen from the result, each position takes the old value or one of the update's.
-fn tensor_scatter(b: &mut Builder, n: &Node) -> Result<Value> {
+fn tensor_scatter(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let cache = n.input(0)?;
     let update = n.input(1)?;
     let axis = b.axis(cache, n.int("axis", -2)?)?;
@@ -75,7 +75,7 @@ fn tensor_scatter(b: &mut Builder, n: &Node) -> Result<Value> {
     b.select(is_written, written, cache)
 }
 
-fn triangle(b: &mut Builder, n: &Node) -> Result<Value> {
+fn triangle(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let x = n.input(0)?;
     let rows = positions(b, x, b.axis(x, -2)?)?;
     let columns = positions(b, x, b.rank(x) - 1)?;

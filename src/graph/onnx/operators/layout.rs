@@ -1,13 +1,13 @@
 //! Operators that rearrange elements.
 
 use super::Handling::{Many, One};
-use super::{Node, Table, dims, divided, windows};
+use super::{OnnxNode, OperatorTable, dims, divided, windows};
 use crate::graph::builder::{Range, resolve_axes};
 use crate::graph::error::{Result, ensure, error};
 use crate::graph::verify::verify_shape;
 use crate::graph::{Builder, Expr, PadMode, Value};
 
-pub const OPERATORS: Table = &[
+pub const OPERATORS: OperatorTable = &[
     ("CenterCropPad", One(center_crop_pad)),
     ("Concat", One(|b, n| b.concat(&n.all_inputs()?, n.needed_int("axis")?))),
     ("DepthToSpace", One(depth_to_space)),
@@ -24,7 +24,7 @@ pub const OPERATORS: Table = &[
     ("Unsqueeze", One(unsqueeze)),
 ];
 
-fn reshape(b: &mut Builder, n: &Node) -> Result<Value> {
+fn reshape(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let x = n.input(0)?;
     let mut shape = n.sizes(b, 1, "shape")?;
     let zero_copies = !n.flag("allowzero", false)?;
@@ -35,7 +35,7 @@ fn reshape(b: &mut Builder, n: &Node) -> Result<Value> {
     b.reshape(x, shape)
 }
 
-fn flatten(b: &mut Builder, n: &Node) -> Result<Value> {
+fn flatten(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let x = n.input(0)?;
     let axis = n.int("axis", 1)?;
     let shape = b.shape(x);
@@ -43,7 +43,7 @@ fn flatten(b: &mut Builder, n: &Node) -> Result<Value> {
     b.view_as(x, vec![Expr::product(&shape[..axis]), Expr::product(&shape[axis..])])
 }
 
-fn squeeze(b: &mut Builder, n: &Node) -> Result<Value> {
+fn squeeze(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let x = n.input(0)?;
     let axes = n.maybe_fixed(b, 1, "axes")?;
     if let Some(axes) = axes {
@@ -56,24 +56,24 @@ fn squeeze(b: &mut Builder, n: &Node) -> Result<Value> {
     b.view_as(x, b.shape(x).into_iter().filter(|size| !size.is(1)).collect())
 }
 
-fn unsqueeze(b: &mut Builder, n: &Node) -> Result<Value> {
+fn unsqueeze(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let axes = n.maybe_fixed(b, 1, "axes")?.ok_or_else(|| error!("Unsqueeze needs its `axes`"))?;
     b.unsqueeze(n.input(0)?, &axes)
 }
 
-fn transpose(b: &mut Builder, n: &Node) -> Result<Value> {
+fn transpose(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let x = n.input(0)?;
     b.transpose(x, &n.ints("perm")?.unwrap_or_else(|| (0..b.rank(x) as i64).rev().collect()))
 }
 
-fn expand(b: &mut Builder, n: &Node) -> Result<Value> {
+fn expand(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let x = n.input(0)?;
     let wanted = n.sizes(b, 1, "shape")?;
     verify_shape(&wanted)?;
     b.common_shape(&[b.shape(x), wanted]).and_then(|shape| b.stretch(x, &shape))
 }
 
-fn tile(b: &mut Builder, n: &Node) -> Result<Value> {
+fn tile(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let x = n.input(0)?;
     let repeats = n.sizes(b, 1, "repeats")?;
     let shape = b.shape(x);
@@ -85,7 +85,7 @@ fn tile(b: &mut Builder, n: &Node) -> Result<Value> {
     b.view_as(copies, pairs().map(|(count, size)| count * size).collect())
 }
 
-fn slice(b: &mut Builder, n: &Node) -> Result<Value> {
+fn slice(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     if let Some(window) = windows::slice(b, n)? {
         return Ok(window);
     }
@@ -97,7 +97,7 @@ fn slice(b: &mut Builder, n: &Node) -> Result<Value> {
     b.slice_ranges(x, &Range::zip(resolve_axes(&axes, b.rank(x))?, starts, ends, steps)?)
 }
 
-fn split(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+fn split(b: &mut Builder, n: &OnnxNode) -> Result<Vec<Value>> {
     let x = n.input(0)?;
     let axis = b.axis(x, n.int("axis", 0)?)?;
     let mut sizes = match n.maybe_sizes(b, 1, "split")?.filter(|sizes| !sizes.is_empty()) {
@@ -124,7 +124,7 @@ fn split(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     sizes.into_iter().map(part).collect()
 }
 
-fn pad(b: &mut Builder, n: &Node) -> Result<Value> {
+fn pad(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let x = n.input(0)?;
     let pads = n.sizes(b, 1, "pads")?;
     let axes = n.maybe_fixed(b, 3, "axes")?.unwrap_or_else(|| (0..b.rank(x) as i64).collect());
@@ -147,7 +147,7 @@ fn pad(b: &mut Builder, n: &Node) -> Result<Value> {
     b.pad_with(x, &before, &after, n.text("mode")?.map_or(Ok(PadMode::Constant), |mode| mode.parse())?, Some(filler))
 }
 
-fn center_crop_pad(b: &mut Builder, n: &Node) -> Result<Value> {
+fn center_crop_pad(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let x = n.input(0)?;
     let sizes = n.sizes(b, 1, "shape")?;
     let axes = resolve_axes(&n.ints("axes")?.unwrap_or_else(|| (0..b.rank(x) as i64).collect()), b.rank(x))?;
@@ -163,7 +163,7 @@ fn center_crop_pad(b: &mut Builder, n: &Node) -> Result<Value> {
     b.pad_with(x, &before, &after, PadMode::Constant, None)
 }
 
-fn depth_to_space(b: &mut Builder, n: &Node) -> Result<Value> {
+fn depth_to_space(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let x = n.input(0)?;
     let block = n.count("blocksize")?;
     let depth = divided(b, &dims::<4>(b, x)?[1], block * block, "the number of channels")?;
@@ -178,7 +178,7 @@ fn depth_to_space(b: &mut Builder, n: &Node) -> Result<Value> {
     b.transpose(blocks, &perm).and_then(|moved| b.view_as(moved, vec![batch, depth, height * block, width * block]))
 }
 
-fn space_to_depth(b: &mut Builder, n: &Node) -> Result<Value> {
+fn space_to_depth(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let x = n.input(0)?;
     let block = n.count("blocksize")?;
     let height = divided(b, &dims::<4>(b, x)?[2], block, "the height")?;

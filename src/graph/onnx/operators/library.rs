@@ -1,11 +1,11 @@
 //! Operators that stay library calls, and whose results the builder infers.
 
 use super::Handling::{Many, One};
-use super::{Node, Table};
+use super::{OnnxNode, OperatorTable};
 use crate::graph::error::{Result, error};
 use crate::graph::{Builder, DType, Expr, Value};
 
-pub const OPERATORS: Table = &[
+pub const OPERATORS: OperatorTable = &[
     ("AveragePool", Many(call)),
     ("Conv", Many(call)),
     ("ConvTranspose", Many(call)),
@@ -16,12 +16,12 @@ pub const OPERATORS: Table = &[
     ("TopK", Many(top_k)),
 ];
 
-pub fn call(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+pub fn call(b: &mut Builder, n: &OnnxNode) -> Result<Vec<Value>> {
     // Inference replaces these; only their number counts.
     with_results(b, n, vec![(DType::F32, Vec::new()); n.outputs.max(1)])
 }
 
-fn with_results(b: &mut Builder, n: &Node, results: Vec<(DType, Vec<Expr>)>) -> Result<Vec<Value>> {
+fn with_results(b: &mut Builder, n: &OnnxNode, results: Vec<(DType, Vec<Expr>)>) -> Result<Vec<Value>> {
     let (mut call, operands) =
         n.as_library_call("").ok_or_else(|| error!("{} takes no tensor or graph attribute", n.op))?;
     call.results = results;
@@ -29,7 +29,7 @@ fn with_results(b: &mut Builder, n: &Node, results: Vec<(DType, Vec<Expr>)>) -> 
 }
 
 /// A library sees only matrices, so a first operand of another rank (opset 29) is flattened to one.
-fn gemm(b: &mut Builder, n: &Node) -> Result<Value> {
+fn gemm(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let mut a = n.input(0)?;
     if b.rank(a) == 2 || n.opset < 29 {
         return Ok(call(b, n)?[0]);
@@ -51,7 +51,7 @@ fn gemm(b: &mut Builder, n: &Node) -> Result<Value> {
         }
         other => other,
     };
-    let flat = Node {
+    let flat = OnnxNode {
         inputs: vec![Some(b.view_as(a, vec![rows, shape[last].clone()])?), n.optional(1), addend],
         attributes: n.attributes.iter().filter(|it| it.0 != "transA").copied().collect(),
         value: None,
@@ -60,7 +60,7 @@ fn gemm(b: &mut Builder, n: &Node) -> Result<Value> {
     call(b, &flat).and_then(|product| b.view_as(product[0], whole))
 }
 
-fn top_k(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+fn top_k(b: &mut Builder, n: &OnnxNode) -> Result<Vec<Value>> {
     let x = n.input(0)?;
     let count = n.sizes(b, 1, "k")?.pop().ok_or_else(|| error!("the `k` is empty"))?;
     let axis = b.axis(x, n.int("axis", -1)?)?;

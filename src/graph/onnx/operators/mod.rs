@@ -14,7 +14,7 @@ mod scatter;
 mod values;
 mod windows;
 
-use super::node::Node;
+use super::node::OnnxNode;
 use crate::graph::error::{Result, ensure};
 use crate::graph::{Builder, Expr, Value};
 use rustc_hash::FxHashMap;
@@ -22,17 +22,17 @@ use std::sync::LazyLock;
 
 #[derive(Clone, Copy)]
 pub enum Handling {
-    One(fn(&mut Builder, &Node) -> Result<Value>),
-    Many(fn(&mut Builder, &Node) -> Result<Vec<Value>>),
+    One(fn(&mut Builder, &OnnxNode) -> Result<Value>),
+    Many(fn(&mut Builder, &OnnxNode) -> Result<Vec<Value>>),
     /// `If`: the branch that is taken is inlined.
     Branch,
     /// A library call with the results that the model declares.
     Declared,
 }
 
-type Table = &'static [(&'static str, Handling)];
+type OperatorTable = &'static [(&'static str, Handling)];
 
-const FAMILIES: &[(&str, Table)] = &[
+const FAMILIES: &[(&str, OperatorTable)] = &[
     ("Elementwise, activations, comparisons and casts", elementwise::OPERATORS),
     ("Reductions", reduction::OPERATORS),
     ("Normalisations and losses", normalization::OPERATORS),

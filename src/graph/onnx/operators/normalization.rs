@@ -2,12 +2,12 @@
 
 use super::Handling::{Many, One};
 use super::reduction::norm;
-use super::{Node, Table, along, divided};
+use super::{OnnxNode, OperatorTable, along, divided};
 use crate::graph::builder::resolve_axes;
 use crate::graph::error::{Result, ensure};
 use crate::graph::{BinaryOp, Builder, CompareOp, DType, Expr, Value};
 
-pub const OPERATORS: Table = &[
+pub const OPERATORS: OperatorTable = &[
     ("BatchNormalization", Many(batch_norm)),
     ("GroupNormalization", One(group_norm)),
     ("InstanceNormalization", One(instance_norm)),
@@ -20,22 +20,22 @@ pub const OPERATORS: Table = &[
     ("SoftmaxCrossEntropyLoss", Many(cross_entropy)),
 ];
 
-fn epsilon(n: &Node) -> Result<f64> {
+fn epsilon(n: &OnnxNode) -> Result<f64> {
     n.float("epsilon", 1e-5)
 }
 
 /// The input at `slot`, which has one value for each position of axis 1 of `x`.
-fn per_channel(b: &mut Builder, n: &Node, slot: usize, x: Value) -> Result<Value> {
+fn per_channel(b: &mut Builder, n: &OnnxNode, slot: usize, x: Value) -> Result<Value> {
     b.widen(n.input(slot)?).and_then(|vector| along(b, vector, 1, b.rank(x)))
 }
 
-fn scale_channels(b: &mut Builder, n: &Node, y: Value) -> Result<Value> {
+fn scale_channels(b: &mut Builder, n: &OnnxNode, y: Value) -> Result<Value> {
     let scale = per_channel(b, n, 1, y)?;
     let bias = per_channel(b, n, 2, y)?;
     b.scale_and_shift(y, Some(scale), Some(bias))
 }
 
-fn layer_norm(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+fn layer_norm(b: &mut Builder, n: &OnnxNode) -> Result<Vec<Value>> {
     let x = n.input(0)?;
     let stash = n.dtype("stash_type")?.unwrap_or(DType::F32);
     let axes: Vec<usize> = (b.axis(x, n.int("axis", -1)?)?..b.rank(x)).collect();
@@ -45,20 +45,20 @@ fn layer_norm(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
 }
 
 /// The result has the scale's dtype.
-fn rms_norm(b: &mut Builder, n: &Node) -> Result<Value> {
+fn rms_norm(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let x = b.widen(n.input(0)?)?;
     let scale = n.input(1)?;
     b.rms_norm(x, Some(scale), n.int("axis", -1)?, epsilon(n)?).and_then(|y| b.cast(y, b.dtype(scale)))
 }
 
-fn instance_norm(b: &mut Builder, n: &Node) -> Result<Value> {
+fn instance_norm(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     b.in_f32(n.input(0)?, |b, x| {
         let [y, ..] = b.standardize(x, &(2..b.rank(x)).collect::<Vec<_>>(), epsilon(n)?)?;
         scale_channels(b, n, y)
     })
 }
 
-fn group_norm(b: &mut Builder, n: &Node) -> Result<Value> {
+fn group_norm(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     b.in_f32(n.input(0)?, |b, x| {
         let groups = n.count("num_groups")?;
         let members = divided(b, &b.dim(x, b.axis(x, 1)?), groups, "the number of channels")?;
@@ -72,7 +72,7 @@ fn group_norm(b: &mut Builder, n: &Node) -> Result<Value> {
     })
 }
 
-fn batch_norm(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+fn batch_norm(b: &mut Builder, n: &OnnxNode) -> Result<Vec<Value>> {
     let x = b.widen(n.input(0)?)?;
     let running = [per_channel(b, n, 3, x)?, per_channel(b, n, 4, x)?];
     let [mut mean, mut variance] = running;
@@ -96,7 +96,7 @@ fn batch_norm(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     Ok([vec![b.cast(y, b.dtype(n.input(0)?))?], updated].concat())
 }
 
-fn lp_norm(b: &mut Builder, n: &Node) -> Result<Value> {
+fn lp_norm(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     b.in_f32(n.input(0)?, |b, x| {
         let length = norm(b, x, &[n.int("axis", -1)?], true, n.int("p", 2)? as f64)?;
         let is_zero = b.compare_with(length, CompareOp::Eq, 0.0)?;
@@ -105,7 +105,7 @@ fn lp_norm(b: &mut Builder, n: &Node) -> Result<Value> {
     })
 }
 
-fn mean_variance(b: &mut Builder, n: &Node) -> Result<Value> {
+fn mean_variance(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     b.in_f32(n.input(0)?, |b, x| {
         let listed = resolve_axes(&n.ints("axes")?.unwrap_or(vec![0, 2, 3]), b.rank(x))?;
         let axes: Vec<usize> = (0..b.rank(x)).filter(|axis| listed.is_empty() || listed.contains(axis)).collect();
@@ -117,7 +117,7 @@ fn mean_variance(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 /// Sums the squares of neighbouring channels as shifted slices of one padded tensor.
-fn local_response(b: &mut Builder, n: &Node) -> Result<Value> {
+fn local_response(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     b.in_f32(n.input(0)?, |b, x| {
         let size = n.count("size")?;
         let channels = b.dim(x, b.axis(x, 1)?);
@@ -138,7 +138,7 @@ fn local_response(b: &mut Builder, n: &Node) -> Result<Value> {
     })
 }
 
-fn cross_entropy(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+fn cross_entropy(b: &mut Builder, n: &OnnxNode) -> Result<Vec<Value>> {
     let scores = b.widen(n.input(0)?)?;
     let dtype = b.dtype(n.input(0)?);
     let log_probabilities = b.log_softmax(scores, 1)?;
@@ -146,7 +146,7 @@ fn cross_entropy(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
     Ok(vec![b.cast(loss, dtype)?, b.cast(log_probabilities, dtype)?])
 }
 
-fn likelihood_loss(b: &mut Builder, n: &Node, log_probabilities: Value) -> Result<Value> {
+fn likelihood_loss(b: &mut Builder, n: &OnnxNode, log_probabilities: Value) -> Result<Value> {
     let mut labels = b.unsqueeze(n.input(1)?, &[1])?;
     let ignored =
         n.maybe_int("ignore_index")?.map(|index| b.compare_with(labels, CompareOp::Eq, index as f64)).transpose()?;

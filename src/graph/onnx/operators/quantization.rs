@@ -1,18 +1,18 @@
 //! Linear quantisation to 8- and 16-bit integers: per tensor, per axis or per block.
 
 use super::Handling::{Many, One};
-use super::{Node, Table, along, repeat_each};
+use super::{OnnxNode, OperatorTable, along, repeat_each};
 use crate::graph::error::{Result, ensure};
 use crate::graph::{BinaryOp, Builder, CompareOp, DType, Expr, Value};
 
-pub const OPERATORS: Table = &[
+pub const OPERATORS: OperatorTable = &[
     ("DequantizeLinear", One(dequantize_linear)),
     ("DynamicQuantizeLinear", Many(dynamic_quantize_linear)),
     ("QuantizeLinear", One(quantize_linear)),
 ];
 
 /// A scale or zero point, shaped to broadcast against `x`.
-fn spread(b: &mut Builder, n: &Node, parameter: Value, x: Value) -> Result<Value> {
+fn spread(b: &mut Builder, n: &OnnxNode, parameter: Value, x: Value) -> Result<Value> {
     if b.node(parameter).elements().is(1) {
         return b.view_as(parameter, Vec::new());
     }
@@ -41,7 +41,7 @@ pub fn quantize(b: &mut Builder, ratio: Value, zero_point: Option<Value>, dtype:
     b.cast(level, dtype)
 }
 
-fn quantize_linear(b: &mut Builder, n: &Node) -> Result<Value> {
+fn quantize_linear(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let x = n.input(0)?;
     let scale = spread(b, n, n.input(1)?, x)?;
     let zero_point = n.optional(2).map(|point| spread(b, n, point, x)).transpose()?;
@@ -54,7 +54,7 @@ fn quantize_linear(b: &mut Builder, n: &Node) -> Result<Value> {
     quantize(b, ratio, zero_point, dtype)
 }
 
-fn dequantize_linear(b: &mut Builder, n: &Node) -> Result<Value> {
+fn dequantize_linear(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let x = n.input(0)?;
     let scale = spread(b, n, n.input(1)?, x)?;
     let mut level = b.cast(x, DType::F32)?;
@@ -66,7 +66,7 @@ fn dequantize_linear(b: &mut Builder, n: &Node) -> Result<Value> {
     b.cast(y, n.dtype("output_dtype")?.unwrap_or(b.dtype(scale)))
 }
 
-fn dynamic_quantize_linear(b: &mut Builder, n: &Node) -> Result<Vec<Value>> {
+fn dynamic_quantize_linear(b: &mut Builder, n: &OnnxNode) -> Result<Vec<Value>> {
     let x = n.input(0)?;
     let all: Vec<i64> = (0..b.rank(x) as i64).collect();
     let low = b.reduce_min(x, &all, false).and_then(|low| b.with_number(low, BinaryOp::Min, 0.0))?;

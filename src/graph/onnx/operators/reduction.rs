@@ -1,11 +1,11 @@
 //! Reductions, softmax and global pooling.
 
 use super::Handling::One;
-use super::{Node, Table};
+use super::{OnnxNode, OperatorTable};
 use crate::graph::error::{Result, ensure};
 use crate::graph::{BinaryOp, Builder, DType, Expr, Op, ReduceOp, Value};
 
-pub const OPERATORS: Table = &[
+pub const OPERATORS: OperatorTable = &[
     ("ArgMax", One(|b, n| position(b, n, ReduceOp::Max))),
     ("ArgMin", One(|b, n| position(b, n, ReduceOp::Min))),
     ("GlobalAveragePool", One(|b, n| pool(b, n, Builder::reduce_mean))),
@@ -28,7 +28,7 @@ pub const OPERATORS: Table = &[
 
 fn reduce(
     b: &mut Builder,
-    n: &Node,
+    n: &OnnxNode,
     reduction: impl Fn(&mut Builder, Value, &[i64], bool) -> Result<Value>,
 ) -> Result<Value> {
     let x = n.input(0)?;
@@ -41,7 +41,7 @@ fn reduce(
 
 fn pool(
     b: &mut Builder,
-    n: &Node,
+    n: &OnnxNode,
     reduction: impl Fn(&mut Builder, Value, &[i64], bool) -> Result<Value>,
 ) -> Result<Value> {
     let x = n.input(0)?;
@@ -92,14 +92,14 @@ fn log_sum_exp(b: &mut Builder, x: Value, axes: &[i64], keep: bool) -> Result<Va
     })
 }
 
-fn position(b: &mut Builder, n: &Node, op: ReduceOp) -> Result<Value> {
+fn position(b: &mut Builder, n: &OnnxNode, op: ReduceOp) -> Result<Value> {
     let x = n.input(0)?;
     let last = n.flag("select_last_index", false)?;
     b.over(x, &[n.int("axis", 0)?], n.flag("keepdims", true)?, |b, axes| b.position_of(op, x, axes, last))
 }
 
 /// Before opset 13, all axes from `axis` on count as one.
-fn softmax_axes(b: &Builder, n: &Node) -> Result<Vec<usize>> {
+fn softmax_axes(b: &Builder, n: &OnnxNode) -> Result<Vec<usize>> {
     let x = n.input(0)?;
     Ok(if n.opset >= 13 {
         vec![b.axis(x, n.int("axis", -1)?)?]
@@ -108,7 +108,7 @@ fn softmax_axes(b: &Builder, n: &Node) -> Result<Vec<usize>> {
     })
 }
 
-fn hardmax(b: &mut Builder, n: &Node) -> Result<Value> {
+fn hardmax(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let x = n.input(0)?;
     let axes = softmax_axes(b, n)?;
     let best = b.position_of(ReduceOp::Max, x, &axes, false)?;

@@ -1,12 +1,12 @@
 //! Resize. Each axis is resampled alone: a gather of fixed positions, then a weighted sum.
 
 use super::Handling::One;
-use super::{Node, Table, along, repeat_each};
+use super::{OnnxNode, OperatorTable, along, repeat_each};
 use crate::graph::builder::resolve_axes;
 use crate::graph::error::{Result, ensure, error};
 use crate::graph::{Builder, DType, Expr, Tensor, Value, limits};
 
-pub const OPERATORS: Table = &[("Resize", One(resize)), ("Upsample", One(resize))];
+pub const OPERATORS: OperatorTable = &[("Resize", One(resize)), ("Upsample", One(resize))];
 
 /// How the attributes say to sample.
 struct Sampling {
@@ -18,7 +18,7 @@ struct Sampling {
     exclude_outside: bool,
 }
 
-fn resize(b: &mut Builder, n: &Node) -> Result<Value> {
+fn resize(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let x = n.input(0)?;
     let is_old = n.op == "Upsample" || n.opset < 11;
     let transforms = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"];
@@ -50,7 +50,7 @@ fn fixed(size: &Expr) -> Result<f64> {
 }
 
 /// Each axis's scale, and its new size where that does not follow from the scale.
-fn targets(b: &mut Builder, n: &Node, from: &[Expr], scales_slot: usize) -> Result<Vec<(f64, Option<f64>)>> {
+fn targets(b: &mut Builder, n: &OnnxNode, from: &[Expr], scales_slot: usize) -> Result<Vec<(f64, Option<f64>)>> {
     let scales = match n.optional(scales_slot) {
         Some(_) => n.numbers(b, scales_slot, "scales")?,
         None => n.floats("scales")?.unwrap_or_default(),

@@ -3,11 +3,11 @@
 //! That work is quadratic, so it is generated only where it is small. Other sizes stay library calls.
 
 use super::Handling::One;
-use super::{Node, Table, along, library};
+use super::{OnnxNode, OperatorTable, along, library};
 use crate::graph::error::Result;
 use crate::graph::{BinaryOp, Builder, CompareOp, DType, Expr, Op, ReduceOp, Value};
 
-pub const OPERATORS: Table = &[
+pub const OPERATORS: OperatorTable = &[
     ("CumProd", One(|b, n| scan(b, n, ReduceOp::Prod))),
     ("CumSum", One(|b, n| scan(b, n, ReduceOp::Sum))),
     ("Scatter", One(scatter_elements)),
@@ -22,7 +22,7 @@ fn is_small(pairs: Expr) -> bool {
     pairs.as_const().is_some_and(|pairs| (1..=MOST_PAIRS).contains(&pairs))
 }
 
-fn as_library_call(b: &mut Builder, n: &Node) -> Result<Value> {
+fn as_library_call(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     Ok(library::call(b, n)?[0])
 }
 
@@ -38,7 +38,7 @@ fn masked(b: &mut Builder, op: ReduceOp, is_counted: Value, values: Value, axis:
     b.over(terms, &[axis as i64], false, |b, axes| b.reduce(op, terms, axes))
 }
 
-fn scan(b: &mut Builder, n: &Node, op: ReduceOp) -> Result<Value> {
+fn scan(b: &mut Builder, n: &OnnxNode, op: ReduceOp) -> Result<Value> {
     let x = n.input(0)?;
     // A library call takes the axis at run time, so only the generated form fixes it.
     let axis_operand = n.input(1)?;
@@ -58,7 +58,7 @@ fn scan(b: &mut Builder, n: &Node, op: ReduceOp) -> Result<Value> {
     b.unsqueeze(x, &[axis as i64]).and_then(|terms| masked(b, op, is_counted, terms, axis + 1))
 }
 
-fn scatter_elements(b: &mut Builder, n: &Node) -> Result<Value> {
+fn scatter_elements(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let data = n.input(0)?;
     let indices = n.input(1)?;
     let updates = n.input(2)?;
@@ -77,7 +77,7 @@ fn scatter_elements(b: &mut Builder, n: &Node) -> Result<Value> {
 }
 
 /// With the indexed axes merged into rows, this scatters along axis 0 of a matrix.
-fn scatter_nd(b: &mut Builder, n: &Node) -> Result<Value> {
+fn scatter_nd(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let data = n.input(0)?;
     let indices = n.input(1)?;
     let updates = n.input(2)?;
@@ -102,11 +102,11 @@ fn scatter_nd(b: &mut Builder, n: &Node) -> Result<Value> {
     scatter(b, n, [data, targets, updates], 0).and_then(|result| b.view_as(result, shape))
 }
 
-fn reduction(n: &Node) -> Result<&'static str> {
+fn reduction(n: &OnnxNode) -> Result<&'static str> {
     n.choice("reduction", &["none", "add", "mul", "max", "min", "mean"])
 }
 
-fn scatter(b: &mut Builder, n: &Node, [data, targets, updates]: [Value; 3], axis: usize) -> Result<Value> {
+fn scatter(b: &mut Builder, n: &OnnxNode, [data, targets, updates]: [Value; 3], axis: usize) -> Result<Value> {
     let rank = b.rank(data) + 1;
     let dtype = b.dtype(data);
     let reduction = reduction(n)?;

@@ -1,13 +1,13 @@
 //! Operators that make values from attributes and shapes.
 
 use super::Handling::{Branch, One};
-use super::{Node, Table, dims, windows};
+use super::{OnnxNode, OperatorTable, dims, windows};
 use crate::graph::error::{Result, ensure, error};
 use crate::graph::fold::Element;
 use crate::graph::verify::verify_formula;
 use crate::graph::{Builder, CompareOp, DType, Expr, Op, Scalar, Tensor, Value};
 
-pub const OPERATORS: Table = &[
+pub const OPERATORS: OperatorTable = &[
     ("Constant", One(constant)),
     ("ConstantOfShape", One(constant_of_shape)),
     ("EyeLike", One(eye_like)),
@@ -18,7 +18,7 @@ pub const OPERATORS: Table = &[
 ];
 
 /// The forms other than a stored tensor, which the walk reads only when it is used.
-fn constant(b: &mut Builder, n: &Node) -> Result<Value> {
+fn constant(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let tensor = if let Some(value) = n.maybe_int("value_int")? {
         Tensor::from_i64(DType::I64, vec![], [value])
     } else if let Some(values) = n.ints("value_ints")? {
@@ -33,13 +33,13 @@ fn constant(b: &mut Builder, n: &Node) -> Result<Value> {
     b.constant(&tensor?)
 }
 
-fn constant_of_shape(b: &mut Builder, n: &Node) -> Result<Value> {
+fn constant_of_shape(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let value = n.value.as_ref().map_or(Some(Scalar::from_int(DType::F32, 0)), |tensor| tensor.scalars().next());
     let shape = n.sizes(b, 0, "shape")?;
     b.fill(value.ok_or_else(|| error!("the `value` is empty"))?, shape)
 }
 
-fn eye_like(b: &mut Builder, n: &Node) -> Result<Value> {
+fn eye_like(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let x = n.input(0)?;
     let diagonal = b.push(
         Op::Iota { start: Expr::ZERO, steps: vec![(-1).into(), Expr::ONE] },
@@ -51,7 +51,7 @@ fn eye_like(b: &mut Builder, n: &Node) -> Result<Value> {
     b.cast(is_one, n.dtype("dtype")?.unwrap_or(b.dtype(x)))
 }
 
-fn shape(b: &mut Builder, n: &Node) -> Result<Value> {
+fn shape(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let shape = b.shape(n.input(0)?);
     let rank = shape.len() as i64;
     let bound = |at: i64| (if at < 0 { at + rank } else { at }).clamp(0, rank) as usize;
@@ -66,7 +66,7 @@ fn shape(b: &mut Builder, n: &Node) -> Result<Value> {
     b.concat(&pieces, 0)
 }
 
-fn range(b: &mut Builder, n: &Node) -> Result<Value> {
+fn range(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     if let Some(window) = windows::range(b, n)? {
         return Ok(window);
     }

@@ -3,7 +3,7 @@
 //! Their shapes do not depend on the start, so it stays a run-time value. Each function gives `None` for any other
 //! node, whose operands must then be known at compile time.
 
-use super::Node;
+use super::OnnxNode;
 use crate::graph::builder::{Range, resolve_axes};
 use crate::graph::error::Result;
 use crate::graph::fold::has_unknowns;
@@ -19,7 +19,7 @@ struct SlicedAxis {
     span: Expr,
 }
 
-pub fn slice(b: &mut Builder, n: &Node) -> Result<Option<Value>> {
+pub fn slice(b: &mut Builder, n: &OnnxNode) -> Result<Option<Value>> {
     let (Some(starts), Some(ends), true) = (n.optional(1), n.optional(2), n.may_slide) else { return Ok(None) };
     let (Some(start_formulas), Some(end_formulas)) = (b.formulas(starts), b.formulas(ends)) else { return Ok(None) };
     if !start_formulas.iter().any(has_unknowns) {
@@ -119,7 +119,7 @@ impl SlicedAxis {
     }
 }
 
-pub fn range(b: &mut Builder, n: &Node) -> Result<Option<Value>> {
+pub fn range(b: &mut Builder, n: &OnnxNode) -> Result<Option<Value>> {
     let start = n.input(0)?;
     let dtype = b.dtype(start);
     let operands = [start, n.input(1)?, n.input(2)?].map(|operand| b.formulas(operand));

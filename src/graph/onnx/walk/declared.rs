@@ -1,8 +1,8 @@
 //! Operators that we do not know: library calls with the results that the model declares, or else advice.
 
-use super::{Importer, Scope};
+use super::{Importer, NameScope};
 use crate::graph::error::{Result, ensure, error, suggestion};
-use crate::graph::onnx::node::Node;
+use crate::graph::onnx::node::OnnxNode;
 use crate::graph::onnx::operators::{self, Handling};
 use crate::graph::onnx::{declared_dtype, dim_name, proto};
 use crate::graph::{DType, Expr, LibraryCall, Value};
@@ -13,8 +13,8 @@ impl Importer<'_> {
     pub(super) fn declared_call(
         &self,
         proto: &proto::Node,
-        node: &Node,
-        scope: &Scope,
+        node: &OnnxNode,
+        scope: &NameScope,
     ) -> Result<(LibraryCall, Vec<Value>)> {
         let name = full_name(proto);
         let exists = match proto.domain() {
@@ -47,7 +47,7 @@ impl Importer<'_> {
     }
 
     /// The dtype and shape of one result. Every size must be a number or one of the inputs' dimensions.
-    fn declared_type(&self, node: &proto::Node, result: &str, scope: &Scope) -> Result<(DType, Vec<Expr>)> {
+    fn declared_type(&self, node: &proto::Node, result: &str, scope: &NameScope) -> Result<(DType, Vec<Expr>)> {
         let declared = scope.declared.get(result).and_then(|&info| Some((info, info.dims()?)));
         let (info, dims) = declared.ok_or_else(|| {
             error!("the model does not declare the dtype and shape of its result `{result}`; {}", way_to_declare(node))

@@ -2,7 +2,7 @@
 
 mod declared;
 
-use super::node::{Attributes, Node};
+use super::node::{Attributes, OnnxNode};
 use super::operators::{self, Handling};
 use super::tensors::{self, Files};
 use super::{opset_of, proto};
@@ -25,7 +25,7 @@ enum Slot<'m> {
 }
 
 /// The names visible in a graph or in one call of a function.
-pub struct Scope<'m> {
+pub struct NameScope<'m> {
     slots: FxHashMap<&'m str, Slot<'m>>,
     declared: FxHashMap<&'m str, &'m proto::ValueInfo>,
     /// The attributes that the function was called with.
@@ -36,7 +36,7 @@ pub struct Scope<'m> {
     depth: usize,
 }
 
-impl<'m> Scope<'m> {
+impl<'m> NameScope<'m> {
     pub fn root(opset: i64) -> Self {
         let (slots, declared) = Default::default();
         Self { slots, declared, arguments: Vec::new(), prefix: String::new(), opset, depth: 0 }
@@ -98,19 +98,24 @@ impl<'m> Importer<'m> {
         }
     }
 
-    pub fn add_initializers(&mut self, graph: &'m proto::Graph, scope: &mut Scope<'m>) -> Result<()> {
+    pub fn add_initializers(&mut self, graph: &'m proto::Graph, scope: &mut NameScope<'m>) -> Result<()> {
         ensure!(graph.sparse_initializer.is_empty(), "sparse initializers are not supported; store them dense");
         scope.slots.extend(graph.initializer.iter().map(|tensor| (&*tensor.name, Slot::Stored(tensor))));
         Ok(())
     }
 
     /// Adds the nodes that the graph's outputs need, and gives those outputs.
-    pub fn add_graph(&mut self, graph: &'m proto::Graph, scope: &mut Scope<'m>) -> Result<Vec<Value>> {
+    pub fn add_graph(&mut self, graph: &'m proto::Graph, scope: &mut NameScope<'m>) -> Result<Vec<Value>> {
         scope.declared.extend(graph.value_info.iter().chain(&graph.output).map(|info| (&*info.name, info)));
         self.add_nodes(&graph.node, &graph.output.iter().map(|output| &*output.name).collect::<Vec<_>>(), scope)
     }
 
-    fn add_nodes(&mut self, nodes: &'m [proto::Node], wanted: &[&'m str], scope: &mut Scope<'m>) -> Result<Vec<Value>> {
+    fn add_nodes(
+        &mut self,
+        nodes: &'m [proto::Node],
+        wanted: &[&'m str],
+        scope: &mut NameScope<'m>,
+    ) -> Result<Vec<Value>> {
         ensure!(
             scope.depth <= limits::NESTING,
             "functions and branches nest more than {} deep; does one call itself?",
@@ -146,7 +151,7 @@ impl<'m> Importer<'m> {
     }
 
     /// The node's name, or where that is empty or taken, the name of its result.
-    fn origin(&mut self, node: &proto::Node, scope: &Scope) -> Arc<str> {
+    fn origin(&mut self, node: &proto::Node, scope: &NameScope) -> Arc<str> {
         let mut names = [&node.name].into_iter().chain(&node.output).filter(|name| !name.is_empty());
         let fresh = names
             .find_map(|name| Some(Arc::from(scope.prefix.clone() + name)).filter(|name| !self.origins.contains(name)));
@@ -155,7 +160,7 @@ impl<'m> Importer<'m> {
         origin
     }
 
-    fn value(&mut self, name: &'m str, scope: &mut Scope<'m>) -> Result<Option<Value>> {
+    fn value(&mut self, name: &'m str, scope: &mut NameScope<'m>) -> Result<Option<Value>> {
         match scope.slots.get(name).copied() {
             _ if name.is_empty() => Ok(None),
             Some(Slot::Absent) => Ok(None),
@@ -175,7 +180,7 @@ impl<'m> Importer<'m> {
         }
     }
 
-    fn add_node(&mut self, proto: &'m proto::Node, origin: Arc<str>, scope: &mut Scope<'m>) -> Result<()> {
+    fn add_node(&mut self, proto: &'m proto::Node, origin: Arc<str>, scope: &mut NameScope<'m>) -> Result<()> {
         let attributes = scope.attributes(proto);
         let stored = attributes.iter().find(|it| it.0 == "value").and_then(|it| it.1.t.as_deref());
         let standard = if proto.domain().is_empty() { &*proto.op_type } else { "" };
@@ -183,7 +188,7 @@ impl<'m> Importer<'m> {
             scope.slots.insert(name, Slot::Stored(stored));
             return Ok(());
         }
-        let mut node = Node {
+        let mut node = OnnxNode {
             op: &proto.op_type,
             opset: scope.opset,
             inputs: Vec::new(),
@@ -225,7 +230,12 @@ impl<'m> Importer<'m> {
     }
 
     /// For the first input of a cast, if it is a float64 constant: that constant in the cast's dtype.
-    fn cast_double(&mut self, proto: &'m proto::Node, node: &Node, scope: &mut Scope<'m>) -> Result<Option<Value>> {
+    fn cast_double(
+        &mut self,
+        proto: &'m proto::Node,
+        node: &OnnxNode,
+        scope: &mut NameScope<'m>,
+    ) -> Result<Option<Value>> {
         let (Some(&Slot::Stored(stored)), []) = (scope.slots.get(&*proto.input[0]), &node.inputs[..]) else {
             return Ok(None);
         };
@@ -246,9 +256,9 @@ impl<'m> Importer<'m> {
     fn inline(
         &mut self,
         function: &'m proto::Function,
-        call: &Node<'m>,
+        call: &OnnxNode<'m>,
         origin: &str,
-        outer: &Scope<'m>,
+        outer: &NameScope<'m>,
     ) -> Result<Vec<Value>> {
         let slots = function
             .input
@@ -256,7 +266,7 @@ impl<'m> Importer<'m> {
             .enumerate()
             .map(|(slot, name)| (&**name, call.optional(slot).map_or(Slot::Absent, Slot::Value)));
         let defaults = function.attribute_proto.iter().map(|attribute| (&*attribute.name, attribute));
-        let mut scope = Scope {
+        let mut scope = NameScope {
             slots: slots.collect(),
             declared: function.value_info.iter().map(|info| (&*info.name, info)).collect(),
             arguments: call.attributes.iter().copied().chain(defaults).collect(),
@@ -269,7 +279,7 @@ impl<'m> Importer<'m> {
     }
 
     /// The branch of an `If` that its condition, known by now, takes. It sees the names around it.
-    fn branch(&mut self, node: &Node<'m>, scope: &mut Scope<'m>) -> Result<Vec<Value>> {
+    fn branch(&mut self, node: &OnnxNode<'m>, scope: &mut NameScope<'m>) -> Result<Vec<Value>> {
         let holds = node.numbers(&mut self.builder, 0, "condition")?.first().is_some_and(|&value| value != 0.0);
         let name = if holds { "then_branch" } else { "else_branch" };
         let graph = node.attributes.iter().find(|it| it.0 == name).and_then(|it| it.1.g.as_deref());

@@ -8,10 +8,10 @@ use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 #[derive(Default)]
-struct Scope {
+struct LoopScope {
     counter: String,
     stmts: Vec<Stmt>,
-    known: FxHashMap<(Op, DType, bool), Reg>,
+    known: FxHashMap<(VectorOp, DType, bool), Reg>,
 }
 
 /// Where an instruction is put.
@@ -33,7 +33,7 @@ pub(super) struct Emitter {
     /// Keeps what varies along the lanes in the current loop: hoisting several strips of it would spill registers.
     pub stays_in_row: bool,
     pub hoisting: Hoisting,
-    scopes: Vec<Scope>,
+    scopes: Vec<LoopScope>,
     depths: Vec<usize>,
     names: Names,
 }
@@ -47,7 +47,7 @@ impl Emitter {
             strip_depth: None,
             stays_in_row: false,
             hoisting: Hoisting::Outermost,
-            scopes: vec![Scope::default()],
+            scopes: vec![LoopScope::default()],
             depths: Vec::new(),
             names: Names::default(),
         }
@@ -58,13 +58,14 @@ impl Emitter {
     }
 
     fn depth_of_scalar(&self, expr: &Expr) -> usize {
-        let uses =
-            |scope: &Scope| expr.any_atom(&mut |atom| matches!(atom, Atom::Symbol(name) if **name == scope.counter));
+        let uses = |scope: &LoopScope| {
+            expr.any_atom(&mut |atom| matches!(atom, Atom::Symbol(name) if **name == scope.counter))
+        };
         self.scopes.iter().rposition(uses).unwrap_or(0)
     }
 
     pub fn open(&mut self, counter: &str) {
-        self.scopes.push(Scope { counter: counter.into(), ..Scope::default() });
+        self.scopes.push(LoopScope { counter: counter.into(), ..LoopScope::default() });
     }
 
     /// The statements of the innermost scope, which ends.
@@ -96,29 +97,29 @@ impl Emitter {
     }
 
     /// Emits `op` here and now, whether or not it has been seen.
-    pub fn effect(&mut self, result: Option<Reg>, op: Op, span: Span) {
+    pub fn effect(&mut self, result: Option<Reg>, op: VectorOp, span: Span) {
         self.push(Instruction::Vector(Instr { result, op, span, memories: self.memories.clone() }).into());
     }
 
-    pub fn emit(&mut self, op: Op, dtype: DType, varies: bool) -> Reg {
+    pub fn emit(&mut self, op: VectorOp, dtype: DType, varies: bool) -> Reg {
         self.emit_over(op, dtype, varies, None)
     }
 
-    pub fn emit_over(&mut self, op: Op, dtype: DType, varies: bool, span: Option<Span>) -> Reg {
+    pub fn emit_over(&mut self, op: VectorOp, dtype: DType, varies: bool, span: Option<Span>) -> Reg {
         let inputs = op.inputs().into_iter().map(|reg| self.depths[reg.id]);
         let mut depth = inputs.chain(op.scalar().map(|expr| self.depth_of_scalar(expr))).max().unwrap_or(0);
-        let is_constant = matches!(op, Op::Splat(Operand::Literal(_) | Operand::Index(_)));
-        if varies && self.stays_in_row && op != Op::Iota || self.hoisting == Hoisting::None {
+        let is_constant = matches!(op, VectorOp::Splat(Operand::Literal(_) | Operand::Index(_)));
+        if varies && self.stays_in_row && op != VectorOp::Iota || self.hoisting == Hoisting::None {
             depth = self.depth();
         }
         // What is the same in all lanes serves other strips too, so a short strip's mask must not clip it.
-        let span = span.or((self.stays_in_row && (!varies || op == Op::Iota)).then_some(Span::Widest));
+        let span = span.or((self.stays_in_row && (!varies || op == VectorOp::Iota)).then_some(Span::Widest));
         let key = (op, dtype, varies);
         if let Some(&reg) = self.scopes[depth].known.get(&key) {
             return reg;
         }
         let label = match key.0 {
-            Op::Splat(Operand::Literal(value)) => Names::constant(value).into(),
+            VectorOp::Splat(Operand::Literal(value)) => Names::constant(value).into(),
             _ => self.label.clone(),
         };
         let reg = self.named_register(&label, dtype, varies, depth);
@@ -179,7 +180,8 @@ impl Emitter {
             }
             (DType::I64 | DType::U64, _) if held_as(to) == DType::I32 => {
                 let value = self.in_register(value);
-                let word = self.emit(Op::Convert { value, wraps: true }, DType::I32, self.registers[value.id].varies);
+                let word =
+                    self.emit(VectorOp::Convert { value, wraps: true }, DType::I32, self.registers[value.id].varies);
                 self.extended(word, to)
             }
             _ => self.cast(value, from, to),
@@ -187,7 +189,7 @@ impl Emitter {
     }
 
     /// Emits an instruction whose lanes differ if those of any of its inputs do.
-    fn elementwise(&mut self, op: Op, dtype: DType) -> Reg {
+    fn elementwise(&mut self, op: VectorOp, dtype: DType) -> Reg {
         let varies = op.inputs().iter().any(|input| self.registers[input.id].varies);
         self.emit(op, dtype, varies)
     }
@@ -204,21 +206,21 @@ impl Arithmetic for Emitter {
             }
             scalar => {
                 let dtype = scalar.dtype();
-                self.elementwise(Op::Splat(scalar), dtype)
+                self.elementwise(VectorOp::Splat(scalar), dtype)
             }
         }
     }
 
     fn unary(&mut self, op: Unary, a: impl Into<Operand>) -> Reg {
         let a = self.in_register(a);
-        self.elementwise(Op::Unary(op, a), a.dtype)
+        self.elementwise(VectorOp::Unary(op, a), a.dtype)
     }
 
     fn binary(&mut self, op: Binary, a: impl Into<Operand>, b: impl Into<Operand>) -> Reg {
         let (op, a, b) = op.with_scalar_last(a.into(), b.into());
         let a = self.in_register(a);
         let b = if op.takes_scalar() { b } else { self.in_register(b).into() };
-        self.elementwise(Op::Binary(op, a, b), a.dtype)
+        self.elementwise(VectorOp::Binary(op, a, b), a.dtype)
     }
 
     fn compare(&mut self, op: CompareOp, a: impl Into<Operand>, b: impl Into<Operand>) -> Reg {
@@ -227,7 +229,7 @@ impl Arithmetic for Emitter {
             index @ Operand::Index(_) if a.dtype != DType::I32 => self.in_register(index).read_as(a.dtype).into(),
             other => other,
         };
-        self.elementwise(Op::Compare(op, a, b), DType::Bool)
+        self.elementwise(VectorOp::Compare(op, a, b), DType::Bool)
     }
 
     fn select(&mut self, condition: impl Into<Operand>, a: impl Into<Operand>, b: impl Into<Operand>) -> Reg {
@@ -236,21 +238,21 @@ impl Arithmetic for Emitter {
             return self.select_masks(condition, a, b);
         }
         let [condition, a, b] = [condition, a, b].map(|operand| self.in_register(operand));
-        self.elementwise(Op::Select(condition, a, b.read_as(a.dtype)), a.dtype)
+        self.elementwise(VectorOp::Select(condition, a, b.read_as(a.dtype)), a.dtype)
     }
 
     fn convert(&mut self, value: impl Into<Operand>, to: DType) -> Reg {
         let value = self.in_register(value);
-        self.elementwise(Op::Convert { value, wraps: false }, to)
+        self.elementwise(VectorOp::Convert { value, wraps: false }, to)
     }
 
     fn call(&mut self, routine: Routine, arguments: &[Operand]) -> Reg {
         let arguments = arguments.iter().map(|argument| self.in_register(argument)).collect();
-        self.elementwise(Op::Call(routine, arguments), DType::F32)
+        self.elementwise(VectorOp::Call(routine, arguments), DType::F32)
     }
 
     fn quotient(&mut self, dividend: Reg, divisor: &Expr) -> Reg {
-        self.elementwise(Op::Quotient(dividend, divisor.clone()), DType::I32)
+        self.elementwise(VectorOp::Quotient(dividend, divisor.clone()), DType::I32)
     }
 
     /// The depth of the innermost loop that it changes in.

@@ -1,6 +1,6 @@
 //! When each value of a vector function is alive, and whether `dav-3510` has registers for all of them.
 
-use super::{Binary, Instr, Op, Register, Unary};
+use super::{Binary, Instr, Register, Unary, VectorOp};
 use crate::graph::DType;
 use crate::schedule::ascend::ir::{Instruction, Stmt, walk};
 use crate::schedule::ir::{self, Life};
@@ -59,16 +59,16 @@ fn bytes_of(dtype: DType) -> usize {
 fn hidden_bytes(instr: &Instr) -> usize {
     let is_wide = instr.op.inputs().into_iter().chain(instr.result).any(|reg| reg.dtype.bytes() == 8);
     let (values, masks) = match &instr.op {
-        Op::Call(routine, _) => {
+        VectorOp::Call(routine, _) => {
             let routine = routine.body();
             return most_live_bytes(&routine.body, &routine.registers);
         }
-        Op::Binary(Binary::Div, ..) if is_wide => (19, 6),
+        VectorOp::Binary(Binary::Div, ..) if is_wide => (19, 6),
         _ if is_wide => (4, 3),
-        Op::Binary(Binary::ExactDiv, ..) => (14, 8),
-        Op::Unary(Unary::Ln | Unary::Sqrt, _) => (3, 1),
-        Op::Quotient(..) => (3, 0),
-        Op::Binary(Binary::MulHigh, ..) => (1, 0),
+        VectorOp::Binary(Binary::ExactDiv, ..) => (14, 8),
+        VectorOp::Unary(Unary::Ln | Unary::Sqrt, _) => (3, 1),
+        VectorOp::Quotient(..) => (3, 0),
+        VectorOp::Binary(Binary::MulHigh, ..) => (1, 0),
         _ => (0, 0),
     };
     values * REGISTER_BYTES + masks * MASK_BYTES

@@ -33,16 +33,16 @@ impl Emitter {
 
     fn load_register(&mut self, memory: ArgId, address: Address, dtype: DType) -> Reg {
         let (op, varies) = match address {
-            Address::Aligned(offset) => (Op::Load { memory, offset }, true),
-            Address::Single(offset) if dtype.bytes() < 8 => (Op::Broadcast { memory, offset }, false),
-            Address::Single(offset) => (Op::Gather { memory, offsets: self.in_register(offset) }, false),
+            Address::Aligned(offset) => (VectorOp::Load { memory, offset }, true),
+            Address::Single(offset) if dtype.bytes() < 8 => (VectorOp::Broadcast { memory, offset }, false),
+            Address::Single(offset) => (VectorOp::Gather { memory, offsets: self.in_register(offset) }, false),
             Address::Scattered(offsets, reach) if dtype.bytes() < 4 && reach > NARROW_OFFSETS => {
                 let value = self.gather_in_pieces(memory, offsets, reach, held_as(dtype));
                 return self.extended(value, dtype);
             }
-            Address::Scattered(offsets, _) => (Op::Gather { memory, offsets }, self.registers[offsets.id].varies),
+            Address::Scattered(offsets, _) => (VectorOp::Gather { memory, offsets }, self.registers[offsets.id].varies),
         };
-        let zero_extended = !matches!(op, Op::Broadcast { .. });
+        let zero_extended = !matches!(op, VectorOp::Broadcast { .. });
         let value = self.emit(op, held_as(dtype), varies);
         if zero_extended && !dtype.is_signed_int() { value } else { self.extended(value, dtype) }
     }
@@ -52,7 +52,7 @@ impl Emitter {
         let number = self.shift_down(offsets, NARROW_OFFSETS.trailing_zeros() as i32);
         let piece = |this: &mut Self, base: i64| {
             let inside = this.compare(CompareOp::Eq, number, (base / NARROW_OFFSETS) as i32);
-            this.emit(Op::GatherPiece { memory, base, offsets, inside }, dtype, varies).read_as(DType::I32)
+            this.emit(VectorOp::GatherPiece { memory, base, offsets, inside }, dtype, varies).read_as(DType::I32)
         };
         let first = piece(self, 0);
         let joined = (NARROW_OFFSETS..reach).step_by(NARROW_OFFSETS as usize).fold(first, |value, base| {
@@ -67,9 +67,9 @@ impl Emitter {
         let value = if is_truth { self.select(value, 1, 0) } else { self.in_register(value) };
         let strip = self.span(self.depth());
         match address {
-            Address::Scattered(offsets, _) => self.effect(None, Op::Scatter { memory, offsets, value }, strip),
-            Address::Aligned(offset) => self.effect(None, Op::Store { memory, offset, value }, strip),
-            Address::Single(offset) => self.effect(None, Op::Store { memory, offset, value }, Span::First),
+            Address::Scattered(offsets, _) => self.effect(None, VectorOp::Scatter { memory, offsets, value }, strip),
+            Address::Aligned(offset) => self.effect(None, VectorOp::Store { memory, offset, value }, strip),
+            Address::Single(offset) => self.effect(None, VectorOp::Store { memory, offset, value }, Span::First),
         }
     }
 }

@@ -12,7 +12,7 @@ mod sweep;
 
 use super::ir::Memory;
 use crate::analysis::ascend::arithmetic::{Arithmetic, Operators, Positions, held_as, literal, ordered_as};
-pub(crate) use crate::analysis::ascend::arithmetic::{Binary, Operand, Reg, Rounding, Routine, Unary};
+pub(crate) use crate::analysis::ascend::arithmetic::{Binary, Operand, Reg, RoundMode, Routine, Unary};
 use crate::analysis::loops::ArgId;
 use crate::graph::{CompareOp, DType, Expr, ReduceOp, Scalar};
 pub(super) use sweep::Sweep;
@@ -30,7 +30,7 @@ pub(crate) struct Register {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Op {
+pub(crate) enum VectorOp {
     /// Also spreads the first lane of a register.
     Splat(Operand),
     /// The lane's number.
@@ -99,13 +99,13 @@ pub(crate) enum Span {
 #[derive(Clone, Debug)]
 pub(crate) struct Instr {
     pub result: Option<Reg>,
-    pub op: Op,
+    pub op: VectorOp,
     pub span: Span,
     /// The function's memories, which `op` refers to by position.
     pub memories: std::sync::Arc<[Memory]>,
 }
 
-impl Op {
+impl VectorOp {
     pub fn inputs(&self) -> Vec<Reg> {
         match self {
             Self::Iota | Self::Load { .. } | Self::Broadcast { .. } => Vec::new(),

@@ -1,6 +1,6 @@
 //! The passes over a row: running results in lanes, and their folding into one value.
 
-use super::sweep::Lowering;
+use super::sweep::SweepLowering;
 use super::*;
 use crate::analysis::ascend::LANES;
 use crate::analysis::loops::{AxisSet, LONGEST_RUN, Reducer, Store, ValueId, ValueOp};
@@ -8,7 +8,7 @@ use crate::schedule::ascend::ir::Stmt;
 
 /// One reduction, while its pass runs.
 #[derive(Clone)]
-struct Running {
+struct RunningRegisters {
     id: ValueId,
     op: ReduceOp,
     term: ValueId,
@@ -16,13 +16,13 @@ struct Running {
     lanes: Reg,
 }
 
-impl Running {
+impl RunningRegisters {
     fn is_rounded(&self) -> bool {
         self.op == ReduceOp::Sum && self.lanes.dtype == DType::F32
     }
 }
 
-impl Lowering<'_> {
+impl SweepLowering<'_> {
     /// Walks the row once, for `stores` and for the reductions that end with this pass.
     pub(super) fn pass(&mut self, pass: usize, stores: &[&Store]) {
         let nest = self.sweep.nest;
@@ -39,10 +39,10 @@ impl Lowering<'_> {
             if self.folds_at_once() && value.dtype != DType::Bool {
                 let terms = self.value(term).read_as(start.dtype());
                 let lanes = self.emitter.in_register(terms);
-                whole.push(Running { id, op, term, start, lanes });
+                whole.push(RunningRegisters { id, op, term, start, lanes });
             } else {
                 let lanes = self.accumulator(start.clone(), self.reduces_lanes());
-                running.push(Running { id, op, term, start, lanes });
+                running.push(RunningRegisters { id, op, term, start, lanes });
             }
         }
         if !running.is_empty() || !stores.is_empty() {
@@ -56,15 +56,16 @@ impl Lowering<'_> {
 
     /// The loops over `axes`. A long float sum is taken in runs that each start from zero, so that its terms are not
     /// rounded against a far larger total.
-    fn walk(&mut self, axes: AxisSet, running: &[Running], stores: &[&Store], spare_loops: usize) {
-        let is_long = running.iter().any(Running::is_rounded) && !self.trips(axes).never_exceeds(&LONGEST_RUN.into());
+    fn walk(&mut self, axes: AxisSet, running: &[RunningRegisters], stores: &[&Store], spare_loops: usize) {
+        let is_long =
+            running.iter().any(RunningRegisters::is_rounded) && !self.trips(axes).never_exceeds(&LONGEST_RUN.into());
         let Some(axis) = axes.iter().next().filter(|_| is_long) else {
             return self.within(axes, &mut |this| this.take_terms(running, stores));
         };
         let inner = axes & !(AxisSet::only(axis));
         let is_split = spare_loops > 0 && !self.trips(AxisSet::only(axis)).never_exceeds(&LONGEST_RUN.into());
         let spare_loops = spare_loops - usize::from(is_split);
-        let round = |this: &mut Self, running: &[Running]| {
+        let round = |this: &mut Self, running: &[RunningRegisters]| {
             if this.trips(inner).is(1) {
                 this.walk(inner, running, stores, spare_loops);
             } else {
@@ -90,7 +91,7 @@ impl Lowering<'_> {
     }
 
     /// Runs `part` with fresh float sums, and then adds those to the running ones.
-    fn with_fresh_sums(&mut self, running: &[Running], part: impl FnOnce(&mut Self, &[Running])) {
+    fn with_fresh_sums(&mut self, running: &[RunningRegisters], part: impl FnOnce(&mut Self, &[RunningRegisters])) {
         let mut partial = running.to_vec();
         for sum in partial.iter_mut().filter(|sum| sum.is_rounded()) {
             self.emitter.label = format!("{}_run", self.sweep.nest.values[sum.id].name.0).into();
@@ -99,7 +100,7 @@ impl Lowering<'_> {
         part(self, &partial);
         let span = self.accumulator_span(self.reduces_lanes());
         for (total, run) in running.iter().zip(&partial).filter(|(total, _)| total.is_rounded()) {
-            self.emitter.effect(Some(total.lanes), Op::Binary(Binary::Add, total.lanes, run.lanes.into()), span);
+            self.emitter.effect(Some(total.lanes), VectorOp::Binary(Binary::Add, total.lanes, run.lanes.into()), span);
         }
     }
 
@@ -117,7 +118,7 @@ impl Lowering<'_> {
         MOST_LOOPS.saturating_sub(used)
     }
 
-    fn take_terms(&mut self, running: &[Running], stores: &[&Store]) {
+    fn take_terms(&mut self, running: &[RunningRegisters], stores: &[&Store]) {
         for reduction in running {
             let mut term = self.value(reduction.term);
             if term.dtype() == DType::Bool {
@@ -130,7 +131,7 @@ impl Lowering<'_> {
         }
     }
 
-    fn finish(&mut self, reduction: &Running) {
+    fn finish(&mut self, reduction: &RunningRegisters) {
         let value = &self.sweep.nest.values[reduction.id];
         self.emitter.label = value.name.0.clone();
         let total = if self.reduces_lanes() { self.folded(reduction.op, reduction.lanes) } else { reduction.lanes };
@@ -165,11 +166,11 @@ impl Lowering<'_> {
 
     pub(super) fn accumulator(&mut self, start: Operand, is_folded: bool) -> Reg {
         let lanes = self.emitter.register(start.dtype(), true, self.emitter.depth());
-        self.emitter.effect(Some(lanes), Op::Splat(start), self.accumulator_span(is_folded));
+        self.emitter.effect(Some(lanes), VectorOp::Splat(start), self.accumulator_span(is_folded));
         lanes
     }
 
-    fn accumulate(&mut self, reduction: &Running, term: Operand) {
+    fn accumulate(&mut self, reduction: &RunningRegisters, term: Operand) {
         let mut term = self.emitter.in_register(term);
         let mut span = self.emitter.span(self.emitter.depth());
         if self.reduces_lanes() && span == Span::Strip {
@@ -177,7 +178,7 @@ impl Lowering<'_> {
             if !self.fills_every_strip() {
                 let live = self.emitter.live_lanes();
                 let neutral = self.emitter.in_register(&reduction.start);
-                term = self.emitter.emit(Op::Select(live, term, neutral), term.dtype, true);
+                term = self.emitter.emit(VectorOp::Select(live, term, neutral), term.dtype, true);
             }
             span = Span::Widest;
         }
@@ -187,12 +188,12 @@ impl Lowering<'_> {
             ReduceOp::Max => Binary::Max,
             ReduceOp::Min => Binary::Min,
         };
-        self.emitter.effect(Some(reduction.lanes), Op::Binary(op, reduction.lanes, term.into()), span);
+        self.emitter.effect(Some(reduction.lanes), VectorOp::Binary(op, reduction.lanes, term.into()), span);
     }
 
     pub(super) fn folded(&mut self, op: ReduceOp, value: Reg) -> Reg {
-        let first = self.emitter.emit_over(Op::Fold { op, value }, value.dtype, false, Some(Span::Widest));
-        self.emitter.emit(Op::Splat(first.into()), first.dtype, false)
+        let first = self.emitter.emit_over(VectorOp::Fold { op, value }, value.dtype, false, Some(Span::Widest));
+        self.emitter.emit(VectorOp::Splat(first.into()), first.dtype, false)
     }
 }
 

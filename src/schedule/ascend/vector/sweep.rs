@@ -26,7 +26,7 @@ pub(in crate::schedule::ascend) struct Sweep<'a> {
     pub exact_division: bool,
 }
 
-pub(super) struct Lowering<'a> {
+pub(super) struct SweepLowering<'a> {
     pub sweep: &'a Sweep<'a>,
     pub emitter: Emitter,
     pub values: Vec<Option<Operand>>,
@@ -65,7 +65,7 @@ impl Sweep<'_> {
             ValueOp::Compare(..) => true,
             _ => false,
         };
-        let mut lowering = Lowering {
+        let mut lowering = SweepLowering {
             sweep: self,
             emitter: Emitter::new(self.memories.into()),
             values: vec![None; nest.values.len()],
@@ -91,7 +91,7 @@ impl Sweep<'_> {
     }
 }
 
-impl Lowering<'_> {
+impl SweepLowering<'_> {
     pub(super) fn lane_axis(&self) -> usize {
         self.sweep.nest.axes.len() - 1
     }
@@ -262,7 +262,7 @@ impl Lowering<'_> {
         let values = &self.values;
         let index = self.emitter.index(&expr, &|emitter, var| match var {
             Var::Index(id) => values[id].clone().unwrap_or(0.into()),
-            Var::Axis(_) => emitter.emit(Op::Iota, DType::I32, true).into(),
+            Var::Axis(_) => emitter.emit(VectorOp::Iota, DType::I32, true).into(),
         });
         self.emitter.label = label;
         index
@@ -283,7 +283,7 @@ impl Lowering<'_> {
         }
         if let Some(failures) = self.failures {
             let code = self.emitter.select(bad, (check + 1) as f32, 0.0);
-            self.emitter.effect(Some(failures), Op::Binary(Binary::Max, failures, code.into()), Span::Widest);
+            self.emitter.effect(Some(failures), VectorOp::Binary(Binary::Max, failures, code.into()), Span::Widest);
         }
         index
     }

@@ -2,7 +2,7 @@
 //!
 //! A thread has the same columns in every row, so its totals stay in registers, and the teams meet once, at the end.
 
-use super::frame::Frame;
+use super::frame::RowFrame;
 use super::reduce::{FIRST_ROW, Rows};
 use super::running::{Intake, Running};
 use super::{BLOCK, LANE, SLOT_COUNTER, local};
@@ -27,7 +27,7 @@ impl Rows<'_> {
             stmts.push(self.values.each_slot(totals.iter().map(|(_, total)| self.meet_other_teams(total)).collect()));
             stores_if.push(self.own_team().compare(CompareOp::Eq, 0));
         }
-        let frame = Frame { stores_if, ..self.frame.clone() };
+        let frame = RowFrame { stores_if, ..self.frame.clone() };
         stmts.extend(self.values.over_slots(&frame, &[], &mut false, |values, work| {
             totals.iter().for_each(|(at, total)| values.store(&frame, *at, total.own_share("").read(), work));
         }));

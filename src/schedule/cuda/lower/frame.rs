@@ -14,7 +14,7 @@ const SHIFT: &str = "shift";
 
 /// Where a segment runs.
 #[derive(Clone, Default)]
-pub(super) struct Frame {
+pub(super) struct RowFrame {
     /// What places the current slot; `None` outside any loop over slots.
     pub slot: Option<Vec<Stmt>>,
     /// What places the current lane of a ragged vector.
@@ -28,7 +28,7 @@ pub(super) struct Frame {
     pub is_staging: bool,
 }
 
-impl Frame {
+impl RowFrame {
     pub fn recalled(&self, id: ValueId) -> Option<&Formula> {
         self.recalled.iter().find(|(load, _)| *load == id).map(|(_, source)| source)
     }
@@ -63,20 +63,20 @@ impl Values<'_> {
     }
 
     /// Slots of a ragged body that are known to lie wholly inside their axis.
-    pub fn interior(&self, axis: usize, slot: Formula) -> Frame {
+    pub fn interior(&self, axis: usize, slot: Formula) -> RowFrame {
         let name = self.axis_names[axis];
         let placing = vec![index(SLOT, slot), index(name, self.first_lane(self.body.width))];
-        Frame { slot: Some(placing), lane: Some(index("at", local(name) + local(LANE))), ..Frame::default() }
+        RowFrame { slot: Some(placing), lane: Some(index("at", local(name) + local(LANE))), ..RowFrame::default() }
     }
 
     /// Slots of `width` along an axis, which the threads cover `step` positions at a time. A slot past the end repeats
     /// the last one, so that its loads need no branch.
-    pub fn along(&self, axis: usize, slot: Formula, width: i64, step: &Expr) -> Frame {
+    pub fn along(&self, axis: usize, slot: Formula, width: i64, step: &Expr) -> RowFrame {
         let name = self.axis_names[axis];
         let extent = &self.body.nest.axes[axis].extent;
         let first = self.first_lane(width);
         let mut placing = vec![index(SLOT, slot)];
-        let mut frame = Frame::default();
+        let mut frame = RowFrame::default();
         if self.body.ragged {
             let lanes = Formula::own(Operation::LanesInside(width), [local(name), self.size(extent)]);
             placing.push(index(name, first));
@@ -92,6 +92,6 @@ impl Values<'_> {
             placing.push(index(name, first.index(IndexOp::Min, self.size(&(extent - width)))));
             frame.counted = Counted::IfLive;
         }
-        Frame { slot: Some(placing), ..frame }
+        RowFrame { slot: Some(placing), ..frame }
     }
 }

@@ -14,10 +14,10 @@ mod tile;
 mod values;
 
 use super::ir::{
-    self, Entry, Formula, Function, Global, LocalType, Memory, Operation, Parameter, Passed, Phases, Place, Source,
+    self, Entry, Formula, Function, Global, GridPhases, LocalType, Memory, Operation, Parameter, Passed, Place, Source,
     Stmt, Tensor,
 };
-use super::{Form, Job, Joint, Schedule, Sharing, Skeleton, Variant};
+use super::{AccessMode, Job, Joint, Schedule, Sharing, Skeleton, Variant};
 use crate::analysis::loops::{Arg, ArgId};
 use crate::graph::{CompareOp, Expr};
 use crate::schedule::ir::{self as passes, FunctionCall, FunctionId, Names};
@@ -137,10 +137,10 @@ fn skeleton(variant: &Variant, context: &Context) -> Vec<Stmt> {
     }
 }
 
-fn phases(variant: &Variant) -> Option<Phases> {
+fn phases(variant: &Variant) -> Option<GridPhases> {
     let reduce = variant.reduce().filter(|reduce| !reduce.parts.is(1))?;
     let last = reduce.reducing_passes();
-    Some(Phases { parts: reduce.parts.clone(), last, last_walks: reduce.passes.len() > last })
+    Some(GridPhases { parts: reduce.parts.clone(), last, last_walks: reduce.passes.len() > last })
 }
 
 impl Context<'_> {
@@ -177,7 +177,7 @@ impl Context<'_> {
         let mut is_shared_in_use = false;
         for (variant, body) in joint.variants.iter().zip(bodies) {
             let stores = variant.body.nest.stores.iter().zip(&variant.body.stores);
-            for (store, _) in stores.filter(|(_, access)| access.form == Form::Carried) {
+            for (store, _) in stores.filter(|(_, access)| access.form == AccessMode::Carried) {
                 let kind = LocalType::Element(self.args[store.arg].dtype);
                 stmts.push(Stmt::variable(self.carried(store.arg).name(), kind, None));
             }

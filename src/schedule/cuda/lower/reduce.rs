@@ -1,6 +1,6 @@
 //! Lowers the reduction skeleton: which row a thread has, and for each pass a walk along it and the team's meeting.
 
-use super::frame::Frame;
+use super::frame::RowFrame;
 use super::running::{RowState, Running};
 use super::segment::Goal;
 use super::values::Values;
@@ -22,9 +22,9 @@ pub(super) struct Rows<'a> {
     pub values: Values<'a>,
     pub variant: &'a Variant,
     pub reduce: &'a Reduce,
-    pub frame: Frame,
+    pub frame: RowFrame,
     /// The same for a step that touches neither end of a ragged row.
-    interior: Option<Frame>,
+    interior: Option<RowFrame>,
     /// The combining stores whose results stay in registers from row to row.
     pub totals: Vec<(usize, Running)>,
     /// What ends each step of the last pass.
@@ -53,7 +53,7 @@ impl<'a> Rows<'a> {
             frame.stores_if.push(local(HAS_ROW));
         }
         let interior = (loops && body.ragged)
-            .then(|| Frame { stores_if: frame.stores_if.clone(), ..values.interior(POSITION, slot) });
+            .then(|| RowFrame { stores_if: frame.stores_if.clone(), ..values.interior(POSITION, slot) });
         Self { values, variant, reduce, frame, interior, totals: Vec::new(), after_last_steps: Vec::new() }
     }
 
@@ -125,7 +125,8 @@ impl<'a> Rows<'a> {
         let row_stores: Vec<Goal> =
             (0..nest.stores.len()).filter(|&at| nest.stores_rows(&nest.stores[at])).map(Goal::Store).collect();
         let is_first_part = (!reduce.parts.is(1)).then(|| local(OWN_PART).compare(CompareOp::Eq, 0));
-        let once = Frame { stores_if: self.leads().into_iter().chain(is_first_part).collect(), ..Frame::default() };
+        let once =
+            RowFrame { stores_if: self.leads().into_iter().chain(is_first_part).collect(), ..RowFrame::default() };
         stmts.extend(self.values.shared_values(|_| true));
         stmts.extend(self.values.segment(&once, &row_stores));
         stmts
@@ -205,7 +206,7 @@ impl<'a> Rows<'a> {
         goals.extend(pass.stores.iter().map(store));
 
         let is_held = self.reduce.residence == Residence::Registers;
-        let mut step = |frame: &Frame| {
+        let mut step = |frame: &RowFrame| {
             let outside = (!is_held).then(|| self.values.known.clone());
             let mut stmts: Vec<Stmt> = states.iter().flat_map(RowState::before_step).collect();
             stmts.extend(self.values.segment(frame, &goals));

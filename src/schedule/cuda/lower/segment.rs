@@ -2,12 +2,12 @@
 //!
 //! A load that waits for another's index goes in a later round. Only loads outlive their loop.
 
-use super::frame::Frame;
+use super::frame::RowFrame;
 use super::running::Running;
 use super::values::Values;
 use super::{LANE, SLOT_COUNTER, act, local};
 use crate::analysis::loops::{ValueId, ValueOp};
-use crate::schedule::cuda::Form;
+use crate::schedule::cuda::AccessMode;
 use crate::schedule::cuda::ir::{Formula, LocalType, Operation, Place, Stmt};
 
 pub(super) enum Goal<'a> {
@@ -40,7 +40,7 @@ impl SlotWork {
 }
 
 impl Values<'_> {
-    pub fn segment(&mut self, frame: &Frame, goals: &[Goal]) -> Vec<Stmt> {
+    pub fn segment(&mut self, frame: &RowFrame, goals: &[Goal]) -> Vec<Stmt> {
         let roots: Vec<ValueId> = goals.iter().map(|goal| self.operand_of(goal)).collect();
         let mut stmts = Vec::new();
         let mut is_staging = frame.is_staging;
@@ -84,7 +84,7 @@ impl Values<'_> {
             outsiders.chain(nest.stores.iter().map(|store| store.value)).filter(|&id| pending[id]).collect();
         wanted.sort_unstable();
         wanted.dedup();
-        self.segment(&Frame::default(), &wanted.into_iter().map(Goal::Keep).collect::<Vec<_>>())
+        self.segment(&RowFrame::default(), &wanted.into_iter().map(Goal::Keep).collect::<Vec<_>>())
     }
 
     pub fn every_store(&self) -> Vec<Goal<'static>> {
@@ -99,7 +99,7 @@ impl Values<'_> {
         }
     }
 
-    fn reach(&self, frame: &Frame, goal: &Goal, work: &mut SlotWork) {
+    fn reach(&self, frame: &RowFrame, goal: &Goal, work: &mut SlotWork) {
         let value = self.get(self.operand_of(goal));
         match *goal {
             Goal::Keep(_) => {}
@@ -111,20 +111,20 @@ impl Values<'_> {
     }
 
     /// The unknown values that `roots` need, in order.
-    fn needed(&self, frame: &Frame, roots: &[ValueId]) -> Vec<ValueId> {
+    fn needed(&self, frame: &RowFrame, roots: &[ValueId]) -> Vec<ValueId> {
         let is_at_hand = |id: ValueId| self.known[id].is_some() || frame.recalled(id).is_some();
         let reached = self.body.nest.reached(roots.iter().copied(), is_at_hand);
         ValueId::all(reached.len()).filter(|&id| reached[id] && self.known[id].is_none()).collect()
     }
 
     /// The loads from global memory, grouped by how many others they wait for.
-    fn rounds(&self, frame: &Frame, roots: &[ValueId]) -> Vec<Vec<ValueId>> {
+    fn rounds(&self, frame: &RowFrame, roots: &[ValueId]) -> Vec<Vec<ValueId>> {
         let mut waits = vec![0; self.known.len()];
         let mut rounds: Vec<Vec<ValueId>> = Vec::new();
         for id in self.needed(frame, roots).into_iter().filter(|&id| frame.recalled(id).is_none()) {
             let op = &self.body.nest.values[id].op;
             waits[id] = op.operands().iter().map(|&operand| waits[operand]).max().unwrap_or(0);
-            if matches!(op, ValueOp::Load { .. }) && !matches!(self.body.loads[id].form, Form::Staged(_)) {
+            if matches!(op, ValueOp::Load { .. }) && !matches!(self.body.loads[id].form, AccessMode::Staged(_)) {
                 rounds.resize(rounds.len().max(waits[id] + 1), Vec::new());
                 rounds[waits[id]].push(id);
                 waits[id] += 1;
@@ -136,7 +136,7 @@ impl Values<'_> {
     /// A loop over the slots that defines `roots`, and then does what `finish` adds.
     pub fn over_slots(
         &mut self,
-        frame: &Frame,
+        frame: &RowFrame,
         roots: &[ValueId],
         is_staging: &mut bool,
         finish: impl FnOnce(&Self, &mut SlotWork),
@@ -145,7 +145,7 @@ impl Values<'_> {
         let mut stmts = Vec::new();
         let mut work = SlotWork::default();
         for &id in &needed {
-            if matches!(self.body.loads[id].form, Form::Staged(_)) && std::mem::take(is_staging) {
+            if matches!(self.body.loads[id].form, AccessMode::Staged(_)) && std::mem::take(is_staging) {
                 stmts.push(act(Operation::AwaitCopies, []));
             }
             self.known[id] = Some(self.define(frame, id, &mut work));
@@ -173,7 +173,7 @@ impl Values<'_> {
     }
 
     /// Gives what stands for the value in the current lane.
-    fn define(&self, frame: &Frame, id: ValueId, work: &mut SlotWork) -> Formula {
+    fn define(&self, frame: &RowFrame, id: ValueId, work: &mut SlotWork) -> Formula {
         let name = self.name(id);
         let is_per_lane = self.body.per_lane[id];
         if let Some(source) = frame.recalled(id) {
@@ -191,21 +191,21 @@ impl Values<'_> {
     }
 
     /// A variable that holds the value for all slots and lanes.
-    fn declaration(&self, frame: &Frame, name: &str, id: ValueId) -> Stmt {
+    fn declaration(&self, frame: &RowFrame, name: &str, id: ValueId) -> Stmt {
         let kind = self.slot_type(id);
         Stmt::variable(name, if frame.slot.is_some() { kind.array(self.body.slots) } else { kind }, None)
     }
 
     /// The current slot's and lane's part of such a variable.
-    fn own_item(&self, frame: &Frame, name: String, id: ValueId) -> Place {
+    fn own_item(&self, frame: &RowFrame, name: String, id: ValueId) -> Place {
         let counters = [frame.slot.is_some().then_some(SLOT_COUNTER), self.body.per_lane[id].then_some(LANE)];
         counters.into_iter().flatten().fold(Place::local(name), |place, counter| place.at(local(counter)))
     }
 
-    fn fetch(&self, frame: &Frame, load: ValueId, work: &mut SlotWork) {
+    fn fetch(&self, frame: &RowFrame, load: ValueId, work: &mut SlotWork) {
         let name = self.name(load);
         let source = self.definition(load, frame.counted);
-        if self.body.loads[load].form == Form::Lanes {
+        if self.body.loads[load].form == AccessMode::Lanes {
             work.in_lanes.push(Stmt::Assign(self.own_item(frame, name.clone(), load), source));
         } else if frame.slot.is_some() {
             work.before_lanes.push(Stmt::Assign(Place::local(&*name).at(local(SLOT_COUNTER)), source));

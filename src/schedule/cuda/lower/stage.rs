@@ -5,12 +5,12 @@ use super::{LANE, THREAD, act, index, local};
 use crate::graph::expr::Var;
 use crate::graph::{CompareOp, Expr};
 use crate::schedule::cuda::ir::{Formula, LocalType, Loop, Operation, Place, Stmt};
-use crate::schedule::cuda::{Banking, Moved, Side, Stage};
+use crate::schedule::cuda::{Banking, Moved, SharedBox, Side};
 use crate::schedule::unroll::Unroll;
 
 /// The statements of a block's stages. They expect `first_AXIS` to be the block's first position along each axis.
 #[derive(Default)]
-pub(super) struct Staging {
+pub(super) struct SharedTiles {
     pub buffers: Vec<Stmt>,
     pub windows: Vec<Stmt>,
     pub loads: Vec<Stmt>,
@@ -20,7 +20,7 @@ pub(super) struct Staging {
 
 /// A stage in shared memory.
 pub(super) struct StagedTile<'a> {
-    stage: &'a Stage,
+    stage: &'a SharedBox,
     name: String,
     /// The current lane's position within the block, along each of the skeleton's axes.
     position: Vec<Formula>,
@@ -28,8 +28,8 @@ pub(super) struct StagedTile<'a> {
 
 impl<'a> Values<'a> {
     /// `in_block` gives a slot's position within the block, along each of the skeleton's axes.
-    pub fn stage(&mut self, stages: &'a [Stage], threads: &Expr, in_block: &[Formula]) -> Staging {
-        let mut staging = Staging::default();
+    pub fn stage(&mut self, stages: &'a [SharedBox], threads: &Expr, in_block: &[Formula]) -> SharedTiles {
+        let mut staging = SharedTiles::default();
         for (number, stage) in stages.iter().enumerate() {
             let (copies, is_per_lane) = match stage.moved {
                 Moved::Window(id) => (&mut staging.windows, self.body.per_lane[id]),

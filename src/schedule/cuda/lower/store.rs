@@ -1,12 +1,12 @@
 //! Lowers the stores of one slot.
 
-use super::frame::Frame;
+use super::frame::RowFrame;
 use super::segment::SlotWork;
 use super::values::{Counted, Values};
 use super::{BLOCK, LANE, act, local};
 use crate::analysis::loops::{Store, ValueId, ValueOp};
 use crate::graph::{DType, Expr};
-use crate::schedule::cuda::Form;
+use crate::schedule::cuda::AccessMode;
 use crate::schedule::cuda::ir::{Formula, LocalType, Operation, Place, Stmt};
 
 impl Values<'_> {
@@ -14,7 +14,7 @@ impl Values<'_> {
     pub fn stored_operand(&self, at: usize) -> ValueId {
         let id = self.body.nest.stores[at].value;
         let value = &self.body.nest.values[id];
-        let is_vector = matches!(self.body.stores[at].form, Form::Vector(_));
+        let is_vector = matches!(self.body.stores[at].form, AccessMode::Vector(_));
         match value.op {
             ValueOp::Cast(wide)
                 if is_vector && matches!(value.dtype, DType::F16 | DType::BF16) && self.per_slot[id] =>
@@ -25,21 +25,21 @@ impl Values<'_> {
         }
     }
 
-    pub fn store(&self, frame: &Frame, at: usize, value: Formula, work: &mut SlotWork) {
+    pub fn store(&self, frame: &RowFrame, at: usize, value: Formula, work: &mut SlotWork) {
         let store = &self.body.nest.stores[at];
         let (place, is_per_lane) = match &self.body.stores[at].form {
-            Form::Vector(start) => return self.write_vector(frame, at, start, value, work),
+            AccessMode::Vector(start) => return self.write_vector(frame, at, start, value, work),
             // Every thread of the team has the value, and needs it again.
-            Form::Carried => return work.after_lanes.push(Stmt::Assign(self.context.carried(store.arg), value)),
-            Form::Staged(stage) => (self.staged_element(*stage), self.body.width > 1),
-            Form::Lanes => (self.target(store, &store.offset), true),
-            Form::Single => (self.target(store, &store.offset), false),
+            AccessMode::Carried => return work.after_lanes.push(Stmt::Assign(self.context.carried(store.arg), value)),
+            AccessMode::Staged(stage) => (self.staged_element(*stage), self.body.width > 1),
+            AccessMode::Lanes => (self.target(store, &store.offset), true),
+            AccessMode::Single => (self.target(store, &store.offset), false),
         };
         let counts = if is_per_lane { frame.counted.lane() } else { frame.counted.slot() };
         work.add(is_per_lane, Stmt::only_if(frame.stores_when(counts), Stmt::Assign(place, value)));
     }
 
-    fn write_vector(&self, frame: &Frame, at: usize, start: &Expr, value: Formula, work: &mut SlotWork) {
+    fn write_vector(&self, frame: &RowFrame, at: usize, start: &Expr, value: Formula, work: &mut SlotWork) {
         let store = &self.body.nest.stores[at];
         let address = self.target(store, start).address();
         let name = format!("result{at}");

@@ -1,20 +1,20 @@
 //! Lowers the tile skeleton: the copies to shared memory, then the tile's slots.
 
-use super::frame::{Frame, SLOT};
+use super::frame::{RowFrame, SLOT};
 use super::values::{Counted, Values};
 use super::{BLOCK, Context, SLOT_COUNTER, THREAD, index, local};
 use crate::analysis::loops::AxisSet;
 use crate::graph::{CompareOp, Expr};
 use crate::schedule::cuda::hints::SWEEP;
 use crate::schedule::cuda::ir::{Formula, LocalType, Loop, Stmt};
-use crate::schedule::cuda::{Tile, Variant};
+use crate::schedule::cuda::{Transposition, Variant};
 use crate::schedule::ir::IndexOp;
 
 const AXES: [&str; 3] = ["outer", "a", "b"];
 /// The block's first position along the axis that it sweeps.
 const START: &str = "start";
 
-pub(super) fn body(variant: &Variant, tile: &Tile, context: &Context) -> Vec<Stmt> {
+pub(super) fn body(variant: &Variant, tile: &Transposition, context: &Context) -> Vec<Stmt> {
     let sizes = &context.sizes;
     let extent = |axis: usize| &variant.body.nest.axes[axis].extent;
     let reach = |axis: usize| &tile.reach[axis - 1];
@@ -53,7 +53,7 @@ pub(super) fn body(variant: &Variant, tile: &Tile, context: &Context) -> Vec<Stm
 }
 
 /// Runs of threads along b, so that stores fill cache lines; then along a.
-fn frame(values: &Values, variant: &Variant, tile: &Tile) -> Frame {
+fn frame(values: &Values, variant: &Variant, tile: &Transposition) -> RowFrame {
     let width = values.body.width;
     let runs = |length: i64| local(SLOT).index(IndexOp::Quotient, length);
     let in_run = local(SLOT).index(IndexOp::Remainder, tile.run);
@@ -75,5 +75,5 @@ fn frame(values: &Values, variant: &Variant, tile: &Tile) -> Frame {
     }
     let counted = if inside.is_empty() { Counted::All } else { Counted::IfLive };
     placing.push(Stmt::constant(Counted::LIVE, LocalType::BOOL, Formula::all(inside)));
-    Frame { slot: Some(placing), counted, is_staging: true, ..Frame::default() }
+    RowFrame { slot: Some(placing), counted, is_staging: true, ..RowFrame::default() }
 }

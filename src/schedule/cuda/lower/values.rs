@@ -6,7 +6,7 @@ use crate::analysis::loops::{ArgId, AxisSet, Guard, ValueId, ValueOp};
 use crate::graph::expr::Var;
 use crate::graph::{BinaryOp, DType, Expr, Scalar, UnaryOp};
 use crate::schedule::cuda::ir::{FloatForm, Formula, LocalType, Operation, Place};
-use crate::schedule::cuda::{Body, Form};
+use crate::schedule::cuda::{AccessMode, Body};
 
 pub(super) struct Values<'a> {
     pub body: &'a Body,
@@ -59,7 +59,9 @@ impl<'a> Values<'a> {
         operands.chain(nest.stores.iter().map(|store| store.value)).for_each(|operand| users[operand] += 1);
         let known_from_the_start = |id: ValueId| match nest.values[id].op {
             ValueOp::Const(value) => Some(Formula::Const(value)),
-            ValueOp::Load { arg, .. } if body.loads[id].form == Form::Carried => Some(context.carried(arg).read()),
+            ValueOp::Load { arg, .. } if body.loads[id].form == AccessMode::Carried => {
+                Some(context.carried(arg).read())
+            }
             _ => None,
         };
         Self {
@@ -166,10 +168,10 @@ impl<'a> Values<'a> {
         // What is not loaded is never used, but it is computed on: zero would take the slow path of a square root.
         let otherwise = Formula::Const(Scalar::from_int(value.dtype, value.dtype.is_float().into()));
         match &access.form {
-            Form::Carried => self.get(id),
-            Form::Staged(stage) => self.staged_element(*stage).read(),
-            Form::Single | Form::Lanes => holds.select(self.element(arg, offset).read(), otherwise),
-            Form::Vector(start) if counted == Counted::Some => {
+            AccessMode::Carried => self.get(id),
+            AccessMode::Staged(stage) => self.staged_element(*stage).read(),
+            AccessMode::Single | AccessMode::Lanes => holds.select(self.element(arg, offset).read(), otherwise),
+            AccessMode::Vector(start) if counted == Counted::Some => {
                 let mut lanes = local(Counted::LANES);
                 if holds != Formula::TRUE {
                     lanes = Formula::own(Operation::OnlyIf, [lanes, holds]);
@@ -178,7 +180,7 @@ impl<'a> Values<'a> {
                 let length = self.size(&self.context.args[arg].elements);
                 Formula::own(Operation::LoadRun(width), [lanes, tensor, self.index(start), length, otherwise])
             }
-            Form::Vector(start) => {
+            AccessMode::Vector(start) => {
                 let address = self.element(arg, start).address();
                 match holds == Formula::TRUE {
                     true if access.hinted => Formula::own(Operation::LoadRetained(width), [address]),
