@@ -1,6 +1,6 @@
 //! The compiler's intermediate forms as text.
 
-use super::scheduled::{scheduled, scheduled_in_view};
+use super::scheduled::{fusion, scheduled, scheduled_in_view, simplified};
 use super::{Error, Options};
 use crate::graph::Graph;
 use crate::schedule::Launch;
@@ -30,7 +30,7 @@ pub enum Ir {
 pub fn dump(graph: &Graph, options: &Options, ir: Ir) -> Result<String, Error> {
     Ok(match ir {
         Ir::Graph => graph.to_json(),
-        Ir::Simplified => graph.simplified().to_json(),
+        Ir::Simplified => simplified(graph, &fusion(graph, options)).to_json(),
         Ir::Loops => {
             let program = scheduled(graph, options, &options.machine()?)?.program;
             let mut text = String::new();

@@ -8,6 +8,7 @@ use crate::runtime::error::{RunError, Stage};
 use crate::runtime::model_library::{ModelLibrary, RawCall, RawLibrary, RawTensor};
 use crate::runtime::{ascend, cuda};
 use crate::target::Machine;
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::{null, null_mut};
@@ -59,6 +60,7 @@ pub struct DeviceCall<'a> {
     /// Likewise.
     pub outputs: Vec<DeviceTensor<'a>>,
     raw: *const RawCall,
+    was_declined: Cell<bool>,
 }
 
 /// A dense, row-major tensor in device memory.
@@ -160,6 +162,7 @@ impl DeviceModel {
         let vendor = self.library.vendor.as_ref().ok_or("the CUDA emulation has no vendor's libraries")?;
         // SAFETY: the model made the call, and the caller of its launch vouches for the pointers.
         let status = unsafe { (vendor.library.run)(vendor.library.context, call.stream, call.raw) };
+        call.was_declined.set(status != 0);
         if status == 0 { Ok(()) } else { Err(vendor.message()) }
     }
 
@@ -241,10 +244,11 @@ unsafe extern "C" fn serve(context: *mut c_void, stream: *mut c_void, call: *con
             inputs: unsafe { tensors(raw.inputs, raw.input_count) },
             outputs: unsafe { tensors(raw.outputs, raw.output_count) },
             raw,
+            was_declined: Cell::new(false),
         };
         let node = format_args!("node `{}`", call.call.node);
         // The vendor's complaints name the node already.
-        let located = |why: String| if why.starts_with(&node.to_string()) { why } else { format!("{node}: {why}") };
+        let located = |why: String| if call.was_declined.get() { why } else { format!("{node}: {why}") };
         (server.library)(&call).err().map(located)
     }));
     server.failure = served.transpose();

@@ -88,7 +88,7 @@ fn scheduled_by<B: Backend>(
     Ok(Scheduled { simplified, program, kernels, warnings })
 }
 
-fn fusion(graph: &Graph, options: &Options) -> Fusion {
+pub(super) fn fusion(graph: &Graph, options: &Options) -> Fusion {
     let matmuls = graph.nodes.iter().filter(|node| schedule::is_matmul(node)).map(|node| node.origin.to_string());
     let is_forced = |name: &String| options.fused_dots.contains(name) || options.fused_dots.contains(ALL_DOTS);
     let hinted = graph.unroll.iter().chain(&options.unroll).filter_map(|(name, _)| owner_and_loop(name).0);
@@ -104,7 +104,7 @@ fn fusion(graph: &Graph, options: &Options) -> Fusion {
 }
 
 /// With the work on constants alone taken out.
-fn simplified(graph: &Graph, fusion: &Fusion) -> Graph {
+pub(super) fn simplified(graph: &Graph, fusion: &Fusion) -> Graph {
     // A node that the user has a wish for must still be there to take it.
     let may_move = |graph: &Graph, node: &Node| {
         let is_named = fusion.apart.contains(&*node.origin) || fusion.singled_out.contains(&*node.origin);
@@ -116,7 +116,8 @@ fn simplified(graph: &Graph, fusion: &Fusion) -> Graph {
 
 /// A launch's settings, with what the tuning file adds to them.
 pub(super) fn tuned(program: &Program, launch: &Launch, options: &Options) -> KernelSettings {
-    let found = options.tuning.as_ref().and_then(|tuning| tuning.settings(&program.kernels[launch.kernel]));
+    let kernel = &program.kernels[launch.kernel];
+    let found = options.tuning.as_ref().and_then(|tuning| tuning.settings(kernel, &launch.name));
     found.map_or_else(|| launch.settings.clone(), |tuned| tuned.beneath(&launch.settings))
 }
 
@@ -130,7 +131,7 @@ fn refusal(launch: &Launch, failure: &Failure) -> Error {
             Error::Unsupported(format!("{message}; run it on threads with --strategy simt"))
         }
         Failure::Hint(_) => Error::Unsupported(message),
-        Failure::NoSkeleton | Failure::Internal(_) => Error::Internal(message),
+        Failure::NoSkeleton(_) | Failure::Internal(_) => Error::Internal(message),
     }
 }
 

@@ -95,14 +95,16 @@ impl Tuning {
 
     /// A warning, if the file is of no use for this program.
     pub(super) fn misfit(&self, program: &Program) -> Option<String> {
-        let fits = program.kernels.iter().any(|kernel| self.settings(kernel).is_some());
+        let fits = program.kernels.iter().any(|kernel| self.settings(kernel, "").is_some());
         (!fits && !self.kernels.is_empty())
             .then(|| "no kernel of the tuning file is in this model at these sizes; tune it again".into())
     }
 
-    pub(super) fn settings(&self, kernel: &Kernel) -> Option<&Settings> {
+    /// Kernels that are alike share a fingerprint, so among those the name decides.
+    pub(super) fn settings(&self, kernel: &Kernel, name: &str) -> Option<&Settings> {
         let fingerprint = fingerprint(kernel);
-        self.kernels.iter().find(|tuned| tuned.fingerprint == fingerprint).map(|tuned| &tuned.settings)
+        let alike = self.kernels.iter().filter(|tuned| tuned.fingerprint == fingerprint);
+        alike.min_by_key(|tuned| tuned.name != name).map(|tuned| &tuned.settings)
     }
 }
 

@@ -44,10 +44,6 @@ impl Ranges {
         self.0.get(name).copied().unwrap_or_default()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&Arc<str>, SizeRange)> {
-        self.0.iter().map(|(name, range)| (name, *range))
-    }
-
     /// The ranges of those dimensions that `rename` gives a symbol for.
     pub fn renamed(&self, rename: &impl Fn(&str) -> Option<Expr>) -> Self {
         let renamed = |(name, range): (&Arc<str>, &SizeRange)| match rename(name)?.as_atom()? {

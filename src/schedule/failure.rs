@@ -6,8 +6,8 @@ pub(crate) enum Failure {
     #[error("{what} would not fit in {room}")]
     NoRoom { what: String, room: Room },
     /// The back end cannot run a loop tree of this outline.
-    #[error("the back end has no skeleton for its loops")]
-    NoSkeleton,
+    #[error("its loops need {0}")]
+    NoSkeleton(&'static str),
     /// The user's unroll hint cannot be followed.
     #[error("{0}")]
     Hint(String),

@@ -6,7 +6,7 @@ use crate::analysis::loops::{Guard, Nest, ValueId, ValueOp};
 use crate::graph::Expr;
 
 /// Copying rows of up to this many elements one by one costs more than gathering from all of them.
-const SHORT_RANGE: i64 = 32;
+pub(super) const SHORT_RANGE: i64 = 32;
 
 /// A load has elements only at positions `start..end` of `axis`. Either limit may lie outside the axis.
 #[derive(Clone, Debug)]

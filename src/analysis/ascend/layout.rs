@@ -309,7 +309,8 @@ impl Ways<'_> {
         let axes = self.frame.tiled().iter().map(Coordinate::Axis);
         let lookups = (0..access.lookups.as_ref()?.len()).map(Coordinate::Lookup);
         let mut order: Vec<Coordinate> = axes.chain(lookups).filter(|&at| !access.stride(at).is(0)).collect();
-        order.sort_by_key(|&at| number(self.sized.stride(at)).abs() as u64);
+        // A symbolic stride that ties with a constant one here is the longer at other sizes.
+        order.sort_by_key(|&at| (number(self.sized.stride(at)).abs() as u64, access.stride(at).as_const().is_none()));
         let mut layout = Layout { dims: Vec::new(), step: 1, run: 0, compact: false, skewed: false, squares: false };
         if nddma {
             // What the lanes walk goes innermost, so that they gather from neighbouring banks.

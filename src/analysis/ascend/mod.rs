@@ -50,7 +50,7 @@ pub(crate) use sizes::Sizes;
 pub(crate) use staging::{Route, StagedValue, Staging, StagingRules};
 pub(crate) use support::Engine;
 pub(crate) use tiling::{Lets, NARROW_OFFSETS, Placed, Scope, Tiling};
-pub(crate) use trees::has_skeleton;
+pub(crate) use trees::unmet_need;
 pub(crate) use variants::{choose, estimate};
 
 /// Every value in a vector function has this many lanes, whatever its type.

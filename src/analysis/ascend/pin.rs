@@ -1,33 +1,117 @@
-//! Plans a dynamic kernel with one short side as a constant. A side of 1 then vanishes, so that its neighbours merge,
-//! and pairs or triples get the methods that need a known stride.
+//! Plans a dynamic kernel for a range of some of its sizes, in which more can be proved than in general.
+//!
+//! As a constant, a side of 1 vanishes, so that its neighbours merge, and pairs or triples get the methods that need a
+//! known stride. Short pieces of a Concat or Pad are known not to be empty, so that they can be gathered at clamped
+//! coordinates. A long side is known to be longer than its padding, so that the nest can be cut where it wraps.
 
+use super::bounds::SHORT_RANGE;
 use super::cuts::Cuts;
 use super::kernel::Reach;
 use super::sizes::Sizes;
 use super::{Condition, KernelChoice, Wishes};
-use crate::analysis::loops::{Arg, Nest, Outline};
-use crate::graph::Expr;
+use crate::analysis::loops::{Arg, AxisSet, Nest, Outline, ValueOp, axes_in};
+use crate::graph::expr::Atom;
+use crate::graph::{Expr, Ranges};
 use crate::target::ascend::Ascend;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 const LONGEST_PINNED: i64 = 4;
+/// The least lengths that are tried for a side that wraps.
+const LONG_SIDES: [i64; 3] = [1 << 6, 1 << 9, 1 << 12];
 
-/// Symbols that all have one size.
-#[derive(PartialEq)]
+/// Symbols whose sizes all lie in one range.
+#[derive(Clone, PartialEq)]
 pub(super) struct Pin {
     symbols: Vec<Arc<str>>,
-    pub size: i64,
+    low: i64,
+    pub high: Option<i64>,
 }
 
 impl Pin {
-    /// `None` unless the side that `symbols` span is short at `sizes`.
-    pub fn of(symbols: &[Arc<str>], sizes: &Sizes) -> Option<Self> {
+    /// At one size. `None` unless the side that `symbols` span is short at `sizes`.
+    pub fn exact(symbols: &[Arc<str>], sizes: &Sizes) -> Option<Self> {
         let size = sizes.of(symbols.first()?);
         let is_short = symbols.iter().all(|symbol| sizes.of(symbol) == 1) || symbols.len() == 1;
-        (is_short && (1..=LONGEST_PINNED).contains(&size)).then(|| Self { symbols: symbols.to_vec(), size })
+        let pin = || Self { symbols: symbols.to_vec(), low: size, high: Some(size) };
+        (is_short && (1..=LONGEST_PINNED).contains(&size)).then(pin)
     }
 
-    /// The best schedule at `sizes`, which is used only where the symbols have this size.
+    /// For the short sides that guards cut, and for those at which coordinates wrap or are clamped.
+    pub fn short(nests: &[Nest]) -> Vec<Self> {
+        // A side is about as long as the sum of its symbols.
+        let of_cut_side = |symbols: Vec<Arc<str>>| {
+            let high = SHORT_RANGE / symbols.len().max(2) as i64;
+            Self { symbols, low: 1, high: Some(high) }
+        };
+        let mut pins: Vec<Self> = nests.iter().flat_map(symbols_of_cut_sides).map(of_cut_side).collect();
+        pins.push(Self { symbols: symbols_of_ends(nests), low: 2, high: Some(LONG_SIDES[0] - 1) });
+        pins.retain(|pin| !pin.symbols.is_empty() && pin.high > Some(pin.low));
+        pins
+    }
+
+    /// For the symbols at which coordinates wrap or are clamped, if the nests fall into more pieces once those are long.
+    pub fn long(nests: &[Nest]) -> Option<Self> {
+        let symbols = symbols_of_ends(nests);
+        if symbols.is_empty() {
+            return None;
+        }
+        let pieces = |nests: &[Nest]| nests.iter().map(|nest| nest.pieces().len()).sum::<usize>();
+        let unpinned = pieces(nests);
+        let pins = LONG_SIDES.map(|low| Self { symbols: symbols.clone(), low, high: None });
+        pins.into_iter().find(|pin| pin.nests(nests).is_some_and(|pinned| pieces(&pinned) > unpinned))
+    }
+
+    fn binds(&self, name: &str) -> bool {
+        self.symbols.iter().any(|symbol| **symbol == *name)
+    }
+
+    /// What stands for a symbol. It equals the symbol within the range, and carries the range into every proof.
+    fn value(&self, name: &str) -> Option<Expr> {
+        self.binds(name).then(|| match self.high {
+            Some(high) => Expr::symbol(name).at_least(self.low).at_most(high),
+            None => (Expr::symbol(name) - self.low).at_least(0) + self.low,
+        })
+    }
+
+    /// `None` if one of them is not flat, or has nothing left to do.
+    pub fn nests(&self, nests: &[Nest]) -> Option<Vec<Nest>> {
+        let pinned = |nest: &Nest| {
+            let is_flat = nest.outline() == Outline::Flat;
+            is_flat.then(|| nest.bound(&|name| self.value(name)).pruned().normalised())?
+        };
+        nests.iter().map(pinned).collect()
+    }
+
+    pub fn args(&self, args: &[Arg]) -> Vec<Arg> {
+        args.iter().map(|arg| Arg { elements: arg.elements.bind(&|name| self.value(name)), ..arg.clone() }).collect()
+    }
+
+    /// That the symbols lie in the range.
+    pub fn conditions(&self) -> Vec<Condition> {
+        let mut conditions = Vec::new();
+        for symbol in self.symbols.iter().map(|symbol| Expr::symbol(symbol)) {
+            conditions.push(Condition::at_most(self.low, &symbol));
+            conditions.extend(self.high.map(|high| Condition::at_most(&symbol, high)));
+        }
+        conditions
+    }
+
+    pub fn holds_at(&self, sizes: &Sizes) -> bool {
+        self.conditions().iter().all(|condition| sizes.meet(condition))
+    }
+
+    /// Sizes within the range, made from some of `samples`. Few lie there by chance if it binds several symbols.
+    pub fn samples(&self, samples: &[Sizes], ranges: &Ranges) -> Vec<Sizes> {
+        let Some(high) = self.high.filter(|_| self.symbols.len() > 1) else { return Vec::new() };
+        let moved = |(name, size): (&str, i64)| {
+            let within = self.low + (size - self.low).rem_euclid(high - self.low + 1);
+            (name.into(), if self.binds(name) { ranges.of(name).nearest(within) } else { size })
+        };
+        samples.iter().step_by(3).map(|sizes| sizes.iter().map(moved).collect()).collect()
+    }
+
+    /// The best schedule at `sizes`, which is used only where the symbols lie in the range.
     pub fn best(
         &self,
         nests: &[Nest],
@@ -36,22 +120,48 @@ impl Pin {
         device: &Ascend,
         wishes: &Wishes,
     ) -> Option<KernelChoice> {
-        let value = |name: &str| self.symbols.iter().any(|symbol| **symbol == *name).then(|| Expr::from(self.size));
-        let has_elements = |size: &Expr| sizes.value(size) > 0;
-        let can_pin =
-            |nest: &Nest| nest.outline() == Outline::Flat && nest.axes.iter().all(|axis| has_elements(&axis.extent));
-        if wishes.staging.is_some() || !nests.iter().all(can_pin) || !args.iter().all(|arg| has_elements(&arg.elements))
-        {
+        let extents = nests.iter().flat_map(|nest| &nest.axes).map(|axis| &axis.extent);
+        let has_work = extents.chain(args.iter().map(|arg| &arg.elements)).all(|size| sizes.value(size) > 0);
+        if wishes.staging.is_some() || !has_work {
             return None;
         }
-        let nests: Vec<Nest> =
-            nests.iter().map(|nest| nest.bound(&value).pruned().normalised()).collect::<Option<_>>()?;
-        let args: Vec<Arg> =
-            args.iter().map(|arg| Arg { elements: arg.elements.bind(&value), ..arg.clone() }).collect();
-        let mut best = Cuts::new(&nests).choosers(&args, device, wishes).best(sizes, Reach::TheseSizes)?;
-        for symbol in self.symbols.iter().map(|symbol| Expr::symbol(symbol)) {
-            best.suits.extend([Condition::at_most(self.size, &symbol), Condition::at_most(&symbol, self.size)]);
-        }
+        let cuts = Cuts::new(&self.nests(nests)?);
+        let args = self.args(args);
+        let mut best = cuts.choosers(&args, device, wishes).best(sizes, Reach::TheseSizes)?;
+        best.suits.extend(self.conditions());
         Some(best)
     }
+}
+
+/// For each axis that a guard cuts, the symbols of its length.
+fn symbols_of_cut_sides(nest: &Nest) -> Vec<Vec<Arc<str>>> {
+    let variation = nest.variation();
+    let guards = nest.values.iter().flat_map(|value| match &value.op {
+        ValueOp::Load { guards, .. } => &guards[..],
+        _ => &[],
+    });
+    let cut = guards.fold(AxisSet::NONE, |cut, guard| cut | axes_in(&guard.coordinate, &variation));
+    let symbols_of = |axis: usize| {
+        let mut symbols = BTreeSet::new();
+        nest.axes[axis].extent.collect_symbols(&mut symbols);
+        symbols.into_iter().collect()
+    };
+    (cut & nest.all_axes()).iter().map(symbols_of).collect()
+}
+
+/// The symbols in the period of each remainder of a coordinate, and in the upper limit of each clamp.
+fn symbols_of_ends(nests: &[Nest]) -> Vec<Arc<str>> {
+    let mut symbols = BTreeSet::new();
+    let mut note = |atom: &Atom| {
+        if let Atom::Mod(a, b) | Atom::Min(a, b) = atom
+            && atom.has_vars()
+        {
+            [a, b].into_iter().filter(|end| !end.has_vars()).for_each(|end| end.collect_symbols(&mut symbols));
+        }
+        false
+    };
+    for nest in nests {
+        nest.for_each_expr(|expr| _ = expr.any_atom(&mut note));
+    }
+    symbols.into_iter().collect()
 }

@@ -151,6 +151,9 @@ impl Search<'_> {
             if frame.chunked && has_passes && frame.lane_set().meets(reduced) && found.iter().any(keeps_two) {
                 continue;
             }
+            if self.is_dynamic() && has_hopeless_kin(frame, &found) {
+                continue;
+            }
             let depths: &[i64] = if frame.whole.meets(reduced) { &[2, 1] } else { &[2] };
             found.extend(depths.iter().find_map(|&depth| self.under(frame, engine, depth, rivals)));
         }
@@ -358,6 +361,18 @@ impl Search<'_> {
         }
         Some(Scored { recipe, computed, unwanted, cost, cycles })
     }
+}
+
+/// Whether frames with the same lanes have been tried, and all were far behind. A dynamic nest is searched at many
+/// sizes, so it cannot afford to try every seed of those.
+fn has_hopeless_kin(frame: &Frame, found: &[Scored]) -> bool {
+    let Some(leader) = found.iter().min_by(|a, b| a.order(b)).filter(|leader| leader.unwanted == 0) else {
+        return false;
+    };
+    let is_kin =
+        |other: &&Scored| other.recipe.frame.lanes == frame.lanes && other.recipe.frame.chunked == frame.chunked;
+    let fastest = found.iter().filter(is_kin).map(|kin| kin.cycles).reduce(f64::min);
+    fastest.is_some_and(|cycles| cycles > HOPELESS * leader.cycles)
 }
 
 /// Parts and online reductions are defined by their updates from chunk to chunk.

@@ -31,10 +31,6 @@ impl FromIterator<(Arc<str>, i64)> for Sizes {
 }
 
 impl Sizes {
-    pub(super) fn typical(ranges: &Ranges) -> Self {
-        Self(ranges.iter().map(|(name, range)| (name.clone(), range.nearest(TYPICAL_SIZE))).collect())
-    }
-
     pub fn of(&self, symbol: &str) -> i64 {
         self.0.get(symbol).copied().unwrap_or(TYPICAL_SIZE)
     }
@@ -194,8 +190,8 @@ impl<'a> SizeSpace<'a> {
     /// The ways to fix one short side at its size in `sizes`, the shortest first.
     pub fn pins(&self, sizes: &Sizes) -> Vec<Pin> {
         let sides = self.groups.iter().filter(|group| group.degree > 0.0);
-        let mut pins: Vec<Pin> = sides.filter_map(|group| Pin::of(&group.symbols, sizes)).collect();
-        pins.sort_by_key(|pin| pin.size);
+        let mut pins: Vec<Pin> = sides.filter_map(|group| Pin::exact(&group.symbols, sizes)).collect();
+        pins.sort_by_key(|pin| pin.high);
         pins
     }
 

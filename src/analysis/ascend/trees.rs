@@ -3,21 +3,22 @@
 use super::cost::Placement;
 use super::forms::Arrangement;
 use super::{Frame, Subject};
-use crate::analysis::loops::{Arg, ArgId, LONGEST_RUN, Nest, Outline};
+use crate::analysis::loops::{Arg, ArgId, AxisSet, LONGEST_RUN, Nest, Outline};
 use crate::graph::{DType, Expr};
 use crate::target::ascend::{Ascend, BLOCK_BYTES};
 
 /// Fewer positions than this do not pay for starting another core.
 const LEAST_PER_CORE: i64 = 1024;
 
-/// Whether the Ascend targets can run a nest, once its short loops are unrolled.
-pub(crate) fn has_skeleton(nest: &Nest) -> bool {
+/// What a nest lacks for the Ascend targets to run it, once its short loops are unrolled.
+pub(crate) fn unmet_need(nest: &Nest) -> Option<&'static str> {
+    let is_unbound = |axes: AxisSet| nest.positions(axes).as_const().is_none();
     match nest.outline() {
-        Outline::Flat => true,
         // The rows are dealt out evenly, which takes their number.
-        Outline::Siblings => nest.positions(nest.outer_axes()).as_const().is_some(),
+        Outline::Siblings if is_unbound(nest.outer_axes()) => Some("a fixed number of rows"),
         // A row of totals must be known to fit in UB.
-        Outline::AcrossRows => nest.positions(nest.reduced_axes()).as_const().is_some(),
+        Outline::AcrossRows if is_unbound(nest.reduced_axes()) => Some("rows of a fixed length"),
+        Outline::Flat | Outline::Siblings | Outline::AcrossRows => None,
     }
 }
 

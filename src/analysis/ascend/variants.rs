@@ -9,9 +9,11 @@ use super::pin::Pin;
 use super::search::USUAL_TILE;
 use super::sizes::{SizeSpace, Sizes, symbols_of};
 use super::{Condition, KernelChoice, Wishes};
+use crate::analysis::cost::Assumed;
 use crate::analysis::loops::{Arg, Nest};
 use crate::graph::{Expr, Ranges};
 use crate::target::ascend::Ascend;
+use rayon::prelude::*;
 
 /// How hard a kernel's sizes are explored.
 struct Exploration {
@@ -19,13 +21,31 @@ struct Exploration {
     searches: usize,
     /// It ends early after this many searches in a row that found nothing better.
     patience: usize,
+    pins: usize,
 }
 
+impl Exploration {
+    /// Every sample and search costs as much again for each nest, so a kernel of many gets fewer of them.
+    fn of(space: &SizeSpace, nests: usize) -> Self {
+        let full = &EXPLORATIONS[space.freedom().min(EXPLORATIONS.len()) - 1];
+        let share = nests.div_ceil(FULLY_EXPLORED_NESTS).pow(2);
+        Self {
+            samples: (full.samples / share).max(LEAST_SAMPLES),
+            searches: full.searches.div_ceil(share),
+            patience: full.patience,
+            pins: full.pins / share,
+        }
+    }
+}
+
+const FULLY_EXPLORED_NESTS: usize = 8;
+const LEAST_SAMPLES: usize = 16;
+
 /// By the number of independent ways in which the kernel can grow.
-const EFFORTS: [Exploration; 3] = [
-    Exploration { samples: 32, searches: 6, patience: 2 },
-    Exploration { samples: 112, searches: 12, patience: 3 },
-    Exploration { samples: 224, searches: 18, patience: 5 },
+const EXPLORATIONS: [Exploration; 3] = [
+    Exploration { samples: 32, searches: 6, patience: 2, pins: 4 },
+    Exploration { samples: 112, searches: 12, patience: 3, pins: 4 },
+    Exploration { samples: 224, searches: 18, patience: 5, pins: 4 },
 ];
 /// Searches go on, however fruitless, while some sample seems this many times slower than it need be.
 const CLIFF: f64 = 3.0;
@@ -35,7 +55,6 @@ const REACH: f64 = 3.0;
 const STRIPS: [i64; 4] = [1, 2, 4, 8];
 /// A short side gets a search of its own only if that leaves some sample this many times slower than the bound.
 const WORTH_PINNING: f64 = 1.8;
-const MOST_PINS: usize = 4;
 /// Costly arithmetic favours smaller tiles than the search assumes, and costly starts and folds larger ones.
 const OTHER_TILES: [i64; 2] = [USUAL_TILE / 4, USUAL_TILE * 4];
 /// An access that goes another way than is wanted counts as being this many times slower.
@@ -43,6 +62,18 @@ const UNWANTED: f64 = 1000.0;
 
 /// The variants in the order in which they are tried; the last serves every size. `None` if some nest cannot run at all.
 pub(crate) fn choose(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wishes) -> Option<Vec<KernelChoice>> {
+    let Some(long) = Pin::long(nests) else { return covering(nests, args, device, wishes) };
+    let mut variants = covering(&long.nests(nests)?, &long.args(args), device, wishes).unwrap_or_default();
+    for variant in &mut variants {
+        long.conditions().into_iter().for_each(|condition| condition.add_to(&mut variant.suits));
+    }
+    if variants.is_empty() || !long.conditions().iter().all(|condition| condition.holds_within(&wishes.ranges)) {
+        variants.extend(covering(nests, args, device, wishes)?);
+    }
+    Some(variants)
+}
+
+fn covering(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wishes) -> Option<Vec<KernelChoice>> {
     let cuts = Cuts::new(nests);
     let mut chooser = cuts.choosers(args, device, wishes);
     let symbols = symbols_of(&cuts.pieces, args);
@@ -50,8 +81,13 @@ pub(crate) fn choose(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wis
         return chooser.best(&Sizes::default(), Reach::TheseSizes).map(|only| vec![only]);
     }
     let space = SizeSpace::new(&cuts.pieces, &symbols, &wishes.ranges);
-    let effort = &EFFORTS[space.freedom().min(EFFORTS.len()) - 1];
-    let mut pool = Pool::new(&space, effort.samples, device);
+    let effort = &Exploration::of(&space, cuts.pieces.len());
+    let short_sides = Pin::short(nests);
+    let mut samples = space.samples(effort.samples);
+    if let Some(pin) = short_sides.first() {
+        samples.extend(pin.samples(&samples, &wishes.ranges));
+    }
+    let mut pool = Pool::new(&space, samples, device);
     pool.add(chooser.best(space.with_long_rows(&pool.samples), Reach::EverySize)?);
     pool.explore(&mut chooser, effort);
     #[cfg(test)]
@@ -59,18 +95,31 @@ pub(crate) fn choose(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wis
         return Some(pool.cover(&wishes.ranges));
     }
     pool.add_rows_in_registers();
-    pool.add_pinned(&space, |pin, sizes| pin.best(nests, args, sizes, device, wishes));
+    let pins = |sizes: &Sizes| {
+        let short = short_sides.iter().filter(|pin| pin.holds_at(sizes)).cloned();
+        short.chain(space.pins(sizes)).collect()
+    };
+    pool.add_pinned(effort.pins, pins, |pin, sizes| pin.best(nests, args, sizes, device, wishes));
     Some(pool.cover(&wishes.ranges))
 }
 
-/// The microseconds of the kernel that [`choose`] would make, with every symbol at the typical size. It takes one
-/// search. `None` if some nest cannot run at all.
-pub(crate) fn estimate(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wishes) -> Option<f64> {
+/// The microseconds of the kernel that [`choose`] would make, at one set of sizes. It takes one search. `None` if some
+/// nest cannot run at all.
+pub(crate) fn estimate(
+    nests: &[Nest],
+    args: &[Arg],
+    assumed: Assumed,
+    device: &Ascend,
+    wishes: &Wishes,
+) -> Option<f64> {
     // A test's aim must not make fusion look dear.
     #[cfg(test)]
     let wishes = &Wishes { aim: None, ..wishes.clone() };
-    let sizes = Sizes::typical(&wishes.ranges);
-    let best = Cuts::new(nests).choosers(args, device, wishes).best(&sizes, Reach::TheseSizes)?;
+    let sizes: Sizes =
+        symbols_of(nests, args).into_iter().map(|symbol| (symbol.clone(), assumed.of(&symbol))).collect();
+    let long = Pin::long(nests).filter(|long| long.holds_at(&sizes));
+    let best = long.and_then(|long| long.best(nests, args, &sizes, device, wishes));
+    let best = best.or_else(|| Cuts::new(nests).choosers(args, device, wishes).best(&sizes, Reach::TheseSizes))?;
     Some(best.microseconds(device))
 }
 
@@ -89,8 +138,7 @@ struct Pool<'a> {
 }
 
 impl<'a> Pool<'a> {
-    fn new(space: &SizeSpace, samples: usize, device: &'a Ascend) -> Self {
-        let samples = space.samples(samples);
+    fn new(space: &SizeSpace, samples: Vec<Sizes>, device: &'a Ascend) -> Self {
         let measures = [space.measures(), space.raggedness()].concat();
         let at_each_sample = |measure: &Expr| samples.iter().map(|sizes| sizes.value(measure)).collect();
         let measured = measures.iter().map(at_each_sample).collect();
@@ -102,7 +150,7 @@ impl<'a> Pool<'a> {
         let cycles_at = |sizes: &Sizes| {
             conditions.iter().all(|condition| sizes.meet(condition)).then(|| schedule.cycles_at(sizes, self.device))?
         };
-        self.cycles.push(self.samples.iter().map(cycles_at).collect());
+        self.cycles.push(self.samples.par_iter().map(cycles_at).collect());
         self.schedules.push(schedule);
     }
 
@@ -136,14 +184,19 @@ impl<'a> Pool<'a> {
         (cycles / self.bounds[sample]).ln() + f64::from(unwanted > 0)
     }
 
-    /// Tries the short sides at which the pool does worst as constants.
-    fn add_pinned(&mut self, space: &SizeSpace, search: impl Fn(&Pin, &Sizes) -> Option<KernelChoice>) {
+    /// Tries the short sides at which the pool does worst with a pin.
+    fn add_pinned(
+        &mut self,
+        most: usize,
+        pins: impl Fn(&Sizes) -> Vec<Pin>,
+        search: impl Fn(&Pin, &Sizes) -> Option<KernelChoice>,
+    ) {
         let mut worst_first: Vec<(usize, f64)> = (0..self.samples.len()).map(|at| (at, self.excess(at))).collect();
         worst_first.sort_by(|a, b| b.1.total_cmp(&a.1));
         let mut tried: Vec<Pin> = Vec::new();
         for (sample, _) in worst_first {
-            for pin in space.pins(&self.samples[sample]) {
-                if tried.len() < MOST_PINS && !tried.contains(&pin) && self.excess(sample) > WORTH_PINNING.ln() {
+            for pin in pins(&self.samples[sample]) {
+                if tried.len() < most && !tried.contains(&pin) && self.excess(sample) > WORTH_PINNING.ln() {
                     search(&pin, &self.samples[sample]).into_iter().for_each(|found| self.add(found));
                     tried.push(pin);
                 }

@@ -4,6 +4,8 @@ use super::*;
 
 /// Past this many pieces the guards stay: padding several axes multiplies the pieces.
 const MOST_PIECES: usize = 64;
+/// A remainder is cut where it starts again only if that leaves long pieces.
+const LEAST_PERIOD: i64 = 64;
 
 impl Nest {
     /// Nests that together do this one's work, cut along kept axes so that each needs few guards or none.
@@ -31,7 +33,8 @@ impl Nest {
         done.into_iter().filter_map(Nest::normalised).collect()
     }
 
-    /// A kept axis, and a position inside it at which some guard or clamp changes its answer.
+    /// A kept axis, and a position inside it at which some guard or clamp changes its answer, or a wrapping
+    /// coordinate starts again.
     fn cut_point(&self) -> Option<(usize, Expr)> {
         let mut signs = Vec::new();
         for value in &self.values {
@@ -41,8 +44,12 @@ impl Nest {
         }
         self.for_each_expr(|expr| {
             expr.any_atom(&mut |atom| {
-                if let Atom::Min(a, b) | Atom::Max(a, b) = atom {
-                    signs.push(a - b);
+                match atom {
+                    Atom::Min(a, b) | Atom::Max(a, b) => signs.push(a - b),
+                    Atom::Mod(a, period) if wraps_at_most_twice(a, period) => {
+                        signs.extend([a - period, a - period * 2])
+                    }
+                    _ => {}
                 }
                 false
             });
@@ -96,4 +103,9 @@ impl Nest {
         builder.append(other, &unchanged);
         builder.finish()
     }
+}
+
+/// As the coordinate of a wrapping or reflecting Pad does, or of a roll.
+fn wraps_at_most_twice(coordinate: &Expr, period: &Expr) -> bool {
+    coordinate.has_vars() && Expr::from(LEAST_PERIOD).never_exceeds(period) && coordinate.stays_below(&(period * 3))
 }

@@ -95,7 +95,8 @@ pub(super) fn padded(coordinate: Expr, before: &Expr, size: &Expr, mode: PadMode
         PadMode::Reflect => {
             let period = (last * 2).at_least(1);
             let phase = within(&period);
-            phase.at_most(period - &phase)
+            // The last limit changes no value, but lets it be proved that the coordinate is in range.
+            phase.at_most(period - &phase).at_most(size - 1)
         }
     }
 }

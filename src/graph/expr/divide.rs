@@ -54,6 +54,9 @@ impl Expr {
 
     pub(crate) fn ceil_div(&self, divisor: impl Into<Expr>) -> Self {
         let divisor = divisor.into();
+        if let (Some(a @ 0..), Some(b @ 1..)) = (self.as_const(), divisor.as_const()) {
+            return (a.unsigned_abs().div_ceil(b.unsigned_abs()) as i64).into();
+        }
         self.exact_div(&divisor).unwrap_or_else(|| (self + &divisor - 1).floor_div(divisor))
     }
 

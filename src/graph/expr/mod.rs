@@ -76,6 +76,7 @@ impl Expr {
     }
 
     /// The value, if no symbol is left.
+    #[inline]
     pub fn as_const(&self) -> Option<i64> {
         match self.0 {
             Repr::Const(value) => Some(value),
@@ -83,6 +84,7 @@ impl Expr {
         }
     }
 
+    #[inline]
     pub(crate) fn is(&self, value: i64) -> bool {
         self.as_const() == Some(value)
     }
@@ -147,7 +149,11 @@ impl Expr {
         self.extreme(other.into(), true)
     }
 
+    #[inline]
     fn extreme(&self, other: Expr, larger: bool) -> Self {
+        if let (Some(a), Some(b)) = (self.as_const(), other.as_const()) {
+            return if larger { a.max(b) } else { a.min(b) }.into();
+        }
         let this = self.clone();
         if this.never_exceeds(&other) {
             return if larger { other } else { this };
@@ -335,12 +341,14 @@ impl Term {
 }
 
 impl From<i64> for Expr {
+    #[inline]
     fn from(value: i64) -> Self {
         Self(Repr::Const(value))
     }
 }
 
 impl From<&Expr> for Expr {
+    #[inline]
     fn from(expr: &Expr) -> Self {
         expr.clone()
     }

@@ -1,5 +1,6 @@
 //! The JSON form of a graph. `docs/graph-format.md` describes it.
 
+mod complaint;
 mod format;
 pub(super) mod formula;
 mod operators;

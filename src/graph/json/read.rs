@@ -1,7 +1,7 @@
 //! Turns a graph file into builder calls, in dependency order, and locates what is wrong with it.
 
 use super::format::{GraphFile, Input, Literal, Node, Operand, Output, Size, VERSION};
-use super::{formula, operators};
+use super::{complaint, formula, operators};
 use crate::graph::dim_rules::Bindings;
 use crate::graph::error::{Result, ensure, error, suggestion};
 use crate::graph::order::dependency_order;
@@ -48,27 +48,13 @@ fn parse(text: &str) -> Result<GraphFile> {
         );
     }
     serde_json::from_str(text).map_err(|cause| {
-        let message = cause.to_string();
-        let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
-        let mut names = message.split('`').skip(1).step_by(2);
-        let message = match (message.split('`').next(), names.next()) {
-            (Some("unknown field "), Some(key)) => match suggestion(key, names.clone()) {
-                hint if hint.is_empty() => {
-                    format!("unknown key `{key}`; the keys here are {}", names.collect::<Vec<_>>().join(", "))
-                }
-                hint => format!("unknown key `{key}`{hint}"),
-            },
-            (Some("missing field "), Some("version")) => {
-                format!("the key `version` is missing; add \"version\": {VERSION}")
-            }
-            (Some("missing field "), Some(key)) => format!("the key `{key}` is missing"),
-            _ if cause.is_eof() => format!("the file ends too soon ({message}); is it truncated?"),
-            _ if cause.is_syntax() => {
-                let hint = syntax_hint(text.lines().nth(cause.line().saturating_sub(1)).unwrap_or_default());
-                format!("this is not valid JSON: {message}, at column {}{hint}", cause.column())
-            }
-            _ => message
-                .replace("struct GraphFile", "a graph: an object with `version`, `inputs`, `nodes` and `outputs`"),
+        let message = if cause.is_eof() {
+            format!("the file ends too soon ({cause}); is it truncated?")
+        } else if cause.is_syntax() {
+            let hint = syntax_hint(text.lines().nth(cause.line().saturating_sub(1)).unwrap_or_default());
+            format!("this is not valid JSON: {cause}{hint}")
+        } else {
+            complaint::about(text).unwrap_or_else(|| cause.to_string())
         };
         GraphError::new(message).at_line(Some(cause.line()))
     })

@@ -55,11 +55,13 @@ impl Backend for AscendBackend<'_> {
     }
 
     fn estimate(&self, kernel: &Kernel, sizes: Assumed, settings: &KernelSettings) -> Result<f64, Failure> {
-        if !kernel.nests.iter().all(ascend::has_skeleton) {
-            return Err(Failure::NoSkeleton);
+        if let Some(need) = kernel.nests.iter().find_map(ascend::unmet_need) {
+            return Err(Failure::NoSkeleton(need));
         }
-        let kernel = kernel.at(sizes).unrolled();
-        let estimate = ascend::estimate(&kernel.nests, &kernel.args, self.device, &self.wishes(settings, sizes.ranges));
+        // The symbols stay, since they bar methods that fixed sizes would allow.
+        let kernel = kernel.unrolled();
+        let wishes = self.wishes(settings, sizes.ranges);
+        let estimate = ascend::estimate(&kernel.nests, &kernel.args, sizes, self.device, &wishes);
         estimate.ok_or_else(|| Failure::NoRoom { what: "its smallest tile".to_owned(), room: Room::UnifiedBuffer })
     }
 

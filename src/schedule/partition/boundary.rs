@@ -13,6 +13,10 @@ pub(crate) enum Boundary {
     ControlEdge,
     #[error("fusion is turned off for this node")]
     Requested,
+    #[error("the two kernels hold nodes that ask for different strategies")]
+    Strategies,
+    #[error("on this target one kernel would need {0}")]
+    NoSkeleton(&'static str),
     #[error("one kernel would not fit in {0}")]
     NoRoom(Room),
     #[error("one kernel would pass the limit of {MOST_NODES} nodes or {MOST_TENSORS} tensors")]

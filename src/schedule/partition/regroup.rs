@@ -56,6 +56,20 @@ impl<'a> Regrouper<'a> {
         self.grouped(&teams)
     }
 
+    /// With a new team wherever an operator asks for another strategy than the last that asked for one.
+    pub fn by_strategy(&mut self) -> Vec<Unit> {
+        let mut teams = Vec::new();
+        let mut team = 0;
+        let mut asked = None;
+        for operator in &self.operators {
+            let own = self.fusion.node_strategies.get(&**operator);
+            team += usize::from(own.is_some() && asked.is_some() && own != asked);
+            asked = own.or(asked);
+            teams.push(team);
+        }
+        self.grouped(&teams)
+    }
+
     /// The fastest grouping that was found, if it beats `whole_us`.
     pub fn faster_than(&mut self, whole_us: f64) -> Option<Grouping> {
         let bound_us = self.bound_us(&self.excerpt.whole);

@@ -94,6 +94,9 @@ struct Settler<'a, B: Backend> {
 impl<B: Backend> Settler<'_, B> {
     fn settle(&mut self, unit: &Unit) -> Result<(), Failure> {
         let graph = self.graph;
+        if let Some(parts) = self.parted_by_strategy(unit) {
+            return parts.iter().try_for_each(|part| self.settle(part));
+        }
         if let Some(parts) = self.cut(unit)? {
             return parts.iter().try_for_each(|part| self.settle(part));
         }
@@ -112,6 +115,21 @@ impl<B: Backend> Settler<'_, B> {
             return parts.iter().try_for_each(|part| self.add(part));
         }
         self.add(&Unit { form: whole.form, ..unit.clone() })
+    }
+
+    /// The unit in parts, if its nodes ask for different strategies.
+    fn parted_by_strategy(&mut self, unit: &Unit) -> Option<Vec<Unit>> {
+        let nodes = unit.origins(self.graph);
+        let mut asked = nodes.iter().filter_map(|node| self.planner.fusion.node_strategies.get(&**node));
+        let first = asked.next()?;
+        asked.find(|&other| other != first)?;
+        let excerpt = Excerpt::of(self.graph, unit);
+        let parts = excerpt.restored(&Regrouper::new(&excerpt, self.planner).by_strategy());
+        if !is_progress(unit, &parts) {
+            return None;
+        }
+        self.explain(unit, &parts, &Boundary::Strategies);
+        Some(parts)
     }
 
     /// The unit in parts, if the back end wants some of a fused MatMul's values to pass through memory.

@@ -59,8 +59,8 @@ pub(super) fn judged(
         return Err(why);
     }
     match trial.of(&Unit { form: Form::Tree, ..both.clone() }) {
-        Err(slower @ Boundary::Cost { .. }) => Err(slower),
-        Err(_) => Err(why),
+        // Where no tree can hold them either, the flat nest's obstacle is the plainer one.
+        Err(Boundary::Loops { .. } | Boundary::TooLarge) => Err(why),
         tree => tree,
     }
 }
@@ -111,6 +111,7 @@ impl MergeTrial<'_, '_> {
         let size = self.prices.size_for(both, Scale::Large);
         let fused = self.prices.estimate(both, size).map_err(|failure| match failure {
             Failure::NoRoom { room, .. } => Boundary::NoRoom(room),
+            Failure::NoSkeleton(need) => Boundary::NoSkeleton(need),
             other => Boundary::Cut(other.to_string()),
         })?;
         let estimate = |side: &Party| self.prices.estimate(side.unit, size).unwrap_or(f64::INFINITY);
