@@ -4,8 +4,6 @@ use ascfuse::{Builder, DType, Dims, Graph, Ir, LoadOptions, Options, RunOptions,
 use serde_json::Value;
 
 const ASCEND: [Target; 2] = [Target::Ascend950, Target::Ascend910b];
-/// Of the 950.
-const CLOCK_MHZ: f64 = 1650.0;
 
 fn workload(name: &str, dims: Dims) -> Graph {
     let mut options = LoadOptions::default();
@@ -31,7 +29,16 @@ fn full_sizes_use_every_core_and_overlap_copies_with_compute() {
 }
 
 #[test]
-fn sixteen_megabytes_cross_memory_about_once_in_the_planned_time() {
+fn sixteen_megabytes_cross_memory_about_once_in_the_planned_time_on_the_950() {
+    assert_least_traffic_in_the_planned_time(Target::Ascend950, 1650.0);
+}
+
+#[test]
+fn sixteen_megabytes_cross_memory_about_once_in_the_planned_time_on_a2() {
+    assert_least_traffic_in_the_planned_time(Target::Ascend910b, 1850.0);
+}
+
+fn assert_least_traffic_in_the_planned_time(target: Target, clock_mhz: f64) {
     let cases: [(&str, &[(&str, i64)]); 14] = [
         ("bias_gelu", &[("T", 1367), ("H", 3072)]),
         ("swiglu", &[("T", 257), ("W", 22016), ("H", 11008)]),
@@ -53,7 +60,7 @@ fn sixteen_megabytes_cross_memory_about_once_in_the_planned_time() {
     for (name, dims) in cases {
         let graph = workload(name, dims.iter().map(|&(dim, size)| (dim.to_owned(), size)).collect());
         let inputs = reference::random_indices(&graph, 0).unwrap();
-        let compiled = ascfuse::compile(&graph, &Options::default()).unwrap();
+        let compiled = ascfuse::compile(&graph, &Options::new(target)).unwrap();
         let mut session = compiled.load(&RunOptions::default()).unwrap();
         let (outputs, stats) = session.run_counted(&inputs, &Dims::new()).unwrap();
         let least: usize = inputs.values().chain(outputs.values()).map(|tensor| tensor.bytes().len()).sum();
@@ -62,7 +69,7 @@ fn sixteen_megabytes_cross_memory_about_once_in_the_planned_time() {
         faults.extend((!(1.0..=1.05).contains(&ratio)).then(|| format!("{name} moves {ratio:.3} times the least")));
 
         let planned: f64 = compiled.plan().kernels.iter().map(|kernel| kernel.variants[0].estimated_us.unwrap()).sum();
-        let simulated = stats.kernels.iter().map(|launch| launch.estimated_cycles as f64 / CLOCK_MHZ).sum::<f64>();
+        let simulated = stats.kernels.iter().map(|launch| launch.estimated_cycles as f64 / clock_mhz).sum::<f64>();
         if (planned / simulated - 1.0).abs() > 0.25 {
             misjudged.push(format!("{name} is planned at {planned:.1} us and simulated at {simulated:.1}"));
         }
@@ -240,6 +247,22 @@ fn a_setting_applies_to_its_node_alone_where_two_kernels_are_alike() {
     let unrolled: Vec<bool> =
         compiled.plan().kernels.iter().map(|kernel| text(&kernel.source).contains("#pragma unroll")).collect();
     assert_eq!(unrolled, [false, true, false]);
+}
+
+#[test]
+fn nodes_that_ask_for_different_strategies_get_a_kernel_each() {
+    let mut b = Builder::new();
+    let x = b.input("x", DType::F32, [512, 300]).unwrap();
+    let turned = b.named("turn", |b| b.transpose(x, &[1, 0])).unwrap();
+    let y = b.named("grow", |b| b.exp(turned)).unwrap();
+    b.output("y", y);
+    let mut options = Options::default();
+    options.node_strategies = [("turn".into(), Strategy::Nddma), ("grow".into(), Strategy::Simt)].into();
+    let compiled = ascfuse::compile(&b.finish().unwrap(), &options).unwrap();
+    let strategies: Vec<&str> =
+        compiled.plan().kernels.iter().map(|kernel| &*kernel.variants[0].accesses[0].strategy).collect();
+    assert_eq!(strategies, ["nddma", "simt"]);
+    assert!(compiled.plan().to_string().contains("ask for different strategies"), "{}", compiled.plan());
 }
 
 #[test]

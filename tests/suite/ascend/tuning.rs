@@ -1,6 +1,6 @@
 //! Tuning files and unroll hints, through the library.
 
-use ascfuse::{Builder, DType, Dims, Graph, Options, RunOptions, Target, Tuning, reference};
+use ascfuse::{Builder, DType, Dims, Graph, Options, RunOptions, Strategy, Target, Tuning, reference};
 
 fn transpose(rows: i64) -> Graph {
     let mut b = Builder::new();
@@ -42,6 +42,30 @@ fn what_is_tuned_is_saved_and_used_again() {
     assert!(ascfuse::compile(&transpose(701), &options).unwrap().warnings()[0].contains("tune it again"));
     options.target = Target::Ascend910b;
     assert!(ascfuse::compile(&graph, &options).unwrap_err().to_string().contains("is for ascend950"));
+}
+
+#[test]
+fn kernels_that_are_alike_keep_their_own_tuned_settings() {
+    let mut b = Builder::new();
+    for (input, output) in [("a", "p"), ("b", "q")] {
+        let x = b.input(input, DType::F32, [1 << 23]).unwrap();
+        let y = b.named(output, |b| b.exp(x)).unwrap();
+        b.output(output, y);
+    }
+    let graph = b.finish().unwrap();
+    let mut options = Options::default();
+    options.node_strategies = [("p".into(), Strategy::Simd), ("q".into(), Strategy::Simd)].into();
+    let mut run = RunOptions::default();
+    run.estimate_only = true;
+    let indices = reference::random_indices(&graph, 0).unwrap();
+    let mut tuning = ascfuse::tune(&graph, &options, &run, &indices).unwrap();
+    assert_eq!(tuning.kernels[0].fingerprint, tuning.kernels[1].fingerprint);
+    tuning.kernels[0].settings.cores = Some(3);
+    tuning.kernels[1].settings.cores = Some(5);
+    options.tuning = Some(tuning);
+    let compiled = ascfuse::compile(&graph, &options).unwrap();
+    let cores: Vec<Option<u64>> = compiled.plan().kernels.iter().map(|kernel| kernel.variants[0].cores).collect();
+    assert_eq!(cores, [Some(3), Some(5)]);
 }
 
 #[test]

@@ -1,0 +1,70 @@
+//! One dynamic build is right at every size, and not far behind a build for that size.
+
+use ascfuse::{Dims, Graph, Options, RunOptions, Target, reference};
+use serde_json::{Value, json};
+
+const ASCEND: [Target; 2] = [Target::Ascend950, Target::Ascend910b];
+
+/// Of f32 inputs, with `y` as its output.
+fn graph(inputs: &[(&str, Value)], nodes: Value) -> Graph {
+    let input = |(name, shape): &(&str, Value)| json!({"name": name, "dtype": "f32", "shape": shape});
+    let inputs: Vec<Value> = inputs.iter().map(input).collect();
+    let file = json!({"version": 1, "inputs": inputs, "nodes": nodes, "outputs": ["y"]});
+    Graph::from_json(&file.to_string()).unwrap()
+}
+
+fn dims(sizes: &[(&str, i64)]) -> Dims {
+    sizes.iter().map(|&(name, size)| (name.to_owned(), size)).collect()
+}
+
+fn estimate(graph: &Graph, options: &Options, sizes: &Dims) -> f64 {
+    let mut run = RunOptions::default();
+    run.estimate_only = true;
+    let indices = reference::random_indices(&graph.bind(sizes).unwrap(), 0).unwrap();
+    let mut session = ascfuse::compile(graph, options).unwrap().load(&run).unwrap();
+    session.bench(&indices, sizes).unwrap().iter().map(|kernel| kernel.microseconds).sum()
+}
+
+fn assert_right(graph: &Graph, target: Target, every_size: &[Dims]) {
+    let compiled = ascfuse::compile(graph, &Options::new(target)).unwrap();
+    let mut session = compiled.load(&RunOptions::default()).unwrap();
+    for sizes in every_size {
+        let bound = graph.bind(sizes).unwrap();
+        let inputs = reference::random_inputs(&bound, 0).unwrap();
+        let outputs = session.run_with(&inputs, sizes).unwrap();
+        let comparison = reference::compare(&bound, &inputs, &outputs).unwrap();
+        assert!(comparison.passed(), "{target:?} at {sizes:?}: {comparison}");
+    }
+}
+
+fn assert_near_fixed(graph: &Graph, target: Target, sizes: &Dims) {
+    let options = Options::new(target);
+    let dynamic = estimate(graph, &options, sizes);
+    let fixed = estimate(&graph.bind(sizes).unwrap(), &options, &Dims::new());
+    assert!(dynamic <= 1.6 * fixed, "{target:?} at {sizes:?}: {dynamic:.1} us against {fixed:.1}");
+}
+
+#[test]
+fn a_concat_serves_empty_short_and_long_pieces() {
+    let inputs = [("a", json!(["N", "H"])), ("b", json!(["N", "K"]))];
+    let graph = graph(&inputs, json!([{"name": "y", "op": "concat", "inputs": ["a", "b"], "axis": 1}]));
+    let widths = [(0, 2), (1, 1), (3, 1), (16, 16), (17, 1), (2, 0), (300, 77)];
+    let every_size = widths.map(|(first, second)| dims(&[("N", 700), ("H", first), ("K", second)]));
+    for target in ASCEND {
+        assert_right(&graph, target, &every_size);
+    }
+    assert_near_fixed(&graph, Target::Ascend910b, &dims(&[("N", 200_000), ("H", 3), ("K", 1)]));
+}
+
+#[test]
+fn a_pad_from_the_edges_serves_short_and_long_sides() {
+    let every_size = [4, 5, 63, 64, 65, 700].map(|width| dims(&[("N", 90), ("C", width)]));
+    for mode in ["reflect", "wrap", "edge"] {
+        let pad = json!([{"name": "y", "op": "pad", "inputs": ["x"], "low": [0, 3], "high": [0, 2], "mode": mode}]);
+        let graph = graph(&[("x", json!(["N", "C"]))], pad);
+        for target in ASCEND {
+            assert_right(&graph, target, &every_size);
+        }
+        assert_near_fixed(&graph, Target::Ascend910b, &dims(&[("N", 2048), ("C", 2000)]));
+    }
+}
