@@ -1,6 +1,7 @@
 //! The error of our own math routines, in units in the last place of f32, on each Ascend unit that runs them.
 
-use crate::{Builder, DType, GraphError, Options, RunOptions, Strategy, Target, Tensor, Tensors, Value};
+use super::{Options, RunOptions, Strategy, Target, compile};
+use crate::graph::{Builder, DType, GraphError, Tensor, Tensors, Value};
 
 type Build = fn(&mut Builder, Value, Value) -> Result<Value, GraphError>;
 type Exact = fn(f64, f64) -> f64;
@@ -80,7 +81,7 @@ fn assert_accurate(target: Target, scalar: bool, count: usize) {
     let mut options = Options::new(target);
     options.strategy = Some(Strategy::Simd);
     options.scalar_unit_only = scalar;
-    let compiled = crate::compile(&b.finish().unwrap(), &options).unwrap();
+    let compiled = compile(&b.finish().unwrap(), &options).unwrap();
     assert_eq!(compiled.files().iter().any(|file| file.text.contains("ScalarTanh(")), scalar);
     let inputs: Tensors = [("x".to_owned(), tensor(&xs)), ("y".to_owned(), tensor(&ys))].into();
     let outputs = compiled.load(&RunOptions::default()).unwrap().run(&inputs).unwrap();
@@ -127,7 +128,7 @@ fn a_remainder_is_exact_on_both_units_of_a2() {
     let inputs: Tensors = [("x".to_owned(), tensor(&xs)), ("y".to_owned(), tensor(&ys))].into();
     for scalar in [false, true] {
         let options = Options { scalar_unit_only: scalar, ..Options::new(Target::Ascend910b) };
-        let compiled = crate::compile(&graph, &options).unwrap();
+        let compiled = compile(&graph, &options).unwrap();
         assert_eq!(compiled.files().iter().any(|file| file.text.contains("GetValue")), scalar);
         let outputs = compiled.load(&RunOptions::default()).unwrap().run(&inputs).unwrap();
         for (got, (x, y)) in floats(&outputs["rest"]).zip(xs.iter().zip(&ys)) {
@@ -148,7 +149,7 @@ fn long_sums_keep_their_digits_on_the_scalar_unit() {
     b.output("sum", sum);
     let graph = b.finish().unwrap();
     let options = Options { scalar_unit_only: true, cores: Some(1), ..Options::new(Target::Ascend910b) };
-    let mut session = crate::compile(&graph, &options).unwrap().load(&RunOptions::default()).unwrap();
+    let mut session = compile(&graph, &options).unwrap().load(&RunOptions::default()).unwrap();
     let mut sum_of =
         |terms: &[f32]| floats(&session.run(&[("x".to_owned(), tensor(terms))].into()).unwrap()["sum"]).sum::<f32>();
     let mut terms = vec![TERM; TERMS];

@@ -5,7 +5,7 @@ use super::{Device, Error, Options, RunOptions, Session, Timing};
 use crate::codegen::plan::Step;
 use crate::graph::{Builder, DType, Dims, Tensor, Tensors};
 use crate::target::Machine;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 const REPEATS: usize = 15;
 
@@ -14,20 +14,11 @@ impl Session {
     /// been overwritten; on the Ascend simulator it is the timing model's estimate.
     pub fn bench(&mut self, inputs: &Tensors, dims: &Dims) -> Result<Vec<Timing>, Error> {
         let mut timings = self.kernel_times(inputs, dims)?;
-        let clock_mhz = self.simulated_clock()?;
-        let mut copies: BTreeMap<u64, f64> = timings.iter().map(|timing| (timing.bytes, 0.0)).collect();
-        let mut simulated = clock_mhz.map(|clock| self.copier().map(|copier| (copier, clock))).transpose()?;
-        for (bytes, time) in &mut copies {
-            *time = match &mut simulated {
-                Some((copier, clock)) => {
-                    let words = (*bytes as usize).div_ceil(8);
-                    let source = [("from".to_owned(), Tensor::new(DType::F32, vec![words], vec![0; 4 * words])?)];
-                    let (_, stats) = copier.run_counted(&source.into(), &Dims::new())?;
-                    stats.kernels.iter().map(|launch| launch.estimated_cycles as f64 / *clock).sum()
-                }
-                None => self.runner.time_copy(bytes / 2, REPEATS)?.as_secs_f64() * 1e6,
-            };
-        }
+        let sizes: BTreeSet<u64> = timings.iter().map(|timing| timing.bytes).collect();
+        let copies = match self.simulated_clock()? {
+            Some(_) => self.estimated_copies(&sizes)?,
+            None => self.measured_copies(&sizes)?,
+        };
         timings.iter_mut().for_each(|timing| timing.copy_microseconds = copies[&timing.bytes]);
         Ok(timings)
     }
@@ -80,13 +71,33 @@ impl Session {
         })
     }
 
-    /// A model that copies any number of words, on the same simulated device.
-    fn copier(&self) -> Result<Session, Error> {
+    /// The microseconds of a copy that moves each of these numbers of bytes, half in and half out.
+    fn measured_copies(&mut self, sizes: &BTreeSet<u64>) -> Result<BTreeMap<u64, f64>, Error> {
+        let timed = |&bytes: &u64| Ok((bytes, self.runner.time_copy(bytes / 2, REPEATS)?.as_secs_f64() * 1e6));
+        sizes.iter().map(timed).collect()
+    }
+
+    /// The same on the simulator, where each copy is a kernel that is tiled for its size.
+    fn estimated_copies(&self, sizes: &BTreeSet<u64>) -> Result<BTreeMap<u64, f64>, Error> {
+        if sizes.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        // Each word crosses twice.
+        let rounded = |bytes: u64| bytes.max(1).next_multiple_of(8);
         let mut b = Builder::new();
-        let from = b.input("from", DType::F32, [crate::graph::Expr::symbol("words")])?;
-        b.output("to", from);
-        let options = Options::for_plan(&self.compiled.plan)?;
-        super::compile(&b.finish()?, &options)?
-            .load(&RunOptions { estimate_only: self.runner.estimates, ..RunOptions::default() })
+        let mut inputs = Tensors::new();
+        for bytes in sizes.iter().map(|&bytes| rounded(bytes)).collect::<BTreeSet<u64>>() {
+            let words = bytes as usize / 8;
+            let name = format!("from{bytes}");
+            let source = b.input(&name, DType::F32, [words as i64])?;
+            b.output(&format!("to{bytes}"), source);
+            inputs.insert(name, Tensor::new(DType::F32, vec![words], vec![0; 4 * words])?);
+        }
+        let options = Options { fuse: false, ..Options::for_plan(&self.compiled.plan)? };
+        let run_options = RunOptions { estimate_only: self.runner.estimates, ..RunOptions::default() };
+        let mut copier = super::compile(&b.finish()?, &options)?.load(&run_options)?;
+        let timings = copier.kernel_times(&inputs, &Dims::new())?;
+        let times: BTreeMap<u64, f64> = timings.iter().map(|copy| (copy.bytes, copy.microseconds)).collect();
+        Ok(sizes.iter().map(|&bytes| (bytes, times[&rounded(bytes)])).collect())
     }
 }

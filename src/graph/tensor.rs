@@ -129,7 +129,7 @@ pub(crate) fn coordinates(mut position: usize, shape: &[usize]) -> Vec<usize> {
     let mut at = vec![0; shape.len()];
     for (coordinate, &extent) in at.iter_mut().zip(shape).rev() {
         *coordinate = position % extent;
-        position = position / extent;
+        position /= extent;
     }
     at
 }

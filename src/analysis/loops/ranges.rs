@@ -27,6 +27,17 @@ impl Nest {
         }
     }
 
+    /// For each value, whether it feeds a rounding, a comparison or a cast to an integer, where its last bit can count.
+    pub fn feeds_a_jump(&self) -> Vec<bool> {
+        let is_jump = |id: &ValueId| match self.values[*id].op {
+            ValueOp::Unary(op, _) => matches!(op, UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Trunc | UnaryOp::Round),
+            ValueOp::Cast(_) => !self.values[*id].dtype.is_float(),
+            ValueOp::Compare(..) => true,
+            _ => false,
+        };
+        self.reached(self.value_ids().filter(is_jump), |_| false)
+    }
+
     /// For each value, whether a result may tell -0 from 0 in it. A comparison or a cast to an integer cannot.
     pub fn shows_sign_of_zero(&self) -> Vec<bool> {
         let stored = self.stores.iter().map(|store| store.value);

@@ -53,7 +53,7 @@ fn scatter(call: &LibraryCall, x: &[Tensor], target: impl Fn(usize) -> Result<us
     for (at, update) in x[2].scalars().enumerate() {
         let (value, count) = &mut values[target(at)?];
         *value = join.map_or(update, |op| op.apply(*value, update.cast(wide)));
-        *count = *count + 1;
+        *count += 1;
     }
     let finished = values.into_iter().map(|(total, count)| match reduction {
         "mean" if dtype.is_float() => Scalar::from_f64(dtype, total.to_f64() / count as f64),

@@ -100,8 +100,10 @@ impl<B: Backend> Settler<'_, B> {
         if let Some(parts) = self.cut(unit)? {
             return parts.iter().try_for_each(|part| self.settle(part));
         }
-        let has_choices = unit.origins(graph).len() > 1 || unit.reductions(graph).any(|id| is_short(graph, id));
-        if !has_choices {
+        let nodes = unit.origins(graph);
+        let has_choices = nodes.len() > 1 || unit.reductions(graph).any(|id| is_short(graph, id));
+        // A MatMul that the user asked to fuse keeps its neighbours, except where `cut` found no room to stage them.
+        if !has_choices || self.planner.fusion.settings(&nodes).has_dot {
             return self.add(unit);
         }
         let excerpt = Excerpt::of(graph, unit);

@@ -35,13 +35,7 @@ fn mixed(simple: f64, slow: f64) -> Instructions {
 impl ValuePrices {
     pub fn of(nest: &Nest, device: &Ascend) -> Self {
         let costs = &device.costs;
-        let is_jump = |id: &ValueId| match nest.values[*id].op {
-            ValueOp::Unary(op, _) => matches!(op, UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Trunc | UnaryOp::Round),
-            ValueOp::Cast(_) => !nest.values[*id].dtype.is_float(),
-            ValueOp::Compare(..) => true,
-            _ => false,
-        };
-        let feeds_a_jump = nest.reached(nest.value_ids().filter(is_jump), |_| false);
+        let feeds_a_jump = nest.feeds_a_jump();
         let passes = nest.passes_before();
         let variation = nest.variation();
         let mut is_used_whole = vec![false; nest.values.len()];

@@ -179,6 +179,9 @@ impl PlaneLowering<'_> {
                     PlaneValue::Word(self.b.unary_operator(op, a, dtype, self.shows_sign_of_zero[id]))
                 }
             },
+            ValueOp::Binary(BinaryOp::Div, a, by) if self.needs_scaling(id, a, by) => {
+                self.b.divide_by_shared(self.value(a).word(), self.value(by).word(), false).into()
+            }
             ValueOp::Binary(op, a, b) => self.b.combine(op, &self.value(a), &self.value(b), dtype),
             ValueOp::Compare(op, a, b) => {
                 self.b.compare_held(op, &self.value(a), &self.value(b), nest.values[a].dtype).into()
@@ -197,6 +200,20 @@ impl PlaneLowering<'_> {
                 unreachable!("the vector unit reads only buffers, and running reductions only in chunks")
             }
         }
+    }
+
+    /// Whether a row is divided by a reduction's result that may be so small that `Div` would flush the row's values.
+    /// A quotient that is rounded or compared keeps `Div`, which is the more exact.
+    fn needs_scaling(&self, quotient: ValueId, dividend: ValueId, divisor: ValueId) -> bool {
+        let nest = &self.subject.nest;
+        let varies_along_the_row =
+            |id: ValueId| self.b.shape_of(&self.value(id).word()).axes().meets(nest.reduced_axes());
+        nest.values[quotient].dtype == DType::F32
+            && self.subject.passes[divisor] > 0
+            && varies_along_the_row(dividend)
+            && !varies_along_the_row(divisor)
+            && !nest.has_safe_reciprocal(divisor)
+            && !nest.feeds_a_jump()[quotient]
     }
 
     /// The position within the tile along one of its axes.

@@ -143,23 +143,6 @@ impl Emitter {
         matches!(operand, Operand::Reg(reg) if self.registers[reg.id].varies)
     }
 
-    /// Divides by multiplying, for a divisor that is the same in all lanes. `Div` flushes subnormal numbers, so unless
-    /// the reciprocal is known to be safe, both sides of an extreme quotient are scaled by a power of two first.
-    pub fn divide_by_shared(&mut self, dividend: Operand, divisor: Operand, is_safe: bool) -> Reg {
-        if is_safe {
-            let reciprocal = self.binary(Binary::Div, 1.0, divisor);
-            return self.mul(dividend, reciprocal);
-        }
-        let size = self.unary(Unary::Abs, &divisor);
-        let is_tiny = self.compare(CompareOp::Lt, size, 2f32.powi(-100));
-        let is_huge = self.compare(CompareOp::Gt, size, 2f32.powi(100));
-        let scale = self.select(is_tiny, 2f32.powi(64), 1.0);
-        let scale = self.select(is_huge, 2f32.powi(-16), scale);
-        let divisor = self.mul(divisor, scale);
-        let dividend = self.mul(dividend, scale);
-        self.divide_by_shared(dividend.into(), divisor.into(), true)
-    }
-
     /// [`Operators::cast`], and the casts that go through 64-bit lanes.
     pub fn cast_lanes(&mut self, value: Operand, from: DType, to: DType) -> Reg {
         match (from, to) {

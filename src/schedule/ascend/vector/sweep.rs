@@ -6,7 +6,7 @@ use super::*;
 use crate::analysis::ascend::{LANES, UNROLLED_STRIPS};
 use crate::analysis::loops::{ArgId, AxisSet, Guard, Nest, Store, ValueId, ValueOp, axes_in};
 use crate::graph::expr::{Atom, Var};
-use crate::graph::{BinaryOp, UnaryOp};
+use crate::graph::BinaryOp;
 use crate::schedule::Failure;
 use crate::schedule::ascend::ir::{Instruction, Stmt};
 use crate::target::ascend::BLOCK_BYTES;
@@ -59,17 +59,11 @@ impl Sweep<'_> {
     /// With a short row of so many `strips` there is no loop over them, so values last from pass to pass.
     fn in_strips(&self, strips: Option<i64>, hoisting: Hoisting) -> Result<(Vec<Register>, Vec<Stmt>), Failure> {
         let nest = self.nest;
-        let jumps = |id: &ValueId| match nest.values[*id].op {
-            ValueOp::Unary(op, _) => matches!(op, UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Trunc | UnaryOp::Round),
-            ValueOp::Cast(_) => !nest.values[*id].dtype.is_float(),
-            ValueOp::Compare(..) => true,
-            _ => false,
-        };
         let mut lowering = SweepLowering {
             sweep: self,
             emitter: Emitter::new(self.memories.into()),
             values: vec![None; nest.values.len()],
-            delicate: nest.reached(nest.value_ids().filter(|id| self.exact_division || jumps(id)), |_| false),
+            delicate: if self.exact_division { vec![true; nest.values.len()] } else { nest.feeds_a_jump() },
             shows_sign_of_zero: nest.shows_sign_of_zero(),
             failures: None,
             passes: nest.passes_before(),
