@@ -5,6 +5,10 @@ use criterion::{BenchmarkId, Criterion, SamplingMode, criterion_group, criterion
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+/// As in the command.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const TARGETS: [Target; 3] = [Target::Ascend950, Target::Ascend910b, Target::Cuda];
 

@@ -14,6 +14,10 @@ pub(super) const LONGEST_LOOP: i64 = 1 << 15;
 const LEAST_POSITIONS: i64 = 512;
 
 pub(super) fn align(size: Expr, multiple: i64, odd: bool, lets: &mut Lets) -> Expr {
+    if let Some(size) = size.as_const().and_then(|size| u64::try_from(size).ok()) {
+        let blocks = size.div_ceil(multiple as u64) as i64 | i64::from(odd);
+        return blocks.saturating_mul(multiple).into();
+    }
     let blocks = size.ceil_div(multiple);
     let blocks = if odd { blocks.floor_div(2) * 2 + 1 } else { blocks };
     lets.define(|| "blocks".into(), blocks) * multiple

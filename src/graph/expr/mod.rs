@@ -126,7 +126,15 @@ impl Expr {
     }
 
     pub(crate) fn product<'a>(factors: impl IntoIterator<Item = &'a Expr>) -> Self {
-        factors.into_iter().fold(Self::ONE, |product, factor| product * factor)
+        let mut constant = 1i64;
+        let mut symbolic = None;
+        for factor in factors {
+            match factor.as_const() {
+                Some(value) => constant = constant.saturating_mul(value),
+                None => symbolic = Some(symbolic.map_or_else(|| factor.clone(), |product: Self| product * factor)),
+            }
+        }
+        symbolic.map_or(constant.into(), |product| product * constant)
     }
 
     pub(crate) fn sum(parts: impl IntoIterator<Item = Expr>) -> Self {
@@ -366,18 +374,19 @@ impl From<Term> for Expr {
     }
 }
 
+// Pricing a schedule is mostly arithmetic on constants, so that case is inlined.
 macro_rules! operator {
     ($name:ident, $method:ident, $inner:ident, $on_constants:ident) => {
         impl<T: Into<Expr>> $name<T> for Expr {
             type Output = Expr;
-            #[inline]
+            #[inline(always)]
             fn $method(self, other: T) -> Expr {
                 (&self).$method(other)
             }
         }
         impl<T: Into<Expr>> $name<T> for &Expr {
             type Output = Expr;
-            #[inline]
+            #[inline(always)]
             fn $method(self, other: T) -> Expr {
                 let other = other.into();
                 match (&self.0, &other.0) {
