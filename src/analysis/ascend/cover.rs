@@ -2,7 +2,7 @@
 //! apart. It knows only numbers: what each schedule loses at each sample, and each sample's measures.
 //!
 //! The host takes the first rule that holds and whose schedule is legal. The list is built from its end: each step puts
-//! in front the rule that gains most.
+//! in front the rule that gains most. Sizes that are then still left to the last resort may get rules just before it.
 
 /// With the last resort. Each is a copy of the kernel's code.
 const MOST_RULES: usize = 10;
@@ -42,14 +42,32 @@ impl Table {
         let mut rules = self.base();
         let base = rules.len();
         while rules.len() < MOST_RULES {
-            let now = self.losses_under(&rules);
+            let now: Vec<Option<f64>> = self.losses_under(&rules).into_iter().map(Some).collect();
             let unused = (0..self.losses.len()).filter(|&schedule| rules.iter().all(|rule| rule.schedule != schedule));
             let best = unused.map(|schedule| self.best_rule(schedule, &now)).max_by(|a, b| a.1.total_cmp(&b.1));
             let Some((rule, _)) = best.filter(|(_, gain)| *gain > least_gain) else { break };
             rules.insert(0, rule);
             self.drop_needless(&mut rules, base, least_gain / 2.0);
         }
+        self.fill_gaps(&mut rules, base, least_gain);
         rules
+    }
+
+    /// A rule in front needs limits that keep it from the sizes of the others, and those can leave sizes to the last
+    /// `base` rules. A rule just before these takes nothing from the others.
+    fn fill_gaps(&self, rules: &mut Vec<Rule>, base: usize, least_gain: f64) {
+        while rules.len() < MOST_RULES {
+            let front = rules.len() - base;
+            let left = |sample: usize| match self.loss_under(&rules[..front], sample) {
+                Some(_) => None,
+                None => self.loss_under(&rules[front..], sample),
+            };
+            let now: Vec<Option<f64>> = (0..self.losses[0].len()).map(left).collect();
+            let candidates = (0..self.losses.len()).map(|schedule| self.best_rule(schedule, &now));
+            let best = candidates.max_by(|a, b| a.1.total_cmp(&b.1));
+            let Some((rule, _)) = best.filter(|(_, gain)| *gain > least_gain) else { break };
+            rules.insert(front, rule);
+        }
     }
 
     /// The last resort, and before it the best schedule that is legal at every sample. That one gets no limits, since
@@ -81,16 +99,19 @@ impl Table {
     }
 
     fn losses_under(&self, rules: &[Rule]) -> Vec<f64> {
-        let at = |sample: usize| {
-            let holding = rules.iter().filter(|rule| rule.limits.iter().all(|&limit| self.holds(limit, sample)));
-            holding.filter_map(|rule| self.losses[rule.schedule][sample]).next().unwrap_or(0.0)
-        };
-        (0..self.losses[0].len()).map(at).collect()
+        (0..self.losses[0].len()).map(|sample| self.loss_under(rules, sample).unwrap_or(0.0)).collect()
+    }
+
+    /// `None` if none of the rules serves the sample.
+    fn loss_under(&self, rules: &[Rule], sample: usize) -> Option<f64> {
+        let mut holding = rules.iter().filter(|rule| rule.limits.iter().all(|&limit| self.holds(limit, sample)));
+        holding.find_map(|rule| self.losses[rule.schedule][sample])
     }
 
     /// Narrows a rule for `schedule`, one limit at a time, to where it beats the losses of `now`. Also gives its gain.
-    fn best_rule(&self, schedule: usize, now: &[f64]) -> (Rule, f64) {
-        let gains = self.losses[schedule].iter().zip(now).map(|(own, now)| own.map(|own| now - own));
+    /// `now` is `None` at the samples that the rule never sees.
+    fn best_rule(&self, schedule: usize, now: &[Option<f64>]) -> (Rule, f64) {
+        let gains = self.losses[schedule].iter().zip(now).map(|(&own, &now)| Some(now? - own?));
         let mut served: Vec<(usize, f64)> = gains.enumerate().filter_map(|(at, gain)| Some((at, gain?))).collect();
         let mut limits: Vec<Limit> = Vec::new();
         while limits.len() < MOST_LIMITS {

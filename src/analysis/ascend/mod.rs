@@ -22,6 +22,7 @@ mod layout;
 mod phases;
 mod pin;
 pub(crate) mod planes;
+mod pool;
 mod reasons;
 mod recipe;
 mod search;

@@ -274,12 +274,17 @@ impl<'a> Sizer<'a> {
         }
         let granule = recipe.frame.granules[axis];
         let granule = if longest.as_const().is_some_and(|longest| longest < granule) { 1 } else { granule };
+        // What a known room decides here, an unknown one has to decide at launch.
+        let may_lack_room_for_a_granule = longest.as_const().is_none() && recipe.frame.seeds[axis] < granule;
         longest = longest.at_most(lets.define(|| format!("share{axis}"), share.round_up(granule)));
         if !recipe.frame.lanes.contains(&axis) {
             longest = longest.at_most(LONGEST_LOOP);
         }
-        let longest =
-            lets.define(|| format!("longest{axis}"), (longest.floor_div(granule) * granule).at_least(&tile[axis]));
+        let mut rounded = longest.floor_div(granule) * granule;
+        if may_lack_room_for_a_granule {
+            rounded = rounded.at_least(longest.at_most(granule));
+        }
+        let longest = lets.define(|| format!("longest{axis}"), rounded.at_least(&tile[axis]));
         let extent = self.subject.extent(axis);
         let even = extent.ceil_div(extent.ceil_div(&longest).at_least(1)).round_up(granule);
         lets.define(|| format!("tile{axis}"), even.at_most(longest).at_most(extent).at_least(1))

@@ -187,6 +187,33 @@ impl<'a> SizeSpace<'a> {
         samples.iter().rev().max_by_key(likeness).unwrap_or(&samples[0])
     }
 
+    /// For each symbol that can break one of the conditions, `sizes` with that symbol grown just enough to do so, and
+    /// then by half as much again.
+    pub fn just_past(&self, sizes: &Sizes, conditions: &[&Condition]) -> Vec<[Sizes; 2]> {
+        const MOST_GROWTH: i64 = 256;
+        let mut symbols = BTreeSet::new();
+        conditions.iter().for_each(|condition| condition.low.collect_symbols(&mut symbols));
+        let past = |symbol: &Arc<str>| {
+            let with = |size: i64| {
+                let mut grown = sizes.clone();
+                grown.0.insert(symbol.clone(), size);
+                grown
+            };
+            let fits = |size: i64| conditions.iter().all(|condition| with(size).meet(condition));
+            let mut inside = sizes.of(symbol);
+            let mut outside = self.ranges.of(symbol).nearest(inside.saturating_mul(MOST_GROWTH));
+            if fits(outside) {
+                return None;
+            }
+            while outside - inside > 1 {
+                let middle = inside.midpoint(outside);
+                if fits(middle) { inside = middle } else { outside = middle }
+            }
+            Some([outside, self.ranges.of(symbol).nearest(outside + outside / 2)].map(with))
+        };
+        symbols.iter().filter_map(past).collect()
+    }
+
     /// The ways to fix one short side at its size in `sizes`, the shortest first.
     pub fn pins(&self, sizes: &Sizes) -> Vec<Pin> {
         let sides = self.groups.iter().filter(|group| group.degree > 0.0);

@@ -68,3 +68,29 @@ fn a_pad_from_the_edges_serves_short_and_long_sides() {
         assert_near_fixed(&graph, Target::Ascend910b, &dims(&[("N", 2048), ("C", 2000)]));
     }
 }
+
+#[test]
+fn a_tile_takes_the_rows_that_fit_even_if_they_are_few() {
+    let inputs = [("a", json!(["N", "H"])), ("b", json!(["N", "H"]))];
+    let nodes = json!([
+        {"name": "joined", "op": "concat", "inputs": ["a", "b"], "axis": 1},
+        {"name": "y", "op": "reduce_sum", "inputs": ["joined"], "axes": [0, 1]},
+    ]);
+    let graph = graph(&inputs, nodes);
+    let sizes = dims(&[("N", 4096), ("H", 300)]);
+    assert_near_fixed(&graph, Target::Ascend910b, &sizes);
+    assert_right(&graph, Target::Ascend910b, &[sizes]);
+}
+
+#[test]
+fn a_table_that_outgrows_one_variant_goes_to_another_and_not_to_the_last_resort() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/workloads/gather_both_transposed.onnx");
+    let graph = Graph::load(path, &Default::default()).unwrap();
+    let options = Options::new(Target::Ascend910b);
+    let at = |rows: i64| estimate(&graph, &options, &dims(&[("B", 32), ("N", rows), ("C", 128), ("K", 256)]));
+    let small = at(128);
+    // The last resort, which copies element by element, takes over eight times as long.
+    for rows in [256, 400, 512, 900] {
+        assert!(at(rows) < 4.0 * small, "{:.1} us for {rows} rows, and {small:.1} for 128", at(rows));
+    }
+}
