@@ -1,6 +1,7 @@
 //! Whether to cut a kernel's nests where their guards change. Pieces need no guards, but those of interleaved pairs or of
 //! a few columns each store short runs with gaps, where the uncut nest stores all in one.
 
+use super::cost::AS_GOOD;
 use super::kernel::{Chooser, Reach};
 use super::sizes::Sizes;
 use super::{KernelChoice, Wishes};
@@ -53,8 +54,14 @@ impl Choosers<'_> {
         let run = self.shortest_run(&self.cuts.pieces, sizes);
         let may_gain = run < SECTOR_BYTES as i64 && run < self.shortest_run(&self.cuts.uncut, sizes);
         let uncut = self.of_uncut.as_mut().filter(|_| may_gain).and_then(|chooser| chooser.best(sizes, reach));
-        let rank = |choice: &KernelChoice| (choice.unwanted(), choice.cycles(self.device));
-        in_pieces.into_iter().chain(uncut).reduce(|best, other| if rank(&other) < rank(&best) { other } else { best })
+        // Pieces are the plainer code, so they stay unless the uncut nest is clearly faster.
+        let is_better = |uncut: &KernelChoice, pieces: &KernelChoice| {
+            (uncut.unwanted(), uncut.cycles(self.device) * AS_GOOD) < (pieces.unwanted(), pieces.cycles(self.device))
+        };
+        in_pieces
+            .into_iter()
+            .chain(uncut)
+            .reduce(|pieces, uncut| if is_better(&uncut, &pieces) { uncut } else { pieces })
     }
 
     /// The fewest bytes that any store writes without a gap.

@@ -237,7 +237,9 @@ impl TileModel<'_> {
             }
         }
         let computing: f64 = subject.nest.value_ids().filter(|&id| needed[id]).map(|id| subject.prices.warp[id]).sum();
-        let addressing = block.locating() + 4.0 * block.dealt.len() as f64;
+        // A product and a sum for each pitch in UB, and for each start of the tile in global memory.
+        let starts = block.dealt.iter().filter(|(axis, _)| !self.tiling.counts[*axis].is(1)).count();
+        let addressing = block.locating() + 2.0 * (block.dealt.len().saturating_sub(1) + starts) as f64;
         work.issue += block.warps() * (computing + addressing * costs.simt_operation + costs.simt_access);
         Load { vector: work.cycles(&block, self.device), scalar: costs.scalar_call, bytes, ..Load::default() }
     }
