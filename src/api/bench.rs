@@ -54,7 +54,7 @@ impl Session {
                 let bytes = value(&plan.kernels[kernel].least_bytes, dims);
                 let launches = if clock_mhz.is_some() { session.counts(&name)? } else { Vec::new() };
                 let microseconds = match clock_mhz {
-                    Some(clock) => launches.iter().map(|launch| launch.estimated_cycles as f64 / clock).sum(),
+                    Some(clock) => launches.iter().map(|launch| launch.estimated_cycles).sum::<u64>() as f64 / clock,
                     None => session.runner.time(bound, at, REPEATS)?.as_secs_f64() * 1e6,
                 };
                 let bytes = bytes.unwrap_or(0).max(0) as u64;

@@ -102,9 +102,21 @@ impl Bindings {
                     requirements.push(Requirement { low: low.clone(), high: high.clone(), origin: Arc::default() });
                 }
             }
+            ensure!(
+                !contradict(&requirements),
+                "no size of the dimension `{name}` meets both {rule} and the rules before it"
+            );
         }
         Ok(requirements)
     }
+}
+
+/// Whether one requirement asks for more of some size than another allows.
+fn contradict(requirements: &[Requirement]) -> bool {
+    let excludes = |floor: &Requirement, ceiling: &Requirement| {
+        floor.high == ceiling.low && (&ceiling.high + 1).never_exceeds(&floor.low)
+    };
+    requirements.iter().any(|floor| requirements.iter().any(|ceiling| excludes(floor, ceiling)))
 }
 
 fn breach(name: &str, rule: &DimRule, size: &Expr, formula_value: &Expr) -> String {

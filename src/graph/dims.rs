@@ -56,7 +56,7 @@ impl Graph {
             }
         }
         for name in &wanted {
-            ensure!(dims.contains_key(name), "the inputs do not settle the dimension `{name}`; pass --dim {name}=N");
+            ensure!(dims.contains_key(name), "the inputs do not settle the dimension `{name}`; pass --dim {name}=SIZE");
         }
         nodes.iter().try_for_each(|node| check_shape(node, &inputs[&*node.name], &dims))?;
         self.check_fixed_inputs(inputs)?;

@@ -30,7 +30,7 @@ fn drawn(graph: &Graph, seed: u64, floats: bool) -> Result<Tensors> {
     let unbound = graph.dims();
     if let Some(first) = unbound.first() {
         return Err(error!(
-            "random inputs need sizes for {}; pass --dim {first}=N for each, or --inputs",
+            "random inputs need sizes for {}; pass --dim {first}=SIZE for each, or --inputs",
             quoted(&unbound)
         ));
     }

@@ -115,7 +115,7 @@ impl SizeSearch<'_> {
         if names.is_empty() {
             return Err(error!("the sizes do not suit the model: {}; give others with --dim", misfit.why));
         }
-        let flags: Vec<String> = names.iter().map(|name| format!("--dim {name}=N")).collect();
+        let flags: Vec<String> = names.iter().map(|name| format!("--dim {name}=SIZE")).collect();
         Err(error!("no small sizes suit the model: {}; pass {}, or --inputs", misfit.why, flags.join(" ")))
     }
 

@@ -89,6 +89,42 @@ fn a_row_divides_by_its_maximum_at_every_size() {
 }
 
 #[test]
+fn a_maximum_divided_by_itself_is_one() {
+    let mut b = Builder::new();
+    let x = b.input("x", DType::F32, [200, 64]).unwrap();
+    let maximum = b.reduce_max(x, &[1], true).unwrap();
+    let y = b.div(x, maximum).unwrap();
+    b.output("y", y);
+    let graph = b.finish().unwrap();
+    let inputs = input(&[200, 64], (0..200 * 64).map(|at| (at / 64 + 1) as f32).collect());
+    for target in TARGETS {
+        assert!(floats(&run(&graph, &Options::new(target), &inputs)["y"]).iter().all(|&y| y == 1.0), "{target:?}");
+    }
+}
+
+#[test]
+fn a_stored_16_bit_minimum_is_still_one_of_its_elements() {
+    for (dtype, apart) in [(DType::F16, None), (DType::BF16, None), (DType::F16, Some("least"))] {
+        let mut b = Builder::new();
+        let x = b.input("x", DType::F32, [40, 64]).and_then(|x| b.cast(x, dtype)).unwrap();
+        let squares = b.mul(x, x).unwrap();
+        let least = b.named("least", |b| b.reduce_min(squares, &[1], false)).unwrap();
+        let column = b.reshape(least, [40, 1]).unwrap();
+        let above = b.sub(squares, column).and_then(|above| b.cast(above, DType::F32)).unwrap();
+        b.output("least", least);
+        b.output("above", above);
+        let graph = b.finish().unwrap();
+        let inputs = input(&[40, 64], (0..40 * 64).map(|at| 1.1 + 0.013 * at as f32).collect());
+        for target in TARGETS {
+            let mut options = Options::new(target);
+            options.apart.extend(apart.map(str::to_owned));
+            let above = floats(&run(&graph, &options, &inputs)["above"]);
+            assert!(above.chunks(64).all(|row| row[0] == 0.0), "{target:?}, {dtype:?}, {apart:?}");
+        }
+    }
+}
+
+#[test]
 fn a_variance_in_parts_holds_where_the_mean_cannot_be_squared() {
     const LENGTH: usize = 70_000;
     let mut b = Builder::new();

@@ -2,6 +2,7 @@
 
 use super::places::Places;
 use super::position::{Position, padded};
+use super::rounding::Rounding;
 use super::{Group, Obstacle, Refusal, Signature};
 use crate::analysis::loops::{Guard, Label, LoopId, NestBuilder, ValueId, ValueOp};
 use crate::graph::{DType, Expr, Graph, Node, NodeId, Op, PadMode, Scalar};
@@ -14,10 +15,9 @@ const MOST_ATOMS: usize = 256;
 /// Builds one nest.
 pub(super) struct Evaluator<'a> {
     pub graph: &'a Graph,
-    /// Every node but its members is read from memory. Those that it stores are rounded for their users here too, who
-    /// then agree with users in later kernels.
+    /// Every node but its members is read from memory.
     pub group: Group<'a>,
-    pub strict_rounding: bool,
+    pub rounding: &'a Rounding,
     signature: &'a mut Signature,
     /// The reductions that earlier nests of the kernel compute.
     pub taken: &'a [NodeId],
@@ -37,7 +37,7 @@ impl<'a> Evaluator<'a> {
     pub fn new(
         graph: &'a Graph,
         group: Group<'a>,
-        strict_rounding: bool,
+        rounding: &'a Rounding,
         signature: &'a mut Signature,
         taken: &'a [NodeId],
         builder: NestBuilder,
@@ -46,7 +46,7 @@ impl<'a> Evaluator<'a> {
         Self {
             graph,
             group,
-            strict_rounding,
+            rounding,
             signature,
             taken,
             long_loops: builder.nest.inner_loops(),
@@ -78,7 +78,7 @@ impl<'a> Evaluator<'a> {
         } else {
             self.load(id, at, guards)
         };
-        if self.strict_rounding || self.group.stored.binary_search(&id).is_ok() {
+        if self.rounding.rounds(id) {
             value = self.named(node).cast(value, node.dtype);
         }
         self.known.insert(key, value);

@@ -9,12 +9,14 @@ mod outputs;
 mod places;
 mod position;
 mod reductions;
+mod rounding;
 
 use super::loops::{Arg, ArgId, Label, Nest};
 use crate::graph::{Expr, Graph, NodeId, Op};
 use evaluate::Evaluator;
 use places::{Places, Seed};
 pub(crate) use reductions::is_short;
+use rounding::Rounding;
 use std::sync::Arc;
 
 /// Why a group cannot be one kernel.
@@ -104,6 +106,7 @@ pub(crate) enum Form {
 
 /// The group's nests, which are independent of each other and not yet normalised.
 pub(crate) fn lower(graph: &Graph, group: Group, strict_rounding: bool) -> Result<(Vec<Nest>, Signature), Refusal> {
+    let rounding = Rounding::of(graph, group, strict_rounding);
     let mut nests = Vec::new();
     let mut signature = Signature::default();
     let mut taken = Vec::new();
@@ -111,7 +114,7 @@ pub(crate) fn lower(graph: &Graph, group: Group, strict_rounding: bool) -> Resul
     while let Some(&first) = pending.first() {
         let seed = seed_reduction(graph, group, &pending).map_or(Seed::Output(first), Seed::Reduction);
         let (builder, places) = Places::around(graph, group.members, seed);
-        let mut evaluator = Evaluator::new(graph, group, strict_rounding, &mut signature, &taken, builder, places);
+        let mut evaluator = Evaluator::new(graph, group, &rounding, &mut signature, &taken, builder, places);
         let stores = evaluator.outputs(seed, &mut pending)?;
         let (mut builder, reductions) = evaluator.finish(&stores);
         for output in stores {

@@ -130,7 +130,7 @@ impl Evaluator<'_> {
         let (builder, places) = Places::around(graph, &[], Seed::Output(node));
         let at = places.of(graph, node, || true)?;
         let mut signature = Signature::default();
-        let mut probe = Evaluator::new(graph, group, self.strict_rounding, &mut signature, &[], builder, places);
+        let mut probe = Evaluator::new(graph, group, self.rounding, &mut signature, &[], builder, places);
         probe.value(node, &at, &[]).ok()?;
         let nest = probe.builder.nest;
 

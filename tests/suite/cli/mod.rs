@@ -235,6 +235,7 @@ fn bad_usage_exits_with_2_and_says_the_way_out() {
         ("check model.json --on cuda --target ascend950", "--target cuda"),
         ("check absent.onnx", "absent.onnx"),
         ("check model.json --dim N", "NAME=N"),
+        ("check model.json --dim N=1..4 --dim N=6..9", "no size of the dimension `N` meets both 6..9"),
         ("check model.json --dim N=1 --dim N=2", "both 1 and 2"),
         ("explain model.json --target kirin9030", "kirin9030"),
         ("explain model.json --keep-apart rowz", "`rows`"),

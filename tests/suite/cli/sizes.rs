@@ -52,7 +52,7 @@ fn positions_stay_inside_a_table_of_fixed_size() {
     let sizes = chosen(&[PAST, NEW, ("table", "[4]")], nodes).unwrap();
     assert!(sizes[0] + sizes[1] <= 4, "{sizes:?}");
     let refusal = chosen(&[PAST, NEW, ("table", "[1]")], nodes).unwrap_err();
-    assert!(refusal.contains("node `rows`") && refusal.contains("--dim P=N --dim S=N"), "{refusal}");
+    assert!(refusal.contains("node `rows`") && refusal.contains("--dim P=SIZE --dim S=SIZE"), "{refusal}");
 }
 
 #[test]

@@ -117,21 +117,21 @@ pub(crate) trait Arithmetic: Sized {
         self.binary(Binary::Shl, a.into().read_as(DType::U32), count).read_as(DType::I32)
     }
 
-    /// Divides by multiplying, for a divisor that is the same for a whole row. `Div` flushes subnormal numbers, so unless
-    /// the reciprocal is known to be safe, both sides of an extreme quotient are scaled by a power of two first.
+    /// For a divisor that is the same for a whole row. If its reciprocal is known to be safe, one multiplies by that.
+    /// Any other may be the row's maximum, which must give exactly 1, or so small that `Div` would flush it to zero.
     fn divide_by_shared(&mut self, dividend: Operand, divisor: Operand, is_safe: bool) -> Reg {
+        /// Makes every subnormal number a normal one.
+        const SCALE: f32 = (1 << 24) as f32;
         if is_safe {
             let reciprocal = self.binary(Binary::Div, 1.0, divisor);
             return self.mul(dividend, reciprocal);
         }
         let size = self.unary(Unary::Abs, &divisor);
-        let is_tiny = self.compare(CompareOp::Lt, size, 2f32.powi(-100));
-        let is_huge = self.compare(CompareOp::Gt, size, 2f32.powi(100));
-        let scale = self.select(is_tiny, 2f32.powi(64), 1.0);
-        let scale = self.select(is_huge, 2f32.powi(-16), scale);
+        let is_tiny = self.compare(CompareOp::Lt, size, 1.0 / SCALE);
+        let scale = self.select(is_tiny, SCALE, 1.0);
         let divisor = self.mul(divisor, scale);
         let dividend = self.mul(dividend, scale);
-        self.divide_by_shared(dividend.into(), divisor.into(), true)
+        self.binary(Binary::Div, dividend, divisor)
     }
 
     /// No instruction selects among masks.

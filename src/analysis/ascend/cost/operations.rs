@@ -49,11 +49,11 @@ impl ValuePrices {
                 ValueOp::Binary(BinaryOp::Div, ..) if value.dtype == DType::F32 && feeds_a_jump[id] => {
                     mixed(0.0, costs.vector_sequence)
                 }
-                // A row is multiplied by the reciprocal of its reduction, after scaling.
+                // A row is multiplied by the reciprocal of its reduction, or else scaled and divided.
                 ValueOp::Binary(BinaryOp::Div, a, by)
                     if value.dtype == DType::F32 && passes[by] > 0 && !variation[a].is_within(variation[by]) =>
                 {
-                    simple(2.0)
+                    if nest.has_safe_reciprocal(by) { simple(2.0) } else { mixed(1.0, 1.0) }
                 }
                 ValueOp::Position(ref position) if !is_used_whole[id] => simple(lane_operations(position)),
                 _ if nest.works_on_a_position(id) => simple(1.0),

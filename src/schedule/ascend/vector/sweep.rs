@@ -341,7 +341,6 @@ impl SweepLowering<'_> {
             }
             ValueOp::Index { extent, check, guards, .. } => self.checked(operand(0), extent, *check, guards).into(),
             &ValueOp::Unary(op, _) => self.emitter.unary_operator(op, operand(0), dtype, self.shows_sign_of_zero[id]),
-            // One reciprocal for a row saves a division for each of its elements.
             &ValueOp::Binary(BinaryOp::Div, _, by)
                 if dtype == DType::F32
                     && !self.delicate[id]
