@@ -167,10 +167,45 @@ fn unsupported_operators_are_listed_at_once() {
     assert_refused(reference::run(&declared, &counting(&[2, 2])), "neither generated nor run on the host: `Det`");
 }
 
+/// One node of onnxruntime's domain, from `x` and perhaps `bias` to `y`.
+fn of_onnxruntime(op: &str, inputs: &str) -> Result<Graph, GraphError> {
+    let graph = [
+        input("x", FLOAT, &["N", "2"]),
+        floats("bias", &[2], &[-1.5, -3.5]),
+        node(op, inputs, "y", &[nested(7, "com.microsoft")]),
+        output("y"),
+    ];
+    let import = nested(8, [nested(1, "com.microsoft"), int(2, 1)].concat());
+    load([model(18, &graph), import].concat())
+}
+
+/// The expected values are onnxruntime's.
+#[test]
+fn the_gelus_of_onnxruntime_are_generated() {
+    let cases = [
+        ("Gelu", "x", [0.0, 0.841345, 1.9545, 2.99595]),
+        ("BiasGelu", "x|bias", [-0.100211, -0.015524, 0.345731, -0.154269]),
+        ("FastGelu", "x", [0.0, 0.841192, 1.954598, 2.996363]),
+        ("FastGelu", "x|bias", [-0.100428, -0.015084, 0.345714, -0.154286]),
+        ("QuickGelu", "x", [0.0, 0.845796, 1.935659, 2.981929]),
+    ];
+    for (op, inputs, expected) in cases {
+        let graph = of_onnxruntime(op, inputs).unwrap();
+        let (_, values) = y(&graph, &counting(&[2, 2]));
+        let close = values.iter().zip(expected).all(|(value, expected)| (value - expected).abs() < 2e-6);
+        assert!(close && values.len() == 4, "{op}: {values:?}");
+    }
+    assert_refused(of_onnxruntime("BiasGelu", "x"), "BiasGelu needs an input at position 1");
+
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/faults/ms_biasgelu.onnx");
+    let graph = Graph::load(path, &LoadOptions::default()).unwrap();
+    let compiled = ascfuse::compile(&graph, &Options::default()).unwrap();
+    assert_eq!((compiled.plan().kernels.len(), compiled.plan().library_calls.len()), (1, 0));
+}
+
 #[test]
 fn the_advice_on_an_undeclared_result_suits_its_operator() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/faults/ms_biasgelu.onnx");
-    let microsoft = Graph::load(path, &LoadOptions::default()).unwrap_err().to_string();
+    let microsoft = of_onnxruntime("Inverse", "x").unwrap_err().to_string();
     assert!(microsoft.contains("symbolic_shape_infer") && !microsoft.contains("onnx.shape_inference"), "{microsoft}");
 
     let with = |node: Fields, result: Fields| load(model(18, &[input("x", FLOAT, &["N", "2", "2"]), node, result]));

@@ -193,8 +193,13 @@ fn gelu(b: &mut Builder, n: &OnnxNode, x: Value) -> Result<Value> {
 }
 
 fn swish(b: &mut Builder, n: &OnnxNode, x: Value) -> Result<Value> {
+    times_sigmoid(b, x, n.float("alpha", 1.0)?)
+}
+
+/// `x * sigmoid(alpha * x)`.
+pub fn times_sigmoid(b: &mut Builder, x: Value, alpha: f64) -> Result<Value> {
     b.in_f32(x, |b, x| {
-        let gate = b.scale(x, n.float("alpha", 1.0)?).and_then(|scaled| b.sigmoid(scaled))?;
+        let gate = b.scale(x, alpha).and_then(|scaled| b.sigmoid(scaled))?;
         b.mul(x, gate)
     })
 }

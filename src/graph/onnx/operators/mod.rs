@@ -1,4 +1,4 @@
-//! What becomes of each operator of the ONNX standard. `docs/operators.md` is generated from these tables.
+//! What becomes of each ONNX operator. `docs/operators.md` is generated from these tables.
 
 mod attention;
 mod einsum;
@@ -7,6 +7,7 @@ mod indexing;
 mod layout;
 mod library;
 mod normalization;
+mod onnxruntime;
 mod quantization;
 mod reduction;
 mod resize;
@@ -60,8 +61,13 @@ static BY_NAME: LazyLock<FxHashMap<&str, Handling>> = LazyLock::new(|| {
     FAMILIES.iter().flat_map(|(_, table)| table.iter().copied()).chain(declared).collect()
 });
 
-pub fn handling(op: &str) -> Option<Handling> {
-    BY_NAME.get(op).copied()
+/// The standard's domain is the empty one.
+pub fn handling(domain: &str, op: &str) -> Option<Handling> {
+    match domain {
+        "" => BY_NAME.get(op).copied(),
+        onnxruntime::DOMAIN => onnxruntime::OPERATORS.iter().find(|it| it.0 == op).map(|it| it.1),
+        _ => None,
+    }
 }
 
 pub fn names() -> impl Iterator<Item = &'static str> {
@@ -101,13 +107,14 @@ fn divided(b: &mut Builder, size: &Expr, parts: i64, what: &str) -> Result<Expr>
 
 #[cfg(test)]
 mod tests {
-    use super::{DECLARED, FAMILIES};
+    use super::{DECLARED, FAMILIES, onnxruntime};
 
     /// With `UPDATE_DOCS` set, this rewrites the table.
     #[test]
     fn the_documented_table_is_current() {
         const HEAD: &str = "| Family | Operators |\n|---|---|\n";
-        let families = FAMILIES.iter().map(|(title, table)| (*title, table.iter().map(|it| it.0).collect::<Vec<_>>()));
+        let families = FAMILIES.iter().chain(&[("onnxruntime's own (`com.microsoft`)", onnxruntime::OPERATORS)]);
+        let families = families.map(|(title, table)| (*title, table.iter().map(|it| it.0).collect::<Vec<_>>()));
         let families = families.chain([("Neither generated nor run", DECLARED.split(' ').collect())]);
         let rows: String = families.map(|(title, names)| format!("| {title} | {} |\n", names.join(", "))).collect();
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/operators.md");

@@ -18,7 +18,7 @@ impl Importer<'_> {
     ) -> Result<(LibraryCall, Vec<Value>)> {
         let name = full_name(proto);
         let exists = match proto.domain() {
-            "" => operators::handling(node.op).is_some(),
+            "" => operators::handling("", node.op).is_some(),
             domain => self.imports(domain),
         };
         ensure!(exists, "unknown operator `{name}`{}", suggestion(node.op, operators::names()));
@@ -77,7 +77,7 @@ impl Importer<'_> {
         let mut names = BTreeSet::new();
         while let Some(node) = pending.pop() {
             pending.extend(node.subgraphs().flat_map(|graph| &graph.node));
-            let handling = operators::handling(&node.op_type).filter(|_| node.domain().is_empty());
+            let handling = operators::handling(node.domain(), &node.op_type);
             if matches!(handling, None | Some(Handling::Declared)) && self.function(node).is_none() {
                 names.insert(format!("`{}`", full_name(node)));
             }

@@ -183,8 +183,9 @@ impl<'m> Importer<'m> {
     fn add_node(&mut self, proto: &'m proto::Node, origin: Arc<str>, scope: &mut NameScope<'m>) -> Result<()> {
         let attributes = scope.attributes(proto);
         let stored = attributes.iter().find(|it| it.0 == "value").and_then(|it| it.1.t.as_deref());
-        let standard = if proto.domain().is_empty() { &*proto.op_type } else { "" };
-        if let ("Constant", Some(stored), Some(name)) = (standard, stored, proto.output.first()) {
+        if let ("", "Constant", Some(stored), Some(name)) =
+            (proto.domain(), &*proto.op_type, stored, proto.output.first())
+        {
             scope.slots.insert(name, Slot::Stored(stored));
             return Ok(());
         }
@@ -203,7 +204,7 @@ impl<'m> Importer<'m> {
             let converted = self.cast_double(proto, &node, scope)?;
             node.inputs.push(if converted.is_some() { converted } else { self.value(name, scope)? });
         }
-        let results = match (self.function(proto), operators::handling(standard)) {
+        let results = match (self.function(proto), operators::handling(proto.domain(), &proto.op_type)) {
             (Some(function), _) => self.inline(function, &node, &origin, scope)?,
             (None, Some(Handling::Branch)) => self.branch(&node, scope)?,
             (None, Some(Handling::One(convert))) => vec![self.builder.within(origin, |b| convert(b, &node))?],
