@@ -63,6 +63,11 @@ impl DType {
         matches!(self, Self::F32 | Self::F16 | Self::BF16)
     }
 
+    /// Whether it is a 16-bit float.
+    pub(crate) fn is_half(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16)
+    }
+
     pub(crate) fn is_signed_int(self) -> bool {
         matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
     }

@@ -238,7 +238,7 @@ impl Simplifier {
         let one = Scalar::from_int(node.dtype, 1);
         let mut part = |op, operands| self.add_part(node, op, operands, node.shape.clone());
         // A 16-bit square that is stored would round twice.
-        let rounds_once = !matches!(node.dtype, DType::F16 | DType::BF16);
+        let rounds_once = !node.dtype.is_half();
         Some(match exponent {
             0.0 => filled(one),
             2.0 => Rewrite::Into(MUL, vec![x, x]),

@@ -123,7 +123,7 @@ impl NestBuilder {
                 let narrow = self.add(ValueOp::Position(expr), DType::I32);
                 self.cast(narrow, to)
             }
-            _ if from != DType::F32 && to != DType::F32 && (is_half(from) || is_half(to)) => {
+            _ if from != DType::F32 && to != DType::F32 && (from.is_half() || to.is_half()) => {
                 let wide = self.cast(value, DType::F32);
                 self.cast(wide, to)
             }
@@ -250,8 +250,4 @@ fn rewritten(expr: &Expr, copies: &[ValueId], rewrite: &impl Fn(&Atom) -> Option
         _ => rewrite(atom),
     });
     replaced.recombined()
-}
-
-fn is_half(dtype: DType) -> bool {
-    matches!(dtype, DType::F16 | DType::BF16)
 }

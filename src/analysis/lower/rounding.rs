@@ -1,7 +1,7 @@
 //! Which 16-bit floats are rounded inside a kernel, though they are computed in f32.
 
 use super::Group;
-use crate::graph::{BinaryOp, DType, Graph, NodeId, Op, ReduceOp, UnaryOp};
+use crate::graph::{BinaryOp, Graph, NodeId, Op, ReduceOp, UnaryOp};
 use rustc_hash::FxHashSet;
 
 pub(super) struct Rounding {
@@ -15,16 +15,16 @@ impl Rounding {
     pub fn of(graph: &Graph, group: Group, is_strict: bool) -> Self {
         let is_member = |id: &NodeId| group.members.binary_search(id).is_ok();
         let is_in_memory = |id: &NodeId| !is_member(id) || group.stored.binary_search(id).is_ok();
-        let is_short_float = |id: &NodeId| matches!(graph[*id].dtype, DType::F16 | DType::BF16);
+        let is_half = |id: &NodeId| graph[*id].dtype.is_half();
         let operands = |id: &NodeId| graph[*id].operands.iter().copied();
 
         let used = group.members.iter().flat_map(operands);
-        let mut waiting: Vec<NodeId> = used.filter(is_short_float).filter(is_in_memory).collect();
+        let mut waiting: Vec<NodeId> = used.filter(is_half).filter(is_in_memory).collect();
         let mut picked = FxHashSet::default();
         while let Some(id) = waiting.pop() {
             // Operands come before their users, so no member lies behind a node that is before them all.
             if Some(&id) >= group.members.first() && picked.insert(id) && picks(&graph[id].op) {
-                waiting.extend(operands(&id).filter(is_short_float));
+                waiting.extend(operands(&id).filter(is_half));
             }
         }
 

@@ -6,10 +6,6 @@ use crate::graph::{BinaryOp, DType, Scalar, UnaryOp};
 use crate::schedule::ascend::ir::{Memory, Unit};
 use crate::schedule::ascend::vector::{Binary, Instr, Operand, Reg, RoundMode, Unary, VectorOp};
 
-fn is_half(dtype: DType) -> bool {
-    matches!(dtype, DType::F16 | DType::BF16)
-}
-
 /// Signed overflow is undefined in C++, so integers are added and multiplied without a sign.
 fn wrapping(a: Code, operator: &str, b: Code, dtype: DType) -> Code {
     let unsigned = if dtype.bytes() == 8 { "uint64_t" } else { "uint32_t" };
@@ -43,7 +39,7 @@ impl Printer<'_> {
     pub fn value_type(&self, dtype: DType) -> &'static str {
         match dtype {
             DType::Bool => "bool",
-            _ if is_half(dtype) && !self.on_threads() => "uint16_t",
+            _ if dtype.is_half() && !self.on_threads() => "uint16_t",
             _ => stored_type(dtype),
         }
     }
@@ -62,14 +58,14 @@ impl Printer<'_> {
     }
 
     fn local_view(&mut self, memory: &Memory) -> Code {
-        self.memory(memory).then(if is_half(memory.dtype) { ".ReinterpretCast<uint16_t>()" } else { "" })
+        self.memory(memory).then(if memory.dtype.is_half() { ".ReinterpretCast<uint16_t>()" } else { "" })
     }
 
     pub fn read_element(&mut self, memory: &Memory, offset: Code) -> Code {
         let value = if self.on_threads() {
             self.memory(memory).at(offset)
         } else if memory.is_global() {
-            let as_bits = if is_half(memory.dtype) { "(__gm__ uint16_t *)" } else { "" };
+            let as_bits = if memory.dtype.is_half() { "(__gm__ uint16_t *)" } else { "" };
             call!(self.function("Read"), self.memory(memory).prefixed(as_bits), offset)
         } else {
             call!(self.local_view(memory).then(".GetValue"), offset)

@@ -21,10 +21,6 @@ pub(super) fn c_type(dtype: DType) -> &'static str {
     }
 }
 
-fn is_half(dtype: DType) -> bool {
-    matches!(dtype, DType::F16 | DType::BF16)
-}
-
 /// One operand, of exactly the value's type.
 pub(super) fn literal(value: Scalar) -> String {
     match value.dtype {
@@ -110,8 +106,8 @@ pub(super) fn binary(op: BinaryOp, dtype: DType, a: Code, b: Code) -> Code {
 
 pub(super) fn cast(from: DType, to: DType, a: Code) -> Code {
     match to {
-        _ if is_half(from) => call!("widen", a),
-        _ if is_half(to) => call!(format!("narrow<{}>", c_type(to)), a),
+        _ if from.is_half() => call!("widen", a),
+        _ if to.is_half() => call!(format!("narrow<{}>", c_type(to)), a),
         DType::Bool => a.infix("!=", 0),
         _ if from.is_float() && !to.is_float() => call!(format!("to_integer<{}>", c_type(to)), a),
         _ => call!(c_type(to), a),

@@ -1,11 +1,11 @@
 //! Finds the values whose last few bits cannot show, so that they may use the hardware's shorter `exp` and reciprocal.
 
 use crate::analysis::loops::{Nest, ValueId, ValueOp};
-use crate::graph::{BinaryOp, DType, UnaryOp};
+use crate::graph::{BinaryOp, UnaryOp};
 
 /// By value: whether it reaches memory only as a 16-bit float, and through nothing that jumps.
 pub(super) fn coarse(nest: &Nest, strict_rounding: bool) -> Vec<bool> {
-    let is_half = |value: ValueId| matches!(nest.values[value].dtype, DType::F16 | DType::BF16);
+    let is_half = |value: ValueId| nest.values[value].dtype.is_half();
     let stored = nest.stores.iter().map(|store| store.value).filter(|&value| !is_half(value));
     let jumps = nest.values.iter().filter(|value| match value.op {
         ValueOp::Compare(..) | ValueOp::Binary(BinaryOp::Rem, ..) => true,

@@ -5,7 +5,7 @@ use super::segment::SlotWork;
 use super::values::{Counted, Values};
 use super::{BLOCK, LANE, act, local};
 use crate::analysis::loops::{Store, ValueId, ValueOp};
-use crate::graph::{DType, Expr};
+use crate::graph::Expr;
 use crate::schedule::cuda::AccessMode;
 use crate::schedule::cuda::ir::{Formula, LocalType, Operation, Place, Stmt};
 
@@ -16,11 +16,7 @@ impl Values<'_> {
         let value = &self.body.nest.values[id];
         let is_vector = matches!(self.body.stores[at].form, AccessMode::Vector(_));
         match value.op {
-            ValueOp::Cast(wide)
-                if is_vector && matches!(value.dtype, DType::F16 | DType::BF16) && self.per_slot[id] =>
-            {
-                wide
-            }
+            ValueOp::Cast(wide) if is_vector && value.dtype.is_half() && self.per_slot[id] => wide,
             _ => id,
         }
     }
