@@ -117,15 +117,16 @@ pub(crate) trait Arithmetic: Sized {
         self.binary(Binary::Shl, a.into().read_as(DType::U32), count).read_as(DType::I32)
     }
 
-    /// For a divisor that is the same for a whole row. If its reciprocal is known to be safe, one multiplies by that.
-    /// Any other may be the row's maximum, which must give exactly 1, or so small that `Div` would flush it to zero.
-    fn divide_by_shared(&mut self, dividend: Operand, divisor: Operand, is_safe: bool) -> Reg {
+    /// One reciprocal for a row saves a division for each of its elements. It must be known to be safe.
+    fn multiply_by_reciprocal(&mut self, dividend: Operand, divisor: Operand) -> Reg {
+        let reciprocal = self.binary(Binary::Div, 1.0, divisor);
+        self.mul(dividend, reciprocal)
+    }
+
+    /// A row's divisor may be its maximum, which must give exactly 1, or so small that `Div` would flush it to zero.
+    fn divide_scaled(&mut self, dividend: Operand, divisor: Operand) -> Reg {
         /// Makes every subnormal number a normal one.
         const SCALE: f32 = (1 << 24) as f32;
-        if is_safe {
-            let reciprocal = self.binary(Binary::Div, 1.0, divisor);
-            return self.mul(dividend, reciprocal);
-        }
         let size = self.unary(Unary::Abs, &divisor);
         let is_tiny = self.compare(CompareOp::Lt, size, 1.0 / SCALE);
         let scale = self.select(is_tiny, SCALE, 1.0);

@@ -180,7 +180,7 @@ impl PlaneLowering<'_> {
                 }
             },
             ValueOp::Binary(BinaryOp::Div, a, by) if self.needs_scaling(id, a, by) => {
-                self.b.divide_by_shared(self.value(a).word(), self.value(by).word(), false).into()
+                self.b.divide_scaled(self.value(a).word(), self.value(by).word()).into()
             }
             ValueOp::Binary(op, a, b) => self.b.combine(op, &self.value(a), &self.value(b), dtype),
             ValueOp::Compare(op, a, b) => {

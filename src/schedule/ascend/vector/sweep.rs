@@ -348,7 +348,11 @@ impl SweepLowering<'_> {
                     && self.emitter.varies(&operands[0])
                     && !self.emitter.varies(&operands[1]) =>
             {
-                self.emitter.divide_by_shared(operand(0), operand(1), nest.has_safe_reciprocal(by)).into()
+                if nest.has_safe_reciprocal(by) {
+                    self.emitter.multiply_by_reciprocal(operand(0), operand(1)).into()
+                } else {
+                    self.emitter.divide_scaled(operand(0), operand(1)).into()
+                }
             }
             &ValueOp::Binary(op, ..) => {
                 self.emitter.binary_operator(op, operand(0), operand(1), dtype, self.delicate[id]).into()
