@@ -7,7 +7,7 @@ mod indexing;
 mod layout;
 mod library;
 mod normalization;
-mod onnxruntime;
+pub mod onnxruntime;
 mod quantization;
 mod reduction;
 mod resize;

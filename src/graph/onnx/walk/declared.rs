@@ -97,7 +97,7 @@ fn full_name(node: &proto::Node) -> String {
 fn way_to_declare(node: &proto::Node) -> &'static str {
     match node.domain() {
         "" | "ai.onnx.ml" => "`onnx.shape_inference` adds them",
-        "com.microsoft" => {
+        operators::onnxruntime::DOMAIN => {
             "compile the model as it was before onnxruntime optimised it, since ascfuse does its own fusion, or add \
              them with `python -m onnxruntime.tools.symbolic_shape_infer --input MODEL --output NEW`"
         }
