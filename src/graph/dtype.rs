@@ -99,10 +99,12 @@ pub(crate) struct Scalar {
 impl Scalar {
     /// Rounds to a float type; truncates and saturates to an integer type.
     pub fn from_f64(dtype: DType, value: f64) -> Self {
+        // 16-bit floats round from f32, as in a kernel. `half`'s `from_f64` drops bits that decide a near tie.
+        let single = value as f32;
         let bits = match dtype {
-            DType::F32 => (value as f32).to_bits().into(),
-            DType::F16 => half::f16::from_f64(value).to_bits().into(),
-            DType::BF16 => half::bf16::from_f64(value).to_bits().into(),
+            DType::F32 => single.to_bits().into(),
+            DType::F16 => half::f16::from_f32(single).to_bits().into(),
+            DType::BF16 => half::bf16::from_f32(single).to_bits().into(),
             DType::Bool => (value != 0.0).into(),
             _ => return Self::from_int(dtype, (value as i128).clamp(dtype.int_range().0, dtype.int_range().1)),
         };

@@ -144,3 +144,30 @@ fn a_variance_in_parts_holds_where_the_mean_cannot_be_squared() {
         assert!(comparison.passed(), "{target:?}: {comparison}");
     }
 }
+
+#[test]
+fn a_cast_to_16_bits_takes_the_nearer_side_of_a_tie() {
+    for (dtype, fraction_bits) in [(DType::F16, 10), (DType::BF16, 7)] {
+        let step = 0.5f32.powi(fraction_bits);
+        let mut values = Vec::new();
+        let mut nearest = Vec::new();
+        for steps in 0..1 << fraction_bits {
+            let below = 1.0 + steps as f32 * step;
+            let above = below + step;
+            let even = if steps % 2 == 0 { below } else { above };
+            let tie = below + step / 2.0;
+            values.extend([tie - f32::EPSILON, tie, tie + f32::EPSILON]);
+            nearest.extend([below, even, above].map(f64::from));
+        }
+        let mut b = Builder::new();
+        let x = b.input("x", DType::F32, [Expr::from(values.len() as i64)]).unwrap();
+        let y = b.cast(x, dtype).unwrap();
+        b.output("y", y);
+        let graph = b.finish().unwrap();
+        let inputs = input(&[values.len()], values);
+        assert_eq!(reference::run(&graph, &inputs).unwrap()["y"].to_f64(), nearest, "{dtype} in the reference");
+        for target in TARGETS {
+            assert_eq!(run(&graph, &Options::new(target), &inputs)["y"].to_f64(), nearest, "{dtype} on {target:?}");
+        }
+    }
+}
