@@ -4,5 +4,6 @@
 
 pub(crate) mod ascend;
 pub(crate) mod cost;
+pub(crate) mod identifier;
 pub(crate) mod loops;
 pub(crate) mod lower;

@@ -2,12 +2,12 @@
 
 use super::{Error, Tuning};
 use crate::analysis::ascend::StagingRules;
-pub use crate::analysis::ascend::Strategy;
 use crate::codegen::plan::Plan;
 use crate::graph::Graph;
 use crate::graph::error::suggestion;
 use crate::schedule::ascend::AscendBackend;
 use crate::target::Machine;
+pub use crate::target::Strategy;
 use crate::target::ascend::{Arch, Ascend, Soc};
 use crate::target::cuda::Cuda;
 use std::collections::{BTreeMap, BTreeSet};

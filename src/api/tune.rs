@@ -2,7 +2,7 @@
 
 use super::scheduled::scheduled;
 use super::tuning::fingerprint;
-use super::{Device, Error, Options, RunOptions, Settings, Strategy, TunedKernel, Tuning, compile};
+use super::{Device, Error, Options, RunOptions, Settings, TunedKernel, Tuning, compile};
 use crate::graph::{Dims, Graph, Tensors};
 use crate::target::Machine;
 use std::collections::BTreeSet;
@@ -86,9 +86,10 @@ fn rounds(machine: &Machine) -> Vec<Vec<Change>> {
             .map(|value| Box::new(move |settings: &mut Settings| set(settings, value)) as Change)
             .collect()
     }
-    let (strategies, cores) = match machine {
-        Machine::Ascend(device) => (if device.has_simt() { &Strategy::ALL[..] } else { &[] }, device.cores),
-        Machine::Cuda(gpu) => (&[][..], gpu.multiprocessors as u64),
+    let strategies = machine.strategies();
+    let cores = match machine {
+        Machine::Ascend(device) => device.cores,
+        Machine::Cuda(gpu) => gpu.multiprocessors as u64,
     };
     vec![
         round([None].into_iter().chain(strategies.iter().copied().map(Some)), |settings, strategy| {

@@ -2,10 +2,10 @@
 
 use super::unroll::Hints;
 use super::{Failure, Kernel};
-use crate::analysis::ascend::Strategy;
 use crate::analysis::cost::{Assumed, Rates};
 use crate::analysis::loops::Label;
 use crate::graph::{Graph, Ranges};
+use crate::target::Strategy;
 use std::sync::Arc;
 
 pub(crate) trait Backend: Sync {

@@ -5,7 +5,6 @@ mod backend;
 mod buffers;
 pub(crate) mod cuda;
 mod failure;
-mod identifier;
 pub(crate) mod ir;
 mod kernel;
 mod launch_name;
@@ -16,9 +15,9 @@ mod report;
 pub(crate) mod unroll;
 mod workspace;
 
+pub(crate) use crate::analysis::identifier::stem;
 pub(crate) use backend::{Backend, Dimensions, KernelSettings};
 pub(crate) use failure::{Failure, Room};
-pub(crate) use identifier::stem;
 pub(crate) use kernel::Kernel;
 pub(crate) use partition::{Boundary, Fusion, is_matmul};
 pub(crate) use plan::{FirstSchedule, plan};

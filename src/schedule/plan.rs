@@ -1,7 +1,7 @@
 //! From a graph to a program and the schedules of its kernels, in one pass.
 
 use super::buffers::Buffers;
-use super::partition::{self, Fusion, Planner, Portion, Settled, Twins, Unit};
+use super::partition::{self, ClassId, Fusion, Planner, Portion, Settled, Twins, Unit};
 use super::{Backend, Dimensions, Failure, Kernel, KernelId, Launch, Program, Step, launch_name, workspace};
 use crate::graph::{Graph, Node, NodeId, Op, Requirement};
 use rustc_hash::FxHashMap;
@@ -21,7 +21,7 @@ pub(crate) fn plan<B: Backend>(
     let dims = Dimensions::of(&graph);
     let planner = Planner { fusion, backend, ranges: &dims.ranges };
 
-    let proposal = partition::proposed(&graph, planner);
+    let proposal = partition::proposed(&graph, planner)?;
     let distinct: Vec<&Unit> = proposal.distinct.iter().map(|&first| &proposal.units[first]).collect();
     let mut settled = partition::settled(&graph, &dims, fusion, backend, &distinct)?;
 
@@ -50,7 +50,7 @@ pub(crate) fn plan<B: Backend>(
 }
 
 /// A class of twins, and a position among the parts that it was settled in.
-type PartId = (usize, usize);
+type PartId = (ClassId, usize);
 
 /// The steps so far.
 struct Assembly<'a, B: Backend> {

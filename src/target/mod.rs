@@ -2,6 +2,9 @@
 
 pub(crate) mod ascend;
 pub(crate) mod cuda;
+mod strategy;
+
+pub use strategy::Strategy;
 
 /// The device that a model is compiled for.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,6 +19,14 @@ impl Machine {
         match self {
             Self::Ascend(ascend) => Some(ascend),
             Self::Cuda(_) => None,
+        }
+    }
+
+    /// The strategies among which its kernels choose; none if it has only one.
+    pub fn strategies(&self) -> &'static [Strategy] {
+        match self {
+            Self::Ascend(ascend) if ascend.has_simt() && ascend.has_nddma() => &Strategy::ALL,
+            Self::Ascend(_) | Self::Cuda(_) => &[],
         }
     }
 

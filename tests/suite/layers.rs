@@ -49,6 +49,17 @@ fn a_module_imports_only_from_those_below_it() {
 }
 
 #[test]
+fn the_neutral_core_imports_from_no_back_end() {
+    let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let is_back_end = |path: &Path| path.iter().any(|folder| folder == "ascend" || folder == "cuda");
+    for path in ["graph", "analysis", "schedule"].iter().flat_map(|layer| sources(&src.join(layer))) {
+        let code = std::fs::read_to_string(&path).unwrap();
+        let names_one = code.contains("::ascend::") || code.contains("::cuda::");
+        assert!(is_back_end(path.strip_prefix(&src).unwrap()) || !names_one, "{}", path.display());
+    }
+}
+
+#[test]
 fn the_cuda_back_end_uses_nothing_of_the_ascend_one() {
     let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     for path in ["schedule", "codegen", "runtime"].iter().flat_map(|layer| sources(&src.join(layer).join("cuda"))) {

@@ -41,7 +41,7 @@ impl Frame {
     pub fn keeps_rows_in_registers(&self, subject: &Subject, device: &Ascend) -> bool {
         let reduced = subject.nest.reduced_axes();
         let is_short = || subject.nest.positions(reduced).as_const().is_some_and(|row| row <= UNROLLED_STRIPS * LANES);
-        !self.chunked && (!device.has_simt() || self.strips.is_some() || self.lane_set() == reduced && is_short())
+        !self.chunked && (!device.has_registers() || self.strips.is_some() || self.lane_set() == reduced && is_short())
     }
 
     /// Whether the frames differ at most in how long their tiles start out.

@@ -3,7 +3,7 @@
 use super::access::number;
 use super::planes::Pattern;
 use super::{Access, Engine, Frame, Role, Strategy, Subject};
-use crate::analysis::loops::{AxisSet, ValueId};
+use crate::analysis::loops::{AxisSet, Nest, ValueId};
 use crate::graph::Expr;
 use crate::target::ascend::{Ascend, BLOCK_BYTES};
 
@@ -89,6 +89,14 @@ impl Access {
         }
     }
 
+    /// What it loads or stores.
+    pub fn value(&self, nest: &Nest) -> ValueId {
+        match self.role {
+            Role::Load(id) | Role::Foreign(id) => id,
+            Role::Store(at) => nest.stores[at].value,
+        }
+    }
+
     pub fn is_store(&self) -> bool {
         matches!(self.role, Role::Store(_))
     }
@@ -134,7 +142,7 @@ impl Ways<'_> {
     /// The legal transfers, the likeliest first.
     pub fn all(&self) -> Vec<Transfer> {
         let access = self.access;
-        let simt = self.device.has_simt();
+        let has_registers = self.device.has_registers();
         let load = !access.is_store();
         let affine = access.map.irregular.is(0);
         let mut ways = Vec::new();
@@ -142,10 +150,10 @@ impl Ways<'_> {
         let mut add = |method, layout: Option<Layout>| ways.extend(layout.map(|layout| Transfer { method, layout }));
         // The scalar unit would read the elements that a bounded copy leaves undefined.
         if !access.guarded || access.bounds.is_some() && self.engine == Engine::Vector {
-            let has_nddma = simt && load && !access.guarded;
+            let has_nddma = self.device.has_nddma() && load && !access.guarded;
             let uniform = !access.axes.meets(self.frame.lane_set());
             // Registers can repeat an element from any address, so such a value keeps the tensor's order.
-            let packed = (load && affine && uniform && simt).then(|| self.window(false)).flatten();
+            let packed = (load && affine && uniform && has_registers).then(|| self.window(false)).flatten();
             let direct = packed.or_else(|| self.in_order(self.natural()));
             plain = direct.as_ref().is_some_and(|layout| layout.run == self.frame.lanes.len() || uniform) && affine;
             // A copy can still bring each element of a row value to a block of its own.
@@ -162,13 +170,7 @@ impl Ways<'_> {
             {
                 add(Method::Reorder, self.reordered());
             }
-            if !simt
-                && load
-                && affine
-                && !plain
-                && self.engine == Engine::Vector
-                && (2..=4).contains(&access.dtype.bytes())
-            {
+            if self.has_planes() && load && affine && !plain && (2..=4).contains(&access.dtype.bytes()) {
                 add(Method::Transposed, self.transposed());
             }
             for nddma in [false, true].into_iter().filter(|&nddma| !nddma || has_nddma && !affine) {
@@ -189,7 +191,7 @@ impl Ways<'_> {
     }
 
     fn has_planes(&self) -> bool {
-        self.engine == Engine::Vector && !self.device.has_simt()
+        self.engine == Engine::Vector && !self.device.has_registers()
     }
 
     /// The layout that the engine reads and writes without gathering.
@@ -217,10 +219,7 @@ impl Ways<'_> {
     }
 
     fn value(&self) -> ValueId {
-        match self.access.role {
-            Role::Load(id) | Role::Foreign(id) => id,
-            Role::Store(at) => self.subject.nest.stores[at].value,
-        }
+        self.access.value(&self.subject.nest)
     }
 
     fn extent(&self, coordinate: Coordinate) -> &Expr {
@@ -269,8 +268,11 @@ impl Ways<'_> {
         let run = layout.run;
         if let Some(next) = dims.get(run).filter(|_| !self.starts_on_a_block(dims, run)) {
             let forwards = self.access.stride(next.coordinate).never_negative();
-            layout.compact =
-                self.device.has_simt() && !self.access.guarded && forwards && !self.is_irregular(next) && run > 0;
+            layout.compact = self.device.copies_compactly()
+                && !self.access.guarded
+                && forwards
+                && !self.is_irregular(next)
+                && run > 0;
             layout.compact.then_some(())?;
         }
         (run + 1..dims.len()).all(|at| self.starts_on_a_block(dims, at)).then_some(layout)

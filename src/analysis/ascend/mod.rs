@@ -36,6 +36,7 @@ mod variants;
 
 use super::loops::{Nest, Value, ValueOp};
 use crate::graph::{Expr, Ranges};
+use crate::target::Strategy;
 use crate::target::ascend::Ascend;
 pub(crate) use access::{Access, Role, Subject};
 #[cfg(test)]
@@ -58,32 +59,6 @@ pub(crate) use variants::{choose, estimate};
 pub(crate) const LANES: i64 = 64;
 /// A row of up to this many registers stays in them between passes, which leaves most of the 32 for the work.
 pub(crate) const UNROLLED_STRIPS: i64 = 8;
-
-/// How an Ascend kernel reaches a tensor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Strategy {
-    /// DMA tiles in the Unified Buffer, and vector instructions.
-    Simd,
-    /// Threads that compute addresses and read global memory.
-    Simt,
-    /// The multi-dimensional DMA, which reorders or repeats while it loads.
-    Nddma,
-}
-
-impl Strategy {
-    pub(crate) const ALL: [Self; 3] = [Self::Simd, Self::Simt, Self::Nddma];
-
-    /// As flags and plans spell it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Simd => "simd",
-            Self::Simt => "simt",
-            Self::Nddma => "nddma",
-        }
-    }
-}
 
 /// What the user asked of one kernel. Each wish is followed wherever it is legal.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -117,7 +117,8 @@ pub(crate) fn explain(subject: &Subject, choice: &Choice, at: usize, device: &As
 
 fn obstacle(access: &Access, strategy: Strategy, device: &Ascend) -> &'static str {
     match strategy {
-        Strategy::Simt | Strategy::Nddma if !device.has_simt() => "the target lacks it",
+        Strategy::Simt if !device.has_simt() => "the target lacks it",
+        Strategy::Nddma if !device.has_nddma() => "the target lacks it",
         Strategy::Nddma if access.is_store() => "it only loads",
         _ if access.bounds.is_none() || access.guarded && strategy == Strategy::Nddma => {
             "a guard decides which elements exist"

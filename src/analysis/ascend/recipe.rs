@@ -52,7 +52,7 @@ impl TileRecipe {
                     .for_each(|id| computed[id] = false);
             }
         }
-        if self.engine == Engine::Vector && !device.has_simt() {
+        if self.engine == Engine::Vector && !device.has_registers() {
             self.planes = Planes::of(subject, self);
         }
         Some(computed)

@@ -97,7 +97,7 @@ impl Search<'_> {
     pub fn best(&self) -> Option<Choice> {
         let mut rivals: Rivals = vec![[None; 3]; self.subject.accesses.len()];
         let mut found = self.under_each_frame(Engine::Vector, &mut rivals);
-        if found.is_empty() && !self.device.has_simt() && !self.subject.combines() {
+        if found.is_empty() && !self.device.has_registers() && !self.subject.combines() {
             found = self.under_each_frame(Engine::Scalar, &mut rivals);
         }
         found.sort_by(Scored::order);
@@ -221,7 +221,7 @@ impl Search<'_> {
 
     fn is_unwanted(&self, at: usize, strategy: Strategy) -> bool {
         let access = &self.subject.accesses[at];
-        let short = self.device.has_simt() && super::reasons::is_short_broadcast(self.subject, access);
+        let short = self.device.has_nddma() && super::reasons::is_short_broadcast(self.subject, access);
         match (self.wishes.strategy, access.role) {
             (Some(wanted), Role::Load(_)) => {
                 strategy != wanted

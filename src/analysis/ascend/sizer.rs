@@ -4,6 +4,7 @@ use super::planes::{Pattern, PlaneProgram, REPEAT};
 use super::{
     Coordinate, Dim, LANES, Layout, Lets, Method, NARROW_OFFSETS, Placed, SQUARE, Scope, Subject, TileRecipe, Transfer,
 };
+use crate::analysis::identifier::stem;
 use crate::analysis::loops::{AxisKind, AxisSet, Reducer, Value, ValueOp};
 use crate::graph::{DType, Expr};
 use crate::target::ascend::{Ascend, BLOCK_BYTES};
@@ -13,14 +14,15 @@ pub(super) const LONGEST_LOOP: i64 = 1 << 15;
 /// Below this a tile costs as much as one of this size.
 const LEAST_POSITIONS: i64 = 512;
 
-pub(super) fn align(size: Expr, multiple: i64, odd: bool, lets: &mut Lets) -> Expr {
+/// Rounds `size` up to a whole, or else an odd, number of blocks of `multiple`. The host names that after `what`.
+pub(super) fn align(size: Expr, multiple: i64, odd: bool, what: impl Fn() -> String, lets: &mut Lets) -> Expr {
     if let Some(size) = size.as_const().and_then(|size| u64::try_from(size).ok()) {
         let blocks = size.div_ceil(multiple as u64) as i64 | i64::from(odd);
         return blocks.saturating_mul(multiple).into();
     }
     let blocks = size.ceil_div(multiple);
     let blocks = if odd { blocks.floor_div(2) * 2 + 1 } else { blocks };
-    lets.define(|| "blocks".into(), blocks) * multiple
+    lets.define(|| format!("{}_blocks", what()), blocks) * multiple
 }
 
 /// The axes in whose lengths a bound on some size must be linear, so that it can be solved for them.
@@ -31,7 +33,7 @@ impl Growth {
     /// No less than `size`, which depends on `axes`, rounded up as [`align`] does.
     pub fn padded(self, size: Expr, axes: AxisSet, multiple: i64, odd: bool) -> Expr {
         match size.as_const() {
-            Some(_) if !axes.meets(self.0) => align(size, multiple, odd, &mut Lets::default()),
+            Some(_) if !axes.meets(self.0) => align(size, multiple, odd, String::new, &mut Lets::default()),
             _ => size + (multiple * (1 + i64::from(odd)) - 1),
         }
     }
@@ -210,7 +212,7 @@ impl<'a> Sizer<'a> {
             // Loads beyond that reach are gathered in pieces.
             let narrow = access.dtype.bytes() < 4 && access.is_store();
             narrow
-                && self.device.has_simt()
+                && self.device.has_registers()
                 && self.recipe.transfers[at].as_ref().is_some_and(|way| way.method.reads_indices())
         })
     }
@@ -293,15 +295,19 @@ impl<'a> Sizer<'a> {
     pub fn placed(&self, at: usize, tile: &[Expr], lets: &mut Lets) -> Option<Placed> {
         let layout = &self.recipe.transfers[at].as_ref()?.layout;
         let spare = if layout.squares { self.subject.accesses[at].per_block() } else { 0 };
-        let (pitches, elements) =
-            self.pitches(layout, Some(at), tile, |size| align(size, self.alignment(at), layout.skewed, lets) + spare);
+        let name = || stem(&self.subject.nest.values[self.subject.accesses[at].value(&self.subject.nest)].name.0);
+        let row_name = || format!("{}_row", name());
+        let pad = |size| align(size, self.alignment(at), layout.skewed, row_name, lets) + spare;
+        let (pitches, elements) = self.pitches(layout, Some(at), tile, pad);
         let elements = match self.buffer_granule(at) {
             1 => elements,
-            granule => align(elements, granule, false, lets),
+            granule => align(elements, granule, false, name, lets),
         };
         let plane_rows = match layout.dims.get(1).map(|dim| dim.coordinate) {
             Some(Coordinate::Axis(axis)) if layout.squares && self.recipe.frame.lanes.len() > 1 => tile[axis].clone(),
-            Some(Coordinate::Axis(axis)) if layout.squares => align(tile[axis].clone(), SQUARE, false, lets) + spare,
+            Some(Coordinate::Axis(axis)) if layout.squares => {
+                align(tile[axis].clone(), SQUARE, false, || format!("tile{axis}"), lets) + spare
+            }
             _ => Expr::ZERO,
         };
         Some(Placed {

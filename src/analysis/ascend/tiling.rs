@@ -24,13 +24,19 @@ impl Lets {
         if let Some((known, _)) = self.0.iter().find(|(_, known)| *known == value) {
             return Expr::symbol(known);
         }
-        let mut name = name();
-        if self.0.iter().any(|(known, _)| *known == name) {
-            name = format!("{name}_{}", self.0.len());
-        }
+        let name = self.unused(name());
         let symbol = Expr::symbol(&name);
         self.0.push((name, value));
         symbol
+    }
+
+    /// The first of `name`, `name_2`, `name_3`, ... that is free.
+    fn unused(&self, name: String) -> String {
+        let is_free = |name: &String| self.0.iter().all(|(known, _)| known != name);
+        if is_free(&name) {
+            return name;
+        }
+        (2..).map(|number| format!("{name}_{number}")).find(is_free).unwrap_or_default()
     }
 }
 
@@ -194,12 +200,14 @@ impl TileRecipe {
         let cores = lets.define(|| "cores".into(), cores);
         let placed: Vec<Option<Placed>> = (0..self.transfers.len()).map(|at| sizer.placed(at, &tile, lets)).collect();
         let state = sizer.state.clone().map(|layout| {
-            let (pitches, elements) =
-                sizer.pitches(&layout, None, &tile, |size| align(size, sizer.state_alignment(), false, lets));
+            let (pitches, elements) = sizer.pitches(&layout, None, &tile, |size| {
+                align(size, sizer.state_alignment(), false, || "state".into(), lets)
+            });
             (layout, Placed { scope: Scope::Tile, pitches, elements, plane_rows: Expr::ZERO, shares: None })
         });
         let stash = sizer.stash.clone().map(|layout| {
-            let (pitches, elements) = sizer.pitches(&layout, None, &tile, |size| align(size, LANES, false, lets));
+            let (pitches, elements) =
+                sizer.pitches(&layout, None, &tile, |size| align(size, LANES, false, || "stash".into(), lets));
             (layout, Placed { scope: Scope::Held, pitches, elements, plane_rows: Expr::ZERO, shares: None })
         });
         let planes = self.planes.program().map(|program| program.sizes(&tile, &placed, lets));

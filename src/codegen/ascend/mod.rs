@@ -69,7 +69,7 @@ pub(crate) fn kernel_source(
     let file = File {
         header: header(program, launch, device, &reports),
         namespace,
-        has_registers: device.has_simt(),
+        has_registers: device.has_registers(),
         has_threads: entries.any(|entry| entry.declared_ub.is_some()),
         takes_bfloat,
         helpers: shared.helpers,

@@ -4,11 +4,12 @@ use super::Context;
 use super::ir;
 use super::tile_loop::Allocation;
 use crate::analysis::ascend::{
-    Choice, Class, Condition, KernelChoice, Lets, Sizes, Strategy, Subject, TileRecipe, Tiling, explain,
+    Choice, Class, Condition, KernelChoice, Lets, Sizes, Subject, TileRecipe, Tiling, explain,
 };
 use crate::analysis::loops::{Axis, AxisKind};
 use crate::graph::Expr;
 use crate::schedule::{AccessReport, Alternative, AtSizes, Region, VariantReport};
+use crate::target::Strategy;
 use std::sync::Arc;
 
 pub(super) struct Reporter<'a> {

@@ -3,7 +3,7 @@
 use super::cones::{Anchor, cones};
 use super::merge::merged;
 use super::prices::Prices;
-use super::{Fusion, Rules, Unit};
+use super::{Fusion, Rules, TeamId, Unit};
 use crate::graph::{Graph, Node, NodeId, Op};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -48,7 +48,7 @@ impl Excerpt {
     }
 
     /// Units in order, none of which holds operators of two teams.
-    pub fn grouped(&self, fusion: &Fusion, teams: &FxHashMap<Arc<str>, usize>, prices: &mut Prices) -> Vec<Unit> {
+    pub fn grouped(&self, fusion: &Fusion, teams: &FxHashMap<Arc<str>, TeamId>, prices: &mut Prices) -> Vec<Unit> {
         let rules = Rules { fusion, teams };
         let cones = cones(&self.graph, rules, &prices.rates, self.pins.clone());
         merged(&self.graph, rules, cones, prices).0

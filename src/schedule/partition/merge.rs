@@ -22,13 +22,19 @@ id_type!(
     "c"
 );
 
+id_type!(
+    /// A position in [`Merger::cones`].
+    ConeId,
+    "cone"
+);
+
 /// A unit while it grows. One that was merged into another is left empty.
 #[derive(Clone, Default)]
 struct Cluster {
     /// It stores the roots that something outside it needs.
     unit: Unit,
-    /// Positions in [`Merger::cones`]; none for a library call.
-    cones: Vec<usize>,
+    /// None for a library call.
+    cones: Vec<ConeId>,
     /// How many (node, position) pairs it evaluates.
     size: usize,
     /// The nodes that it reads, and those that control edges put before it.
@@ -83,7 +89,7 @@ pub(super) fn merged(
             Op::Library(_) => merger.add_call(id),
             Op::LibraryResult { .. } => merger.add_result(id),
             _ if merger.cones.get(next_cone).is_some_and(|cone| cone.root == id) => {
-                merger.add_cone(next_cone);
+                merger.add_cone(ConeId::new(next_cone));
                 next_cone += 1;
             }
             _ => {}
@@ -121,13 +127,13 @@ impl Merger<'_, '_> {
         }
     }
 
-    fn add_cone(&mut self, index: usize) {
-        let cone = &mut self.cones[index];
+    fn add_cone(&mut self, id: ConeId) {
+        let cone = &mut self.cones[id];
         let root = cone.root;
         let reads = cone.reads.clone();
         let members = std::mem::take(&mut cone.members);
         let cluster = Cluster {
-            cones: vec![index],
+            cones: vec![id],
             after: members.iter().flat_map(|&id| self.graph[id].after.iter().copied()).collect(),
             unit: Unit { members, stored: vec![root], form: Form::Flat },
             size: cone.size,
@@ -236,7 +242,7 @@ impl Merger<'_, '_> {
         let inside = |node: &NodeId| self.writer[node.index()].is_some_and(|writer| writer == into || writer == from);
         let origin = |cluster: &Cluster| &self.graph[self.cones[cluster.cones[0]].root].origin;
         let cones = [&a.cones[..], &b.cones].concat();
-        let is_cut = |&cone: &usize| {
+        let is_cut = |&cone: &ConeId| {
             let Cone { root, pin, .. } = &self.cones[cone];
             *pin == Some(Anchor::Cut) && (a.reads.contains(root) || b.reads.contains(root))
         };
@@ -269,7 +275,7 @@ impl Merger<'_, '_> {
     }
 
     /// Those of `roots` that are pinned, or that have readers beside `cones`.
-    fn still_needed(&self, roots: Vec<NodeId>, cones: &[usize]) -> Vec<NodeId> {
+    fn still_needed(&self, roots: Vec<NodeId>, cones: &[ConeId]) -> Vec<NodeId> {
         let mut outside: Vec<usize> = roots.iter().map(|root| self.readers[root.index()]).collect();
         for cone in cones.iter().map(|&cone| &self.cones[cone]) {
             for at in cone.reads.iter().filter_map(|read| roots.binary_search(read).ok()) {

@@ -17,10 +17,11 @@ mod settle;
 mod unit;
 mod verdict;
 
-use super::{Backend, KernelSettings};
-use crate::analysis::ascend::Strategy;
+use super::{Backend, Failure, KernelSettings};
 use crate::analysis::cost::TYPICAL_SIZE;
+use crate::graph::ids::id_type;
 use crate::graph::{Graph, NodeId, Op, Ranges};
+use crate::target::Strategy;
 pub(crate) use boundary::Boundary;
 pub(crate) use dots::is_matmul;
 pub(super) use fingerprint::Twins;
@@ -36,8 +37,20 @@ pub(super) use unit::Unit;
 const MOST_NODES: usize = 256;
 const MOST_TENSORS: usize = 40;
 
+id_type!(
+    /// A class of twins: a position in [`Proposal::distinct`].
+    ClassId,
+    "class"
+);
+
+id_type!(
+    /// A set of the user's nodes that shares no kernel with any other.
+    TeamId,
+    "team"
+);
+
 /// The user's wishes, as far as they bear on grouping.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Fusion {
     /// Off gives one kernel for each of the user's operators.
     pub enabled: bool,
@@ -77,8 +90,8 @@ pub(super) struct Planner<'a> {
 #[derive(Clone, Copy)]
 struct Rules<'a> {
     fusion: &'a Fusion,
-    /// A number for each of the user's nodes. Those of different teams never share a kernel.
-    teams: &'a FxHashMap<Arc<str>, usize>,
+    /// By the name of the user's node.
+    teams: &'a FxHashMap<Arc<str>, TeamId>,
 }
 
 impl Rules<'_> {
@@ -96,10 +109,10 @@ pub(super) struct Proposal {
     /// For each class of twins, the position of its first unit.
     pub distinct: Vec<usize>,
     /// For each unit, its class; `None` for a library call.
-    pub classes: Vec<Option<usize>>,
+    pub classes: Vec<Option<ClassId>>,
 }
 
-pub(super) fn proposed(graph: &Graph, planner: Planner) -> Proposal {
+pub(super) fn proposed(graph: &Graph, planner: Planner) -> Result<Proposal, Failure> {
     let mut prices = Prices::new(graph, planner, TYPICAL_SIZE);
     let rules = Rules { fusion: planner.fusion, teams: &FxHashMap::default() };
     let cones = cones::cones(graph, rules, &prices.rates, cones::pins(graph));
@@ -112,12 +125,13 @@ pub(super) fn proposed(graph: &Graph, planner: Planner) -> Proposal {
         is_kernel.then(|| {
             *known.entry(prices.fingerprint(unit)).or_insert_with(|| {
                 distinct.push(position);
-                distinct.len() - 1
+                ClassId::new(distinct.len() - 1)
             })
         })
     };
     let classes = units.iter().enumerate().map(class_of).collect();
-    Proposal { units, boundaries, distinct, classes }
+    prices.finish()?;
+    Ok(Proposal { units, boundaries, distinct, classes })
 }
 
 /// The node whose buffer holds `node`: reshaping a dense tensor costs nothing.

@@ -55,7 +55,9 @@ pub(super) struct Prices<'a> {
     fingerprinter: Fingerprinter<'a>,
     bound_sizes: Assumed<'a>,
     bounds: FxHashMap<(Fingerprint, bool), Result<LeastCost, Blame>>,
-    estimates: FxHashMap<(Fingerprint, i64), Result<f64, Failure>>,
+    estimates: FxHashMap<(Fingerprint, i64), Result<f64, Boundary>>,
+    /// The first failure that is no reason to group otherwise, but a fault of ours.
+    fault: Option<Failure>,
 }
 
 impl<'a> Prices<'a> {
@@ -69,7 +71,13 @@ impl<'a> Prices<'a> {
             bound_sizes: Assumed { size: bound_size, ranges: planner.ranges },
             bounds: FxHashMap::default(),
             estimates: FxHashMap::default(),
+            fault: None,
         }
+    }
+
+    /// Fails if any estimate met a fault, since what was decided from it cannot be trusted.
+    pub fn finish(self) -> Result<(), Failure> {
+        self.fault.map_or(Ok(()), Err)
     }
 
     pub fn size_for(&self, unit: &Unit, scale: Scale) -> i64 {
@@ -95,18 +103,32 @@ impl<'a> Prices<'a> {
         bound.map_err(boundary)
     }
 
-    /// For a unit that has a bound.
-    pub fn estimate(&mut self, unit: &Unit, size: i64) -> Result<f64, Failure> {
+    /// For a unit that has a bound. Fails if the back end refuses it; a fault is kept for [`Self::finish`].
+    pub fn estimate(&mut self, unit: &Unit, size: i64) -> Result<f64, Boundary> {
         let key = (self.fingerprint(unit), size);
-        let ask = || {
-            let (kernel, _) = unit.lowered(self.graph, self.planner.fusion)?;
-            if kernel.nests.is_empty() {
-                return Ok(0.0);
+        if let Some(known) = self.estimates.get(&key) {
+            return known.clone();
+        }
+        let estimate = match self.ask_the_back_end(unit, size) {
+            Ok(us) => Ok(us),
+            Err(Failure::NoRoom { room, .. }) => Err(Boundary::NoRoom(room)),
+            Err(Failure::NoSkeleton(need)) => Err(Boundary::NoSkeleton(need)),
+            Err(fault @ (Failure::Hint(_) | Failure::Internal(_))) => {
+                self.fault.get_or_insert(fault);
+                Ok(f64::INFINITY)
             }
-            let sizes = Assumed { size, ranges: self.planner.ranges };
-            self.planner.backend.estimate(&kernel, sizes, &self.planner.fusion.settings(&unit.origins(self.graph)))
         };
-        self.estimates.entry(key).or_insert_with(ask).clone()
+        self.estimates.insert(key, estimate.clone());
+        estimate
+    }
+
+    fn ask_the_back_end(&self, unit: &Unit, size: i64) -> Result<f64, Failure> {
+        let (kernel, _) = unit.lowered(self.graph, self.planner.fusion)?;
+        if kernel.nests.is_empty() {
+            return Ok(0.0);
+        }
+        let sizes = Assumed { size, ranges: self.planner.ranges };
+        self.planner.backend.estimate(&kernel, sizes, &self.planner.fusion.settings(&unit.origins(self.graph)))
     }
 
     pub fn bytes_of(&self, id: NodeId) -> f64 {
@@ -146,5 +168,42 @@ impl<'a> Prices<'a> {
         }
         let bytes = unit.reads(graph).iter().chain(&unit.stored).map(|&id| self.bytes_of(id)).sum();
         Some(LeastCost { us: self.rates.launch_us + self.rates.work_us(bytes, operations), bytes, nests: 1 })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::graph::LoadOptions;
+    use crate::schedule::{Backend, Dimensions, Fusion, Kernel, KernelSettings, plan};
+
+    /// Answers every estimate with this failure.
+    struct Failing(Failure);
+
+    impl Backend for Failing {
+        type Schedule = ();
+
+        fn rates(&self) -> Rates {
+            Rates { bytes_per_us: 1e6, operations_per_us: 1e7, launch_us: 2.0, dots: None }
+        }
+
+        fn estimate(&self, _: &Kernel, _: Assumed, _: &KernelSettings) -> Result<f64, Failure> {
+            Err(self.0.clone())
+        }
+
+        fn schedule(&self, _: &Kernel, _: &Dimensions, _: &KernelSettings) -> Result<(), Failure> {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn a_refusal_parts_two_kernels_but_a_fault_ends_the_plan() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/skeletons/across_rows.json");
+        let graph = Graph::load(path, &LoadOptions::default()).unwrap();
+        let fusion = Fusion { enabled: true, ..Fusion::default() };
+        let planned = |failure| plan(&graph, &fusion, &Failing(failure)).map(|(program, _)| program.steps.len());
+        assert_eq!(planned(Failure::NoSkeleton("more")), Ok(2));
+        let fault = Failure::Internal("a broken rule".into());
+        assert_eq!(planned(fault.clone()), Err(fault));
     }
 }

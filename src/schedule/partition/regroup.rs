@@ -5,7 +5,7 @@
 
 use super::excerpt::Excerpt;
 use super::prices::{Prices, Scale};
-use super::{Fusion, Planner, Unit};
+use super::{Boundary, Fusion, Planner, TeamId, Unit};
 use crate::analysis::lower::{Form, is_short};
 use crate::schedule::Failure;
 use rustc_hash::FxHashMap;
@@ -41,8 +41,13 @@ impl<'a> Regrouper<'a> {
         Self { excerpt, fusion: planner.fusion, prices, size, operators: excerpt.whole.origins(&excerpt.graph) }
     }
 
+    /// Fails if an estimate met a fault of ours.
+    pub fn finish(self) -> Result<(), Failure> {
+        self.prices.finish()
+    }
+
     /// The unit as it is or, if that is faster, with its short reductions unrolled.
-    pub fn whole(&mut self) -> (Unit, Result<f64, Failure>) {
+    pub fn whole(&mut self) -> (Unit, Result<f64, Boundary>) {
         self.in_best_form(self.excerpt.whole.clone())
     }
 
@@ -65,7 +70,7 @@ impl<'a> Regrouper<'a> {
             let own = self.fusion.node_strategies.get(&**operator);
             team += usize::from(own.is_some() && asked.is_some() && own != asked);
             asked = own.or(asked);
-            teams.push(team);
+            teams.push(TeamId::new(team));
         }
         self.grouped(&teams)
     }
@@ -128,12 +133,12 @@ impl<'a> Regrouper<'a> {
         best
     }
 
-    /// For each operator, the number of its team.
-    fn teams_of(&self, length: usize) -> Vec<usize> {
-        (0..self.operators.len()).map(|at| at / length).collect()
+    /// For each operator, its team.
+    fn teams_of(&self, length: usize) -> Vec<TeamId> {
+        (0..self.operators.len()).map(|at| TeamId::new(at / length)).collect()
     }
 
-    fn grouped(&mut self, teams: &[usize]) -> Vec<Unit> {
+    fn grouped(&mut self, teams: &[TeamId]) -> Vec<Unit> {
         let teams = self.operators.iter().cloned().zip(teams.iter().copied()).collect();
         self.excerpt.grouped(self.fusion, &teams, &mut self.prices)
     }
@@ -148,7 +153,7 @@ impl<'a> Regrouper<'a> {
         grouping
     }
 
-    fn in_best_form(&mut self, unit: Unit) -> (Unit, Result<f64, Failure>) {
+    fn in_best_form(&mut self, unit: Unit) -> (Unit, Result<f64, Boundary>) {
         let graph = &self.excerpt.graph;
         let estimate = self.prices.estimate(&unit, self.size);
         if unit.form == Form::Flat && unit.reductions(graph).any(|id| is_short(graph, id)) {

@@ -94,7 +94,7 @@ struct Settler<'a, B: Backend> {
 impl<B: Backend> Settler<'_, B> {
     fn settle(&mut self, unit: &Unit) -> Result<(), Failure> {
         let graph = self.graph;
-        if let Some(parts) = self.parted_by_strategy(unit) {
+        if let Some(parts) = self.parted_by_strategy(unit)? {
             return parts.iter().try_for_each(|part| self.settle(part));
         }
         if let Some(parts) = self.cut(unit)? {
@@ -109,9 +109,9 @@ impl<B: Backend> Settler<'_, B> {
         let excerpt = Excerpt::of(graph, unit);
         let mut regrouper = Regrouper::new(&excerpt, self.planner);
         let (whole, estimate) = regrouper.whole();
-        if let Ok(fused) = estimate
-            && let Some(faster) = regrouper.faster_than(fused)
-        {
+        let faster = estimate.ok().and_then(|fused| Some((fused, regrouper.faster_than(fused)?)));
+        regrouper.finish()?;
+        if let Some((fused, faster)) = faster {
             let parts = excerpt.restored(&faster.units);
             self.explain(unit, &parts, &Boundary::Cost { apart: faster.us, fused });
             return parts.iter().try_for_each(|part| self.add(part));
@@ -120,18 +120,26 @@ impl<B: Backend> Settler<'_, B> {
     }
 
     /// The unit in parts, if its nodes ask for different strategies.
-    fn parted_by_strategy(&mut self, unit: &Unit) -> Option<Vec<Unit>> {
+    fn parted_by_strategy(&mut self, unit: &Unit) -> Result<Option<Vec<Unit>>, Failure> {
         let nodes = unit.origins(self.graph);
         let mut asked = nodes.iter().filter_map(|node| self.planner.fusion.node_strategies.get(&**node));
-        let first = asked.next()?;
-        asked.find(|&other| other != first)?;
-        let excerpt = Excerpt::of(self.graph, unit);
-        let parts = excerpt.restored(&Regrouper::new(&excerpt, self.planner).by_strategy());
+        let first = asked.next();
+        if asked.all(|other| Some(other) == first) {
+            return Ok(None);
+        }
+        let parts = self.regrouped(&Excerpt::of(self.graph, unit), |regrouper| regrouper.by_strategy())?;
         if !is_progress(unit, &parts) {
-            return None;
+            return Ok(None);
         }
         self.explain(unit, &parts, &Boundary::Strategies);
-        Some(parts)
+        Ok(Some(parts))
+    }
+
+    fn regrouped(&self, excerpt: &Excerpt, group: fn(&mut Regrouper) -> Vec<Unit>) -> Result<Vec<Unit>, Failure> {
+        let mut regrouper = Regrouper::new(excerpt, self.planner);
+        let units = group(&mut regrouper);
+        regrouper.finish()?;
+        Ok(excerpt.restored(&units))
     }
 
     /// The unit in parts, if the back end wants some of a fused MatMul's values to pass through memory.
@@ -147,7 +155,7 @@ impl<B: Backend> Settler<'_, B> {
             reasons.extend(excerpt.cut(&name.0).map(|node| (node, Boundary::Cut(why))));
         }
         let Some((_, why)) = reasons.first() else { return Ok(None) };
-        let parts = excerpt.restored(&Regrouper::new(&excerpt, self.planner).afresh());
+        let parts = self.regrouped(&excerpt, |regrouper| regrouper.afresh())?;
         if !is_progress(unit, &parts) {
             return Ok(None);
         }
@@ -193,8 +201,7 @@ impl<B: Backend> Settler<'_, B> {
             self.add(&flat)?;
             return Ok(true);
         }
-        let excerpt = Excerpt::of(self.graph, unit);
-        let parts = excerpt.restored(&Regrouper::new(&excerpt, self.planner).halves());
+        let parts = self.regrouped(&Excerpt::of(self.graph, unit), |regrouper| regrouper.halves())?;
         if !is_progress(unit, &parts) {
             return Ok(false);
         }

@@ -7,7 +7,6 @@ use super::prices::{LeastCost, Prices, Scale};
 use super::{Boundary, Unit};
 use crate::analysis::lower::{Form, Obstacle};
 use crate::graph::{Graph, NodeId};
-use crate::schedule::Failure;
 
 /// Unrelated kernels share a launch while they take less than this many launch times.
 const SMALL: f64 = 4.0;
@@ -109,11 +108,7 @@ impl MergeTrial<'_, '_> {
 
     fn ask_the_back_end(&mut self, both: &Unit) -> Result<(), Boundary> {
         let size = self.prices.size_for(both, Scale::Large);
-        let fused = self.prices.estimate(both, size).map_err(|failure| match failure {
-            Failure::NoRoom { room, .. } => Boundary::NoRoom(room),
-            Failure::NoSkeleton(need) => Boundary::NoSkeleton(need),
-            other => Boundary::Cut(other.to_string()),
-        })?;
+        let fused = self.prices.estimate(both, size)?;
         let estimate = |side: &Party| self.prices.estimate(side.unit, size).unwrap_or(f64::INFINITY);
         let apart: f64 = self.sides.iter().map(estimate).sum();
         if fused <= apart { Ok(()) } else { Err(Boundary::Cost { apart, fused }) }

@@ -176,8 +176,27 @@ impl Ascend {
         Ok(Self { ub_bytes: bytes / BLOCK_BYTES * BLOCK_BYTES, ..self })
     }
 
-    /// Register-level vector functions, SIMT and NDDMA came together.
+    /// Whether vector work runs in registers. Otherwise each call goes from UB to UB, on planes.
+    pub fn has_registers(&self) -> bool {
+        self.arch == Arch::Dav3510
+    }
+
+    /// Whether threads can reach global memory. Otherwise only the scalar unit reads single elements.
     pub fn has_simt(&self) -> bool {
+        self.arch == Arch::Dav3510
+    }
+
+    pub fn has_nddma(&self) -> bool {
+        self.arch == Arch::Dav3510
+    }
+
+    /// Whether a copy can leave its rows in UB without padding them to blocks.
+    pub fn copies_compactly(&self) -> bool {
+        self.arch == Arch::Dav3510
+    }
+
+    /// Whether the rows of one copy may overlap in global memory.
+    pub fn copies_overlapping_rows(&self) -> bool {
         self.arch == Arch::Dav3510
     }
 

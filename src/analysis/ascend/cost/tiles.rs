@@ -177,7 +177,7 @@ impl TileModel<'_> {
         let calls = 1.0 + self.positions(self.subject.nest.outer_axes()).log2().ceil();
         let vectors = self.positions(AxisSet::ALL) / LANES as f64;
         // Registers take two loads and a store for what is one instruction from UB to UB.
-        let each = if self.device.has_simt() { 2.0 * costs.vector_access } else { costs.vector_simple };
+        let each = if self.device.has_registers() { 2.0 * costs.vector_access } else { costs.vector_simple };
         Load {
             scalar: calls * costs.scalar_call,
             vector: calls * costs.vector_start + vectors * each,
@@ -194,7 +194,7 @@ impl TileModel<'_> {
     }
 
     fn add_compute(&self, tile: &mut Round, passes: &mut Vec<Round>) {
-        if self.device.has_simt() {
+        if self.device.has_registers() {
             let functions = self.vector_functions();
             tile.pipes.vector += functions.on_tile;
             passes.iter_mut().zip(functions.on_chunk).for_each(|(pass, cycles)| pass.pipes.vector += cycles);

@@ -72,7 +72,7 @@ impl TileModel<'_> {
             load.vector = calls * (costs.vector_start + 2.0 * costs.vector_simple * repeats);
         }
         if let (Method::Window { before: true, .. }, Some((_, work))) = (transfer.method, access.chain)
-            && self.device.has_simt()
+            && self.device.has_registers()
         {
             load.vector = (work + 1.0) * (elements / LANES as f64).ceil() * costs.vector_simple + costs.vector_start;
         }
@@ -113,7 +113,7 @@ impl TileModel<'_> {
         let rows = (elements * layout.step as f64 / row).max(1.0);
         // One call takes the rows along one axis, unless they overlap on a device that cannot step backwards.
         let stepped = rest.iter().find(|&&next| !is_looked_up(next) && length(next) > 1.0);
-        let stepped = stepped.filter(|&&next| self.device.has_simt() || stride(next) >= row);
+        let stepped = stepped.filter(|&&next| self.device.copies_overlapping_rows() || stride(next) >= row);
         let rows_per_call = stepped.map_or(1.0, |&next| length(next).min(ROWS_PER_CALL));
 
         let mut burst = row;

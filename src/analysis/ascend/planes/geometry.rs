@@ -65,9 +65,11 @@ impl PlaneProgram {
 
     pub fn sizes(&self, tile: &[Expr], placed: &[Option<Placed>], lets: &mut Lets) -> PlaneSizes {
         let longest: Vec<Expr> = (0..self.dims.len()).map(|dim| self.length(dim, tile)).collect();
-        let padded: Vec<Expr> = longest.iter().map(|size| align(size.clone(), self.alignment, false, lets)).collect();
+        let pad =
+            |(dim, size): (usize, &Expr)| align(size.clone(), self.alignment, false, || format!("side{dim}"), lets);
+        let padded: Vec<Expr> = longest.iter().enumerate().map(pad).collect();
         let mut slot_sizes = Vec::with_capacity(self.pools.len());
-        for pool in &self.pools {
+        for (number, pool) in self.pools.iter().enumerate() {
             let mut dims = self.dims_of(pool.shape);
             let row = dims.next().map_or(POINT_ELEMENTS.into(), |dim| padded[dim].clone());
             let rows = dims.clone().next().map_or(Expr::ONE, |dim| longest[dim].clone());
@@ -75,8 +77,10 @@ impl PlaneProgram {
                 PlaneShape::Tile(_) => dims.fold(row, |product, dim| product * &longest[dim]),
                 PlaneShape::Window(at) => window_elements(placed, at),
             };
-            let bytes = slot_bytes(pool.room, elements, rows, |size, unit, is_odd| align(size, unit, is_odd, lets));
-            slot_sizes.push(lets.define(|| "slot_bytes".into(), bytes));
+            let name = || format!("planes{}_slot", number + 1);
+            let pad = |size, unit, is_odd| align(size, unit, is_odd, name, lets);
+            let bytes = slot_bytes(pool.room, elements, rows, pad);
+            slot_sizes.push(lets.define(|| format!("{}_bytes", name()), bytes));
         }
         PlaneSizes { longest, padded, slot_bytes: slot_sizes }
     }
