@@ -35,6 +35,11 @@ impl NestBuilder {
             ValueOp::Load { guards, .. } | ValueOp::Index { guards, .. } => {
                 guards.retain(|guard| guard.decided() != Some(true));
             }
+            &mut ValueOp::Compare(op, a, b) => {
+                if let (&ValueOp::Const(a), &ValueOp::Const(b)) = (&self.nest.values[a].op, &self.nest.values[b].op) {
+                    return self.constant(Scalar::from_int(DType::Bool, op.holds(a, b).into()));
+                }
+            }
             &mut ValueOp::Select(condition, a, b) => match self.nest.values[condition].op {
                 ValueOp::Const(condition) => return if condition.bits == 0 { b } else { a },
                 _ if a == b => return a,

@@ -69,7 +69,11 @@ impl Printer<'_> {
     }
 
     pub fn on_registers(&mut self, instr: &Instr) {
+        let is_unpacking =
+            matches!(instr.op, VectorOp::Convert { .. }) && instr.result.is_some_and(|it| it.dtype == DType::U64);
+        // A function makes only the masks that it names.
         let mask = match instr.span {
+            _ if !instr.op.takes_mask() || is_unpacking => Code::default(),
             Span::First => self.local("lane0"),
             Span::Widest => self.local("all"),
             Span::Strip => "live".into(),

@@ -122,6 +122,17 @@ impl VectorOp {
         }
     }
 
+    /// Whether it works only on the lanes of its span. Others work on all, or bring a mask of their own.
+    pub fn takes_mask(&self) -> bool {
+        match self {
+            Self::Splat(operand) => operand.as_reg().is_some(),
+            Self::Iota | Self::Load { .. } | Self::Broadcast { .. } | Self::GatherPiece { .. } | Self::Select(..) => {
+                false
+            }
+            _ => true,
+        }
+    }
+
     fn scalar(&self) -> Option<&Expr> {
         match self {
             Self::Load { offset, .. } | Self::Broadcast { offset, .. } | Self::Store { offset, .. } => Some(offset),

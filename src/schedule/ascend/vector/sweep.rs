@@ -8,7 +8,7 @@ use crate::analysis::loops::{ArgId, AxisSet, Guard, Nest, Store, ValueId, ValueO
 use crate::graph::BinaryOp;
 use crate::graph::expr::{Atom, Var};
 use crate::schedule::Failure;
-use crate::schedule::ascend::ir::{Instruction, Stmt};
+use crate::schedule::ascend::ir::{Instruction, Stmt, walk};
 use crate::target::ascend::BLOCK_BYTES;
 
 /// A nest over tiles in UB, whose last axis lies along the lanes.
@@ -78,8 +78,11 @@ impl Sweep<'_> {
             lowering.emitter.push(Instruction::NextStrip.into());
         }
         lowering.all();
-        let body = lowering.emitter.close();
+        let mut body = lowering.emitter.close();
         let registers = lowering.emitter.registers;
+        if strips.is_some() && !uses_strip_mask(&body, &registers) {
+            body.retain(|stmt| !matches!(stmt, Stmt::Own(Instruction::Lanes(_) | Instruction::NextStrip)));
+        }
         super::liveness::fit_in_registers(&body, &registers)?;
         Ok((registers, body))
     }
@@ -368,4 +371,12 @@ impl SweepLowering<'_> {
         self.values[id] = Some(result.clone());
         result
     }
+}
+
+fn uses_strip_mask(body: &[Stmt], registers: &[Register]) -> bool {
+    let mut is_used = registers.iter().any(|register| register.name == LIVE_MASK);
+    walk(body, &mut |stmt| {
+        is_used |= matches!(stmt, Stmt::Own(Instruction::Vector(it)) if it.span == Span::Strip && it.op.takes_mask());
+    });
+    is_used
 }
