@@ -2,8 +2,9 @@
 //!
 //! This settles what each call means. What a library can do at given shapes is decided in `templates/library`.
 
+use super::c::{self, Code};
 use super::host::{DimNames, string_literal};
-use super::{SourceFile, c, render};
+use super::{SourceFile, render};
 use crate::graph::library::Window;
 use crate::graph::{DType, Expr, LibraryCall, Op};
 use crate::schedule::{Call, CallOperand, Program, Step};
@@ -17,7 +18,7 @@ pub(crate) const ASCEND_FILE: &str = "vendor.cpp";
 const MOST_SPATIAL_AXES: usize = 3;
 
 /// The fields of the template's `Operation`, each with its value in C++.
-type Fields = Vec<(&'static str, String)>;
+type Fields = Vec<(&'static str, Code)>;
 
 #[derive(Template)]
 #[template(path = "library/vendor.h", escape = "none")]
@@ -35,16 +36,11 @@ struct LibrarySource<'a> {
     cuda: bool,
     /// Each dimension's name in C++, and where its value is.
     dims: Vec<(String, String)>,
-    operations: Vec<Fields>,
-    calls: Vec<Listed>,
+    /// For each, the statements that set its fields.
+    operations: Vec<Vec<String>>,
+    calls: Vec<String>,
     /// The first call with each operation and shapes, and those shapes.
-    distinct: Vec<(usize, String)>,
-}
-
-struct Listed {
-    node: String,
-    op: String,
-    operation: usize,
+    distinct: Vec<String>,
 }
 
 /// The source and the header, or nothing for a model without library calls.
@@ -61,16 +57,20 @@ pub(crate) fn files(program: &Program, prefix: &str, cuda: bool) -> Option<[Sour
         let Op::Library(library) = &node.op else { unreachable!("a call's node is a library operator") };
 
         let fields = operation(library, call).unwrap_or_else(|obstacle| vec![("obstacle", string_literal(&obstacle))]);
+        let assignment = |(field, value)| c::laid_out(2, Code::assignment(format!("operation.{field}"), value));
+        let fields: Vec<String> = fields.into_iter().map(assignment).collect();
         let known = source.operations.iter().position(|other| *other == fields);
         let operation = known.unwrap_or(source.operations.len());
         if known.is_none() {
             source.operations.push(fields);
         }
         let shapes = shapes(call, &names);
-        if seen.insert((operation, shapes.clone())) {
-            source.distinct.push((source.calls.len(), shapes));
+        if seen.insert((operation, shapes.to_string())) {
+            let number = Code::from(source.calls.len() as i64);
+            source.distinct.push(c::laid_out(2, Code::list("{", [number, shapes], "},")));
         }
-        source.calls.push(Listed { node: string_literal(&node.origin), op: string_literal(&library.op), operation });
+        let listed = [string_literal(&node.origin), string_literal(&library.op), (operation as i64).into()];
+        source.calls.push(c::laid_out(1, Code::list("{", listed, "},")));
     }
     if source.calls.is_empty() {
         return None;
@@ -80,19 +80,16 @@ pub(crate) fn files(program: &Program, prefix: &str, cuda: bool) -> Option<[Sour
 }
 
 /// Those of the operands, and then that of the first result.
-fn shapes(call: &Call, names: &DimNames) -> String {
-    let shape = |operand: &CallOperand| {
-        let sizes: Vec<String> = operand.shape.iter().map(|size| names.print(size)).collect();
-        format!("Shape{{{}}}", sizes.join(", "))
-    };
+fn shapes(call: &Call, names: &DimNames) -> Code {
+    let shape = |operand: &CallOperand| Code::list("Shape{", operand.shape.iter().map(|size| names.print(size)), "}");
     let tensors = call.inputs.iter().chain(call.outputs.first()).flatten();
-    tensors.map(shape).collect::<Vec<_>>().join(", ")
+    Code::list("{", tensors.map(shape), "}")
 }
 
 /// What the call does, or why no library is asked to do it.
 fn operation(library: &LibraryCall, call: &Call) -> Result<Fields, String> {
     let mut fields = match (&*library.domain, &*library.op) {
-        ("", "MatMul") => vec![("kind", "Kind::Product".to_owned())],
+        ("", "MatMul") => vec![("kind", "Kind::Product".into())],
         ("", "Gemm") => gemm(library)?,
         ("", "Conv" | "ConvTranspose" | "MaxPool" | "AveragePool") => windows(library, call)?,
         _ => return Err("no vendor's function is bound to this operator".to_owned()),
@@ -106,19 +103,19 @@ fn operation(library: &LibraryCall, call: &Call) -> Result<Fields, String> {
         DType::BF16 => "Element::BF16",
         other => return Err(format!("the libraries take f32, f16 and bf16, not {other}")),
     };
-    fields.push(("element", element.to_owned()));
+    fields.push(("element", element.into()));
     Ok(fields)
 }
 
 fn gemm(library: &LibraryCall) -> Result<Fields, String> {
     let factor = |name: &str| {
         let literal = c::float_literal(library.float(name, 1.0) as f32);
-        literal.ok_or_else(|| format!("`{name}` is not finite"))
+        literal.map(Code::from).ok_or_else(|| format!("`{name}` is not finite"))
     };
     Ok(vec![
-        ("kind", "Kind::Product".to_owned()),
-        ("flip_a", (library.int("transA", 0) != 0).to_string()),
-        ("flip_b", (library.int("transB", 0) != 0).to_string()),
+        ("kind", "Kind::Product".into()),
+        ("flip_a", (library.int("transA", 0) != 0).to_string().into()),
+        ("flip_b", (library.int("transB", 0) != 0).to_string().into()),
         ("alpha", factor("alpha")?),
         ("beta", factor("beta")?),
     ])
@@ -148,10 +145,10 @@ fn windows(library: &LibraryCall, call: &Call) -> Result<Fields, String> {
     }
     let counts_padding = library.op == "AveragePool" && library.int("count_include_pad", 0) != 0;
     Ok(vec![
-        ("kind", format!("Kind::{}", library.op)),
-        ("groups", library.int("group", 1).to_string()),
-        ("counts_padding", counts_padding.to_string()),
-        ("padding", format!("Padding::{padding}")),
-        ("axes", format!("{{{}}}", axes.join(", "))),
+        ("kind", format!("Kind::{}", library.op).into()),
+        ("groups", library.int("group", 1).into()),
+        ("counts_padding", counts_padding.to_string().into()),
+        ("padding", format!("Padding::{padding}").into()),
+        ("axes", Code::list("{", axes, "}")),
     ])
 }

@@ -11,7 +11,8 @@ int check_card() {
 {%- for series in soc_series %}
     if (strncmp(soc, "{{ series }}", {{ series.len() }}) == 0) return {{ upper }}_OK;
 {%- endfor %}
-    snprintf(message, sizeof message, "the card is %s, but the model is for {{ target }}; compile it with --target %s", soc, soc);
+    snprintf(message, sizeof message, "the card is %s, but the model is for {{ target }}; compile it with --target %s",
+        soc, soc);
     return {{ upper }}_DEVICE_FAILED;
 }
 {%- if !inlined.is_empty() %}
@@ -38,7 +39,8 @@ int send_constants(void *to, void *stream) {
     const void *from = pinned;
     pthread_mutex_unlock(&pinned_lock);
     if (result) return result;
-    return device(aclrtMemcpyAsync(to, sizeof inlined, from, sizeof inlined, ACL_MEMCPY_HOST_TO_DEVICE, stream), "aclrtMemcpyAsync");
+    return device(aclrtMemcpyAsync(to, sizeof inlined, from, sizeof inlined, ACL_MEMCPY_HOST_TO_DEVICE, stream),
+        "aclrtMemcpyAsync");
 }
 {%- endif %}
 
@@ -52,11 +54,11 @@ int release() {
 {%- endif %}
     return result;
 }
-{%- if !kernels.is_empty() %}
+{%- if !launchers.is_empty() %}
 
 // `<<<>>>` returns nothing: a launch that is refused shows only as the thread's last error.
-int run_kernel(Launcher *launcher, const char *name, void *stream, const int64_t *dims, void *const *buffers, void *scratch,
-    int32_t *status) {
+int run_kernel(Launcher *launcher, const char *name, void *stream, const int64_t *dims, void *const *buffers,
+    void *scratch, int32_t *status) {
     (void)aclrtGetLastError(ACL_RT_THREAD_LEVEL); // What an earlier call left there is not this kernel's.
     const int code = launcher(stream, dims, buffers, scratch, status);
     return device(code ? code : aclrtGetLastError(ACL_RT_THREAD_LEVEL), name);
@@ -79,7 +81,8 @@ int wait(void *stream, [[maybe_unused]] void *workspace) {
     if (result) return result;
     if (!workspace) return fail({{ upper }}_BAD_ARGUMENT, "`workspace` is null");
     std::vector<int32_t> report(report_words);
-    result = device(aclrtMemcpy(report.data(), report_bytes, workspace, report_bytes, ACL_MEMCPY_DEVICE_TO_HOST), "aclrtMemcpy");
+    result = device(aclrtMemcpy(report.data(), report_bytes, workspace, report_bytes, ACL_MEMCPY_DEVICE_TO_HOST),
+        "aclrtMemcpy");
     if (!result) result = examine(report.data());
 {%- endif %}
     return result;
@@ -87,7 +90,9 @@ int wait(void *stream, [[maybe_unused]] void *workspace) {
 
 int prepare() { return check_card(); }
 
-int allocate(void **memory, size_t bytes) { return device(aclrtMalloc(memory, bytes, ACL_MEM_MALLOC_HUGE_FIRST), "aclrtMalloc"); }
+int allocate(void **memory, size_t bytes) {
+    return device(aclrtMalloc(memory, bytes, ACL_MEM_MALLOC_HUGE_FIRST), "aclrtMalloc");
+}
 
 // Gives ACL's own code.
 int deallocate(void *memory) { return aclrtFree(memory); }

@@ -20,7 +20,9 @@ int refuse_file(const char *path, const char *why) {
 const char *fault_of(const unsigned char *file, size_t bytes) {
     uint64_t hash = 0xcbf29ce484222325u; // FNV-1a
     for (size_t at = 0; at < header_bytes; ++at) hash = (hash ^ file[at]) * 0x100000001b3u;
-    if (hash != header_hash || bytes > file_bytes) return "these are not this model's weights; use those that were compiled with it";
+    if (hash != header_hash || bytes > file_bytes) {
+        return "these are not this model's weights; use those that were compiled with it";
+    }
     return bytes < file_bytes ? "it is truncated; copy it again" : nullptr;
 }
 
@@ -59,6 +61,7 @@ int {{ prefix }}_load(const char *folder, {{ prefix }}_model **model) {
 {%- else -%}
 int {{ prefix }}_load(const char *, {{ prefix }}_model **model) {
     if (model) *model = nullptr;
-    return {{ prefix }}_host::fail({{ upper }}_BAD_ARGUMENT, "the model is no bundle; compile it with --bundle, or call {{ prefix }}_load_constants");
+    return {{ prefix }}_host::fail({{ upper }}_BAD_ARGUMENT,
+        "the model is no bundle; compile it with --bundle, or call {{ prefix }}_load_constants");
 }
 {%- endif %}

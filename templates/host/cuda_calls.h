@@ -14,10 +14,10 @@ int locate_constants(char **constants) {
     return result;
 }
 {%- endif %}
-{%- if !kernels.is_empty() %}
+{%- if !launchers.is_empty() %}
 
-int run_kernel(Launcher *launcher, const char *name, void *stream, const int64_t *dims, void *const *buffers, void *scratch,
-    int32_t *status) {
+int run_kernel(Launcher *launcher, const char *name, void *stream, const int64_t *dims, void *const *buffers,
+    void *scratch, int32_t *status) {
     return device(launcher(stream, dims, buffers, scratch, status), name);
 }
 {%- endif %}
@@ -85,7 +85,7 @@ std::vector<int> reports_of(int gpu, void *stream, void *workspace) {
     std::vector<int> found;
     for (int at = 0; at < owner_count; ++at) {
         const Owner &owner = owners[at];
-{%- if workspace_bytes == "0" %}
+{%- if !has_workspace %}
         // The model needs no workspace, so streams may share one pointer.
         const bool matches = owner.stream == stream && (!workspace || owner.workspace == workspace);
 {%- else %}
@@ -123,7 +123,8 @@ int wait(void *stream, [[maybe_unused]] void *workspace) {
     std::vector<int32_t> copies(awaited.size() * report_words);
     for (size_t nth = 0; nth < awaited.size() && !result; ++nth) {
         const int32_t *report = first + awaited[nth] * report_words;
-        result = device(cudaMemcpyAsync(&copies[nth * report_words], report, report_bytes, cudaMemcpyDeviceToHost, queue), "cudaMemcpyAsync");
+        result = device(cudaMemcpyAsync(&copies[nth * report_words], report, report_bytes,
+            cudaMemcpyDeviceToHost, queue), "cudaMemcpyAsync");
     }
     if (!result) result = device(cudaStreamSynchronize(queue), "cudaStreamSynchronize");
     int verdict = {{ upper }}_OK;

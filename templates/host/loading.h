@@ -27,7 +27,9 @@ int {{ prefix }}_load_constants(const void *const *constants, {{ prefix }}_model
     if (!model) return fail({{ upper }}_BAD_ARGUMENT, "`model` is null");
     *model = nullptr;
     for (int at = 0; at < weight_count; ++at) {
-        if (!constants || !constants[at]) return fail({{ upper }}_BAD_ARGUMENT, "`constants` lacks one that plan.json lists");
+        if (!constants || !constants[at]) {
+            return fail({{ upper }}_BAD_ARGUMENT, "`constants` lacks one that plan.json lists");
+        }
     }
     int result = prepare();
     void *memory = nullptr;

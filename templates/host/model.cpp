@@ -25,8 +25,8 @@
 {%- endif %}
 #include <vector>
 {%- endif %}
-{% for kernel in kernels %}
-int {{ prefix }}_{{ kernel }}(void *stream, const int64_t *dims, void *const *buffers, void *scratch, int32_t *status);
+{% for declaration in launchers %}
+{{ declaration }}
 {%- endfor %}
 
 namespace {{ prefix }}_host {
@@ -54,9 +54,7 @@ int call_out(const {{ prefix }}_library *library, void *stream, const {{ prefix 
 
 // Small constants.{% if !cuda %} A loaded model has them on the device; any other launch copies them to the workspace.{% endif %}
 {% if cuda %}__device__ uint4{% else %}const uint32_t{% endif %} inlined[] = {
-{%- for line in inlined %}
-    {{ line }}
-{%- endfor %}
+{{ inlined }}
 };
 {%- endif %}
 {%- if report_words > 0 %}
@@ -73,12 +71,8 @@ int call_out(const {{ prefix }}_library *library, void *stream, const {{ prefix 
 int check_dimensions([[maybe_unused]] const int64_t *dims) {
 {%- if !dims.is_empty() %}
     if (!dims) return fail({{ upper }}_BAD_ARGUMENT, "the model has dimensions, but `dims` is null");
-    {{ read_dims }}
-{%- for check in requirements %}
-    if ({{ check.fails }}) {
-        return fail({{ upper }}_BAD_ARGUMENT, {{ check.message }});
-    }
-{%- endfor %}
+{{ read_dims }}
+{{ requirements }}
 {%- endif %}
     return {{ upper }}_OK;
 }
@@ -91,16 +85,16 @@ int64_t {{ prefix }}_workspace_bytes(const int64_t *dims) {
     using namespace {{ prefix }}_host;
     if (check_dimensions(dims)) return -1;
 {%- if !dims.is_empty() %}
-    {{ read_dims }}
+{{ read_dims }}
 {%- endif %}
-    return {{ workspace_bytes }};
+{{ workspace_bytes }}
 }
 
 int {{ prefix }}_output_shape(const int64_t *dims, int output, [[maybe_unused]] int64_t *shape) {
     using namespace {{ prefix }}_host;
     if (check_dimensions(dims)) return -1;
 {%- if !dims.is_empty() %}
-    {{ read_dims }}
+{{ read_dims }}
 {%- endif %}
     switch (output) {
 {%- for shape in output_shapes %}
@@ -108,7 +102,7 @@ int {{ prefix }}_output_shape(const int64_t *dims, int output, [[maybe_unused]] 
 {%- if !shape.is_empty() %}
         if (shape) {
 {%- for size in shape %}
-            shape[{{ loop.index0 }}] = {{ size }};
+{{ size }}
 {%- endfor %}
         }
 {%- endif %}
@@ -128,10 +122,12 @@ int enqueue([[maybe_unused]] void *stream, const int64_t *dims, const void *cons
     if (result) return result;
     if (!workspace && {{ prefix }}_workspace_bytes(dims) > 0) return fail({{ upper }}_BAD_ARGUMENT, "`workspace` is null");
 {%- if has_calls %}
-    if (!library || !library->run) return fail({{ upper }}_BAD_ARGUMENT, "the model makes library calls, but `library` is null");
+    if (!library || !library->run) {
+        return fail({{ upper }}_BAD_ARGUMENT, "the model makes library calls, but `library` is null");
+    }
 {%- endif %}
 {%- if !dims.is_empty() %}
-    {{ read_dims }}
+{{ read_dims }}
 {%- endif %}
     [[maybe_unused]] void *const *in = const_cast<void *const *>(inputs);
     [[maybe_unused]] char *work = static_cast<char *>(workspace);
@@ -147,7 +143,9 @@ int enqueue([[maybe_unused]] void *stream, const int64_t *dims, const void *cons
     if (first == 0) result = check_card();
 {%- if report_words > 0 %}
     int32_t *report = static_cast<int32_t *>(workspace);
-    if (first == 0 && !result) result = device(aclrtMemsetAsync(report, report_bytes, 0, report_bytes, stream), "aclrtMemsetAsync");
+    if (first == 0 && !result) {
+        result = device(aclrtMemsetAsync(report, report_bytes, 0, report_bytes, stream), "aclrtMemsetAsync");
+    }
 {%- endif %}
 {%- if !inlined.is_empty() %}
     if (!constants) {
@@ -165,32 +163,17 @@ int enqueue([[maybe_unused]] void *stream, const int64_t *dims, const void *cons
                        : copy_to_device(report + input.word, input.value, input.bytes, stream);
     }
 {%- endif %}
+{%- if !places.is_empty() %}
+    // The places in the workspace that move with the dimensions.
+{{ places }}
+{%- endif %}
     for (int step = first; step < first + count && !result; ++step) {
         switch (step) {
 {%- for step in steps %}
-{%- match step %}
-{%- when StepView::Launch { name, kernel, buffers, scratch, status } %}
         case {{ loop.index0 }}: {
-            void *const buffers[] = {
-{%- for buffer in buffers %}
-                {{ buffer.pointer }}, // {{ buffer.name }}
-{%- endfor %}
-            };
-            result = run_kernel({{ prefix }}_{{ kernel }}, "{{ name }}", stream, dims, buffers, {{ scratch }}, {{ status }});
+{{ step }}
             break;
         }
-{%- when StepView::Call { index, node, op, attributes, shapes, tensors, inputs } %}
-        case {{ loop.index0 }}: {
-            const int64_t shapes[] = {{ "{" }}{{ shapes }}};
-            const {{ prefix }}_tensor tensors[] = {
-{%- for tensor in tensors %}
-                {{ tensor }},
-{%- endfor %}
-            };
-            result = call_out(library, stream, {{ "{" }}{{ index }}, {{ node }}, {{ op }}, {{ attributes }}, {{ inputs }}, {{ tensors.len() - *inputs }}, tensors, tensors + {{ inputs }}});
-            break;
-        }
-{%- endmatch %}
 {%- endfor %}
         default: return fail({{ upper }}_BAD_ARGUMENT, "the model has no step of that number");
         }

@@ -1,8 +1,6 @@
 // The interface of a model compiled by ascfuse for {{ target }}. plan.json describes the same model as data.
 //
-{%- for line in summary %}
-// {{ line }}
-{%- endfor %}
+{{ summary }}
 #ifndef {{ upper }}_MODEL_H
 #define {{ upper }}_MODEL_H
 
@@ -82,7 +80,8 @@ int {{ prefix }}_load(const char *folder, {{ prefix }}_model **model);
 int {{ prefix }}_load_constants(const void *const *constants, {{ prefix }}_model **model);
 
 // As {{ prefix }}_launch, with only the model's own inputs. It allocates nothing, copies nothing from the host and
-// never waits, so it can be captured in a graph. Several streams may run one model at once, each with its own workspace.
+// never waits, so it can be captured in a graph. Several streams may run one model at once, each with its own
+// workspace.
 int {{ prefix }}_run(const {{ prefix }}_model *model, void *stream, const int64_t *dims, const void *const *inputs,
     void *const *outputs, void *workspace, const {{ prefix }}_library *library);
 
@@ -97,7 +96,8 @@ int {{ prefix }}_free({{ prefix }}_model *model);
 {%- endif %}
 int {{ prefix }}_wait(void *stream, void *workspace);
 
-// Optional: gives back the little host memory that {{ prefix }}_launch keeps. No launch may be under way; a later one is fine.
+// Optional: gives back the little host memory that {{ prefix }}_launch keeps. No launch may be under way; a later
+// one is fine.
 int {{ prefix }}_release(void);
 
 // Why the calling thread's last call failed, with the name of the node.

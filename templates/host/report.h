@@ -11,11 +11,8 @@ constexpr int slot_words = {{ slot_words }}; // Each core has a slot of its own.
 {%- endif %}
 
 const char *checked_node(int launch, int32_t check) {
-{%- for nodes in checked %}
-{%- let launch = loop.index0 %}
-{%- for node in nodes %}
-    if (launch == {{ launch }} && check == {{ loop.index }}) return {{ node }};
-{%- endfor %}
+{%- for check in checked.iter().flatten() %}
+{{ check }}
 {%- endfor %}
     return "unknown";
 }
@@ -32,7 +29,7 @@ struct FixedInput {
 };
 const FixedInput fixed_inputs[] = {
 {%- for input in fixed %}
-    {{ "{" }}{{ input.position }}, {{ input.word }}, {{ input.bytes }}, {{ input.value }}, {{ input.complaint }}},
+{{ input }}
 {%- endfor %}
 };
 {%- endif %}
@@ -40,13 +37,16 @@ const FixedInput fixed_inputs[] = {
 int examine(const int32_t *report) {
 {%- if !fixed.is_empty() %}
     for (const FixedInput &input : fixed_inputs) {
-        if (memcmp(report + input.word, input.value, input.bytes) != 0) return fail({{ upper }}_BAD_ARGUMENT, input.complaint);
+        if (memcmp(report + input.word, input.value, input.bytes) != 0) {
+            return fail({{ upper }}_BAD_ARGUMENT, input.complaint);
+        }
     }
 {%- endif %}
 {%- if !checked.is_empty() %}
     for (int word = 0; word < status_words * checked_launches; word += {% if cuda %}status_words{% else %}slot_words{% endif %}) {
         if (report[word] == 0) continue;
-        snprintf(message, sizeof message, "node `%s`: an index is out of range", checked_node(word / status_words, report[word]));
+        snprintf(message, sizeof message, "node `%s`: an index is out of range",
+            checked_node(word / status_words, report[word]));
         return {{ upper }}_BAD_INDEX;
     }
 {%- endif %}

@@ -15,7 +15,8 @@ std::string acl_complaint(const char *function, int status) {
 // The libraries of operators use each other's symbols, as they do in a program that links them.
 struct CannLibrary : SharedLibrary {
     explicit CannLibrary(const char *name)
-        : SharedLibrary({name}, RTLD_GLOBAL, "ASCEND_HOME_PATH", "install CANN's operator package, and source set_env.sh") {}
+        : SharedLibrary({name}, RTLD_GLOBAL, "ASCEND_HOME_PATH",
+            "install CANN's operator package, and source set_env.sh") {}
 
     [[noreturn]] void fail(const char *function, int status) const override {
         // With these two, the first phase of an operator turns down a type or a size.
@@ -29,7 +30,8 @@ struct CannLibrary : SharedLibrary {
 
 struct AclnnBase : CannLibrary {
     // These give null if they fail.
-    using CreateTensor = Handle(const int64_t *, uint64_t, int, const int64_t *, int64_t, int, const int64_t *, uint64_t, void *);
+    using CreateTensor = Handle(const int64_t *, uint64_t, int, const int64_t *, int64_t, int,
+        const int64_t *, uint64_t, void *);
     using CreateList = Handle(const int64_t *, uint64_t);
     using CreateScalar = Handle(void *, int);
     CreateTensor *create_tensor = reinterpret_cast<CreateTensor *>(find("aclCreateTensor"));
@@ -56,7 +58,8 @@ struct AclnnOperators : CannLibrary {
     Function<Handle, Handle, Handle, Handle, Handle, Handle, int8_t, uint64_t *, Handle *>
         plan_addmm{this, "aclnnAddmmGetWorkspaceSize"};
     SecondPhase addmm{this, "aclnnAddmm"};
-    Function<Handle, Handle, Handle, Handle, Handle, Handle, bool, Handle, int64_t, Handle, int8_t, uint64_t *, Handle *>
+    Function<Handle, Handle, Handle, Handle, Handle, Handle, bool, Handle, int64_t, Handle, int8_t,
+             uint64_t *, Handle *>
         plan_convolution{this, "aclnnConvolutionGetWorkspaceSize"};
     SecondPhase convolution{this, "aclnnConvolution"};
     Function<Handle, Handle, Handle, int64_t, Handle, Handle, int64_t, Handle, uint64_t *, Handle *>

@@ -58,7 +58,9 @@ class AclnnPlan : public Plan {
         uint64_t bytes = 0;
         Owned executor{base.destroy_executor};
         first_phase(&bytes, &executor.handle);
-        if (bytes > scratch_bytes) throw Stop{ {{- upper }}_LIBRARY_FAILED, "aclnn asks for more workspace than it had planned"};
+        if (bytes > scratch_bytes) {
+            throw Stop{ {{- upper }}_LIBRARY_FAILED, "aclnn asks for more workspace than it had planned"};
+        }
         (*second_phase)(scratch, bytes, std::exchange(executor.handle, nullptr), stream);
     }
 
@@ -66,15 +68,16 @@ protected:
     AclnnOperators &operators;
 
     AclnnPlan(Aclnn &aclnn, Element element)
-        : base(aclnn.base), dtype(element == Element::F32 ? acl_float : element == Element::F16 ? acl_float16 : acl_bf16),
+        : base(aclnn.base),
+          dtype(element == Element::F32 ? acl_float : element == Element::F16 ? acl_float16 : acl_bf16),
           operators(aclnn.operators) {}
 
     // A flipped matrix is a view of its transpose. The address comes with each call.
     Handle tensor(Operand operand, const Shape &shape, int format, bool flipped = false) {
         const Shape stored = flipped ? Shape{shape[1], shape[0]} : shape;
         const Shape strides = flipped ? Shape{1, shape[0]} : dense_strides(shape);
-        const Handle made = base.create_tensor(shape.data(), shape.size(), dtype, strides.data(), 0, format, stored.data(),
-                                               stored.size(), nullptr);
+        const Handle made = base.create_tensor(shape.data(), shape.size(), dtype, strides.data(), 0, format,
+                                               stored.data(), stored.size(), nullptr);
         tensors.emplace_back(keep(made, base.destroy_tensor, "aclCreateTensor"), operand);
         return made;
     }
@@ -88,7 +91,9 @@ protected:
         return keep(base.create_list(values.data(), values.size()), base.destroy_list, "aclCreateIntArray");
     }
 
-    Handle scalar(float value) { return keep(base.create_scalar(&value, acl_float), base.destroy_scalar, "aclCreateScalar"); }
+    Handle scalar(float value) {
+        return keep(base.create_scalar(&value, acl_float), base.destroy_scalar, "aclCreateScalar");
+    }
 
     // `given` are the first phase's arguments, up to the two through which it answers.
     template <class First, class... Given> void plan(const First &first, const SecondPhase &second, Given... given) {

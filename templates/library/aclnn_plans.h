@@ -25,12 +25,13 @@ class ProductPlan : public AclnnPlan {
     void plan_addmm(const Product &product) {
         const Operation &operation = product.operation;
         const bool is_row = product.addend[0] == 1;
-        const Handle addend = tensor(&Operands::third, is_row ? Shape{product.addend[1]} : product.addend, acl_format_nd);
+        const Handle addend =
+            tensor(&Operands::third, is_row ? Shape{product.addend[1]} : product.addend, acl_format_nd);
         const Handle left = tensor(&Operands::first, {product.m, product.k}, acl_format_nd, operation.flip_a);
         const Handle right = tensor(&Operands::second, {product.k, product.n}, acl_format_nd, operation.flip_b);
         const Handle out = tensor(&Operands::result, {product.m, product.n}, acl_format_nd);
-        plan(operators.plan_addmm, operators.addmm, addend, left, right, scalar(operation.beta), scalar(operation.alpha), out,
-             keep_dtype);
+        plan(operators.plan_addmm, operators.addmm, addend, left, right, scalar(operation.beta),
+             scalar(operation.alpha), out, keep_dtype);
     }
 
 public:
@@ -63,17 +64,20 @@ class ConvolutionPlan : public AclnnPlan {
         if (windows.operation.kind != Kind::ConvTranspose) return extra;
         for (size_t at = 0; at < extra.size(); ++at) {
             const Axis &axis = windows.operation.axes[at];
-            extra[at] = windows.output[at + 2] - ((windows.input[at + 2] - 1) * axis.stride + axis.reach() - 2 * axis.before);
+            extra[at] = windows.output[at + 2] -
+                ((windows.input[at + 2] - 1) * axis.stride + axis.reach() - 2 * axis.before);
         }
         return extra;
     }
 
 public:
-    ConvolutionPlan(Libraries &libraries, const Windows &windows) : AclnnPlan(libraries.aclnn(), windows.operation.element) {
+    ConvolutionPlan(Libraries &libraries, const Windows &windows)
+        : AclnnPlan(libraries.aclnn(), windows.operation.element) {
         const int format = windows.operation.axes.size() == 2 ? acl_format_nchw : acl_format_ncdhw;
         const Handle input = tensor(&Operands::first, windows.input, format);
         const Handle weights = tensor(&Operands::second, windows.weights, format);
-        const Handle bias = windows.has_bias ? tensor(&Operands::third, {windows.output[1]}, acl_format_nd) : no_tensor();
+        const Handle bias =
+            windows.has_bias ? tensor(&Operands::third, {windows.output[1]}, acl_format_nd) : no_tensor();
         const Handle output = tensor(&Operands::result, windows.output, format);
         const bool transposed = windows.operation.kind == Kind::ConvTranspose;
         plan(operators.plan_convolution, operators.convolution, input, weights, bias, list(windows.list(&Axis::stride)),
@@ -84,7 +88,8 @@ public:
 
 class PoolingPlan : public AclnnPlan {
 public:
-    PoolingPlan(Libraries &libraries, const Windows &windows) : AclnnPlan(libraries.aclnn(), windows.operation.element) {
+    PoolingPlan(Libraries &libraries, const Windows &windows)
+        : AclnnPlan(libraries.aclnn(), windows.operation.element) {
         const Operation &operation = windows.operation;
         if (operation.axes.size() != 2) decline("aclnn is asked to pool over one or two axes only");
         bool rounds_up = false;

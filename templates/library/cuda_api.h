@@ -35,8 +35,8 @@ struct CublasLt : SharedLibrary {
     Function<Handle> destroy_preference{this, "cublasLtMatmulPreferenceDestroy"};
     Function<Handle, Handle, Handle, Handle, Handle, Handle, Handle, int, MatmulChoice *, int *>
         choose{this, "cublasLtMatmulAlgoGetHeuristic"};
-    Function<Handle, Handle, const void *, const void *, Handle, const void *, Handle, const void *, const void *, Handle,
-             void *, Handle, const void *, void *, size_t, Handle>
+    Function<Handle, Handle, const void *, const void *, Handle, const void *, Handle, const void *, const void *,
+             Handle, void *, Handle, const void *, void *, size_t, Handle>
         multiply{this, "cublasLtMatmul"};
     const char *(*status_text)(int) = reinterpret_cast<const char *(*)(int)>(find("cublasLtGetStatusString"));
     Owned context{destroy};
@@ -104,7 +104,8 @@ struct Cudnn : SharedLibrary {
     Blend add{this, "cudnnAddTensor"};
     Blend transform{this, "cudnnTransformTensor"};
     Function<Handle *> create_pooling{this, "cudnnCreatePoolingDescriptor"};
-    Function<Handle, int, int, int, const int *, const int *, const int *> set_pooling{this, "cudnnSetPoolingNdDescriptor"};
+    Function<Handle, int, int, int, const int *, const int *, const int *>
+        set_pooling{this, "cudnnSetPoolingNdDescriptor"};
     Function<Handle> destroy_pooling{this, "cudnnDestroyPoolingDescriptor"};
     Function<Handle, Handle, const void *, Handle, const void *, const void *, Handle, void *>
         pool{this, "cudnnPoolingForward"};
@@ -112,7 +113,8 @@ struct Cudnn : SharedLibrary {
     Owned context{destroy};
 
     Cudnn()
-        : SharedLibrary({"libcudnn.so.9"}, RTLD_LOCAL, "CUDA_HOME", "install cuDNN 9, and put its folder on LD_LIBRARY_PATH") {
+        : SharedLibrary({"libcudnn.so.9"}, RTLD_LOCAL, "CUDA_HOME",
+            "install cuDNN 9, and put its folder on LD_LIBRARY_PATH") {
         create(&context.handle);
     }
 

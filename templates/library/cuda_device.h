@@ -5,7 +5,9 @@ constexpr uintptr_t full_alignment = 16;
 const float zero = 0, one = 1;
 
 void check(cudaError_t error, const char *function) {
-    if (error != cudaSuccess) throw Stop{ {{- upper }}_DEVICE_FAILED, function + std::string(": ") + cudaGetErrorString(error)};
+    if (error != cudaSuccess) {
+        throw Stop{ {{- upper }}_DEVICE_FAILED, function + std::string(": ") + cudaGetErrorString(error)};
+    }
 }
 
 void *allocate(size_t bytes) {
@@ -107,5 +109,7 @@ public:
         return within(scratch);
     }
 
-    void drain(char *scratch, void *to) { dnn.transform(dnn.context, &one, inside, within(scratch), &zero, outside, to); }
+    void drain(char *scratch, void *to) {
+        dnn.transform(dnn.context, &one, inside, within(scratch), &zero, outside, to);
+    }
 };

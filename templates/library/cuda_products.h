@@ -2,7 +2,8 @@
 
 constexpr size_t most_product_scratch = size_t{32} << 20;
 
-template <class T> void set(const Function<Handle, int, const void *, size_t> &setter, Handle on, int attribute, T value) {
+template <class T>
+void set(const Function<Handle, int, const void *, size_t> &setter, Handle on, int attribute, T value) {
     setter(on, attribute, &value, sizeof value);
 }
 
@@ -41,7 +42,8 @@ class ProductPlan : public Plan {
         return longest;
     }
 
-    void lay_out(Owned &layout, Element element, int64_t rows, int64_t columns, bool flipped, int64_t batch, int64_t step) {
+    void lay_out(Owned &layout, Element element, int64_t rows, int64_t columns, bool flipped,
+        int64_t batch, int64_t step) {
         const int type = element == Element::F32 ? CUDA_R_32F : element == Element::F16 ? CUDA_R_16F : CUDA_R_16BF;
         if (flipped) std::swap(rows, columns);
         blas.create_layout(&layout.handle, type, narrow(columns), narrow(rows), columns);
@@ -89,8 +91,8 @@ class ProductPlan : public Plan {
         // The other schemes add partial sums in the result's type.
         set<uint32_t>(blas.set_preference, preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                       CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
-        for (int matrix = CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES; matrix <= CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES;
-             ++matrix) {
+        for (int matrix = CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES;
+             matrix <= CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES; ++matrix) {
             set<uint32_t>(blas.set_preference, preference, matrix, alignment);
         }
         int found = 0;
@@ -123,8 +125,10 @@ public:
         const Operation &operation = product.operation;
         // This compute type rules out TF32.
         blas.create_product(&description.handle, CUBLAS_COMPUTE_32F, CUDA_R_32F);
-        set<int32_t>(blas.set_product, description, CUBLASLT_MATMUL_DESC_TRANSA, operation.flip_b ? CUBLAS_OP_T : CUBLAS_OP_N);
-        set<int32_t>(blas.set_product, description, CUBLASLT_MATMUL_DESC_TRANSB, operation.flip_a ? CUBLAS_OP_T : CUBLAS_OP_N);
+        set<int32_t>(blas.set_product, description, CUBLASLT_MATMUL_DESC_TRANSA,
+            operation.flip_b ? CUBLAS_OP_T : CUBLAS_OP_N);
+        set<int32_t>(blas.set_product, description, CUBLASLT_MATMUL_DESC_TRANSB,
+            operation.flip_a ? CUBLAS_OP_T : CUBLAS_OP_N);
         const Step batch = split_batch();
         lay_out(a, operation.element, product.m, product.k, operation.flip_a, batch.size, batch.a);
         lay_out(b, operation.element, product.k, product.n, operation.flip_b, batch.size, batch.b);
@@ -134,7 +138,9 @@ public:
     }
 
     void enqueue(void *stream, const Operands &operands, char *scratch) override {
-        if (has_bias) set<const void *>(blas.set_product, description, CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands.third);
+        if (has_bias) {
+            set<const void *>(blas.set_product, description, CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands.third);
+        }
         Operands at = operands;
         if (staged_result) {
             at.third = staged_addend->fill(stream, operands.third, scratch);

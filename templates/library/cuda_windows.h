@@ -31,7 +31,9 @@ class ConvolutionPlan : public Plan {
         const Shape none(before.size(), 0);
         bool is_framed = false;
         for (size_t at = 0; at < before.size(); ++at) is_framed |= !windows.is_symmetric(at);
-        if (is_framed && transposed) decline("cuDNN cannot crop the two sides of a transposed convolution so differently");
+        if (is_framed && transposed) {
+            decline("cuDNN cannot crop the two sides of a transposed convolution so differently");
+        }
         const Shape shape = is_framed ? padded_input(windows) : windows.input;
         if (is_framed || is_widened) {
             staged_input.emplace(dnn, scratch_bytes, windows.operation.element, element, windows.input, shape,
@@ -56,12 +58,14 @@ class ConvolutionPlan : public Plan {
     void choose_forward() {
         ConvolutionChoice ranking[CUDNN_CONVOLUTION_FWD_ALGO_COUNT];
         int found = 0;
-        dnn.rank_forward(dnn.context, *input, filter, description, output, CUDNN_CONVOLUTION_FWD_ALGO_COUNT, &found, ranking);
+        dnn.rank_forward(dnn.context, *input, filter, description, output, CUDNN_CONVOLUTION_FWD_ALGO_COUNT,
+            &found, ranking);
         for (int at = 0; at < found; ++at) {
             algorithm = ranking[at].algorithm;
             if (ranking[at].status != 0 || algorithm > CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM) continue;
             const int status =
-                dnn.measure_forward.unchecked(dnn.context, *input, filter, description, output, algorithm, &workspace_bytes);
+                dnn.measure_forward.unchecked(dnn.context, *input, filter, description, output,
+                    algorithm, &workspace_bytes);
             if (status == 0 && workspace_bytes <= most_convolution_scratch) return;
         }
         algorithm = CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM;
@@ -79,8 +83,9 @@ public:
         dnn.set_filter(filter, cudnn_type(element), CUDNN_TENSOR_NCHW, narrow(windows.weights.size()),
                        narrow(windows.weights).data());
         dnn.create_convolution(&description.handle);
-        dnn.set_convolution(description, narrow(pads.size()), narrow(pads).data(), narrow(windows.list(&Axis::stride)).data(),
-                            narrow(windows.list(&Axis::dilation)).data(), CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT);
+        dnn.set_convolution(description, narrow(pads.size()), narrow(pads).data(),
+                            narrow(windows.list(&Axis::stride)).data(), narrow(windows.list(&Axis::dilation)).data(),
+                            CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT);
         dnn.set_groups(description, narrow(windows.operation.groups));
         // Tensor cores would round f32 to TF32, which holds only what was widened from 16 bits.
         dnn.set_math(description, windows.operation.element == Element::F32 ? CUDNN_FMA_MATH : CUDNN_TENSOR_OP_MATH);
@@ -144,7 +149,8 @@ public:
             pads.assign(pads.size(), 0);
         }
         const int average =
-            operation.counts_padding ? CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING : CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING;
+            operation.counts_padding ? CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING
+                : CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING;
         dnn.create_pooling(&description.handle);
         dnn.set_pooling(description, operation.kind == Kind::MaxPool ? CUDNN_POOLING_MAX : average, CUDNN_PROPAGATE_NAN,
                         narrow(pads.size()), narrow(windows.list(&Axis::size)).data(), narrow(pads).data(),

@@ -23,6 +23,10 @@
 #include <vector>
 
 namespace {{ prefix }}_vendor {
+{%- if !dims.is_empty() %}
+
+{% include "host/sizes.h" %}
+{% endif %}
 namespace {
 
 {% include "library/problems.h" %}
@@ -52,8 +56,8 @@ Operation operation_of(int number) {
     switch (number) {
 {%- for fields in operations %}
     case {{ loop.index0 }}:
-{%- for (field, value) in fields %}
-        operation.{{ field }} = {{ value }};
+{%- for assignment in fields %}
+{{ assignment }}
 {%- endfor %}
         break;
 {%- endfor %}
@@ -67,7 +71,7 @@ constexpr struct {
     int operation;
 } calls[] = {
 {%- for call in calls %}
-    { {{- call.node }}, {{ call.op }}, {{ call.operation }}},
+{{ call }}
 {%- endfor %}
 };
 constexpr int call_count = {{ calls.len() }};
@@ -77,17 +81,15 @@ struct Sized {
     int call;
     std::vector<Shape> shapes;
 };
-{% if !dims.is_empty() %}
-{% include "host/sizes.h" %}
-{% endif %}
+
 // One of each set of calls that are alike.
 std::vector<Sized> distinct_calls([[maybe_unused]] const int64_t *dims) {
 {%- for (name, value) in dims %}
     [[maybe_unused]] const int64_t {{ name }} = {{ value }};
 {%- endfor %}
     return {
-{%- for (call, shapes) in distinct %}
-        { {{- call }}, { {{- shapes }}}},
+{%- for call in distinct %}
+{{ call }}
 {%- endfor %}
     };
 }

@@ -58,15 +58,29 @@ fn on_cuda() {
 
 /// Unbound dimensions make the longest expressions.
 #[test]
-fn no_line_of_a_dynamic_kernel_is_over_120_columns() {
+fn no_line_of_a_dynamic_model_is_over_120_columns() {
     for name in ["workloads/rope_transpose.onnx", "workloads/cross_entropy.onnx", "cuda/sums_both_ways.json"] {
-        let graph = Graph::load(data(name), &LoadOptions::default()).unwrap();
-        for target in [Target::Ascend950, Target::Ascend910b, Target::Cuda] {
-            let compiled = ascfuse::compile(&graph, &Options::new(target)).unwrap();
-            let is_device_code = |name: &str| name.ends_with(".cuh") || name.starts_with('k');
-            for file in compiled.files().iter().filter(|file| is_device_code(&file.name)) {
-                assert_narrow(&format!("{} of {name} for {target:?}", file.name), &file.text);
-            }
+        assert_all_narrow(name, &Graph::load(data(name), &LoadOptions::default()).unwrap());
+    }
+}
+
+#[test]
+fn long_names_and_library_calls_stay_within_120_columns() {
+    let long = "layer/".repeat(30);
+    let graph = serde_json::json!({"version": 1,
+        "inputs": [{"name": format!("{long}ids"), "dtype": "i32", "shape": ["rows_of_the_first_operand"]},
+                   {"name": "table", "dtype": "f32", "shape": [512, 512]}],
+        "nodes": [{"name": format!("{long}rows"), "op": "gather", "inputs": ["table", format!("{long}ids")], "axis": 0},
+                  {"name": "y", "op": "matmul", "inputs": [format!("{long}rows"), "table"]}],
+        "outputs": ["y"]});
+    assert_all_narrow("long names", &Graph::from_json(&graph.to_string()).unwrap());
+}
+
+fn assert_all_narrow(name: &str, graph: &Graph) {
+    for target in [Target::Ascend950, Target::Ascend910b, Target::Cuda] {
+        let compiled = ascfuse::compile(graph, &Options::new(target)).unwrap();
+        for file in compiled.files().iter().filter(|file| !file.name.ends_with(".json")) {
+            assert_narrow(&format!("{} of {name} for {target:?}", file.name), &file.text);
         }
     }
 }

@@ -51,8 +51,22 @@ impl Lines {
     }
 
     pub fn close(&mut self) {
+        self.close_with("}");
+    }
+
+    pub fn close_with(&mut self, ending: &str) {
         self.depth -= 1;
-        self.line("}");
+        self.line(ending);
+    }
+
+    /// The comment stands behind the code or, if there is no room, above it.
+    pub fn line_with_comment(&mut self, code: &str, comment: &str) {
+        let both = format!("{code} // {}", super::comment(comment));
+        if self.depth * INDENT + both.len() <= MOST_COLUMNS {
+            return self.line(both);
+        }
+        self.comment(comment);
+        self.line(code);
     }
 
     pub fn otherwise(&mut self) {

@@ -2,12 +2,14 @@
 
 mod layout;
 mod sizes;
+mod steps;
 mod weights;
 
+use super::c::{self, Code, Lines, call};
 use super::plan::{WEIGHTS_FILE, WeightsFile};
-use super::{KernelSource, SourceFile, c, plan, render};
-use crate::graph::{DType, Expr, Op, limits};
-use crate::schedule::{self, BufferId, Call, CallOperand, Launch, Program};
+use super::{KernelSource, SourceFile, launcher_signature, plan, render};
+use crate::graph::{DType, Expr, limits};
+use crate::schedule::Program;
 use crate::target::Machine;
 use crate::target::ascend::{CANN_VERSION_FILE, OLDEST_CANN};
 use askama::Template;
@@ -16,6 +18,7 @@ use layout::{MOST_CUDA_REPORTS, Watched};
 use sizes::bytes_literal;
 pub(crate) use sizes::{DimNames, SizeFunctions, string_literal};
 use std::collections::BTreeSet;
+use steps::Steps;
 use weights::WeightsSource;
 
 #[derive(Template)]
@@ -25,7 +28,7 @@ struct Header<'a> {
     prefix: &'a str,
     upper: &'a str,
     cuda: bool,
-    summary: Vec<String>,
+    summary: String,
     dtypes: [String; DType::ALL.len()],
 }
 
@@ -38,24 +41,27 @@ struct HostCode<'a> {
     prefix: &'a str,
     upper: &'a str,
     cuda: bool,
-    kernels: Vec<&'a str>,
+    /// The declaration of each kernel's launcher.
+    launchers: Vec<String>,
     dims: &'a [std::sync::Arc<str>],
     read_dims: String,
-    requirements: Vec<Requirement>,
+    requirements: String,
+    has_workspace: bool,
     workspace_bytes: String,
     output_shapes: Vec<Vec<String>>,
-    inlined: Vec<String>,
+    inlined: String,
     inlined_offset: i64,
     weights: WeightsSource,
     weights_file: Option<&'a WeightsFile>,
-    /// For each launch that checks indices, the nodes that its checks speak for.
+    /// For each launch that checks indices, the lines that name the nodes that its checks speak for.
     checked: Vec<Vec<String>>,
-    fixed: Vec<FixedInput>,
+    fixed: Vec<String>,
     report_words: i64,
     status_words: i64,
     slot_words: i64,
     has_calls: bool,
-    steps: Vec<StepView<'a>>,
+    places: String,
+    steps: Vec<String>,
 }
 
 #[derive(Template)]
@@ -66,43 +72,6 @@ struct CMake<'a> {
     bisheng_flags: &'a [String],
     sources: Vec<&'a str>,
     has_vendor: bool,
-}
-
-struct FixedInput {
-    position: usize,
-    word: i64,
-    bytes: usize,
-    value: String,
-    complaint: String,
-}
-
-struct Requirement {
-    fails: String,
-    message: String,
-}
-
-enum StepView<'a> {
-    Launch {
-        name: &'a str,
-        kernel: &'a str,
-        buffers: Vec<BufferView>,
-        scratch: String,
-        status: String,
-    },
-    Call {
-        index: usize,
-        node: String,
-        op: String,
-        attributes: String,
-        shapes: String,
-        tensors: Vec<String>,
-        inputs: usize,
-    },
-}
-
-struct BufferView {
-    pointer: String,
-    name: String,
 }
 
 pub(crate) struct Host<'a> {
@@ -141,90 +110,90 @@ impl<'a> Host<'a> {
         files
     }
 
-    fn summary(&self) -> Vec<String> {
+    fn summary(&self) -> String {
         let graph = &self.program.graph;
         let tensor = |list: &str, at: usize, name: &str, id| {
             let node: &crate::graph::Node = &graph[id];
             let shape = if list == "inputs" { node.buffer_shape() } else { node.shape.clone() };
             let fixed = graph.fixed.get(name).filter(|_| list == "inputs");
             let note = fixed.map(|value| format!(", fixed at {} when compiling", value.listing())).unwrap_or_default();
-            c::comment(&format!("{list}[{at}]  {name}: {} {shape:?}{note}", node.dtype))
+            format!("{list}[{at}]  {name}: {} {shape:?}{note}", node.dtype)
         };
-        let dims = self.program.dims.iter().enumerate().map(|(at, dim)| c::comment(&format!("dims[{at}]  {dim}")));
+        let dims = self.program.dims.iter().enumerate().map(|(at, dim)| format!("dims[{at}]  {dim}"));
         let inputs = graph.inputs.iter().chain(self.layout.passed.iter().map(|(node, _)| node));
         let inputs = inputs.enumerate().map(|(at, &id)| tensor("inputs", at, &graph[id].name, id));
         let outputs =
             graph.outputs.iter().enumerate().map(|(at, output)| tensor("outputs", at, &output.name, output.node));
-        dims.chain(inputs).chain(outputs).collect()
+        let mut lines = Lines::default();
+        dims.chain(inputs).chain(outputs).for_each(|entry| lines.comment(&entry));
+        lines.finish()
     }
 
     fn code(&self, upper: &'a str, cuda: bool) -> HostCode<'a> {
         let program = self.program;
         let names = DimNames::new(&self.program.dims);
-        let kernels: Vec<&str> = program.first_launches().into_iter().map(|launch| &*launch.name).collect();
-        let mut checked = Vec::new();
-        let mut calls = 0;
-        let steps = program.steps.iter().map(|step| match step {
-            schedule::Step::Launch(launch) => self.launch(launch, kernels[launch.kernel], &names, &mut checked),
-            schedule::Step::Library(call) => {
-                calls += 1;
-                self.call(call, calls - 1, upper, &names)
-            }
-        });
-        let steps = steps.collect();
-        let definitions: Vec<String> = names.definitions().map(|(name, value)| format!("{name} = {value}")).collect();
-        let shape_of = |node| program.graph[node].shape.iter().map(|size: &Expr| names.print(size)).collect();
+        let declaration = |name: &str| c::laid_out(0, launcher_signature(self.prefix, name).then(";"));
+        let mut listing = Steps::new(self, &names, upper);
+        let steps = program.steps.iter().map(|step| listing.add(step)).collect();
+        let definitions = names.definitions().map(|(name, value)| format!("{name} = {value}"));
+        let set_size = |(axis, size)| c::laid_out(3, Code::assignment(format!("shape[{axis}]"), names.print(size)));
+        let shape_of = |node| program.graph[node].shape.iter().enumerate().map(set_size).collect();
+        let workspace_bytes = names.print(&self.layout.workspace_bytes);
         HostCode {
             target: self.machine.name(),
             soc_series: self.machine.ascend().iter().flat_map(|ascend| ascend.arch.soc_series()).collect(),
             prefix: self.prefix,
             upper,
             cuda,
-            kernels,
+            launchers: program.first_launches().into_iter().map(|launch| declaration(&launch.name)).collect(),
             dims: &program.dims,
-            read_dims: format!("[[maybe_unused]] const int64_t {};", definitions.join(", ")),
-            requirements: self.requirements(&names),
-            workspace_bytes: names.print(&self.layout.workspace_bytes),
+            read_dims: c::laid_out(
+                1,
+                Code::from("[[maybe_unused]] const int64_t").and(Code::list("", definitions, ";")),
+            ),
+            requirements: self.requirements(&names, upper),
+            has_workspace: !self.layout.workspace_bytes.is(0),
+            workspace_bytes: c::laid_out(1, Code::from("return ").then(workspace_bytes).then(";")),
             output_shapes: program.graph.outputs.iter().map(|output| shape_of(output.node)).collect(),
             inlined: self.inlined(),
             inlined_offset: self.layout.inlined_offset,
             weights: WeightsSource::new(self),
             weights_file: self.weights_file,
-            checked,
+            checked: listing.checked,
             fixed: self.layout.watched.iter().map(|input| self.fixed_input(input)).collect(),
             report_words: self.layout.report_bytes / 4,
             status_words: self.layout.status_bytes / 4,
             slot_words: layout::STATUS_SLOT_BYTES / 4,
-            has_calls: calls > 0,
+            has_calls: listing.calls > 0,
+            places: listing.definitions.finish(),
             steps,
         }
     }
 
-    fn fixed_input(&self, Watched { position, offset, value }: &Watched) -> FixedInput {
+    fn fixed_input(&self, Watched { position, offset, value }: &Watched) -> String {
         let graph = &self.program.graph;
         let name = &graph[graph.inputs[*position]].name;
         let complaint = format!("the input `{name}` must be {}, at which it was fixed when compiling", value.listing());
-        FixedInput {
-            position: *position,
-            word: offset / 4,
-            bytes: value.bytes().len(),
-            value: bytes_literal(value.bytes()),
-            complaint: string_literal(&complaint),
-        }
+        let numbers = [*position as i64, offset / 4, value.bytes().len() as i64].map(Code::from);
+        let texts = [bytes_literal(value.bytes()), string_literal(&complaint)];
+        c::laid_out(1, Code::list("{", numbers.into_iter().chain(texts), "},"))
     }
 
     /// Each check may rely on those before it: sizes are in range before anything multiplies them.
-    fn requirements(&self, names: &DimNames) -> Vec<Requirement> {
+    fn requirements(&self, names: &DimNames, upper: &str) -> String {
         let graph = &self.program.graph;
         let most = limits::ELEMENTS;
-        let requirement = |fails: String, message: String| Requirement { fails, message: string_literal(&message) };
-        let ranges = self.program.dims.iter().filter_map(|dim| {
-            let name = names.name(dim)?;
-            Some(requirement(
-                format!("{name} < 0 || {name} > {most}"),
-                format!("the dimension `{dim}` must be 0 to 2^56"),
-            ))
-        });
+        let mut lines = Lines::at_depth(1);
+        let mut refuse_if = |fails: Code, message: String| {
+            lines.open(Code::list("if (", [fails], ")"));
+            lines.line(call!("return fail", format!("{upper}_BAD_ARGUMENT"), string_literal(&message)).then(";"));
+            lines.close();
+        };
+        for dim in &self.program.dims {
+            let Some(name) = names.name(dim) else { continue };
+            let fails = Code::from(format!("{name} < 0 ||")).and(format!("{name} > {most}"));
+            refuse_if(fails, format!("the dimension `{dim}` must be 0 to 2^56"));
+        }
         let shapes: BTreeSet<Vec<&Expr>> = (graph.nodes.iter().filter(|node| node.static_shape().is_none()))
             .map(|node| node.shape.iter().filter(|size| !size.is(1)).collect())
             .collect();
@@ -236,26 +205,26 @@ impl<'a> Host<'a> {
             .collect();
         let mut terms: Vec<_> = terms.into_iter().map(|term| Expr::from(term.clone())).collect();
         terms.sort_by_key(|term| term.to_string().len());
-        let sizes = terms.into_iter().map(|term| {
-            let fails = format!("1.0 * {} > {most}.0", names.print(&term));
-            requirement(fails, format!("a tensor of {term} elements is over the limit of 2^56"))
-        });
+        for term in terms {
+            // Without brackets the whole product is in floating point, and cannot overflow.
+            let fails = Code::from("1.0 * ").then(names.print(&term)).infix(">", format!("{most}.0"));
+            refuse_if(fails, format!("a tensor of {term} elements is over the limit of 2^56"));
+        }
         let mut seen = BTreeSet::new();
-        let own =
-            graph.requirements.iter().filter(|it| !it.low.never_exceeds(&it.high) && seen.insert((&it.low, &it.high)));
-        let own = own.map(|it| {
-            let fails = format!("{} > {}", names.print(&it.low), names.print(&it.high));
-            requirement(fails, it.to_string())
-        });
-        ranges.chain(sizes).chain(own).collect()
+        for it in &graph.requirements {
+            if !it.low.never_exceeds(&it.high) && seen.insert((&it.low, &it.high)) {
+                refuse_if(names.print(&it.low).infix(">", names.print(&it.high)), it.to_string());
+            }
+        }
+        lines.finish()
     }
 
     /// The small constants as lines of 32-bit words.
-    fn inlined(&self) -> Vec<String> {
+    fn inlined(&self) -> String {
         let is_cuda = matches!(self.machine, Machine::Cuda(_));
-        let mut lines = Vec::new();
+        let mut lines = Lines::at_depth(1);
         for (node, constant, _) in &self.layout.inlined {
-            lines.push(format!("// {}", c::comment(&self.program.graph[*node].name)));
+            lines.comment(&self.program.graph[*node].name);
             let mut bytes = constant.bytes.to_vec();
             bytes.resize(bytes.len().max(1).next_multiple_of(layout::CONSTANT_ALIGNMENT), 0);
             let words = |bytes: &[u8]| {
@@ -263,83 +232,10 @@ impl<'a> Host<'a> {
                 let words = words.collect::<Vec<_>>().join(", ");
                 if is_cuda { format!("{{{words}}},") } else { format!("{words},") }
             };
-            lines.extend(bytes.chunks(32).map(|line| line.chunks(16).map(words).collect::<Vec<_>>().join(" ")));
+            for line in bytes.chunks(32) {
+                lines.line(line.chunks(16).map(words).collect::<Vec<_>>().join(" "));
+            }
         }
-        lines
-    }
-
-    fn pointer(&self, buffer: BufferId, names: &DimNames) -> String {
-        match &self.layout.homes[buffer] {
-            Home::Input(at) => format!("in[{at}]"),
-            Home::Output(at) => format!("outputs[{at}]"),
-            Home::Inlined(offset) => format!("constants + {offset}"),
-            Home::Workspace(offset) if offset.is_simple() => format!("work + {}", names.print(offset)),
-            Home::Workspace(offset) => format!("work + ({})", names.print(offset)),
-        }
-    }
-
-    fn launch(
-        &self,
-        launch: &'a Launch,
-        kernel: &'a str,
-        names: &DimNames,
-        checked: &mut Vec<Vec<String>>,
-    ) -> StepView<'a> {
-        let buffer = |&id: &BufferId| BufferView {
-            pointer: self.pointer(id, names),
-            name: c::comment(&self.program.graph[self.program.buffers[id].node].name),
-        };
-        let mut status = "nullptr".to_owned();
-        if !launch.checks.is_empty() {
-            status = format!("report + {} * status_words", checked.len());
-            checked.push(launch.checks.iter().map(|node| string_literal(node)).collect());
-        }
-        let needs_scratch = !self.kernels[launch.kernel].scratch_bytes.is(0);
-        let scratch =
-            if needs_scratch { format!("work + {}", self.layout.scratch_offset) } else { "nullptr".to_owned() };
-        StepView::Launch {
-            name: &launch.name,
-            kernel,
-            buffers: launch.buffers.iter().map(buffer).collect(),
-            scratch,
-            status,
-        }
-    }
-
-    fn call(&self, call: &Call, index: usize, upper: &str, names: &DimNames) -> StepView<'a> {
-        let node = &self.program.graph[call.node];
-        let Op::Library(library) = &node.op else { unreachable!("a call's node is a library operator") };
-        let mut shapes = Vec::new();
-        let mut tensor = |pointer: String, dtype: DType, shape: &[Expr]| {
-            let dtype = dtype.name().to_uppercase();
-            let text = format!("{{{pointer}, {upper}_{dtype}, {}, shapes + {}}}", shape.len(), shapes.len());
-            shapes.extend(shape.iter().map(|size| names.print(size)));
-            text
-        };
-        let mut tensors = Vec::new();
-        for operand in &call.inputs {
-            tensors.push(match operand {
-                Some(CallOperand { buffer, dtype, shape }) => tensor(self.pointer(*buffer, names), *dtype, shape),
-                None => "{}".to_owned(),
-            });
-        }
-        let inputs = tensors.len();
-        for (at, (dtype, shape)) in library.results.iter().enumerate() {
-            let wanted = call.outputs.get(at).and_then(Option::as_ref);
-            tensors.push(tensor(
-                wanted.map_or("nullptr".to_owned(), |result| self.pointer(result.buffer, names)),
-                *dtype,
-                shape,
-            ));
-        }
-        StepView::Call {
-            index,
-            node: string_literal(&node.origin),
-            op: string_literal(&library.op),
-            attributes: string_literal(&serde_json::Value::from(plan::attributes(library)).to_string()),
-            shapes: if shapes.is_empty() { "0".to_owned() } else { shapes.join(", ") },
-            tensors,
-            inputs,
-        }
+        lines.finish()
     }
 }

@@ -31,12 +31,8 @@ impl DimNames {
     }
 
     /// The expression over the helpers of `templates/host/sizes.h`.
-    pub fn print(&self, size: &Expr) -> String {
-        self.print_with(size, &|symbol| self.name(symbol).map(str::to_owned))
-    }
-
-    pub fn print_with(&self, size: &Expr, symbol: &impl Fn(&str) -> Option<String>) -> String {
-        SizeFunctions::HOST.print(size, &|name| symbol(name).unwrap_or(name.to_owned())).to_string()
+    pub fn print(&self, size: &Expr) -> Code {
+        SizeFunctions::HOST.print(size, &|symbol| self.name(symbol).unwrap_or(symbol).to_owned())
     }
 }
 
@@ -70,16 +66,28 @@ impl SizeFunctions {
     }
 }
 
+/// A literal is written in pieces of about this many columns, between which a line may break.
+const LITERAL_PIECE_COLUMNS: usize = 80;
+
 /// Any text as a C string literal. Octal escapes end after three digits, so nothing that follows can join them.
-pub(crate) fn string_literal(text: &str) -> String {
+pub(crate) fn string_literal(text: &str) -> Code {
     bytes_literal(text.as_bytes())
 }
 
-pub(super) fn bytes_literal(bytes: &[u8]) -> String {
-    let byte = |byte: u8| match byte {
-        b'"' | b'\\' | b'?' => format!("\\{}", byte as char),
-        b' '..=b'~' => (byte as char).to_string(),
-        _ => format!("\\{byte:03o}"),
-    };
-    format!("\"{}\"", bytes.iter().copied().map(byte).collect::<String>())
+pub(super) fn bytes_literal(bytes: &[u8]) -> Code {
+    let mut pieces = Vec::new();
+    let mut piece = String::new();
+    for &byte in bytes {
+        if piece.len() >= LITERAL_PIECE_COLUMNS {
+            pieces.push(std::mem::take(&mut piece));
+        }
+        match byte {
+            b'"' | b'\\' | b'?' => piece.extend(['\\', byte as char]),
+            b' '..=b'~' => piece.push(byte as char),
+            _ => piece.push_str(&format!("\\{byte:03o}")),
+        }
+    }
+    pieces.push(piece);
+    let quoted = pieces.into_iter().map(|piece| Code::from(format!("\"{piece}\"")));
+    quoted.reduce(Code::and).unwrap_or_default()
 }
