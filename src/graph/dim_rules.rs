@@ -96,6 +96,8 @@ impl Bindings {
                 }
                 DimRule::Formula(formula) => (self.apply(formula), self.apply(formula)),
             };
+            let is_formula = matches!(rule, DimRule::Formula(_));
+            ensure!(!is_formula || can_be_zero(&(&size - &most)), "{}", breach(name, rule, &size, &most));
             for (low, high) in [(&Expr::ZERO, &size), (&least, &size), (&size, &most)] {
                 ensure!(!(high + 1).never_exceeds(low), "{}", breach(name, rule, &size, &most));
                 if !low.never_exceeds(high) && !high.is(limits::ELEMENTS) {
@@ -111,6 +113,16 @@ impl Bindings {
     }
 }
 
+/// False if every term is a multiple of some number that the constant is not, as in `2 * M - 7`.
+fn can_be_zero(difference: &Expr) -> bool {
+    let common = difference.terms().iter().fold(0, |common, term| gcd(common, term.coefficient.unsigned_abs()));
+    difference.constant_term().unsigned_abs().is_multiple_of(common)
+}
+
+fn gcd(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
+
 /// Whether one requirement asks for more of some size than another allows.
 fn contradict(requirements: &[Requirement]) -> bool {
     let excludes = |floor: &Requirement, ceiling: &Requirement| {
@@ -123,6 +135,9 @@ fn breach(name: &str, rule: &DimRule, size: &Expr, formula_value: &Expr) -> Stri
     match rule {
         DimRule::Range { .. } => format!("the dimension `{name}` is {size}, outside its range {rule}"),
         DimRule::Formula(_) if size == formula_value => format!("the dimension `{name}` = {rule} cannot be {size}"),
+        DimRule::Formula(formula) if formula == formula_value && formula.as_const().is_none() => {
+            format!("the dimension `{name}` must be both {size} and {rule}, which no sizes allow")
+        }
         DimRule::Formula(_) => {
             format!("the dimension `{name}` is {size}, but must be {rule}, which is {formula_value}")
         }

@@ -217,8 +217,8 @@ fn remedies(low: &Expr, high: &Expr, dims: &Dims) -> Vec<Dims> {
             low.eval(&lookup).zip(high.eval(&lookup)).is_some_and(|(low, high)| low <= high)
         };
         larger.extend(nearest(size, LARGEST, suits).map(|size| with(dims, name, size)));
-        // If no one size is enough, it may take several that are as small as can be.
-        smaller.push(with(dims, name, nearest(size, 1, suits).unwrap_or(1)));
+        // If no one size is enough, it may take several that are as small as can be. Zero tests least of all.
+        smaller.push(with(dims, name, nearest(size, 1, suits).unwrap_or(if suits(0) { 0 } else { 1 })));
     }
     [larger, smaller].concat()
 }

@@ -50,11 +50,19 @@ fn a_rule_that_cannot_hold_is_refused() {
         ("--dim total=past+sek", "no dimension `sek`"),
         ("--dim total=seq+1 --dim seq=total", "cannot follow from itself"),
         ("--dim past=total-seq --dim total=2 --dim seq=3", "cannot be -1"),
+        ("--dim total=2*seq --dim total=7", "must be both 7 and seq * 2"),
     ];
     for (flags, complaint) in refusals {
         let said = desk.run(2, &format!("explain cache.json {flags}"));
         assert!(said.contains(complaint), "{flags}: {said}");
     }
+}
+
+#[test]
+fn a_dimension_that_can_only_be_zero_is_checked_at_zero() {
+    let desk = Desk::new();
+    desk.write("cache.json", CACHE);
+    desk.run(0, "check cache.json --on reference --dim total=past+seq --dim past=0..0");
 }
 
 #[test]
