@@ -3,7 +3,9 @@
 #ifndef ASCSIM_KERNEL_OPERATOR_H
 #define ASCSIM_KERNEL_OPERATOR_H
 
+#include "ascsim/cube.h"
 #include "ascsim/dma.h"
+#include "ascsim/fixpipe.h"
 #include "ascsim/launch.h"
 #include "ascsim/queue.h"
 #include "ascsim/reg_compute.h"

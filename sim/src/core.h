@@ -1,9 +1,12 @@
 // The launch that is running, and the core whose turn it is.
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "ascsim/dma.h"
+#include "cross_core.h"
+#include "cube_memory.h"
 #include "device.h"
 #include "fiber.h"
 #include "gm.h"
@@ -49,11 +52,38 @@ struct CoreSettings {
     uint32_t allocated_mutexes = 0;
     uint64_t pad_value = 0;
     bool has_tpipe = false;
-    bool is_initialised = false, has_pad_value = false, nddma_cache_is_fresh = false, is_mix_kernel = false;
+    bool is_initialised = false, has_pad_value = false, nddma_cache_is_fresh = false;
+    bool uses_hf32 = false, hf32_ties_to_even = true;
+};
+
+struct Core;
+
+// The cores that run one block: a vector core, a Cube core, or a Cube core with its one or two vector cores.
+struct Group {
+    // Each is made when a kernel first needs it.
+    std::unique_ptr<Core> cores[MEMBERS];
+    std::unique_ptr<CubeMemories> cube;
+    History history;
+    CrossCoreFlags flags;
+    Traffic traffic{};
 };
 
 struct Core {
-    explicit Core(uint32_t index) : ub(index), fiber(8 << 20) {}
+    enum class State : uint8_t { Ready, AwaitsFlag, AtBarrier, Ended };
+
+    Core(Group &group, Member member)
+        : group(group),
+          member(member),
+          ub(member),
+          pipes(member, group.history),
+          fiber(8 << 20),
+          traffic(group.traffic) {}
+    // As `GetBlockIdx` gives it.
+    uint32_t index() const;
+
+    Group &group;
+    const Member member;
+    State state = State::Ended;
     Ub ub;
     Pipes pipes;
     Fiber fiber;
@@ -62,14 +92,24 @@ struct Core {
     // Counts the blocks of all launches.
     uint64_t run = 0;
     CoreSettings settings;
-    Traffic traffic{};
+    Traffic &traffic;
     // Counts the times that the scalar cache and SIMT's were emptied.
     uint64_t cache_filling[2] = {};
     std::vector<Page *> dirty_pages;
 };
 
+// The cores of each block, as the kernel's qualifier gives them.
+struct KernelKind {
+    uint32_t cube_cores = 0, vector_cores = 1;
+    // Only then can its cores wait for each other.
+    bool is_mix = false;
+
+    bool has(Member member) const { return member == CUBE ? cube_cores : member < vector_cores; }
+};
+
 struct CurrentLaunch {
     const char *name;
+    KernelKind kind;
     uint64_t serial;
     uint32_t blocks, concurrent_blocks, dynamic_ub_bytes;
     // Counts the barriers that all cores have passed.

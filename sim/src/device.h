@@ -5,9 +5,10 @@
 
 namespace ascsim {
 
-// The fields of `Ascend` and `Costs` in `src/target/ascend`, where each is explained and has its source.
+// The fields of `Ascend`, `Cube` and `Costs` in `src/target/ascend`, where each is explained and has its source.
 #define ASCSIM_SIZES(X)                                                                                               \
-    X(arch) X(cores) X(clock_mhz) X(ub_bytes) X(ub_reserved_bytes) X(ub_bytes_beside_simt) X(l2_bytes)
+    X(arch) X(cores) X(clock_mhz) X(ub_bytes) X(ub_reserved_bytes) X(ub_bytes_beside_simt) X(l2_bytes)    \
+    X(cube_cores) X(l1_bytes) X(l0a_bytes) X(l0b_bytes) X(l0c_bytes) X(bias_bytes) X(scale_bytes)
 #define ASCSIM_COSTS(X)                                                                                               \
     X(launch) X(block_dispatch) X(gm_bytes_per_cycle) X(l2_bytes_per_cycle) X(l2_usable_share) X(l2_write_share)      \
     X(contention) X(dma_bytes_per_cycle) X(store_bytes_per_cycle) X(dma_issue) X(dma_row)                             \
@@ -15,7 +16,10 @@ namespace ascsim {
     X(nddma_run) X(scalar_call) X(scalar_access) X(scalar_miss) X(vector_start) X(vector_simple) X(vector_slow)       \
     X(vector_divide) X(vector_divide_wide) X(vector_sequence) X(vector_reduce) X(vector_latency)                      \
     X(vector_slow_latency) X(vector_access) X(vector_gather) X(ub_bank_groups) X(simt_start) X(simt_warp)             \
-    X(simt_access) X(simt_line) X(simt_bank) X(simt_latency) X(simt_operation) X(simt_divide) X(simt_math)
+    X(simt_access) X(simt_line) X(simt_bank) X(simt_latency) X(simt_operation) X(simt_divide) X(simt_math)    \
+    X(mixed_launch) X(cross_core_latency) X(l1_bytes_per_cycle) X(l1_row) X(l0a_bytes_per_cycle)                      \
+    X(l0b_bytes_per_cycle) X(table_bytes_per_cycle) X(l0_issue) X(l0_latency) X(mmad_f32_depth) X(mmad_issue)         \
+    X(mmad_latency) X(fixpipe_bytes_per_cycle) X(fixpipe_row)
 
 struct Device {
 #define ASCSIM_SIZE_FIELD(name) uint32_t name;

@@ -50,17 +50,17 @@ void pad(uint32_t offset, uint32_t bytes, const void *value, uint32_t element_by
         memcpy(core->ub.data + offset + i, value, element_bytes);
 }
 
-void store_row(const GmRange &target, uint32_t offset) {
-    Ub &ub = core->ub;
-    ub.track(offset, target.bytes, false);
-    if (const Origin origin = first_poison(&ub.poison[offset], target.bytes)) {
+}  // namespace
+
+void store_bytes(const GmRange &target, const uint8_t *data, const Origin *poison) {
+    if (const Origin origin = first_poison(poison, target.bytes)) {
         fail_undefined(origin, "a value that is copied to global memory");
     }
     const CoreSettings &settings = core->settings;
     if (settings.dma_atomic == Op::Move) {
         gm_track(target, GmUse::Write);
         gm_set_defined(target, true);
-        memcpy(target.data(), ub.data + offset, target.bytes);
+        memcpy(target.data(), data, target.bytes);
         return;
     }
     gm_track(target, GmUse::Atomic);
@@ -70,13 +70,11 @@ void store_row(const GmRange &target, uint32_t offset) {
     for (uint64_t done = 0; done < target.bytes; done += VECTOR) {
         const uint32_t lanes = smaller<uint64_t>(VECTOR, target.bytes - done) / size_of(settings.dma_atomic_type);
         uint8_t *at = target.data() + done;
-        compute(settings.dma_atomic, settings.dma_atomic_type, 0, lanes, at, {at, ub.data + offset + done, nullptr});
+        compute(settings.dma_atomic, settings.dma_atomic_type, 0, lanes, at, {at, data + done, nullptr});
     }
 }
 
-}  // namespace
-
-void copy_in(const UbView &to, const GmView &from, const Rows &rows, const Padding &padding) {
+void copy_in(const LocalView &to, const GmView &from, const Rows &rows, const Padding &padding) {
     const bool moves = check_rows(rows, true);
     const uint32_t left = rows.compact ? 0 : padding.left * rows.element_bytes;
     const uint32_t right = rows.compact ? 0 : padding.right * rows.element_bytes;
@@ -86,6 +84,7 @@ void copy_in(const UbView &to, const GmView &from, const Rows &rows, const Paddi
         fail(Fault::BadParameter, "the padding value of a 64-bit type must be 0");
     }
     if (!moves) return;
+    if (to.memory != Hardware::UB) return copy_rows_to_l1(to, from, rows, padding);
     const CoreSettings &settings = core->settings;
     const void *value = padding.value ? padding.value : settings.has_pad_value ? &settings.pad_value : nullptr;
     // Without padding the vendor promises no value for the filler, though its examples rely on one for dav-3510.
@@ -116,8 +115,9 @@ void copy_in(const UbView &to, const GmView &from, const Rows &rows, const Paddi
     transfer.finish("copy in");
 }
 
-void copy_out(const GmView &to, const UbView &from, const Rows &rows) {
+void copy_out(const GmView &to, const LocalView &from, const Rows &rows) {
     if (!check_rows(rows, false)) return;
+    if (from.memory != Hardware::UB) return copy_rows_from_l1(to, from, rows);
     Ub &ub = core->ub;
     Transfer transfer(PIPE_MTE3, to.writes_bypass_l2);
     const uint64_t pitch = rows.compact ? rows.bytes : round_up(rows.bytes, BLOCK) + rows.ub_gap * BLOCK;
@@ -128,17 +128,23 @@ void copy_out(const GmView &to, const UbView &from, const Rows &rows) {
         for (int64_t row = 0; row < rows.count; row++) {
             const uint8_t *address = to.address + target_offset + row * (rows.bytes + rows.gm_gap);
             const GmRange target = gm_locate(address, rows.bytes, "the target of a copy");
-            store_row(target, start + row * pitch);
+            const uint32_t offset = start + row * pitch;
+            ub.track(offset, rows.bytes, false);
+            store_bytes(target, ub.data + offset, &ub.poison[offset]);
             transfer.add(target);
         }
     });
     transfer.finish("copy out");
 }
 
-void copy_within_ub(const UbView &to, const UbView &from, int64_t rows, int64_t blocks, int64_t from_gap,
-                    int64_t to_gap) {
+void copy_within_core(const LocalView &to, const LocalView &from, const LocalRows &copy) {
     require_scalar("a copy");
-    require_range("blockCount", rows, 0, MOST_ROWS);
+    require_range("blockCount", copy.count, 0, MOST_ROWS);
+    if (copy.to_type != copy.from_type && to.memory != Hardware::BIAS) {
+        fail(Fault::Unsupported, "only a copy to the bias table converts its elements");
+    }
+    if (to.memory != Hardware::UB || from.memory != Hardware::UB) return copy_cube_rows(to, from, copy);
+    const auto [rows, blocks, from_gap, to_gap, to_type, from_type] = copy;
     Ub &ub = core->ub;
     ub.require_aligned(to.address, BLOCK, "the target of a copy");
     ub.require_aligned(from.address, BLOCK, "the source of a copy");

@@ -40,9 +40,10 @@ std::vector<OriginRecord> origins = {
     {"nothing has written that part of UB", Fault::Uninitialised, 0},
     {"it comes from a register or mask that was never written", Fault::Uninitialised, 0},
     {"it comes from a comparison of undefined values", Fault::Uninitialised, 0},
+    {"it comes from a part of the Cube's memories that nothing has written", Fault::Uninitialised, 0},
     {"it comes from one of many undefined places", Fault::Uninitialised, 0},
 };
-constexpr size_t FIXED_ORIGINS = 5;
+constexpr size_t FIXED_ORIGINS = 6;
 
 bool in_runtime(const void *address) { return address >= __ehdr_start && address < _end; }
 
@@ -104,6 +105,7 @@ void print_site(const char *label, Site site) { print_calls(label, sites[site].r
     print_site(other_label, other);
     if (mode != Mode::Host) {
         fprintf(stderr, "  in kernel %s, block %u", launch.name, core->block);
+        if (launch.kind.cube_cores) fprintf(stderr, ", %s", MEMBER_NAMES[core->member]);
         if (mode == Mode::Simt) fprintf(stderr, ", thread %u", current_thread());
         fputc('\n', stderr);
     }

@@ -27,7 +27,7 @@ void catch_crashes();
 
 // Why a value is undefined. Such a value may travel; it is a fault only once it has an effect.
 using Origin = uint8_t;
-constexpr Origin DEFINED = 0, UNWRITTEN_UB = 1, UNWRITTEN_REGISTER = 2, SOME_BITS = 3;
+constexpr Origin DEFINED = 0, UNWRITTEN_UB = 1, UNWRITTEN_REGISTER = 2, SOME_BITS = 3, UNWRITTEN_CUBE = 4;
 // `cause` must be a literal, and completes "the value is undefined: ...".
 Origin origin_here(const char *cause, Fault fault = Fault::Uninitialised);
 void forget_origins();

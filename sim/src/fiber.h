@@ -17,6 +17,7 @@ public:
     bool start(void (*job)());
     bool resume();
     static void yield();
+    bool is_busy() const { return job_; }
 
     // Null on the host's own stack.
     static Fiber *current() { return current_; }

@@ -57,6 +57,7 @@ struct ByteSet {
 struct Access {
     uint16_t begin, end, block;
     pipe_t pipe;
+    Track track;
     GmUse use;
     uint32_t serial, phase;
     Site site;
@@ -73,7 +74,7 @@ struct Accesses {
         // Neighbouring threads extend what an earlier one began.
         for (size_t i = list.size(), tried = 0; i-- > 0 && tried++ < 8;) {
             Access &old = list[i];
-            if (old.serial != access.serial || old.block != access.block || old.pipe != access.pipe) break;
+            if (old.serial != access.serial || old.block != access.block || old.track != access.track) break;
             if (old.use == access.use && old.begin <= access.end && access.begin <= old.end) {
                 old.begin = smaller(old.begin, access.begin);
                 old.end = larger(old.end, access.end);
@@ -81,6 +82,18 @@ struct Accesses {
             }
         }
         list.push_back(access);
+    }
+    // Drops what `chosen` accesses have in a range, unless that would cut one in two.
+    template <class Choose> void forget(uint16_t begin, uint16_t end, Choose chosen) {
+        size_t kept = 0;
+        for (Access old : list) {
+            if (old.begin < end && begin < old.end && chosen(old)) {
+                if (begin <= old.begin) old.begin = end;
+                else if (old.end <= end) old.end = begin;
+            }
+            if (old.begin < old.end) list[kept++] = old;
+        }
+        list.resize(kept);
     }
     void clear() {
         if (list.empty()) return;
@@ -141,10 +154,12 @@ void check_pair(Page &page, const Access &earlier, const Access &now, const GmRa
     const bool overlaps = earlier.begin < now.end && now.begin < earlier.end;
     const bool writes = now.use != GmUse::Read, wrote = earlier.use != GmUse::Read;
     const bool concurrent = earlier.block != now.block && earlier.phase == now.phase;
+    const bool other_core = earlier.block != now.block || member_of(earlier.track) != member_of(now.track);
     if (!overlaps) {
         const bool shares_line =
             lines_of(earlier.begin, earlier.end, SCALAR_LINE) & lines_of(now.begin, now.end, SCALAR_LINE);
-        if (concurrent && shares_line && writes && wrote && (is_scalar_write(earlier) || is_scalar_write(now))) {
+        const bool may_collide = other_core && earlier.phase == now.phase && writes && wrote;
+        if (may_collide && shares_line && (is_scalar_write(earlier) || is_scalar_write(now))) {
             fail(Fault::CoreRace, earlier.site,
                  "blocks %u and %u write to one 64-byte line of global memory, and a scalar write stores all of it",
                  earlier.block, now.block);
@@ -153,9 +168,8 @@ void check_pair(Page &page, const Access &earlier, const Access &now, const GmRa
     }
     if (earlier.use == GmUse::Atomic && now.use == GmUse::Atomic) return;
     const bool unordered =
-        earlier.block == now.block && !core->pipes.has_finished(earlier.pipe, earlier.serial, core->now);
-    const bool unflushed =
-        earlier.dirty && (earlier.block != now.block || now.pipe != PIPE_S || now.use == GmUse::Atomic);
+        earlier.block == now.block && !core->pipes.has_finished(earlier.track, earlier.serial, core->now);
+    const bool unflushed = earlier.dirty && (other_core || now.pipe != PIPE_S || now.use == GmUse::Atomic);
     const bool stale = !writes && now.pipe <= PIPE_V &&
                        (cache_lines(page, now.pipe == PIPE_V).stale & lines_of(now.begin, now.end, SCALAR_LINE));
     if (!concurrent && !unordered && !unflushed && !stale) return;
@@ -167,7 +181,7 @@ void check_pair(Page &page, const Access &earlier, const Access &now, const GmRa
         fail(Fault::CoreRace, earlier.site, "block %u %s %s, which block %u %s", now.block, writes ? "writes" : "reads",
              place, earlier.block, wrote ? "writes" : "reads");
     }
-    if (unordered) fail_unordered(place, writes, {earlier.pipe, earlier.serial, earlier.site}, wrote);
+    if (unordered) fail_unordered(place, writes, {earlier.pipe, earlier.track, earlier.serial, earlier.site}, wrote);
     fail(Fault::StaleCache, earlier.site, "%s was written, but %s", place,
          unflushed ? "only into the scalar cache; call DataCacheCleanAndInvalid after the write"
                    : "this core's cache still holds the old line; invalidate it before the read");
@@ -251,30 +265,45 @@ void gm_track(const GmRange &range, GmUse use) {
         page.launch = launch.serial;
         page.read_phase = launch.phase;
 
-        Access now = {uint16_t(begin), uint16_t(end), uint16_t(core->block),
-                      stamp.pipe,      use,           stamp.serial,
-                      launch.phase,    stamp.site,    false};
+        Access now = {uint16_t(begin), uint16_t(end), uint16_t(core->block), stamp.pipe,
+                      stamp.track,     use,           stamp.serial,          launch.phase,
+                      stamp.site,      false};
         if (is_scalar_write(now)) {
             now.dirty = page.has_scalar_write = true;
             if (core->dirty_pages.empty() || core->dirty_pages.back() != &page) core->dirty_pages.push_back(&page);
         }
         Access *repeated = nullptr;
+        bool follows_own_write = false;
         if (page.writes.bytes.any(begin, end) || (use != GmUse::Read && page.has_scalar_write)) {
             for (Access &earlier : page.writes.list) {
                 check_pair(page, earlier, now, range, start);
+                follows_own_write |= earlier.block == now.block;
                 if (earlier.begin == begin && earlier.end == end && earlier.block == now.block && earlier.use == use &&
-                    earlier.pipe == now.pipe) {
+                    earlier.track == now.track) {
                     repeated = &earlier;
                 }
             }
         }
         if (use == GmUse::Read) {
-            // Blocks run in turn, so a byte's first reader is enough to expose any later writer.
-            if (page.reads.bytes.first_missing(begin, end) < end) page.reads.add(now);
+            // Blocks run in turn, so a byte's first reader is enough to expose any other block that writes it later.
+            // Where a block passes data to itself, as through a ring, each pipe's last copy counts too.
+            const bool is_passed_on = follows_own_write && now.pipe == PIPE_MTE2;
+            if (is_passed_on) {
+                page.reads.forget(begin, end,
+                                  [&](const Access &old) { return old.block == now.block && old.track == now.track; });
+            }
+            if (is_passed_on || page.reads.bytes.first_missing(begin, end) < end) page.reads.add(now);
             return;
         }
         if (page.reads.bytes.any(begin, end)) {
             for (const Access &earlier : page.reads.list) check_pair(page, earlier, now, range, start);
+        }
+        if (use == GmUse::Write && now.pipe >= PIPE_MTE3 && page.writes.bytes.any(begin, end)) {
+            // This copy follows all earlier uses of its bytes, so it can stand for them, and a ring's lists stay short.
+            page.reads.forget(begin, end, [](const Access &) { return true; });
+            page.writes.forget(begin, end, [](const Access &) { return true; });
+            page.reads.bytes.assign(begin, end, false);
+            repeated = nullptr;
         }
         repeated ? void(*repeated = now) : page.writes.add(now);
         for (const bool simt : {false, true}) {
@@ -332,8 +361,8 @@ uint32_t gm_cached_transfer(const GmRange &range, bool write) {
 void gm_invalidate(bool simt, const void *address) {
     auto write_back = [](Page &page, uint64_t lines) {
         for (Access &access : page.writes.list) {
-            if (access.block == core->block && (lines_of(access.begin, access.end, SCALAR_LINE) & lines))
-                access.dirty = false;
+            const bool is_own = access.block == core->block && member_of(access.track) == core->member;
+            if (is_own && (lines_of(access.begin, access.end, SCALAR_LINE) & lines)) access.dirty = false;
         }
     };
     if (!address) {

@@ -18,47 +18,104 @@ namespace {
 constexpr uint32_t MOST_BLOCKS = 65535;
 
 Body kernel;
-std::vector<Core *> idle_cores;
+std::vector<Group *> idle_groups;
+// A launch begins on a vector core. A kernel that needs other cores says so and returns, and the launch starts again.
+KernelKind declared_kind;
 
-Core *take_core() {
-    static uint32_t made = 0;
-    if (idle_cores.empty()) return new Core(made++);
-    Core *taken = idle_cores.back();
-    idle_cores.pop_back();
-    return taken;
+bool starts_again() { return declared_kind.cube_cores != launch.kind.cube_cores; }
+
+uint32_t groups_on_device() { return launch.kind.cube_cores ? device.cube_cores : device.cores; }
+
+template <class Visit> void for_each_core(Group &group, Visit visit) {
+    for (const Member member : {CUBE, VECTOR_0, VECTOR_1}) {
+        if (!launch.kind.has(member)) continue;
+        if (!group.cores[member]) group.cores[member] = std::make_unique<Core>(group, member);
+        visit(*group.cores[member]);
+    }
 }
 
-void run_block() {
+Group *begin_block(uint32_t block) {
     static uint64_t runs = 0;
-    core->run = ++runs;
-    core->settings = {};
-    core->traffic = {};
-    core->dirty_pages.clear();
-    core->ub.begin_block();
-    core->pipes.begin_block();
+    if (idle_groups.empty()) idle_groups.push_back(new Group);
+    Group *group = idle_groups.back();
+    idle_groups.pop_back();
+    group->history.record.clear();
+    group->traffic = {};
+    if (launch.kind.cube_cores) {
+        if (!group->cube) group->cube = std::make_unique<CubeMemories>();
+        group->cube->begin_block();
+    }
+    for_each_core(*group, [&](Core &member) {
+        member.state = Core::State::Ready;
+        member.block = block;
+        member.run = ++runs;
+        member.settings = {};
+        member.dirty_pages.clear();
+        member.ub.begin_block();
+        member.pipes.begin_block();
+    });
+    return group;
+}
+
+void run_core() {
     kernel.run(kernel.closure);
     core->pipes.end_block();
+    if (core->member == CUBE) core->group.cube->units.require_all_taken();
+    core->state = Core::State::Ended;
+}
+
+// Lets the cores of a block take turns until each has ended or stands at a barrier. Returns whether they have ended.
+bool advance(Group &group) {
+    for (bool has_moved = true; has_moved;) {
+        has_moved = false;
+        for_each_core(group, [&](Core &member) {
+            if (member.state == Core::State::AwaitsFlag && group.flags.can_pass(member.member)) {
+                member.state = Core::State::Ready;
+            }
+            if (member.state != Core::State::Ready) return;
+            has_moved = true;
+            core = &member;
+            block_idx = member.block;
+            mode = Mode::Scalar;
+            member.fiber.is_busy() ? member.fiber.resume() : member.fiber.start(run_core);
+        });
+    }
+    bool some_ended = false, some_wait = false;
+    for_each_core(group, [&](Core &member) {
+        // With nothing to wake it, it reports the hang from its own line.
+        if (member.state == Core::State::AwaitsFlag) (core = &member)->fiber.resume();
+        (member.state == Core::State::Ended ? some_ended : some_wait) = true;
+    });
+    if (some_ended && some_wait) fail(Fault::UnmatchedSync, "SyncAll would hang: some cores end without reaching it");
+    if (some_ended) group.flags.require_all_taken();
+    return some_ended;
+}
+
+void pass_barrier(Group &group) {
+    for_each_core(group, [](Core &member) {
+        member.state = Core::State::Ready;
+        member.pipes.learn_all();
+    });
 }
 
 // Runs these blocks to their end, taking turns at each barrier of all cores.
 void run_together(BlockRecord *blocks, size_t count) {
-    std::vector<Core *> waiting(count);
+    std::vector<Group *> groups(count);
     for (launch.phase = 0;; launch.phase++) {
         size_t ended = 0;
         for (size_t i = 0; i < count; i++) {
-            core = launch.phase ? waiting[i] : take_core();
-            core->block = block_idx = blocks[i].block;
-            mode = Mode::Scalar;
-            const bool has_ended = launch.phase ? core->fiber.resume() : core->fiber.start(run_block);
+            if (launch.phase == 0) groups[i] = begin_block(blocks[i].block);
+            else pass_barrier(*groups[i]);
+            const bool has_ended = advance(*groups[i]);
             if (has_ended ? ended != i : ended != 0) {
                 fail(Fault::UnmatchedSync, "SyncAll would hang: some blocks end without reaching it");
             }
-            waiting[i] = core;
             if (!has_ended) continue;
             ended++;
-            blocks[i].traffic = core->traffic;
-            blocks[i].instructions = core->pipes.record;
-            idle_cores.push_back(core);
+            blocks[i].traffic = groups[i]->traffic;
+            blocks[i].instructions = groups[i]->history.record;
+            idle_groups.push_back(groups[i]);
+            if (starts_again()) return;
         }
         if (ended == count) return;
     }
@@ -75,14 +132,18 @@ void run_kernel(const char *name, const LaunchShape &shape, Body body) {
     const double l2_time = launch.l2_time + (stretch == stream_stretch ? 0 : 4.0 * device.l2_bytes);
     stretch = stream_stretch;
     const uint32_t count = shape.blocks;
-    launch = {name,   launch.serial + 1, count, smaller(count, device.cores), uint32_t(shape.dynamic_ub_bytes), 0,
-              l2_time};
+    launch = {name, {}, launch.serial + 1, count, 0, uint32_t(shape.dynamic_ub_bytes), 0, l2_time};
     kernel = body;
+    declared_kind = {};
     block_num = count;
     forget_origins();
 
     Sample sample(count, device.estimate_only);
-    run_together(sample.blocks.data(), sample.blocks.size());
+    do {
+        launch.kind = declared_kind;
+        launch.concurrent_blocks = smaller(count, groups_on_device());
+        run_together(sample.blocks.data(), sample.blocks.size());
+    } while (starts_again());
     // Blocks that wait for each other cannot join after the others have ended.
     while (BlockRecord *further = launch.phase == 0 ? sample.extend() : nullptr) run_together(further, 1);
     mode = Mode::Host;
@@ -94,21 +155,36 @@ void check_kernel_pointer(const volatile void *pointer) {
         fail(Fault::BadParameter, "a kernel is handed %p, which is not device memory", pointer);
 }
 
-void enter_mix_kernel() {
+bool enter_kernel(uint32_t cube_cores, uint32_t vector_cores, bool is_mix) {
     require_scalar("a kernel");
-    core->settings.is_mix_kernel = true;
+    if (cube_cores ? cube_cores > 1 || vector_cores > 2 : vector_cores != 1) {
+        fail(Fault::BadParameter, "__mix__(%u, %u) is none of (0, 1), (1, 0), (1, 1) and (1, 2)", cube_cores,
+             vector_cores);
+    }
+    launch.kind.is_mix = is_mix;
+    declared_kind = {cube_cores, vector_cores, is_mix};
+    return !starts_again();
 }
 
-void sync_cores() {
+void sync_cores(bool vector_cores_only) {
     require_scalar("SyncAll");
-    if (!core->settings.is_mix_kernel && !device.auto_sync) {
-        fail(Fault::WrongContext, "SyncAll needs a kernel that is declared __mix__(0, 1)");
+    if (!launch.kind.is_mix && !device.auto_sync) {
+        fail(Fault::WrongContext,
+             "SyncAll needs a kernel that is declared __mix__(0, 1), or __mix__(1, 2) for the Cube");
     }
-    if (launch.blocks > device.cores) {
+    if (launch.kind.cube_cores && (vector_cores_only || !launch.kind.vector_cores)) {
+        fail(Fault::Unsupported,
+             "with a Cube core the simulator has only SyncAll<false>, for both kinds of core together");
+    }
+    if (!launch.kind.cube_cores && !vector_cores_only) {
+        fail(Fault::UnmatchedSync, "SyncAll<false> would hang: the kernel has no Cube cores");
+    }
+    if (launch.blocks > groups_on_device()) {
         fail(Fault::UnmatchedSync, "SyncAll would hang: %u blocks cannot all run on %u cores", launch.blocks,
-             device.cores);
+             groups_on_device());
     }
     core->pipes.drain_all(Instruction::SyncCores);
+    core->state = Core::State::AtBarrier;
     Fiber::yield();
 }
 
@@ -119,7 +195,21 @@ void fail_context(const char *what, const char *belongs) {
 
 int64_t block_index() {
     require_scalar("GetBlockIdx");
-    return core->block;
+    return core->index();
+}
+
+uint32_t Core::index() const { return member == CUBE ? block : block * launch.kind.vector_cores + member; }
+
+bool on_cube_core() { return mode != Mode::Host && core->member == CUBE; }
+
+int64_t sub_block_index() {
+    require_scalar("GetSubBlockIdx");
+    return core->member == VECTOR_1;
+}
+
+int64_t sub_block_count() {
+    require_scalar("GetSubBlockNum");
+    return core->member == CUBE ? 1 : launch.kind.vector_cores;
 }
 
 int64_t block_count() {

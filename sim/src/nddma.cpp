@@ -115,7 +115,7 @@ CopyAxis checked_axis(const NdCopy &copy, uint32_t i) {
 
 }  // namespace
 
-void copy_nd(const UbView &to, const GmView &from, const NdCopy &copy) {
+void copy_nd(const LocalView &to, const GmView &from, const NdCopy &copy) {
     require_scalar("a copy");
     require_3510("NDDMA");
     if (!core->settings.nddma_cache_is_fresh) {

@@ -8,15 +8,14 @@
 namespace ascsim {
 
 void Pipes::begin_block() {
-    record.clear();
     tickets_.clear();
-    for (Clock &clock : known_) clock = issued_;
+    learn_all();
     for (Mutex &mutex : mutexes_) mutex = {};
     assumes_scalar_flags_ = device.auto_sync;
 }
 
 void Pipes::end_block() {
-    for (int from = 0; from < PIPES; from++) {
+    for (int from = 0; raised_flags_ && from < PIPES; from++) {
         for (int to = 0; to < PIPES; to++) {
             for (int id = 0; id < EVENT_IDS; id++) {
                 if (!flags_[from][to][id].raised) continue;
@@ -33,50 +32,74 @@ void Pipes::end_block() {
     drain_all();
 }
 
+bool Pipes::has(pipe_t pipe) const {
+    if (member_ != CUBE) return pipe <= PIPE_MTE3;
+    return pipe != PIPE_V && pipe != PIPE_ALL && (pipe != PIPE_MTE3 || !device.is_3510());
+}
+
+void Pipes::require(pipe_t pipe) const {
+    if (has(pipe)) return;
+    if (pipe == PIPE_ALL) fail(Fault::BadParameter, "this call takes one pipe, not PIPE_ALL");
+    fail(Fault::WrongContext, "%s has no PIPE_%s; this belongs %s", member_ == CUBE ? "the Cube core" : "a vector core",
+         PIPE_NAMES[pipe],
+         member_ == CUBE ? "under `if ASCEND_IS_AIV`" : "in a __cube__ kernel, or under `if ASCEND_IS_AIC`");
+}
+
 void Pipes::append(Instruction instruction) {
     if (scalar_bytes_ > 0) {
-        record.push_back({Instruction::Work, PIPE_S, 0, "scalar loads", 0, scalar_cycles_, 0, scalar_bytes_});
+        history_.record.push_back(
+            {Instruction::Work, PIPE_S, 0, "scalar loads", 0, scalar_cycles_, 0, scalar_bytes_, 0, 0, member_});
         scalar_cycles_ = scalar_bytes_ = 0;
     }
+    instruction.member = member_;
     instruction.scalar = scalar_cycles_ + costs.scalar_call;
     scalar_cycles_ = 0;
-    record.push_back(instruction);
+    history_.record.push_back(instruction);
 }
 
 // The scalar unit issues everything, so what it has waited for precedes all later instructions. Its own accesses do
 // not: they may still be under way.
 void Pipes::follow_scalar(pipe_t pipe) {
-    for (int other = PIPE_S + 1; other < PIPES; other++) {
-        known_[pipe].serial[other] = larger(known_[pipe].serial[other], known_[PIPE_S].serial[other]);
-    }
+    const uint32_t accesses = known_[pipe].serial[own(PIPE_S)];
+    known_[pipe].join(known_[PIPE_S]);
+    known_[pipe].serial[own(PIPE_S)] = accesses;
 }
 
 Stamp Pipes::issue(pipe_t pipe) {
+    require(pipe);
     follow_scalar(pipe);
-    if (pipe == PIPE_V && (device.is_3510() || device.auto_sync)) known_[pipe].serial[pipe] = issued_.serial[pipe];
-    return {pipe, ++issued_.serial[pipe], current_site()};
+    const bool is_in_order = pipe == PIPE_V ? device.is_3510() || device.auto_sync : pipe == PIPE_M && device.auto_sync;
+    if (is_in_order) known_[pipe].serial[own(pipe)] = issued(pipe);
+    return {pipe, own(pipe), ++issued(pipe), current_site()};
 }
 
 Stamp Pipes::scalar_access(float cycles, float read_bytes) {
     scalar_cycles_ += cycles;
     scalar_bytes_ += read_bytes;
-    known_[PIPE_S].serial[PIPE_S] = issued_.serial[PIPE_S];
-    return {PIPE_S, ++issued_.serial[PIPE_S], current_site()};
+    known_[PIPE_S].serial[own(PIPE_S)] = issued(PIPE_S);
+    return {PIPE_S, own(PIPE_S), ++issued(PIPE_S), current_site()};
 }
 
-Pipes::Signal Pipes::signal(pipe_t pipe) {
-    follow_scalar(pipe);
-    append({Instruction::Signal, pipe});
-    Signal raised = {true, known_[pipe], uint32_t(record.size() - 1), current_site()};
-    raised.clock.serial[pipe] = issued_.serial[pipe];
+Signal Pipes::last_work(pipe_t pipe) const {
+    Signal raised = {true, known_[pipe], uint32_t(history_.record.size() - 1), current_site()};
+    raised.clock.serial[own(pipe)] = issued(pipe);
     return raised;
 }
 
-void Pipes::wait(pipe_t pipe, const Signal &signal) {
-    for (int other = 0; other < PIPES; other++) {
-        known_[pipe].serial[other] = larger(known_[pipe].serial[other], signal.clock.serial[other]);
-    }
-    append({Instruction::Wait, pipe, signal.index});
+Signal Pipes::signal(pipe_t pipe) {
+    require(pipe);
+    follow_scalar(pipe);
+    append({Instruction::Signal, pipe});
+    return last_work(pipe);
+}
+
+void Pipes::wait(pipe_t pipe, const Signal &signal, float latency) {
+    learn(pipe, signal);
+    append({Instruction::Wait, pipe, signal.index, "", 0, 0, latency});
+}
+
+void Pipes::learn_all() {
+    for (Clock &clock : known_) clock = history_.issued;
 }
 
 void Pipes::set_flag(pipe_t from, pipe_t to, int id) {
@@ -85,16 +108,20 @@ void Pipes::set_flag(pipe_t from, pipe_t to, int id) {
         fail(Fault::UnmatchedSync, flag.site, "flag %s_%s %d is set twice with no WaitFlag between, which can hang",
              PIPE_NAMES[from], PIPE_NAMES[to], id);
     }
+    require(to);
     flag = signal(from);
+    raised_flags_++;
 }
 
 void Pipes::wait_flag(pipe_t from, pipe_t to, int id) {
+    require(from), require(to);
     Signal &flag = flags_[from][to][id];
     if (!flag.raised) {
         fail(Fault::UnmatchedSync, "WaitFlag on %s_%s %d would hang: no SetFlag comes before it", PIPE_NAMES[from],
              PIPE_NAMES[to], id);
     }
     flag.raised = false;
+    raised_flags_--;
     wait(to, flag);
 }
 
@@ -122,17 +149,29 @@ void Pipes::unlock(pipe_t pipe, uint32_t id) {
 }
 
 void Pipes::drain(pipe_t pipe) {
-    known_[pipe].serial[pipe] = issued_.serial[pipe];
+    known_[pipe].serial[own(pipe)] = issued(pipe);
     append({Instruction::Drain, pipe});
 }
 
 void Pipes::drain_all(Instruction::Kind kind) {
-    for (Clock &clock : known_) clock = issued_;
+    Clock all{};
+    for (int pipe = 0; pipe < PIPES; pipe++) {
+        all.join(known_[pipe]);
+        all.serial[own(pipe)] = issued(pipe_t(pipe));
+    }
+    for (Clock &clock : known_) clock = all;
     append({kind, PIPE_S});
 }
 
 void fail_unordered(const char *place, bool writes, const Stamp &earlier, bool wrote) {
     const char *from = PIPE_NAMES[earlier.pipe], *to = PIPE_NAMES[core->now.pipe];
+    if (member_of(earlier.track) != core->member) {
+        fail(Fault::CoreRace, earlier.site,
+             "PIPE_%s of %s %s %s while a %s by PIPE_%s of %s may be under way; put CrossCoreSetFlag on PIPE_%s and "
+             "CrossCoreWaitFlag between them",
+             to, MEMBER_NAMES[core->member], writes ? "writes" : "reads", place, wrote ? "write" : "read", from,
+             MEMBER_NAMES[member_of(earlier.track)], from);
+    }
     char cure[64];
     snprintf(cure, sizeof cure, from == to ? "PipeBarrier<PIPE_%s>" : "SetFlag and WaitFlag on %s_%s", from, to);
     fail(Fault::MissingSync, earlier.site,
@@ -165,6 +204,8 @@ void wait_flag(pipe_t from, pipe_t to, int32_t id) {
 void pipe_barrier(pipe_t pipe) {
     require_scalar("PipeBarrier");
     if (pipe == PIPE_S) fail(Fault::BadParameter, "PipeBarrier<PIPE_S> is a hardware error");
+    // The vendor's code drops a barrier on a pipe of the other kind of core.
+    if (pipe != PIPE_ALL && !core->pipes.has(pipe)) return;
     pipe == PIPE_ALL ? core->pipes.drain_all() : core->pipes.drain(pipe);
     if (pipe == PIPE_ALL) core->ub.allow_new_layout();
 }
@@ -202,7 +243,8 @@ void release_mutex(uint32_t id) {
 void lock_mutex(pipe_t pipe, uint32_t id) {
     require_scalar("Mutex::Lock");
     require_3510("Mutex");
-    require_range("the pipe of a mutex", pipe, PIPE_S, PIPE_MTE3);
+    require_range("the pipe of a mutex", pipe, PIPE_S, PIPE_FIX);
+    core->pipes.require(pipe);
     core->pipes.lock(pipe, id);
 }
 

@@ -4,6 +4,7 @@
 #include "sample.h"
 
 #include <cmath>
+#include <numeric>
 
 namespace ascsim {
 namespace {
@@ -18,21 +19,21 @@ constexpr double CHEAP_CYCLES = 150'000;
 constexpr double ALIKE = 0.08;
 
 struct Work {
-    double cycles[PIPES] = {};
+    double cycles[TRACKS] = {};
 
     explicit Work(const BlockRecord &block) {
         for (const Instruction &instruction : block.instructions) {
-            cycles[PIPE_S] += instruction.scalar;
-            cycles[instruction.pipe] += instruction.busy;
+            cycles[track_of(instruction.member, PIPE_S)] += instruction.scalar;
+            cycles[instruction.track()] += instruction.busy;
         }
     }
-    double total() const { return cycles[PIPE_S] + cycles[PIPE_V] + cycles[PIPE_MTE2] + cycles[PIPE_MTE3]; }
+    double total() const { return std::accumulate(cycles, cycles + TRACKS, 0.0); }
 };
 
 // From 0 for the same work to 1.
 double difference(const Work &a, const Work &b) {
     double widest = 0, busiest = 1;
-    for (int pipe = 0; pipe < PIPES; pipe++) {
+    for (int pipe = 0; pipe < TRACKS; pipe++) {
         widest = larger(widest, std::fabs(a.cycles[pipe] - b.cycles[pipe]));
         busiest = larger(busiest, larger(a.cycles[pipe], b.cycles[pipe]));
     }

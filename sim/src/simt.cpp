@@ -220,7 +220,7 @@ void run_simt_function(dim3 threads, Body body) {
     require_range("the number of threads", uint64_t{threads.x} * threads.y * threads.z, 1, MOST_THREADS);
     core->ub.share_with_simt();
     core->now = core->pipes.issue(PIPE_V);
-    coordinates = {{}, threads, {core->block, 0, 0}, {launch.blocks, 1, 1}};
+    coordinates = {{}, threads, {core->index(), 0, 0}, {launch.blocks, 1, 1}};
     block.body = body;
     block.count = threads.x * threads.y * threads.z;
     block.next_new = 0;

@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
+#include <utility>
 
 namespace ascsim {
 
@@ -18,6 +19,10 @@ struct Totals {
     double read_cycles = 0, write_cycles = 0, sharers = 1;
     ByteTimes per_byte = {0, 0};
 };
+
+double launch_cycles() {
+    return costs.launch + (launch.kind.cube_cores && launch.kind.vector_cores ? costs.mixed_launch : 0);
+}
 
 double usable_l2_bytes() { return device.l2_bytes * costs.l2_usable_share; }
 
@@ -81,7 +86,7 @@ struct Schedule {
     double cycles = 0;
     // Of the block that takes longest.
     size_t slowest = 0;
-    double slowest_cycles = 0, busy[PIPES] = {};
+    double slowest_cycles = 0, busy[TRACKS] = {};
 };
 
 Schedule schedule(const std::vector<BlockRecord> &blocks, ByteTimes times) {
@@ -124,6 +129,10 @@ void write_trace(const BlockRecord &block, ByteTimes times, double cycles) {
     constexpr char ENDING[] = "\n]}\n";
     static FILE *file = nullptr;
     static double launched_at = 0;
+    auto name_track = [](int track, const char *owner, const char *name) {
+        fprintf(file, ",\n{\"ph\":\"M\",\"pid\":0,\"tid\":%d,\"name\":\"thread_name\",\"args\":{\"name\":\"%s%s\"}}",
+                track, owner, name);
+    };
     if (file) {
         fseek(file, -long(strlen(ENDING)), SEEK_END);
     } else {
@@ -132,9 +141,14 @@ void write_trace(const BlockRecord &block, ByteTimes times, double cycles) {
                 "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n"
                 "{\"ph\":\"M\",\"pid\":0,\"name\":\"process_name\",\"args\":{\"name\":\"dav-%u, estimated\"}}",
                 device.arch);
-        for (int track = 0; track <= PIPES; track++) {
-            fprintf(file, ",\n{\"ph\":\"M\",\"pid\":0,\"tid\":%d,\"name\":\"thread_name\",\"args\":{\"name\":\"%s\"}}",
-                    track, track ? PIPE_NAMES[track - 1] : "kernels");
+        name_track(0, "", "kernels");
+        for (int pipe = 0; pipe <= PIPE_MTE3; pipe++) name_track(pipe + 1, "", PIPE_NAMES[pipe]);
+    }
+    static bool has_cube_tracks = false;
+    if (launch.kind.cube_cores && !std::exchange(has_cube_tracks, true)) {
+        for (int pipe = 0; pipe < PIPES; pipe++) {
+            if (pipe <= PIPE_MTE3) name_track(track_of(VECTOR_1, pipe) + 1, "second vector core: ", PIPE_NAMES[pipe]);
+            if (pipe != PIPE_V) name_track(track_of(CUBE, pipe) + 1, "Cube core: ", PIPE_NAMES[pipe]);
         }
     }
     auto event = [&](int track, const char *name, double start, double length, const char *detail, double value) {
@@ -149,7 +163,7 @@ void write_trace(const BlockRecord &block, ByteTimes times, double cycles) {
         const Instruction &work = block.instructions[i];
         if (work.kind != Instruction::Work) continue;
         const auto [start, end] = timeline.spans[i];
-        event(work.pipe + 1, work.name, costs.launch + start, end - start, "bytes",
+        event(work.track() + 1, work.name, launch_cycles() + start, end - start, "bytes",
               work.read_bytes + work.written_bytes);
         events++;
     }
@@ -171,7 +185,7 @@ void report_launch(const std::vector<BlockRecord> &blocks) {
     ByteTimes times = times_at(costs.contention);
     Schedule result = schedule(blocks, times);
     const double floor = memory_cycles > 0 ? memory_cycles + costs.load_latency : 0;
-    const double cycles = costs.launch + larger(result.cycles, floor);
+    const double cycles = launch_cycles() + larger(result.cycles, floor);
     if (result.cycles < floor) {
         times = times_at(smaller(1.0, costs.contention * floor / result.cycles));
         result = schedule(blocks, times);
@@ -180,15 +194,24 @@ void report_launch(const std::vector<BlockRecord> &blocks) {
     if (device.trace_path) write_trace(blocks[result.slowest], times, cycles);
     if (!device.stats_path) return;
     FILE *file = open_report(device.stats_path, "a");
+    auto on_vector = [&](pipe_t pipe) {
+        return larger(result.busy[track_of(VECTOR_0, pipe)], result.busy[track_of(VECTOR_1, pipe)]);
+    };
+    auto on_cube = [&](pipe_t pipe) { return result.busy[track_of(CUBE, pipe)]; };
     fprintf(
         file,
         "{\"name\":\"%s\",\"gm_read_bytes\":%lu,\"gm_write_bytes\":%lu,\"estimated_cycles\":%.0f,\"cores\":%u,"
         "\"blocks\":%u,"
         "\"blocks_run\":%zu,\"memory_cycles\":%.0f,\"scalar_cycles\":%.0f,\"vector_cycles\":%.0f,\"load_cycles\":%.0f,"
-        "\"store_cycles\":%.0f}\n",
+        "\"store_cycles\":%.0f",
         launch.name, totals.read_bytes, totals.written_bytes, cycles, launch.concurrent_blocks, launch.blocks,
-        blocks.size(), memory_cycles, result.busy[PIPE_S], result.busy[PIPE_V], result.busy[PIPE_MTE2],
-        result.busy[PIPE_MTE3]);
+        blocks.size(), memory_cycles, larger(on_vector(PIPE_S), on_cube(PIPE_S)), on_vector(PIPE_V),
+        on_vector(PIPE_MTE2), on_vector(PIPE_MTE3));
+    if (launch.kind.cube_cores) {
+        fprintf(file, ",\"l1_cycles\":%.0f,\"l0_cycles\":%.0f,\"cube_cycles\":%.0f,\"fixpipe_cycles\":%.0f",
+                on_cube(PIPE_MTE2), on_cube(PIPE_MTE1), on_cube(PIPE_M), on_cube(PIPE_FIX));
+    }
+    fputs("}\n", file);
     if (fclose(file) != 0) fail(Fault::Setup, "cannot write `%s`: %s", device.stats_path, strerror(errno));
 }
 

@@ -28,7 +28,7 @@ struct Timeline {
     std::vector<Span> spans;
     // The lengths of the stretches between the barriers of all cores.
     std::vector<double> phases;
-    double busy[PIPES] = {};
+    double busy[TRACKS] = {};
 };
 
 // The estimated time of all that the stream has done.

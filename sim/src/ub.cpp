@@ -18,10 +18,11 @@ Origin first_poison(const Origin *poison, size_t bytes) {
     return DEFINED;
 }
 
-Ub::Ub(uint32_t core_index) {
+Ub::Ub(Member owner) : owner_(owner) {
+    static uint32_t made = 0;
     constexpr uintptr_t WINDOW = (GM_ZONE - UB_ZONE) / 65536;
     const uint32_t physical = device.ub_bytes + device.ub_reserved_bytes;
-    data = map_at(UB_ZONE + core_index * WINDOW + WINDOW / 2, physical);
+    data = map_at(UB_ZONE + made++ * WINDOW + WINDOW / 2, physical);
     if (!data) fail(Fault::Setup, "the host cannot map a core's UB; the simulator needs 47 address bits");
     poison.assign(physical, UNWRITTEN_UB);
     unknown_bits.resize(physical);
@@ -50,7 +51,7 @@ void Ub::fail_overflow(const char *what, int64_t offset, uint64_t bytes) const {
          limit());
 }
 
-UbView Ub::declare_tensor(uint64_t offset, uint64_t bytes) {
+LocalView Ub::declare_tensor(uint64_t offset, uint64_t bytes) {
     require_aligned(data + offset, BLOCK, "a LocalTensor");
     if (offset + bytes > device.ub_bytes) fail_overflow("a LocalTensor", offset, bytes);
     // Copies and vector calls work in whole blocks, so the rest of its last block belongs to a tensor.
@@ -94,6 +95,7 @@ void Ub::share_with_simt() {
 
 uint32_t Ub::locate(const void *address, uint64_t bytes, const uint8_t *end, const char *what) {
     if (!in_ub(address)) fail(Fault::OutOfBounds, "%s is at %p, which is not in UB", what, address);
+    if (owner_ == CUBE) fail(Fault::WrongContext, "%s is in UB, which the Cube core lacks", what);
     const int64_t offset = (const uint8_t *)address - data;
     if (offset < 0 || offset + bytes > limit()) fail_overflow(what, offset, bytes);
     if (end && offset + bytes > round_up(end - data, BLOCK)) {
@@ -124,31 +126,34 @@ void Ub::require_aligned(const void *address, uint32_t alignment, const char *wh
 void Ub::track_block(uint32_t block, uint32_t bytes, bool write) {
     const Stamp &now = core->now;
     BlockUses &uses = uses_[block];
-    auto pending = [&](const Use &use, int pipe) { return !core->pipes.has_finished(pipe_t(pipe), use.serial, now); };
-    auto check = [&](const Use *earlier, bool wrote) {
-        for (int pipe = 0; pipe < PIPES; pipe++) {
-            const Use &use = earlier[pipe];
-            if (!(use.bytes & bytes) || !pending(use, pipe)) continue;
+    auto track = [&](int user) { return user == FIXPIPE_USER ? track_of(CUBE, PIPE_FIX) : track_of(owner_, user); };
+    auto pending = [&](const Use &use, int user) { return !core->pipes.has_finished(track(user), use.serial, now); };
+    auto check = [&](const Use *earlier, int users, bool wrote) {
+        for (int user = 0; user < users; user++) {
+            const Use &use = earlier[user];
+            if (!(use.bytes & bytes) || !pending(use, user)) continue;
             char place[32];
             snprintf(place, sizeof place, "byte %u of UB", block * BLOCK + __builtin_ctz(use.bytes & bytes));
-            fail_unordered(place, write, {pipe_t(pipe), use.serial, use.site}, wrote);
+            fail_unordered(place, write, {pipe_of(track(user)), track(user), use.serial, use.site}, wrote);
         }
     };
-    check(uses.writes, true);
-    if (write) check(uses.reads, false);
-    Use &own = (write ? uses.writes : uses.reads)[now.pipe];
+    check(uses.writes, FIXPIPE_USER + 1, true);
+    if (write) check(uses.reads, FIXPIPE_USER, false);
+    const int user = smaller<int>(now.pipe, FIXPIPE_USER);
+    Use &own = (write ? uses.writes : uses.reads)[user];
     // A pipe's unfinished uses of a block are kept as one, under the newest serial.
-    own = {now.serial, own.serial == now.serial || pending(own, now.pipe) ? own.bytes | bytes : bytes, now.site};
+    own = {now.serial, own.serial == now.serial || pending(own, user) ? own.bytes | bytes : bytes, now.site};
 }
 
 // The calls of the API.
 
-UbView ub_tensor(uint64_t address, uint64_t bytes) {
+LocalView local_tensor(Hardware memory, uint64_t address, uint64_t bytes) {
     require_scalar("a LocalTensor");
     if (!core->settings.is_initialised) {
         fail(Fault::Uninitialised, "the core's modes are still those of the last kernel; call InitSocState first");
     }
-    return core->ub.declare_tensor(address, bytes);
+    if (memory == Hardware::UB) return core->ub.declare_tensor(address, bytes);
+    return cube_memory(memory).declare_tensor(address, bytes);
 }
 
 uint32_t ub_allocator_start() {
@@ -156,9 +161,12 @@ uint32_t ub_allocator_start() {
     return core->ub.static_bytes();
 }
 
-void *ub_element(const UbView &view, uint64_t index, size_t size, bool write) {
+void *ub_element(const LocalView &view, uint64_t index, size_t size, bool write) {
     const char *what = write ? "SetValue" : "GetValue";
     require_scalar(what);
+    if (view.memory != Hardware::UB || core->member == CUBE) {
+        fail(Fault::WrongContext, "%s reaches only UB, and only from a vector core", what);
+    }
     return core->ub.data + core->ub.locate(view.address + index * size, size, view.end, what);
 }
 

@@ -27,10 +27,10 @@ public:
     // Where the origin is SOME_BITS, which ones.
     std::vector<uint8_t> unknown_bits;
 
-    explicit Ub(uint32_t core_index);
+    explicit Ub(Member owner);
     void begin_block();
 
-    UbView declare_tensor(uint64_t offset, uint64_t bytes);
+    LocalView declare_tensor(uint64_t offset, uint64_t bytes);
     // Once every pipe is idle UB may be laid out anew, so later tensors replace the ones that they overlap.
     void allow_new_layout() { freshly_declared_.assign(tensor_ends_.size(), false); }
     void *declare_static(const void *key, size_t bytes);
@@ -58,8 +58,10 @@ private:
         uint32_t serial, bytes;
         Site site;
     };
+    // The four pipes of its own core, and then the Cube core's Fixpipe.
+    static constexpr int FIXPIPE_USER = PIPE_MTE3 + 1;
     struct BlockUses {
-        Use writes[PIPES], reads[PIPES];
+        Use writes[FIXPIPE_USER + 1], reads[FIXPIPE_USER];
     };
     struct StaticArray {
         const void *key;
@@ -69,6 +71,7 @@ private:
     [[noreturn]] void fail_overflow(const char *what, int64_t offset, uint64_t bytes) const;
     uint32_t limit() const;
 
+    Member owner_;
     std::vector<BlockUses> uses_;
     std::vector<uint32_t> tensor_ends_;
     // For each block, whether its tensor was declared since the last barrier on all pipes.

@@ -93,7 +93,7 @@ uint32_t cast_modes(Type to, Type from) {
     return 0;
 }
 
-void write_result(VectorCall &call, const UbView &to, uint64_t start, const void *value, uint32_t bytes,
+void write_result(VectorCall &call, const LocalView &to, uint64_t start, const void *value, uint32_t bytes,
                   Origin origin) {
     const uint32_t offset = call.claim(to, start, bytes, true);
     memcpy(core->ub.data + offset, value, bytes);
@@ -177,7 +177,7 @@ void vector_cast(RoundMode round, const Extent &extent, const Strided &to, const
     }
 }
 
-void vector_compare(CMPMODE mode, const Extent &extent, const UbView &bits, const Strided &a, const Strided &b) {
+void vector_compare(CMPMODE mode, const Extent &extent, const LocalView &bits, const Strided &a, const Strided &b) {
     require_type(mode == CMPMODE::EQ ? "Compare" : "Compare, other than for EQ,", a.type,
                  device.is_3510() ? NUMBERS : FLOATS | (mode == CMPMODE::EQ ? types(I32) : 0));
     const Layout layout(a.type);
@@ -208,7 +208,7 @@ void vector_compare(CMPMODE mode, const Extent &extent, const UbView &bits, cons
     }
 }
 
-void vector_select(SELMODE mode, const Extent &extent, const UbView &bits, const Strided &to, const Strided &a,
+void vector_select(SELMODE mode, const Extent &extent, const LocalView &bits, const Strided &to, const Strided &a,
                    const Strided &b) {
     require_type("Select", to.type, device.is_3510() ? NUMBERS : FLOATS);
     if ((mode == SELMODE::VSEL_TENSOR_SCALAR_MODE) != (b.scalar != nullptr)) {
@@ -266,7 +266,8 @@ void vector_index(const Extent &extent, const Strided &to, const void *first) {
     }
 }
 
-void vector_gather(const Extent &extent, const Strided &to, const UbView &from, const Strided &offsets, uint32_t base) {
+void vector_gather(const Extent &extent, const Strided &to, const LocalView &from, const Strided &offsets,
+                   uint32_t base) {
     require_type("Gather", to.type, MOVABLE);
     const Layout layout(to.type);
     // The vendor's count form keeps its repeats in a byte.
@@ -297,7 +298,7 @@ void vector_gather(const Extent &extent, const Strided &to, const UbView &from, 
 }
 
 // Patterns 1 and 2 keep every second element, 3 to 6 every fourth, and 7 all. What is kept lies densely.
-uint64_t vector_pick(uint8_t pattern, bool counts, int64_t repeats, const UbView &to, const Strided &from) {
+uint64_t vector_pick(uint8_t pattern, bool counts, int64_t repeats, const LocalView &to, const Strided &from) {
     require_type("GatherMask", from.type, MOVABLE);
     require_range("the pattern of GatherMask", pattern, 1, 7);
     if (counts) fail(Fault::Unsupported, "the counter mode of GatherMask is not simulated");
@@ -320,7 +321,7 @@ uint64_t vector_pick(uint8_t pattern, bool counts, int64_t repeats, const UbView
     return repeats * kept;
 }
 
-void vector_spread_blocks(int64_t repeats, const Strided &to, const UbView &from) {
+void vector_spread_blocks(int64_t repeats, const Strided &to, const LocalView &from) {
     require_type("Brcb", to.type, MOVABLE);
     if (to.view.address == from.address) fail(Fault::Overlap, "Brcb cannot work in place");
     const Layout layout(to.type);

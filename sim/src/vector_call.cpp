@@ -58,7 +58,7 @@ void VectorCall::time_repeat() {
     moved_bytes_ = 0;
 }
 
-uint32_t VectorCall::claim(const UbView &view, uint64_t start, uint32_t bytes, bool write, bool may_accumulate) {
+uint32_t VectorCall::claim(const LocalView &view, uint64_t start, uint32_t bytes, bool write, bool may_accumulate) {
     Ub &ub = core->ub;
     const uint32_t offset = ub.locate(view.address + start, bytes, view.end, name_);
     moved_bytes_ += bytes;

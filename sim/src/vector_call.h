@@ -28,7 +28,7 @@ public:
     void check_overlap(const Strided &to, const Strided &from) const;
 
     // For what does not lie in the blocks of a repeat. Both return the offset of the bytes, which the caller moves.
-    uint32_t claim(const UbView &view, uint64_t start, uint32_t bytes, bool write, bool may_accumulate = false);
+    uint32_t claim(const LocalView &view, uint64_t start, uint32_t bytes, bool write, bool may_accumulate = false);
     uint32_t claim_block(const void *address, bool write);
 
     // Calls `visit(offset in UB, offset in the lanes, bytes)` for each run of enabled lanes within a block.

@@ -10,6 +10,7 @@
 #define __ubuf__
 #define __global__
 #define __vector__
+#define __cube__
 #define __aicore__
 #define __mix__(cube_cores, vector_cores)
 #define __schedmode__(mode)

@@ -1,4 +1,4 @@
-// Copies between global memory and UB: DataCopy, DataCopyPad and the multi-dimensional NDDMA.
+// Copies between global memory and a core's own: DataCopy, DataCopyPad and the multi-dimensional NDDMA.
 #ifndef ASCSIM_DMA_H
 #define ASCSIM_DMA_H
 
@@ -11,6 +11,11 @@ struct Rows {
     int64_t count, bytes, gm_gap, ub_gap;
     uint32_t element_bytes;
     bool compact;
+};
+// Lengths and gaps are in the units that `DataCopyParams` has for the two memories.
+struct LocalRows {
+    int64_t count, length, from_gap, to_gap;
+    Type to_type, from_type;
 };
 // A null value stands for the one that `SetPadValue` gave, if any.
 struct Padding {
@@ -31,11 +36,12 @@ struct CopyLoops {
     uint64_t size[2], source_pitch[2], target_pitch[2];
 };
 
-void copy_in(const UbView &to, const GmView &from, const Rows &rows, const Padding &padding);
-void copy_out(const GmView &to, const UbView &from, const Rows &rows);
-void copy_within_ub(const UbView &to, const UbView &from, int64_t rows, int64_t blocks, int64_t from_gap,
-                    int64_t to_gap);
-void copy_nd(const UbView &to, const GmView &from, const NdCopy &copy);
+void copy_in(const LocalView &to, const GmView &from, const Rows &rows, const Padding &padding);
+void copy_out(const GmView &to, const LocalView &from, const Rows &rows);
+void copy_within_core(const LocalView &to, const LocalView &from, const LocalRows &rows);
+// The bytes that `blockLen` counts in a copy to this memory.
+uint32_t copy_unit(Hardware target);
+void copy_nd(const LocalView &to, const GmView &from, const NdCopy &copy);
 void invalidate_nddma_cache();
 void set_pad_value(const void *value, size_t bytes);
 void set_copy_loops(bool inward, const CopyLoops &loops);
@@ -140,13 +146,18 @@ template <class T> void DataCopy(const LocalTensor<T> &to, const GlobalTensor<T>
 template <class T> void DataCopy(const GlobalTensor<T> &to, const LocalTensor<T> &from, const DataCopyParams &p) {
     ascsim::copy_out(to.view, from.view, {p.blockCount, p.blockLen * 32, p.dstGap * 32, p.srcGap, sizeof(T), false});
 }
-template <class T> void DataCopy(const LocalTensor<T> &to, const LocalTensor<T> &from, const DataCopyParams &p) {
-    ascsim::copy_within_ub(to.view, from.view, p.blockCount, p.blockLen, p.srcGap, p.dstGap);
+template <class T, class U>
+void DataCopy(const LocalTensor<T> &to, const LocalTensor<U> &from, const DataCopyParams &p) {
+    ascsim::copy_within_core(to.view, from.view,
+                             {p.blockCount, p.blockLen, p.srcGap, p.dstGap, ascsim::type_of<T>, ascsim::type_of<U>});
 }
 // As on the device, a count is rounded down to whole blocks without a word.
 template <class T, template <class> class To, template <class> class From>
 void DataCopy(const To<T> &to, const From<T> &from, uint32_t count) {
     DataCopy(to, from, DataCopyParams(1, count * sizeof(T) / ONE_BLK_SIZE, 0, 0));
+}
+template <class T> void DataCopy(const LocalTensor<T> &to, const LocalTensor<T> &from, uint32_t count) {
+    DataCopy(to, from, DataCopyParams(1, count * sizeof(T) / ascsim::copy_unit(to.view.memory), 0, 0));
 }
 
 template <class T, uint8_t rank, const NdDmaConfig &config = kDefaultNdDmaConfig>

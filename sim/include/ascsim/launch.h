@@ -39,7 +39,8 @@ struct SimdScope {
     ~SimdScope();
 };
 void enter_simt_function(uint32_t launch_bound = 1024);
-void enter_mix_kernel();
+// False if the launch has only now learnt which cores the kernel needs; it then starts again on those.
+bool enter_kernel(uint32_t cube_cores, uint32_t vector_cores, bool is_mix = true);
 // And this one first in each block of SIMT code.
 void count_simt_work(uint32_t operations, uint32_t divisions);
 

@@ -87,7 +87,7 @@ struct Extent {
 
 // A tensor with its strides, which a count form does not use, or a scalar, or nothing.
 struct Strided {
-    UbView view;
+    LocalView view;
     Type type = OtherType;
     int64_t block_stride = 1, repeat_stride = 8;
     const void *scalar = nullptr;
@@ -102,15 +102,16 @@ enum class ReduceUnit { Pair, Block, Repeat };
 
 void vector_op(const char *name, Op op, const Extent &extent, const Strided &to, const Strided &a, const Strided &b);
 void vector_cast(AscendC::RoundMode round, const Extent &extent, const Strided &to, const Strided &from);
-void vector_compare(AscendC::CMPMODE mode, const Extent &extent, const UbView &bits, const Strided &a,
+void vector_compare(AscendC::CMPMODE mode, const Extent &extent, const LocalView &bits, const Strided &a,
                     const Strided &b);
-void vector_select(AscendC::SELMODE mode, const Extent &extent, const UbView &bits, const Strided &to, const Strided &a,
-                   const Strided &b);
+void vector_select(AscendC::SELMODE mode, const Extent &extent, const LocalView &bits, const Strided &to,
+                   const Strided &a, const Strided &b);
 void vector_index(const Extent &extent, const Strided &to, const void *first);
-void vector_gather(const Extent &extent, const Strided &to, const UbView &from, const Strided &offsets, uint32_t base);
+void vector_gather(const Extent &extent, const Strided &to, const LocalView &from, const Strided &offsets,
+                   uint32_t base);
 // Returns how many elements it has kept.
-uint64_t vector_pick(uint8_t pattern, bool counts, int64_t repeats, const UbView &to, const Strided &from);
-void vector_spread_blocks(int64_t repeats, const Strided &to, const UbView &from);
+uint64_t vector_pick(uint8_t pattern, bool counts, int64_t repeats, const LocalView &to, const Strided &from);
+void vector_spread_blocks(int64_t repeats, const Strided &to, const LocalView &from);
 // `to.repeat_stride` counts the results of a repeat.
 void vector_reduce(AscendC::ReduceType kind, ReduceUnit unit, AscendC::ReduceOrder order, const Extent &extent,
                    const Strided &to, const Strided &from);

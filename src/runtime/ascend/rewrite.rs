@@ -17,7 +17,8 @@ pub(super) fn to_cpp(source: &str) -> String {
             b"__simd_vf__" => rewriter.open_simd_scope(at),
             b"__simt_vf__" => rewriter.announce(at, "enter_simt_function").and_then(|()| rewriter.count_arithmetic(at)),
             b"__simt_callee__" => rewriter.count_arithmetic(at),
-            b"__mix__" => rewriter.announce(at, "enter_mix_kernel"),
+            b"__mix__" => rewriter.arguments_after(token.end).and_then(|cores| rewriter.name_cores(at, &cores)),
+            b"__cube__" => rewriter.name_cores(at, "(1, 0, false)"),
             _ => None,
         };
         at = token.end;
@@ -93,14 +94,24 @@ impl Rewriter<'_> {
         let head = self.declaration_start(at);
         let body = self.body_after(at)?;
         let argument = match (head..body).find(|&at| self.code[at..].starts_with(BOUNDS)) {
-            Some(bounds) => {
-                let open = self.skip_space(bounds + BOUNDS.len());
-                String::from_utf8_lossy(&self.code[open..=self.closing_parenthesis(open)?]).replace('\n', " ")
-            }
+            Some(bounds) => self.arguments_after(bounds + BOUNDS.len())?,
             None => "()".to_owned(),
         };
         self.edits.push((body + 1..body + 1, format!(" ::ascsim::{call}{argument};")));
         Some(())
+    }
+
+    /// Makes the kernel with a qualifier at `at` tell the simulator which cores it runs on.
+    fn name_cores(&mut self, at: usize, arguments: &str) -> Option<()> {
+        let body = self.body_after(at)?;
+        self.edits.push((body + 1..body + 1, format!(" if (!::ascsim::enter_kernel{arguments}) return;")));
+        Some(())
+    }
+
+    /// The arguments of the qualifier that ends at `at`, with their parentheses, on one line.
+    fn arguments_after(&self, at: usize) -> Option<String> {
+        let open = self.skip_space(at);
+        Some(String::from_utf8_lossy(&self.code[open..=self.closing_parenthesis(open)?]).replace('\n', " "))
     }
 
     /// Makes each block of a SIMT function report how many operators it holds, which only the timing model reads.
@@ -280,7 +291,7 @@ mod tests {
 
     #[test]
     fn any_jumble_of_tokens_keeps_its_lines() {
-        let tokens = "<<<|>>>|<|>|(|)|{|}|[|]|;|\n| |k|名|::|*|/|\"|'|\\|__ubuf__ |extern |__simt_vf__ |__simd_vf__ |__launch_bounds__|case ";
+        let tokens = "<<<|>>>|<|>|(|)|{|}|[|]|;|\n| |k|名|::|*|/|\"|'|\\|__ubuf__ |extern |__simt_vf__ |__simd_vf__ |__launch_bounds__|__mix__|__cube__ |case ";
         let tokens: Vec<&str> = tokens.split('|').collect();
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {

@@ -195,11 +195,13 @@ fn describe(target: &Ascend) -> String {
     let Ascend { arch, cores, clock_mhz, ub_bytes, ub_reserved_bytes, l2_bytes, costs, .. } = target;
     let mut text = format!(
         "arch={},cores={cores},clock_mhz={clock_mhz},ub_bytes={ub_bytes},ub_reserved_bytes={ub_reserved_bytes},\
-         ub_bytes_beside_simt={},l2_bytes={l2_bytes}",
+         ub_bytes_beside_simt={},l2_bytes={l2_bytes},cube_cores={}",
         arch.number(),
-        target.ub_bytes_beside_simt()
+        target.ub_bytes_beside_simt(),
+        target.cube_cores()
     );
-    for (name, value) in serde_json::json!(costs).as_object().into_iter().flatten() {
+    let tables = [serde_json::json!(costs), serde_json::json!(target.cube())];
+    for (name, value) in tables.iter().filter_map(serde_json::Value::as_object).flatten() {
         let _ = write!(text, ",{name}={value}");
     }
     text

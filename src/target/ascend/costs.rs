@@ -88,6 +88,34 @@ pub(crate) struct Costs {
     pub simt_divide: f64,
     /// The same for `expf`; other math functions cost a small multiple. Assumed.
     pub simt_math: f64,
+    /// Added to `launch` for a kernel on both kinds of core. Published, as 1 to 5 µs.
+    pub mixed_launch: f64,
+    /// Until a flag of mode 1 or 2 reaches another core. Assumed.
+    pub cross_core_latency: f64,
+    /// One Cube core's loads from global memory into L1. Assumed.
+    pub l1_bytes_per_cycle: f64,
+    /// The least time for each row (burst) of such a load. Assumed.
+    pub l1_row: f64,
+    /// From L1 to L0A. Published.
+    pub l0a_bytes_per_cycle: f64,
+    /// From L1 to L0B. Published.
+    pub l0b_bytes_per_cycle: f64,
+    /// From L1 to the tables of biases and scales. Published.
+    pub table_bytes_per_cycle: f64,
+    /// The least time that a move between the Cube's memories keeps its pipe busy. Assumed.
+    pub l0_issue: f64,
+    /// From the end of such a move until a flag can tell of it. Assumed.
+    pub l0_latency: f64,
+    /// The steps along k that 16 by 16 sums take in a cycle for f32; other types and HF32 take 32 bytes. Published.
+    pub mmad_f32_depth: f64,
+    /// What each Mmad adds to its arithmetic. Published for eight in a row, together with `mmad_latency`.
+    pub mmad_issue: f64,
+    /// From the end of an Mmad's arithmetic until a flag can tell of it.
+    pub mmad_latency: f64,
+    /// One Cube core's stores to global memory. Assumed.
+    pub fixpipe_bytes_per_cycle: f64,
+    /// The least time for each row (burst) of such a store. Assumed.
+    pub fixpipe_row: f64,
 }
 
 impl Costs {
@@ -131,6 +159,20 @@ impl Costs {
         simt_operation: 0.258,
         simt_divide: 10.1,
         simt_math: 4.0,
+        mixed_launch: 1650.0,
+        cross_core_latency: 200.0,
+        l1_bytes_per_cycle: 128.0,
+        l1_row: 3.0,
+        l0a_bytes_per_cycle: 256.0,
+        l0b_bytes_per_cycle: 256.0,
+        table_bytes_per_cycle: 32.0,
+        l0_issue: 8.0,
+        l0_latency: 25.0,
+        mmad_f32_depth: 1.0,
+        mmad_issue: 8.0,
+        mmad_latency: 55.0,
+        fixpipe_bytes_per_cycle: 128.0,
+        fixpipe_row: 3.0,
     };
 
     /// What is not set here is assumed to be as on `dav-3510`.
@@ -149,6 +191,8 @@ impl Costs {
         vector_gather: 12.8,
         ub_bank_groups: 16.0,
         contention: 0.673,
+        l0b_bytes_per_cycle: 128.0,
+        mmad_f32_depth: 4.0,
         ..Self::DAV_3510
     };
 }

@@ -1,12 +1,14 @@
-//! Ascend vector cores as data: sizes, features and cost constants, and the names that users call them by.
+//! Ascend cores as data: sizes, features and cost constants, and the names that users call them by.
 //!
 //! Sources are pages of the vendor's Ascend C devkit, CANN 9.1.0. The simulator is handed this same description.
 
 mod costs;
+mod cube;
 mod names;
 mod socs;
 
 pub(crate) use costs::Costs;
+pub(crate) use cube::Cube;
 pub(crate) use socs::Soc;
 
 /// The first CANN that has every call that we emit. On `dav-2201`, 9.0 lacks `SetCtrlSpr` and `ReduceType`.
@@ -174,6 +176,18 @@ impl Ascend {
             return Err(format!("{name} cannot have a UB of {bytes} bytes; give {least} to {MOST_UB_BYTES}"));
         }
         Ok(Self { ub_bytes: bytes / BLOCK_BYTES * BLOCK_BYTES, ..self })
+    }
+
+    /// Each has two vector cores beside it.
+    pub fn cube_cores(&self) -> u64 {
+        (self.cores / 2).max(1)
+    }
+
+    pub fn cube(&self) -> &'static Cube {
+        match self.arch {
+            Arch::Dav3510 => &Cube::DAV_3510,
+            Arch::Dav2201 => &Cube::DAV_2201,
+        }
     }
 
     /// Whether vector work runs in registers. Otherwise each call goes from UB to UB, on planes.

@@ -113,3 +113,20 @@ fn a_vector_function_may_fill_its_registers_and_its_stack() {
 fn queues_and_the_c_api_work_too() {
     assert_eq!(traffic(&passes("queues.asc", Arch::Dav3510)[1]), (160, 160));
 }
+
+#[test]
+fn the_cube_multiplies_each_type_in_each_layout() {
+    for arch in [Arch::Dav2201, Arch::Dav3510] {
+        let launches = passes("products.asc", arch);
+        assert_eq!(launches.len(), 20);
+        assert_eq!(traffic(&launches[0]), (2 * 70 * (57 + 40) + 4 * 64, 2 * 57 * 40));
+    }
+}
+
+#[test]
+fn cube_and_vector_cores_pass_tiles_through_rings() {
+    for arch in [Arch::Dav2201, Arch::Dav3510] {
+        let elements = 3 * 20 * 256;
+        assert_eq!(traffic(&passes("mixed.asc", arch)[0]), (elements * (2 + 2 + 4) + 3 * 512, elements * (2 + 4 + 4)));
+    }
+}

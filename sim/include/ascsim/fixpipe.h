@@ -1,0 +1,167 @@
+// Fixpipe, which takes the Cube's sums from L0C to global memory, L1 or UB, and scales and casts them on the way.
+#ifndef ASCSIM_FIXPIPE_H
+#define ASCSIM_FIXPIPE_H
+
+#include "ascsim/tensor.h"
+
+// A leading V asks for one scale for each column.
+enum QuantMode_t {
+    NoQuant,
+    F322F16,
+    F322BF16,
+    DEQF16,
+    VDEQF16,
+    QF322B8_PRE,
+    VQF322B8_PRE,
+    REQ8,
+    VREQ8,
+    QS322BF16_PRE,
+    VQS322BF16_PRE,
+    QF322F16_PRE,
+    VQF322F16_PRE,
+    QF322BF16_PRE,
+    VQF322BF16_PRE,
+    QF322F32_PRE,
+    VQF322F32_PRE,
+};
+
+namespace AscendC {
+
+enum class CO2Layout : uint8_t { NZ, ROW_MAJOR, COLUMN_MAJOR };
+
+struct FixpipeConfig {
+    CO2Layout format;
+    bool isToUB = false;
+};
+inline constexpr FixpipeConfig CFG_NZ = {CO2Layout::NZ}, CFG_ROW_MAJOR = {CO2Layout::ROW_MAJOR};
+inline constexpr FixpipeConfig CFG_COLUMN_MAJOR = {CO2Layout::COLUMN_MAJOR};
+
+struct FixpipeParamsV220 {
+    uint16_t nSize = 0, mSize = 0, srcStride = 0;
+    uint32_t dstStride = 0;
+    bool reluEn = false;
+    QuantMode_t quantPre = NoQuant;
+    uint64_t deqScalar = 0;
+    uint16_t ndNum = 1, srcNdStride = 0, dstNdStride = 0;
+    uint8_t unitFlag = 0;
+    bool isChannelSplit = false;
+    FixpipeParamsV220() {}
+    FixpipeParamsV220(uint16_t columns, uint16_t rows, uint16_t source_pitch, uint32_t target_pitch, bool relu)
+        : nSize(columns), mSize(rows), srcStride(source_pitch), dstStride(target_pitch), reluEn(relu) {}
+    FixpipeParamsV220(uint16_t columns, uint16_t rows, uint16_t source_pitch, uint32_t target_pitch, bool relu,
+                      QuantMode_t mode, int64_t scale, uint16_t matrices, uint16_t source_matrix_pitch,
+                      uint16_t target_matrix_pitch, uint8_t unit_flag, bool splits_channels = false)
+        : nSize(columns),
+          mSize(rows),
+          srcStride(source_pitch),
+          dstStride(target_pitch),
+          reluEn(relu),
+          quantPre(mode),
+          deqScalar(scale),
+          ndNum(matrices),
+          srcNdStride(source_matrix_pitch),
+          dstNdStride(target_matrix_pitch),
+          unitFlag(unit_flag),
+          isChannelSplit(splits_channels) {}
+};
+
+struct Nz2NdParams {
+    uint16_t ndNum = 1, srcNdStride = 0;
+    uint32_t dstNdStride = 0;
+};
+struct Nz2DnParams {
+    uint16_t dnNum = 1, srcNzMatrixStride = 0;
+    uint32_t dstDnMatrixStride = 0;
+    uint16_t srcNzC0Stride = 0;
+};
+
+template <CO2Layout format = CO2Layout::ROW_MAJOR> struct FixpipeParamsArch3510 {
+    using Matrices = typename Conditional<format == CO2Layout::ROW_MAJOR, Nz2NdParams, Nz2DnParams>::type;
+    uint16_t nSize = 0, mSize = 0, srcStride = 0;
+    uint32_t dstStride = 0;
+    QuantMode_t quantPre = NoQuant;
+    uint64_t deqScalar = 0;
+    bool reluEn = false;
+    uint8_t unitFlag = 0, dualDstCtl = 0;
+    bool subBlockId = false, isChannelSplit = false;
+    typename Conditional<format == CO2Layout::NZ, uint8_t, Matrices>::type params = {};
+    FixpipeParamsArch3510() {}
+    FixpipeParamsArch3510(uint16_t columns, uint16_t rows, uint16_t source_pitch, uint32_t target_pitch)
+        : nSize(columns), mSize(rows), srcStride(source_pitch), dstStride(target_pitch) {}
+};
+template <CO2Layout format = CO2Layout::ROW_MAJOR> using FixpipeParamsC310 = FixpipeParamsArch3510<format>;
+
+}  // namespace AscendC
+
+namespace ascsim {
+
+// Either kind of parameters. Pitches count rows of 16 sums in L0C, and elements in the target.
+struct Results {
+    AscendC::FixpipeConfig config;
+    Type to_type, from_type;
+    int64_t rows, columns, source_pitch, target_pitch;
+    QuantMode_t mode;
+    uint64_t scale;
+    bool relu, splits_channels;
+    uint32_t unit_flag;
+    int64_t count = 1, source_matrix_pitch = 0, target_matrix_pitch = 0, source_row_pitch = 1;
+    // Which vector core's UB is the target, or along which axis the two share the results.
+    uint32_t sub_block = 0, dual_mode = 0;
+    bool needs_3510 = false;
+};
+
+// `scales` is in L1.
+void move_results(const GmView &to, const LocalView &from, const LocalView *scales, const Results &results);
+void move_results(const LocalView &to, const LocalView &from, const LocalView *scales, const Results &results);
+
+template <class T, class U, class Params> Results common_results(AscendC::FixpipeConfig config, const Params &p) {
+    return {config,      type_of<T>, type_of<U>,  p.mSize,  p.nSize,          p.srcStride,
+            p.dstStride, p.quantPre, p.deqScalar, p.reluEn, p.isChannelSplit, p.unitFlag};
+}
+template <class T, class U, const AscendC::FixpipeConfig &config>
+Results results_of(const AscendC::FixpipeParamsV220 &p) {
+    static_assert(config.format != AscendC::CO2Layout::COLUMN_MAJOR, "COLUMN_MAJOR needs FixpipeParamsArch3510");
+    Results results = common_results<T, U>(config, p);
+    if (config.format == AscendC::CO2Layout::NZ) {
+        results.target_pitch *= AscendC::ONE_BLK_SIZE / sizeof(T);
+        return results;
+    }
+    results.count = p.ndNum;
+    results.source_matrix_pitch = 16 * p.srcNdStride;
+    results.target_matrix_pitch = p.dstNdStride;
+    return results;
+}
+template <class T, class U, const AscendC::FixpipeConfig &config>
+Results results_of(const AscendC::FixpipeParamsArch3510<config.format> &p) {
+    Results results = common_results<T, U>(config, p);
+    results.needs_3510 = true;
+    results.sub_block = p.subBlockId;
+    results.dual_mode = p.dualDstCtl;
+    if constexpr (config.format == AscendC::CO2Layout::ROW_MAJOR) {
+        results.count = p.params.ndNum;
+        results.source_matrix_pitch = p.params.srcNdStride;
+        results.target_matrix_pitch = p.params.dstNdStride;
+    } else if constexpr (config.format == AscendC::CO2Layout::COLUMN_MAJOR) {
+        results.count = p.params.dnNum;
+        results.source_matrix_pitch = p.params.srcNzMatrixStride;
+        results.target_matrix_pitch = p.params.dstDnMatrixStride;
+        results.source_row_pitch = p.params.srcNzC0Stride;
+    }
+    return results;
+}
+
+}  // namespace ascsim
+
+namespace AscendC {
+
+template <class T, class U, const FixpipeConfig &config = CFG_ROW_MAJOR, template <class> class To, class Params>
+void Fixpipe(const To<T> &to, const LocalTensor<U> &from, const Params &p) {
+    ascsim::move_results(to.view, from.view, nullptr, ascsim::results_of<T, U, config>(p));
+}
+template <class T, class U, const FixpipeConfig &config = CFG_ROW_MAJOR, template <class> class To, class Params>
+void Fixpipe(const To<T> &to, const LocalTensor<U> &from, const LocalTensor<uint64_t> &scales, const Params &p) {
+    ascsim::move_results(to.view, from.view, &scales.view, ascsim::results_of<T, U, config>(p));
+}
+
+}  // namespace AscendC
+#endif
