@@ -2,6 +2,7 @@
 """Runs the node tests that ship in the `onnx` package through `ascfuse run`.
 
 A test passes, or is refused with exit status 2. A wrong value or any other ending fails this script.
+A test of random numbers can only be run, and does not count as a pass.
 Needs `pip install onnx numpy`. Options that this script does not know go to `ascfuse run`.
 """
 
@@ -41,7 +42,32 @@ def as_array(value: object) -> NDArray[Any] | None:
     if not isinstance(value, (np.ndarray, np.generic)):
         return None
     array = np.asarray(value)
-    return array if array.dtype.kind in "fiub" or array.dtype.name == "bfloat16" else None
+    return array if array.dtype.kind in "fiub" or array.dtype.name == "bfloat16" or is_narrow(array) else None
+
+
+def is_narrow(array: NDArray[Any]) -> bool:
+    """Whether the elements are floats of 8 bits or fewer, or integers of fewer."""
+    return re.fullmatch(r"float[468]_.*|u?int[24]", array.dtype.name) is not None
+
+
+def as_given(array: NDArray[Any]) -> NDArray[Any]:
+    """A narrow tensor is passed with a byte for each element: an integer's value, or a float's bits."""
+    if not is_narrow(array):
+        return array
+    if array.dtype.name.startswith("float"):
+        return array.view(np.uint8)
+    return array.astype(np.uint8 if array.dtype.name.startswith("u") else np.int8)
+
+
+def is_random(case: TestCase, given: dict[str, NDArray[Any] | None]) -> bool:
+    """Whether the expected values come from NumPy's generator, which the standard does not prescribe."""
+    assert case.model is not None
+    for node in case.model.graph.node:
+        options = [given.get(name) for name in node.input[1:]]
+        drops = node.op_type == "Dropout" and len(options) == 2 and all(options)
+        if drops or node.op_type.startswith(("Bernoulli", "Random")):
+            return True
+    return False
 
 
 def difference(actual: NDArray[Any], expected: NDArray[Any], case: TestCase) -> str | None:
@@ -49,6 +75,9 @@ def difference(actual: NDArray[Any], expected: NDArray[Any], case: TestCase) -> 
     rtol = case.rtol
     if expected.dtype.name == "bfloat16":
         actual, expected, rtol = actual.view(expected.dtype).astype("f4"), expected.astype("f4"), max(rtol, 2**-6)
+    if is_narrow(expected) and expected.dtype.name.startswith("float"):
+        actual, expected = actual.view(expected.dtype).astype("f4"), expected.astype("f4")
+    expected = as_given(expected)
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         return f"{actual.dtype} {actual.shape} instead of {expected.dtype} {expected.shape}"
     if expected.dtype.kind == "f":
@@ -71,13 +100,15 @@ def run(case: TestCase, command: list[str]) -> Outcome:
         counting = [] if "--on" in command else ["--stats", str(stats)]
         for given, wanted in case.data_sets:
             arrays = {info.name: as_array(value) for info, value in zip(graph.input, given, strict=False)}
-            common.save(inputs, {name: array for name, array in arrays.items() if array is not None})
+            common.save(inputs, {name: as_given(array) for name, array in arrays.items() if array is not None})
             arguments = [str(model), "--inputs", str(inputs), "--outputs", str(outputs), *counting]
             done = subprocess.run(command + arguments, capture_output=True, text=True, check=False)
             if done.returncode != 0:
                 return Outcome(
                     "refused" if done.returncode == 2 else "crashed", done.stderr.replace(folder, "").strip()
                 )
+            if is_random(case, arrays):
+                return Outcome("random")
             results = common.load(outputs)
             for info, value in zip(graph.output, wanted, strict=True):
                 expected = as_array(value)
@@ -108,7 +139,7 @@ def main() -> int:
             verdicts["with calls"] += bool(outcome.library_calls)
             if outcome.verdict in ("wrong", "crashed") or (options.verbose and outcome.verdict == "refused"):
                 print(f"{outcome.verdict}: {case.name}: {outcome.detail}", flush=True)
-    summary = ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in ("passed", "refused", "wrong", "crashed"))
+    summary = ", ".join(f"{verdicts[name]} {name}" for name in ("passed", "random", "refused", "wrong", "crashed"))
     print(f"onnx {onnx.__version__}, {len(cases)} tests: {summary}")
     if calls:
         print(f"{verdicts['with calls']} of the passes have library calls: {dict(calls.most_common())}")

@@ -13,6 +13,8 @@ import common
 import numpy as np
 import onnx
 import onnxruntime
+from operator_cases import all_cases
+from operator_cases.case import Case
 
 DATA = common.ROOT / "tests" / "data"
 
@@ -42,13 +44,33 @@ def record(model: Path) -> None:
     common.save(model.with_suffix(".outputs.npz"), dict(zip(names, results, strict=True)))
 
 
+def record_case(case: Case) -> None:
+    """Writes NAME.onnx, and NAME.npz with the tensors of each run K as `K.in.NAME` and `K.out.NAME`."""
+    model = DATA / "operators" / f"{case.name}.onnx"
+    onnx.save(case.model(), model)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    tensors: common.Tensors = {}
+    for run, inputs in enumerate(case.tensors):
+        results = zip(session.get_outputs(), session.run(None, inputs), strict=True)
+        tensors |= {f"{run}.in.{name}": tensor for name, tensor in inputs.items()}
+        tensors |= {f"{run}.out.{output.name}": tensor for output, tensor in results}
+    common.save(model.with_suffix(".npz"), tensors)
+
+
 def main() -> None:
-    """Records every workload and model."""
+    """Records every workload, model and operator case."""
     for name, spec in json.loads((DATA / "workloads" / "workloads.json").read_text()).items():
         model = DATA / "workloads" / f"{name}.onnx"
         common.save(model.with_suffix(".inputs.npz"), workload_inputs(model, spec))
-    for model in sorted(DATA.glob("*/*.onnx")):
-        record(model)
+    for inputs in sorted(DATA.glob("*/*.inputs.npz")):
+        record(inputs.with_suffix("").with_suffix(".onnx"))
+    cases = all_cases()
+    for case in cases:
+        record_case(case)
+    index = {case.name: {"runs": len(case.runs), "build": case.build} for case in cases}
+    (DATA / "operators" / "operators.json").write_text(json.dumps(index, indent=1) + "\n")
 
 
 if __name__ == "__main__":

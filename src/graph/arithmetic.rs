@@ -110,6 +110,11 @@ impl CompareOp {
     pub fn holds(self, a: Scalar, b: Scalar) -> bool {
         let order =
             if a.dtype.is_float() { a.to_f64().partial_cmp(&b.to_f64()) } else { Some(a.to_int().cmp(&b.to_int())) };
+        self.holds_for(order)
+    }
+
+    /// `None` is the order of NaN.
+    pub fn holds_for(self, order: Option<Ordering>) -> bool {
         match self {
             Self::Eq => order.is_some_and(Ordering::is_eq),
             Self::Ne => !order.is_some_and(Ordering::is_eq),

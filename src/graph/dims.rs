@@ -7,6 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 /// Values of named dimensions.
 pub type Dims = BTreeMap<String, i64>;
 
+const REPEAT_HINT: &str = "; a symbolic size of 1 broadcasts only if the --inputs or --dim of the compilation show it";
+
 impl Graph {
     /// The dimensions that are still symbolic, sorted by name.
     pub fn dims(&self) -> Vec<String> {
@@ -150,7 +152,10 @@ pub(super) fn check_shape(node: &Node, tensor: &Tensor, dims: &Dims) -> Result<(
     let values = describe(&wanted, dims);
     if node.op == Op::Input(None) {
         let agrees = sizes.eq(found.iter().map(|&size| Some(size as i64)));
-        ensure!(agrees, "the input `{name}` has shape {found:?}, but the graph takes {wanted:?}{values}");
+        let might_repeat =
+            |(size, &found): (&Expr, &usize)| found == 1 && size.eval(&|it| dims.get(it).copied()) > Some(1);
+        let hint = if !dims.is_empty() && wanted.iter().zip(found).any(might_repeat) { REPEAT_HINT } else { "" };
+        ensure!(agrees, "the input `{name}` has shape {found:?}, but the graph takes {wanted:?}{values}{hint}");
     } else {
         let has = tensor.elements();
         let span = &wanted[0];
@@ -170,4 +175,12 @@ fn describe<'a>(exprs: impl IntoIterator<Item = &'a Expr>, dims: &Dims) -> Strin
     let values: Vec<String> =
         symbols.iter().filter_map(|name| Some(format!("{name}={}", dims.get(&**name)?))).collect();
     if values.is_empty() { String::new() } else { format!(" with {}", values.join(", ")) }
+}
+
+/// "bind `H` with --dim H=SIZE", for the symbols in `sizes`.
+pub(super) fn binding_advice<'a>(sizes: impl IntoIterator<Item = &'a Expr>) -> String {
+    let mut symbols = BTreeSet::new();
+    sizes.into_iter().for_each(|size| size.collect_symbols(&mut symbols));
+    let flags: Vec<String> = symbols.iter().take(8).map(|name| format!("--dim {name}=SIZE")).collect();
+    format!("bind {} with {}", quoted(&symbols), flags.join(" "))
 }

@@ -95,7 +95,8 @@ fn convolution(b: &mut Builder, call: &LibraryCall, operands: &[Value]) -> Resul
         "the input {x:?} and the weights {weights:?} need one rank, 3 or more"
     );
     let sizes: Option<Vec<i64>> = weights.iter().map(Expr::as_const).collect();
-    let sizes = sizes.ok_or_else(|| error!("the weights {weights:?} need fixed sizes; bind them with --dim"))?;
+    let sizes = sizes
+        .ok_or_else(|| error!("the weights {weights:?} need fixed sizes; {}", super::dims::binding_advice(&weights)))?;
     ensure!(groups > 0 && sizes[0] % groups == 0, "{groups} groups do not divide the weights {weights:?}");
     let mut taken = &weights[1] * groups;
     let mut given = weights[0].clone();

@@ -3,7 +3,7 @@
 use super::dim_rules::{self, Bindings, DimRule};
 use super::dims::{self, Dims};
 use super::error::{Result, ensure, error};
-use super::{Graph, Node, Tensors, json, limits};
+use super::{Builder, Graph, Node, Tensors, json, limits};
 use bytes::Bytes;
 use std::collections::BTreeSet;
 use std::io::Read;
@@ -39,6 +39,14 @@ impl LoadOptions<'_> {
         }
         let at_inputs = Bindings::new(&solved, &self.dim_rules)?;
         if self.dynamic { Bindings::new(&self.dims, &self.dim_rules) } else { Ok(at_inputs) }
+    }
+
+    /// Tells `builder` the sizes of the inputs, and the rules for all others.
+    pub(super) fn inform(&self, builder: &mut Builder, declared: &[Node], bindings: &Bindings) -> Result<()> {
+        let declared: Vec<&Node> = declared.iter().collect();
+        let example = self.inputs.map(|inputs| dims::solve(&declared, inputs, &self.dims)).transpose()?;
+        builder.expect_sizes(example.unwrap_or_default(), bindings.requirements(&self.dim_rules)?);
+        Ok(())
     }
 
     pub(super) fn check_dim_names(&self, known: &BTreeSet<Arc<str>>) -> Result<()> {

@@ -14,6 +14,7 @@ mod linking;
 mod npu;
 mod numerics;
 mod onnx_models;
+mod onnx_operators;
 mod random;
 mod release;
 mod report;

@@ -104,6 +104,7 @@ impl Builder {
     fn elementwise<const N: usize>(&mut self, op: Op, mut operands: [Value; N], dtype: DType) -> Result<Value> {
         let mut shape = self.shape(operands[0]);
         if operands.iter().any(|&operand| self.node(operand).shape != shape) {
+            self.repeat_ones(&mut operands, 0)?;
             shape = self.common_shape(&operands.map(|operand| self.shape(operand)))?;
             for operand in &mut operands {
                 *operand = self.stretch(*operand, &shape)?;
@@ -149,6 +150,27 @@ impl Builder {
     pub(in crate::graph) fn affine(&mut self, x: Value, factor: f64, offset: f64) -> Result<Value> {
         let scaled = self.scale(x, factor)?;
         self.with_number(scaled, BinaryOp::Add, offset)
+    }
+
+    /// The polynomial in `x` with these coefficients, highest first.
+    pub(in crate::graph) fn polynomial(&mut self, x: Value, coefficients: &[f64]) -> Result<Value> {
+        let mut total = self.splat(x, coefficients[0])?;
+        for &coefficient in &coefficients[1..] {
+            let raised = self.mul(total, x)?;
+            total = self.with_number(raised, BinaryOp::Add, coefficient)?;
+        }
+        Ok(total)
+    }
+
+    /// The sum of one or more values.
+    pub(in crate::graph) fn sum_of(&mut self, terms: &[Value]) -> Result<Value> {
+        terms[1..].iter().try_fold(terms[0], |sum, &term| self.add(sum, term))
+    }
+
+    /// `number` where the condition holds, and `x` elsewhere.
+    pub(in crate::graph) fn number_where(&mut self, condition: Value, number: f64, x: Value) -> Result<Value> {
+        let number = self.splat(x, number)?;
+        self.select(condition, number, x)
     }
 
     pub(in crate::graph) fn clamp(&mut self, x: Value, low: f64, high: f64) -> Result<Value> {

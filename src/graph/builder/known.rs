@@ -1,8 +1,10 @@
 //! What is known of a value at compile time, and the record of the inputs that this knowledge rests on.
 
 use super::{Builder, Value};
+use crate::graph::dims::binding_advice;
+use crate::graph::error::{Result, error};
 use crate::graph::fold::Element;
-use crate::graph::{Dims, Expr, Node, Op, Tensors, dims};
+use crate::graph::{DType, Expr, Op, Requirement, Tensors};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -13,13 +15,16 @@ impl Builder {
     }
 
     /// The value's elements, if they follow from constants, dimensions and the assumed inputs. The inputs that they
-    /// follow from become fixed.
+    /// follow from become fixed, and the conditions on which they rest become requirements.
     pub(in crate::graph) fn known(&mut self, value: Value) -> Option<Rc<[Element]>> {
         let elements = self.peek(value)?;
         let mut pending = vec![value.0];
         while let Some(id) = pending.pop() {
             if !self.relied_on.insert(id) {
                 continue;
+            }
+            for (low, high) in self.folder.conditions(id) {
+                self.require(low, high).ok()?;
             }
             let node = &self.graph[id];
             pending.extend(&node.operands);
@@ -32,16 +37,21 @@ impl Builder {
         Some(elements)
     }
 
+    /// The same for one whole number, which must be known.
+    pub(in crate::graph) fn known_size(&mut self, value: Value) -> Result<Expr> {
+        let size = self.known(value).and_then(|elements| elements.first()?.to_whole());
+        size.ok_or_else(|| error!("no formula gives it at every size; {}", binding_advice(&self.sizes_behind(value))))
+    }
+
     /// As [`Builder::known`], but fixes nothing. It serves a choice between forms that are right for any input.
     pub(in crate::graph) fn peek(&mut self, value: Value) -> Option<Rc<[Element]>> {
         self.folder.values(&self.graph.nodes, value.0)
     }
 
-    /// The same for the value of a size, at the shapes of the assumed inputs.
-    pub(in crate::graph) fn peek_size(&self, size: &Expr) -> Option<i64> {
-        let inputs: Vec<&Node> = self.graph.inputs.iter().map(|&id| &self.graph[id]).collect();
-        let dims = dims::solve(&inputs, &self.folder.inputs, &Dims::new()).unwrap_or_default();
-        size.eval(&|name| dims.get(name).copied())
+    /// The value's elements, if they follow from constants and dimensions alone.
+    pub(in crate::graph) fn constant_elements(&mut self, value: Value) -> Option<Rc<[Element]>> {
+        self.table_folder.folds_tables = true;
+        self.table_folder.values(&self.graph.nodes, value.0)
     }
 
     /// A short list of integers as formulas that hold for any input. What only a run can tell stands in them as an
@@ -61,6 +71,33 @@ impl Builder {
         let needed = self.needed_by(&[value]);
         let inputs = self.graph.inputs.iter().filter(|id| needed[id.index()]);
         inputs.map(|&id| self.graph[id].name.clone()).collect()
+    }
+
+    /// The sizes from which `value` is computed, its own shape among them.
+    pub(in crate::graph) fn sizes_behind(&self, value: Value) -> Vec<Expr> {
+        let needed = self.needed_by(&[value]);
+        let mut sizes = Vec::new();
+        for (node, _) in self.graph.nodes.iter().zip(needed).filter(|(_, is_needed)| *is_needed) {
+            sizes.extend(node.shape.iter().cloned());
+            node.op.clone().for_each_expr(&mut |size| sizes.push(size.clone()));
+        }
+        sizes.retain(|size| size.as_const().is_none());
+        sizes
+    }
+
+    /// Sizes as an i64 tensor of `shape`.
+    pub(in crate::graph) fn size_list(&mut self, sizes: &[Expr], shape: Vec<Expr>) -> Result<Value> {
+        let piece = |size: &Expr| {
+            self.push(Op::Iota { start: size.clone(), steps: vec![Expr::ZERO] }, &[], DType::I64, vec![Expr::ONE])
+        };
+        let pieces = sizes.iter().map(piece).collect::<Result<Vec<_>>>()?;
+        let list = self.concat(&pieces, 0)?;
+        self.view_as(list, shape)
+    }
+
+    /// The requirements so far.
+    pub(in crate::graph) fn requirements(&self) -> &[Requirement] {
+        &self.graph.requirements
     }
 
     /// For each node, whether one of `values` is computed from it.

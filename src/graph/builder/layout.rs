@@ -3,7 +3,8 @@
 use super::{Builder, Value, exprs, resolve_axes};
 use crate::graph::error::{Result, ensure, error};
 use crate::graph::expr::Atom;
-use crate::graph::{Expr, Op, PadMode, limits};
+use crate::graph::fold::whole;
+use crate::graph::{CompareOp, Expr, Op, PadMode, limits};
 
 /// Python's `start:end:step` on one axis.
 pub(in crate::graph) struct Range {
@@ -32,6 +33,7 @@ impl Builder {
     pub fn broadcast(&mut self, x: Value, shape: impl IntoIterator<Item: Into<Expr>>) -> Result<Value> {
         let mut shape = exprs(shape);
         self.operator("broadcast", |b| {
+            let x = b.repeat_ones_to(x, &shape)?;
             let rank = b.rank(x);
             let mut fits = rank <= shape.len();
             for (axis, target) in (0..rank).rev().zip((0..shape.len()).rev()) {
@@ -48,7 +50,7 @@ impl Builder {
         if node.shape == shape {
             return Ok(x);
         }
-        if let (Op::Fill(value), true) = (&node.op, node.after.is_empty()) {
+        if let (Op::Fill(value), true) = (&node.op, node.after.is_empty() && !self.is_double(x)) {
             return self.fill(*value, shape.to_vec());
         }
         let padded = [vec![Expr::ONE; shape.len().saturating_sub(node.shape.len())], node.shape.clone()].concat();
@@ -195,16 +197,32 @@ impl Builder {
             Some(bound) if bound >= far => return Ok(high.clone()),
             Some(bound) if bound <= -far => low.into(),
             Some(bound) if bound < 0 => dim + bound,
-            None if !bound.never_negative() && bound.never_exceeds(&Expr::ZERO) => {
-                self.require(bound.clone(), (-1).into())?;
-                dim + bound
-            }
-            _ => {
-                self.require(Expr::ZERO, bound.clone())?;
-                bound.clone()
-            }
+            Some(_) => bound.clone(),
+            None => dim * self.is_from_end(bound)? + bound,
         };
         Ok(from_start.at_least(low).at_most(high))
+    }
+
+    /// The condition that a symbolic bound is negative. Where a sign is assumed, the launch checks it.
+    fn is_from_end(&mut self, bound: &Expr) -> Result<Expr> {
+        if bound.never_negative() {
+            return Ok(Expr::ZERO);
+        }
+        let is_negative = whole::compare(CompareOp::Lt, bound);
+        // `S - 1` and `-S` change their signs only for an empty tensor, which is not worth a formula.
+        let unless_empty = is_negative.bind(&|name| Some(Expr::symbol(name) + 1)).as_const();
+        let in_example = self.peek_size(&is_negative);
+        let is_settled = unless_empty.is_some() && in_example.is_none_or(|sign| Some(sign) == unless_empty);
+        if let (Some(signs), false) = (&mut self.open_signs, is_settled) {
+            signs.push(is_negative.clone());
+            return Ok(is_negative);
+        }
+        let assumed = in_example.or(unless_empty).unwrap_or(bound.never_exceeds(&Expr::ZERO).into());
+        match assumed {
+            0 => self.require(Expr::ZERO, bound.clone())?,
+            _ => self.require(bound.clone(), (-1).into())?,
+        }
+        Ok(assumed.into())
     }
 
     /// `count` positions of one axis from `start`, which the caller knows to be in range.
@@ -274,6 +292,15 @@ impl Builder {
             let back = after[axis].at_most(0);
             if !front.is(0) || !back.is(0) {
                 let kept = self.dim(x, axis) + &front + back;
+                // Cropping may pass the data and go on into the filler of the other end.
+                let length = &kept + before[axis].at_least(0) + after[axis].at_least(0);
+                if mode == PadMode::Constant && kept.as_const().is_some_and(|kept| kept < 0) && length.never_negative()
+                {
+                    x = self.narrow(x, axis, Expr::ZERO, Expr::ZERO)?;
+                    leading.push(Expr::ZERO);
+                    shape.push(length);
+                    continue;
+                }
                 self.require(Expr::ZERO, kept.clone())
                     .map_err(|_| error!("axis {axis} is cropped by more than its size"))?;
                 x = self.narrow(x, axis, -front, kept)?;

@@ -1,21 +1,28 @@
 //! Builds graphs: infers shapes and dtypes, broadcasts as NumPy does, and decomposes operators into primitives.
 
+mod decide;
+mod doubles;
 mod elementwise;
 mod gather;
 mod known;
 mod layout;
+mod narrow;
+mod random;
 mod reduce;
+mod repeat;
 mod unify;
 
 pub(super) use elementwise::{BINARY, UNARY};
 pub(super) use layout::Range;
+pub(super) use narrow::{Minifloat, Narrow, Specials};
+pub(super) use random::Seed;
 
 use super::error::{Result, ensure, error};
 use super::fold::Folder;
 use super::verify::verify_node;
 use super::{Constant, DType, Expr, FileRange, Graph, LibraryCall, Node, NodeId, Op, Output, Scalar, Tensor, View};
-use super::{library, limits};
-use rustc_hash::FxHashSet;
+use super::{Requirement, library, limits};
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
 /// A tensor in a graph under construction. It is valid only with the [`Builder`] that made it.
@@ -33,10 +40,19 @@ pub struct Builder {
     folder: Folder,
     /// Folds without them.
     open_folder: Folder,
+    /// Folds without inputs or unknowns, and for float64 whole tables.
+    table_folder: Folder,
+    /// Whether new f32 nodes stand in for float64.
+    makes_doubles: bool,
+    narrow_types: FxHashMap<Value, Narrow>,
+    /// What the user says of the dimensions.
+    rules: Vec<Requirement>,
     /// The nodes whose values at compile time have shaped the graph.
     relied_on: FxHashSet<NodeId>,
     /// The slices that check their own length when they run.
     pub(super) windows: Vec<Value>,
+    /// If set, a slice's bound may have either sign, and this collects the conditions that it is negative.
+    pub(super) open_signs: Option<Vec<Expr>>,
 }
 
 impl Builder {
@@ -124,6 +140,11 @@ impl Builder {
 
     /// Calls out to a library. Results are inferred where the operator is known, and must be in `call` otherwise.
     pub(super) fn library(&mut self, mut call: LibraryCall, operands: &[Value]) -> Result<Vec<Value>> {
+        let mut operands = operands.to_vec();
+        if call.domain.is_empty() && call.op == "MatMul" {
+            self.repeat_ones(&mut operands, 2)?;
+        }
+        let operands = &operands[..];
         if let Some(results) = library::infer(self, &call, operands)? {
             call.results = results;
         }
@@ -253,7 +274,11 @@ impl Builder {
         let node = Node { name: Arc::default(), origin, op, operands, after: Vec::new(), dtype, shape };
         verify_node(&self.graph.nodes, &node)?;
         self.graph.nodes.push(node);
-        Ok(Value(NodeId(self.graph.nodes.len() as u32 - 1)))
+        let id = NodeId(self.graph.nodes.len() as u32 - 1);
+        if self.makes_doubles && dtype == DType::F32 {
+            self.mark_double(id, None);
+        }
+        Ok(Value(id))
     }
 }
 

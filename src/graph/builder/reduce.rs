@@ -161,7 +161,7 @@ impl Builder {
         })
     }
 
-    fn inverse_rms(&mut self, x: Value, axes: &[usize], epsilon: f64) -> Result<Value> {
+    pub(in crate::graph) fn inverse_rms(&mut self, x: Value, axes: &[usize], epsilon: f64) -> Result<Value> {
         let mean_square = self.square(x).and_then(|square| self.mean(square, axes))?;
         self.with_number(mean_square, BinaryOp::Add, epsilon).and_then(|padded| self.rsqrt(padded))
     }

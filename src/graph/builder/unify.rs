@@ -4,6 +4,7 @@
 //! requirement records it for the launch to check. Later stages can then compare sizes with `==`.
 
 use super::{Builder, Value};
+use crate::graph::dims::binding_advice;
 use crate::graph::error::{Result, ensure, error};
 use crate::graph::expr::Atom;
 use crate::graph::{Expr, Requirement, limits};
@@ -43,13 +44,14 @@ impl Builder {
             .into_iter()
             .find(|(atom, replacement)| substitute(&a, atom, replacement) == substitute(&b, atom, replacement))
             .ok_or_else(|| {
-                error!("the sizes {a} and {b} must be equal, which cannot be shown; bind them with --dim")
+                error!("the sizes {a} and {b} must be equal, which cannot be shown; {}", binding_advice([&a, &b]))
             })?;
         let mut rewrite = |expr: &mut Expr| *expr = substitute(expr, &atom, &replacement);
         self.graph.for_each_expr(&mut rewrite);
         held.iter_mut().for_each(rewrite);
         self.folder.forget();
         self.open_folder.forget();
+        self.table_folder.forget();
         self.require_equal(&a, &b)?;
         Ok(true)
     }
@@ -68,7 +70,7 @@ impl Builder {
         Ok(())
     }
 
-    /// The shape to which all of `shapes` broadcast. A symbol is never taken to be 1.
+    /// The shape to which all of `shapes` broadcast. A symbol is not taken to be 1: see [`Builder::repeat_ones`].
     pub(in crate::graph) fn common_shape(&mut self, shapes: &[Vec<Expr>]) -> Result<Vec<Expr>> {
         let rank = shapes.iter().map(Vec::len).max().unwrap_or(0);
         let padded = |shape: &Vec<Expr>| [vec![Expr::ONE; rank - shape.len()], shape.clone()].concat();

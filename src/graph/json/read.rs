@@ -22,7 +22,9 @@ pub fn read(text: &str, options: &LoadOptions) -> Result<Graph> {
             .inputs
             .iter()
             .map(|input| add_input(&mut declared, input, &mut sizes).map(|it| declared.node(it).clone()));
-        sizes.bound = options.bindings_for(&inputs.collect::<Result<Vec<_>>>()?)?;
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        sizes.bound = options.bindings_for(&inputs)?;
+        options.inform(&mut reader.builder, &inputs, &sizes.bound)?;
         reader.add_all(file, &mut sizes)?;
         options.check_dim_names(&sizes.seen)?;
         let mut graph = reader.builder.finish()?;

@@ -1,16 +1,19 @@
 //! ONNX import: a model's interface here, its nodes in [`walk`], and each operator's decomposition in [`operators`].
 
+mod leeway;
 mod node;
 mod operators;
 mod proto;
 mod tensors;
+mod types;
 mod walk;
 
 use super::error::{Result, ensure, error};
-use super::{Builder, DType, Dims, Expr, Graph, LoadOptions, Value};
+use super::{Builder, Dims, Expr, Graph, LoadOptions, Value};
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
+use types::ElementType;
 use walk::{Importer, NameScope};
 
 /// The newest version of the standard's operators that the converters were written for.
@@ -41,25 +44,22 @@ pub(super) fn import(bytes: bytes::Bytes, path: Option<&Path>, options: &LoadOpt
     options.check_dim_names(&names)?;
     let bindings = options.bindings_for(&nodes)?;
 
-    let walk = |may_slide: bool| -> Result<(Builder, Vec<Value>)> {
+    let (mut b, results) = leeway::most_general(|leeway| {
         let files = tensors::Files::new(bytes.clone(), path);
-        let mut importer = Importer::new(&model, files, options.inputs, &nodes, &bindings);
-        importer.may_slide = may_slide;
-        let mut scope = NameScope::root(opset);
-        importer.add_initializers(graph, &mut scope)?;
-        for (input, node) in inputs.iter().zip(&nodes) {
-            let shape = node.shape.iter().map(|dim| bindings.apply(dim));
-            scope.define(&input.name, importer.builder.input(&input.name, node.dtype, shape)?);
-        }
-        let results = importer.add_graph(graph, &mut scope)?;
-        Ok((importer.builder, results))
-    };
-    let (mut b, mut results) = walk(true)?;
-    // A slice of which only the shape is used never runs, so it could not report that ONNX would have cut it short.
-    let is_needed = b.needed_by(&results);
-    if b.windows.iter().any(|window| !is_needed[window.0.index()]) {
-        (b, results) = walk(false)?;
-    }
+        let mut importer = Importer::new(&model, files, options.inputs, &nodes, &bindings, leeway);
+        let mut walk = || {
+            options.inform(&mut importer.builder, &nodes, &bindings)?;
+            let mut scope = NameScope::root(opset);
+            importer.add_initializers(graph, &mut scope)?;
+            for (input, node) in inputs.iter().zip(&nodes) {
+                let shape = node.shape.iter().map(|dim| bindings.apply(dim)).collect();
+                importer.add_input(&input.name, declared_type(input)?, shape, &mut scope)?;
+            }
+            importer.add_graph(graph, &mut scope)
+        };
+        let results = walk();
+        (importer, results)
+    })?;
     let mut seen = BTreeSet::new();
     for (output, value) in graph.output.iter().zip(results).filter(|(output, _)| seen.insert(&output.name)) {
         check_output(&b, output, value, &options.dims)
@@ -90,7 +90,7 @@ fn declare(
     names: &mut BTreeSet<Arc<str>>,
     options: &LoadOptions,
 ) -> Result<Value> {
-    let dtype = declared_dtype(input)?;
+    let dtype = declared_type(input)?.in_interface()?;
     let given_rank = options.inputs.and_then(|inputs| inputs.get(&input.name)).map(|tensor| tensor.shape().len());
     let rank = input.dims().map(<[_]>::len).or(given_rank);
     let rank = rank.ok_or_else(|| error!("the model does not give its rank; declare its shape, or pass --inputs"))?;
@@ -111,18 +111,19 @@ fn declare(
     b.input(&input.name, dtype, shape)
 }
 
-fn declared_dtype(info: &proto::ValueInfo) -> Result<DType> {
+fn declared_type(info: &proto::ValueInfo) -> Result<ElementType> {
     let tensor = info
         .tensor_type()
         .ok_or_else(|| error!("it is not a tensor; sequences, maps and optionals are not supported"))?;
-    tensors::dtype(tensor.elem_type.into())
+    ElementType::from_code(tensor.elem_type.into())
 }
 
 /// Declared output shapes are often stale, and runtimes ignore them. What the user binds must hold, though.
 fn check_output(b: &Builder, output: &proto::ValueInfo, value: Value, bound: &Dims) -> Result<()> {
+    let found = ElementType::of(b, value);
+    found.in_interface()?;
     if output.tensor_type().is_some_and(|tensor| tensor.elem_type != 0) {
-        let declared = declared_dtype(output)?;
-        let found = b.dtype(value);
+        let declared = declared_type(output)?;
         ensure!(declared == found, "it is declared as {declared}, but its node gives {found}; add a Cast");
     }
     let declared = output.dims().filter(|dims| dims.len() == b.rank(value)).unwrap_or_default();

@@ -1,16 +1,22 @@
 //! One ONNX node as its converter sees it: typed attributes, and operands that must be known at compile time.
 
-use super::{proto, tensors};
+use super::proto;
+use super::types::ElementType;
+use crate::graph::dims::binding_advice;
 use crate::graph::error::{Result, ensure, error, quoted};
 use crate::graph::fold::Element;
-use crate::graph::{Attribute, Builder, DType, Expr, LibraryCall, Scalar, Tensor, Value};
+use crate::graph::{Attribute, Builder, DType, Expr, LibraryCall, Scalar, Value};
 use std::rc::Rc;
+use std::sync::Arc;
 
 /// Attributes by name. Inside a function, a value may come from the caller under another name.
 pub type Attributes<'a> = Vec<(&'a str, &'a proto::Attribute)>;
 
+#[derive(Clone)]
 pub struct OnnxNode<'a> {
     pub op: &'a str,
+    /// Unique in the model.
+    pub name: Arc<str>,
     pub opset: i64,
     pub attributes: Attributes<'a>,
     /// `None` where an optional input is left out.
@@ -20,11 +26,13 @@ pub struct OnnxNode<'a> {
     /// All outputs, named or not.
     pub parts: usize,
     /// The tensor attribute `value`.
-    pub value: Option<Tensor>,
+    pub value: Option<Value>,
     /// Whether the user gave the graph's input tensors.
     pub has_inputs: bool,
     /// Whether the start of a Slice may stay a run-time value.
     pub may_slide: bool,
+    /// The graph input that seeds random numbers at each launch.
+    pub launch_seed: Option<Value>,
 }
 
 impl OnnxNode<'_> {
@@ -90,6 +98,11 @@ impl OnnxNode<'_> {
         Ok(self.attribute(name, proto::Attribute::STRING, "a string")?.map(|it| String::from_utf8_lossy(&it.s).into()))
     }
 
+    pub fn texts(&self, name: &str) -> Result<Option<Vec<String>>> {
+        let found = self.attribute(name, proto::Attribute::STRINGS, "a list of strings")?;
+        Ok(found.map(|it| it.strings.iter().map(|text| String::from_utf8_lossy(text).into()).collect()))
+    }
+
     /// One of `choices`; the first is the default.
     pub fn choice(&self, name: &str, choices: &[&'static str]) -> Result<&'static str> {
         let Some(text) = self.text(name)? else { return Ok(choices[0]) };
@@ -97,9 +110,14 @@ impl OnnxNode<'_> {
         found.copied().ok_or_else(|| error!("`{name}` cannot be `{text}`; use one of {}", quoted(choices)))
     }
 
-    /// The dtype that an attribute names; 0 stands for none.
+    /// The type that an attribute names; 0 stands for none.
+    pub fn element_type(&self, name: &str) -> Result<Option<ElementType>> {
+        self.maybe_int(name)?.filter(|&code| code != 0).map(ElementType::from_code).transpose()
+    }
+
+    /// The same, where it must be one that kernels have.
     pub fn dtype(&self, name: &str) -> Result<Option<DType>> {
-        self.maybe_int(name)?.filter(|&code| code != 0).map(tensors::dtype).transpose()
+        self.element_type(name)?.map(ElementType::plain).transpose()
     }
 
     /// The elements of an operand that decides a shape.
@@ -107,8 +125,10 @@ impl OnnxNode<'_> {
         let value = self.input(slot)?;
         b.known(value).ok_or_else(|| {
             let sources = b.sources(value);
+            let sizes = b.sizes_behind(value);
             let remedy = match (&sources[..], self.has_inputs) {
-                ([], _) => "bind the model's dimensions with --dim".to_owned(),
+                ([], _) if sizes.is_empty() => "folding cannot compute it, so store it as a constant".to_owned(),
+                ([], _) => binding_advice(&sizes),
                 (_, false) => format!("give the values of {} with --inputs", quoted(&sources)),
                 (_, true) => format!("it is computed from the data in {}, which is not supported", quoted(&sources)),
             };
@@ -131,15 +151,10 @@ impl OnnxNode<'_> {
 
     /// As [`OnnxNode::maybe_sizes`], for integers that cannot be symbolic.
     pub fn maybe_fixed(&self, b: &mut Builder, slot: usize, name: &str) -> Result<Option<Vec<i64>>> {
-        let fixed =
-            |size: &Expr| size.as_const().ok_or_else(|| error!("`{name}` depends on {size}; bind it with --dim"));
+        let fixed = |size: &Expr| {
+            size.as_const().ok_or_else(|| error!("`{name}` depends on {size}; {}", binding_advice([size])))
+        };
         self.maybe_sizes(b, slot, name)?.map(|sizes| sizes.iter().map(fixed).collect()).transpose()
-    }
-
-    pub fn numbers(&self, b: &mut Builder, slot: usize, what: &str) -> Result<Vec<f64>> {
-        let numbers: Option<Vec<f64>> =
-            self.known(b, slot, what)?.iter().map(|it| it.number().map(Scalar::to_f64)).collect();
-        numbers.ok_or_else(|| error!("`{what}` depends on the model's dimensions; bind them with --dim"))
     }
 
     /// The node as a library call whose results are still to be filled in, and the operands that are present.

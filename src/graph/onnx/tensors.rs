@@ -1,39 +1,14 @@
 //! ONNX dtypes and tensors, in the model's file or in external ones.
 
 use super::proto;
+use super::types::ElementType;
 use crate::graph::error::{Result, ensure, error};
 use crate::graph::load::{foreign_kind, map_file};
-use crate::graph::{DType, FileRange, Scalar, Tensor};
+use crate::graph::{Builder, DType, Expr, FileRange, Scalar, Tensor, Value, limits};
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use std::path::{Component, Path};
 use std::sync::Arc;
-
-pub const DOUBLE: i32 = 11;
-
-pub fn dtype(code: i64) -> Result<DType> {
-    let refuse = |name: &str| Err(error!("the dtype {name} is not supported; use f32, f16, bf16, integers or bool"));
-    Ok(match code {
-        1 => DType::F32,
-        2 => DType::U8,
-        3 => DType::I8,
-        4 => DType::U16,
-        5 => DType::I16,
-        6 => DType::I32,
-        7 => DType::I64,
-        9 => DType::Bool,
-        10 => DType::F16,
-        12 => DType::U32,
-        13 => DType::U64,
-        16 => DType::BF16,
-        8 => return refuse("string"),
-        11 => return refuse("float64"),
-        14 | 15 => return refuse("complex"),
-        17..=20 | 24 => return refuse("float8"),
-        21..=23 | 25 | 26 => return refuse("of fewer than 8 bits"),
-        _ => return refuse(&format!("with code {code}")),
-    })
-}
 
 /// The model's file and the external files that it has named so far.
 pub struct Files {
@@ -48,10 +23,47 @@ impl Files {
         Self { model, path, external: FxHashMap::default() }
     }
 
-    /// The tensor, and the place where a file holds its bytes as they are.
-    pub fn tensor(&mut self, proto: &proto::Tensor) -> Result<(Tensor, Option<FileRange>)> {
-        let dtype = dtype(proto.data_type.into())?;
+    /// Adds a stored tensor of any type to the graph.
+    pub fn constant(&mut self, b: &mut Builder, proto: &proto::Tensor) -> Result<Value> {
         let shape = shape(proto)?;
+        let count = Tensor::byte_size(DType::U8, &shape)?;
+        let narrow = match ElementType::from_code(proto.data_type.into())? {
+            ElementType::Narrow(narrow) => narrow,
+            ElementType::Plain(dtype) => return self.mapped(b, proto, dtype, shape),
+            ElementType::Double => {
+                let most = limits::DOUBLE_ELEMENTS;
+                ensure!(count <= most, "float64 is folded for {most} elements at most; store it as float32");
+                return b.double_constant(shape.clone(), &self.doubles(proto, &shape)?);
+            }
+        };
+        if narrow.bits() == 8 {
+            return self.mapped(b, proto, DType::U8, shape).map(|bytes| b.mark_narrow(bytes, narrow));
+        }
+        // The bytes stay packed in the file, and the kernel that reads them takes them apart. Where rows fill whole
+        // bytes they stay rows, which keeps its index maps free of divisions.
+        let per_byte = 8 / narrow.bits() as usize;
+        let (rows, length) = match shape.split_last() {
+            Some((&length, rows)) if length % per_byte == 0 => (rows, length),
+            _ => (&[][..], count),
+        };
+        let packed = self.mapped(b, proto, DType::U8, [rows, &[length.div_ceil(per_byte)]].concat())?;
+        let fields = b.unpack(packed, narrow.bits(), (length as i64).into())?;
+        let shaped = b.view_as(fields, shape.iter().map(|&size| Expr::from(size as i64)).collect())?;
+        b.low_bits(shaped, narrow)
+    }
+
+    fn mapped(&mut self, b: &mut Builder, proto: &proto::Tensor, dtype: DType, shape: Vec<usize>) -> Result<Value> {
+        let (tensor, source) = self.tensor(proto, dtype, shape)?;
+        b.stored_constant(&tensor, source)
+    }
+
+    /// The tensor, and the place where a file holds its bytes as they are.
+    fn tensor(
+        &mut self,
+        proto: &proto::Tensor,
+        dtype: DType,
+        shape: Vec<usize>,
+    ) -> Result<(Tensor, Option<FileRange>)> {
         if let Some((bytes, source)) = self.raw(proto, Tensor::byte_size(dtype, &shape)?)? {
             return Ok((Tensor::new(dtype, shape, bytes)?, source));
         }
@@ -69,11 +81,15 @@ impl Files {
     /// A float64 tensor as `dtype`. Exporters write Python's numbers so, and cast them at once.
     pub fn converted(&mut self, proto: &proto::Tensor, dtype: DType) -> Result<Tensor> {
         let shape = shape(proto)?;
-        let values = match self.raw(proto, Tensor::byte_size(DType::I64, &shape)?)? {
+        let values = self.doubles(proto, &shape)?;
+        Tensor::from_scalars(dtype, shape, values.into_iter().map(|value| Scalar::from_f64(dtype, value)))
+    }
+
+    fn doubles(&mut self, proto: &proto::Tensor, shape: &[usize]) -> Result<Vec<f64>> {
+        Ok(match self.raw(proto, Tensor::byte_size(DType::I64, shape)?)? {
             Some((bytes, _)) => bytes.as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes)).collect(),
             None => proto.double_data.clone(),
-        };
-        Tensor::from_scalars(dtype, shape, values.into_iter().map(|value| Scalar::from_f64(dtype, value)))
+        })
     }
 
     fn raw(&mut self, proto: &proto::Tensor, size: usize) -> Result<Option<(Bytes, Option<FileRange>)>> {

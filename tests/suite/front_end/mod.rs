@@ -6,7 +6,9 @@ mod fixed_inputs;
 mod json;
 mod onnx;
 mod onnx_writer;
+mod random_numbers;
 mod simplify;
+mod sizes;
 mod tensor_files;
 
 use ascfuse::Graph;

@@ -5,6 +5,7 @@ pub type Fields = Vec<u8>;
 
 pub const FLOAT: i64 = 1;
 pub const INT64: i64 = 7;
+pub const BOOL: i64 = 9;
 
 fn varint(value: i64) -> Fields {
     let mut bytes = Vec::new();
@@ -36,6 +37,10 @@ pub fn node(op: &str, inputs: &str, outputs: &str, attributes: &[Fields]) -> Fie
 
 pub fn int_attribute(name: &str, value: i64) -> Fields {
     nested(5, [nested(1, name), int(3, value), int(20, 2)].concat())
+}
+
+pub fn float_attribute(name: &str, value: f32) -> Fields {
+    nested(5, [nested(1, name), varint(2 << 3 | 5), value.to_le_bytes().to_vec(), int(20, 1)].concat())
 }
 
 pub fn ints_attribute(name: &str, values: &[i64]) -> Fields {

@@ -1,6 +1,7 @@
 //! Einsum, as diagonals, sums and one batched matrix product for each further operand.
 
 use super::OnnxNode;
+use crate::graph::dims::binding_advice;
 use crate::graph::error::{Result, ensure, error};
 use crate::graph::{Builder, Expr, Value};
 
@@ -81,7 +82,7 @@ fn diagonals(b: &mut Builder, Subscripted { mut value, mut labels }: Subscripted
         let size = b
             .dim(value, first)
             .as_const()
-            .ok_or_else(|| error!("a diagonal needs a fixed size; bind it with --dim"))?;
+            .ok_or_else(|| error!("a diagonal needs a fixed size; {}", binding_advice([&b.dim(value, first)])))?;
         let order: Vec<usize> =
             (0..labels.len()).filter(|&axis| axis != first && axis != second).chain([first, second]).collect();
         let moved = b.transpose(value, &order.iter().map(|&axis| axis as i64).collect::<Vec<_>>())?;

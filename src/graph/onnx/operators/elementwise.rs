@@ -1,9 +1,14 @@
 //! Elementwise operators, activations, comparisons and casts.
 
-use super::Handling::{Many, One};
+use super::Handling::One;
+use super::activation::{
+    SELU, elu, hard_sigmoid, hard_swish, leaky_relu, scale_negatives, softsign, thresholded_relu, times_sigmoid,
+};
 use super::{OnnxNode, OperatorTable};
 use crate::graph::error::{Result, ensure, error};
-use crate::graph::{BinaryOp, Builder, CompareOp, DType, Scalar, Value};
+use crate::graph::fold::{has_unknowns, whole};
+use crate::graph::onnx::types::ElementType;
+use crate::graph::{BinaryOp, Builder, CompareOp, DType, Expr, Scalar, Value, limits};
 
 macro_rules! unary {
     ($method:ident) => {
@@ -32,16 +37,15 @@ pub const OPERATORS: OperatorTable = &[
     ("BitwiseNot", unary!(not)),
     ("BitwiseOr", binary!(or)),
     ("BitwiseXor", binary!(xor)),
-    ("Cast", One(|b, n| b.cast(n.input(0)?, n.dtype("to")?.ok_or_else(|| error!("Cast needs the attribute `to`"))?))),
-    ("CastLike", One(|b, n| b.cast(n.input(0)?, b.dtype(n.input(1)?)))),
+    ("Cast", One(|b, n| cast(b, n, n.element_type("to")?.ok_or_else(|| error!("Cast needs the attribute `to`"))?))),
+    ("CastLike", One(|b, n| cast(b, n, ElementType::of(b, n.input(1)?)))),
     ("Ceil", unary!(ceil)),
-    ("Celu", One(|b, n| n.float("alpha", 1.0).and_then(|alpha| elu(b, n, alpha, alpha.recip(), 1.0)))),
+    ("Celu", One(|b, n| n.float("alpha", 1.0).and_then(|alpha| elu(b, n.input(0)?, alpha, alpha.recip(), 1.0)))),
     ("Clip", One(clip)),
     ("Cos", unary!(cos)),
     ("Cosh", unary!(cosh)),
     ("Div", binary!(div)),
-    ("Dropout", Many(dropout)),
-    ("Elu", One(|b, n| elu(b, n, n.float("alpha", 1.0)?, 1.0, 1.0))),
+    ("Elu", One(|b, n| elu(b, n.input(0)?, n.float("alpha", 1.0)?, 1.0, 1.0))),
     ("Equal", binary!(eq)),
     ("Erf", unary!(erf)),
     ("Exp", unary!(exp)),
@@ -51,12 +55,12 @@ pub const OPERATORS: OperatorTable = &[
     ("Gelu", One(|b, n| gelu(b, n, n.input(0)?))),
     ("Greater", binary!(gt)),
     ("GreaterOrEqual", binary!(ge)),
-    ("HardSigmoid", One(hard_sigmoid)),
-    ("HardSwish", One(hard_swish)),
+    ("HardSigmoid", One(|b, n| hard_sigmoid(b, n.input(0)?, n.float("alpha", 0.2)?, n.float("beta", 0.5)?))),
+    ("HardSwish", One(|b, n| hard_swish(b, n.input(0)?))),
     ("Identity", One(|_, n| n.input(0))),
     ("IsInf", One(is_inf)),
     ("IsNaN", unary!(is_nan)),
-    ("LeakyRelu", One(leaky_relu)),
+    ("LeakyRelu", One(|b, n| leaky_relu(b, n.input(0)?, n.float("alpha", 0.01)?))),
     ("Less", binary!(lt)),
     ("LessOrEqual", binary!(le)),
     ("Log", unary!(log)),
@@ -75,19 +79,14 @@ pub const OPERATORS: OperatorTable = &[
     ("Reciprocal", unary!(reciprocal)),
     ("Relu", unary!(relu)),
     ("Round", unary!(round)),
-    (
-        "Selu",
-        One(|b, n| {
-            elu(b, n, n.float("alpha", 1.673_263_192_176_818_8)?, 1.0, n.float("gamma", 1.050_701_022_148_132_3)?)
-        }),
-    ),
+    ("Selu", One(|b, n| elu(b, n.input(0)?, n.float("alpha", SELU[0])?, 1.0, n.float("gamma", SELU[1])?))),
     ("Shrink", One(shrink)),
     ("Sigmoid", unary!(sigmoid)),
     ("Sign", unary!(sign)),
     ("Sin", unary!(sin)),
     ("Sinh", unary!(sinh)),
     ("Softplus", unary!(softplus)),
-    ("Softsign", One(softsign)),
+    ("Softsign", One(|b, n| softsign(b, n.input(0)?))),
     ("Sqrt", unary!(sqrt)),
     ("Sub", binary!(sub)),
     ("Sum", One(|b, n| combine(b, n, BinaryOp::Add))),
@@ -95,7 +94,7 @@ pub const OPERATORS: OperatorTable = &[
     ("Swish", One(|b, n| swish(b, n, n.input(0)?))),
     ("Tan", unary!(tan)),
     ("Tanh", unary!(tanh)),
-    ("ThresholdedRelu", One(thresholded_relu)),
+    ("ThresholdedRelu", One(|b, n| thresholded_relu(b, n.input(0)?, n.float("alpha", 1.0)?))),
     ("Where", One(|b, n| b.select(n.input(0)?, n.input(1)?, n.input(2)?))),
     ("Xor", binary!(xor)),
 ];
@@ -128,8 +127,26 @@ fn bit_shift(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
 
 fn modulo(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let (x, y) = pair(n)?;
-    let truncates = n.flag("fmod", false)?;
-    if truncates { b.rem(x, y) } else { b.floor_mod(x, y) }
+    if n.flag("fmod", false)? {
+        return b.rem(x, y);
+    }
+    match size_remainders(b, x, y) {
+        Some(sizes) => b.size_list(&sizes, b.shape(x)).and_then(|sizes| b.cast(sizes, b.dtype(x))),
+        None => b.floor_mod(x, y),
+    }
+}
+
+/// Symbolic sizes modulo one positive number. Folding the primitives would give the same in far longer formulas.
+fn size_remainders(b: &mut Builder, x: Value, y: Value) -> Option<Vec<Expr>> {
+    let is_short = b.node(x).elements().as_const()? <= limits::RANK as i64;
+    if !is_short || !b.dtype(x).is_signed_int() || b.dtype(x) != b.dtype(y) || b.rank(y) > b.rank(x) {
+        return None;
+    }
+    let [divisor] = &b.formulas(y)?[..] else { return None };
+    let divisor = divisor.as_const().filter(|divisor| (1..1 << 24).contains(divisor))?;
+    let sizes = b.formulas(x)?;
+    let is_symbolic = sizes.iter().any(|size| size.as_const().is_none()) && !sizes.iter().any(has_unknowns);
+    is_symbolic.then(|| sizes.iter().map(|size| whole::floor_remainder(size, divisor)).collect())
 }
 
 /// The exponent may have any dtype; the result has the base's.
@@ -166,26 +183,8 @@ fn clip(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     Ok(x)
 }
 
-fn dropout(b: &mut Builder, n: &OnnxNode) -> Result<Vec<Value>> {
-    let x = n.input(0)?;
-    if n.optional(2).is_some() && n.numbers(b, 2, "training_mode")?.iter().any(|&flag| flag != 0.0) {
-        let drops_nothing = n.optional(1).is_some() && n.numbers(b, 1, "ratio")? == [0.0];
-        ensure!(
-            drops_nothing,
-            "Dropout in training mode is random, which is not supported; export the model for inference"
-        );
-    }
-    Ok(vec![x, b.fill(Scalar::from_int(DType::Bool, 1), b.shape(x))?])
-}
-
-/// `gamma * x` above zero, and `gamma * alpha * (e^(rate * x) - 1)` below.
-fn elu(b: &mut Builder, n: &OnnxNode, alpha: f64, rate: f64, gamma: f64) -> Result<Value> {
-    b.in_f32(n.input(0)?, |b, x| {
-        let decay = b.scale(x, rate).and_then(|scaled| b.expm1(scaled))?;
-        let below = b.scale(decay, alpha)?;
-        let is_above = b.compare_with(x, CompareOp::Gt, 0.0)?;
-        b.select(is_above, x, below).and_then(|y| b.scale(y, gamma))
-    })
+fn cast(b: &mut Builder, n: &OnnxNode, to: ElementType) -> Result<Value> {
+    to.convert(b, n.input(0)?, n.flag("saturate", true)?)
 }
 
 fn gelu(b: &mut Builder, n: &OnnxNode, x: Value) -> Result<Value> {
@@ -194,14 +193,6 @@ fn gelu(b: &mut Builder, n: &OnnxNode, x: Value) -> Result<Value> {
 
 fn swish(b: &mut Builder, n: &OnnxNode, x: Value) -> Result<Value> {
     times_sigmoid(b, x, n.float("alpha", 1.0)?)
-}
-
-/// `x * sigmoid(alpha * x)`.
-pub fn times_sigmoid(b: &mut Builder, x: Value, alpha: f64) -> Result<Value> {
-    b.in_f32(x, |b, x| {
-        let gate = b.scale(x, alpha).and_then(|scaled| b.sigmoid(scaled))?;
-        b.mul(x, gate)
-    })
 }
 
 fn gated(
@@ -216,19 +207,6 @@ fn gated(
     })
 }
 
-fn hard_sigmoid(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
-    let alpha = n.float("alpha", 0.2)?;
-    let beta = n.float("beta", 0.5)?;
-    b.in_f32(n.input(0)?, |b, x| b.affine(x, alpha, beta).and_then(|line| b.clamp(line, 0.0, 1.0)))
-}
-
-fn hard_swish(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
-    b.in_f32(n.input(0)?, |b, x| {
-        let gate = b.affine(x, 1.0 / 6.0, 0.5).and_then(|line| b.clamp(line, 0.0, 1.0))?;
-        b.mul(x, gate)
-    })
-}
-
 fn is_inf(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let x = n.input(0)?;
     match (n.flag("detect_negative", true)?, n.flag("detect_positive", true)?) {
@@ -237,16 +215,6 @@ fn is_inf(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
         (false, true) => b.compare_with(x, CompareOp::Eq, f64::INFINITY),
         (false, false) => b.fill(Scalar::from_int(DType::Bool, 0), b.shape(x)),
     }
-}
-
-fn scale_negatives(b: &mut Builder, x: Value, slope: Value) -> Result<Value> {
-    let is_negative = b.compare_with(x, CompareOp::Lt, 0.0)?;
-    let scaled = b.mul(x, slope)?;
-    b.select(is_negative, scaled, x)
-}
-
-fn leaky_relu(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
-    b.in_f32(n.input(0)?, |b, x| b.splat(x, n.float("alpha", 0.01)?).and_then(|slope| scale_negatives(b, x, slope)))
 }
 
 fn mish(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
@@ -268,18 +236,4 @@ fn shrink(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
         y = b.select(is_outside, moved, y)?;
     }
     b.cast(y, b.dtype(input))
-}
-
-fn softsign(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
-    b.in_f32(n.input(0)?, |b, x| {
-        let divisor = b.abs(x).and_then(|size| b.with_number(size, BinaryOp::Add, 1.0))?;
-        b.div(x, divisor)
-    })
-}
-
-fn thresholded_relu(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
-    let x = n.input(0)?;
-    let is_above = b.compare_with(x, CompareOp::Gt, n.float("alpha", 1.0)?)?;
-    let zero = b.splat(x, 0.0)?;
-    b.select(is_above, x, zero)
 }

@@ -17,8 +17,7 @@ pub const OPERATORS: OperatorTable = &[
 
 fn one_hot(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let depth = n.known(b, 1, "depth")?;
-    let depth =
-        depth.first().and_then(|depth| depth.to_expr().or_else(|| Some((depth.number()?.to_f64() as i64).into())));
+    let depth = depth.first().and_then(|depth| depth.to_expr().or_else(|| Some((depth.to_f64()? as i64).into())));
     let depth = depth.ok_or_else(|| error!("the `depth` must be one number"))?;
     let values = n.input(2)?;
     let axis = n.int("axis", -1)?;

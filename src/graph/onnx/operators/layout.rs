@@ -5,7 +5,7 @@ use super::{OnnxNode, OperatorTable, dims, divided, windows};
 use crate::graph::builder::{Range, resolve_axes};
 use crate::graph::error::{Result, ensure, error};
 use crate::graph::verify::verify_shape;
-use crate::graph::{Builder, Expr, PadMode, Value};
+use crate::graph::{Builder, DType, Expr, PadMode, Scalar, Value};
 
 pub const OPERATORS: OperatorTable = &[
     ("CenterCropPad", One(center_crop_pad)),
@@ -49,9 +49,14 @@ fn squeeze(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     if let Some(axes) = axes {
         return b.squeeze(x, &axes);
     }
-    // The result's rank is fixed now, so a symbolic size must not turn out to be 1.
-    for size in b.shape(x).into_iter().filter(|size| size.as_const().is_none()) {
-        b.require(2.into(), size)?;
+    // The result's rank is fixed now, so a symbolic size is 1 at every launch, as in the example, or at none.
+    for axis in 0..b.rank(x) {
+        let size = b.dim(x, axis);
+        if b.peek_size(&size) == Some(1) {
+            b.unify(size, Expr::ONE, &mut [])?;
+        } else if size.as_const().is_none() {
+            b.require(2.into(), size)?;
+        }
     }
     b.view_as(x, b.shape(x).into_iter().filter(|size| !size.is(1)).collect())
 }
@@ -70,7 +75,11 @@ fn expand(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let x = n.input(0)?;
     let wanted = n.sizes(b, 1, "shape")?;
     verify_shape(&wanted)?;
-    b.common_shape(&[b.shape(x), wanted]).and_then(|shape| b.stretch(x, &shape))
+    // Either side may have the size of 1, so the shape takes part as a tensor.
+    let mut sides = [x, b.fill(Scalar::from_int(DType::Bool, 0), wanted)?];
+    b.repeat_ones(&mut sides, 0)?;
+    let shape = b.common_shape(&sides.map(|side| b.shape(side)))?;
+    b.stretch(sides[0], &shape)
 }
 
 fn tile(b: &mut Builder, n: &OnnxNode) -> Result<Value> {

@@ -21,6 +21,14 @@ pub fn call(b: &mut Builder, n: &OnnxNode) -> Result<Vec<Value>> {
     with_results(b, n, vec![(DType::F32, Vec::new()); n.outputs.max(1)])
 }
 
+/// The call `op` on `inputs`, as a part of a larger node. It takes those of the node's attributes that it knows.
+pub fn part(b: &mut Builder, n: &OnnxNode, op: &'static str, inputs: &[Option<Value>]) -> Result<Value> {
+    let is_own = |name: &str| !name.starts_with("activation") && name != "channels_last";
+    let attributes = n.attributes.iter().filter(|it| is_own(it.0)).copied().collect();
+    let part = OnnxNode { op, attributes, inputs: inputs.to_vec(), outputs: 1, ..n.clone() };
+    Ok(call(b, &part)?[0])
+}
+
 fn with_results(b: &mut Builder, n: &OnnxNode, results: Vec<(DType, Vec<Expr>)>) -> Result<Vec<Value>> {
     let (mut call, operands) =
         n.as_library_call("").ok_or_else(|| error!("{} takes no tensor or graph attribute", n.op))?;
@@ -54,8 +62,7 @@ fn gemm(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let flat = OnnxNode {
         inputs: vec![Some(b.view_as(a, vec![rows, shape[last].clone()])?), n.optional(1), addend],
         attributes: n.attributes.iter().filter(|it| it.0 != "transA").copied().collect(),
-        value: None,
-        ..*n
+        ..n.clone()
     };
     call(b, &flat).and_then(|product| b.view_as(product[0], whole))
 }

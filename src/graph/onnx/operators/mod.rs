@@ -1,14 +1,20 @@
 //! What becomes of each ONNX operator. `docs/operators.md` is generated from these tables.
 
+mod activation;
 mod attention;
 mod einsum;
 mod elementwise;
+mod grid;
+mod heads;
 mod indexing;
+mod integer_convolution;
 mod layout;
 mod library;
 mod normalization;
 pub mod onnxruntime;
 mod quantization;
+pub mod random;
+mod recurrent;
 mod reduction;
 mod resize;
 mod scatter;
@@ -25,6 +31,8 @@ use std::sync::LazyLock;
 pub enum Handling {
     One(fn(&mut Builder, &OnnxNode) -> Result<Value>),
     Many(fn(&mut Builder, &OnnxNode) -> Result<Vec<Value>>),
+    /// Generated where the first function finds no fault, and otherwise as `Declared`.
+    Mostly(fn(&Builder, &OnnxNode) -> Result<()>, fn(&mut Builder, &OnnxNode) -> Result<Vec<Value>>),
     /// `If`: the branch that is taken is inlined.
     Branch,
     /// A library call with the results that the model declares.
@@ -39,20 +47,22 @@ const FAMILIES: &[(&str, OperatorTable)] = &[
     ("Normalisations and losses", normalization::OPERATORS),
     ("Layout", layout::OPERATORS),
     ("Indexing", indexing::OPERATORS),
-    ("Resampling, to fixed sizes", resize::OPERATORS),
+    ("Resampling", resize::OPERATORS),
     ("Constants, shapes and branches", values::OPERATORS),
     ("Quantisation", quantization::OPERATORS),
+    ("Random numbers", random::OPERATORS),
     ("Generated around `MatMul` library calls", attention::OPERATORS),
+    ("Unrolled, with a `MatMul` for each step", recurrent::OPERATORS),
     ("Generated at small fixed sizes, else library calls that the host can run", scatter::OPERATORS),
     ("Library calls that the host can run", library::OPERATORS),
 ];
 
 /// The rest of the standard.
-const DECLARED: &str = "AffineGrid Bernoulli BitCast BlackmanWindow CausalConvWithState Col2Im Compress \
-    ConcatFromSequence ConvInteger DFT DeformConv DequantizePacked Det GRU GridSample GroupedMatMul HammingWindow \
-    HannWindow ImageDecoder LSTM LinearAttention LogCumSumExp Loop MaxRoiPool MaxUnpool MelWeightMatrix Multinomial \
-    NonMaxSuppression NonZero Optional OptionalGetElement OptionalHasElement Pack QLinearConv RNN RandomNormal \
-    RandomNormalLike RandomUniform RandomUniformLike RegexFullMatch RoiAlign STFT Scan SequenceAt SequenceConstruct \
+const DECLARED: &str = "BitCast BlackmanWindow CausalConvWithState Col2Im Compress \
+    ConcatFromSequence DFT DeformConv DequantizePacked Det GroupedMatMul HammingWindow \
+    HannWindow ImageDecoder LinearAttention LogCumSumExp Loop MaxRoiPool MaxUnpool MelWeightMatrix Multinomial \
+    NonMaxSuppression NonZero Optional OptionalGetElement OptionalHasElement Pack \
+    RegexFullMatch RoiAlign STFT Scan SequenceAt SequenceConstruct \
     SequenceEmpty SequenceErase SequenceInsert SequenceLength SequenceMap SplitToSequence StringConcat \
     StringNormalizer StringSplit TfIdfVectorizer Unique Unpack";
 

@@ -17,6 +17,7 @@ pub const OPERATORS: OperatorTable = &[
     ("MeanVarianceNormalization", One(mean_variance)),
     ("NegativeLogLikelihoodLoss", One(|b, n| b.in_f32(n.input(0)?, |b, x| likelihood_loss(b, n, x)))),
     ("RMSNormalization", One(rms_norm)),
+    ("SimplifiedLayerNormalization", Many(simplified_layer_norm)),
     ("SoftmaxCrossEntropyLoss", Many(cross_entropy)),
 ];
 
@@ -49,6 +50,13 @@ fn rms_norm(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let x = b.widen(n.input(0)?)?;
     let scale = n.input(1)?;
     b.rms_norm(x, Some(scale), n.int("axis", -1)?, epsilon(n)?).and_then(|y| b.cast(y, b.dtype(scale)))
+}
+
+/// onnxruntime's name for it, in the standard's domain. Its second result is the factor.
+fn simplified_layer_norm(b: &mut Builder, n: &OnnxNode) -> Result<Vec<Value>> {
+    let x = b.widen(n.input(0)?)?;
+    let axes: Vec<usize> = (b.axis(x, n.int("axis", -1)?)?..b.rank(x)).collect();
+    Ok(vec![rms_norm(b, n)?, b.inverse_rms(x, &axes, epsilon(n)?)?])
 }
 
 fn instance_norm(b: &mut Builder, n: &OnnxNode) -> Result<Value> {

@@ -1,18 +1,23 @@
-//! Linear quantisation to 8- and 16-bit integers: per tensor, per axis or per block.
+//! Linear quantisation to integers and narrow floats: per tensor, per axis or per block.
 
 use super::Handling::{Many, One};
-use super::{OnnxNode, OperatorTable, along, repeat_each};
+use super::{OnnxNode, OperatorTable, along, integer_convolution, repeat_each};
+use crate::graph::builder::Narrow;
 use crate::graph::error::{Result, ensure};
+use crate::graph::onnx::types::ElementType;
 use crate::graph::{BinaryOp, Builder, CompareOp, DType, Expr, Value};
 
 pub const OPERATORS: OperatorTable = &[
+    ("ConvInteger", One(integer_convolution::exact)),
     ("DequantizeLinear", One(dequantize_linear)),
-    ("DynamicQuantizeLinear", Many(dynamic_quantize_linear)),
+    ("DynamicQuantizeLinear", Many(|b, n| dynamically_quantized(b, n.input(0)?).map(Vec::from))),
+    ("QLinearConv", One(integer_convolution::quantized)),
     ("QuantizeLinear", One(quantize_linear)),
 ];
 
 /// A scale or zero point, shaped to broadcast against `x`.
 fn spread(b: &mut Builder, n: &OnnxNode, parameter: Value, x: Value) -> Result<Value> {
+    let parameter = b.decoded(parameter)?;
     if b.node(parameter).elements().is(1) {
         return b.view_as(parameter, Vec::new());
     }
@@ -26,9 +31,23 @@ fn spread(b: &mut Builder, n: &OnnxNode, parameter: Value, x: Value) -> Result<V
         b.shape(parameter),
         b.shape(x)
     );
-    let repeated = repeat_each(b, parameter, axis, n.count("block_size")?.into())?;
-    b.require(b.dim(x, axis), b.dim(repeated, axis))?;
-    b.narrow(repeated, axis, Expr::ZERO, b.dim(x, axis))
+    for_each_in_block(b, parameter, axis, n.count("block_size")?, b.dim(x, axis))
+}
+
+/// One parameter for each block along `axis`, as one for each of `length` positions. The last block may be short.
+pub fn for_each_in_block(b: &mut Builder, parameter: Value, axis: usize, block: i64, length: Expr) -> Result<Value> {
+    let repeated = repeat_each(b, parameter, axis, block.into())?;
+    b.require(length.clone(), b.dim(repeated, axis))?;
+    b.narrow(repeated, axis, Expr::ZERO, length)
+}
+
+/// `(x - zero_point) * scale` in f32.
+pub fn dequantize(b: &mut Builder, x: Value, scale: Value, zero_point: Option<Value>) -> Result<Value> {
+    let mut level = b.decoded(x).and_then(|x| b.cast(x, DType::F32))?;
+    if let Some(point) = zero_point {
+        level = b.cast(point, DType::F32).and_then(|offset| b.sub(level, offset))?;
+    }
+    b.widen(scale).and_then(|scale| b.mul(level, scale))
 }
 
 /// `round(ratio) + zero_point` as `dtype`. The cast saturates.
@@ -41,33 +60,40 @@ pub fn quantize(b: &mut Builder, ratio: Value, zero_point: Option<Value>, dtype:
     b.cast(level, dtype)
 }
 
-fn quantize_linear(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
+pub fn quantize_linear(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let x = n.input(0)?;
     let scale = spread(b, n, n.input(1)?, x)?;
     let zero_point = n.optional(2).map(|point| spread(b, n, point, x)).transpose()?;
-    let dtype = zero_point.map(|point| b.dtype(point)).or(n.dtype("output_dtype")?).unwrap_or(DType::U8);
+    let target = n.optional(2).map(|point| ElementType::of(b, point)).or(n.element_type("output_dtype")?);
     let precision =
         n.dtype("precision")?.or(Some(b.dtype(scale))).filter(|dtype| dtype.is_float()).unwrap_or(DType::F32);
     let x = b.cast(x, DType::F32)?;
     let scale = b.cast(scale, DType::F32)?;
     let ratio = b.div(x, scale).and_then(|ratio| b.cast(ratio, precision))?;
-    quantize(b, ratio, zero_point, dtype)
+    let narrow = match target.unwrap_or(ElementType::Plain(DType::U8)) {
+        ElementType::Narrow(narrow) => narrow,
+        other => return quantize(b, ratio, zero_point, other.plain()?),
+    };
+    let mut level = b.widen(ratio)?;
+    if matches!(narrow, Narrow::Int { .. }) {
+        level = b.round(level)?;
+    }
+    if let Some(zero_point) = zero_point {
+        level = b.cast(zero_point, DType::F32).and_then(|offset| b.add(level, offset))?;
+    }
+    b.encoded(level, narrow, n.flag("saturate", true)?)
 }
 
-fn dequantize_linear(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
+pub fn dequantize_linear(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let x = n.input(0)?;
     let scale = spread(b, n, n.input(1)?, x)?;
-    let mut level = b.cast(x, DType::F32)?;
-    if let Some(point) = n.optional(2) {
-        let offset = spread(b, n, point, x).and_then(|point| b.cast(point, DType::F32))?;
-        level = b.sub(level, offset)?;
-    }
-    let y = b.widen(scale).and_then(|scale| b.mul(level, scale))?;
+    let zero_point = n.optional(2).map(|point| spread(b, n, point, x)).transpose()?;
+    let y = dequantize(b, x, scale, zero_point)?;
     b.cast(y, n.dtype("output_dtype")?.unwrap_or(b.dtype(scale)))
 }
 
-fn dynamic_quantize_linear(b: &mut Builder, n: &OnnxNode) -> Result<Vec<Value>> {
-    let x = n.input(0)?;
+/// `x` as u8 over its own range, then the scale and the zero point.
+pub fn dynamically_quantized(b: &mut Builder, x: Value) -> Result<[Value; 3]> {
     let all: Vec<i64> = (0..b.rank(x) as i64).collect();
     let low = b.reduce_min(x, &all, false).and_then(|low| b.with_number(low, BinaryOp::Min, 0.0))?;
     let high = b.reduce_max(x, &all, false).and_then(|high| b.relu(high))?;
@@ -79,5 +105,37 @@ fn dynamic_quantize_linear(b: &mut Builder, n: &OnnxNode) -> Result<Vec<Value>> 
     let offset = b.neg(low).and_then(|depth| b.div(depth, scale))?;
     let zero_point = quantize(b, offset, None, DType::U8)?;
     let ratio = b.div(x, scale)?;
-    Ok(vec![quantize(b, ratio, Some(zero_point), DType::U8)?, scale, zero_point])
+    Ok([quantize(b, ratio, Some(zero_point), DType::U8)?, scale, zero_point])
+}
+
+/// A vector of parameters belongs to the rows of the first matrix, or to the columns of the second.
+pub fn per_line(b: &mut Builder, parameter: Value, side: usize, dtype: DType) -> Result<Value> {
+    let is_column = side == 0 && b.rank(parameter) == 1 && !b.dim(parameter, 0).is(1);
+    let shaped = if is_column { b.unsqueeze(parameter, &[1])? } else { parameter };
+    b.cast(shaped, dtype)
+}
+
+pub fn integer_product(b: &mut Builder, matrices: [Value; 2], zero_points: [Option<Value>; 2]) -> Result<Value> {
+    let mut centred = |side: usize| {
+        ensure!(b.dtype(matrices[side]).is_int(), "it takes integers, not {}", b.dtype(matrices[side]));
+        let wide = b.cast(matrices[side], DType::I32)?;
+        zero_points[side]
+            .map_or(Ok(wide), |point| per_line(b, point, side, DType::I32).and_then(|point| b.sub(wide, point)))
+    };
+    let left = centred(0)?;
+    let right = centred(1)?;
+    b.matmul(left, right)
+}
+
+pub fn quantized_product(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
+    let product = integer_product(b, [n.input(0)?, n.input(3)?], [n.optional(2), n.optional(5)])?;
+    let scales = [
+        per_line(b, n.input(1)?, 0, DType::F32)?,
+        per_line(b, n.input(4)?, 1, DType::F32)?,
+        per_line(b, n.input(6)?, 0, DType::F32)?,
+    ];
+    let factor = b.mul(scales[0], scales[1]).and_then(|both| b.div(both, scales[2]))?;
+    let ratio = b.cast(product, DType::F32).and_then(|product| b.mul(product, factor))?;
+    let zero_point = per_line(b, n.input(7)?, 0, DType::F32)?;
+    quantize(b, ratio, Some(zero_point), b.dtype(n.input(7)?))
 }

@@ -3,9 +3,9 @@
 use super::Handling::{Branch, One};
 use super::{OnnxNode, OperatorTable, dims, windows};
 use crate::graph::error::{Result, ensure, error};
-use crate::graph::fold::Element;
+use crate::graph::fold::{Element, whole};
 use crate::graph::verify::verify_formula;
-use crate::graph::{Builder, CompareOp, DType, Expr, Op, Scalar, Tensor, Value};
+use crate::graph::{Builder, CompareOp, DType, Expr, Op, Tensor, Value};
 
 pub const OPERATORS: OperatorTable = &[
     ("Constant", One(constant)),
@@ -34,9 +34,11 @@ fn constant(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
 }
 
 fn constant_of_shape(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
-    let value = n.value.as_ref().map_or(Some(Scalar::from_int(DType::F32, 0)), |tensor| tensor.scalars().next());
     let shape = n.sizes(b, 0, "shape")?;
-    b.fill(value.ok_or_else(|| error!("the `value` is empty"))?, shape)
+    let value = n.value.map_or(b.scalar(DType::F32, 0.0), Ok)?;
+    ensure!(b.node(value).elements().is(1), "the `value` must have one element");
+    let single = if b.rank(value) > shape.len() { b.view_as(value, Vec::new())? } else { value };
+    b.stretch(single, &shape)
 }
 
 fn eye_like(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
@@ -59,11 +61,7 @@ fn shape(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     if let Some(fixed) = sizes.iter().map(Expr::as_const).collect::<Option<Vec<i64>>>() {
         return b.constant(&Tensor::from_i64(DType::I64, vec![fixed.len()], fixed)?);
     }
-    let piece = |size: &Expr| {
-        b.push(Op::Iota { start: size.clone(), steps: vec![Expr::ZERO] }, &[], DType::I64, vec![Expr::ONE])
-    };
-    let pieces = sizes.iter().map(piece).collect::<Result<Vec<_>>>()?;
-    b.concat(&pieces, 0)
+    b.size_list(sizes, vec![(sizes.len() as i64).into()])
 }
 
 fn range(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
@@ -74,26 +72,36 @@ fn range(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let mut operand =
         |slot, what| n.known(b, slot, what)?.first().cloned().ok_or_else(|| error!("the `{what}` is empty"));
     let operands = [operand(0, "start")?, operand(1, "limit")?, operand(2, "delta")?];
-    let real = |element: &Element| element.number().map(Scalar::to_f64);
-    ensure!(real(&operands[2]) != Some(0.0), "the `delta` of a Range cannot be 0");
-    let whole = |it: &Element| {
-        it.to_expr().or_else(|| real(it).filter(|real| real.fract() == 0.0).map(|real| (real as i64).into()))
-    };
-    let values = match (operands.each_ref().map(whole), operands.each_ref().map(real)) {
-        ([Some(start), Some(limit), Some(delta)], _) => {
+    ensure!(operands[2].to_f64() != Some(0.0), "the `delta` of a Range cannot be 0");
+    let values = match operands.each_ref().map(Element::to_whole) {
+        [Some(start), Some(limit), Some(delta)] => {
             [&start, &limit, &delta].into_iter().try_for_each(verify_formula)?;
-            let count = match delta.never_negative() {
-                true => (limit - &start).at_least(0).ceil_div(&delta),
-                false => (&start - limit).at_least(0).ceil_div(-delta.clone()),
-            };
+            let count = whole_count(b, &start, &limit, &delta)?;
             b.push(Op::Iota { start, steps: vec![delta] }, &[], DType::I64, vec![count])?
         }
-        (_, [Some(start), Some(limit), Some(delta)]) => {
-            let count = f64::from((limit - start) as f32 / delta as f32).ceil().max(0.0) as i64;
-            let steps = b.iota([count], 0).and_then(|steps| b.cast(steps, DType::F32))?;
-            b.affine(steps, delta, start)?
-        }
-        _ => return Err(error!("a Range of fractions needs fixed bounds; bind the model's dimensions with --dim")),
+        _ => fractions(b, n)?,
     };
     b.cast(values, dtype)
+}
+
+fn whole_count(b: &mut Builder, start: &Expr, limit: &Expr, delta: &Expr) -> Result<Expr> {
+    let step = whole::magnitude(delta);
+    b.require(Expr::ONE, step.clone())?;
+    let direction = match delta.never_negative() {
+        true => Expr::ONE,
+        false => whole::compare(CompareOp::Gt, delta) * 2 - 1,
+    };
+    Ok(((limit - start) * direction).at_least(0).ceil_div(step))
+}
+
+/// `start + i * delta` for the `ceil((limit - start) / delta)` first `i`.
+fn fractions(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
+    let mut operand = |slot| b.view_as(n.input(slot)?, Vec::new()).and_then(|operand| b.widen(operand));
+    let [start, limit, delta] = [operand(0)?, operand(1)?, operand(2)?];
+    let span = b.sub(limit, start)?;
+    let ratio = b.div(span, delta)?;
+    let count = b.ceil(ratio).and_then(|count| b.cast(count, DType::I64))?;
+    let count = b.known_size(count).map_err(|error| error.about("the length of a Range of fractions"))?;
+    let steps = b.iota([count.at_least(0)], 0).and_then(|steps| b.cast(steps, DType::F32))?;
+    b.mul(steps, delta).and_then(|offsets| b.add(offsets, start))
 }

@@ -4,13 +4,27 @@ use super::{Importer, NameScope};
 use crate::graph::error::{Result, ensure, error, suggestion};
 use crate::graph::onnx::node::OnnxNode;
 use crate::graph::onnx::operators::{self, Handling};
-use crate::graph::onnx::{declared_dtype, dim_name, proto};
+use crate::graph::onnx::types::ElementType;
+use crate::graph::onnx::{declared_type, dim_name, proto};
 use crate::graph::{DType, Expr, LibraryCall, Value};
 use std::collections::BTreeSet;
 
 impl Importer<'_> {
+    pub(super) fn add_declared_call(
+        &mut self,
+        proto: &proto::Node,
+        node: &OnnxNode,
+        scope: &NameScope,
+    ) -> Result<Vec<Value>> {
+        let (call, operands) = self
+            .declared_call(proto, node, scope)
+            .map_err(|cause| error!("{cause}\n{}", self.unsupported_operators()))?;
+        operands.iter().try_for_each(|&operand| ElementType::of(&self.builder, operand).plain().map(drop))?;
+        self.builder.within(node.name.clone(), |b| b.library(call, &operands))
+    }
+
     /// The node as a library call, and its operands.
-    pub(super) fn declared_call(
+    fn declared_call(
         &self,
         proto: &proto::Node,
         node: &OnnxNode,
@@ -52,8 +66,9 @@ impl Importer<'_> {
         let (info, dims) = declared.ok_or_else(|| {
             error!("the model does not declare the dtype and shape of its result `{result}`; {}", way_to_declare(node))
         })?;
-        let dtype =
-            declared_dtype(info).map_err(|cause| cause.about(format!("its result `{result}` does not suit")))?;
+        let dtype = declared_type(info)
+            .and_then(ElementType::plain)
+            .map_err(|cause| cause.about(format!("its result `{result}` does not suit")))?;
         let mut shape = Vec::new();
         for (axis, dim) in dims.iter().enumerate() {
             let size = match dim.value {
@@ -71,7 +86,7 @@ impl Importer<'_> {
     }
 
     /// Lists them all, so that the user need not meet them one by one.
-    pub(super) fn unsupported_operators(&self) -> String {
+    fn unsupported_operators(&self) -> String {
         let mut pending: Vec<&proto::Node> = self.model.graph.iter().flat_map(|graph| &graph.node).collect();
         pending.extend(self.model.functions.iter().flat_map(|function| &function.node));
         let mut names = BTreeSet::new();

@@ -1,10 +1,16 @@
 //! Walks ONNX nodes in dependency order: inlines functions and decided branches, and hands the rest to converters.
 
+mod branch;
 mod declared;
+mod stand_ins;
 
+pub use branch::Merging;
+
+use super::leeway::Leeway;
 use super::node::{Attributes, OnnxNode};
 use super::operators::{self, Handling};
-use super::tensors::{self, Files};
+use super::tensors::Files;
+use super::types::ElementType;
 use super::{opset_of, proto};
 use crate::graph::dim_rules::Bindings;
 use crate::graph::error::{Result, ensure, error, suggestion};
@@ -42,7 +48,7 @@ impl<'m> NameScope<'m> {
         Self { slots, declared, arguments: Vec::new(), prefix: String::new(), opset, depth: 0 }
     }
 
-    pub fn define(&mut self, name: &'m str, value: Value) {
+    fn define(&mut self, name: &'m str, value: Value) {
         self.slots.insert(name, Slot::Value(value));
     }
 
@@ -57,8 +63,9 @@ impl<'m> NameScope<'m> {
 
 pub struct Importer<'m> {
     pub builder: Builder,
-    /// Whether the start of a Slice may stay a run-time value.
-    pub may_slide: bool,
+    leeway: Leeway,
+    pub merging: Merging,
+    launch_seed: Option<Value>,
     model: &'m proto::Model,
     functions: FxHashMap<(&'m str, &'m str, &'m str), &'m proto::Function>,
     files: Files,
@@ -77,9 +84,11 @@ impl<'m> Importer<'m> {
         given: Option<&Tensors>,
         inputs: &[crate::graph::Node],
         bindings: &Bindings,
+        leeway: Leeway,
     ) -> Self {
         let mut builder = Builder::new();
         builder.assume(given.cloned().unwrap_or_default());
+        builder.open_signs = leeway.leaves_signs_open.then(Vec::new);
         let mut symbols = BTreeSet::new();
         inputs.iter().flat_map(|input| &input.shape).for_each(|dim| dim.collect_symbols(&mut symbols));
         let mut sizes: FxHashMap<_, _> = symbols.into_iter().map(|name| (name.clone(), Expr::symbol(&name))).collect();
@@ -87,7 +96,9 @@ impl<'m> Importer<'m> {
         let functions = model.functions.iter().map(|it| ((&*it.domain, &*it.name, &*it.overload), it)).collect();
         Self {
             builder,
-            may_slide: true,
+            leeway,
+            merging: Merging::Unused,
+            launch_seed: None,
             model,
             functions,
             files,
@@ -101,6 +112,24 @@ impl<'m> Importer<'m> {
     pub fn add_initializers(&mut self, graph: &'m proto::Graph, scope: &mut NameScope<'m>) -> Result<()> {
         ensure!(graph.sparse_initializer.is_empty(), "sparse initializers are not supported; store them dense");
         scope.slots.extend(graph.initializer.iter().map(|tensor| (&*tensor.name, Slot::Stored(tensor))));
+        Ok(())
+    }
+
+    pub fn add_input(
+        &mut self,
+        name: &'m str,
+        declared: ElementType,
+        shape: Vec<Expr>,
+        scope: &mut NameScope<'m>,
+    ) -> Result<()> {
+        let value = self.builder.input(name, declared.in_interface()?, shape)?;
+        if let ElementType::Narrow(narrow) = declared {
+            self.builder.mark_narrow(value, narrow);
+        }
+        if name == operators::random::SEED_INPUT {
+            self.launch_seed = Some(value);
+        }
+        scope.define(name, value);
         Ok(())
     }
 
@@ -166,10 +195,10 @@ impl<'m> Importer<'m> {
             Some(Slot::Absent) => Ok(None),
             Some(Slot::Value(value)) => Ok(Some(value)),
             Some(Slot::Stored(stored)) => {
-                let (tensor, source) =
-                    self.files.tensor(stored).map_err(|error| error.about(format!("constant `{name}`")))?;
-                let value =
-                    self.builder.named(&(scope.prefix.clone() + name), |b| b.stored_constant(&tensor, source))?;
+                let constant = |b: &mut Builder| {
+                    self.files.constant(b, stored).map_err(|error| error.about(format!("constant `{name}`")))
+                };
+                let value = self.builder.named(&(scope.prefix.clone() + name), constant)?;
                 scope.define(name, value);
                 Ok(Some(value))
             }
@@ -191,13 +220,15 @@ impl<'m> Importer<'m> {
         }
         let mut node = OnnxNode {
             op: &proto.op_type,
+            name: origin.clone(),
             opset: scope.opset,
             inputs: Vec::new(),
             outputs: proto.output.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1),
-            value: stored.map(|stored| self.files.tensor(stored).map(|(tensor, _)| tensor)).transpose()?,
+            value: stored.map(|it| self.builder.within(origin.clone(), |b| self.files.constant(b, it))).transpose()?,
             parts: proto.output.len(),
             has_inputs: self.has_inputs,
-            may_slide: self.may_slide,
+            may_slide: self.leeway.slides_windows,
+            launch_seed: self.launch_seed,
             attributes,
         };
         for name in &proto.input {
@@ -206,15 +237,14 @@ impl<'m> Importer<'m> {
         }
         let results = match (self.function(proto), operators::handling(proto.domain(), &proto.op_type)) {
             (Some(function), _) => self.inline(function, &node, &origin, scope)?,
-            (None, Some(Handling::Branch)) => self.branch(&node, scope)?,
-            (None, Some(Handling::One(convert))) => vec![self.builder.within(origin, |b| convert(b, &node))?],
-            (None, Some(Handling::Many(convert))) => self.builder.within(origin, |b| convert(b, &node))?,
-            (None, _) => {
-                let (call, operands) = self
-                    .declared_call(proto, &node, scope)
-                    .map_err(|cause| error!("{cause}\n{}", self.unsupported_operators()))?;
-                self.builder.within(origin, |b| b.library(call, &operands))?
-            }
+            (None, Some(Handling::Branch)) => self.branch(&node, origin, scope)?,
+            (None, Some(Handling::One(convert))) => self.convert(&mut node, |b, n| Ok(vec![convert(b, n)?]))?,
+            (None, Some(Handling::Many(convert))) => self.convert(&mut node, convert)?,
+            (None, Some(Handling::Mostly(check, convert))) => match check(&self.builder, &node) {
+                Ok(()) => self.convert(&mut node, convert)?,
+                Err(fault) => self.add_declared_call(proto, &node, scope).map_err(|_| fault)?,
+            },
+            (None, _) => self.add_declared_call(proto, &node, scope)?,
         };
         ensure!(
             results.len() >= node.outputs,
@@ -230,6 +260,14 @@ impl<'m> Importer<'m> {
         Ok(())
     }
 
+    fn convert(
+        &mut self,
+        node: &mut OnnxNode,
+        converter: impl FnOnce(&mut Builder, &OnnxNode) -> Result<Vec<Value>>,
+    ) -> Result<Vec<Value>> {
+        self.builder.within(node.name.clone(), |b| stand_ins::convert(b, node, converter))
+    }
+
     /// For the first input of a cast, if it is a float64 constant: that constant in the cast's dtype.
     fn cast_double(
         &mut self,
@@ -240,14 +278,15 @@ impl<'m> Importer<'m> {
         let (Some(&Slot::Stored(stored)), []) = (scope.slots.get(&*proto.input[0]), &node.inputs[..]) else {
             return Ok(None);
         };
-        let dtype = match (node.op, proto.input.get(1)) {
-            _ if stored.data_type != tensors::DOUBLE => None,
-            ("Cast", _) => node.dtype("to")?,
-            ("CastLike", Some(like)) => self.value(like, scope)?.map(|like| self.builder.dtype(like)),
+        let target = match (node.op, proto.input.get(1)) {
+            _ if ElementType::from_code(stored.data_type.into()) != Ok(ElementType::Double) => None,
+            ("Cast", _) => node.element_type("to")?,
+            ("CastLike", Some(like)) => self.value(like, scope)?.map(|like| ElementType::of(&self.builder, like)),
             _ => None,
         };
-        let tensor = dtype.map(|dtype| self.files.converted(stored, dtype)).transpose()?;
-        tensor.map(|tensor| self.builder.named(&proto.input[0], |b| b.constant(&tensor))).transpose()
+        let Some(ElementType::Plain(dtype)) = target else { return Ok(None) };
+        let tensor = self.files.converted(stored, dtype)?;
+        self.builder.named(&proto.input[0], |b| b.constant(&tensor)).map(Some)
     }
 
     fn function(&self, node: &proto::Node) -> Option<&'m proto::Function> {
@@ -277,22 +316,6 @@ impl<'m> Importer<'m> {
         };
         let wanted: Vec<&str> = function.output.iter().take(call.outputs).map(String::as_str).collect();
         self.add_nodes(&function.node, &wanted, &mut scope)
-    }
-
-    /// The branch of an `If` that its condition, known by now, takes. It sees the names around it.
-    fn branch(&mut self, node: &OnnxNode<'m>, scope: &mut NameScope<'m>) -> Result<Vec<Value>> {
-        let holds = node.numbers(&mut self.builder, 0, "condition")?.first().is_some_and(|&value| value != 0.0);
-        let name = if holds { "then_branch" } else { "else_branch" };
-        let graph = node.attributes.iter().find(|it| it.0 == name).and_then(|it| it.1.g.as_deref());
-        let graph = graph.ok_or_else(|| error!("If needs the attribute `{name}`"))?;
-        let own =
-            graph.node.iter().flat_map(|node| &node.output).chain(graph.initializer.iter().map(|tensor| &tensor.name));
-        let hidden: Vec<_> = own.filter_map(|name| Some((&**name, *scope.slots.get(&**name)?))).collect();
-        scope.depth += 1;
-        let results = self.add_initializers(graph, scope).and_then(|()| self.add_graph(graph, scope));
-        scope.depth -= 1;
-        scope.slots.extend(hidden);
-        results
     }
 }
 

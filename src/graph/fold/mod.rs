@@ -1,40 +1,18 @@
 //! Works out the values of small nodes at compile time. Sizes stay symbolic, which keeps shape arithmetic exact.
 
+mod element;
+mod real;
+pub(super) mod whole;
+
 use super::expr::Atom;
 use super::tensor::coordinates;
-use super::verify::verify_formula;
-use super::{BinaryOp, CompareOp, DType, Expr, Node, NodeId, Op, Scalar, Tensors, UnaryOp, limits};
+use super::{BinaryOp, Dims, Expr, Node, NodeId, Op, Scalar, Tensors, limits};
+use element::Calculator;
+pub(super) use element::Element;
+use real::Condition;
+pub(super) use real::Fraction;
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
-
-/// One element of a folded node.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) enum Element {
-    Number(Scalar),
-    /// A whole number that depends on the dimensions.
-    Size(Expr),
-}
-
-impl Element {
-    fn from_expr(dtype: DType, expr: Expr) -> Option<Self> {
-        Some(match expr.as_const() {
-            Some(value) => Self::Number(Scalar::from_int(dtype, value.into())),
-            None => verify_formula(&expr).ok().map(|()| Self::Size(expr))?,
-        })
-    }
-
-    pub fn to_expr(&self) -> Option<Expr> {
-        match self {
-            Self::Number(value) if value.dtype.is_float() => None,
-            Self::Number(value) => i64::try_from(value.to_int()).ok().map(Expr::from),
-            Self::Size(expr) => Some(expr.clone()),
-        }
-    }
-
-    pub fn number(&self) -> Option<Scalar> {
-        if let Self::Number(value) = self { Some(*value) } else { None }
-    }
-}
 
 /// Remembers what it has folded, and stops when its budget is spent.
 #[derive(Default)]
@@ -43,12 +21,25 @@ pub(super) struct Folder {
     spent: usize,
     /// Values to take for graph inputs.
     pub inputs: Tensors,
+    /// If set, a result may hold only under [`Folder::conditions`], which these sizes then meet.
+    pub example: Option<Dims>,
+    conditions: FxHashMap<NodeId, Vec<Condition>>,
+    /// The f32 nodes that stand in for float64, with the exact elements of those that are constants.
+    pub doubles: FxHashMap<NodeId, Option<Rc<[Element]>>>,
+    /// Whether it folds whole tables, since nothing else can compute them.
+    pub folds_tables: bool,
 }
 
 impl Folder {
     /// Drops what it knows, after the nodes have changed.
     pub fn forget(&mut self) {
         self.known.clear();
+        self.conditions.clear();
+    }
+
+    /// What the values of this node rest on, beside those of its operands.
+    pub fn conditions(&self, id: NodeId) -> Vec<Condition> {
+        self.conditions.get(&id).cloned().unwrap_or_default()
     }
 
     /// The node's elements in row-major order, if they can be known now.
@@ -67,10 +58,11 @@ impl Folder {
         id: NodeId,
         fallback: fn(NodeId, &Node) -> Option<Rc<[Element]>>,
     ) -> Option<Rc<[Element]>> {
+        let most = if self.folds_tables { limits::DOUBLE_ELEMENTS } else { limits::FOLDED_ELEMENTS };
         let mut stack = vec![id];
         while let Some(&top) = stack.last() {
             let node = &nodes[top.index()];
-            let shape = node.static_shape().filter(|shape| shape.iter().product::<usize>() <= limits::FOLDED_ELEMENTS);
+            let shape = node.static_shape().filter(|shape| shape.iter().product::<usize>() <= most);
             let hopeless = shape.is_none() || node.operands.iter().any(|id| matches!(self.known.get(id), Some(None)));
             let waiting = stack.len();
             if !hopeless {
@@ -79,7 +71,7 @@ impl Folder {
             if stack.len() == waiting {
                 stack.pop();
                 if !self.known.contains_key(&top) {
-                    let values = shape.filter(|_| !hopeless).and_then(|shape| self.compute(nodes, node, &shape));
+                    let values = shape.filter(|_| !hopeless).and_then(|shape| self.compute(nodes, top, &shape));
                     self.known.insert(top, values.or_else(|| fallback(top, node)));
                 }
             }
@@ -87,24 +79,49 @@ impl Folder {
         self.known[&id].clone()
     }
 
-    fn compute(&mut self, nodes: &[Node], node: &Node, shape: &[usize]) -> Option<Rc<[Element]>> {
+    fn compute(&mut self, nodes: &[Node], id: NodeId, shape: &[usize]) -> Option<Rc<[Element]>> {
+        let node = &nodes[id.index()];
+        if let Some(Some(exact)) = self.doubles.get(&id) {
+            return Some(exact.clone());
+        }
         if matches!(node.op, Op::Input(_)) && !self.inputs.contains_key(&*node.name) {
             return None;
         }
         let count: usize = shape.iter().product();
         // Shapes and axes are short lists, and must fold however much else has.
         self.spent += if count > limits::RANK { count } else { 0 };
-        if count > limits::RANK && self.spent > limits::FOLDING_BUDGET {
+        let budget = if self.folds_tables { limits::DOUBLE_BUDGET } else { limits::FOLDING_BUDGET };
+        if count > limits::RANK && self.spent > budget {
             return None;
         }
         let operand = |id: &NodeId| {
             Some(FoldedOperand { shape: nodes[id.index()].static_shape()?, values: self.known[id].clone()? })
         };
         let operands: Vec<FoldedOperand> = node.operands.iter().map(operand).collect::<Option<_>>()?;
-        (0..count).map(|position| self.element(node, &operands, position, shape)).collect()
+        let mut calculator = Calculator {
+            dtype: node.dtype,
+            is_double: self.doubles.contains_key(&id),
+            is_short: count <= limits::RANK,
+            example: self.example.as_ref().filter(|_| self.spent <= budget),
+            conditions: Vec::new(),
+            effort: 0,
+        };
+        let values = (0..count).map(|at| self.element(&mut calculator, node, &operands, at, shape)).collect();
+        self.spent += calculator.effort;
+        if !calculator.conditions.is_empty() {
+            self.conditions.insert(id, calculator.conditions);
+        }
+        values
     }
 
-    fn element(&self, node: &Node, operands: &[FoldedOperand], position: usize, shape: &[usize]) -> Option<Element> {
+    fn element(
+        &self,
+        calculator: &mut Calculator,
+        node: &Node,
+        operands: &[FoldedOperand],
+        position: usize,
+        shape: &[usize],
+    ) -> Option<Element> {
         let same = |operand: usize| &operands[operand].values[position];
         let at = || coordinates(position, shape);
         let mapped = |source: &dyn Fn(usize, i64) -> Option<i64>| {
@@ -125,16 +142,11 @@ impl Folder {
                 node.dtype,
                 start + Expr::sum(steps.iter().zip(at()).map(|(step, i)| step * i as i64)),
             ),
-            Op::Unary(op) => unary(*op, node.dtype, same(0)),
-            Op::Binary(op) => binary(*op, node.dtype, same(0), same(1)),
-            Op::Compare(op) => {
-                Some(Element::Number(Scalar::from_int(DType::Bool, compare(*op, same(0), same(1))?.into())))
-            }
-            Op::Select => Some(same(if same(0).number()?.bits != 0 { 1 } else { 2 }).clone()),
-            Op::Cast => match same(0) {
-                Element::Number(value) => Some(Element::Number(value.cast(node.dtype))),
-                size => matches!(node.dtype, DType::I32 | DType::I64 | DType::F32).then(|| size.clone()),
-            },
+            Op::Unary(op) => calculator.unary(*op, same(0)),
+            Op::Binary(op) => calculator.binary(*op, same(0), same(1)),
+            Op::Compare(op) => calculator.compare(*op, same(0), same(1)),
+            Op::Select => calculator.select(same(0), same(1), same(2)),
+            Op::Cast => calculator.cast(same(0)),
             Op::WrapIndex { extent } => {
                 let position = same(0).number()?.as_position(usize::try_from(extent.as_const()?).ok()?)?;
                 Some(Element::Number(Scalar::from_int(node.dtype, position as i128)))
@@ -168,7 +180,12 @@ impl Folder {
                 operands[0].get(&from)
             }
             // Float sums are left to the kernels, which round less often than this loop would.
-            Op::Reduce { op, .. } if node.dtype.is_float() && matches!(op.step(), BinaryOp::Add | BinaryOp::Mul) => {
+            Op::Reduce { op, .. }
+                if node.dtype.is_float()
+                    && matches!(op.step(), BinaryOp::Add | BinaryOp::Mul)
+                    && !calculator.is_double
+                    && operands[0].values.iter().all(|value| value.number().is_some()) =>
+            {
                 None
             }
             Op::Reduce { op, axes } => {
@@ -177,7 +194,7 @@ impl Folder {
                 (0..group.iter().product()).try_fold(Element::Number(op.neutral(node.dtype)), |total, member| {
                     axes.iter().zip(coordinates(member, &group)).for_each(|(&axis, i)| from[axis] = i);
                     let next = operands[0].get(&from)?;
-                    if member == 0 { Some(next) } else { binary(op.step(), node.dtype, &total, &next) }
+                    if member == 0 { Some(next) } else { calculator.binary(op.step(), &total, &next) }
                 })
             }
         }
@@ -212,63 +229,5 @@ impl FoldedOperand {
         let position =
             at.iter().zip(&self.shape).try_fold(0, |flat, (&i, &extent)| (i < extent).then(|| flat * extent + i));
         self.values.get(position?).cloned()
-    }
-}
-
-fn unary(op: UnaryOp, dtype: DType, x: &Element) -> Option<Element> {
-    match (op, x) {
-        (_, Element::Number(value)) => Some(Element::Number(op.apply(*value))),
-        (UnaryOp::Neg, Element::Size(size)) => Element::from_expr(dtype, -size.clone()),
-        (UnaryOp::Abs, Element::Size(size)) => Element::from_expr(dtype, size.at_least(-size.clone())),
-        _ => None,
-    }
-}
-
-fn binary(op: BinaryOp, dtype: DType, a: &Element, b: &Element) -> Option<Element> {
-    if let (Element::Number(a), Element::Number(b)) = (a, b) {
-        return Some(Element::Number(op.apply(*a, *b)));
-    }
-    let a = a.to_expr()?;
-    let b = b.to_expr()?;
-    // Truncating and flooring agree for these.
-    let divides = dtype.is_int() && a.never_negative() && b.never_negative() && !b.is(0);
-    let result = match op {
-        BinaryOp::Add => a + b,
-        BinaryOp::Sub => a - b,
-        BinaryOp::Mul => a * b,
-        BinaryOp::Min => a.at_most(b),
-        BinaryOp::Max => a.at_least(b),
-        BinaryOp::Div if divides => a.floor_div(b),
-        BinaryOp::Rem if divides => a.modulo(b),
-        // Such as a convolution's `(n - 3) / 2`, which is negative for the smallest `n`.
-        BinaryOp::Div if dtype.is_int() && b.as_const().is_some_and(|b| b > 0) => {
-            a.at_least(0).floor_div(&b) - (-a).at_least(0).floor_div(b)
-        }
-        _ => return None,
-    };
-    Element::from_expr(dtype, result)
-}
-
-fn compare(op: CompareOp, a: &Element, b: &Element) -> Option<bool> {
-    if let (Element::Number(a), Element::Number(b)) = (a, b) {
-        return Some(op.holds(*a, *b));
-    }
-    let a = a.to_expr()?;
-    let b = b.to_expr()?;
-    let at_most = |a: &Expr, b: &Expr| match a.never_exceeds(b) {
-        true => Some(true),
-        false => (b + 1).never_exceeds(a).then_some(false),
-    };
-    let equal = || match (at_most(&a, &b), at_most(&b, &a)) {
-        (Some(false), _) | (_, Some(false)) => Some(false),
-        (first, second) => first.and(second),
-    };
-    match op {
-        CompareOp::Eq => equal(),
-        CompareOp::Ne => equal().map(|equal| !equal),
-        CompareOp::Le => at_most(&a, &b),
-        CompareOp::Ge => at_most(&b, &a),
-        CompareOp::Lt => at_most(&b, &a).map(|holds| !holds),
-        CompareOp::Gt => at_most(&a, &b).map(|holds| !holds),
     }
 }

@@ -1,0 +1,112 @@
+//! What symbolic sizes leave undecided, and what the messages then say. `onnx_operators.rs` has the forms that work.
+
+use super::assert_refused;
+use super::onnx_writer::*;
+use ascfuse::{DType, Graph, GraphError, LoadOptions, Tensor, Tensors, reference};
+
+fn zeros(shapes: &[(&str, &[usize])]) -> Tensors {
+    let tensor = |shape: &[usize]| Tensor::from_f64(DType::F32, shape.to_vec(), vec![0.0; shape.iter().product()]);
+    shapes.iter().map(|(name, shape)| ((*name).to_owned(), tensor(shape).unwrap())).collect()
+}
+
+fn load(parts: &[Fields], example: Option<&Tensors>) -> Result<Graph, GraphError> {
+    let mut options = LoadOptions::default();
+    options.inputs = example;
+    options.dynamic = true;
+    Graph::from_bytes(model(22, &[parts.concat(), output("y")]), &options)
+}
+
+fn shape_of_y(graph: &Graph, inputs: &Tensors) -> Vec<usize> {
+    reference::run(graph, inputs).unwrap()["y"].shape().to_vec()
+}
+
+#[test]
+fn a_size_of_one_costs_nothing_unless_the_example_has_it() {
+    let parts = [input("x", FLOAT, &["4", "3"]), input("m", FLOAT, &["H", "3"]), node("Add", "x|m", "y", &[])];
+    let with_rows = |rows| zeros(&[("x", &[4, 3]), ("m", &[rows, 3])]);
+    let usual = load(&parts, Some(&with_rows(4))).unwrap();
+    assert!(!usual.to_json().contains("pad"));
+    assert_refused(reference::run(&usual, &with_rows(1)), "a symbolic size of 1 broadcasts only if");
+    let general = load(&parts, Some(&with_rows(1))).unwrap();
+    assert_eq!(shape_of_y(&general, &with_rows(4)), [4, 3]);
+    assert_refused(reference::run(&general, &with_rows(2)), "node `y`");
+}
+
+#[test]
+fn branches_of_two_shapes_are_decided_by_a_range_or_an_example() {
+    let branch = |name, op| graph_attribute(name, &[node(op, "x|one", op, &[]), output(op)]);
+    let parts = [
+        input("x", FLOAT, &["2", "C"]),
+        integers("one", &[1]),
+        node("Shape", "x", "c", &[int_attribute("start", 1)]),
+        node("Equal", "c|one", "is_one", &[]),
+        node("If", "is_one", "y", &[branch("then_branch", "Squeeze"), branch("else_branch", "Unsqueeze")]),
+    ];
+    assert_refused(load(&parts, None), "node `y`: the branches of If cannot both be computed");
+    assert_refused(load(&parts, None), "bind `C` with --dim C=SIZE");
+    let squeezing = load(&parts, Some(&zeros(&[("x", &[2, 1])]))).unwrap();
+    assert_refused(reference::run(&squeezing, &zeros(&[("x", &[2, 3])])), "but the graph takes [2, 1]");
+    let keeping = load(&parts, Some(&zeros(&[("x", &[2, 3])]))).unwrap();
+    assert_eq!(shape_of_y(&keeping, &zeros(&[("x", &[2, 5])])), [2, 1, 5]);
+    assert_refused(reference::run(&keeping, &zeros(&[("x", &[2, 1])])), "which fails with C=1");
+
+    let mut options = LoadOptions::default();
+    options.dim_rules.push(("C".to_owned(), "2..".parse().unwrap()));
+    let ranged = Graph::from_bytes(model(22, &[parts.concat(), output("y")]), &options).unwrap();
+    assert_eq!(shape_of_y(&ranged, &zeros(&[("x", &[2, 5])])), [2, 1, 5]);
+}
+
+/// A tensor whose length is `op` of the f32 `n`, which is that of `x`, and perhaps of `factor`.
+fn length_by(op: &str, operands: &str) -> [Fields; 7] {
+    [
+        input("x", FLOAT, &["N"]),
+        floats("factor", &[], &[1.3]),
+        node("Shape", "x", "size", &[]),
+        node("Cast", "size", "n", &[int_attribute("to", FLOAT)]),
+        node(op, operands, "real", &[]),
+        node("Cast", "real", "length", &[int_attribute("to", INT64)]),
+        node("ConstantOfShape", "length", "y", &[]),
+    ]
+}
+
+/// In f32, 90 * 1.3 is just under 117, although 80 * 1.3 is 104.
+#[test]
+fn a_formula_serves_only_the_sizes_at_which_floats_give_the_same() {
+    let of_length = |length: usize| zeros(&[("x", &[length])]);
+    let parts = length_by("Mul", "n|factor");
+    assert_refused(load(&parts, None), "bind `N` with --dim N=SIZE");
+    for example in [80, 90] {
+        let graph = load(&parts, Some(&of_length(example))).unwrap();
+        assert_eq!(shape_of_y(&graph, &of_length(example)), [(example as f32 * 1.3) as usize]);
+        for length in 0..200 {
+            match reference::run(&graph, &of_length(length)) {
+                Ok(outputs) => assert_eq!(outputs["y"].shape(), [(length as f32 * 1.3) as usize]),
+                refused => assert_refused(refused, "which fails with N="),
+            }
+        }
+    }
+}
+
+#[test]
+fn a_refusal_names_the_node_the_dimension_and_the_flag() {
+    let root = load(&length_by("Sqrt", "n"), None);
+    assert_refused(
+        root,
+        "node `y`: the `shape` of ConstantOfShape must be known when compiling; bind `N` with --dim N=",
+    );
+    let weights = [floats("w", &[1, 1, 1], &[1.0]), node("RNN", "x|w|w", "y", &[])].concat();
+    let recurrent = load(&[input("x", FLOAT, &["T", "1", "1"]), weights], None);
+    assert_refused(recurrent, "node `y`: RNN is unrolled, so its length must be fixed; bind `T` with --dim T=SIZE");
+}
+
+#[test]
+fn a_stand_in_is_not_computed_with() {
+    let through = |code: i64| {
+        let there = node("Cast", "x", "a", &[int_attribute("to", code)]);
+        let back = node("Cast", "b", "y", &[int_attribute("to", FLOAT)]);
+        load(&[input("x", FLOAT, &["2"]), there, node("Add", "a|a", "b", &[]), back], None)
+    };
+    assert_refused(through(11), "float64 is supported only in constants, but here it is computed from `x`");
+    assert_refused(through(17), "node `b`: Add does not compute in float8");
+    assert_refused(through(22), "node `b`: Add does not compute in int4");
+}

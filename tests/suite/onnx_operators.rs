@@ -1,0 +1,99 @@
+//! The forms of single operators in `tests/data/operators`, against what onnxruntime gives for them.
+
+use ascfuse::{Graph, LoadOptions, Options, RunOptions, Target, Tensors, reference, tensor_file};
+use serde::Deserialize;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+/// Which dynamic build serves all runs.
+#[derive(Clone, Copy, Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum Build {
+    /// The one made without inputs.
+    Any,
+    /// The one made with the first run's.
+    First,
+    Each,
+}
+
+#[derive(Deserialize)]
+struct Spec {
+    runs: usize,
+    build: Build,
+}
+
+struct Run {
+    inputs: Tensors,
+    outputs: Tensors,
+}
+
+struct Case {
+    path: PathBuf,
+    build: Build,
+    runs: Vec<Run>,
+}
+
+fn cases() -> BTreeMap<String, Case> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/operators");
+    let index = std::fs::read(folder.join("operators.json")).unwrap();
+    let specs: BTreeMap<String, Spec> = serde_json::from_slice(&index).unwrap();
+    let case = |(name, spec): (String, Spec)| {
+        let path = folder.join(format!("{name}.onnx"));
+        let all = tensor_file::read(path.with_extension("npz")).unwrap();
+        let under = |prefix: String| {
+            all.iter()
+                .filter_map(|(key, tensor)| Some((key.strip_prefix(&prefix)?.to_owned(), tensor.clone())))
+                .collect()
+        };
+        let run = |nth| Run { inputs: under(format!("{nth}.in.")), outputs: under(format!("{nth}.out.")) };
+        (name, Case { path, build: spec.build, runs: (0..spec.runs).map(run).collect() })
+    };
+    specs.into_iter().map(case).collect()
+}
+
+impl Case {
+    fn load(&self, example: Option<&Run>, dynamic: bool) -> Graph {
+        let mut options = LoadOptions::default();
+        options.inputs = example.map(|run| &run.inputs);
+        options.dynamic = dynamic;
+        Graph::load(&self.path, &options).unwrap()
+    }
+
+    /// The dynamic graph that serves all runs, if there is one.
+    fn for_all_runs(&self) -> Option<Graph> {
+        (self.build != Build::Each).then(|| self.load(self.runs.first().filter(|_| self.build == Build::First), true))
+    }
+
+    fn assert_right(&self, graph: &Graph, inputs: &Tensors, outputs: &Tensors) {
+        let name = self.path.display();
+        let comparison = reference::compare(graph, inputs, outputs).unwrap_or_else(|error| panic!("{name}: {error}"));
+        assert!(comparison.passed(), "{name}: {comparison}");
+    }
+}
+
+#[test]
+fn the_reference_agrees_with_onnxruntime() {
+    for case in cases().values() {
+        let shared = case.for_all_runs().map(|graph| graph.simplified());
+        for run in &case.runs {
+            case.assert_right(&case.load(Some(run), false), &run.inputs, &run.outputs);
+            let dynamic = shared.clone().unwrap_or_else(|| case.load(Some(run), true));
+            case.assert_right(&dynamic, &run.inputs, &run.outputs);
+        }
+    }
+}
+
+/// These cases give index maps and sizes that no random graph has.
+#[test]
+fn kernels_repeat_sizes_of_one_and_take_bounds_of_either_sign() {
+    let cases = cases();
+    for (name, target) in [("sizes_of_one", Target::Ascend950), ("slices", Target::Ascend910b)] {
+        let case = &cases[name];
+        let graph = case.for_all_runs().unwrap();
+        let compiled = ascfuse::compile(&graph, &Options::new(target)).unwrap();
+        let mut session = compiled.load(&RunOptions::default()).unwrap();
+        for run in &case.runs {
+            case.assert_right(&graph, &run.inputs, &session.run(&run.inputs).unwrap());
+        }
+    }
+}
