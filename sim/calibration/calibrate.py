@@ -1,6 +1,6 @@
 """Compares the simulator's timing model with the vendor's published timings, and can fit its constants to them.
 
-Usage: calibrate.py ASCFUSE [--fit TARGET NAME=START...]
+Usage: calibrate.py ASCFUSE [--cube] [--fit TARGET NAME=START...]
 
 Rows of timings.csv alternate between `fit` and `held-out`; only the former are used by --fit, which prints new values
 for src/target/ascend/costs.rs. `part` says whether a row times the whole kernel or the vector pipe, and `scale` how
@@ -8,6 +8,9 @@ many times more work the vendor's kernel did than ours does. Each was timed alon
 
 in_models.csv holds the medians of the vendor's sums and products inside running models, from the profiles that come with
 MindStudio's msopmodeling 1.0.9 (MulanPSL-2.0). They are never fitted, and are estimated by `ascfuse bench`.
+
+--cube takes cube_timings.csv instead. Its `in-model` rows are products from those same profiles, and are never fitted.
+The vendor's tiles for them are not known, so they are estimated with its usual ones.
 """
 
 import argparse
@@ -23,7 +26,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 HERE = Path(__file__).parent
-CLOCK_MHZ = {"dav-3510": 1650, "dav-2201": 1850}
+CLOCK_MHZ = {"dav-3510": 1650, "dav-2201": 1850, "Ascend910B4-1": 1500}
 Row = dict[str, str]
 Vector = NDArray[np.float64]
 
@@ -33,7 +36,7 @@ def estimate(programs: Path, row: Row, constants: dict[str, float]) -> float:
     stats.write_text("")
     switches = {
         "ASCFUSE_SIM_ESTIMATE": "1",
-        "ASCFUSE_SIM_IDLE": "1",
+        "ASCFUSE_SIM_IDLE": "" if row["use"] == "in-model" else "1",
         "ASCFUSE_SIM_STATS": str(stats),
         "ASCFUSE_SIM_DEVICE": ",".join(f"{name}={value}" for name, value in constants.items()),
     }
@@ -66,10 +69,10 @@ def fit(programs: Path, rows: list[Row], start: dict[str, float]) -> dict[str, f
 
 
 def report(programs: Path, rows: list[Row], constants: dict[str, float]) -> None:
-    errors: dict[str, list[float]] = {"fit": [], "held-out": []}
+    errors: dict[str, list[float]] = {}
     for row in rows:
         published, estimated = float(row["microseconds"]), estimate(programs, row, constants)
-        errors[row["use"]].append(abs(estimated / published - 1))
+        errors.setdefault(row["use"], []).append(abs(estimated / published - 1))
         label = f"{row['use']:8} {row['target']} {row['part']:6} {row['case'][:48]:48}"
         print(f"{label} {published:10.2f} {estimated:10.2f} {estimated / published - 1:+6.0%}")
     for use, found in errors.items():
@@ -103,14 +106,16 @@ def report_in_models(ascfuse: str, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ascfuse")
+    parser.add_argument("--cube", action="store_true")
     parser.add_argument("--fit", nargs="+", metavar="WORD")
     arguments = parser.parse_args()
-    with (HERE / "timings.csv").open() as table:
+    timings, kernels = ("cube_timings.csv", "cube.asc") if arguments.cube else ("timings.csv", "kernels.asc")
+    with (HERE / timings).open() as table:
         rows = list(csv.DictReader(table))
     with tempfile.TemporaryDirectory() as folder:
         programs, constants = Path(folder), {}
-        for target in CLOCK_MHZ:
-            build = [arguments.ascfuse, "build-sim", "-o", programs / target, "--target", target, HERE / "kernels.asc"]
+        for target in {row["target"] for row in rows}:
+            build = [arguments.ascfuse, "build-sim", "-o", programs / target, "--target", target, HERE / kernels]
             subprocess.run(build, check=True)
         if arguments.fit:
             rows = [row for row in rows if row["target"] == arguments.fit[0]]
@@ -118,7 +123,7 @@ def main() -> None:
             constants = fit(programs, [row for row in rows if row["use"] == "fit"], start)
             print("".join(f"{name}: {value:.3g},\n" for name, value in constants.items()))
         report(programs, rows, constants)
-        if not arguments.fit:
+        if not arguments.fit and not arguments.cube:
             report_in_models(arguments.ascfuse, programs)
 
 

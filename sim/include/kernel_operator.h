@@ -11,6 +11,7 @@
 #include "ascsim/reg_compute.h"
 #include "ascsim/reg_memory.h"
 #include "ascsim/system.h"
+#include "ascsim/unfold.h"
 #include "ascsim/vector.h"
 
 #endif

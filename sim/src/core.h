@@ -2,9 +2,12 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "ascsim/dma.h"
+#include "ascsim/fixpipe.h"
+#include "ascsim/unfold.h"
 #include "cross_core.h"
 #include "cube_memory.h"
 #include "device.h"
@@ -31,6 +34,7 @@ struct Traffic {
     // In whole sectors, for the timing model.
     uint64_t l2_read_bytes, l2_written_bytes, allocated_bytes;
     uint64_t bypassing_missed_bytes, bypassing_written_bytes;
+    uint64_t cube_loaded_bytes;
     std::vector<Misses> misses;
 
     Misses &misses_in(const Allocation &allocation) {
@@ -49,6 +53,11 @@ struct CoreSettings {
     Op dma_atomic = Op::Move;
     Type dma_atomic_type = U8;
     CopyLoops copy_loops[2] = {{{1, 1}, {}, {}}, {{1, 1}, {}, {}}};
+    UnfoldRepeats unfold_repeats;
+    // What a DataCopy from L0C takes from its setters.
+    std::optional<uint64_t> result_scale;
+    std::optional<LocalView> result_scales;
+    std::optional<AscendC::Nz2NdParams> result_matrices;
     uint32_t allocated_mutexes = 0;
     uint64_t pad_value = 0;
     bool has_tpipe = false;
@@ -65,6 +74,8 @@ struct Group {
     std::unique_ptr<CubeMemories> cube;
     History history;
     CrossCoreFlags flags;
+    // Of a block that an estimate skips only the Cube core runs, for the sake of its loads. It waits for nobody.
+    bool is_cube_alone = false;
     Traffic traffic{};
 };
 

@@ -102,7 +102,7 @@ void set_cross_core_flag(uint32_t flag_mode, pipe_t pipe, uint32_t id) {
     check_cross_core_call("CrossCoreSetFlag", flag_mode, id);
     if (pipe == PIPE_S && flag_mode != PAIRWISE) fail(Fault::BadParameter, "only mode 4 sets a flag from PIPE_S");
     if (flag_mode == AMONG_VECTORS && core->member == CUBE) fail_context("mode 1", "a vector core's code");
-    core->group.flags.set(flag_mode, pipe, id);
+    if (!core->group.is_cube_alone) core->group.flags.set(flag_mode, pipe, id);
 }
 
 void wait_cross_core_flag(uint32_t flag_mode, pipe_t pipe, uint32_t id) {
@@ -110,7 +110,7 @@ void wait_cross_core_flag(uint32_t flag_mode, pipe_t pipe, uint32_t id) {
     // On dav-2201 the wait holds up the scalar unit, and so all that follows, whichever pipe is named.
     if (!device.is_3510()) pipe = PIPE_S;
     core->pipes.require(pipe);
-    core->group.flags.wait(flag_mode, pipe, id);
+    if (!core->group.is_cube_alone) core->group.flags.wait(flag_mode, pipe, id);
 }
 
 }  // namespace ascsim

@@ -9,7 +9,8 @@ namespace {
 void check_matrices(const Matrices &matrices) {
     require_range("ndNum", matrices.count, 0, 4095);
     require_range("nValue", matrices.rows, 0, 16384);
-    require_range("dValue", matrices.columns, 0, UINT16_MAX);
+    if (matrices.is_column_major) require_3510("Dn2NzParams");
+    require_range("dValue", matrices.columns, 0, matrices.is_column_major ? (1 << 21) - 1 : UINT16_MAX);
     // dav-3510's instruction takes these pitches as 40-bit counts of bytes.
     const int64_t most_pitch = device.is_3510() ? ((int64_t{1} << 40) - 1) / matrices.element_bytes : UINT16_MAX;
     require_range("srcNdMatrixStride", matrices.source_matrix_pitch, 0, most_pitch);
@@ -21,6 +22,29 @@ void check_matrices(const Matrices &matrices) {
     if (matrices.target_matrix_pitch * matrices.element_bytes % BLOCK) {
         fail(Fault::Misaligned, "dstNzMatrixStride is %ld elements, which is no whole number of blocks",
              matrices.target_matrix_pitch);
+    }
+}
+
+// Reads a matrix into rows of `pitch` bytes.
+void read_matrix(Bytes &to, uint32_t pitch, const uint8_t *from, const Matrices &matrices, Transfer &transfer) {
+    const uint32_t size = matrices.element_bytes;
+    const int64_t lines = matrices.is_column_major ? matrices.columns : matrices.rows;
+    const int64_t length = matrices.is_column_major ? matrices.rows : matrices.columns;
+    static Bytes column;
+    column.resize(length * size);
+    for (int64_t line = 0; line < lines; line++) {
+        const GmRange source =
+            gm_locate(from + line * matrices.source_pitch * size, length * size, "the source of a copy");
+        transfer.add(source);
+        if (!cube_moves_data()) continue;
+        gm_track(source, GmUse::Read);
+        if (!matrices.is_column_major) {
+            load_bytes(&to.data[line * pitch], &to.poison[line * pitch], source);
+            continue;
+        }
+        load_bytes(column.data.data(), column.poison.data(), source);
+        copy_lanes(&to.data[line * size], pitch, column.data.data(), size, size, length);
+        copy_lanes(&to.poison[line * size], pitch, column.poison.data(), size, size, length);
     }
 }
 
@@ -107,21 +131,16 @@ void copy_to_fractals(const LocalView &to, const GmView &from, const Matrices &m
 
     Transfer transfer(PIPE_MTE2, from.reads_bypass_l2);
     // A row's last block is filled with zeros. The rows that complete a fractal keep what they held.
-    std::vector<uint8_t> values(padded);
-    std::vector<Origin> origins(padded, DEFINED);
+    Bytes rows;
+    if (cube_moves_data()) rows.resize(matrices.rows * padded);
     for (int64_t matrix = 0; matrix < matrices.count; matrix++) {
-        for (int64_t row = 0; row < matrices.rows; row++) {
-            const int64_t first = matrix * matrices.source_matrix_pitch + row * matrices.source_pitch;
-            const GmRange source = gm_locate(from.address + first * size, bytes, "the source of a copy");
-            transfer.add(source);
-            if (!cube_moves_data()) continue;
-            gm_track(source, GmUse::Read);
-            load_bytes(values.data(), origins.data(), source);
-            uint32_t target = start + matrix * matrix_pitch + row * row_pitch;
-            for (uint32_t at = 0; at < padded; at += BLOCK, target += column_pitch) {
+        read_matrix(rows, padded, from.address + matrix * matrices.source_matrix_pitch * size, matrices, transfer);
+        for (uint32_t at = 0; cube_moves_data() && at < padded; at += BLOCK) {
+            uint32_t target = start + matrix * matrix_pitch + at / BLOCK * column_pitch;
+            for (int64_t row = 0; row < matrices.rows; row++, target += row_pitch) {
                 l1.track_write(target, BLOCK);
-                memcpy(&l1.data[target], &values[at], BLOCK);
-                memcpy(&l1.poison[target], &origins[at], BLOCK);
+                memcpy(&l1.data[target], &rows.data[row * padded + at], BLOCK);
+                memcpy(&l1.poison[target], &rows.poison[row * padded + at], BLOCK);
             }
         }
     }

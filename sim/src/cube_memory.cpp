@@ -137,6 +137,12 @@ void UnitFlags::hand_over(uint32_t unit_flag) {
     latest_change_ = 0;
 }
 
+void UnitFlags::empty_all() {
+    for (Unit &unit : units_) {
+        if (unit.is_full) unit = {};
+    }
+}
+
 void UnitFlags::require_all_taken() const {
     for (size_t i = 0; i < units_.size(); i++) {
         if (!units_[i].is_full) continue;

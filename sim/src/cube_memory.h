@@ -14,6 +14,14 @@ constexpr uint32_t FRACTAL_ROWS = 16, FRACTAL = FRACTAL_ROWS * BLOCK, SUM_ROW = 
 // An estimate checks the parameters and bounds of the Cube's calls, but neither moves their data nor follows it.
 inline bool cube_moves_data() { return !device.estimate_only; }
 
+// Values on their way, and the origin of each of their bytes. New ones are defined zeros.
+struct Bytes {
+    std::vector<uint8_t> data;
+    std::vector<Origin> poison;
+
+    void resize(size_t count) { data.resize(count), poison.resize(count); }
+};
+
 class CubeMemory {
 public:
     const Hardware kind;
@@ -64,6 +72,7 @@ public:
     void await(uint32_t offset, uint32_t bytes, uint32_t unit_flag);
     // Once that instruction is in the record.
     void hand_over(uint32_t unit_flag);
+    void empty_all();
     void require_all_taken() const;
 
 private:

@@ -19,7 +19,8 @@ namespace ascsim {
     X(simt_access) X(simt_line) X(simt_bank) X(simt_latency) X(simt_operation) X(simt_divide) X(simt_math)    \
     X(mixed_launch) X(cross_core_latency) X(l1_bytes_per_cycle) X(l1_row) X(l0a_bytes_per_cycle)                      \
     X(l0b_bytes_per_cycle) X(table_bytes_per_cycle) X(l0_issue) X(l0_latency) X(mmad_f32_depth) X(mmad_issue)         \
-    X(mmad_latency) X(fixpipe_bytes_per_cycle) X(fixpipe_row)
+    X(mmad_latency) X(fixpipe_bytes_per_cycle) X(fixpipe_row) X(l1_misaligned_bytes_per_cycle)                      \
+    X(fixpipe_misaligned_bytes_per_cycle) X(l1_cold_bytes_per_cycle)
 
 struct Device {
 #define ASCSIM_SIZE_FIELD(name) uint32_t name;

@@ -12,14 +12,6 @@ using AscendC::CO2Layout;
 
 constexpr uint32_t SPLITS_ROWS = 1;
 
-// Values, and the origin of each of their bytes.
-struct Bytes {
-    std::vector<uint8_t> data;
-    std::vector<Origin> poison;
-
-    void resize(size_t count) { data.resize(count), poison.resize(count); }
-};
-
 // The part of a matrix that goes to one target.
 struct Window {
     int64_t first_row, rows, first_column, columns;
@@ -153,7 +145,7 @@ private:
             fail(Fault::BadParameter, "Fixpipe takes a tensor of scales if quantPre starts with V, and only then");
         }
         if (!view) return results_.mode >= DEQF16 ? check_scale(results_.scale) : void();
-        CubeMemory &memory = cube_memory(Hardware::L1);
+        CubeMemory &memory = cube_memory(results_.scales_memory);
         const uint32_t bytes = results_.columns * sizeof(uint64_t);
         const uint32_t start = memory.locate(*view, BLOCK, bytes, "the scales of Fixpipe");
         if (!cube_moves_data()) return;
@@ -206,7 +198,7 @@ void write_ub(ResultMove &move, int64_t matrix, const LocalView &to, uint32_t su
     ub.require_aligned(address, BLOCK, "the target of Fixpipe");
     move.lay_out(matrix, window, [&](int64_t offset, auto *data, auto *poison, size_t bytes) {
         const uint32_t start = ub.locate(address + offset, bytes, end, "the target of Fixpipe");
-        ub.track(start, bytes, true);
+        if (cube_moves_data()) ub.track(start, bytes, true);
         memcpy(ub.data + start, data, bytes);
         memcpy(&ub.poison[start], poison, bytes);
     });

@@ -315,20 +315,26 @@ void gm_track(const GmRange &range, GmUse use) {
     });
 }
 
+uint64_t sector_bytes(const GmRange &range) { return round_up(range.offset % SECTOR + range.bytes, SECTOR); }
+
+uint64_t l2_look_up(const GmRange &range, double time, bool keeps) {
+    uint64_t absent = 0;
+    for_each_page(range, [&](Page &page, uint32_t begin, uint32_t end, uint64_t) {
+        const uint32_t sectors = bit_span(begin / SECTOR, round_up(end, SECTOR) / SECTOR);
+        if (std::fabs(time - page.l2_time) > device.l2_bytes * costs.l2_usable_share) page.l2_sectors = 0;
+        absent += __builtin_popcount(sectors & ~page.l2_sectors) * SECTOR;
+        if (!keeps) return;
+        page.l2_sectors |= sectors;
+        page.l2_time = time;
+    });
+    return absent;
+}
+
 uint64_t gm_transfer(const GmRange &range, bool write, bool bypass_l2) {
     Traffic &traffic = core->traffic;
     // All cores fill L2 at about the pace of this one.
     const double time = launch.l2_time + double(traffic.allocated_bytes) * launch.concurrent_blocks;
-    uint64_t spanned = 0, absent = 0;
-    for_each_page(range, [&](Page &page, uint32_t begin, uint32_t end, uint64_t) {
-        const uint32_t sectors = bit_span(begin / SECTOR, round_up(end, SECTOR) / SECTOR);
-        if (std::fabs(time - page.l2_time) > device.l2_bytes * costs.l2_usable_share) page.l2_sectors = 0;
-        spanned += round_up(end, SECTOR) - begin / SECTOR * SECTOR;
-        absent += __builtin_popcount(sectors & ~page.l2_sectors) * SECTOR;
-        if (bypass_l2) return;
-        page.l2_sectors |= sectors;
-        page.l2_time = time;
-    });
+    const uint64_t spanned = sector_bytes(range), absent = l2_look_up(range, time, !bypass_l2);
     (write ? traffic.l2_written_bytes : traffic.l2_read_bytes) += spanned;
     if (!bypass_l2) {
         traffic.allocated_bytes += absent;

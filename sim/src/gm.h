@@ -45,7 +45,11 @@ void gm_set_defined(const GmRange &range, bool defined);
 
 // Enters an access by the current instruction and checks it against the launch's earlier ones.
 void gm_track(const GmRange &range, GmUse use);
-// Passes a range through L2 and returns the bytes of the sectors that it lies in.
+// The bytes of the sectors that a range lies in.
+uint64_t sector_bytes(const GmRange &range);
+// How many of those L2 lacks at this time. Unless it `keeps` them, they still are lacking afterwards.
+uint64_t l2_look_up(const GmRange &range, double time, bool keeps);
+// Passes a range through L2 now, and returns its `sector_bytes`.
 uint64_t gm_transfer(const GmRange &range, bool write, bool bypass_l2);
 // The same for a scalar or SIMT access, through the core's own cache. Returns 0 if that has counted the line before.
 uint32_t gm_cached_transfer(const GmRange &range, bool write);

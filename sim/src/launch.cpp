@@ -41,6 +41,7 @@ Group *begin_block(uint32_t block) {
     idle_groups.pop_back();
     group->history.record.clear();
     group->traffic = {};
+    group->is_cube_alone = false;
     if (launch.kind.cube_cores) {
         if (!group->cube) group->cube = std::make_unique<CubeMemories>();
         group->cube->begin_block();
@@ -121,6 +122,16 @@ void run_together(BlockRecord *blocks, size_t count) {
     }
 }
 
+void run_cube_alone(uint32_t block) {
+    Group *group = begin_block(block);
+    group->is_cube_alone = true;
+    for_each_core(*group, [](Core &member) {
+        if (member.member != CUBE) member.state = Core::State::Ended;
+    });
+    advance(*group);
+    idle_groups.push_back(group);
+}
+
 }  // namespace
 
 void run_kernel(const char *name, const LaunchShape &shape, Body body) {
@@ -146,6 +157,9 @@ void run_kernel(const char *name, const LaunchShape &shape, Body body) {
     } while (starts_again());
     // Blocks that wait for each other cannot join after the others have ended.
     while (BlockRecord *further = launch.phase == 0 ? sample.extend() : nullptr) run_together(further, 1);
+    for (const BlockRecord &run : sample.blocks) {
+        for (uint32_t i = 1; launch.kind.cube_cores && i < run.copies; i++) run_cube_alone(run.block + i);
+    }
     mode = Mode::Host;
     report_launch(sample.blocks);
 }
@@ -184,6 +198,7 @@ void sync_cores(bool vector_cores_only) {
              groups_on_device());
     }
     core->pipes.drain_all(Instruction::SyncCores);
+    if (core->group.is_cube_alone) return;
     core->state = Core::State::AtBarrier;
     Fiber::yield();
 }

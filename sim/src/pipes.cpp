@@ -11,7 +11,7 @@ void Pipes::begin_block() {
     tickets_.clear();
     learn_all();
     for (Mutex &mutex : mutexes_) mutex = {};
-    assumes_scalar_flags_ = device.auto_sync;
+    assumes_scalar_flags_ = device.auto_sync && member_ != CUBE;
 }
 
 void Pipes::end_block() {
@@ -68,8 +68,7 @@ void Pipes::follow_scalar(pipe_t pipe) {
 Stamp Pipes::issue(pipe_t pipe) {
     require(pipe);
     follow_scalar(pipe);
-    const bool is_in_order = pipe == PIPE_V ? device.is_3510() || device.auto_sync : pipe == PIPE_M && device.auto_sync;
-    if (is_in_order) known_[pipe].serial[own(pipe)] = issued(pipe);
+    if (pipe == PIPE_V && (device.is_3510() || device.auto_sync)) known_[pipe].serial[own(pipe)] = issued(pipe);
     return {pipe, own(pipe), ++issued(pipe), current_site()};
 }
 

@@ -146,7 +146,7 @@ private:
         Pipe &pipe = pipes_[track];
         const Instruction &next = *head(track);
         const double start = start_of(track), memory = memory_time(next);
-        pipe.free = start + next.busy;
+        pipe.free = start + larger<double>(next.busy, next.member == CUBE ? next.read_bytes * times_.into_l1 : 0);
         if (memory > 0) {
             memory_free_ = larger(memory_free_, start) + memory;
             pipe.free = larger(pipe.free, memory_free_);

@@ -6,6 +6,8 @@
 #include <cstring>
 #include <utility>
 
+#include "shared_l2.h"
+
 namespace ascsim {
 
 double stream_cycles = 0;
@@ -17,7 +19,7 @@ struct Totals {
     uint64_t read_bytes = 0, written_bytes = 0;
     // How long the memory system needs for it, and how many cores compete for it.
     double read_cycles = 0, write_cycles = 0, sharers = 1;
-    ByteTimes per_byte = {0, 0};
+    ByteTimes per_byte = {0, 0, 0};
 };
 
 double launch_cycles() {
@@ -62,8 +64,10 @@ Totals add_up(const std::vector<BlockRecord> &blocks) {
     totals.written_bytes = sum(&Traffic::written_bytes);
     const double read = sum(&Traffic::l2_read_bytes), written = sum(&Traffic::l2_written_bytes);
 
-    const Entered entered = entered_l2(blocks);
-    const double missed = smaller(read, entered.read + sum(&Traffic::bypassing_missed_bytes));
+    Entered entered = entered_l2(blocks);
+    const CubeMisses cube = replay_cube_loads(entered.read + entered.written);
+    const double missed = smaller(read, entered.read + cube.read + sum(&Traffic::bypassing_missed_bytes));
+    entered.read += cube.entered;
     // In a running model L2 is full of what earlier kernels wrote, so each line that this one writes pushes another
     // out to global memory. Only an idle card has room to keep it until the kernel has ended.
     const double room = device.idle_card ? larger(0.0, usable_l2_bytes() - entered.read) : 0;
@@ -74,7 +78,9 @@ Totals add_up(const std::vector<BlockRecord> &blocks) {
     totals.read_cycles = missed / costs.gm_bytes_per_cycle + (read - missed) / costs.l2_bytes_per_cycle;
     totals.write_cycles =
         stored / costs.gm_bytes_per_cycle + (written - stored) / costs.l2_bytes_per_cycle * costs.l2_write_share;
-    totals.per_byte = {read ? totals.read_cycles / read : 0, written ? totals.write_cycles / written : 0};
+    const double into_l1 =
+        cube.cold_share / costs.l1_cold_bytes_per_cycle + (1 - cube.cold_share) / costs.l1_bytes_per_cycle;
+    totals.per_byte = {read ? totals.read_cycles / read : 0, written ? totals.write_cycles / written : 0, into_l1};
     double most = 1;
     for (const BlockRecord &block : blocks)
         most = larger<double>(most, block.traffic.l2_read_bytes + block.traffic.l2_written_bytes);
@@ -178,7 +184,7 @@ void report_launch(const std::vector<BlockRecord> &blocks) {
     const Totals totals = add_up(blocks);
     auto times_at = [&](double contention) {
         return ByteTimes{totals.per_byte.read * totals.sharers * contention,
-                         totals.per_byte.written * totals.sharers * contention};
+                         totals.per_byte.written * totals.sharers * contention, totals.per_byte.into_l1};
     };
     const double memory_cycles = totals.read_cycles + totals.write_cycles;
     // Cores that drift out of step wait less than their share, but together they never beat the memory system.

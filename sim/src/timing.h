@@ -18,6 +18,8 @@ struct BlockRecord {
 // Cycles that a byte takes at the memory system, as one core sees it.
 struct ByteTimes {
     double read, written;
+    // What a byte takes on its way into L1, however free the memory system is.
+    double into_l1;
 };
 
 // When each instruction of a block began and ended.

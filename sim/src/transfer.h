@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core.h"
+#include "shared_l2.h"
 
 namespace ascsim {
 
@@ -29,7 +30,8 @@ public:
         const Rates rates = rates_of_pipe();
         // A row that only continues a burst still takes a turn at the core's memory.
         const float row_cycles = bursts_ * rates.burst + (rows_ - bursts_) * costs.vector_access;
-        const float byte_cycles = moved_ / rates.bytes_per_cycle;
+        const float byte_cycles =
+            (moved_ - misaligned_) / rates.bytes_per_cycle + misaligned_ / rates.misaligned_bytes_per_cycle;
         const float busy = larger(larger(costs.dma_issue, least_cycles), larger(row_cycles, byte_cycles));
         const float latency = (out ? costs.store_latency : costs.load_latency) + extra_latency;
         core->pipes.retire({Instruction::Work, pipe_, 0, name, 0, busy, latency, out ? 0 : moved_, out ? moved_ : 0});
@@ -37,21 +39,31 @@ public:
 
 private:
     struct Rates {
-        float bytes_per_cycle, burst;
+        float bytes_per_cycle, misaligned_bytes_per_cycle, burst;
     };
 
     bool is_outward() const { return pipe_ != PIPE_MTE2; }
     Rates rates_of_pipe() const {
-        if (pipe_ == PIPE_FIX) return {costs.fixpipe_bytes_per_cycle, costs.fixpipe_row};
-        if (pipe_ == PIPE_MTE3) return {costs.store_bytes_per_cycle, costs.dma_row};
-        if (core->member == CUBE) return {costs.l1_bytes_per_cycle, costs.l1_row};
-        return {costs.dma_bytes_per_cycle, costs.dma_row};
+        if (pipe_ == PIPE_FIX)
+            return {costs.fixpipe_bytes_per_cycle, costs.fixpipe_misaligned_bytes_per_cycle, costs.fixpipe_row};
+        if (pipe_ == PIPE_MTE3) return {costs.store_bytes_per_cycle, costs.store_bytes_per_cycle, costs.dma_row};
+        if (core->member == CUBE) return {costs.l1_bytes_per_cycle, costs.l1_misaligned_bytes_per_cycle, costs.l1_row};
+        return {costs.dma_bytes_per_cycle, costs.dma_bytes_per_cycle, costs.dma_row};
     }
 
     void end_burst() {
         if (!burst_bytes_) return;
         bursts_++;
-        moved_ += gm_transfer({*allocation_, burst_offset_, burst_bytes_}, is_outward(), bypass_l2_);
+        const GmRange burst = {*allocation_, burst_offset_, burst_bytes_};
+        const uint64_t bytes = sector_bytes(burst);
+        moved_ += bytes;
+        if (core->member == CUBE && burst.offset % BLOCK) misaligned_ += bytes;
+        if (core->member == CUBE && !is_outward()) {
+            core->traffic.l2_read_bytes += bytes;
+            note_cube_load(burst, bypass_l2_);
+        } else {
+            gm_transfer(burst, is_outward(), bypass_l2_);
+        }
         burst_bytes_ = 0;
     }
 
@@ -59,7 +71,7 @@ private:
     bool bypass_l2_;
     Allocation *allocation_ = nullptr;
     uint64_t burst_offset_ = 0, burst_bytes_ = 0;
-    float rows_ = 0, bursts_ = 0, moved_ = 0;
+    float rows_ = 0, bursts_ = 0, moved_ = 0, misaligned_ = 0;
 };
 
 // Brings values into a core. Undefined ones stay undefined.

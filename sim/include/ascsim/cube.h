@@ -32,6 +32,15 @@ struct Nd2NzParams {
           dstNzMatrixStride(target_matrix_pitch) {}
 };
 
+// The same for a matrix that is column-major in global memory.
+struct Dn2NzParams {
+    uint16_t dnNum = 0, nValue = 0;
+    uint32_t dValue = 0;
+    uint64_t srcDnMatrixStride = 0, srcDValue = 0;
+    uint16_t dstNzC0Stride = 0, dstNzNStride = 0;
+    uint32_t dstNzMatrixStride = 0;
+};
+
 struct LoadData2DParams {
     uint16_t startIndex = 0;
     uint8_t repeatTimes = 0;
@@ -100,7 +109,7 @@ template <class T> struct InitConstValueParams {
 struct MmadParams {
     uint16_t m = 0, n = 0, k = 0;
     uint8_t unitFlag = 0;
-    bool cmatrixSource = false, cmatrixInitVal = true, kDirectionAlign = false;
+    bool cmatrixSource = false, cmatrixInitVal = true, kDirectionAlign = false, isBias = false;
 #if __NPU_ARCH__ != 2201
     bool disableGemv = false;
 #endif
@@ -108,6 +117,9 @@ struct MmadParams {
     MmadParams(uint16_t rows, uint16_t columns, uint16_t depth, uint8_t unit_flag, bool from_bias, bool from_zero)
         : m(rows), n(columns), k(depth), unitFlag(unit_flag), cmatrixSource(from_bias), cmatrixInitVal(from_zero) {}
 };
+
+// Only its name, which kernels for several types mention.
+struct int4b_t {};
 
 enum class HF32Mode { DISABLE, ENABLE };
 enum class HF32TransMode { NEAREST_EVEN, NEAREST_ZERO };
@@ -121,6 +133,7 @@ struct Matrices {
     int64_t count, rows, columns, source_matrix_pitch, source_pitch;
     int64_t target_column_pitch, target_row_pitch, target_matrix_pitch;
     uint32_t element_bytes;
+    bool is_column_major = false;
 };
 // The same for `MmadParams`.
 struct Product {
@@ -142,20 +155,13 @@ void set_hf32(bool enabled);
 void set_hf32_ties(bool to_even);
 
 template <class Sum, class Operand> Product product_of(const AscendC::MmadParams &p, bool from_bias) {
+    const bool from_zero = p.cmatrixInitVal && (from_bias || !p.isBias);
     bool is_gemv = p.m == 1;
 #if __NPU_ARCH__ != 2201
     is_gemv &= !p.disableGemv;
 #endif
-    return {p.m,
-            p.n,
-            p.k,
-            p.unitFlag,
-            from_bias,
-            p.cmatrixInitVal,
-            p.kDirectionAlign,
-            is_gemv,
-            type_of<Sum>,
-            type_of<Operand>};
+    return {
+        p.m, p.n, p.k, p.unitFlag, from_bias, from_zero, p.kDirectionAlign, is_gemv, type_of<Sum>, type_of<Operand>};
 }
 
 }  // namespace ascsim
@@ -168,6 +174,12 @@ void DataCopy(const LocalTensor<T> &to, const GlobalTensor<T> &from, const Nd2Nz
     ascsim::copy_to_fractals(to.view, from.view,
                              {p.ndNum, p.nValue, p.dValue, int64_t(p.srcNdMatrixStride), int64_t(p.srcDValue),
                               p.dstNzC0Stride, p.dstNzNStride, p.dstNzMatrixStride, sizeof(T)});
+}
+
+template <class T> void DataCopy(const LocalTensor<T> &to, const GlobalTensor<T> &from, const Dn2NzParams &p) {
+    ascsim::copy_to_fractals(to.view, from.view,
+                             {p.dnNum, p.nValue, p.dValue, int64_t(p.srcDnMatrixStride), int64_t(p.srcDValue),
+                              p.dstNzC0Stride, p.dstNzNStride, p.dstNzMatrixStride, sizeof(T), true});
 }
 
 template <class T>

@@ -91,6 +91,16 @@ template <CO2Layout format = CO2Layout::ROW_MAJOR> struct FixpipeParamsArch3510 
 };
 template <CO2Layout format = CO2Layout::ROW_MAJOR> using FixpipeParamsC310 = FixpipeParamsArch3510<format>;
 
+struct DataCopyCO12DstParams {
+    uint16_t nSize = 0, mSize = 0;
+    uint32_t dstStride = 0;
+    uint16_t srcStride = 0;
+    QuantMode_t quantPre = NoQuant;
+    uint8_t reluPre = 0;
+    bool channelSplit = false, nz2ndEn = false;
+    uint8_t unitFlag = 0, sid = 0;
+};
+
 }  // namespace AscendC
 
 namespace ascsim {
@@ -108,11 +118,21 @@ struct Results {
     // Which vector core's UB is the target, or along which axis the two share the results.
     uint32_t sub_block = 0, dual_mode = 0;
     bool needs_3510 = false;
+    // Fixpipe fetches its scales itself; a DataCopy finds them in Fixpipe's buffer.
+    Hardware scales_memory = Hardware::L1;
 };
 
-// `scales` is in L1.
 void move_results(const GmView &to, const LocalView &from, const LocalView *scales, const Results &results);
 void move_results(const LocalView &to, const LocalView &from, const LocalView *scales, const Results &results);
+
+// A DataCopy from L0C is a Fixpipe that takes some of its parameters from these setters.
+void copy_results(const GmView &to, const LocalView &from, Type to_type, Type from_type,
+                  const AscendC::DataCopyCO12DstParams &params);
+void copy_results(const LocalView &to, const LocalView &from, Type to_type, Type from_type,
+                  const AscendC::DataCopyCO12DstParams &params);
+void set_result_scale(uint64_t scale);
+void set_result_scales(const LocalView &scales, bool clears_unit_flags);
+void set_result_matrices(const AscendC::Nz2NdParams &matrices);
 
 template <class T, class U, class Params> Results common_results(AscendC::FixpipeConfig config, const Params &p) {
     return {config,      type_of<T>, type_of<U>,  p.mSize,  p.nSize,          p.srcStride,
@@ -161,6 +181,18 @@ void Fixpipe(const To<T> &to, const LocalTensor<U> &from, const Params &p) {
 template <class T, class U, const FixpipeConfig &config = CFG_ROW_MAJOR, template <class> class To, class Params>
 void Fixpipe(const To<T> &to, const LocalTensor<U> &from, const LocalTensor<uint64_t> &scales, const Params &p) {
     ascsim::move_results(to.view, from.view, &scales.view, ascsim::results_of<T, U, config>(p));
+}
+
+template <class T, class U, template <class> class To>
+void DataCopy(const To<T> &to, const LocalTensor<U> &from, const DataCopyCO12DstParams &p) {
+    ascsim::copy_results(to.view, from.view, ascsim::type_of<T>, ascsim::type_of<U>, p);
+}
+inline void SetFixpipePreQuantFlag(uint64_t scale) { ascsim::set_result_scale(scale); }
+template <class T> void SetFixPipeConfig(const LocalTensor<T> &scales, bool clears_unit_flags = false) {
+    ascsim::set_result_scales(scales.view, clears_unit_flags);
+}
+inline void SetFixpipeNz2ndFlag(uint16_t matrices, uint16_t source_pitch, uint32_t target_pitch) {
+    ascsim::set_result_matrices({matrices, source_pitch, target_pitch});
 }
 
 }  // namespace AscendC

@@ -4,6 +4,8 @@
 
 #include "ascsim/tensor.h"
 
+extern "C" int printf(const char *format, ...);
+
 enum pipe_t : uint8_t { PIPE_S, PIPE_V, PIPE_MTE2, PIPE_MTE3, PIPE_MTE1, PIPE_M, PIPE_FIX, PIPE_ALL };
 enum event_t { EVENT_ID0, EVENT_ID1, EVENT_ID2, EVENT_ID3, EVENT_ID4, EVENT_ID5, EVENT_ID6, EVENT_ID7 };
 extern uint32_t block_idx, block_num;
@@ -88,6 +90,7 @@ enum class CacheLine { SINGLE_CACHE_LINE, ENTIRE_DATA_CACHE };
 enum class DcciDst { CACHELINE_ALL, CACHELINE_UB, CACHELINE_OUT, CACHELINE_ATOMIC };
 enum class MemDsbT { ALL, DDR, UB, SEQ };
 enum class SaturationMode { FLOAT, CAST };
+using ::printf;
 using TEventID = int8_t;
 using MutexID = uint8_t;
 

@@ -92,9 +92,13 @@ pub(crate) struct Costs {
     pub mixed_launch: f64,
     /// Until a flag of mode 1 or 2 reaches another core. Assumed.
     pub cross_core_latency: f64,
-    /// One Cube core's loads from global memory into L1. Assumed.
+    /// One Cube core's loads into L1, of data that is in L2. Fitted.
     pub l1_bytes_per_cycle: f64,
-    /// The least time for each row (burst) of such a load. Assumed.
+    /// The same for data that has to come from global memory, whichever core asked for it first. Fitted.
+    pub l1_cold_bytes_per_cycle: f64,
+    /// The same for rows that start off a block's boundary. Fitted.
+    pub l1_misaligned_bytes_per_cycle: f64,
+    /// The least time for each row (burst) of such a load. Fitted.
     pub l1_row: f64,
     /// From L1 to L0A. Published.
     pub l0a_bytes_per_cycle: f64,
@@ -108,17 +112,33 @@ pub(crate) struct Costs {
     pub l0_latency: f64,
     /// The steps along k that 16 by 16 sums take in a cycle for f32; other types and HF32 take 32 bytes. Published.
     pub mmad_f32_depth: f64,
-    /// What each Mmad adds to its arithmetic. Published for eight in a row, together with `mmad_latency`.
+    /// What each Mmad adds to its arithmetic. Read from the published times of eight in a row.
     pub mmad_issue: f64,
-    /// From the end of an Mmad's arithmetic until a flag can tell of it.
+    /// From the end of an Mmad's arithmetic until a flag can tell of it. Read from the same times.
     pub mmad_latency: f64,
-    /// One Cube core's stores to global memory. Assumed.
+    /// One Cube core's stores to global memory. Fitted; on `dav-2201` read from the pipe times that are published with
+    /// the "matmul_high_performance" example.
     pub fixpipe_bytes_per_cycle: f64,
+    /// The same for rows that start off a block's boundary. Fitted.
+    pub fixpipe_misaligned_bytes_per_cycle: f64,
     /// The least time for each row (burst) of such a store. Assumed.
     pub fixpipe_row: f64,
 }
 
 impl Costs {
+    /// For cores whose cycle is `cycle_length` times as long. What a Cube core loads and stores is bound by the way to
+    /// L2, which has a clock of its own.
+    pub(super) fn with_cycle_length(self, cycle_length: f64) -> Self {
+        Self {
+            gm_bytes_per_cycle: self.gm_bytes_per_cycle * cycle_length,
+            l1_bytes_per_cycle: self.l1_bytes_per_cycle * cycle_length,
+            l1_cold_bytes_per_cycle: self.l1_cold_bytes_per_cycle * cycle_length,
+            l1_row: self.l1_row / cycle_length,
+            fixpipe_bytes_per_cycle: self.fixpipe_bytes_per_cycle * cycle_length,
+            ..self
+        }
+    }
+
     pub const DAV_3510: Costs = Costs {
         launch: 2020.0,
         block_dispatch: 23.8,
@@ -161,8 +181,10 @@ impl Costs {
         simt_math: 4.0,
         mixed_launch: 1650.0,
         cross_core_latency: 200.0,
-        l1_bytes_per_cycle: 128.0,
-        l1_row: 3.0,
+        l1_bytes_per_cycle: 110.0,
+        l1_cold_bytes_per_cycle: 63.8,
+        l1_misaligned_bytes_per_cycle: 40.0,
+        l1_row: 5.01,
         l0a_bytes_per_cycle: 256.0,
         l0b_bytes_per_cycle: 256.0,
         table_bytes_per_cycle: 32.0,
@@ -171,7 +193,8 @@ impl Costs {
         mmad_f32_depth: 1.0,
         mmad_issue: 8.0,
         mmad_latency: 55.0,
-        fixpipe_bytes_per_cycle: 128.0,
+        fixpipe_bytes_per_cycle: 59.8,
+        fixpipe_misaligned_bytes_per_cycle: 25.5,
         fixpipe_row: 3.0,
     };
 
@@ -191,7 +214,12 @@ impl Costs {
         vector_gather: 12.8,
         ub_bank_groups: 16.0,
         contention: 0.673,
+        l1_bytes_per_cycle: 111.0,
+        l1_cold_bytes_per_cycle: 46.5,
+        l1_misaligned_bytes_per_cycle: 18.4,
+        l1_row: 6.72,
         l0b_bytes_per_cycle: 128.0,
+        fixpipe_bytes_per_cycle: 63.0,
         mmad_f32_depth: 4.0,
         ..Self::DAV_3510
     };

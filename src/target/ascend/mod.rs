@@ -115,8 +115,8 @@ impl Ascend {
         // Global memory has a clock of its own, so a slower core gets more of its bytes in each cycle.
         let usual = Self::new(self.arch);
         let cycle_length = usual.clock_mhz as f64 / soc.clock_mhz as f64;
-        let gm_bytes_per_cycle = usual.costs.gm_bytes_per_cycle * soc.memory_speed * cycle_length;
-        let costs = Costs { gm_bytes_per_cycle, ..usual.costs };
+        let gm_bytes_per_cycle = usual.costs.gm_bytes_per_cycle * soc.memory_speed;
+        let costs = Costs { gm_bytes_per_cycle, ..usual.costs }.with_cycle_length(cycle_length);
         let Soc { name, cores, clock_mhz, l2_bytes, .. } = soc;
         Ok(Self { soc: Some(name), cores, clock_mhz, l2_bytes, costs, ..self })
     }

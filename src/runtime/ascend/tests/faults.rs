@@ -4,15 +4,15 @@ use super::{Executable, source};
 use crate::target::ascend::Arch;
 
 /// A change to a good program, the fault that it must cause, and a piece of the line that must be blamed.
-struct Plant {
-    good: &'static str,
-    bad: &'static str,
-    fault: &'static str,
-    words: &'static str,
-    line: &'static str,
+pub(super) struct Plant {
+    pub good: &'static str,
+    pub bad: &'static str,
+    pub fault: &'static str,
+    pub words: &'static str,
+    pub line: &'static str,
 }
 
-fn plant(file: &str, arch: Arch, plant: &Plant) {
+pub(super) fn plant(file: &str, arch: Arch, plant: &Plant) {
     let mut kernel = source(file);
     assert!(kernel.text.contains(plant.good), "{file} lacks `{}`", plant.good);
     kernel.text = kernel.text.replace(plant.good, plant.bad);
@@ -37,6 +37,7 @@ macro_rules! planted {
         }
     )*};
 }
+pub(super) use planted;
 
 planted! { "pipeline.asc" on Dav3510;
     tensor_beyond_ub: "4096 + id" => "252000 + id", "ub-overflow", "only 253952 bytes", "y_ub(TPosition";

@@ -1,5 +1,6 @@
 //! The simulator against the programs in `sim/tests`, each of which checks its own results.
 
+mod cube_faults;
 mod faults;
 mod timing;
 
@@ -129,4 +130,16 @@ fn cube_and_vector_cores_pass_tiles_through_rings() {
         let elements = 3 * 20 * 256;
         assert_eq!(traffic(&passes("mixed.asc", arch)[0]), (elements * (2 + 2 + 4) + 3 * 512, elements * (2 + 4 + 4)));
     }
+}
+
+#[test]
+fn the_cube_chains_scales_convolves_and_saturates() {
+    for arch in [Arch::Dav2201, Arch::Dav3510] {
+        assert_eq!(passes("chain.asc", arch).len(), 4);
+    }
+}
+
+#[test]
+fn dav_3510_passes_tiles_between_its_cores_directly() {
+    assert_eq!(traffic(&passes("direct.asc", Arch::Dav3510)[0]), (2 * 256 * (2 + 2 + 4), 2 * 256 * (4 + 4)));
 }

@@ -14,12 +14,11 @@ fn first_launch(program: &Executable, arguments: &str, env: &[(&str, &str)]) -> 
     outcome.launches.remove(0)
 }
 
-#[test]
-fn estimates_follow_the_published_timings_that_were_held_out() {
-    let programs = [Arch::Dav3510, Arch::Dav2201]
-        .map(|arch| (arch, Executable::build(&source("../calibration/kernels.asc"), arch)));
+/// The errors of the estimates for the held-out rows of a table, least first.
+fn held_out_errors(kernels: &str, timings: &str, is_wanted: impl Fn(&str) -> bool) -> Vec<f64> {
+    let programs = [Arch::Dav3510, Arch::Dav2201].map(|arch| (arch, Executable::build(&source(kernels), arch)));
     let mut errors = Vec::new();
-    for line in source("../calibration/timings.csv").text.lines() {
+    for line in source(timings).text.lines().filter(|line| is_wanted(line)) {
         let ["held-out", target, _, _, arguments, part, scale, published] = line.split(',').collect::<Vec<_>>()[..]
         else {
             continue;
@@ -31,7 +30,35 @@ fn estimates_follow_the_published_timings_that_were_held_out() {
         errors.push((microseconds / published.parse::<f64>().unwrap() - 1.0).abs());
     }
     errors.sort_by(f64::total_cmp);
+    errors
+}
+
+#[test]
+fn estimates_follow_the_published_timings_that_were_held_out() {
+    let errors = held_out_errors("../calibration/kernels.asc", "../calibration/timings.csv", |_| true);
     assert!(errors.len() > 30 && errors[errors.len() / 2] < 0.2, "{errors:?}");
+}
+
+#[test]
+fn so_do_those_of_the_cube() {
+    // The largest products take a second or more each.
+    let is_quick = |line: &str| !line.contains("8192 8192 8192");
+    let errors = held_out_errors("../calibration/cube.asc", "../calibration/cube_timings.csv", is_quick);
+    assert!(errors.len() > 10 && errors[errors.len() / 2] < 0.15, "{errors:?}");
+}
+
+#[test]
+fn an_operand_that_cube_cores_share_is_fetched_once() {
+    let program = Executable::build(&source("../calibration/cube.asc"), Arch::Dav2201);
+    let launch = first_launch(&program, "fused 24 2048 3072 4096 0 0 128 256 64 4 4 1 1", &[ESTIMATE]);
+    assert!(launch["blocks_run"].as_u64().unwrap() < 24, "{launch}");
+    let costs = Ascend::new(Arch::Dav2201).costs;
+    let operands = 2.0 * 4096.0 * (2048.0 + 3072.0);
+    let result = 4.0 * 2048.0 * 3072.0;
+    // The vector cores write the result again, in L2.
+    let hits = launch["gm_read_bytes"].as_f64().unwrap() - operands + result * costs.l2_write_share;
+    let expected = (operands + result) / costs.gm_bytes_per_cycle + hits / costs.l2_bytes_per_cycle;
+    assert!((launch["memory_cycles"].as_f64().unwrap() - expected).abs() < 1.0, "{expected}: {launch}");
 }
 
 #[test]
