@@ -112,8 +112,8 @@ void copy_ub_to_l1(const LocalView &to, const LocalView &from, const LocalRows &
 }  // namespace
 
 uint32_t copy_unit(Hardware target) {
-    const uint32_t on_3510 = target == Hardware::FIXBUF ? 2 * BLOCK : BLOCK;
-    return target >= Hardware::BIAS && !device.is_3510() ? 2 * on_3510 : on_3510;
+    if (target == Hardware::FIXBUF) return 4 * BLOCK;
+    return target == Hardware::BIAS && !device.is_3510() ? 2 * BLOCK : BLOCK;
 }
 
 void copy_to_fractals(const LocalView &to, const GmView &from, const Matrices &matrices) {

@@ -28,8 +28,7 @@ void check_results(const Results &results, Hardware target) {
     check_quantisation(results);
     require_range("nSize", results.columns, 0, 4095);
     if (layout == CO2Layout::ROW_MAJOR && !device.is_3510()) require_range("mSize", results.rows, 0, 8192);
-    if (results.count > 1 && !results.needs_3510)
-        require_range("srcNdStride", results.source_matrix_pitch / 16, 0, 512);
+    if (results.count > 1 && !device.is_3510()) require_range("srcNdStride", results.source_matrix_pitch / 16, 0, 512);
     require_range("dstStride", results.target_pitch, 1, INT64_MAX);
     require_range("srcNzC0Stride", results.source_row_pitch, 1, results.unit_flag ? 1 : UINT16_MAX);
     if (results.splits_channels &&

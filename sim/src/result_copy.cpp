@@ -30,7 +30,6 @@ void copy_as_fixpipe(const View &to, const LocalView &from, Type to_type, Type f
                        p.reluPre == 1,
                        p.channelSplit,
                        p.unitFlag};
-    results.needs_3510 = device.is_3510();
     results.scales_memory = Hardware::FIXBUF;
     if (p.nz2ndEn) {
         const AscendC::Nz2NdParams &matrices = setting_from("SetFixpipeNz2ndFlag", settings.result_matrices);

@@ -142,12 +142,18 @@ template <class T, class U, const AscendC::FixpipeConfig &config>
 Results results_of(const AscendC::FixpipeParamsV220 &p) {
     static_assert(config.format != AscendC::CO2Layout::COLUMN_MAJOR, "COLUMN_MAJOR needs FixpipeParamsArch3510");
     Results results = common_results<T, U>(config, p);
+    // On dav-3510 the vendor's code hands the fields on as they are, so they have the units of `FixpipeParamsArch3510`.
+#if __NPU_ARCH__ == 2201
+    constexpr int64_t NZ_UNIT = AscendC::ONE_BLK_SIZE / sizeof(T), MATRIX_UNIT = 16;
+#else
+    constexpr int64_t NZ_UNIT = 1, MATRIX_UNIT = 1;
+#endif
     if (config.format == AscendC::CO2Layout::NZ) {
-        results.target_pitch *= AscendC::ONE_BLK_SIZE / sizeof(T);
+        results.target_pitch *= NZ_UNIT;
         return results;
     }
     results.count = p.ndNum;
-    results.source_matrix_pitch = 16 * p.srcNdStride;
+    results.source_matrix_pitch = MATRIX_UNIT * p.srcNdStride;
     results.target_matrix_pitch = p.dstNdStride;
     return results;
 }
