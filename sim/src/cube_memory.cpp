@@ -28,9 +28,10 @@ void CubeMemory::begin_block() {
 }
 
 LocalView CubeMemory::declare_tensor(uint64_t offset, uint64_t bytes) {
-    if (offset + bytes > data.size()) {
-        fail(Fault::OutOfBounds, "a LocalTensor covers bytes %lu to %lu of %s, which has only %zu", offset,
-             offset + bytes, name, data.size());
+    const size_t usable = kind == Hardware::L1 && launch.kind.vector_cores ? device.l1_bytes : data.size();
+    if (offset + bytes > usable) {
+        fail(Fault::OutOfBounds, "a LocalTensor covers bytes %lu to %lu of %s, but this kernel may use only %zu",
+             offset, offset + bytes, name, usable);
     }
     const LocalView view = {data.data() + offset, data.data() + offset + bytes, kind};
     start_of(view, BLOCK, "a LocalTensor");
@@ -154,9 +155,12 @@ void UnitFlags::require_all_taken() const {
 }
 
 CubeMemories::CubeMemories()
-    : memories{{Hardware::L1, device.l1_bytes, BLOCK},         {Hardware::L0A, device.l0a_bytes, FRACTAL},
-               {Hardware::L0B, device.l0b_bytes, FRACTAL},     {Hardware::L0C, device.l0c_bytes, SUM_ROW},
-               {Hardware::BIAS, device.bias_bytes, 2 * BLOCK}, {Hardware::FIXBUF, device.scale_bytes, 2 * BLOCK}} {}
+    : memories{{Hardware::L1, device.l1_bytes + device.l1_reserved_bytes, BLOCK},
+               {Hardware::L0A, device.l0a_bytes, FRACTAL},
+               {Hardware::L0B, device.l0b_bytes, FRACTAL},
+               {Hardware::L0C, device.l0c_bytes, SUM_ROW},
+               {Hardware::BIAS, device.bias_bytes, 2 * BLOCK},
+               {Hardware::FIXBUF, device.scale_bytes, 2 * BLOCK}} {}
 
 void CubeMemories::begin_block() {
     for (CubeMemory &memory : memories) memory.begin_block();

@@ -8,7 +8,7 @@ namespace ascsim {
 // The fields of `Ascend`, `Cube` and `Costs` in `src/target/ascend`, where each is explained and has its source.
 #define ASCSIM_SIZES(X)                                                                                               \
     X(arch) X(cores) X(clock_mhz) X(ub_bytes) X(ub_reserved_bytes) X(ub_bytes_beside_simt) X(l2_bytes)    \
-    X(cube_cores) X(l1_bytes) X(l0a_bytes) X(l0b_bytes) X(l0c_bytes) X(bias_bytes) X(scale_bytes)
+    X(cube_cores) X(l1_bytes) X(l1_reserved_bytes) X(l0a_bytes) X(l0b_bytes) X(l0c_bytes) X(bias_bytes) X(scale_bytes)
 #define ASCSIM_COSTS(X)                                                                                               \
     X(launch) X(block_dispatch) X(gm_bytes_per_cycle) X(l2_bytes_per_cycle) X(l2_usable_share) X(l2_write_share)      \
     X(contention) X(dma_bytes_per_cycle) X(store_bytes_per_cycle) X(dma_issue) X(dma_row)                             \

@@ -5,8 +5,10 @@ use serde::Serialize;
 /// Sizes are from the architecture pages of the programming guide.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Cube {
-    /// Holds operands as they come from global memory. On `dav-2201` the vendor's library reserves its last 256 bytes.
+    /// Holds operands as they come from global memory. Any kernel may use this much.
     pub l1_bytes: u64,
+    /// What the compiler reserves above that, but only in a kernel that also has vector cores.
+    pub l1_reserved_bytes: u64,
     /// The left operand of a product.
     pub l0a_bytes: u64,
     /// The right one.
@@ -22,6 +24,7 @@ pub(crate) struct Cube {
 impl Cube {
     pub const DAV_3510: Cube = Cube {
         l1_bytes: 512 << 10,
+        l1_reserved_bytes: 0,
         l0a_bytes: 64 << 10,
         l0b_bytes: 64 << 10,
         l0c_bytes: 256 << 10,
@@ -31,6 +34,7 @@ impl Cube {
 
     pub const DAV_2201: Cube = Cube {
         l1_bytes: (512 << 10) - 256,
+        l1_reserved_bytes: 256,
         l0c_bytes: 128 << 10,
         bias_bytes: 1 << 10,
         scale_bytes: 2 << 10,

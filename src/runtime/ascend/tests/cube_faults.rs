@@ -7,7 +7,7 @@ planted! { "chain.asc" on Dav2201;
     kernel_without_a_cube_core: "__cube__ void twice" => "__vector__ void twice",
         "wrong-context", "L1 needs a kernel", "x_l1(TPosition";
     tensor_beyond_l0c: "CO1, 0, 2 * TILE" => "CO1, 130048, 2 * TILE",
-        "out-of-bounds", "L0C, which has only 131072", "CO1, 130048";
+        "out-of-bounds", "may use only 131072", "CO1, 130048";
     misaligned_operand: "A2, 0, 2 * TILE" => "A2, 256, 2 * TILE",
         "misaligned", "no multiple of 512", "LoadData(a, x_l1";
     misaligned_sums: "CO1, 0, 2 * TILE" => "CO1, 512, 2 * TILE",
@@ -82,6 +82,7 @@ planted! { "products.asc" on Dav3510;
 }
 
 planted! { "mixed.asc" on Dav2201;
+    reserved_end_of_l1: "B1, 512" => "B1, 523776", "out-of-bounds", "may use only 524032", "B1, 523776";
     product_read_before_it_is_stored: "<2, PIPE_FIX>(PRODUCT_READY)" => "<2, PIPE_M>(PRODUCT_READY)",
         "core-race", "a write by PIPE_FIX of the Cube core", "DataCopy(result";
     operand_read_before_it_is_stored: "<2, PIPE_MTE3>(OPERAND_READY)" => "<2, PIPE_V>(OPERAND_READY)",
