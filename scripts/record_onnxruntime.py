@@ -50,7 +50,9 @@ def record_case(case: Case) -> None:
     onnx.save(case.model(), model)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(
+        case.model_for_cpu().SerializeToString(), options, providers=["CPUExecutionProvider"]
+    )
     tensors: common.Tensors = {}
     for run, inputs in enumerate(case.tensors):
         results = zip(session.get_outputs(), session.run(None, inputs), strict=True)

@@ -21,6 +21,7 @@ class Case:
         """Each run gives a size to each dimension."""
         self.name, self.runs, self.build = name, runs, build
         self.graph = onnx.GraphProto(name=name)
+        self.stand_ins: dict[str, onnx.NodeProto] = {}
         self.random = np.random.default_rng(0)
         self.tensors: list[dict[str, NDArray[Any]]] = [{} for _ in runs]
 
@@ -81,6 +82,13 @@ class Case:
         self.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
         return names
 
+    def show_like(self, equal: Sequence[str], op: str, *inputs: str, **attributes: object) -> None:
+        """As `show`, for a form that onnxruntime has only on a GPU. It is given the values that must be `equal`."""
+        names = self.show(op, *inputs, results=len(equal), **attributes)
+        self.stand_ins |= {
+            name: helper.make_node("Identity", [to], [name]) for name, to in zip(names, equal, strict=True)
+        }
+
     def size(self, x: str, axis: int) -> str:
         """The size of one axis, as a list of one."""
         return self.op("Shape", x, start=axis, end=axis + 1)
@@ -89,3 +97,11 @@ class Case:
         """The finished model."""
         opsets = [helper.make_opsetid("", 22), helper.make_opsetid("com.microsoft", 1)]
         return helper.make_model(self.graph, opset_imports=opsets, ir_version=10)
+
+    def model_for_cpu(self) -> onnx.ModelProto:
+        """The model without the nodes of `show_like`."""
+        model = self.model()
+        del model.graph.node[:]
+        for node in self.graph.node:
+            model.graph.node.extend([self.stand_ins[name] for name in node.output if name in self.stand_ins] or [node])
+        return model

@@ -80,11 +80,48 @@ def group_query() -> Case:
     show(q, k, v, *past, last, total, *tables, do_rotary=1, local_window_size=2, softcap=2.0)
     show(c.op("Concat", q, k, v, axis=2), "", "", *past, last, total, *tables, do_rotary=1, rotary_interleaved=1)
     show(q, k, v, *past, last, total, "", "", "", bias, c.weights(2), scale=0.1)
-    show(q, k, v, *past, last, total, smooth_softmax=1)
+    positions = c.integers(0, 4, "B", "S", dtype=np.int64)
+    show(q, k, v, *past, last, total, *tables, positions, do_rotary=1, smooth_softmax=1)
     show(q, k, v, *past, last, total, causal=0)
+    return c
+
+
+def gpu_forms() -> Case:
+    """Each beside standard operators, or a plainer form of itself, that say the same."""
+    c = Case("gpu_forms")
+    x, skip, gamma, beta = c.floats(2, 3, 2, 6), c.floats(2, 6), c.weights(6), c.weights(6)
+
+    def group_norm(planes: str) -> str:
+        return c.op("GroupNormalization", planes, gamma, beta, num_groups=2, epsilon=0.01)
+
+    planes = c.op("Transpose", x, perm=[0, 3, 1, 2])
+    options = {"groups": 2, "epsilon": 0.01}
+    c.show_like([group_norm(planes)], "ms.GroupNorm", planes, gamma, beta, activation=0, channels_last=0, **options)
+    total = c.op("Sum", x, c.op("Unsqueeze", skip, c.constant([1, 2])), beta)
+    y = c.op("Transpose", group_norm(c.op("Transpose", total, perm=[0, 3, 1, 2])), perm=[0, 2, 3, 1])
+    silu = c.op("Mul", y, c.op("Sigmoid", y))
+    c.show_like([silu, total], "ms.SkipGroupNorm", x, gamma, beta, skip, beta, activation=1, **options)
+    rows, w = c.floats(2, 3, 6), c.weights(6, 6)
+    c.show_like([c.op("Sum", rows, beta, rows)], "ms.BiasAdd", rows, beta, rows)
+    value, gate = c.node("Split", [c.op("Add", rows, beta)], 2, {"axis": 2, "num_outputs": 2})
+    c.show_like([c.op("Mul", value, c.op("Gelu", gate))], "ms.BiasSplitGelu", rows, beta)
+    c.show_like([c.op("ms.FastGelu", c.op("MatMul", rows, w), beta)], "ms.GemmFastGelu", rows, w, beta)
+    parts = [c.floats(2, 3, 8) for _ in range(3)]
+    by_heads = [c.op("Reshape", part, c.constant([2, 3, 2, 1, 4])) for part in parts]
+    mixed = c.op("ms.MultiHeadAttention", *parts, num_heads=2)
+    c.show_like([mixed], "ms.MultiHeadAttention", c.op("Concat", *by_heads, axis=3), num_heads=2)
+    c.show_like([mixed], "ms.MultiHeadAttention", parts[0], c.op("Concat", *by_heads[1:], axis=3), num_heads=2)
+    scales = c.weights(8), c.weights(8)
+    normed = [
+        c.op("SimplifiedLayerNormalization", part, by, epsilon=0.5) for part, by in zip(parts, scales, strict=False)
+    ]
+    rest = parts[2], "", "", c.constant([2, 2], np.int32), c.constant(3, np.int32)
+    heads = {"num_heads": 1, "kv_num_heads": 1}
+    results = c.node("ms.GroupQueryAttention", [*normed, *rest], 3, dict(heads))
+    c.show_like(results, "ms.GroupQueryAttention", *parts[:2], *rest, *[""] * 7, *scales, qk_norm_epsilon=0.5, **heads)
     return c
 
 
 def cases() -> list[Case]:
     """This module's cases."""
-    return [norms(), products(), attention(), group_query()]
+    return [norms(), products(), attention(), group_query(), gpu_forms()]

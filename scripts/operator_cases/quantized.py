@@ -69,6 +69,8 @@ def packed() -> Case:
         c.show("ms.MatMulNBits", *inputs, points, "", c.weights(5), K=40, N=5, bits=bits, block_size=16)
     inputs = x, c.levels(np.uint8, 0, 256, 5, 3, 8), c.scales(5, 3)
     c.show("ms.MatMulNBits", *inputs, c.weights(5, 3), K=40, N=5, bits=4, block_size=16)
+    groups = c.constant(np.arange(40) % 3, np.int32)
+    c.show("ms.MatMulNBits", *inputs, "", groups, K=40, N=5, bits=4, block_size=16)
     table, points = c.levels(np.uint8, 0, 256, 4, 24), c.levels(np.uint8, 0, 256, 4, 2)
     c.show("ms.GatherBlockQuantized", table, rows, c.scales(4, 3), block_size=16)
     c.show("ms.GatherBlockQuantized", table, rows, c.scales(4, 3), points, block_size=16)

@@ -37,6 +37,7 @@ def arithmetic() -> Case:
     show(by("BitwiseAnd", by("Add", size, 7), -8))
     show(c.op("Where", c.op("Xor", by("Greater", size, 5), by("Equal", size, 16)), size, c.constant(3)))
     show(by("Less", by("Div", real, 4.0), 2.5))
+    show(by("Gather", by("Add", c.op("Range", c.constant(0), size, c.constant(2)), 3), -1))
     c.show("Range", c.constant(0.0), by("Div", real, 4.0), c.constant(0.5))
     c.show("Range", size, c.constant(9), by("Sub", c.op("Mul", by("Mod", size, 2), c.constant(4)), 2))
     # Padding to a multiple of 8, by integers and by floats.

@@ -74,7 +74,8 @@ impl Case {
 #[test]
 fn the_reference_agrees_with_onnxruntime() {
     for case in cases().values() {
-        let shared = case.for_all_runs().map(|graph| graph.simplified());
+        // A bundle keeps its graph as a graph file.
+        let shared = case.for_all_runs().map(|graph| Graph::from_json(&graph.simplified().to_json()).unwrap());
         for run in &case.runs {
             case.assert_right(&case.load(Some(run), false), &run.inputs, &run.outputs);
             let dynamic = shared.clone().unwrap_or_else(|| case.load(Some(run), true));

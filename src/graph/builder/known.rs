@@ -3,7 +3,8 @@
 use super::{Builder, Value};
 use crate::graph::dims::binding_advice;
 use crate::graph::error::{Result, error};
-use crate::graph::fold::Element;
+use crate::graph::fold::{Element, has_unknowns, whole};
+use crate::graph::verify::verify_formula;
 use crate::graph::{DType, Expr, Op, Requirement, Tensors};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -59,6 +60,25 @@ impl Builder {
     pub(in crate::graph) fn formulas(&mut self, value: Value) -> Option<Vec<Expr>> {
         let elements = self.open_folder.values_with_unknowns(&self.graph.nodes, value.0)?;
         elements.iter().map(Element::to_expr).collect()
+    }
+
+    /// The element at `position` of a vector that is a Range of symbolic length, or simple arithmetic on one. It looks
+    /// through `depth` nodes at most.
+    pub(in crate::graph) fn formula_at(&mut self, vector: Value, position: &Expr, depth: usize) -> Option<Expr> {
+        let node = self.node(vector).clone();
+        if node.elements().is(1) {
+            return self.formulas(vector)?.pop().filter(|formula| !has_unknowns(formula));
+        }
+        let depth = depth.checked_sub(1).filter(|_| node.dtype == DType::I64 && node.shape.len() == 1)?;
+        let mut operand = |nth: usize| self.formula_at(Value(node.operands[nth]), position, depth);
+        let formula = match &node.op {
+            Op::Iota { start, steps } => start + &steps[0] * position,
+            Op::Fill(value) => Element::Number(*value).to_expr()?,
+            Op::Broadcast => operand(0)?,
+            Op::Binary(op) => whole::binary(*op, &operand(0)?, &operand(1)?)?,
+            _ => return None,
+        };
+        verify_formula(&formula).is_ok().then_some(formula)
     }
 
     /// Makes the input `name` one that may only have this value.

@@ -6,7 +6,7 @@ use crate::graph::error::{Result, ensure, error};
 use crate::graph::{BinaryOp, Builder, CompareOp, DType, Expr, Value};
 
 pub const OPERATORS: OperatorTable = &[
-    ("Gather", One(|b, n| b.gather(n.input(0)?, n.input(1)?, n.int("axis", 0)?))),
+    ("Gather", One(gather)),
     ("GatherElements", One(|b, n| b.indirect_load(n.input(0)?, n.input(1)?, n.int("axis", 0)?))),
     ("GatherND", One(|b, n| b.gather_nd(n.input(0)?, n.input(1)?, n.int("batch_dims", 0)? as usize))),
     ("OneHot", One(one_hot)),
@@ -14,6 +14,29 @@ pub const OPERATORS: OperatorTable = &[
     ("TensorScatter", One(tensor_scatter)),
     ("Trilu", One(triangle)),
 ];
+
+fn gather(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
+    let table = n.input(0)?;
+    let indices = n.input(1)?;
+    let gathered = b.gather(table, indices, n.int("axis", 0)?)?;
+    let Some((position, size)) = size_in_range(b, table, indices) else { return Ok(gathered) };
+    b.require(Expr::ZERO, position.clone())?;
+    b.require(position + 1, b.dim(table, 0))?;
+    b.size_list(&[size], b.shape(indices))
+}
+
+/// Exporters write a length as `positions[-1] + 1`, and folding has no tensors of symbolic length. This gives the position
+/// that one fixed index names in such a Range, and the element there.
+fn size_in_range(b: &mut Builder, table: Value, indices: Value) -> Option<(Expr, Expr)> {
+    const DEPTH: usize = 4;
+    let [length] = &b.shape(table)[..] else { return None };
+    if length.as_const().is_some() || b.dtype(table) != DType::I64 || !b.node(indices).elements().is(1) {
+        return None;
+    }
+    let index = b.formulas(indices)?.pop()?.as_const().filter(|index| index.unsigned_abs() < 1 << 32)?;
+    let position = if index < 0 { length + index } else { index.into() };
+    b.formula_at(table, &position, DEPTH).map(|size| (position, size))
+}
 
 fn one_hot(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let depth = n.known(b, 1, "depth")?;

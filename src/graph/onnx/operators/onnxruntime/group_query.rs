@@ -11,6 +11,9 @@ use crate::graph::{BinaryOp, Builder, CompareOp, DType, Expr, Op, PadMode, Reduc
 struct Places {
     /// The positions that the cache has after this step.
     capacity: Expr,
+    new_tokens: Expr,
+    /// The most tokens that a row has before this step.
+    longest_past: Expr,
     first_new: Value,
     /// The last token that is no padding.
     last: Value,
@@ -31,7 +34,7 @@ pub fn attention(b: &mut Builder, n: &OnnxNode) -> Result<Vec<Value>> {
         }
     }
     if n.flag("do_rotary", false)? {
-        let positions = n.optional(9).map_or_else(|| places.of_new_tokens(b, b.dim(queries, 2)), Ok)?;
+        let positions = places.of_new_tokens(b, n.optional(9))?;
         let rotation = Rotation::at(b, n, 7, Some(positions), "rotary_interleaved")?;
         let rotated = &dims::<3>(b, rotation.cos)?[2] * 2;
         queries = rotation.apply(b, queries, rotated.clone())?;
@@ -81,15 +84,24 @@ impl Places {
         let last = along(b, n.input(5)?, 0, 4)?;
         let last = b.push(Op::WrapIndex { extent: capacity.clone() }, &[last], DType::I64, b.shape(last))?;
         // A first prompt starts at 0 even where padding at its end makes it longer than its row.
-        let later_tokens = b.size_value(new_tokens - 1, DType::I64)?;
+        let later_tokens = b.size_value(&new_tokens - 1, DType::I64)?;
         let first_new = b.sub(last, later_tokens).and_then(|first| b.relu(first))?;
-        Ok(Self { capacity, first_new, last })
+        Ok(Self { capacity, longest_past: total - &new_tokens, new_tokens, first_new, last })
     }
 
-    /// [batch, count].
-    fn of_new_tokens(&self, b: &mut Builder, count: Expr) -> Result<Value> {
-        let first = b.squeeze(self.first_new, &[2, 3])?;
-        b.iota([count], 0).and_then(|offsets| b.add(first, offsets))
+    /// The positions of the new tokens, as [batch, sequence]. Of those `given` for a first prompt only the first counts.
+    fn of_new_tokens(&self, b: &mut Builder, given: Option<Value>) -> Result<Value> {
+        let offsets = b.iota([&self.new_tokens], 0)?;
+        let Some(given) = given else {
+            return b.squeeze(self.first_new, &[2, 3]).and_then(|first| b.add(first, offsets));
+        };
+        dims::<2>(b, given)?.into_iter().try_for_each(|size| b.require(Expr::ONE, size))?;
+        let row = b.narrow(given, 0, Expr::ZERO, Expr::ONE)?;
+        let first = b.narrow(row, 1, Expr::ZERO, Expr::ONE)?;
+        let counted = b.add(first, offsets)?;
+        let past = b.size_value(self.longest_past.clone(), DType::I64)?;
+        let is_first_prompt = b.compare_with(past, CompareOp::Eq, 0.0)?;
+        b.select(is_first_prompt, counted, given)
     }
 
     /// The past, then the new tokens, then zeros. What the past held in their place may be anything, NaN too.

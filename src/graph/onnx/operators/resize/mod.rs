@@ -98,7 +98,11 @@ fn sized(b: &mut Builder, n: &OnnxNode, from: &[Expr]) -> Result<Vec<Target>> {
     let sizes = n.sizes(b, 3, "sizes")?;
     ensure!(sizes.len() == from.len(), "it needs one size for each of {} axes", from.len());
     crate::graph::verify::verify_shape(&sizes)?;
-    let scales = sizes.iter().zip(from).map(|(to, from)| Fraction { numerator: to.clone(), denominator: from.clone() });
+    let scales = sizes.iter().zip(from).map(|(to, from)| match to == from {
+        // Also where both are 0.
+        true => Fraction { numerator: Expr::ONE, denominator: Expr::ONE },
+        false => Fraction { numerator: to.clone(), denominator: from.clone() },
+    });
     let scales: Vec<Fraction> = scales.map(Fraction::reduced).collect();
     let policy = n.choice("keep_aspect_ratio_policy", &["stretch", "not_larger", "not_smaller"])?;
     if policy == "stretch" {
