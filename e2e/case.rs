@@ -169,6 +169,9 @@ impl Case {
     }
 }
 
+/// The helpers that move a tensor by DMA, on a vector core or a Cube core.
+const COPIES: [&str; 5] = ["CopyIn<", "CopyOut<", "Stage<", "StageBias(", "Drain<"];
+
 /// The strategies of the statements that move this tensor's elements in an Ascend kernel.
 fn emitted_strategies(source: &str, tensor: &str) -> BTreeSet<&'static str> {
     let pointer = format!("{tensor}_gm");
@@ -183,7 +186,7 @@ fn emitted_strategies(source: &str, tensor: &str) -> BTreeSet<&'static str> {
             let is_read_by_scalar_unit = before.trim_end_matches("(__gm__ uint16_t *)").trim_end().ends_with("Read(");
             if statement.contains("Reorder<") {
                 strategies.insert("nddma");
-            } else if statement.contains("CopyIn<") || statement.contains("CopyOut<") || is_read_by_scalar_unit {
+            } else if COPIES.iter().any(|copy| statement.contains(copy)) || is_read_by_scalar_unit {
                 strategies.insert("simd");
             } else if after.starts_with('[') {
                 strategies.insert("simt");

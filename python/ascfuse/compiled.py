@@ -31,6 +31,7 @@ class Options(TypedDict, total=False):
     fuse: bool
     apart: list[str]
     fused_dots: list[str]
+    library_calls: list[str]
     allow_global_scratch: bool
     strict_rounding: bool
     prefix: str

@@ -32,6 +32,7 @@ fn set(options: &mut Options, key: &str, value: &Bound<PyAny>) -> PyResult<()> {
         }
         "fuse" => options.fuse = value.extract()?,
         "apart" => options.apart.extend(value.extract::<Vec<String>>()?),
+        "library_calls" => options.library_calls.extend(value.extract::<Vec<String>>()?),
         "fused_dots" => options.fused_dots.extend(value.extract::<Vec<String>>()?),
         "allow_global_scratch" => options.allow_global_scratch = value.extract()?,
         "strict_rounding" => options.strict_rounding = value.extract()?,

@@ -1,7 +1,7 @@
 //! A bound on a kernel's time from a device's peak rates. It lets the partitioner skip questions with a plain answer.
 
 use super::loops::{Arg, ArgId, AxisSet, Nest, Value, ValueId, ValueOp, axes_in};
-use crate::graph::{BinaryOp, Expr, Ranges, UnaryOp};
+use crate::graph::{BinaryOp, DType, Expr, Ranges, UnaryOp};
 
 /// The size that estimates assume for a dimension that is not bound.
 pub(crate) const TYPICAL_SIZE: i64 = 256;
@@ -15,6 +15,8 @@ pub(crate) struct Rates {
     pub launch_us: f64,
     /// `None` where a library always does a MatMul better.
     pub dots: Option<DotRates>,
+    /// The types that the device's matrix unit multiplies in generated kernels.
+    pub matrix_types: &'static [DType],
 }
 
 /// For a MatMul with one thread for each result.

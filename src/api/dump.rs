@@ -4,6 +4,8 @@ use super::scheduled::{fusion, scheduled, scheduled_in_view, simplified};
 use super::{Error, Options};
 use crate::graph::Graph;
 use crate::schedule::Launch;
+use crate::schedule::{ascend, cuda};
+use crate::target::Machine;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::{Mutex, PoisonError};
@@ -30,7 +32,13 @@ pub enum Ir {
 pub fn dump(graph: &Graph, options: &Options, ir: Ir) -> Result<String, Error> {
     Ok(match ir {
         Ir::Graph => graph.to_json(),
-        Ir::Simplified => simplified(graph, &fusion(graph, options)).to_json(),
+        Ir::Simplified => {
+            let rates = match &options.machine()? {
+                Machine::Ascend(device) => ascend::rates(device),
+                Machine::Cuda(gpu) => cuda::rates(gpu),
+            };
+            simplified(graph, &fusion(graph, options), &rates).to_json()
+        }
         Ir::Loops => {
             let program = scheduled(graph, options, &options.machine()?)?.program;
             let mut text = String::new();

@@ -50,8 +50,10 @@ pub struct Options {
     pub allow_global_scratch: bool,
     /// The on-chip memory that a fused MatMul may stage in; by default all that SIMT leaves free.
     pub staging_bytes: Option<u64>,
-    /// MatMul nodes to generate and fuse instead of calling a library, or `all`.
+    /// MatMul and Gemm nodes to compute as plain sums in their neighbours' kernel, or `all`.
     pub fused_dots: BTreeSet<String>,
+    /// ONNX operators to leave to the library, though they could be generated: MatMul, Gemm or Conv.
+    pub library_calls: BTreeSet<String>,
     /// Rounds after every operator, so that fusion changes no bit of an elementwise result.
     pub strict_rounding: bool,
     /// What the names in `model.h` start with.
@@ -87,6 +89,7 @@ impl Default for Options {
             allow_global_scratch: false,
             staging_bytes: None,
             fused_dots: BTreeSet::new(),
+            library_calls: BTreeSet::new(),
             strict_rounding: false,
             prefix: "ascfuse".to_owned(),
             cores: None,
@@ -235,12 +238,17 @@ impl Options {
                 "the tuning file is for {tuned}, not for {wanted}; tune again with --target {wanted}"
             )));
         }
+        let operators = || crate::reference::library::operators();
+        if let Some(name) = self.library_calls.iter().find(|name| !operators().any(|known| known == *name)) {
+            let known = operators().collect::<Vec<_>>().join(", ");
+            return Err(Error::Options(format!("--library-call cannot take `{name}`; give one of {known}")));
+        }
         let matmuls = || graph.nodes.iter().filter(|node| crate::schedule::is_matmul(node)).map(|node| &*node.origin);
         if let Some(name) =
             self.fused_dots.iter().find(|name| *name != ALL_DOTS && !matmuls().any(|node| node == *name))
         {
             return Err(Error::Options(format!(
-                "the graph has no MatMul `{name}` to fuse{}",
+                "the graph has no MatMul or Gemm `{name}` to fuse{}",
                 suggestion(name, matmuls())
             )));
         }

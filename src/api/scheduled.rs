@@ -2,6 +2,7 @@
 
 use super::options::ALL_DOTS;
 use super::{Error, Options};
+use crate::analysis::cost::Rates;
 use crate::codegen::{KernelSource, ascend, cuda};
 use crate::graph::{Constant, Graph, Node};
 use crate::reference;
@@ -59,7 +60,7 @@ fn scheduled_by<B: Backend>(
 ) -> Result<Scheduled, Error> {
     options.check(graph)?;
     let fusion = fusion(graph, options);
-    let simplified = simplified(graph, &fusion);
+    let simplified = simplified(graph, &fusion, &backend.rates());
     let planned = schedule::plan(&simplified, &fusion, backend);
     let (program, schedules) = planned.map_err(|fault| Error::Internal(fault.to_string()))?;
 
@@ -100,18 +101,20 @@ pub(super) fn fusion(graph: &Graph, options: &Options) -> Fusion {
         node_strategies: options.node_strategies.clone(),
         strict_rounding: options.strict_rounding,
         dots: matmuls.filter(is_forced).collect(),
+        library_calls: options.library_calls.clone(),
     }
 }
 
 /// With the work on constants alone taken out.
-pub(super) fn simplified(graph: &Graph, fusion: &Fusion) -> Graph {
+pub(super) fn simplified(graph: &Graph, fusion: &Fusion, rates: &Rates) -> Graph {
     // A node that the user has a wish for must still be there to take it.
     let may_move = |graph: &Graph, node: &Node| {
         let is_named = fusion.apart.contains(&*node.origin) || fusion.singled_out.contains(&*node.origin);
         !is_named && reference::library::can_run(graph, node)
     };
     let compute = |constant: &Constant| reference::bytes_of(constant).ok();
-    graph.simplified().hoisted(fusion.strict_rounding, may_move, compute)
+    let widens = |graph: &Graph, node: &Node| schedule::widens_its_factors(graph, node, fusion, rates);
+    graph.simplified().hoisted(fusion.strict_rounding, may_move, widens, compute)
 }
 
 /// A launch's settings, with what the tuning file adds to them.

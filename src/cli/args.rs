@@ -262,7 +262,10 @@ pub struct Flags {
     /// Let kernels stage data in the workspace when on-chip memory is too small
     #[arg(long)]
     pub allow_global_scratch: bool,
-    /// Generate this MatMul, or `all`, and fuse it, instead of calling a library
+    /// Leave this operator (MatMul, Gemm or Conv) to the library, though it could be generated
+    #[arg(long, value_name = "OP")]
+    pub library_call: Vec<String>,
+    /// Compute this MatMul or Gemm, or `all`, as a plain sum in its neighbours' kernel
     #[arg(long, value_name = "NODE")]
     pub fuse_dot: Vec<String>,
     /// The on-chip memory that a fused MatMul may stage its operands and results in
@@ -344,6 +347,7 @@ impl Flags {
         options.fuse = !self.no_fuse;
         options.apart = self.keep_apart.iter().cloned().collect();
         options.allow_global_scratch = self.allow_global_scratch;
+        options.library_calls = self.library_call.iter().cloned().collect();
         options.fused_dots = self.fuse_dot.iter().cloned().collect();
         options.staging_bytes = self.staging_bytes;
         options.strict_rounding = self.strict_rounding;

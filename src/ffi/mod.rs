@@ -43,6 +43,7 @@ struct Request {
     ub_bytes: Option<u64>,
     staging_bytes: Option<u64>,
     fused_dots: BTreeSet<String>,
+    library_calls: BTreeSet<String>,
     unroll: BTreeMap<String, String>,
     tuning: Option<Tuning>,
     bisheng_flags: Vec<String>,
@@ -73,6 +74,7 @@ fn compile_as_asked(
         tuning: request.tuning,
         staging_bytes: request.staging_bytes,
         fused_dots: request.fused_dots,
+        library_calls: request.library_calls,
         bisheng_flags: request.bisheng_flags,
         #[cfg(test)]
         aim: None,

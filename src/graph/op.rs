@@ -65,6 +65,10 @@ pub(crate) enum Op {
         op: ReduceOp,
         axes: Vec<usize>,
     },
+    /// The matrix products of `[.., m, k]` and `[.., k, n]`, which have the same leading axes and one dtype. Floats are
+    /// summed in f32 and i8 in i32. A third operand, of the result's shape, is added before the sums are rounded.
+    /// Only planning makes one, from a MatMul or a Gemm, on a target with a matrix unit.
+    Dot,
     /// An operator that is not ours. The node is its first result.
     Library(Arc<LibraryCall>),
     /// A further result of the library call that is its operand.
@@ -285,10 +289,21 @@ impl Op {
             Self::Pad { .. } => "pad",
             Self::Concat { .. } => "concat",
             Self::IndirectLoad { .. } => "indirect_load",
+            Self::Dot => "dot",
             Self::Library(_) => "library",
             Self::LibraryResult { .. } => "library_result",
         };
         keyword.to_owned()
+    }
+
+    /// Whether each result combines the terms along some axes.
+    pub fn reduces(&self) -> bool {
+        matches!(self, Self::Reduce { .. } | Self::Dot)
+    }
+
+    /// Whether it only changes where its operand is read.
+    pub fn is_view(&self) -> bool {
+        matches!(self, Self::Broadcast | Self::Transpose { .. } | Self::Reshape | Self::Slice { .. })
     }
 
     /// Visits every symbolic parameter.

@@ -86,6 +86,7 @@ pub(super) fn verify_node(earlier: &[Node], node: &Node) -> Result<()> {
         Op::Input(_) | Op::Constant(_) | Op::Fill(_) | Op::Iota { .. } => 0,
         Op::Binary(_) | Op::Compare(_) | Op::IndirectLoad { .. } | Op::Pad { mode: PadMode::Constant, .. } => 2,
         Op::Select => 3,
+        Op::Dot => operands.len().clamp(2, 3),
         Op::Concat { .. } => operands.len().max(1),
         Op::Library(ref call) => call.slots.len(),
         _ => 1,
@@ -127,6 +128,7 @@ fn verify_dtypes(node: &Node, operands: &[&Node]) -> Result<()> {
             ensure!(operands[0].dtype == DType::Bool, "the condition is {}; cast it to bool", operands[0].dtype);
             all(&operands[1..], dtype)
         }
+        Op::Dot => all(&operands[..2], operands[0].dtype).and(all(&operands[2..], dtype)),
         Op::WrapIndex { .. } => gives(DType::I64).and(index(operands[0])),
         Op::IndirectLoad { .. } => gives(operands[0].dtype).and(index(operands[1])),
         Op::Broadcast | Op::Transpose { .. } | Op::Reshape | Op::Slice { .. } | Op::Pad { .. } | Op::Concat { .. } => {
@@ -165,6 +167,17 @@ fn verify_shapes(node: &Node, operands: &[&Node]) -> Result<()> {
         Op::WrapIndex { extent } => verify_shape(std::slice::from_ref(extent)).map(|()| from == *shape)?,
         Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast => {
             operands.iter().all(|operand| operand.shape == *shape)
+        }
+        Op::Dot => {
+            let right = &operands[1].shape;
+            let sides_agree = || {
+                let last = rank - 1;
+                from[..last] == shape[..last]
+                    && right[..last - 1] == shape[..last - 1]
+                    && [&right[last - 1], &right[last]] == [&from[last], &shape[last]]
+            };
+            let has_this_rank = rank >= 2 && from.len() == rank && right.len() == rank;
+            has_this_rank && sides_agree() && operands[2..].iter().all(|addend| addend.shape == *shape)
         }
         Op::Broadcast => each_axis(&|axis| from[axis] == shape[axis] || from[axis].is(1)),
         Op::Transpose { perm } => {

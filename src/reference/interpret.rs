@@ -115,7 +115,7 @@ pub fn is_exact(op: &Op) -> bool {
         }
         Op::Binary(op) => matches!(op, BinaryOp::Min | BinaryOp::Max | BinaryOp::CopySign),
         Op::Reduce { op, .. } => matches!(op, ReduceOp::Max | ReduceOp::Min),
-        Op::Library(_) | Op::LibraryResult { .. } => false,
+        Op::Dot | Op::Library(_) | Op::LibraryResult { .. } => false,
         _ => true,
     }
 }
@@ -191,6 +191,7 @@ impl Evaluation<'_> {
             Op::Concat { axis } => self.concat(*axis),
             Op::IndirectLoad { axis } => self.gather(*axis),
             Op::Reduce { op, axes } => self.reduce(*op, axes),
+            Op::Dot => self.dot(),
             Op::Library(_) | Op::LibraryResult { .. } => unreachable!("library calls may have several results"),
         }
     }
@@ -298,9 +299,26 @@ impl Evaluation<'_> {
         }))
     }
 
+    fn dot(&self) -> Result<Array> {
+        let wide = if self.node.dtype.is_float() { DType::F32 } else { self.node.dtype };
+        let matmul = LibraryCall { op: "MatMul".to_owned(), ..LibraryCall::default() };
+        let sums = &self.on_the_host(&matmul, &[wide; 2])?[0];
+        match self.operands.get(2) {
+            Some(addend) => self.collect(sums.iter().zip(addend.iter()).map(|(sum, addend)| {
+                let addend = if wide.is_float() { Scalar::from_f64(sum.dtype, addend.to_f64()) } else { addend };
+                BinaryOp::Add.apply(sum, addend)
+            })),
+            None => self.collect(sums.iter()),
+        }
+    }
+
     fn library(&self, call: &LibraryCall, graph: &Graph) -> Result<Vec<Array>> {
-        let operands =
-            self.operands.iter().zip(&self.node.operands).map(|(x, &id)| x.to_tensor(graph[id].dtype, self.memory));
+        self.on_the_host(call, &self.node.operands.iter().map(|&id| graph[id].dtype).collect::<Vec<_>>())
+    }
+
+    /// Gives `call` one operand for each of `dtypes`, in that type.
+    fn on_the_host(&self, call: &LibraryCall, dtypes: &[DType]) -> Result<Vec<Array>> {
+        let operands = self.operands.iter().zip(dtypes).map(|(x, &dtype)| x.to_tensor(dtype, self.memory));
         let operands = operands.collect::<std::result::Result<Vec<Tensor>, _>>()?;
         let results = library::run(call, &operands)
             .map_err(|message| ReferenceError::Library { node: self.node.origin.to_string(), message })?;

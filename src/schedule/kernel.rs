@@ -9,6 +9,8 @@ pub(crate) struct Kernel {
     pub args: Vec<Arg>,
     /// Normalised, and independent of each other: they may run in any order, or side by side.
     pub nests: Vec<Nest>,
+    /// Whether its sums are [matrix products](Nest::products), for the device's matrix unit.
+    pub multiplies: bool,
 }
 
 impl Kernel {
@@ -31,7 +33,10 @@ impl Kernel {
 
     /// With short reductions as plain arithmetic, which is how every back end wants them.
     pub fn unrolled(&self) -> Self {
-        Self { args: self.args.clone(), nests: self.nests.iter().map(Nest::without_short_loops).collect() }
+        if self.multiplies {
+            return self.clone();
+        }
+        Self { args: self.args.clone(), nests: self.nests.iter().map(Nest::without_short_loops).collect(), ..*self }
     }
 
     /// The kernel at these sizes, for an estimate. Nests that are then empty are left out.
@@ -40,6 +45,6 @@ impl Kernel {
         let value = |dimension: &str| Some(Expr::from(sizes.of(dimension)));
         let nests = self.nests.iter().filter(has_work).filter_map(|nest| nest.bound(&value).normalised());
         let args = self.args.iter().map(|arg| Arg { elements: arg.elements.bind(&value).at_least(1), ..arg.clone() });
-        Self { args: args.collect(), nests: nests.collect() }
+        Self { args: args.collect(), nests: nests.collect(), ..*self }
     }
 }

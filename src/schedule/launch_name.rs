@@ -1,13 +1,19 @@
 //! Names a launch after its most telling operators.
 
+use super::partition::Unit;
+use crate::analysis::lower::Form;
 use crate::graph::{Graph, NodeId, Op};
 use rustc_hash::FxHashSet;
 
 /// The part of the name after the launch's number, such as `gather_exp`.
-pub(super) fn summary(graph: &Graph, members: &[NodeId]) -> String {
+pub(super) fn summary(graph: &Graph, unit: &Unit) -> String {
+    if unit.form == Form::Chain {
+        return "attention".to_owned();
+    }
     let word = |(at, &id): (usize, &NodeId)| {
         let (rank, word) = match &graph[id].op {
             Op::IndirectLoad { .. } => (0, "gather".to_owned()),
+            Op::Dot => (0, "matmul".to_owned()),
             Op::Reduce { op, .. } => (0, format!("{op:?}")),
             Op::Transpose { .. } => (1, "transpose".to_owned()),
             Op::Concat { .. } => (1, "concat".to_owned()),
@@ -21,7 +27,7 @@ pub(super) fn summary(graph: &Graph, members: &[NodeId]) -> String {
         };
         Some((rank, at, word.to_lowercase()))
     };
-    let mut words: Vec<_> = members.iter().enumerate().filter_map(word).collect();
+    let mut words: Vec<_> = unit.members.iter().enumerate().filter_map(word).collect();
     words.sort();
     let mut seen = FxHashSet::default();
     words.retain(|(_, _, word)| seen.len() < 3 && seen.insert(word.clone()));

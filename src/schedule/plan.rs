@@ -91,7 +91,7 @@ impl<'a, B: Backend> Assembly<'a, B> {
         let graph = self.graph;
         let unit = twins.unit(&part.unit);
         let nodes = unit.origins(graph);
-        let name = format!("k{}_{}", self.launches, launch_name::summary(graph, &unit.members));
+        let name = format!("k{}_{}", self.launches, launch_name::summary(graph, &unit));
         let settings = part.settings.clone();
         let is_named = |name: &str| self.fusion.singled_out.contains(name);
         let is_singled_out = is_named(&name) || nodes.iter().any(|node| is_named(node));

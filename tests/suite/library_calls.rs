@@ -6,6 +6,7 @@ use std::process::Command;
 use std::sync::OnceLock;
 
 const HOST_NOTE: &str = "note: the host runs node `";
+const IN_THE_LIBRARY: &str = "--library-call MatMul --library-call Gemm --library-call Conv";
 const TWO_PRODUCTS: &str = r#"{"version": 1, "outputs": ["y"],
     "inputs": [{"name": "x", "dtype": "f32", "shape": ["N", 40]},
                {"name": "first", "dtype": "f32", "shape": [40, 40]},
@@ -31,7 +32,7 @@ fn aclnn(machine: &Machine) -> &'static Path {
 }
 
 fn check(machine: &Machine, arguments: &str) -> Command {
-    let mut command = machine.ascfuse(&format!("check --on npu {arguments}"));
+    let mut command = machine.ascfuse(&format!("check --on npu {IN_THE_LIBRARY} {arguments}"));
     command.env("LD_LIBRARY_PATH", aclnn(machine));
     command
 }
@@ -112,7 +113,7 @@ fn like_calls_share_one_executor_and_each_failure_names_its_node() {
 #[test]
 fn a_program_launches_without_allocating_and_takes_one_call_over() {
     let machine = with_model(TWO_PRODUCTS);
-    ends_with(0, &mut machine.ascfuse("compile model.json -o out"));
+    ends_with(0, &mut machine.ascfuse("compile model.json --library-call MatMul -o out"));
     let mut build = machine.ascfuse("build-sim -o program out/model.cpp out/vendor.cpp");
     build.arg(repository("tests/data/host/vendor.cpp"));
     ends_with(0, build.args(["-Iout", "-ldl", "-Wall", "-Wextra", "-Werror"]));

@@ -82,7 +82,7 @@ pub(crate) fn assert_says(printed: &str, pieces: &[&str]) {
 fn without_aclnn_a_model_with_library_calls_is_still_checked_on_both_architectures() {
     let machine = Machine::new();
     for target in ["Ascend950PR", "Ascend910B3"] {
-        let mut command = machine.ascfuse(&format!("check --on npu --target {target}"));
+        let mut command = machine.ascfuse(&format!("check --on npu --target {target} --library-call Gemm"));
         command.arg(repository("tests/data/models/dlrm.onnx")).env_remove("LD_LIBRARY_PATH");
         let pieces = ["the host runs node `", "libnnopbase.so", "install CANN's operator package"];
         assert_says(&ends_with(0, &mut command), &pieces);

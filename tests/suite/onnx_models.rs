@@ -92,7 +92,9 @@ fn models_need_no_more_launches_than_torchinductor() {
             let plan = compiled.plan();
             let most = model.spec["inductor_launches"].as_u64().unwrap() as usize;
             assert!(plan.steps.len() <= most, "{} on {target:?}: {} launches", model.name, plan.steps.len());
-            assert!(plan.library_calls.iter().all(|call| ["MatMul", "Gemm", "Conv", "MaxPool"].contains(&&*call.op)));
+            let products: &[&str] = if target == Target::Cuda { &["MatMul", "Gemm"] } else { &[] };
+            let allowed = [products, &["Conv", "MaxPool"]].concat();
+            assert!(plan.library_calls.iter().all(|call| allowed.contains(&&*call.op)), "{} on {target:?}", model.name);
         }
     }
 }

@@ -74,7 +74,9 @@ fn its_tuning_files_still_apply() {
         let tuned = ascfuse::compile(&graph, &options).unwrap();
         assert_eq!(tuned.warnings(), [""; 0]);
         let cores = |compiled: &Compiled| -> Vec<Option<u64>> {
-            compiled.plan().kernels.iter().map(|kernel| kernel.variants[0].cores).collect()
+            // The release left the product to a library.
+            let tunable = compiled.plan().kernels.iter().filter(|kernel| !kernel.name.contains("matmul"));
+            tunable.map(|kernel| kernel.variants[0].cores).collect()
         };
         assert_eq!(cores(&tuned), [Some(3); 2]);
         assert!(!cores(&untuned).contains(&Some(3)));

@@ -81,6 +81,8 @@ pub(crate) struct Subject {
     pub narrow: Vec<Condition>,
     /// What must hold for positions, guards and indices to be computed in 32-bit lanes.
     pub narrow_lanes: Vec<Condition>,
+    /// Whether its tiles are [boxes](super::cube::BoxPlan). Its symbols then change from tile to tile.
+    pub is_a_box: bool,
 }
 
 impl Subject {
@@ -127,6 +129,7 @@ impl Subject {
             vectorises,
             narrow,
             narrow_lanes,
+            is_a_box: false,
         };
         for id in subject.nest.value_ids() {
             let access = match &subject.nest.values[id].op {

@@ -14,6 +14,7 @@ mod bounds;
 mod class;
 mod cost;
 mod cover;
+pub(crate) mod cube;
 mod cuts;
 mod forms;
 mod frame;
@@ -48,7 +49,7 @@ pub(crate) use layout::{Coordinate, Dim, Layout, Method, NDDMA_AXES, SQUARE, Tra
 pub(crate) use phases::{Phase, Phases};
 pub(crate) use reasons::explain;
 pub(crate) use search::Choice;
-pub(crate) use sizes::Sizes;
+pub(crate) use sizes::{Sizes, symbols_of};
 pub(crate) use staging::{Route, StagedValue, Staging, StagingRules};
 pub(crate) use support::Engine;
 pub(crate) use tiling::{Lets, NARROW_OFFSETS, Placed, Scope, Tiling};

@@ -78,6 +78,11 @@ struct Scored {
 }
 
 impl Scored {
+    fn chosen(self) -> Choice {
+        let Self { recipe, computed, unwanted, cost, cycles } = self;
+        Choice { recipe: Recipe::Tiles(recipe), cost, cycles, computed, unwanted, rivals: Vec::new(), on_tiles: None }
+    }
+
     fn or_better(self, other: Self) -> Self {
         if other.beats(&self) { other } else { self }
     }
@@ -105,18 +110,7 @@ impl Search<'_> {
         found.retain(|other| other.cycles < HOPELESS * leading);
         found.truncate(if self.is_dynamic() { 2 * FINALISTS } else { FINALISTS });
         let finalists = found.into_iter().map(|start| self.resized(start, &mut rivals));
-        let tiles = self.most_general(finalists.collect()).map(|best| {
-            let Scored { recipe, computed, unwanted, cost, cycles } = best;
-            Choice {
-                recipe: Recipe::Tiles(recipe),
-                cost,
-                cycles,
-                computed,
-                unwanted,
-                rivals: Vec::new(),
-                on_tiles: None,
-            }
-        });
+        let tiles = self.most_general(finalists.collect()).map(Scored::chosen);
         let threads = self.threads(&mut rivals);
         let tiles = tiles.map(|tiles| Choice { rivals: rivals.clone(), ..tiles });
         let rank = |choice: &Choice| (choice.unwanted, choice.cycles);
@@ -126,6 +120,12 @@ impl Search<'_> {
         };
         let on_tiles = tiles.filter(|tiles| tiles.unwanted == threads.unwanted).map(Box::new);
         Some(Choice { rivals, on_tiles, ..threads })
+    }
+
+    /// The best methods for the vector unit under one frame.
+    pub fn best_under(&self, frame: &Frame) -> Option<Choice> {
+        let mut rivals: Rivals = vec![[None; 3]; self.subject.accesses.len()];
+        self.under(frame, Engine::Vector, 2, &mut rivals).map(Scored::chosen)
     }
 
     pub fn on_threads(&self) -> Option<Choice> {

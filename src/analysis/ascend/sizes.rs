@@ -2,7 +2,7 @@
 
 use super::pin::Pin;
 use super::{Condition, Subject};
-use crate::analysis::cost::TYPICAL_SIZE;
+use crate::analysis::cost::{Assumed, TYPICAL_SIZE};
 use crate::analysis::loops::{Arg, AxisSet, Nest};
 use crate::graph::{Expr, Ranges, SizeRange};
 use std::collections::{BTreeMap, BTreeSet};
@@ -31,6 +31,11 @@ impl FromIterator<(Arc<str>, i64)> for Sizes {
 }
 
 impl Sizes {
+    /// For each symbol of a kernel.
+    pub fn assumed(nests: &[Nest], args: &[Arg], assumed: Assumed) -> Self {
+        symbols_of(nests, args).into_iter().map(|symbol| (symbol.clone(), assumed.of(&symbol))).collect()
+    }
+
     pub fn of(&self, symbol: &str) -> i64 {
         self.0.get(symbol).copied().unwrap_or(TYPICAL_SIZE)
     }
@@ -53,7 +58,7 @@ impl Sizes {
 }
 
 /// The symbols that a kernel depends on.
-pub(super) fn symbols_of(nests: &[Nest], args: &[Arg]) -> BTreeSet<Arc<str>> {
+pub(crate) fn symbols_of(nests: &[Nest], args: &[Arg]) -> BTreeSet<Arc<str>> {
     let mut symbols = BTreeSet::new();
     args.iter().for_each(|arg| arg.elements.collect_symbols(&mut symbols));
     for nest in nests {

@@ -106,7 +106,7 @@ impl TileRecipe {
             }
             // Only the vector pipe touches these terms, so one buffer is enough.
             () if subject.is_combining(at) => Scope::Held,
-            () if access.is_store() || self.moving_axes(subject, at).meets(moving) => Scope::Tile,
+            () if subject.is_a_box || access.is_store() || self.moving_axes(subject, at).meets(moving) => Scope::Tile,
             () => Scope::Held,
         }
     }

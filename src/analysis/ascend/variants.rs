@@ -103,8 +103,7 @@ pub(crate) fn estimate(
     // A test's aim must not make fusion look dear.
     #[cfg(test)]
     let wishes = &Wishes { aim: None, ..wishes.clone() };
-    let sizes: Sizes =
-        symbols_of(nests, args).into_iter().map(|symbol| (symbol.clone(), assumed.of(&symbol))).collect();
+    let sizes = Sizes::assumed(nests, args, assumed);
     let long = Pin::long(nests).filter(|long| long.holds_at(&sizes));
     let best = long.and_then(|long| long.best(nests, args, &sizes, device, wishes));
     let best = best.or_else(|| Cuts::new(nests).choosers(args, device, wishes).best(&sizes, Reach::TheseSizes))?;

@@ -8,15 +8,18 @@
 //! nests; [`Outline`] says which rewrite turns any other into those.
 
 mod across;
+mod attention;
 mod axes;
 mod axis_set;
 mod build;
 mod clamp;
 mod deal;
+mod masks;
 mod online;
 mod peel;
 mod pieces;
 mod print;
+mod products;
 mod ranges;
 mod siblings;
 mod stages;
@@ -28,8 +31,10 @@ pub(crate) use crate::graph::expr::ValueId;
 use crate::graph::expr::{Atom, Var};
 use crate::graph::ids::id_type;
 use crate::graph::{BinaryOp, CompareOp, DType, Expr, ReduceOp, Scalar, UnaryOp};
+pub(crate) use attention::{Attention, WeightingKind};
 pub(crate) use axis_set::AxisSet;
 pub(crate) use build::{NestBuilder, unchanged};
+pub(crate) use products::{Factor, Order, Product, Products};
 pub(crate) use stages::Stages;
 use std::sync::Arc;
 pub(crate) use unroll::LONGEST_UNROLLED;
@@ -196,6 +201,16 @@ impl Nest {
     /// The loop that a value is reduced over, if it is a reduction.
     pub fn loop_of_reduction(&self, id: ValueId) -> Option<LoopId> {
         if let ValueOp::Reduce { over, .. } = self.values[id].op { Some(over) } else { None }
+    }
+
+    /// The inner loops that stand side by side directly under the outer one, and are too long to unroll.
+    pub fn long_loops(&self) -> Vec<LoopId> {
+        let variation = self.variation();
+        let is_nested = |which: LoopId| {
+            let mut reductions = self.value_ids().filter(|&id| self.loop_of_reduction(id) == Some(which));
+            reductions.any(|id| !variation[id].is_within(self.outer_axes()))
+        };
+        self.inner_loops().into_iter().filter(|&which| !self.is_short_loop(which) && !is_nested(which)).collect()
     }
 
     pub fn outline(&self) -> Outline {

@@ -100,8 +100,7 @@ impl Tree<'_> {
     fn row(&mut self, stores: &[&Store]) {
         let nest = self.nest;
         let passes = nest.passes_before();
-        let mut loops = nest.inner_loops();
-        loops.retain(|&which| !nest.is_short_loop(which));
+        let loops = nest.long_loops();
         for pass in 0..=passes.iter().copied().max().unwrap_or(0) {
             for &along in &loops {
                 // A sum across the rows takes its terms as they come along each row.

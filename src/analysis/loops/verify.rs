@@ -12,8 +12,7 @@ impl Nest {
             }
         }
         let variation = self.variation();
-        let mut siblings = self.inner_loops();
-        siblings.retain(|&which| !self.is_short_loop(which));
+        let siblings = self.long_loops();
         for (id, value) in self.numbered_values() {
             if siblings.iter().filter(|&&which| variation[id].meets(self.axes_of_loop(which))).count() > 1 {
                 return Err(format!("{id} stands in two loops side by side"));

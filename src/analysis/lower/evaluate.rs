@@ -88,10 +88,7 @@ impl<'a> Evaluator<'a> {
 
     fn load(&mut self, id: NodeId, at: &Position, guards: &[Guard]) -> ValueId {
         let node = &self.graph[id];
-        let offset = match &node.op {
-            Op::Input(Some(view)) => (&view.offset + weighted(at, &view.strides)).recombined(),
-            _ => at.flat(&node.shape),
-        };
+        let offset = at.offset_in(node);
         let arg = self.signature.arg(self.graph, id, false);
         self.named(node).add(ValueOp::Load { arg, offset, guards: guards.to_vec() }, node.dtype)
     }
@@ -105,38 +102,31 @@ impl<'a> Evaluator<'a> {
         let graph = self.graph;
         let node = &graph[id];
         let source_shape = || &graph[node.operands[0]].shape;
-        let source_at = match &node.op {
-            Op::Broadcast => at.before_broadcast(source_shape()),
-            Op::Transpose { perm } => at.before_transpose(perm),
-            Op::Reshape => at.reshaped(&node.shape, source_shape()),
-            Op::Slice { starts, steps } => {
-                Position(at.0.iter().zip(starts).zip(steps).map(|((i, start), &step)| i * step + start).collect())
+        match &node.op {
+            Op::Broadcast | Op::Transpose { .. } | Op::Reshape | Op::Slice { .. } => {
+                let source_at = at.before_view(node, source_shape()).expect("these are the views");
+                self.value(node.operands[0], &source_at, guards)
             }
             Op::IndirectLoad { axis } => {
                 let index = self.index(node, node.operands[1], &source_shape()[*axis], at, guards)?;
                 let value = self.value(node.operands[0], &at.with(*axis, index.clone()), guards)?;
-                return Ok(self.named(node).checked_by(value, index));
+                Ok(self.named(node).checked_by(value, index))
             }
             Op::WrapIndex { extent } => {
                 let index = self.index(node, node.operands[0], extent, at, guards)?;
-                return Ok(self.named(node).add(ValueOp::Position(index), DType::I64));
+                Ok(self.named(node).add(ValueOp::Position(index), DType::I64))
             }
-            Op::Pad { before, mode } => return self.pad(node, before, *mode, at, guards),
-            Op::Concat { axis } => return self.concat(node, *axis, at, guards),
-            Op::Reduce { op, axes } => return self.reduce(id, *op, axes, at, guards),
-            Op::Fill(scalar) => return Ok(self.named(node).constant(*scalar)),
+            Op::Pad { before, mode } => self.pad(node, before, *mode, at, guards),
+            Op::Concat { axis } => self.concat(node, *axis, at, guards),
+            Op::Reduce { .. } | Op::Dot => self.reduce(id, at, guards),
+            Op::Fill(scalar) => Ok(self.named(node).constant(*scalar)),
             Op::Iota { start, steps } => {
-                let position = (start + weighted(at, steps)).recombined();
-                return Ok(self.named(node).add(ValueOp::Position(position), DType::I64));
+                let position = (start + at.weighted(steps)).recombined();
+                Ok(self.named(node).add(ValueOp::Position(position), DType::I64))
             }
-            Op::Input(_) | Op::Constant(_) | Op::Library(_) | Op::LibraryResult { .. } => {
-                return Ok(self.load(id, at, guards));
-            }
-            Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast => {
-                return self.elementwise(node, at, guards);
-            }
-        };
-        self.value(node.operands[0], &source_at, guards)
+            Op::Input(_) | Op::Constant(_) | Op::Library(_) | Op::LibraryResult { .. } => Ok(self.load(id, at, guards)),
+            Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast => self.elementwise(node, at, guards),
+        }
     }
 
     fn elementwise(&mut self, node: &Node, at: &Position, guards: &[Guard]) -> Result<ValueId, Refusal> {
@@ -229,8 +219,4 @@ impl<'a> Evaluator<'a> {
         }
         Ok(value.unwrap_or_else(|| self.builder.constant(Scalar::from_int(node.dtype, 0))))
     }
-}
-
-fn weighted(at: &Position, weights: &[Expr]) -> Expr {
-    Expr::sum(at.0.iter().zip(weights).map(|(coordinate, weight)| coordinate * weight))
 }

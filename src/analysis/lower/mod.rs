@@ -5,6 +5,7 @@
 //! what they need.
 
 mod evaluate;
+mod matrices;
 mod outputs;
 mod places;
 mod position;
@@ -14,6 +15,7 @@ mod rounding;
 use super::loops::{Arg, ArgId, Label, Nest};
 use crate::graph::{Expr, Graph, NodeId, Op};
 use evaluate::Evaluator;
+pub(crate) use matrices::{Use as MatrixUse, matrix_source};
 use places::{Places, Seed};
 pub(crate) use reductions::is_short;
 use rounding::Rounding;
@@ -102,6 +104,8 @@ pub(crate) enum Form {
     Flat,
     /// Also siblings of other lengths, short loops anywhere, and sums across the rows.
     Tree,
+    /// Two matrix products. The second gives the nest its rows, and the first has a loop of its own inside each row.
+    Chain,
 }
 
 /// The group's nests, which are independent of each other and not yet normalised.
@@ -135,6 +139,9 @@ fn seed_reduction(graph: &Graph, group: Group, outputs: &[NodeId]) -> Option<Nod
         needed.retain(|&id| !reductions::is_short(graph, id));
         needed.sort_by_key(|&id| !reductions::runs_along_last_axis(graph, id));
     }
+    if group.form == Form::Chain {
+        return needed.into_iter().rfind(|&id| graph[id].op == Op::Dot);
+    }
     needed.first().copied()
 }
 
@@ -146,7 +153,7 @@ fn needed_reductions(graph: &Graph, members: &[NodeId], outputs: &[NodeId]) -> V
         if !is_needed[at] || graph[id].elements().is(0) {
             continue;
         }
-        if matches!(graph[id].op, Op::Reduce { .. }) {
+        if graph[id].op.reduces() {
             reductions.push(id);
         }
         for operand in graph[id].operands.iter().filter_map(|operand| members.binary_search(operand).ok()) {

@@ -47,6 +47,10 @@ impl Places {
         if whole != seed && reduced.is_empty() {
             axes.push(Axis { extent: Expr::ONE, kind: AxisKind::ROW });
         }
+        if has_rows && graph[seed].op == Op::Dot {
+            let depth = graph[graph[seed].operands[0]].shape.last();
+            axes.extend(depth.map(|depth| Axis { extent: depth.clone(), kind: AxisKind::ROW }));
+        }
         let builder = NestBuilder::new(axes);
         let at = Position((0..shape.len()).map(|axis| builder.nest.axis_var(axis)).collect()).before_transpose(&order);
         let row = reduced.iter().fold(at.clone(), |row, &axis| row.with(axis, Expr::ZERO));

@@ -1,6 +1,6 @@
 //! Index maps: a position in one tensor, and the position that it reads in a view's source.
 
-use crate::graph::{Expr, PadMode};
+use crate::graph::{Expr, Node, Op, PadMode};
 
 /// One coordinate per axis of a tensor.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -68,6 +68,31 @@ impl Position {
                 .map(|(coordinate, size)| if size.is(1) { Expr::ZERO } else { coordinate.clone() })
                 .collect(),
         )
+    }
+
+    /// The position in the operand of `node`, which has `shape`. `None` if the node is no view.
+    pub fn before_view(&self, node: &Node, shape: &[Expr]) -> Option<Self> {
+        Some(match &node.op {
+            Op::Broadcast => self.before_broadcast(shape),
+            Op::Transpose { perm } => self.before_transpose(perm),
+            Op::Reshape => self.reshaped(&node.shape, shape),
+            Op::Slice { starts, steps } => {
+                Self(self.0.iter().zip(starts).zip(steps).map(|((i, start), &step)| i * step + start).collect())
+            }
+            _ => return None,
+        })
+    }
+
+    /// The element's offset in the buffer of `node`.
+    pub fn offset_in(&self, node: &Node) -> Expr {
+        match &node.op {
+            Op::Input(Some(view)) => (&view.offset + self.weighted(&view.strides)).recombined(),
+            _ => self.flat(&node.shape),
+        }
+    }
+
+    pub fn weighted(&self, weights: &[Expr]) -> Expr {
+        Expr::sum(self.0.iter().zip(weights).map(|(coordinate, weight)| coordinate * weight))
     }
 
     pub fn with(&self, axis: usize, coordinate: Expr) -> Self {

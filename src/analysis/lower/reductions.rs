@@ -4,22 +4,25 @@ use super::evaluate::Evaluator;
 use super::position::Position;
 use super::{Form, Obstacle, Refusal};
 use crate::analysis::loops::{AxisSet, Guard, LONGEST_UNROLLED, LoopId, ValueId, axes_in};
-use crate::graph::{Expr, Graph, NodeId, Op, ReduceOp};
+use crate::graph::{BinaryOp, DType, Expr, Graph, Node, NodeId, Op, ReduceOp};
 
 /// Loops are added while a nest has fewer axes than this, which leaves room in an [`AxisSet`] for splitting them.
 const MOST_AXES: usize = 32;
 
 /// The sizes of the axes that a node reduces.
 fn reduced_sizes(graph: &Graph, id: NodeId) -> Vec<Expr> {
-    let Op::Reduce { axes, .. } = &graph[id].op else { return Vec::new() };
-    let shape = &graph[graph[id].operands[0]].shape;
-    axes.iter().map(|&axis| shape[axis].clone()).collect()
+    let shape = || &graph[graph[id].operands[0]].shape;
+    match &graph[id].op {
+        Op::Reduce { axes, .. } => axes.iter().map(|&axis| shape()[axis].clone()).collect(),
+        Op::Dot => shape().last().cloned().into_iter().collect(),
+        _ => Vec::new(),
+    }
 }
 
 /// Whether a reduction has so few terms that it can be unrolled wherever it is needed.
 pub(crate) fn is_short(graph: &Graph, id: NodeId) -> bool {
     let terms = Expr::product(&reduced_sizes(graph, id)).as_const();
-    terms.is_some_and(|terms| (1..=LONGEST_UNROLLED).contains(&terms))
+    graph[id].op != Op::Dot && terms.is_some_and(|terms| (1..=LONGEST_UNROLLED).contains(&terms))
 }
 
 pub(super) fn runs_along_last_axis(graph: &Graph, id: NodeId) -> bool {
@@ -29,14 +32,7 @@ pub(super) fn runs_along_last_axis(graph: &Graph, id: NodeId) -> bool {
 }
 
 impl Evaluator<'_> {
-    pub fn reduce(
-        &mut self,
-        id: NodeId,
-        op: ReduceOp,
-        axes: &[usize],
-        at: &Position,
-        guards: &[Guard],
-    ) -> Result<ValueId, Refusal> {
+    pub fn reduce(&mut self, id: NodeId, at: &Position, guards: &[Guard]) -> Result<ValueId, Refusal> {
         let graph = self.graph;
         let shape = &graph[id].shape;
         if let Some((known, value)) = self.reductions.get(&id)
@@ -45,15 +41,21 @@ impl Evaluator<'_> {
             return Ok(*value);
         }
         let sizes = reduced_sizes(graph, id);
-        if self.group.form == Form::Tree && is_short(graph, id) {
-            return self.reduce_in_place(id, op, axes, at, guards);
+        let is_chained = self.group.form == Form::Chain;
+        let is_inner_product = || {
+            let last = self.group.members.iter().rfind(|&&member| graph[member].op == Op::Dot);
+            graph[id].op == Op::Dot && last != Some(&id)
+        };
+        if self.group.form == Form::Tree && is_short(graph, id) || is_chained && is_inner_product() {
+            return self.reduce_in_place(id, at, guards);
         }
 
         let nest = &self.builder.nest;
-        let has_these_rows =
-            !nest.reduced_axes().is_empty() && graph[id].elements() == nest.positions(nest.outer_axes());
+        // In a chain, a softmax has one result for all the columns of the second product.
+        let has_these_rows = !nest.reduced_axes().is_empty()
+            && (is_chained || graph[id].elements() == nest.positions(nest.outer_axes()));
         let has_this_length = Expr::product(&sizes) == nest.positions(nest.reduced_axes());
-        if !has_these_rows || !has_this_length && self.group.form == Form::Flat {
+        if !has_these_rows || !has_this_length && self.group.form != Form::Tree {
             return Err(Obstacle::OtherRows.at(id));
         }
         let variation = nest.variation();
@@ -68,51 +70,62 @@ impl Evaluator<'_> {
 
         // It is computed once for the row, however many short loops stand around its user.
         let copies = std::mem::replace(&mut self.copies, 1);
-        let value = self.reduce_over(over, id, op, axes, at, &[]);
+        let value = self.reduce_over(over, id, at, &[]);
         self.copies = copies;
         self.reductions.insert(id, (at.clone(), value?));
         value
     }
 
-    /// A short reduction gets a loop of its own, inside whichever loops its position varies along.
-    fn reduce_in_place(
-        &mut self,
-        id: NodeId,
-        op: ReduceOp,
-        axes: &[usize],
-        at: &Position,
-        guards: &[Guard],
-    ) -> Result<ValueId, Refusal> {
+    /// The reduction gets a loop of its own, inside whichever loops its position varies along.
+    fn reduce_in_place(&mut self, id: NodeId, at: &Position, guards: &[Guard]) -> Result<ValueId, Refusal> {
         if self.builder.nest.axes.len() >= MOST_AXES {
             return Err(Obstacle::TooIntricate.at(id));
         }
         let sizes = reduced_sizes(self.graph, id);
         let over = self.builder.add_loop(&sizes);
         let outside = self.copies;
-        self.copies = outside.saturating_mul(Expr::product(&sizes).as_const().unwrap_or(1) as usize);
-        let value = self.reduce_over(over, id, op, axes, at, guards);
+        let unrolled = Expr::product(&sizes).as_const().filter(|_| is_short(self.graph, id));
+        self.copies = outside.saturating_mul(unrolled.unwrap_or(1) as usize);
+        let value = self.reduce_over(over, id, at, guards);
         self.copies = outside;
         value
     }
 
-    fn reduce_over(
-        &mut self,
-        over: LoopId,
-        id: NodeId,
-        op: ReduceOp,
-        axes: &[usize],
-        at: &Position,
-        guards: &[Guard],
-    ) -> Result<ValueId, Refusal> {
+    fn reduce_over(&mut self, over: LoopId, id: NodeId, at: &Position, guards: &[Guard]) -> Result<ValueId, Refusal> {
         let node = &self.graph[id];
         let along = self.position_in_loop(over, &reduced_sizes(self.graph, id));
+        let Op::Reduce { op, axes } = &node.op else { return self.dot(node, over, &along.0[0], at, guards) };
         let mut inner = at.clone();
         for (&axis, coordinate) in axes.iter().zip(along.0) {
             inner.0[axis] = coordinate;
         }
         let term = self.value(node.operands[0], &inner, guards)?;
         let term = self.builder.widened(term);
-        Ok(self.named(node).reduce_over(over, op, term))
+        Ok(self.named(node).reduce_over(over, *op, term))
+    }
+
+    /// One element of a matrix product: a plain sum of products over `over`, whose position is `step`.
+    fn dot(
+        &mut self,
+        node: &Node,
+        over: LoopId,
+        step: &Expr,
+        at: &Position,
+        guards: &[Guard],
+    ) -> Result<ValueId, Refusal> {
+        let wide = if node.dtype.is_float() { DType::F32 } else { node.dtype };
+        let last = at.0.len() - 1;
+        let mut operand = |slot: usize, at: &Position| {
+            let value = self.value(node.operands[slot], at, guards)?;
+            Ok(self.builder.cast(value, wide))
+        };
+        let left = operand(0, &at.with(last, step.clone()))?;
+        let right = operand(1, &at.with(last - 1, step.clone()))?;
+        let addend = (node.operands.len() > 2).then(|| operand(2, at)).transpose()?;
+        let builder = self.named(node);
+        let term = builder.binary(BinaryOp::Mul, left, right);
+        let sum = builder.reduce_over(over, ReduceOp::Sum, term);
+        Ok(addend.map_or(sum, |addend| builder.binary(BinaryOp::Add, sum, addend)))
     }
 
     /// The loop under the outer one that has as many positions as `sizes` span. It is added if there is none.

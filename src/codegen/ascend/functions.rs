@@ -17,6 +17,8 @@ pub(super) struct GlobalPointer {
     pub fields: Vec<String>,
     /// The lines that give those values their own names.
     pub unpacking: Vec<String>,
+    pub has_cube_cores: bool,
+    pub has_vector_cores: bool,
     pub checks: bool,
     pub reorders: bool,
     pub reads_block: bool,
@@ -56,7 +58,24 @@ pub(super) fn global(entry: &Entry, name: &str, suffix: &str, shared: &mut Share
     let mut reorders = false;
     ir::walk(&entry.body, &mut |stmt| reorders |= matches!(stmt, Stmt::Own(Instruction::Reorder(_))));
     let mut printer = Printer::new(shared, Unit::Scalar, &[], &calls);
-    printer.stmts(&entry.body);
+    let cores = match (&entry.on_the_cube[..], &entry.body[..]) {
+        ([], on_vectors) => {
+            printer.stmts(on_vectors);
+            "__vector__"
+        }
+        (on_the_cube, []) => {
+            printer.stmts(on_the_cube);
+            "__cube__"
+        }
+        (on_the_cube, on_vectors) => {
+            for (kind, stmts) in [("AIC", on_the_cube), ("AIV", on_vectors)] {
+                printer.lines().open(format!("if ASCEND_IS_{kind}"));
+                printer.scoped(|printer| printer.stmts(stmts));
+                printer.lines().close();
+            }
+            "__mix__(1, 2)"
+        }
+    };
     let (body, mut free) = printer.finish();
     let reads_block = free.symbols.remove(BLOCK);
 
@@ -73,11 +92,13 @@ pub(super) fn global(entry: &Entry, name: &str, suffix: &str, shared: &mut Share
     let unpacked =
         |field| c::laid_out(1, Code::assignment(format!("const int64_t {field}"), format!("tiling.{field}")));
     GlobalPointer {
-        signature: c::laid_out(0, Code::call(format!("__global__ __vector__ void {name}"), signature.parameters)),
+        signature: c::laid_out(0, Code::call(format!("__global__ {cores} void {name}"), signature.parameters)),
         name,
         functions,
         unpacking: fields.iter().map(unpacked).collect(),
         fields,
+        has_cube_cores: !entry.on_the_cube.is_empty(),
+        has_vector_cores: entry.on_the_cube.is_empty() || !entry.body.is_empty(),
         checks: free.status,
         reorders,
         reads_block,

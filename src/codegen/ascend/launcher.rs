@@ -53,6 +53,9 @@ pub(super) fn launcher(kernel: &Kernel, name: &str, shared: &mut Shared) -> Laun
         }
         wanted.extend(launch(variant, &globals[first..], shared, &mut variants));
     }
+    if kernel.variants.last().is_some_and(|variant| !variant.conditions.is_empty()) {
+        variants.line("return ACL_ERROR_INVALID_PARAM;");
+    }
 
     let mut head = Lines::at_depth(1);
     let dims: Vec<_> = kernel.dims.iter().enumerate().filter(|(_, dim)| wanted.contains(dim.as_str())).collect();

@@ -1,6 +1,7 @@
 //! Prints the Ascend kernel IR as one self-contained `.asc` file.
 
 mod copies;
+mod cube;
 mod functions;
 mod launcher;
 mod planes;

@@ -4,7 +4,7 @@ use crate::codegen::c::{self, Code, Dialect, Lines, call};
 use crate::graph::expr::Atom;
 use crate::graph::{BinaryOp, DType, Expr, Scalar, UnaryOp};
 use crate::schedule::ascend::ir::{
-    AscendIsa, Flag, Formula, FunctionCall, Instruction, LocalType, Loop, Memory, Operation, THREAD, Unit,
+    AscendIsa, Flag, Formula, FunctionCall, Instruction, LocalType, Loop, Memory, Operation, Space, THREAD, Unit,
 };
 use crate::schedule::ascend::vector::{Register, Routine};
 use crate::schedule::ir::IndexOp;
@@ -264,7 +264,17 @@ impl Dialect for Printer<'_> {
 
     fn buffer(&mut self, memory: &Memory, byte_offset: &Expr, elements: &Expr) -> Code {
         let head = format!("LocalTensor<{}> {}", stored_type(memory.dtype), memory.name);
-        call!(head, "TPosition::VECCALC", self.expr(byte_offset), self.expr(elements)).then(";")
+        let position = match memory.space {
+            Space::UnifiedBuffer | Space::Global => "VECCALC",
+            Space::LeftL1 => "A1",
+            Space::RightL1 => "B1",
+            Space::BiasL1 => "C1",
+            Space::LeftL0 => "A2",
+            Space::RightL0 => "B2",
+            Space::BiasTable => "C2",
+            Space::Sums => "CO1",
+        };
+        call!(head, format!("TPosition::{position}"), self.expr(byte_offset), self.expr(elements)).then(";")
     }
 
     fn call(&mut self, call: &FunctionCall) -> Code {
@@ -315,6 +325,7 @@ impl Dialect for Printer<'_> {
             Instruction::Vector(instr) => return self.on_scalars(instr),
             Instruction::OnPlanes(call) => self.on_planes(call),
             Instruction::VectorBarrier => "PipeBarrier<PIPE_V>()".into(),
+            Instruction::Cube(instruction) => self.on_the_cube(instruction),
         };
         self.line(code.then(";"));
     }

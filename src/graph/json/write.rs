@@ -72,7 +72,7 @@ fn node(graph: &Graph, node: &Node) -> format::Node {
         ..Default::default()
     };
     match &node.op {
-        Op::Input(_) | Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select => plain,
+        Op::Input(_) | Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Dot => plain,
         Op::Constant(constant) => {
             let count = constant.bytes.len() / node.dtype.bytes();
             let values = (0..count).map(|position| Scalar::read(node.dtype, &constant.bytes, position).into());

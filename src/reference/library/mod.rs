@@ -28,6 +28,11 @@ const OPERATORS: &[(&str, HostOperator)] = &[
     ("TopK", indexing::top_k),
 ];
 
+/// The names of the operators that the host can run.
+pub(crate) fn operators() -> impl Iterator<Item = &'static str> {
+    OPERATORS.iter().map(|(name, _)| *name)
+}
+
 fn operator(call: &LibraryCall) -> Option<HostOperator> {
     OPERATORS.iter().find(|(name, _)| call.domain.is_empty() && *name == call.op).map(|it| it.1)
 }

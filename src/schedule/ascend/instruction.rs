@@ -1,6 +1,6 @@
 //! The statements that only Ascend has, and what each of them reads.
 
-use super::ir::{AscendIsa, Memory, Stmt};
+use super::ir::{AscendIsa, CubeInstruction, Memory, Stmt};
 use super::plane_call::PlaneCall;
 use super::vector::{Instr, Operand, Reg, VectorOp};
 use crate::graph::Expr;
@@ -53,6 +53,7 @@ pub(crate) enum Instruction {
     OnPlanes(PlaneCall),
     /// Lets the vector calls of `dav-2201` end before the next one starts.
     VectorBarrier,
+    Cube(Box<CubeInstruction>),
 }
 
 /// DMA between global memory and UB: `rows` runs of `length`. All in elements.
@@ -96,7 +97,7 @@ pub(super) fn sizes<'a>(visit: Visit, title: &str, sizes: impl IntoIterator<Item
     sizes.into_iter().for_each(|size| visit(Part::Index(size)));
 }
 
-fn moved(visit: Visit, verb: &str, to: (&Memory, &Expr), from: (&Memory, &Expr)) {
+pub(super) fn moved(visit: Visit, verb: &str, to: (&Memory, &Expr), from: (&Memory, &Expr)) {
     word(visit, verb);
     visit(Part::Memory(to.0, to.1));
     word(visit, "from");
@@ -146,6 +147,7 @@ impl Instruction {
             }
             Self::OnPlanes(call) => call.parts(visit),
             Self::VectorBarrier => word(visit, "vector barrier"),
+            Self::Cube(instruction) => instruction.parts(visit),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Ascend's side of the kernel IR: its memory spaces and pipes, and how functions make up a kernel.
 
+pub(crate) use super::cube::CubeInstruction;
 pub(crate) use super::instruction::{Copy, Instruction, Reorder};
 pub(crate) use super::plane_call::{Argument, Callee, PlaneCall, PlaneView};
 use super::vector::{Register, Routine};
@@ -49,11 +50,25 @@ impl Isa for AscendIsa {
 pub(crate) enum Space {
     Global,
     UnifiedBuffer,
+    /// A Cube core's L1, by what it holds there.
+    LeftL1,
+    RightL1,
+    BiasL1,
+    LeftL0,
+    RightL0,
+    BiasTable,
+    /// L0C.
+    Sums,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Pipe {
     Inbound,
+    /// On a Cube core, from L1 to L0.
+    Feed,
+    Matrix,
+    /// From L0C to global memory.
+    Fix,
     Scalar,
     Vector,
     Outbound,
@@ -96,7 +111,10 @@ pub(crate) struct Entry {
     /// What a launch with SIMT functions must declare.
     pub declared_ub: Option<Expr>,
     pub functions: Vec<Function>,
+    /// The work of a vector core.
     pub body: Vec<Stmt>,
+    /// That of a Cube core. If there is any, each block is one such core, with its two vector cores if they have work.
+    pub on_the_cube: Vec<Stmt>,
 }
 
 /// What runs a function.
@@ -129,6 +147,11 @@ impl Memory {
 }
 
 impl Entry {
+    /// With no work yet.
+    pub(super) fn on(blocks: Expr) -> Self {
+        Self { blocks, declared_ub: None, functions: Vec::new(), body: Vec::new(), on_the_cube: Vec::new() }
+    }
+
     /// Adds the function, and gives the statement that runs it.
     pub(super) fn call(&mut self, mut function: Function) -> Stmt {
         let is_namesake = |other: &&Function| other.name.trim_end_matches(char::is_numeric) == function.name;
@@ -150,6 +173,11 @@ impl Display for Space {
         f.write_str(match self {
             Self::Global => "gm",
             Self::UnifiedBuffer => "ub",
+            Self::LeftL1 | Self::RightL1 | Self::BiasL1 => "l1",
+            Self::LeftL0 => "l0a",
+            Self::RightL0 => "l0b",
+            Self::BiasTable => "table",
+            Self::Sums => "l0c",
         })
     }
 }
@@ -159,6 +187,9 @@ impl Display for Pipe {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Inbound => "MTE2",
+            Self::Feed => "MTE1",
+            Self::Matrix => "M",
+            Self::Fix => "FIX",
             Self::Scalar => "S",
             Self::Vector => "V",
             Self::Outbound => "MTE3",
@@ -206,7 +237,13 @@ impl Display for Variant {
                 writeln!(f, "  function {id}, {}, on {}", function.name, function.unit)?;
                 Listing { stmts: &function.body, depth: 2 }.fmt(f)?;
             }
-            writeln!(f, "  launch on {} cores", entry.blocks)?;
+            if entry.on_the_cube.is_empty() {
+                writeln!(f, "  launch on {} cores", entry.blocks)?;
+            } else {
+                writeln!(f, "  launch on {} Cube cores", entry.blocks)?;
+                Listing { stmts: &entry.on_the_cube, depth: 2 }.fmt(f)?;
+                entry.body.first().map_or(Ok(()), |_| writeln!(f, "  and on their vector cores"))?;
+            }
             Listing { stmts: &entry.body, depth: 2 }.fmt(f)?;
         }
         Ok(())

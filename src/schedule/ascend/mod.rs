@@ -2,11 +2,13 @@
 
 mod backend;
 mod copies;
+mod cube;
 mod instruction;
 pub(crate) mod ir;
 mod passes;
 mod plane_call;
 mod planes;
+mod renamed;
 mod report;
 mod running;
 mod scalar;
@@ -19,14 +21,13 @@ pub(crate) mod vector;
 use crate::analysis::ascend::{self, Choice, Lets, Recipe, Route, Scope, Subject, Wishes};
 use crate::analysis::loops::{Arg, AxisKind, Guard, Nest};
 use crate::graph::Expr;
-use crate::schedule::ir::Names;
 use crate::schedule::unroll::Hints;
 use crate::schedule::{Failure, Room};
 use crate::target::ascend::{Ascend, WARP_THREADS};
 pub(crate) use backend::{AscendBackend, rates};
 use ir::{Entry, Function, Instruction, Memory, Space, Stmt, Unit};
+use renamed::Renamed;
 use std::sync::Arc;
-
 use tile_loop::{Allocation, TileLoop};
 
 /// Scratch tensors start on a cache line.
@@ -55,26 +56,21 @@ pub(crate) fn schedule(
     wishes: &Wishes,
     hints: &Hints,
 ) -> Result<(ir::Kernel, Vec<super::VariantReport>), Failure> {
-    let mut names = Names::default();
-    let symbols: Vec<String> = dims.iter().map(|dim| names.fresh(dim, "dim")).collect();
-    let ours = |name: &str| dims.iter().position(|dim| **dim == *name).map(|at| Expr::symbol(&symbols[at]));
-    let theirs = |name: &str| symbols.iter().position(|symbol| symbol == name).map(|at| Expr::symbol(&dims[at]));
-    let nests: Vec<Nest> =
-        kernel.nests.iter().map(|nest| if dims.is_empty() { nest.clone() } else { nest.bound(&ours) }).collect();
-    let mut args = kernel.args.clone();
-    args.iter_mut().for_each(|arg| arg.elements = arg.elements.bind(&ours));
+    let mut renamed = Renamed::new(kernel, dims, wishes);
+    if kernel.multiplies {
+        return cube::schedule(&renamed, device, hints);
+    }
+    let mut names = std::mem::take(&mut renamed.names);
     let mut named = |arg: &Arg, global| {
         let space = if global { Space::Global } else { Space::UnifiedBuffer };
         names.memory(&arg.name.0, arg.dtype, space)
     };
-    let memories: Vec<Memory> = args.iter().map(|arg| named(arg, true)).collect();
-
-    let wishes = &Wishes { ranges: wishes.ranges.renamed(&ours), ..wishes.clone() };
+    let Renamed { nests, args, wishes, .. } = &renamed;
+    let theirs = |symbol: &str| renamed.users_name(symbol);
 
     let no_room = || Failure::NoRoom { what: "its smallest tile".to_owned(), room: Room::UnifiedBuffer };
-    let choices = ascend::choose(&nests, &args, device, wishes).ok_or_else(no_room)?;
-    let mut result =
-        ir::Kernel { dims: symbols.clone(), args: memories.clone(), variants: Vec::new(), scratch_bytes: Expr::ZERO };
+    let choices = ascend::choose(nests, args, device, wishes).ok_or_else(no_room)?;
+    let mut result = renamed.empty_kernel();
     let mut reports = Vec::new();
     for choice in &choices {
         let mut scratch = Vec::new();
@@ -107,7 +103,7 @@ pub(crate) fn schedule(
         let context = Context {
             device,
             wishes,
-            memories: [&memories[..], &own].concat(),
+            memories: [&result.args[..], &own].concat(),
             on_chip,
             in_order: choice.in_order,
             tensor_names: args
@@ -137,7 +133,7 @@ impl Context<'_> {
         variant: &mut ir::Variant,
         report: &mut report::Reporter,
     ) -> Result<Entry, Failure> {
-        let mut entry = Entry { blocks: Expr::ZERO, declared_ub: None, functions: Vec::new(), body: Vec::new() };
+        let mut entry = Entry::on(Expr::ZERO);
         entry.body.extend(self.on_chip.iter().map(|part| part.binding(&Expr::ZERO)));
         let mut taken = Expr::ZERO;
         let mut ub_bytes = Expr::sum(self.on_chip.iter().map(Allocation::bytes));

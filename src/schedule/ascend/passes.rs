@@ -16,9 +16,11 @@ pub(super) fn run(kernel: &Kernel, variant: &mut Variant, hints: &Hints) -> Resu
     let mut labels = Vec::new();
     for entry in &mut variant.entries {
         name_buffers(entry, &on_host);
-        ir::unroll(&mut entry.body, hints, &mut labels).map_err(Failure::Hint)?;
-        ir::clean(&mut entry.body);
-        ir::verify(&entry.body, &|name| name == BLOCK || on_host.contains(name))?;
+        for body in [&mut entry.on_the_cube, &mut entry.body] {
+            ir::unroll(body, hints, &mut labels).map_err(Failure::Hint)?;
+            ir::clean(body);
+            ir::verify(body, &|name| name == BLOCK || on_host.contains(name))?;
+        }
         for function in &mut entry.functions {
             // The entry has been checked for all that its calls take from it.
             let captures = ir::captures(&function.body);

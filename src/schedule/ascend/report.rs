@@ -131,18 +131,8 @@ impl<'a> Reporter<'a> {
     }
 
     fn regions(&mut self, ub: &[Allocation], lets: &Lets) {
-        for part in ub {
-            let offset = self.number(&part.byte_offset, lets);
-            let bytes = self.number(&part.bytes(), lets);
-            let name = |slot: u64| {
-                if part.slots == 1 { part.memory.name.clone() } else { format!("{} ({slot})", part.memory.name) }
-            };
-            self.variant.buffers.extend((0..part.slots as u64).map(|slot| Region {
-                name: name(slot),
-                offset: offset + slot * bytes,
-                bytes,
-            }));
-        }
+        let regions: Vec<Region> = ub.iter().flat_map(|part| part.regions(|size| self.number(size, lets))).collect();
+        self.variant.buffers.extend(regions);
     }
 
     /// `None` for a kernel of fixed size.
@@ -165,12 +155,7 @@ impl<'a> Reporter<'a> {
     pub fn finish(mut self, variant: &ir::Variant, loops: Vec<String>) -> VariantReport {
         self.regions(&self.context.on_chip, &variant.lets);
         self.variant.tiling.extend(self.choice.staged.iter().map(ToString::to_string));
-        let conditions: Vec<String> = variant
-            .conditions
-            .iter()
-            .map(|it| format!("{} <= {}", self.shown(&it.low), self.shown(&it.high)))
-            .collect();
-        self.variant.when = if conditions.is_empty() { "always".into() } else { conditions.join(" && ") };
+        self.variant.when = when(&variant.conditions, |size| self.shown(size));
         self.variant.cores =
             variant.entries.iter().map(|entry| entry.blocks.as_const().map(|blocks| blocks as u64)).max().flatten();
         self.variant.estimated_us = Some(self.choice.microseconds(self.context.device));
@@ -183,4 +168,10 @@ impl<'a> Reporter<'a> {
         }
         VariantReport { loops, ..self.variant }
     }
+}
+
+/// A variant's conditions as one, with each size as `shown`.
+pub(super) fn when(conditions: &[Condition], shown: impl Fn(&Expr) -> String) -> String {
+    let each: Vec<String> = conditions.iter().map(|it| format!("{} <= {}", shown(&it.low), shown(&it.high))).collect();
+    if each.is_empty() { "always".into() } else { each.join(" && ") }
 }

@@ -1,7 +1,7 @@
 //! The loop of one core over its tiles: the map of UB, what is held from tile to tile, and the passes over chunks.
 
 use super::Context;
-use super::ir::{Entry, Formula, Instruction, LocalType, Loop, Memory, Pipe, PipeStep, Space, Stmt, named};
+use super::ir::{AscendIsa, Entry, Formula, Instruction, LocalType, Loop, Memory, Pipe, PipeStep, Space, Stmt, named};
 use super::running::Running;
 use super::tile::Tile;
 use super::totals::Totals;
@@ -9,9 +9,9 @@ use crate::analysis::ascend::planes::{PlaneHome, Task};
 use crate::analysis::ascend::{Engine, Lets, Method, Phase, Role, Scope, Subject, TileRecipe, Tiling};
 use crate::analysis::loops::{AxisKind, AxisSet, LONGEST_RUN, Reducer, Value, ValueOp};
 use crate::graph::{CompareOp, DType, Expr};
-use crate::schedule::Failure;
-use crate::schedule::ir::sync::{pipelined, published};
+use crate::schedule::ir::sync::{Pipeline, pipelined, published};
 use crate::schedule::ir::{Names, Place};
+use crate::schedule::{Failure, Region};
 use crate::target::ascend::BLOCK_BYTES;
 
 /// The first event ids of the loop over tiles and of the loops over chunks.
@@ -41,6 +41,17 @@ impl Allocation {
             byte_offset: &self.byte_offset + slot * self.bytes(),
             elements: self.elements.clone(),
         }
+    }
+
+    /// Its slots on the map of UB. `number` gives a size at the sizes that the map is drawn for.
+    pub fn regions(&self, number: impl Fn(&Expr) -> u64) -> Vec<Region> {
+        let bytes = number(&self.bytes());
+        let region = |slot: u64| Region {
+            name: if self.slots == 1 { self.memory.name.clone() } else { format!("{} ({slot})", self.memory.name) },
+            offset: number(&self.byte_offset) + slot * bytes,
+            bytes,
+        };
+        (0..self.slots as u64).map(region).collect()
     }
 
     pub fn bytes(&self) -> Expr {
@@ -191,8 +202,7 @@ impl<'a> TileLoop<'a> {
         if let Some(flag) = &tile.flag {
             stmts.push(Instruction::ClearFlag(flag.clone()).into());
         }
-        let purpose = "Makes the constants, positions and offsets that no tile changes.".into();
-        stmts.extend(tile.on_planes(Task::Setup, "Setup", purpose, entry).into_iter().flat_map(|step| step.stmts));
+        stmts.extend(self.setup(entry));
         stmts.extend(tile.start_totals());
         let mut body = Vec::new();
         let slot =
@@ -239,6 +249,33 @@ impl<'a> TileLoop<'a> {
         stmts.extend(tile.finish_totals(core));
         stmts.extend(tile.flag.clone().map(|flag| Instruction::ReportFlag(flag).into()));
         Ok(stmts)
+    }
+
+    /// The work on one tile that starts at the nest's origin and has these `lengths`, for a loop of the caller's.
+    pub fn one_box(
+        mut self,
+        lengths: Vec<Expr>,
+        slot: &Expr,
+        entry: &mut Entry,
+    ) -> Result<Pipeline<AscendIsa>, Failure> {
+        self.tile.starts.fill(Expr::ZERO);
+        self.tile.lengths = lengths;
+        let tile = &self.tile;
+        let setup = [self.bindings(Scope::Held, &Expr::ZERO), self.setup(entry)].concat();
+        let mut steps = self.loads(Scope::Tile, None, entry)?;
+        steps.extend(tile.sweep(Phase::Whole, entry)?);
+        steps.extend(tile.phases().stores(Phase::Whole).into_iter().filter_map(|(at, _)| tile.transfer(at, entry)));
+        let Pipeline { before, body, after } = pipelined(steps, slot, tile.recipe.buffering, TILE_EVENTS);
+        Ok(Pipeline {
+            before: [setup, before].concat(),
+            body: [self.bindings(Scope::Tile, slot), body].concat(),
+            after,
+        })
+    }
+
+    fn setup(&self, entry: &mut Entry) -> Vec<Stmt> {
+        let purpose = "Makes the constants, positions and offsets that no tile changes.".into();
+        self.tile.on_planes(Task::Setup, "Setup", purpose, entry).map_or(Vec::new(), |step| step.stmts)
     }
 
     /// Takes a tile's number apart into where it starts, and how long it is, along each of `axes`.

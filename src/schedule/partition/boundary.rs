@@ -9,6 +9,8 @@ use std::sync::Arc;
 pub(crate) enum Boundary {
     #[error("a library call reads it")]
     LibraryCall,
+    #[error("the matrix unit reads it from memory")]
+    Matrix,
     #[error("a control edge orders the two kernels")]
     ControlEdge,
     #[error("fusion is turned off for this node")]

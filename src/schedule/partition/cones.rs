@@ -2,6 +2,7 @@
 
 use super::{Boundary, MOST_NODES, MOST_TENSORS, Rules, is_in_memory, is_incidental, storage};
 use crate::analysis::cost::{Rates, typical};
+use crate::analysis::lower::{MatrixUse, matrix_source};
 use crate::graph::{Graph, Node, NodeId, Op, PadMode};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use std::hash::BuildHasher;
@@ -29,6 +30,8 @@ pub(super) struct Cone {
 pub(super) enum Anchor {
     Output,
     LibraryOperand,
+    /// A matrix unit reads it, through views at most, unless the two are parts of a chain.
+    Matrix,
     ControlEdge,
     /// The back end wants no reader in the kernel that writes it.
     Cut,
@@ -38,6 +41,7 @@ impl Anchor {
     pub fn boundary(self) -> Option<Boundary> {
         match self {
             Self::LibraryOperand => Some(Boundary::LibraryCall),
+            Self::Matrix => Some(Boundary::Matrix),
             Self::ControlEdge => Some(Boundary::ControlEdge),
             Self::Output | Self::Cut => None,
         }
@@ -120,7 +124,7 @@ impl Walk<'_> {
         if node.operands.is_empty() {
             return true;
         }
-        let is_view = matches!(node.op, Op::Broadcast | Op::Transpose { .. } | Op::Reshape | Op::Slice { .. });
+        let is_view = node.op.is_view();
         let by_cone = || uses.chunk_by(|a, b| a.cone == b.cone);
         let takes = |same: &[Use]| {
             let cone = &self.cones[same[0].cone];
@@ -142,7 +146,7 @@ impl Walk<'_> {
         let cones = by_cone().count() as f64;
         let stored = typical(&node.elements()) * node.dtype.bytes() as f64;
         let cheaper_again = effort.operations <= CHEAP && (cones - 1.0) * effort.bytes <= (cones + 1.0) * stored;
-        !matches!(node.op, Op::Reduce { .. }) && (cones == 1.0 || is_view || cheaper_again) && by_cone().all(takes)
+        !node.op.reduces() && (cones == 1.0 || is_view || cheaper_again) && by_cone().all(takes)
     }
 
     /// Whether evaluating `node` at each of the cone's far more positions clearly costs more than a kernel of its own.
@@ -193,6 +197,18 @@ pub(super) fn pins(graph: &Graph) -> Vec<Option<Anchor>> {
             pins[earlier.index()] = Some(Anchor::ControlEdge);
         }
     }
+    with_matrices(graph, pins)
+}
+
+/// `pins`, and the tensors that matrix products read.
+pub(super) fn with_matrices(graph: &Graph, mut pins: Vec<Option<Anchor>>) -> Vec<Option<Anchor>> {
+    let uses = [MatrixUse::Factor, MatrixUse::Factor, MatrixUse::Addend];
+    for product in graph.nodes.iter().filter(|node| node.op == Op::Dot) {
+        for (&operand, used_as) in product.operands.iter().zip(uses) {
+            let source = matrix_source(graph, operand, used_as).expect("a product is given dense copies where needed");
+            pins[source.index()].get_or_insert(Anchor::Matrix);
+        }
+    }
     pins
 }
 
@@ -206,7 +222,7 @@ fn efforts(graph: &Graph, pins: &[Option<Anchor>]) -> Vec<Effort> {
             Op::Broadcast | Op::Transpose { .. } | Op::Reshape | Op::Slice { .. } | Op::Fill(_) => 0.0,
             _ => 1.0,
         };
-        efforts.push(if is_in_memory(&node.op) || pin.is_some() || matches!(node.op, Op::Reduce { .. }) {
+        efforts.push(if is_in_memory(&node.op) || pin.is_some() || node.op.reduces() {
             Effort { operations: 0.0, bytes: (typical(&node.elements()) * node.dtype.bytes() as f64).max(1.0) }
         } else {
             node.operands.iter().fold(Effort { operations, bytes: 0.0 }, |sum, operand| Effort {

@@ -1,69 +1,169 @@
-//! Turns a small MatMul into a product and a sum, which fuse like any other nodes.
+//! Decides what becomes of each MatMul, Gemm and convolution that is really a matrix product.
 
-use super::prepare::push;
 use super::{Fusion, is_in_memory, storage};
 use crate::analysis::cost::{DotRates, Rates, typical};
-use crate::graph::{BinaryOp, DType, Expr, Graph, Node, NodeId, Op, ReduceOp};
+use crate::graph::library::Window;
+use crate::graph::{Expr, Graph, LibraryCall, Node, Op, UnaryOp};
 
-pub(crate) fn is_matmul(node: &Node) -> bool {
-    matches!(&node.op, Op::Library(call) if call.op == "MatMul" && call.domain.is_empty()) && node.operands.len() == 2
+/// A matrix unit works on blocks of 16 by 16 results, 16 terms deep. It gains nothing on products that fill so little
+/// of one: at most this many terms, results, or multiplications for each matrix.
+const FEW_TERMS: i64 = 4;
+const FEW_RESULTS: i64 = 16;
+const FEW_MULTIPLICATIONS: i64 = 1024;
+
+/// How a product is generated.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Way {
+    /// As an [`Op::Dot`].
+    MatrixUnit,
+    /// As products and a sum, which fuse like any other nodes.
+    Plain,
+    /// The same, but it keeps its neighbours in its kernel, and may stage values for that.
+    Fused,
 }
 
-/// Whether to generate the node: on request, or if that is faster than the launches that it saves.
-/// `feeds_a_kernel` says whether some consumer could join it.
-pub(super) fn is_wanted(graph: &Graph, node: &Node, feeds_a_kernel: bool, fusion: &Fusion, rates: &Rates) -> bool {
-    if !is_matmul(node) {
-        return false;
+/// The sizes of one matrix of a product.
+pub(super) struct Sides {
+    pub rows: Expr,
+    pub columns: Expr,
+    pub depth: Expr,
+}
+
+/// Whether the node is a MatMul or a Gemm.
+pub(crate) fn is_matmul(node: &Node) -> bool {
+    standard_call(node).is_some_and(|call| call.op == "MatMul" || call.op == "Gemm" && node.dtype.is_float())
+}
+
+fn standard_call(node: &Node) -> Option<&LibraryCall> {
+    if let Op::Library(call) = &node.op { Some(&**call).filter(|call| call.domain.is_empty()) } else { None }
+}
+
+/// What lies around a product in its graph.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Surroundings {
+    /// Some consumer could join it.
+    feeds_a_kernel: bool,
+    /// It makes the scores of a softmax that another product reads, or is that other.
+    is_in_attention: bool,
+}
+
+/// The product that a value follows from, and what was done on the way.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Descent {
+    product: usize,
+    has_exp: bool,
+    has_sum_of_exps: bool,
+}
+
+/// For each node.
+pub(super) fn surroundings(graph: &Graph) -> Vec<Surroundings> {
+    let mut all = vec![Surroundings::default(); graph.nodes.len()];
+    let mut descents: Vec<Option<Descent>> = Vec::with_capacity(graph.nodes.len());
+    for (at, node) in graph.nodes.iter().enumerate() {
+        let inherited = || node.operands.iter().filter_map(|&operand| Some((descents[operand.index()]?, operand)));
+        let descent = if is_matmul(node) {
+            for (Descent { product, .. }, weights) in inherited().filter(|(descent, _)| descent.has_sum_of_exps) {
+                if graph[weights].elements() == graph.nodes[product].elements() {
+                    all[product].is_in_attention = true;
+                    all[at].is_in_attention = true;
+                }
+            }
+            Some(Descent { product: at, has_exp: false, has_sum_of_exps: false })
+        } else {
+            inherited().max().map(|(earlier, _)| Descent {
+                has_exp: earlier.has_exp || node.op == Op::Unary(UnaryOp::Exp),
+                has_sum_of_exps: earlier.has_sum_of_exps || earlier.has_exp && node.op.reduces(),
+                ..earlier
+            })
+        };
+        descents.push(descent);
+        if !matches!(node.op, Op::Library(_) | Op::Reshape) {
+            node.operands.iter().for_each(|&operand| all[storage(graph, operand).index()].feeds_a_kernel = true);
+        }
     }
-    let depth = graph[node.operands[0]].shape.last().cloned().unwrap_or(Expr::ONE);
+    all
+}
+
+/// `None` if the node is no product, or stays with the library.
+pub(super) fn way(graph: &Graph, node: &Node, around: Surroundings, fusion: &Fusion, rates: &Rates) -> Option<Way> {
+    let call = standard_call(node)?;
+    if is_matmul(node) && fusion.dots.contains(&*node.origin) {
+        return Some(Way::Fused);
+    }
+    let sides = sides(graph, node, call).filter(|_| !fusion.library_calls.contains(&call.op))?;
+    let may_use_threads = call.op == "MatMul" && !around.is_in_attention;
+    if may_use_threads && saves_launches(graph, node, &sides.depth, around.feeds_a_kernel, fusion, rates) {
+        return Some(Way::Fused);
+    }
+    let factors = super::factors::narrowest(graph, [node.operands[0], node.operands[1]]);
+    let is_at_most = |size: &Expr, most: i64| size.as_const().is_some_and(|size| size <= most);
+    let results = &sides.rows * &sides.columns;
+    let is_tiny = is_at_most(&sides.depth, FEW_TERMS)
+        || is_at_most(&results, FEW_RESULTS)
+        || is_at_most(&(results * &sides.depth), FEW_MULTIPLICATIONS);
+    let way = if is_tiny { Way::Plain } else { Way::MatrixUnit };
+    rates.matrix_types.contains(&graph[factors[0]].dtype).then_some(way)
+}
+
+/// Whether the node is a generated product of two casts, which it does itself.
+pub(crate) fn widens_its_factors(graph: &Graph, node: &Node, fusion: &Fusion, rates: &Rates) -> bool {
+    let is_widened = || super::factors::narrowest(graph, [node.operands[0], node.operands[1]])[0] != node.operands[0];
+    is_matmul(node) && is_widened() && way(graph, node, Surroundings::default(), fusion, rates).is_some()
+}
+
+fn sides(graph: &Graph, node: &Node, call: &LibraryCall) -> Option<Sides> {
+    let shape = |slot: usize| &graph[node.operands[slot]].shape[..];
+    // A vector has one row, or one column.
+    let from_the_end = |shape: &[Expr], back: usize| match shape.len() {
+        1 => Expr::ONE,
+        rank => shape[rank - back].clone(),
+    };
+    Some(match &*call.op {
+        "MatMul" => Sides {
+            rows: from_the_end(shape(0), 2),
+            columns: from_the_end(shape(1), 1),
+            depth: shape(0).last()?.clone(),
+        },
+        "Gemm" if is_matmul(node) => {
+            let depth = shape(0)[usize::from(call.int("transA", 0) == 0)].clone();
+            Sides { rows: node.shape[0].clone(), columns: node.shape[1].clone(), depth }
+        }
+        "Conv" if node.dtype.is_float() && has_separate_windows(call, shape(0), shape(1)) => Sides {
+            rows: node.shape[1].clone(),
+            columns: Expr::product(&node.shape[2..]),
+            depth: Expr::product(&shape(1)[1..]),
+        },
+        _ => return None,
+    })
+}
+
+/// Whether each window of a convolution is a single pixel, or they tile the image as patches.
+fn has_separate_windows(call: &LibraryCall, image: &[Expr], weights: &[Expr]) -> bool {
+    let windows = super::factors::windows(call, image, weights);
+    let is_separate = |window: &Window| {
+        let tiles = window.size == 1 || window.size == window.stride && window.dilation == 1;
+        tiles && window.before.is(0) && window.after.is(0)
+    };
+    call.int("group", 1) == 1 && windows.is_some_and(|windows| windows.iter().all(is_separate))
+}
+
+/// Whether threads do the whole MatMul in less time than the launches that fusing it saves.
+fn saves_launches(
+    graph: &Graph,
+    node: &Node,
+    depth: &Expr,
+    feeds_a_kernel: bool,
+    fusion: &Fusion,
+    rates: &Rates,
+) -> bool {
     let computed = node.operands.iter().filter(|&&operand| !is_in_memory(&graph[storage(graph, operand)].op));
     let neighbours = computed.count() + usize::from(feeds_a_kernel);
     let pays = |dots: &DotRates| {
-        let chain_us = typical(&depth) * dots.step_us;
-        let work_us = typical(&(node.elements() * &depth)) / dots.products_per_us;
+        let chain_us = typical(depth) * dots.step_us;
+        let work_us = typical(&(node.elements() * depth)) / dots.products_per_us;
         chain_us.max(work_us) < neighbours as f64 * rates.launch_us
     };
-    let is_static = (node.elements() * &depth).as_const().is_some();
+    let is_static = (node.elements() * depth).as_const().is_some();
     let free = fusion.enabled && !fusion.apart.contains(&*node.origin);
-    fusion.dots.contains(&*node.origin) || free && is_static && rates.dots.as_ref().is_some_and(pays)
-}
-
-/// Adds the nodes of `matmul`, whose operands are in `graph`, and gives its result.
-pub(super) fn expand(graph: &mut Graph, matmul: Node) -> NodeId {
-    let [mut left, mut right] = [0, 1].map(|slot| graph[matmul.operands[slot]].shape.clone());
-    // As in NumPy, a vector is a single row on the left, and a single column on the right.
-    let vectors = usize::from(left.len() == 1) + usize::from(right.len() == 1);
-    left.splice(0..0, (left.len() == 1).then_some(Expr::ONE));
-    right.extend((right.len() == 1).then_some(Expr::ONE));
-    let batch = &matmul.shape[..matmul.shape.len() + vectors - 2];
-    let rows = left[left.len() - 2].clone();
-    let depth = left[left.len() - 1].clone();
-    let columns = right[right.len() - 1].clone();
-    let with_batch = |shape: &[Expr], last: [Expr; 3]| {
-        let own = &shape[..shape.len() - 2];
-        [&vec![Expr::ONE; batch.len() - own.len()], own, &last].concat()
-    };
-    let views = [
-        with_batch(&left, [rows.clone(), depth.clone(), Expr::ONE]),
-        with_batch(&right, [Expr::ONE, depth.clone(), columns.clone()]),
-    ];
-    let whole = [batch, &[rows.clone(), depth, columns.clone()]].concat();
-    let summed = [batch, &[rows, Expr::ONE, columns]].concat();
-
-    let dtype = matmul.dtype;
-    let wide = if matmul.dtype.is_float() { DType::F32 } else { matmul.dtype };
-    let mut add = |op: Op, operands: Vec<NodeId>, dtype: DType, shape: &[Expr]| {
-        let name = format!("{}.{}", matmul.name, graph.nodes.len()).into();
-        let origin = matmul.origin.clone();
-        push(graph, Node { name, origin, op, operands, after: matmul.after.clone(), dtype, shape: shape.to_vec() })
-    };
-    let spread = [0, 1].map(|slot| {
-        let view = add(Op::Reshape, vec![matmul.operands[slot]], dtype, &views[slot]);
-        let repeated = add(Op::Broadcast, vec![view], dtype, &whole);
-        add(Op::Cast, vec![repeated], wide, &whole)
-    });
-    let products = add(Op::Binary(BinaryOp::Mul), spread.into(), wide, &whole);
-    let sums = add(Op::Reduce { op: ReduceOp::Sum, axes: vec![batch.len() + 1] }, vec![products], wide, &summed);
-    let shaped = add(Op::Reshape, vec![sums], wide, &matmul.shape);
-    push(graph, Node { op: Op::Cast, operands: vec![shaped], ..matmul })
+    free && is_static && rates.dots.as_ref().is_some_and(pays)
 }

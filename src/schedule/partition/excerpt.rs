@@ -1,6 +1,6 @@
 //! One unit as a graph of its own, so that grouping it anew costs only as much as it is large.
 
-use super::cones::{Anchor, cones};
+use super::cones::{Anchor, cones, with_matrices};
 use super::merge::merged;
 use super::prices::Prices;
 use super::{Fusion, Rules, TeamId, Unit};
@@ -50,7 +50,7 @@ impl Excerpt {
     /// Units in order, none of which holds operators of two teams.
     pub fn grouped(&self, fusion: &Fusion, teams: &FxHashMap<Arc<str>, TeamId>, prices: &mut Prices) -> Vec<Unit> {
         let rules = Rules { fusion, teams };
-        let cones = cones(&self.graph, rules, &prices.rates, self.pins.clone());
+        let cones = cones(&self.graph, rules, &prices.rates, with_matrices(&self.graph, self.pins.clone()));
         merged(&self.graph, rules, cones, prices).0
     }
 

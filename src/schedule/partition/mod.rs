@@ -8,6 +8,7 @@ mod boundary;
 mod cones;
 mod dots;
 mod excerpt;
+mod factors;
 mod fingerprint;
 mod merge;
 mod prepare;
@@ -23,7 +24,7 @@ use crate::graph::ids::id_type;
 use crate::graph::{Graph, NodeId, Op, Ranges};
 use crate::target::Strategy;
 pub(crate) use boundary::Boundary;
-pub(crate) use dots::is_matmul;
+pub(crate) use dots::{is_matmul, widens_its_factors};
 pub(super) use fingerprint::Twins;
 pub(super) use prepare::prepared;
 use prices::Prices;
@@ -61,8 +62,10 @@ pub(crate) struct Fusion {
     pub strategy: Option<Strategy>,
     pub node_strategies: BTreeMap<String, Strategy>,
     pub strict_rounding: bool,
-    /// The MatMul nodes that are generated whatever they cost.
+    /// The MatMul and Gemm nodes that are fused with their neighbours, whatever that costs.
     pub dots: BTreeSet<String>,
+    /// The ONNX operators that stay with the library, though they could be generated.
+    pub library_calls: BTreeSet<String>,
 }
 
 impl Fusion {

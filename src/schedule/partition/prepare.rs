@@ -1,7 +1,8 @@
 //! Adds the nodes that partitioning relies on, so that every output has a buffer of its own, every library operand is
 //! dense, and no node has more operands than a kernel can take.
 
-use super::{Fusion, MOST_TENSORS, dots, storage};
+use super::dots::{self, Way};
+use super::{Fusion, MOST_TENSORS, factors, storage};
 use crate::analysis::cost::Rates;
 use crate::graph::{Expr, Graph, Node, NodeId, Op};
 use rustc_hash::FxHashSet;
@@ -9,20 +10,17 @@ use std::collections::BTreeSet;
 
 const MOST_PIECES: usize = MOST_TENSORS - 8;
 
-/// Also gives the names of the MatMul nodes that are now products and sums.
+/// Also gives the names of the MatMul nodes that are fused as products and sums.
 pub(in crate::schedule) fn prepared(source: &Graph, fusion: &Fusion, rates: &Rates) -> (Graph, BTreeSet<String>) {
     let mut graph = source.clone();
     let mut fused_dots = BTreeSet::new();
-    let mut feeds_a_kernel = vec![false; source.nodes.len()];
-    for node in source.nodes.iter().filter(|node| !matches!(node.op, Op::Library(_) | Op::Reshape)) {
-        node.operands.iter().for_each(|&operand| feeds_a_kernel[storage(source, operand).index()] = true);
-    }
+    let surroundings = dots::surroundings(source);
     let mut moved: Vec<NodeId> = Vec::with_capacity(graph.nodes.len());
     for mut node in std::mem::take(&mut graph.nodes) {
         node.operands.iter_mut().chain(&mut node.after).for_each(|id| *id = moved[id.index()]);
-        if dots::is_wanted(&graph, &node, feeds_a_kernel[moved.len()], fusion, rates) {
-            fused_dots.insert(node.origin.to_string());
-            moved.push(dots::expand(&mut graph, node));
+        if let Some(way) = dots::way(&graph, &node, surroundings[moved.len()], fusion, rates) {
+            fused_dots.extend((way == Way::Fused).then(|| node.origin.to_string()));
+            moved.push(factors::generate(&mut graph, &node, way));
             continue;
         }
         match node.op {
@@ -62,7 +60,7 @@ pub(super) fn push(graph: &mut Graph, node: Node) -> NodeId {
     NodeId(graph.nodes.len() as u32 - 1)
 }
 
-fn copy(graph: &mut Graph, source: NodeId, name: &str) -> NodeId {
+pub(super) fn copy(graph: &mut Graph, source: NodeId, name: &str) -> NodeId {
     let rank = graph[source].shape.len();
     let op = Op::Slice { starts: vec![Expr::ZERO; rank], steps: vec![1; rank] };
     let node = Node {

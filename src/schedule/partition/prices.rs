@@ -184,7 +184,7 @@ mod tests {
         type Schedule = ();
 
         fn rates(&self) -> Rates {
-            Rates { bytes_per_us: 1e6, operations_per_us: 1e7, launch_us: 2.0, dots: None }
+            Rates { bytes_per_us: 1e6, operations_per_us: 1e7, launch_us: 2.0, dots: None, matrix_types: &[] }
         }
 
         fn estimate(&self, _: &Kernel, _: Assumed, _: &KernelSettings) -> Result<f64, Failure> {

@@ -103,7 +103,8 @@ impl<B: Backend> Settler<'_, B> {
         let nodes = unit.origins(graph);
         let has_choices = nodes.len() > 1 || unit.reductions(graph).any(|id| is_short(graph, id));
         // A MatMul that the user asked to fuse keeps its neighbours, except where `cut` found no room to stage them.
-        if !has_choices || self.planner.fusion.settings(&nodes).has_dot {
+        // Each neighbour of a matrix product was put to the back end as it joined.
+        if !has_choices || unit.multiplies(graph) || self.planner.fusion.settings(&nodes).has_dot {
             return self.add(unit);
         }
         let excerpt = Excerpt::of(graph, unit);

@@ -43,6 +43,11 @@ impl Unit {
         self.members.iter().copied().filter(|&id| matches!(graph[id].op, Op::Reduce { .. }))
     }
 
+    /// Whether it holds a product for the matrix unit.
+    pub fn multiplies(&self, graph: &Graph) -> bool {
+        self.members.iter().any(|&id| graph[id].op == Op::Dot)
+    }
+
     /// The unit as a kernel. Only units that are known to lower come here, so a refusal is a fault of ours.
     pub fn lowered(&self, graph: &Graph, fusion: &Fusion) -> Result<(Kernel, Signature), Failure> {
         let fault = |why: String| Failure::Internal(format!("`{}`: {why}", graph[self.members[0]].origin));
@@ -50,6 +55,6 @@ impl Unit {
         let (nests, mut signature) = lowered.map_err(|why| fault(why.obstacle.describe(&graph[why.node].origin)))?;
         let nests: Vec<Nest> = nests.into_iter().filter_map(Nest::normalised).collect();
         nests.iter().try_for_each(|nest| nest.verify(&signature.args)).map_err(fault)?;
-        Ok((Kernel { args: std::mem::take(&mut signature.args), nests }, signature))
+        Ok((Kernel { args: std::mem::take(&mut signature.args), nests, multiplies: self.multiplies(graph) }, signature))
     }
 }

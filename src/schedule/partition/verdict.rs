@@ -44,6 +44,9 @@ pub(super) fn judged(
     let second = prices.bound(sides[1].unit, sides[1].is_merged)?;
     let mut trial = MergeTrial { graph, sides, bounds: [first, second], relation, prices };
 
+    if both.multiplies(graph) {
+        return trial.with_products(both);
+    }
     // A side that needed a tree still does.
     let is_flat = sides.iter().all(|side| side.unit.form == Form::Flat);
     if !is_flat {
@@ -92,6 +95,21 @@ impl MergeTrial<'_, '_> {
             self.ask_the_back_end(both)?;
         }
         Ok(both.form)
+    }
+
+    /// The bounds know nothing of a matrix unit, so the back end alone decides.
+    fn with_products(&mut self, both: &Unit) -> Result<Form, Boundary> {
+        let each_multiplies = self.sides.iter().all(|side| side.unit.multiplies(self.graph));
+        let is_related = self.relation == Relation::Producer || self.relation == Relation::Sibling && each_multiplies;
+        if !is_related {
+            return Err(Boundary::NoSkeleton("other work beside a matrix product"));
+        }
+        let is_chain = self.sides.iter().any(|side| side.unit.form == Form::Chain);
+        let both = &Unit { form: if is_chain { Form::Chain } else { Form::Flat }, ..both.clone() };
+        if self.prices.bound(both, true)?.nests > MOST_NESTS {
+            return Err(Boundary::TooLarge);
+        }
+        self.ask_the_back_end(both).map(|()| both.form)
     }
 
     fn saves_bytes(&self, fused: LeastCost) -> bool {

@@ -57,7 +57,7 @@ fn a_bundle_replaces_only_its_own_weights() {
 
 #[test]
 fn bench_ranks_a_bundles_kernels_and_lists_its_library_calls() {
-    let desk = with_bundle("dlrm", "--target ascend910b --inputs dlrm.inputs.npz");
+    let desk = with_bundle("dlrm", "--target ascend910b --library-call Gemm --inputs dlrm.inputs.npz");
     let report: Value = serde_json::from_str(&desk.run(0, "bench moved --json")).unwrap();
     let sum = |key: &str| report["kernels"].as_array().unwrap().iter().map(|it| it[key].as_f64().unwrap()).sum::<f64>();
     assert!((sum("microseconds") / report["total_microseconds"].as_f64().unwrap() - 1.0).abs() < 1e-9);

@@ -1,4 +1,4 @@
-"""Matrix products. The compiler generates those that are small enough, and the rest go back to PyTorch."""
+"""Matrix products. Those that the compiler does not generate go back to PyTorch."""
 
 from .pointwise import scaled
 from .table import Call, aten, lowers
@@ -8,8 +8,9 @@ from .terms import Declined, Number, Term
 @lowers(aten.mm.default, aten.bmm.default)
 def product(call: Call, x: Term, y: Term) -> Term:
     depth = x.shape[-1]
-    x = x.widened().reshape((*call.shape[:-1], depth))
-    y = y.widened().reshape((*call.shape[:-2], depth, call.shape[-1]))
+    # The compiler multiplies 16-bit floats as they are, if their casts come last.
+    x = x.reshape((*call.shape[:-1], depth)).widened()
+    y = y.reshape((*call.shape[:-2], depth, call.shape[-1])).widened()
     if depth == 0:
         raise Declined
     if depth == 1:

@@ -97,7 +97,7 @@ fn launch_cycles(last_core_ends: f64, memory: f64, device: &Ascend) -> f64 {
 
 /// The time of things that go on side by side: the longest, and up to 4% more where another is nearly as long, since
 /// uneven tiles then make each wait for the other now and then.
-fn overlapped<const COUNT: usize>(times: [f64; COUNT]) -> f64 {
+pub(super) fn overlapped<const COUNT: usize>(times: [f64; COUNT]) -> f64 {
     let longest = times.into_iter().fold(f64::MIN_POSITIVE, f64::max);
     let sum: f64 = times.into_iter().map(|time| (time / longest).powi(16)).sum();
     longest * sum.sqrt().sqrt().sqrt().sqrt()

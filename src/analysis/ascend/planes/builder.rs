@@ -15,6 +15,8 @@ pub(super) struct PlaneBuilder {
     pub has_small_dividends: bool,
     /// Whether repetitions are made ahead of the tiles too, since only a mask of them is kept.
     hoists_repetitions: bool,
+    /// Whether the nest's own symbols change from tile to tile, as those of a box do.
+    has_moving_symbols: bool,
     setup: Vec<PlaneInstr>,
     current: Vec<PlaneInstr>,
     known_in_setup: KnownPlanes,
@@ -22,7 +24,7 @@ pub(super) struct PlaneBuilder {
 }
 
 impl PlaneBuilder {
-    pub fn new(dims: Vec<AxisSet>) -> Self {
+    pub fn new(dims: Vec<AxisSet>, has_moving_symbols: bool) -> Self {
         let program =
             PlaneProgram { dims, planes: vec![], routines: vec![], pools: vec![], alignment: 0, symbols: Vec::new() };
         Self {
@@ -30,6 +32,7 @@ impl PlaneBuilder {
             label: "".into(),
             has_small_dividends: true,
             hoists_repetitions: false,
+            has_moving_symbols,
             setup: Vec::new(),
             current: Vec::new(),
             known_in_setup: KnownPlanes::default(),
@@ -128,11 +131,9 @@ impl PlaneBuilder {
     }
 
     fn is_fixed(&self, operand: &Operand) -> bool {
-        let moves = |name: &str| {
-            let is_it = |(known, size): &(Arc<str>, TilingSize)| {
-                **known == *name && matches!(size, TilingSize::Start(_) | TilingSize::Length(_))
-            };
-            self.program.symbols.iter().any(is_it)
+        let moves = |name: &str| match self.program.symbols.iter().find(|(known, _)| **known == *name) {
+            Some((_, size)) => matches!(size, TilingSize::Start(_) | TilingSize::Length(_)),
+            None => self.has_moving_symbols,
         };
         match operand {
             Operand::Reg(reg) => self.program.planes[reg.id].is_invariant,

@@ -75,7 +75,7 @@ impl PlaneProgram {
         let mut lowering = PlaneLowering {
             subject,
             recipe,
-            b: PlaneBuilder::new([frame.lane_set()].into_iter().chain(loops).collect()),
+            b: PlaneBuilder::new([frame.lane_set()].into_iter().chain(loops).collect(), subject.is_a_box),
             values: vec![None; subject.nest.values.len()],
             running: vec![None; subject.nest.values.len()],
             updates: Vec::new(),

@@ -51,7 +51,7 @@ const FAMILIES: &[(&str, OperatorTable)] = &[
     ("Constants, shapes and branches", values::OPERATORS),
     ("Quantisation", quantization::OPERATORS),
     ("Random numbers", random::OPERATORS),
-    ("Generated around `MatMul` library calls", attention::OPERATORS),
+    ("Generated around `MatMul`", attention::OPERATORS),
     ("Unrolled, with a `MatMul` for each step", recurrent::OPERATORS),
     ("Generated at small fixed sizes, else library calls that the host can run", scatter::OPERATORS),
     ("Library calls that the host can run", library::OPERATORS),

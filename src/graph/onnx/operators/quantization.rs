@@ -4,6 +4,7 @@ use super::Handling::{Many, One};
 use super::{OnnxNode, OperatorTable, along, integer_convolution, repeat_each};
 use crate::graph::builder::Narrow;
 use crate::graph::error::{Result, ensure};
+use crate::graph::fold::Element;
 use crate::graph::onnx::types::ElementType;
 use crate::graph::{BinaryOp, Builder, CompareOp, DType, Expr, Value};
 
@@ -115,16 +116,45 @@ pub fn per_line(b: &mut Builder, parameter: Value, side: usize, dtype: DType) ->
     b.cast(shaped, dtype)
 }
 
+/// `(left - left_point) @ (right - right_point)` in i32. The zero points are taken out of the sum, so that what is
+/// multiplied is the bytes themselves, as a matrix unit wants them.
 pub fn integer_product(b: &mut Builder, matrices: [Value; 2], zero_points: [Option<Value>; 2]) -> Result<Value> {
-    let mut centred = |side: usize| {
-        ensure!(b.dtype(matrices[side]).is_int(), "it takes integers, not {}", b.dtype(matrices[side]));
-        let wide = b.cast(matrices[side], DType::I32)?;
-        zero_points[side]
-            .map_or(Ok(wide), |point| per_line(b, point, side, DType::I32).and_then(|point| b.sub(wide, point)))
-    };
-    let left = centred(0)?;
-    let right = centred(1)?;
-    b.matmul(left, right)
+    let are_matrices = matrices.iter().all(|&matrix| b.rank(matrix) > 1);
+    let [left, right] = [0, 1].map(|side| signed_factor(b, matrices[side], zero_points[side], side));
+    let (left, left_point) = left?;
+    let (right, right_point) = right?;
+    let centred =
+        |b: &mut Builder, factor: Value, point: Option<Value>| point.map_or(Ok(factor), |point| b.sub(factor, point));
+    if !are_matrices {
+        let left = centred(b, left, left_point)?;
+        let right = centred(b, right, right_point)?;
+        return b.matmul(left, right);
+    }
+    let mut product = b.matmul(left, right)?;
+    if let Some(point) = right_point {
+        let row_sums = b.reduce_sum(left, &[-1], true)?;
+        product = b.mul(row_sums, point).and_then(|excess| b.sub(product, excess))?;
+    }
+    if let Some(point) = left_point {
+        let column_sums = centred(b, right, right_point).and_then(|right| b.reduce_sum(right, &[-2], true))?;
+        product = b.mul(point, column_sums).and_then(|excess| b.sub(product, excess))?;
+    }
+    Ok(product)
+}
+
+/// A factor and its zero point as i32, with unsigned bytes moved into the range of signed ones. No point stands for 0.
+fn signed_factor(b: &mut Builder, matrix: Value, point: Option<Value>, side: usize) -> Result<(Value, Option<Value>)> {
+    const HALF_THE_BYTES: f64 = 128.0;
+    ensure!(b.dtype(matrix).is_int(), "it takes integers, not {}", b.dtype(matrix));
+    let is_zero = |element: &Element| matches!(element, Element::Number(scalar) if scalar.bits == 0);
+    let point = point.filter(|&point| !b.constant_elements(point).is_some_and(|all| all.iter().all(is_zero)));
+    let point = point.map(|point| per_line(b, point, side, DType::I32)).transpose()?;
+    if b.dtype(matrix) != DType::U8 {
+        return Ok((b.cast(matrix, DType::I32)?, point));
+    }
+    let signed = b.with_number(matrix, BinaryOp::Xor, HALF_THE_BYTES).and_then(|moved| b.cast(moved, DType::I8))?;
+    let point = point.map_or_else(|| b.scalar(DType::I32, 0.0), Ok)?;
+    Ok((b.cast(signed, DType::I32)?, Some(b.with_number(point, BinaryOp::Sub, HALF_THE_BYTES)?)))
 }
 
 pub fn quantized_product(b: &mut Builder, n: &OnnxNode) -> Result<Value> {

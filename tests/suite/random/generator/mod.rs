@@ -1,5 +1,7 @@
 //! Draws valid graphs at random: operators, ranks, odd sizes, dtypes, views, and chains on both sides of gathers.
 
+mod products;
+
 use ascfuse::{Builder, DType, Dims, Expr, Graph, GraphError, PadMode, Tensor, Value};
 use fastrand::Rng;
 use std::ops::Range;
@@ -125,6 +127,11 @@ impl Draw<'_> {
         if self.rng.u8(..4) == 0 {
             let value = self.pick(&self.values.clone());
             self.rows_in_two_ways(value)?;
+        }
+        match self.rng.u8(..12) {
+            0..3 => self.products(x)?,
+            3 => self.attention()?,
+            _ => {}
         }
         Ok(())
     }

@@ -3,6 +3,8 @@
 //! Every cluster has a level above those of all that it waits for. A merge is made only if the merged cluster still has
 //! a level below its consumers', which rules out cycles without a search.
 
+mod chain;
+
 use super::cones::{Anchor, Cone};
 use super::prices::Prices;
 use super::verdict::{Party, Relation, is_small, judged};
@@ -106,6 +108,11 @@ impl Cluster {
         Party { unit: &self.unit, reads: &self.reads, is_merged: self.cones.len() > 1 }
     }
 
+    fn within_limits(self) -> Result<Self, Boundary> {
+        let is_too_large = self.size > MOST_NODES || self.reads.len() + self.unit.stored.len() > MOST_TENSORS;
+        if is_too_large { Err(Boundary::TooLarge) } else { Ok(self) }
+    }
+
     fn is_kernel(&self) -> bool {
         !self.cones.is_empty()
     }
@@ -141,6 +148,9 @@ impl Merger<'_, '_> {
             ..Cluster::default()
         };
         let alone = self.push(cluster, root);
+        if self.graph[root].op == Op::Dot && self.join_chain(alone) {
+            return self.announce(alone);
+        }
         let with_producers = self.join_producers(alone, &reads);
         let with_siblings = self.join_siblings(with_producers, root, &reads);
         self.announce(with_siblings);
@@ -229,49 +239,67 @@ impl Merger<'_, '_> {
         let mut both = self.union(into, from)?;
         let sides = [self.clusters[into].side(), self.clusters[from].side()];
         both.unit.form = judged(self.graph, sides, &both.unit, relation, self.prices)?;
-        for cone in std::mem::take(&mut self.clusters[from]).cones {
-            self.writer[self.cones[cone].root.index()] = Some(into);
-        }
-        self.clusters[into] = both;
+        self.replace(into, &[from], both);
         Ok(())
     }
 
-    fn union(&self, into: ClusterId, from: ClusterId) -> Result<Cluster, Boundary> {
-        let a = &self.clusters[into];
-        let b = &self.clusters[from];
-        let inside = |node: &NodeId| self.writer[node.index()].is_some_and(|writer| writer == into || writer == from);
-        let origin = |cluster: &Cluster| &self.graph[self.cones[cluster.cones[0]].root].origin;
-        let cones = [&a.cones[..], &b.cones].concat();
-        let is_cut = |&cone: &ConeId| {
-            let Cone { root, pin, .. } = &self.cones[cone];
-            *pin == Some(Anchor::Cut) && (a.reads.contains(root) || b.reads.contains(root))
-        };
-        if self.rules.keep_apart(origin(a), origin(b)) || cones.iter().any(is_cut) {
-            return Err(Boundary::Requested);
+    /// Puts `merged` in the place of cluster `into`, and empties the `others` that it holds.
+    fn replace(&mut self, into: ClusterId, others: &[ClusterId], merged: Cluster) {
+        for &other in others {
+            for cone in std::mem::take(&mut self.clusters[other]).cones {
+                self.writer[self.cones[cone].root.index()] = Some(into);
+            }
         }
-        if a.after.iter().chain(&b.after).any(inside) {
-            return Err(Boundary::ControlEdge);
-        }
+        self.clusters[into] = merged;
+    }
 
-        let members = joined(&a.unit.members, &b.unit.members);
-        let stored = self.still_needed(joined(&a.unit.stored, &b.unit.stored), &cones);
-        let mut both = Cluster {
-            size: members.len() + (a.size - a.unit.members.len()) + (b.size - b.unit.members.len()),
-            unit: Unit { members, stored, form: Form::Flat },
-            cones,
-            reads: joined(&a.reads, &b.reads).into_iter().filter(|node| !inside(node)).collect(),
-            after: joined(&a.after, &b.after),
-            level: 0,
-            ceiling: a.ceiling.min(b.ceiling),
+    fn union(&self, into: ClusterId, from: ClusterId) -> Result<Cluster, Boundary> {
+        let [a, b] = [into, from].map(|id| &self.clusters[id]);
+        let feeds_a_product = |producer: &Cluster, reader: &Cluster| {
+            let is_read = |cone: &Cone| cone.pin == Some(Anchor::Matrix) && reader.reads.contains(&cone.root);
+            producer.cones.iter().any(|&cone| is_read(&self.cones[cone])) && reader.unit.multiplies(self.graph)
         };
-        both.level = self.level_of(&both);
+        if feeds_a_product(a, b) || feeds_a_product(b, a) {
+            return Err(Boundary::Matrix);
+        }
+        let both = self.combined(&[into, from])?;
         if both.level >= both.ceiling {
             return Err(Boundary::StepBetween);
         }
-        if both.size > MOST_NODES || both.reads.len() + both.unit.stored.len() > MOST_TENSORS {
-            return Err(Boundary::TooLarge);
+        both.within_limits()
+    }
+
+    /// The clusters as one, if the user and the control edges allow that.
+    fn combined(&self, ids: &[ClusterId]) -> Result<Cluster, Boundary> {
+        let parts = || ids.iter().map(|&id| &self.clusters[id]);
+        let inside = |node: &NodeId| self.writer[node.index()].is_some_and(|writer| ids.contains(&writer));
+        let origin = |cluster: &Cluster| &self.graph[self.cones[cluster.cones[0]].root].origin;
+        let is_kept_apart = |other: &Cluster| self.rules.keep_apart(origin(&self.clusters[ids[0]]), origin(other));
+        let cones: Vec<ConeId> = parts().flat_map(|part| part.cones.iter().copied()).collect();
+        let is_cut = |&cone: &ConeId| {
+            let Cone { root, pin, .. } = &self.cones[cone];
+            *pin == Some(Anchor::Cut) && parts().any(|part| part.reads.contains(root))
+        };
+        if parts().skip(1).any(is_kept_apart) || cones.iter().any(is_cut) {
+            return Err(Boundary::Requested);
         }
-        Ok(both)
+        if parts().flat_map(|part| &part.after).any(inside) {
+            return Err(Boundary::ControlEdge);
+        }
+
+        let members = joined(parts().map(|part| &part.unit.members));
+        let stored = self.still_needed(joined(parts().map(|part| &part.unit.stored)), &cones);
+        let mut all = Cluster {
+            size: members.len() + parts().map(|part| part.size - part.unit.members.len()).sum::<usize>(),
+            unit: Unit { members, stored, form: Form::Flat },
+            cones,
+            reads: joined(parts().map(|part| &part.reads)).into_iter().filter(|node| !inside(node)).collect(),
+            after: joined(parts().map(|part| &part.after)),
+            level: 0,
+            ceiling: parts().map(|part| part.ceiling).min().unwrap_or(usize::MAX),
+        };
+        all.level = self.level_of(&all);
+        Ok(all)
     }
 
     /// Those of `roots` that are pinned, or that have readers beside `cones`.
@@ -281,7 +309,9 @@ impl Merger<'_, '_> {
             for at in cone.reads.iter().filter_map(|read| roots.binary_search(read).ok()) {
                 outside[at] -= 1;
             }
-            if let (Some(_), Ok(at)) = (cone.pin, roots.binary_search(&cone.root)) {
+            // A matrix is in memory only for the sake of its readers.
+            let pin = cone.pin.filter(|&pin| pin != Anchor::Matrix);
+            if let (Some(_), Ok(at)) = (pin, roots.binary_search(&cone.root)) {
                 outside[at] += 1;
             }
         }
@@ -296,9 +326,9 @@ impl Merger<'_, '_> {
     }
 }
 
-/// The union of two sorted lists.
-fn joined(a: &[NodeId], b: &[NodeId]) -> Vec<NodeId> {
-    let mut nodes = [a, b].concat();
+/// The union of sorted lists.
+fn joined<'a>(lists: impl Iterator<Item = &'a Vec<NodeId>>) -> Vec<NodeId> {
+    let mut nodes: Vec<NodeId> = lists.flatten().copied().collect();
     nodes.sort();
     nodes.dedup();
     nodes
