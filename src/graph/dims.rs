@@ -1,13 +1,12 @@
 //! A graph's named dimensions: listing them, binding them, and reading them off input tensors.
 
 use super::error::{Result, ensure, error, quoted, suggestion};
+use super::expr::Atom;
 use super::{Expr, Graph, Node, Op, Tensor, Tensors};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Values of named dimensions.
 pub type Dims = BTreeMap<String, i64>;
-
-const REPEAT_HINT: &str = "; a symbolic size of 1 broadcasts only if the --inputs or --dim of the compilation show it";
 
 impl Graph {
     /// The dimensions that are still symbolic, sorted by name.
@@ -60,11 +59,37 @@ impl Graph {
         for name in &wanted {
             ensure!(dims.contains_key(name), "the inputs do not settle the dimension `{name}`; pass --dim {name}=SIZE");
         }
-        nodes.iter().try_for_each(|node| check_shape(node, &inputs[&*node.name], &dims))?;
+        for node in nodes {
+            let tensor = &inputs[&*node.name];
+            check_shape(node, tensor, &dims).map_err(|cause| match self.broadcast_advice(node, tensor, &dims) {
+                Some(advice) => error!("{cause}; {advice}"),
+                None => cause,
+            })?;
+        }
         self.check_fixed_inputs(inputs)?;
         self.check_requirements(&dims)?;
         dims.retain(|name, _| wanted.binary_search(name).is_ok());
         Ok(dims)
+    }
+
+    /// The way out, if the input does not fit because a node made two sizes one, of which one is now 1.
+    fn broadcast_advice(&self, input: &Node, tensor: &Tensor, dims: &Dims) -> Option<String> {
+        let clashes = |(size, found): &(&Expr, &usize)| {
+            size.eval(&|name| dims.get(name).copied()).is_some_and(|size| (size == 1) != (**found == 1))
+        };
+        let (kept, &found) = input.shape.iter().zip(tensor.shape()).find(clashes)?;
+        let is_replaced = |size: &Expr| {
+            matches!(size.as_atom(), Some(Atom::Symbol(_)))
+                && !self.inputs.iter().any(|&id| self[id].shape.contains(size))
+        };
+        let unified =
+            self.requirements.iter().find(|it| it.high == *kept && is_replaced(&it.low) && !it.origin.is_empty())?;
+        let single = Some(if found == 1 { &unified.low } else { kept }).filter(|size| size.as_const().is_none())?;
+        Some(format!(
+            "node `{}` takes {} to equal {kept}. For a size of 1 to broadcast there, compile with --dim {single}=1, or \
+             with these --inputs and --dynamic",
+            unified.origin, unified.low
+        ))
     }
 
     fn check_requirements(&self, dims: &Dims) -> Result<()> {
@@ -152,10 +177,7 @@ pub(super) fn check_shape(node: &Node, tensor: &Tensor, dims: &Dims) -> Result<(
     let values = describe(&wanted, dims);
     if node.op == Op::Input(None) {
         let agrees = sizes.eq(found.iter().map(|&size| Some(size as i64)));
-        let might_repeat =
-            |(size, &found): (&Expr, &usize)| found == 1 && size.eval(&|it| dims.get(it).copied()) > Some(1);
-        let hint = if !dims.is_empty() && wanted.iter().zip(found).any(might_repeat) { REPEAT_HINT } else { "" };
-        ensure!(agrees, "the input `{name}` has shape {found:?}, but the graph takes {wanted:?}{values}{hint}");
+        ensure!(agrees, "the input `{name}` has shape {found:?}, but the graph takes {wanted:?}{values}");
     } else {
         let has = tensor.elements();
         let span = &wanted[0];

@@ -26,7 +26,8 @@ fn a_size_of_one_costs_nothing_unless_the_example_has_it() {
     let with_rows = |rows| zeros(&[("x", &[4, 3]), ("m", &[rows, 3])]);
     let usual = load(&parts, Some(&with_rows(4))).unwrap();
     assert!(!usual.to_json().contains("pad"));
-    assert_refused(reference::run(&usual, &with_rows(1)), "a symbolic size of 1 broadcasts only if");
+    let advice = "node `y` takes H to equal 4. For a size of 1 to broadcast there, compile with --dim H=1";
+    assert_refused(reference::run(&usual, &with_rows(1)), advice);
     let general = load(&parts, Some(&with_rows(1))).unwrap();
     assert_eq!(shape_of_y(&general, &with_rows(4)), [4, 3]);
     assert_refused(reference::run(&general, &with_rows(2)), "node `y`");
