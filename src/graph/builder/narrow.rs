@@ -168,6 +168,15 @@ impl Builder {
         Ok(self.mark_narrow(bytes, narrow))
     }
 
+    /// The whole part of the f32 `x` as a narrow integer. Out of range, which ONNX leaves open, its own reference gives 0.
+    pub(in crate::graph) fn truncated(&mut self, x: Value, narrow: Narrow) -> Result<Value> {
+        let whole = self.trunc(x)?;
+        let nearest = self.clamp(whole, narrow.range().0, narrow.range().1)?;
+        let is_outside = self.ne(nearest, whole)?;
+        let numbers = self.number_where(is_outside, 0.0, whole)?;
+        self.cast(numbers, narrow.holder()).map(|bytes| self.mark_narrow(bytes, narrow))
+    }
+
     /// Each step takes whole binades off the pattern and doubles the factor for each, until a count of units is left.
     fn decode_float(&mut self, x: Value, format: Minifloat) -> Result<Value> {
         let pattern = self.cast(x, DType::F32)?;

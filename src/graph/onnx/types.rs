@@ -81,7 +81,11 @@ impl ElementType {
             Self::Double => b.in_doubles(|b| b.cast_anew(x, DType::F32)),
             Self::Narrow(narrow @ Narrow::Int { .. }) if !b.dtype(x).is_float() => b.low_bits(x, narrow),
             Self::Narrow(narrow) => {
-                Self::Plain(DType::F32).convert(b, x, saturates).and_then(|wide| b.encoded(wide, narrow, saturates))
+                let wide = Self::Plain(DType::F32).convert(b, x, saturates)?;
+                match narrow {
+                    Narrow::Int { .. } => b.truncated(wide, narrow),
+                    _ => b.encoded(wide, narrow, saturates),
+                }
             }
         }
     }

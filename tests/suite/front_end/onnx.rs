@@ -296,6 +296,18 @@ fn composite_and_library_operators_give_known_values() {
         &[6.0, 6.0, 5.0, 3.0],
     );
     check(&[4], &[integers("k", &[2]), node("TopK", "x|k", "y|at", &[])], &[3.0, 2.0]);
+    let to_int4 = node("Cast", "scaled", "narrow", &[int_attribute("to", 22)]);
+    let back = node("Cast", "narrow", "y", &[int_attribute("to", FLOAT)]);
+    check(
+        &[4],
+        &[floats("s", &[], &[-3.9]), node("Mul", "x|s", "scaled", &[]), to_int4, back],
+        &[0.0, -3.0, -7.0, 0.0],
+    );
+    check(
+        &[3],
+        &[integers("pads", &[-4, 3]), floats("v", &[], &[7.0]), node("Pad", "x|pads|v", "y", &[])],
+        &[7.0, 7.0],
+    );
     let pool = [ints_attribute("kernel_shape", &[2]), ints_attribute("pads", &[0, 1])];
     check(&[1, 1, 3], &[node("AveragePool", "x", "y", &pool)], &[0.5, 1.5, 2.0]);
     let weights = floats("w", &[1, 1, 2], &[1.0, 10.0]);
