@@ -4,7 +4,7 @@
 
 use super::*;
 use crate::graph::UnaryOp;
-use std::f32::consts::{FRAC_PI_2, FRAC_PI_4, LN_2, LOG2_E};
+use std::f32::consts::{FRAC_PI_2, LN_2, LOG2_E};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Routine {
@@ -47,8 +47,8 @@ impl Routine {
             Self::Sigmoid => "1 / (1 + e^-x).",
             Self::Tanh => "tanh(x): an odd polynomial near zero, else 1 - 2 / (e^2|x| + 1).",
             Self::Erf => "erf(x): an odd polynomial below 1, else 1 - e^p(|x|).",
-            Self::Sin => "sin(x): reduced by quarter turns with 96 bits of 2/pi, so that any finite x is accurate.",
-            Self::Cos => "cos(x): reduced by quarter turns with 96 bits of 2/pi, so that any finite x is accurate.",
+            Self::Sin => "sin(x): reduced by quarter turns with 80 bits of 2/pi, so that any finite x is accurate.",
+            Self::Cos => "cos(x): reduced by quarter turns with 80 bits of 2/pi, so that any finite x is accurate.",
             Self::Atan => "atan(x): an odd polynomial of |x| or of its reciprocal.",
             Self::Pow => "x^y: Exp of y ln|x|, with the product carried in two floats, and C's special cases.",
         }
@@ -69,7 +69,7 @@ impl Routine {
             }
             Self::Tanh => tanh(e, x),
             Self::Erf => erf(e, x),
-            Self::Sin | Self::Cos => sine(e, x, self == Self::Cos),
+            Self::Sin | Self::Cos => super::sine::sine(e, x, self == Self::Cos),
             Self::Atan => atan(e, x),
             Self::Pow => pow(e, x, arguments[1]),
         }
@@ -77,7 +77,7 @@ impl Routine {
 }
 
 /// Coefficients are given from the constant upwards.
-fn polynomial(e: &mut impl Arithmetic, x: Reg, coefficients: &[f32]) -> Reg {
+pub(super) fn polynomial(e: &mut impl Arithmetic, x: Reg, coefficients: &[f32]) -> Reg {
     let last = coefficients[coefficients.len() - 1];
     let lower = &coefficients[..coefficients.len() - 1];
     let sum = lower.iter().rev().fold(Operand::from(last), |sum, &coefficient| {
@@ -88,14 +88,14 @@ fn polynomial(e: &mut impl Arithmetic, x: Reg, coefficients: &[f32]) -> Reg {
 }
 
 /// `x + x * z * polynomial(z)`.
-fn corrected(e: &mut impl Arithmetic, x: Reg, z: Reg, coefficients: &[f32]) -> Reg {
+pub(super) fn corrected(e: &mut impl Arithmetic, x: Reg, z: Reg, coefficients: &[f32]) -> Reg {
     let series = polynomial(e, z, coefficients);
     let scale = e.mul(x, z);
     let correction = e.mul(series, scale);
     e.add(x, correction)
 }
 
-fn power_of_two(e: &mut impl Arithmetic, exponent: Reg) -> Reg {
+pub(super) fn power_of_two(e: &mut impl Arithmetic, exponent: Reg) -> Reg {
     let biased = e.add(exponent, 127);
     e.shift_up(biased, 23).read_as(DType::F32)
 }
@@ -231,87 +231,6 @@ fn atan(e: &mut impl Arithmetic, x: Reg) -> Reg {
     let complement = e.sub(FRAC_PI_2, angle);
     let value = e.select(steep, complement, angle);
     e.with_sign(value, x)
-}
-
-fn upper_half(e: &mut impl Arithmetic, a: Reg, b: Reg) -> Reg {
-    e.binary(Binary::MulHigh, a.read_as(DType::U32), b.read_as(DType::U32)).read_as(DType::I32)
-}
-
-/// `(quarter turns, rest)` of a size of at least pi/4, by the method of Payne and Hanek.
-fn quarter_turns<E: Arithmetic>(e: &mut E, size: Reg) -> (Reg, Reg) {
-    /// A word of zeros, then the bits of 2/pi.
-    const BITS: [u32; 8] =
-        [0, 0xa2f9_836e, 0x4e44_1529, 0xfc27_57d1, 0xf534_ddc0, 0xdb62_9599, 0x3c43_9041, 0xfe51_63ab];
-    let bits = size.read_as(DType::I32);
-    let exponent = e.shift_down(bits, 23);
-    let fraction = e.and(bits, 0x7f_ffff);
-    let mantissa = e.add(fraction, 0x80_0000);
-    let start = e.sub(exponent, 120);
-    // The bits of 2/pi before `start` only add whole turns.
-    let word = e.binary(Binary::Shr, start, 5);
-    let shift = e.and(start, 31);
-    let words = [0, 1, 2, 3].map(|at: usize| {
-        let picked = (1..=4).fold(Operand::from(BITS[at] as i32), |picked, skip| {
-            let is_it = e.compare(CompareOp::Eq, word, skip as i32);
-            e.select(is_it, BITS[at + skip] as i32, picked).into()
-        });
-        e.in_register(picked)
-    });
-    // Multiplying shifts each lane by its own count. 2^31 is not an i32, but its negation is.
-    let power = power_of_two(e, shift);
-    let negated = e.mul(power, -1.0);
-    let negated = e.convert(negated, DType::I32);
-    let scale = e.mul(negated, -1);
-    let joined = |e: &mut E, high: Reg, low: Reg, factor: Reg| {
-        let upper = e.mul(high, factor);
-        let lower = upper_half(e, low, factor);
-        (e.add(upper, lower), upper)
-    };
-    let window = [0, 1, 2].map(|at| joined(e, words[at], words[at + 1], scale).0);
-    let (high, _) = joined(e, window[0], window[1], mantissa);
-    let (low, part) = joined(e, window[1], window[2], mantissa);
-    let overflowed = e.compare(CompareOp::Lt, low.read_as(DType::U32), part.read_as(DType::U32));
-    let carry = e.select(overflowed, 1, 0);
-    let high = e.add(high, carry);
-    let rounded = e.add(high, 1 << 29);
-    let turns = e.shift_down(rounded, 30);
-    let whole = e.shift_up(turns, 30);
-    let high = e.sub(high, whole);
-    let pieces = [
-        (e.and(high, !0xff), 1.0),
-        (e.and(high, 0xff), 1.0),
-        (e.shift_down(low, 8), 2f32.powi(-24)),
-        (e.and(low, 0xff), 2f32.powi(-32)),
-    ];
-    let sum = pieces.into_iter().fold(Operand::from(0.0), |sum, (piece, weight)| {
-        let piece = e.convert(piece, DType::F32);
-        let piece = e.mul(piece, weight);
-        e.add(piece, sum).into()
-    });
-    (turns, e.mul(sum, FRAC_PI_2 * 2f32.powi(-30)))
-}
-
-fn sine(e: &mut impl Arithmetic, x: Reg, cosine: bool) -> Reg {
-    let size = e.unary(Unary::Abs, x);
-    let (turns, rest) = quarter_turns(e, size);
-    let small = e.compare(CompareOp::Lt, size, FRAC_PI_4);
-    let turns = e.select(small, 0, turns);
-    let rest = e.select(small, size, rest);
-    let turns = e.add(turns, i32::from(cosine));
-    let square = e.mul(rest, rest);
-    let sin = corrected(e, rest, square, &[-0.166_666_57, 0.008_332_23, -1.952_256_6e-4]);
-    let cos = polynomial(e, square, &[1.0, -0.5, 0.041_666_627, -0.001_388_687_4, 2.439_881_8e-5]);
-    let odd = e.and(turns, 1);
-    let is_odd = e.compare(CompareOp::Eq, odd, 1);
-    let value = e.select(is_odd, cos, sin).read_as(DType::I32);
-    let mut sign = e.shift_up(turns, 30);
-    if !cosine {
-        sign = e.binary(Binary::Xor, sign, x.read_as(DType::I32));
-    }
-    let sign = e.and(sign, i32::MIN);
-    let value = e.binary(Binary::Xor, value, sign).read_as(DType::F32);
-    let finite = e.compare(CompareOp::Lt, size, f32::INFINITY);
-    e.select(finite, value, f32::NAN)
 }
 
 /// The upper 12 bits of the mantissa: the product of two such numbers is exact.

@@ -4,11 +4,13 @@
 mod index;
 mod math;
 mod operators;
+mod sine;
 
 use crate::graph::{CompareOp, DType, Expr, Scalar};
 pub(crate) use index::Positions;
 pub(crate) use math::Routine;
 pub(crate) use operators::{Operators, held_as, literal, ordered_as};
+pub(crate) use sine::twin_of_sine;
 
 /// A vector value, which is a register or a plane in UB, with its bits read as `dtype`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

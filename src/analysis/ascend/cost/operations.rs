@@ -1,6 +1,7 @@
 //! What each value of a nest costs, once, on the vector registers and on a warp of threads. The counts of instructions
 //! are those of the code that `schedule/ascend` emits.
 
+use crate::analysis::ascend::arithmetic::twin_of_sine;
 use crate::analysis::loops::{Guard, Nest, ValueId, ValueOp};
 use crate::graph::expr::Atom;
 use crate::graph::{BinaryOp, DType, Expr, UnaryOp};
@@ -55,6 +56,7 @@ impl ValuePrices {
                 {
                     if nest.has_safe_reciprocal(by) { simple(2.0) } else { mixed(1.0, 1.0) }
                 }
+                _ if twin_of_sine(nest, id).is_some_and(|twin| twin < id) => simple(5.0),
                 ValueOp::Position(ref position) if !is_used_whole[id] => simple(lane_operations(position)),
                 _ if nest.works_on_a_position(id) => simple(1.0),
                 _ => instructions(nest, id, costs),
@@ -122,7 +124,7 @@ fn unary(op: UnaryOp, costs: &Costs) -> Option<Instructions> {
         UnaryOp::Sigmoid => mixed(3.0, 2.0),
         UnaryOp::Tanh => mixed(23.0, 2.0),
         UnaryOp::Erf => mixed(38.0, 1.0),
-        UnaryOp::Sin | UnaryOp::Cos => simple(115.0),
+        UnaryOp::Sin | UnaryOp::Cos => simple(104.0),
         UnaryOp::Atan => mixed(31.0, 1.0),
         _ => return None,
     })

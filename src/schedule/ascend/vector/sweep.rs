@@ -3,10 +3,11 @@
 use super::emit::{Emitter, Hoisting};
 use super::memory::Address;
 use super::*;
+use crate::analysis::ascend::arithmetic::twin_of_sine;
 use crate::analysis::ascend::{LANES, UNROLLED_STRIPS};
 use crate::analysis::loops::{ArgId, AxisSet, Guard, Nest, Store, ValueId, ValueOp, axes_in};
-use crate::graph::BinaryOp;
 use crate::graph::expr::{Atom, Var};
+use crate::graph::{BinaryOp, UnaryOp};
 use crate::schedule::Failure;
 use crate::schedule::ascend::ir::{Instruction, Stmt, walk};
 use crate::target::ascend::BLOCK_BYTES;
@@ -343,6 +344,12 @@ impl SweepLowering<'_> {
                 self.emitter.load(*arg, address).into()
             }
             ValueOp::Index { extent, check, guards, .. } => self.checked(operand(0), extent, *check, guards).into(),
+            // Written out in place of two calls, their common instructions are emitted once.
+            &ValueOp::Unary(op, _) if twin_of_sine(nest, id).is_some() => {
+                let routine = if op == UnaryOp::Sin { Routine::Sin } else { Routine::Cos };
+                let angle = self.emitter.in_register(operand(0));
+                routine.expand(&mut self.emitter, &[angle]).into()
+            }
             &ValueOp::Unary(op, _) => self.emitter.unary_operator(op, operand(0), dtype, self.shows_sign_of_zero[id]),
             &ValueOp::Binary(BinaryOp::Div, _, by)
                 if dtype == DType::F32
