@@ -20,10 +20,7 @@ pub(super) fn vectorises(arch: Arch, nest: &Nest, id: ValueId) -> bool {
     match value.op {
         ValueOp::Unary(UnaryOp::Abs | UnaryOp::Neg | UnaryOp::Not, _) => true,
         ValueOp::Unary(..) => value.dtype == DType::F32,
-        ValueOp::Binary(BinaryOp::Pow, _, exponent) => {
-            let is_short = !is_wide || matches!(nest.values[exponent].op, ValueOp::Const(_));
-            value.dtype == DType::F32 || has_planes && is_short
-        }
+        ValueOp::Binary(BinaryOp::Pow, ..) => has_planes || value.dtype == DType::F32,
         ValueOp::Binary(BinaryOp::Rem, ..) => has_planes || value.dtype != DType::F32,
         ValueOp::Binary(BinaryOp::Shl | BinaryOp::Shr, ..) => has_planes || !is_wide,
         ValueOp::Cast(a) => {

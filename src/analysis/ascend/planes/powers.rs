@@ -1,12 +1,15 @@
 //! Integer powers by squaring, and the remainder of floats, which is a power of two taken modulo the divisor.
 
 use super::builder::PlaneBuilder;
+use super::pairs::Pair;
 use super::values::PlaneValue;
 use super::*;
 use crate::analysis::ascend::arithmetic::{Arithmetic, Operators};
 use crate::graph::{BinaryOp, Scalar};
 
 const FRACTION_BITS: i32 = 23;
+/// After so many squarings, the lower word of any number is 0 or 1.
+const SETTLING_SQUARINGS: u32 = 30;
 
 /// An integer of at most 24 bits, and what reducing by it needs.
 #[derive(Clone, Copy)]
@@ -16,14 +19,15 @@ struct Modulus {
 }
 
 impl PlaneBuilder {
-    /// A negative exponent gives the truncated real result. That of a pair must be a constant.
+    /// A negative exponent gives the truncated real result.
     pub fn integer_power(&mut self, base: &PlaneValue, exponent: &PlaneValue, dtype: DType) -> PlaneValue {
         let one = PlaneValue::literal(Scalar::from_int(dtype, 1));
         let known = exponent.as_literal();
         let bits = 8 * dtype.bytes() as u32 - u32::from(dtype.is_signed_int());
         let mut power = one.clone();
         let mut square = base.clone();
-        for bit in (0..bits).take_while(|bit| known.is_none_or(|exponent| exponent >> bit != 0)) {
+        let squarings = if known.is_none() && dtype.bytes() == 8 { SETTLING_SQUARINGS } else { bits };
+        for bit in (0..squarings).take_while(|bit| known.is_none_or(|exponent| exponent >> bit != 0)) {
             power = match known {
                 Some(exponent) if exponent >> bit & 1 == 0 => power,
                 Some(_) => self.combine(BinaryOp::Mul, &power, &square, dtype),
@@ -35,6 +39,10 @@ impl PlaneBuilder {
                 }
             };
             square = self.combine(BinaryOp::Mul, &square, &square, dtype);
+        }
+        if let (None, PlaneValue::Pair(square), PlaneValue::Pair(exponent)) = (known, &square, exponent) {
+            let rest = self.settled_power(square, exponent);
+            power = self.combine(BinaryOp::Mul, &power, &rest.into(), dtype);
         }
         if !dtype.is_signed_int() || known.is_some_and(|exponent| exponent >> bits & 1 == 0) {
             return power;
@@ -48,6 +56,16 @@ impl PlaneBuilder {
             stays = self.binary(Binary::Or, stays, is_it);
         }
         self.select_held(stays.into(), &power, &zero)
+    }
+
+    /// What the exponent's upper bits add. `square` is 0 or `1 + u * 2^32`, whose n-th power is `1 + n * u * 2^32`.
+    fn settled_power(&mut self, square: &Pair, exponent: &Pair) -> Pair {
+        let lower = self.shift_down(&exponent.low, SETTLING_SQUARINGS as i32);
+        let upper = self.shift_up(&exponent.high, 32 - SETTLING_SQUARINGS as i32);
+        let times = self.add(lower, upper);
+        let any_bit = self.binary(Binary::Or, lower, &exponent.high);
+        let is_zero = self.compare(CompareOp::Eq, any_bit, 0);
+        Pair::new(self.select(is_zero, 1, &square.low), self.mul(&square.high, times))
     }
 
     /// C's `fmod`, exactly. Of `a * 2^i` and `m * 2^j` it is `(a * 2^(i - j) mod m) * 2^j`.
