@@ -20,6 +20,11 @@ pub(crate) trait Backend: Sync {
     /// The microseconds that the best schedule takes at these sizes.
     fn estimate(&self, kernel: &Kernel, sizes: Assumed, settings: &KernelSettings) -> Result<f64, Failure>;
 
+    /// Whether kernels that read one tensor gain by sharing their loops, even where that saves few bytes.
+    fn gains_from_shared_loops(&self) -> bool {
+        false
+    }
+
     /// The values that had better pass through memory between two kernels, each with the reason.
     fn cuts(&self, _kernel: &Kernel, _settings: &KernelSettings) -> Vec<(Label, String)> {
         Vec::new()

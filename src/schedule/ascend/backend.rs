@@ -71,6 +71,11 @@ impl Backend for AscendBackend<'_> {
         estimate.ok_or_else(|| Failure::NoRoom { what: "its smallest tile".to_owned(), room: Room::UnifiedBuffer })
     }
 
+    /// A launch costs microseconds, and a loop over tiles has to fill and drain its pipes.
+    fn gains_from_shared_loops(&self) -> bool {
+        true
+    }
+
     /// The tensors that a fused MatMul would need to stage but cannot.
     fn cuts(&self, kernel: &Kernel, _: &KernelSettings) -> Vec<(Label, String)> {
         let pieces: Vec<Nest> = kernel.unrolled().nests.iter().flat_map(Nest::pieces).collect();

@@ -6,7 +6,7 @@ use super::{Boundary, Planner, Unit};
 use crate::analysis::cost::{Assumed, Rates, operations, traffic};
 use crate::analysis::lower::{Obstacle, lower};
 use crate::graph::{Expr, Graph, NodeId, Op, Ranges};
-use crate::schedule::Failure;
+use crate::schedule::{Backend, Failure};
 use rustc_hash::FxHashMap;
 
 /// How large a unit's largest tensor is taken to be, where its dimensions are not bound.
@@ -78,6 +78,10 @@ impl<'a> Prices<'a> {
     /// Fails if any estimate met a fault, since what was decided from it cannot be trusted.
     pub fn finish(self) -> Result<(), Failure> {
         self.fault.map_or(Ok(()), Err)
+    }
+
+    pub fn backend(&self) -> &dyn Backend {
+        self.planner.backend
     }
 
     pub fn size_for(&self, unit: &Unit, scale: Scale) -> i64 {
@@ -175,7 +179,7 @@ impl<'a> Prices<'a> {
 mod tests {
     use super::*;
     use crate::graph::LoadOptions;
-    use crate::schedule::{Backend, Dimensions, Fusion, Kernel, KernelSettings, plan};
+    use crate::schedule::{Dimensions, Fusion, Kernel, KernelSettings, plan};
 
     /// Answers every estimate with this failure.
     struct Failing(Failure);

@@ -85,7 +85,9 @@ impl MergeTrial<'_, '_> {
         let looks_faster = fused.us <= apart_us;
         let is_worth_a_look = match self.relation {
             Relation::Producer => true,
-            Relation::Sibling => looks_faster && (self.saves_bytes(fused) || self.splits_a_tensor(both)),
+            Relation::Sibling => {
+                looks_faster && (self.saves_bytes(fused) || self.saves_loops(fused) || self.splits_a_tensor(both))
+            }
             Relation::Stranger => looks_faster && is_small(self.sides[0], self.prices),
         };
         if !is_worth_a_look {
@@ -115,6 +117,10 @@ impl MergeTrial<'_, '_> {
     fn saves_bytes(&self, fused: LeastCost) -> bool {
         let [a, b] = self.bounds.map(|bound| bound.bytes);
         fused.bytes < a + b - 0.1 * a.min(b)
+    }
+
+    fn saves_loops(&self, fused: LeastCost) -> bool {
+        self.prices.backend().gains_from_shared_loops() && fused.nests < self.bounds[0].nests + self.bounds[1].nests
     }
 
     /// Whether the two copy different parts of one large tensor, as in a split into Q, K and V.
