@@ -16,12 +16,35 @@ const TWO_SOURCE_TURNS: f64 = 1.5;
 struct Pricer<'a> {
     geometry: &'a Geometry<'a>,
     costs: &'a Costs,
+    /// Many instructions have operands that lie alike, and so take the same calls.
+    walks: Vec<(Operands, StridedCalls)>,
+}
+
+/// How the result and the operands of an instruction lie in UB, with the bytes of their elements.
+type Operands = [Option<(PlaneShape, Packing, usize)>; 3];
+
+/// The loops around an instruction's calls, and what each round of them covers.
+#[derive(Clone, Copy)]
+struct StridedCalls {
+    rounds: f64,
+    rows: f64,
+    columns: f64,
+    /// The greatest of any plane, in elements.
+    pitch: f64,
 }
 
 impl Geometry<'_> {
     pub fn cycles(&self, task: Task, costs: &Costs) -> f64 {
-        let pricer = Pricer { geometry: self, costs };
-        self.program.routine(task).iter().map(|instr| pricer.instr(instr)).sum()
+        let mut pricer = Pricer { geometry: self, costs, walks: Vec::new() };
+        // Most instructions have the shape of the one before them.
+        let mut last: Option<(PlaneShape, f64)> = None;
+        let price = |instr: &PlaneInstr| {
+            let shape = self.program.planes[instr.result.id].shape;
+            let known = last.filter(|(before, _)| *before == shape);
+            let (_, elements) = *last.insert(known.unwrap_or_else(|| (shape, number(&self.span(shape)))));
+            pricer.instr(instr, elements)
+        };
+        self.program.routine(task).iter().map(price).sum()
     }
 }
 
@@ -30,11 +53,11 @@ fn rounds(runs: &[StridedRun]) -> f64 {
 }
 
 impl Pricer<'_> {
-    fn instr(&self, instr: &PlaneInstr) -> f64 {
-        let Self { geometry, costs } = *self;
+    /// Its result spans so many `elements`.
+    fn instr(&mut self, instr: &PlaneInstr, elements: f64) -> f64 {
+        let Self { geometry, costs, .. } = *self;
         let result = instr.result;
         let shape = geometry.program.planes[result.id].shape;
-        let elements = number(&geometry.span(shape));
         let bytes = |reg: Reg| if reg.dtype == DType::Bool { 0.125 } else { reg.dtype.bytes() as f64 };
         let two_sources = TWO_SOURCE_TURNS * costs.vector_access;
         match instr.op {
@@ -64,11 +87,9 @@ impl Pricer<'_> {
                 if instr.op.planes().all(|reg| geometry.program.lies_like(reg, shape)) {
                     return self.flat(elements * bytes(result), rate);
                 }
-                let planes: Vec<Reg> = [result].into_iter().chain(instr.op.planes()).collect();
-                let CallWalk { columns, rows, loops } = geometry.walk(&planes);
-                let pitch = rows.strides.iter().map(number).fold(0.0, f64::max) * bytes(result);
-                let row = number(&columns.count) * bytes(result);
-                rounds(&loops) * self.strided(number(&rows.count), row, pitch <= MOST_REPEATS * BLOCK, rate)
+                let StridedCalls { rounds, rows, columns, pitch } = self.calls(instr);
+                let can_go_down = pitch * bytes(result) <= MOST_REPEATS * BLOCK;
+                rounds * self.strided(rows, columns * bytes(result), can_go_down, rate)
             }
             PlaneOp::Gather { .. } => {
                 let runs = geometry.runs(shape, &[]);
@@ -89,6 +110,28 @@ impl Pricer<'_> {
                 rounds(&loops) * (calls * costs.vector_start + repeats * two_sources)
             }
         }
+    }
+
+    /// For a copy or a binary instruction.
+    fn calls(&mut self, instr: &PlaneInstr) -> StridedCalls {
+        let planes = || [instr.result].into_iter().chain(instr.op.planes());
+        let mut lying = planes().map(|reg| {
+            let plane = &self.geometry.program.planes[reg.id];
+            (plane.shape, plane.form, plane.dtype.bytes())
+        });
+        let operands: Operands = std::array::from_fn(|_| lying.next());
+        if let Some(&(_, calls)) = self.walks.iter().find(|(known, _)| *known == operands) {
+            return calls;
+        }
+        let CallWalk { columns, rows, loops } = self.geometry.walk(&planes().collect::<Vec<_>>());
+        let calls = StridedCalls {
+            rounds: rounds(&loops),
+            rows: number(&rows.count),
+            columns: number(&columns.count),
+            pitch: rows.strides.iter().map(number).fold(0.0, f64::max),
+        };
+        self.walks.push((operands, calls));
+        calls
     }
 
     /// One call over so many bytes of its widest operand.
