@@ -349,14 +349,20 @@ pub(super) fn number(size: &Expr) -> f64 {
 }
 
 fn lookups(irregular: &Expr) -> Option<Vec<Lookup>> {
-    let lookup = |term: &crate::graph::expr::Term| {
+    let mut lookups: Vec<Lookup> = Vec::new();
+    for term in irregular.terms() {
         let at = term.factors.iter().position(|atom| atom.has_vars())?;
         let coordinate = Expr::from(term.factors[at].clone());
-        let stride = term.without(at);
-        let extent = coordinate.highest()? + 1;
-        (!stride.has_vars() && coordinate.lowest()?.is(0)).then_some(Lookup { coordinate, stride, extent })
-    };
-    irregular.terms().iter().map(lookup).collect()
+        let stride = Some(term.without(at)).filter(|stride| !stride.has_vars())?;
+        // A stride that is a sum leaves a term for each of its parts.
+        if let Some(known) = lookups.iter_mut().find(|known| known.coordinate == coordinate) {
+            known.stride = &known.stride + stride;
+            continue;
+        }
+        coordinate.lowest().filter(|lowest| lowest.is(0))?;
+        lookups.push(Lookup { extent: coordinate.highest()? + 1, coordinate, stride });
+    }
+    Some(lookups)
 }
 
 /// For each value, the passes that compute it, one bit each. A pass reads back what an earlier one has `stashed`.

@@ -123,8 +123,20 @@ impl Atom {
                 let whole = if upper { (&bound + 1).exact_div(b) } else { None };
                 Some(whole.map_or_else(|| bound.floor_div(b), |count| count - 1))
             }
-            Atom::Min(a, b) => Some(a.bound(upper)?.at_most(b.bound(upper)?)),
-            Atom::Max(a, b) => Some(a.bound(upper)?.at_least(b.bound(upper)?)),
+            Atom::Min(a, b) => {
+                let bound = a.bound(upper)?.at_most(b.bound(upper)?);
+                Some(upper.then(|| meeting_point(a, b)).flatten().map_or(bound.clone(), |peak| bound.at_most(peak)))
+            }
+            Atom::Max(a, b) => {
+                let bound = a.bound(upper)?.at_least(b.bound(upper)?);
+                Some((!upper).then(|| meeting_point(a, b)).flatten().map_or(bound.clone(), |low| bound.at_least(low)))
+            }
         }
     }
+}
+
+/// The value midway between two expressions that mirror each other, as in `max(i - 1, 1 - i)`.
+fn meeting_point(a: &Expr, b: &Expr) -> Option<Expr> {
+    let sum = (a.has_vars() && b.has_vars()).then(|| a + b)?;
+    (!sum.has_vars()).then(|| sum.floor_div(2))
 }
