@@ -71,7 +71,7 @@ impl Ranges {
     }
 
     /// Takes in that `slack` is never negative. In `4096 - past - seq` that limits both `past` and `seq`.
-    fn narrow(&mut self, slack: &Expr) {
+    pub fn narrow(&mut self, slack: &Expr) {
         for term in slack.terms() {
             let [Atom::Symbol(name)] = &term.factors[..] else { continue };
             let rest = slack - Expr::from(term.clone());

@@ -4,11 +4,11 @@
 //! The host takes the first rule that holds and whose schedule is legal. The list is built from its end: each step puts
 //! in front the rule that gains most. Sizes that are then still left to the last resort may get rules just before it.
 
-/// With the last resort. Each is a copy of the kernel's code.
-const MOST_RULES: usize = 10;
 const MOST_LIMITS: usize = 4;
 /// What a rule must gain, as the mean over all samples.
 const LEAST_GAIN: f64 = 0.008;
+/// One sample in so many may be too large for a schedule that is otherwise general, as for positions of 32 bits.
+const RARE: usize = 32;
 
 /// For a schedule that takes `ratio` times the best one's time. A cliff at one size is worse than a little everywhere.
 pub(super) fn loss(ratio: f64) -> f64 {
@@ -30,18 +30,31 @@ pub(super) struct Rule {
 
 pub(super) struct Table {
     /// By schedule and sample; `None` where the schedule is not legal. The first is the last resort.
-    pub losses: Vec<Vec<Option<f64>>>,
+    losses: Vec<Vec<Option<f64>>>,
     /// By measure and sample.
-    pub measures: Vec<Vec<i64>>,
+    measures: Vec<Vec<i64>>,
+    /// For each measure, the samples from its least value to its greatest.
+    orders: Vec<Vec<usize>>,
+    /// With the last resort. Each is a copy of the kernel's code.
+    most_rules: usize,
 }
 
 impl Table {
+    pub fn new(losses: Vec<Vec<Option<f64>>>, measures: Vec<Vec<i64>>, most_rules: usize) -> Self {
+        let order = |values: &Vec<i64>| {
+            let mut samples: Vec<usize> = (0..values.len()).collect();
+            samples.sort_by_key(|&sample| values[sample]);
+            samples
+        };
+        Self { losses, orders: measures.iter().map(order).collect(), measures, most_rules }
+    }
+
     /// The rules in the order in which they are tried.
     pub fn rules(&self) -> Vec<Rule> {
         let least_gain = LEAST_GAIN * self.losses[0].len() as f64;
         let mut rules = self.base();
         let base = rules.len();
-        while rules.len() < MOST_RULES {
+        while rules.len() < self.most_rules {
             let now: Vec<Option<f64>> = self.losses_under(&rules).into_iter().map(Some).collect();
             let unused = (0..self.losses.len()).filter(|&schedule| rules.iter().all(|rule| rule.schedule != schedule));
             let best = unused.map(|schedule| self.best_rule(schedule, &now)).max_by(|a, b| a.1.total_cmp(&b.1));
@@ -50,19 +63,39 @@ impl Table {
             self.drop_needless(&mut rules, base, least_gain / 2.0);
         }
         self.fill_gaps(&mut rules, base, least_gain);
+        self.refit(&mut rules);
         rules
+    }
+
+    /// Gives each rule the limits that suit it best between the others, which were not all there when it was made.
+    pub fn refit(&self, rules: &mut [Rule]) {
+        let total = |rules: &[Rule]| self.losses_under(rules).iter().sum::<f64>();
+        let mut least = total(rules);
+        for at in (0..rules.len() - self.base().len().min(rules.len())).rev() {
+            let (rule, _) = self.best_rule(rules[at].schedule, &self.left_to(&rules[..at], &rules[at + 1..]));
+            let before = std::mem::replace(&mut rules[at], rule);
+            match total(rules) {
+                less if less < least => least = less,
+                _ => rules[at] = before,
+            }
+        }
+    }
+
+    /// The losses under the `later` rules, at the samples that the `earlier` ones do not serve.
+    fn left_to(&self, earlier: &[Rule], later: &[Rule]) -> Vec<Option<f64>> {
+        let left = |sample: usize| match self.loss_under(earlier, sample) {
+            Some(_) => None,
+            None => self.loss_under(later, sample),
+        };
+        (0..self.losses[0].len()).map(left).collect()
     }
 
     /// A rule in front needs limits that keep it from the sizes of the others, and those can leave sizes to the last
     /// `base` rules. A rule just before these takes nothing from the others.
     fn fill_gaps(&self, rules: &mut Vec<Rule>, base: usize, least_gain: f64) {
-        while rules.len() < MOST_RULES {
+        while rules.len() < self.most_rules {
             let front = rules.len() - base;
-            let left = |sample: usize| match self.loss_under(&rules[..front], sample) {
-                Some(_) => None,
-                None => self.loss_under(&rules[front..], sample),
-            };
-            let now: Vec<Option<f64>> = (0..self.losses[0].len()).map(left).collect();
+            let now = self.left_to(&rules[..front], &rules[front..]);
             let candidates = (0..self.losses.len()).map(|schedule| self.best_rule(schedule, &now));
             let best = candidates.max_by(|a, b| a.1.total_cmp(&b.1));
             let Some((rule, _)) = best.filter(|(_, gain)| *gain > least_gain) else { break };
@@ -70,10 +103,15 @@ impl Table {
         }
     }
 
-    /// The last resort, and before it the best schedule that is legal at every sample. That one gets no limits, since
-    /// they would leave to the last resort whatever sizes lie beyond the samples.
+    /// The last resort, and before it the best schedule that is legal at nearly every sample. That one gets no limits,
+    /// since they would leave to the last resort whatever sizes lie beyond the samples.
     fn base(&self) -> Vec<Rule> {
-        let total = |schedule: usize| Some((schedule, self.losses[schedule].iter().copied().sum::<Option<f64>>()?));
+        let total = |schedule: usize| {
+            let own = &self.losses[schedule];
+            let is_broad = own.iter().filter(|loss| loss.is_none()).count() <= own.len() / RARE;
+            let losses = own.iter().zip(&self.losses[0]).map(|(own, last)| own.or(*last));
+            Some((schedule, losses.sum::<Option<f64>>()?)).filter(|_| is_broad)
+        };
         let best = (0..self.losses.len()).filter_map(total).min_by(|a, b| a.1.total_cmp(&b.1));
         let schedules = best.map(|(schedule, _)| schedule).filter(|&schedule| schedule > 0).into_iter().chain([0]);
         schedules.map(|schedule| Rule { schedule, limits: Vec::new() }).collect()
@@ -111,26 +149,28 @@ impl Table {
     /// Narrows a rule for `schedule`, one limit at a time, to where it beats the losses of `now`. Also gives its gain.
     /// `now` is `None` at the samples that the rule never sees.
     fn best_rule(&self, schedule: usize, now: &[Option<f64>]) -> (Rule, f64) {
-        let gains = self.losses[schedule].iter().zip(now).map(|(&own, &now)| Some(now? - own?));
-        let mut served: Vec<(usize, f64)> = gains.enumerate().filter_map(|(at, gain)| Some((at, gain?))).collect();
+        let gain = |(&own, &now): (&Option<f64>, &Option<f64>)| Some(now? - own?);
+        let mut gains: Vec<Option<f64>> = self.losses[schedule].iter().zip(now).map(gain).collect();
         let mut limits: Vec<Limit> = Vec::new();
         while limits.len() < MOST_LIMITS {
-            let cuts = (0..self.measures.len()).filter_map(|measure| self.best_cut(measure, &mut served));
+            let cuts = (0..self.measures.len()).filter_map(|measure| self.best_cut(measure, &gains));
             let Some((limit, _)) = cuts.reduce(|best, other| if other.1 > best.1 { other } else { best }) else {
                 break;
             };
-            served.retain(|&(sample, _)| self.holds(limit, sample));
+            for (sample, gain) in gains.iter_mut().enumerate() {
+                *gain = gain.filter(|_| self.holds(limit, sample));
+            }
             limits.push(limit);
         }
-        (Rule { schedule, limits }, served.iter().map(|(_, gain)| gain).sum())
+        (Rule { schedule, limits }, gains.iter().flatten().sum())
     }
 
     /// The limit on one measure that sheds the most loss, with how much that is.
-    fn best_cut(&self, measure: usize, served: &mut [(usize, f64)]) -> Option<(Limit, f64)> {
+    fn best_cut(&self, measure: usize, gains: &[Option<f64>]) -> Option<(Limit, f64)> {
         /// A limit that sheds less than this owes more to the sample than to the schedule, and may cut off other sizes.
         const NOISE: f64 = 0.25;
         let values = &self.measures[measure];
-        served.sort_by_key(|&(sample, _)| values[sample]);
+        let served: Vec<(usize, f64)> = self.orders[measure].iter().filter_map(|&at| Some((at, gains[at]?))).collect();
         let total: f64 = served.iter().map(|(_, gain)| gain).sum();
         let mut below = 0.0;
         let mut best = None;
@@ -181,7 +221,7 @@ mod tests {
             losing(|size| (size <= 512).then_some(if size <= 8 { 2.0 } else { 1.0 })),
             losing(|size| (size <= 512).then_some(if size <= 8 { 2.0 } else { 1.01 })),
         ];
-        let rules = Table { losses, measures: vec![sizes] }.rules();
+        let rules = Table::new(losses, vec![sizes], 10).rules();
         let small = Rule { schedule: 1, limits: vec![Limit::AtMost { measure: 0, value: 12 }] };
         let plain = |schedule| Rule { schedule, limits: Vec::new() };
         assert_eq!(rules, [small, plain(2), plain(0)]);

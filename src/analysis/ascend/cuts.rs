@@ -9,6 +9,13 @@ use crate::analysis::loops::{Arg, Nest, Store};
 use crate::graph::Expr;
 use crate::target::ascend::{Ascend, SECTOR_BYTES};
 
+/// A coordinate that wraps is costly in the lanes however short its period is.
+const LEAST_PERIOD: i64 = 8;
+
+pub(super) fn pieces(nest: &Nest) -> Vec<Nest> {
+    nest.pieces_of_periods_from(LEAST_PERIOD)
+}
+
 /// A kernel's nests, in both ways.
 pub(super) struct Cuts {
     pub pieces: Vec<Nest>,
@@ -28,7 +35,7 @@ impl Cuts {
     pub fn new(nests: &[Nest]) -> Self {
         let mut cuts = Self { pieces: Vec::new(), uncut: Vec::new() };
         for nest in nests {
-            let pieces = nest.pieces();
+            let pieces = pieces(nest);
             let stores: usize = pieces.iter().map(|piece| piece.stores.len()).sum();
             match stores > nest.stores.len() {
                 true => cuts.uncut.extend(nest.clone().normalised()),

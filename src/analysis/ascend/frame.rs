@@ -14,6 +14,8 @@ const BURST_BYTES: [i64; 3] = [256, 128, 64];
 const REUSE: i64 = 4;
 /// About the largest window that leaves room in UB for the tiles beside it.
 const LARGE_WINDOW_BYTES: f64 = (200 << 10) as f64;
+/// A larger table of addresses leaves no room in UB for the tiles that it serves.
+const MOST_FIXED_ADDRESSES: f64 = 8192.0;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Frame {
@@ -58,7 +60,7 @@ impl Frame {
 }
 
 /// `sized` is `subject` at the sizes to plan for.
-pub(super) fn frames(subject: &Subject, sized: &Subject, engine: Engine) -> Vec<Frame> {
+pub(super) fn frames(subject: &Subject, sized: &Subject, engine: Engine, device: &Ascend) -> Vec<Frame> {
     let nest = &sized.nest;
     let usable = nest.axes_of_kind(AxisKind::Kept) | nest.reduced_axes();
     let bytes = |access: &Access| sized.count(access.axes) * access.dtype.bytes() as f64;
@@ -105,7 +107,29 @@ pub(super) fn frames(subject: &Subject, sized: &Subject, engine: Engine) -> Vec<
     }
     let narrowed: Vec<Frame> = frames.iter().flat_map(|frame| narrowed(frame, sized)).collect();
     frames.extend(narrowed);
+    if engine == Engine::Vector && !device.has_registers() {
+        frames.extend(with_fixed_addresses(&frames, sized));
+    }
     frames
+}
+
+/// Planes that no tile changes are made once. So where addresses have to be worked out, as for a reflecting Pad, this
+/// gives the frames whose tiles span all the axes that those follow from.
+fn with_fixed_addresses(frames: &[Frame], sized: &Subject) -> Vec<Frame> {
+    let computed = sized.accesses.iter().filter(|access| !access.indirect && access.arg.is_some());
+    let axes = computed.fold(AxisSet::NONE, |axes, access| axes | access.irregular_axes);
+    let suits = |frame: &&Frame| {
+        let is_new = axes.is_within(frame.tiled()) && !axes.is_within(frame.whole);
+        is_new && !frame.chunked && sized.count(frame.whole | axes) <= MOST_FIXED_ADDRESSES
+    };
+    let mut spanning: Vec<Frame> = Vec::new();
+    for frame in frames.iter().filter(suits) {
+        let frame = Frame { whole: frame.whole | axes, ..frame.clone() };
+        if !frames.iter().chain(&spanning).any(|known| known.has_the_axes_of(&frame)) {
+            spanning.push(frame);
+        }
+    }
+    spanning
 }
 
 /// A gather along an outer axis has a column of the table in its window for each lane. Where a register's worth of

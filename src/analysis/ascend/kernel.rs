@@ -5,7 +5,7 @@ use super::forms::{Arrangement, ArrangementKind, MOST_SPLIT_ROWS};
 use super::search::Search;
 use super::sizes::Sizes;
 use super::staging::Scratch;
-use super::{Choice, Condition, Recipe, Route, StagedValue, Staging, Strategy, Subject, Wishes};
+use super::{Choice, Condition, Engine, Recipe, Route, StagedValue, Staging, Strategy, Subject, TileRecipe, Wishes};
 use crate::analysis::loops::{Arg, ArgId, Nest};
 use crate::graph::Ranges;
 use crate::target::ascend::Ascend;
@@ -71,6 +71,23 @@ impl KernelChoice {
 
     fn placement(&self) -> Placement {
         if self.in_order { Placement::InOrder } else { Placement::SideBySide }
+    }
+
+    fn recipes(&self) -> impl Iterator<Item = (&Subject, &TileRecipe)> {
+        self.stages.iter().flatten().filter_map(|(subject, choice)| match &choice.recipe {
+            Recipe::Tiles(recipe) => Some((subject, recipe)),
+            Recipe::Threads { .. } => None,
+        })
+    }
+
+    pub(super) fn uses_scalar_engine(&self) -> bool {
+        self.recipes().any(|(_, recipe)| recipe.engine == Engine::Scalar)
+    }
+
+    /// Whether it serves all the sizes in `ranges` at which positions fit in 32 bits.
+    pub(super) fn serves_every_narrow_size(&self, device: &Ascend, ranges: &Ranges) -> bool {
+        let is_narrow = |condition: &Condition| self.recipes().any(|(subject, _)| subject.narrow.contains(condition));
+        self.conditions(device, ranges).iter().all(is_narrow)
     }
 
     /// The accesses that do not go the way that is wanted.
@@ -176,6 +193,8 @@ impl KernelChoice {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Reach {
     TheseSizes,
+    /// All at which positions fit in 32 bits.
+    EveryNarrowSize,
     EverySize,
 }
 
@@ -262,7 +281,7 @@ impl<'a> Chooser<'a> {
                     sized: &sizes.bound(subject),
                     device: self.device,
                     wishes: &wishes,
-                    general: reach == Reach::EverySize,
+                    reach,
                     shares_launch: self.nests.len() > 1 || launch.len() > 1,
                 };
                 search.best().map(|choice| (subject.clone(), choice))
@@ -294,7 +313,7 @@ impl<'a> Chooser<'a> {
                 sized: &subject,
                 device: self.device,
                 wishes: &wishes,
-                general: false,
+                reach: Reach::TheseSizes,
                 shares_launch: true,
             };
             let choice = if may_tile { search.best() } else { search.on_threads() }?;

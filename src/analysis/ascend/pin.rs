@@ -5,7 +5,7 @@
 //! coordinates. A long side is known to be longer than its padding, so that the nest can be cut where it wraps.
 
 use super::bounds::SHORT_RANGE;
-use super::cuts::Cuts;
+use super::cuts::{Cuts, pieces};
 use super::kernel::Reach;
 use super::sizes::Sizes;
 use super::{Condition, KernelChoice, Wishes};
@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 const LONGEST_PINNED: i64 = 4;
 /// The least lengths that are tried for a side that wraps.
-const LONG_SIDES: [i64; 3] = [1 << 6, 1 << 9, 1 << 12];
+const LONG_SIDES: [i64; 4] = [1 << 3, 1 << 6, 1 << 9, 1 << 12];
 
 /// Symbols whose sizes all lie in one range.
 #[derive(Clone, PartialEq)]
@@ -38,16 +38,29 @@ impl Pin {
     }
 
     /// For the short sides that guards cut, and for those at which coordinates wrap or are clamped.
-    pub fn short(nests: &[Nest]) -> Vec<Self> {
-        // A side is about as long as the sum of its symbols.
-        let of_cut_side = |symbols: Vec<Arc<str>>| {
-            let high = SHORT_RANGE / symbols.len().max(2) as i64;
-            Self { symbols, low: 1, high: Some(high) }
-        };
-        let mut pins: Vec<Self> = nests.iter().flat_map(symbols_of_cut_sides).map(of_cut_side).collect();
-        pins.push(Self { symbols: symbols_of_ends(nests), low: 2, high: Some(LONG_SIDES[0] - 1) });
+    pub fn short(nests: &[Nest], ranges: &Ranges) -> Vec<Self> {
+        let sides: Vec<&Expr> = nests.iter().flat_map(cut_sides).collect();
+        // A load is clamped only if all its guards are on short sides, so those come first together.
+        let mut pins = vec![Self::shortening(&sides)];
+        pins.extend(sides.iter().map(|side| Self::shortening(&[side])));
+        pins.dedup();
+        // Longer ones have variants of their own.
+        let ends = symbols_of_ends(nests);
+        if ends.iter().any(|symbol| ranges.of(symbol).low < LONG_SIDES[0]) {
+            pins.push(Self { symbols: ends, low: 2, high: Some(LONG_SIDES[1] - 1) });
+        }
         pins.retain(|pin| !pin.symbols.is_empty() && pin.high > Some(pin.low));
         pins
+    }
+
+    /// The widest range in which all these sides are short.
+    fn shortening(sides: &[&Expr]) -> Self {
+        let mut symbols = BTreeSet::new();
+        sides.iter().for_each(|side| side.collect_symbols(&mut symbols));
+        let is_short = |side: &Expr, size: i64| side.eval(&|_| Some(size)).is_some_and(|length| length <= SHORT_RANGE);
+        let unbound = || sides.iter().filter(|side| side.as_const().is_none());
+        let high = (1..=SHORT_RANGE).take_while(|&size| unbound().all(|side| is_short(side, size))).last();
+        Self { symbols: symbols.into_iter().collect(), low: 1, high }
     }
 
     /// For the symbols at which coordinates wrap or are clamped, if the nests fall into more pieces once those are long.
@@ -56,10 +69,28 @@ impl Pin {
         if symbols.is_empty() {
             return None;
         }
-        let pieces = |nests: &[Nest]| nests.iter().map(|nest| nest.pieces().len()).sum::<usize>();
-        let unpinned = pieces(nests);
+        let count = |nests: &[Nest]| nests.iter().map(|nest| pieces(nest).len()).sum::<usize>();
+        let pinned_count = |pin: &Self| pin.nests(nests).map(|pinned| count(&pinned));
         let pins = LONG_SIDES.map(|low| Self { symbols: symbols.clone(), low, high: None });
-        pins.into_iter().find(|pin| pin.nests(nests).is_some_and(|pinned| pieces(&pinned) > unpinned))
+        let most = pinned_count(pins.last()?).filter(|&most| most > count(nests))?;
+        pins.into_iter().find(|pin| pinned_count(pin) == Some(most))
+    }
+
+    /// `ranges`, less the sizes below this range.
+    pub fn narrowed(&self, ranges: &Ranges) -> Ranges {
+        let mut narrowed = ranges.clone();
+        self.symbols.iter().for_each(|symbol| narrowed.narrow(&(Expr::symbol(symbol) - self.low)));
+        narrowed
+    }
+
+    /// Takes the samples out of the range, each by one of its symbols in turn.
+    pub fn move_out(&self, samples: &mut [Sizes], ranges: &Ranges) {
+        for (sizes, symbol) in samples.iter_mut().zip(self.symbols.iter().cycle()) {
+            if self.holds_at(sizes) {
+                let below = (sizes.of(symbol) % self.low).max(1);
+                *sizes = sizes.with(symbol, ranges.of(symbol).nearest(below));
+            }
+        }
     }
 
     fn binds(&self, name: &str) -> bool {
@@ -133,20 +164,15 @@ impl Pin {
     }
 }
 
-/// For each axis that a guard cuts, the symbols of its length.
-fn symbols_of_cut_sides(nest: &Nest) -> Vec<Vec<Arc<str>>> {
+/// For each axis that a guard cuts, its length.
+fn cut_sides(nest: &Nest) -> Vec<&Expr> {
     let variation = nest.variation();
     let guards = nest.values.iter().flat_map(|value| match &value.op {
         ValueOp::Load { guards, .. } => &guards[..],
         _ => &[],
     });
     let cut = guards.fold(AxisSet::NONE, |cut, guard| cut | axes_in(&guard.coordinate, &variation));
-    let symbols_of = |axis: usize| {
-        let mut symbols = BTreeSet::new();
-        nest.axes[axis].extent.collect_symbols(&mut symbols);
-        symbols.into_iter().collect()
-    };
-    (cut & nest.all_axes()).iter().map(symbols_of).collect()
+    (cut & nest.all_axes()).iter().map(|axis| &nest.axes[axis].extent).collect()
 }
 
 /// The symbols in the period of each remainder of a coordinate, and in the upper limit of each clamp.

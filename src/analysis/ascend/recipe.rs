@@ -1,7 +1,7 @@
 //! What follows from a recipe: which buffers it needs, what its engine computes, and each access's strategy.
 
 use super::planes::{Pattern, Planes};
-use super::{Engine, Method, Role, Strategy, Subject, TileRecipe, Transfer};
+use super::{Condition, Engine, Method, Role, Strategy, Subject, TileRecipe, Transfer};
 use crate::analysis::loops::ValueId;
 use crate::target::ascend::Ascend;
 
@@ -71,9 +71,11 @@ impl TileRecipe {
         Pattern::of_step(transfer.layout.step)
     }
 
-    pub(super) fn always_fits(&self, subject: &Subject, device: &Ascend) -> bool {
+    /// Whether it is legal at all the sizes at which `given` holds.
+    pub(super) fn fits_wherever(&self, given: &[Condition], subject: &Subject, device: &Ascend) -> bool {
         let unbound = |axis: usize| subject.extent(axis).as_const().is_none();
-        !self.frame.whole.iter().any(unbound) && self.conditions(subject, device).is_empty()
+        let is_given = |condition: &Condition| given.contains(condition);
+        !self.frame.whole.iter().any(unbound) && self.conditions(subject, device).iter().all(is_given)
     }
 
     /// An access without a transfer is read by whatever computes the address that needs it.

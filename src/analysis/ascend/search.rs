@@ -2,8 +2,9 @@
 
 use super::cost::{AS_GOOD, Cost};
 use super::frame::frames;
+use super::kernel::Reach;
 use super::layout::Ways;
-use super::{Engine, Frame, Recipe, Role, Strategy, Subject, TileRecipe, Transfer, Wishes, support};
+use super::{Condition, Engine, Frame, Recipe, Role, Strategy, Subject, TileRecipe, Transfer, Wishes, support};
 use crate::analysis::loops::{AxisKind, Nest, Reducer, Value, ValueId, ValueOp};
 use crate::target::ascend::Ascend;
 
@@ -63,8 +64,7 @@ pub(super) struct Search<'a> {
     pub sized: &'a Subject,
     pub device: &'a Ascend,
     pub wishes: &'a Wishes,
-    /// Whether the recipe has to hold for every size, not only for these.
-    pub general: bool,
+    pub reach: Reach,
     pub shares_launch: bool,
 }
 
@@ -138,7 +138,7 @@ impl Search<'_> {
         let reduced = self.subject.nest.reduced_axes();
         let has_passes = self.subject.repeats.iter().any(|&passes| passes > 1.0);
         let mut found: Vec<Scored> = Vec::new();
-        for frame in &frames(self.subject, self.sized, engine) {
+        for frame in &frames(self.subject, self.sized, engine, self.device) {
             if self.subject.combines() && !self.subject.can_combine_under(frame) {
                 continue;
             }
@@ -186,7 +186,7 @@ impl Search<'_> {
     }
 
     fn is_wide(&self) -> bool {
-        if self.general { !self.subject.narrow.is_empty() } else { !self.sized.is_narrow() }
+        if self.reach == Reach::EverySize { !self.subject.narrow.is_empty() } else { !self.sized.is_narrow() }
     }
 
     fn threads(&self, rivals: &mut Rivals) -> Option<Choice> {
@@ -349,7 +349,8 @@ impl Search<'_> {
         let subject = self.subject;
         let computed = recipe.settle(subject, self.device)?;
         let cost = Cost::of_tiles(&recipe, &computed, subject, self.sized, self.device)?;
-        if self.general && !recipe.always_fits(subject, self.device) {
+        let allowed: &[Condition] = if self.reach == Reach::EveryNarrowSize { &subject.narrow } else { &[] };
+        if self.reach != Reach::TheseSizes && !recipe.fits_wherever(allowed, subject, self.device) {
             return None;
         }
         let cycles = cost.cycles(self.device);

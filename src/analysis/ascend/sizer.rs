@@ -228,6 +228,9 @@ impl<'a> Sizer<'a> {
 
     /// The longest that the tile can be along `axis`, shortened so that the tiles along it are about equal.
     pub fn grown(&self, axis: usize, tile: &[Expr], lets: &mut Lets) -> Expr {
+        if tile[axis].as_const().is_some() && tile[axis] == *self.subject.extent(axis) {
+            return tile[axis].clone();
+        }
         let recipe = self.recipe;
         let nest = &self.subject.nest;
         let with = |length: i64| {

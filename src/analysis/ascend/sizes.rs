@@ -4,12 +4,17 @@ use super::pin::Pin;
 use super::{Condition, Subject};
 use crate::analysis::cost::{Assumed, TYPICAL_SIZE};
 use crate::analysis::loops::{Arg, AxisSet, Nest};
+use crate::graph::expr::Atom;
 use crate::graph::{Expr, Ranges, SizeRange};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 /// Samples go up to about this many positions. Past it the best schedule no longer changes.
 const MOST_POSITIONS: f64 = (1u64 << 26) as f64;
+/// Of a kernel with many shapes, one sample in so many is balanced. It is odd, so that half of those are round.
+const BALANCED_PERIOD: usize = 3;
+/// Those of its samples in which no side is very long, and no table tiny, count so many times.
+const MIDDLING_WEIGHT: f64 = 3.0;
 /// In each sample one side of the kernel may have up to this size, and the others up to the next.
 const LONGEST_OF_SEVERAL: f64 = (1 << 21) as f64;
 const LONGEST_SIDE: f64 = (1 << 13) as f64;
@@ -17,6 +22,8 @@ const LONGEST_SIDE: f64 = (1 << 13) as f64;
 const SHARE_OF_ONES: f64 = 0.1;
 /// The size of a symbol that no loop runs over, such as the rows of a table, is sampled up to this.
 const LARGEST_TABLE: f64 = (1 << 24) as f64;
+/// Few tables have fewer rows.
+const SMALL_TABLE: f64 = 256.0;
 /// Rows whose length is a multiple of this meet in the banks of UB, so other schedules may suit them.
 const ALIGNMENT: i64 = 32;
 
@@ -42,6 +49,12 @@ impl Sizes {
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, i64)> {
         self.0.iter().map(|(name, size)| (&**name, *size))
+    }
+
+    pub(super) fn with(&self, symbol: &Arc<str>, size: i64) -> Self {
+        let mut changed = self.clone();
+        changed.0.insert(symbol.clone(), size);
+        changed
     }
 
     pub(super) fn value(&self, size: &Expr) -> i64 {
@@ -159,6 +172,36 @@ impl<'a> SizeSpace<'a> {
         exponents
     }
 
+    /// Whether it has so many sides that hardly any sample would have all of them middling, as most models do.
+    fn has_many_shapes(&self) -> bool {
+        self.groups.iter().filter(|group| group.degree > 0.0).count() > 2
+    }
+
+    /// The same for a large kernel in which no side is far longer than the others.
+    fn balanced_exponents(&self, point: &[f64], room: f64) -> Vec<f64> {
+        /// The doublings over which the kernel's size is spread, and each side around its fair share.
+        const SPREAD: f64 = 7.0;
+        let draws = || self.groups.iter().zip(&point[1..]);
+        let degree: f64 = self.groups.iter().map(|group| group.degree).sum();
+        let mean_draw = draws().map(|(group, draw)| group.degree * draw).sum::<f64>() / degree;
+        let fair_share = (room - SPREAD * point[0]) / degree;
+        let exponent = |(group, draw): (&SymbolGroup, &f64)| match group.degree > 0.0 {
+            true => (fair_share + SPREAD * (draw - mean_draw)).max(0.0),
+            false => SMALL_TABLE.log2() + draw * (LARGEST_TABLE / SMALL_TABLE).log2(),
+        };
+        draws().map(exponent).collect()
+    }
+
+    /// How much a loss at these sizes counts.
+    pub fn weight(&self, sizes: &Sizes) -> f64 {
+        let side = |group: &SymbolGroup| group.symbols.iter().map(|symbol| sizes.of(symbol) as f64).product::<f64>();
+        let is_middling = |group: &SymbolGroup| match group.degree > 0.0 {
+            true => side(group) <= 2.0 * LONGEST_SIDE,
+            false => side(group) >= SMALL_TABLE,
+        };
+        if self.has_many_shapes() && self.groups.iter().all(is_middling) { MIDDLING_WEIGHT } else { 1.0 }
+    }
+
     /// Up to `count` sizes, spread evenly over the logarithms of the kernel's size and of its shape. Every other one has
     /// round sizes, as most models do. The first is a large kernel in which no side is short.
     pub fn samples(&self, count: usize) -> Vec<Sizes> {
@@ -169,9 +212,11 @@ impl<'a> SizeSpace<'a> {
         let mut samples = vec![self.at(std::iter::repeat(0.85 * room / degree.max(1.0)), false)];
         for number in 1..count {
             let point: Vec<f64> = steps.iter().map(|step| (0.5 + number as f64 * step).fract()).collect();
-            let sizes = self.at(self.exponents(&point, room).into_iter(), number % 2 == 1);
-            let has_work = |nest: &Nest| nest.axes.iter().all(|axis| sizes.value(&axis.extent) > 0);
-            if self.nests.iter().any(has_work) && !samples.contains(&sizes) {
+            let is_balanced = self.has_many_shapes() && number % BALANCED_PERIOD == 0;
+            let exponents =
+                if is_balanced { self.balanced_exponents(&point, room) } else { self.exponents(&point, room) };
+            let sizes = self.at(exponents.into_iter(), number % 2 == 1);
+            if self.has_work(&sizes) && !samples.contains(&sizes) {
                 samples.push(sizes);
             }
         }
@@ -192,18 +237,14 @@ impl<'a> SizeSpace<'a> {
         samples.iter().rev().max_by_key(likeness).unwrap_or(&samples[0])
     }
 
-    /// For each symbol that can break one of the conditions, `sizes` with that symbol grown just enough to do so, and
-    /// then by half as much again.
-    pub fn just_past(&self, sizes: &Sizes, conditions: &[&Condition]) -> Vec<[Sizes; 2]> {
+    /// For each symbol that can break one of the conditions, `sizes` with that symbol grown as far as it can be, just past
+    /// that, and then by half as much again.
+    pub fn just_past(&self, sizes: &Sizes, conditions: &[&Condition]) -> Vec<[Sizes; 3]> {
         const MOST_GROWTH: i64 = 256;
         let mut symbols = BTreeSet::new();
         conditions.iter().for_each(|condition| condition.low.collect_symbols(&mut symbols));
         let past = |symbol: &Arc<str>| {
-            let with = |size: i64| {
-                let mut grown = sizes.clone();
-                grown.0.insert(symbol.clone(), size);
-                grown
-            };
+            let with = |size: i64| sizes.with(symbol, size);
             let fits = |size: i64| conditions.iter().all(|condition| with(size).meet(condition));
             let mut inside = sizes.of(symbol);
             let mut outside = self.ranges.of(symbol).nearest(inside.saturating_mul(MOST_GROWTH));
@@ -214,9 +255,49 @@ impl<'a> SizeSpace<'a> {
                 let middle = inside.midpoint(outside);
                 if fits(middle) { inside = middle } else { outside = middle }
             }
-            Some([outside, self.ranges.of(symbol).nearest(outside + outside / 2)].map(with))
+            let past = [inside, outside, self.ranges.of(symbol).nearest(outside + outside / 2)];
+            Some(past.map(|size| self.shrunk(with(size), &symbols)))
         };
         symbols.iter().filter_map(past).collect()
+    }
+
+    /// `sizes` with other sides than `kept` halved, the longest first, until the kernel is no larger than samples are.
+    fn shrunk(&self, mut sizes: Sizes, kept: &BTreeSet<Arc<str>>) -> Sizes {
+        let sides = self.groups.iter().filter(|group| group.degree > 0.0).flat_map(|group| &group.symbols);
+        let sides: Vec<&Arc<str>> = sides.filter(|symbol| !kept.contains(*symbol)).collect();
+        while self.positions(&sizes) > MOST_POSITIONS {
+            let halved = |symbol: &str| self.ranges.of(symbol).nearest((sizes.of(symbol) / 2).max(1));
+            let shrinking = sides.iter().filter(|symbol| halved(symbol) < sizes.of(symbol));
+            let Some(longest) = shrinking.max_by_key(|symbol| sizes.of(symbol)) else { break };
+            sizes = sizes.with(longest, halved(longest));
+        }
+        sizes
+    }
+
+    /// `sizes` with rows of this length, if one symbol is that length and may have it.
+    pub fn with_rows_of(&self, length: i64, sizes: &Sizes) -> Option<Sizes> {
+        let row =
+            self.nests.iter().map(|nest| nest.positions(nest.reduced_axes())).find(|row| row.as_const().is_none())?;
+        let Some(Atom::Symbol(symbol)) = row.as_atom() else { return None };
+        let is_in_range = self.ranges.of(symbol).nearest(length) == length;
+        is_in_range.then(|| self.shrunk(sizes.with(symbol, length), &[symbol.clone()].into()))
+    }
+
+    /// `sizes` with one side at a time made shorter or longer, by a little and by a lot.
+    pub fn around(&self, sizes: &Sizes) -> Vec<Sizes> {
+        const FACTORS: [f64; 4] = [1.0 / 24.0, 0.4, 2.5, 24.0];
+        let scaled = |group: &SymbolGroup, factor: f64| {
+            let symbol = group.symbols.iter().max_by_key(|symbol| sizes.of(symbol))?;
+            let size = (sizes.of(symbol) as f64 * factor).round().max(1.0) as i64;
+            Some(sizes.with(symbol, self.ranges.of(symbol).nearest(size)))
+        };
+        let moved = self.groups.iter().flat_map(|group| FACTORS.map(|factor| scaled(group, factor))).flatten();
+        let most = MOST_POSITIONS.max(self.positions(sizes));
+        moved.filter(|moved| moved != sizes && self.has_work(moved) && self.positions(moved) <= most).collect()
+    }
+
+    fn has_work(&self, sizes: &Sizes) -> bool {
+        self.nests.iter().any(|nest| nest.axes.iter().all(|axis| sizes.value(&axis.extent) > 0))
     }
 
     /// The ways to fix one short side at its size in `sizes`, the shortest first.
@@ -236,7 +317,11 @@ impl<'a> SizeSpace<'a> {
         let of_nest = |nest: &'a Nest| {
             let reduced = nest.reduced_axes();
             let products = [reduced, !reduced, AxisSet::ALL].map(|axes| nest.positions(axes));
-            nest.axes.iter().map(|axis| axis.extent.clone()).chain(products)
+            // Sharing a row among cores pays where rows are long beside their number.
+            let [row, rows, _] = &products;
+            let is_open = row.as_const().is_none() && rows.as_const().is_none();
+            let slenderness = is_open.then(|| row.floor_div(rows.at_least(1)));
+            nest.axes.iter().map(|axis| axis.extent.clone()).chain(products).chain(slenderness)
         };
         for measure in tables.chain(self.nests.iter().flat_map(of_nest)) {
             if measure.as_const().is_none() && !measures.contains(&measure) && measures.len() < MOST_MEASURES {

@@ -86,7 +86,6 @@ pub(crate) struct Tiling {
     pub stash: Option<(Layout, Placed)>,
     /// For a recipe that works on planes.
     pub planes: Option<PlaneSizes>,
-    pub conditions: Vec<Condition>,
 }
 
 impl TileRecipe {
@@ -182,9 +181,18 @@ impl TileRecipe {
 
     pub fn tiling(&self, subject: &Subject, device: &Ascend, lets: &mut Lets) -> Tiling {
         let sizer = Sizer::new(self, subject, device);
-        let frame = &self.frame;
-        let (mut tile, conditions) = self.seeded(subject, device, &sizer);
+        self.grown_from(self.seeded(subject, device, &sizer).0, subject, &sizer, lets)
+    }
 
+    /// For a subject whose sizes are all known; `None` if the recipe is not legal there.
+    pub(super) fn legal_tiling(&self, sized: &Subject, device: &Ascend) -> Option<Tiling> {
+        let sizer = Sizer::new(self, sized, device);
+        let (tile, conditions) = self.seeded(sized, device, &sizer);
+        conditions.is_empty().then(|| self.grown_from(tile, sized, &sizer, &mut Lets::default()))
+    }
+
+    fn grown_from(&self, mut tile: Vec<Expr>, subject: &Subject, sizer: &Sizer, lets: &mut Lets) -> Tiling {
+        let frame = &self.frame;
         for &axis in frame.lanes.last().into_iter().chain(&frame.loops).filter(|&&axis| !frame.whole.has(axis)) {
             tile[axis] = sizer.grown(axis, &tile, lets);
         }
@@ -211,6 +219,6 @@ impl TileRecipe {
             (layout, Placed { scope: Scope::Held, pitches, elements, plane_rows: Expr::ZERO, shares: None })
         });
         let planes = self.planes.program().map(|program| program.sizes(&tile, &placed, lets));
-        Tiling { tile, counts, tiles, cores, placed, state, stash, planes, conditions }
+        Tiling { tile, counts, tiles, cores, placed, state, stash, planes }
     }
 }

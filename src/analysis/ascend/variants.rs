@@ -4,7 +4,7 @@
 use super::cuts::Cuts;
 use super::kernel::Reach;
 use super::pin::Pin;
-use super::pool::Pool;
+use super::pool::{Audit, Pool};
 use super::sizes::{SizeSpace, Sizes, symbols_of};
 use super::{KernelChoice, Wishes};
 use crate::analysis::cost::Assumed;
@@ -20,47 +20,88 @@ struct Exploration {
     pins: usize,
     /// The searches just past the sizes at which a schedule stops fitting.
     edges: usize,
+    /// The most variants. Each is a copy of the kernel's code.
+    rules: usize,
+    audit: Audit,
 }
 
 impl Exploration {
     /// Every sample and search costs as much again for each nest, so a kernel of many gets fewer of them.
-    fn of(space: &SizeSpace, nests: usize) -> Self {
-        let full = &EXPLORATIONS[space.freedom().min(EXPLORATIONS.len()) - 1];
+    fn of(freedom: usize, nests: usize) -> Self {
+        let full = &EXPLORATIONS[freedom.min(EXPLORATIONS.len()) - 1];
         let share = nests.div_ceil(FULLY_EXPLORED_NESTS).pow(2);
         Self {
             samples: (full.samples / share).max(LEAST_SAMPLES),
             searches: full.searches.div_ceil(share),
-            patience: full.patience,
             pins: full.pins / share,
             edges: full.edges / share,
+            audit: Audit { rounds: full.audit.rounds / share, ..full.audit },
+            ..*full
         }
     }
 }
 
-const FULLY_EXPLORED_NESTS: usize = 8;
+/// As many as a Pad of two axes falls into.
+const FULLY_EXPLORED_NESTS: usize = 9;
 const LEAST_SAMPLES: usize = 16;
 
 /// By the number of independent ways in which the kernel can grow.
-const EXPLORATIONS: [Exploration; 3] = [
-    Exploration { samples: 32, searches: 6, patience: 2, pins: 4, edges: 1 },
-    Exploration { samples: 112, searches: 12, patience: 3, pins: 4, edges: 2 },
-    Exploration { samples: 224, searches: 18, patience: 5, pins: 4, edges: 6 },
+const EXPLORATIONS: [Exploration; 4] = [
+    Exploration {
+        samples: 32,
+        searches: 6,
+        patience: 2,
+        pins: 4,
+        edges: 1,
+        rules: 10,
+        audit: Audit { rounds: 1, anchors: 2, suspects: 4, searches: 0 },
+    },
+    Exploration {
+        samples: 112,
+        searches: 12,
+        patience: 3,
+        pins: 4,
+        edges: 2,
+        rules: 10,
+        audit: Audit { rounds: 1, anchors: 3, suspects: 12, searches: 1 },
+    },
+    THREE_WAYS,
+    Exploration { rules: 18, ..THREE_WAYS },
 ];
+
+const THREE_WAYS: Exploration = Exploration {
+    samples: 448,
+    searches: 27,
+    patience: 7,
+    pins: 6,
+    edges: 6,
+    rules: 14,
+    audit: Audit { rounds: 4, anchors: 5, suspects: 32, searches: 4 },
+};
 
 /// The variants in the order in which they are tried; the last serves every size. `None` if some nest cannot run at all.
 pub(crate) fn choose(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wishes) -> Option<Vec<KernelChoice>> {
-    let Some(long) = Pin::long(nests) else { return covering(nests, args, device, wishes) };
-    let mut variants = covering(&long.nests(nests)?, &long.args(args), device, wishes).unwrap_or_default();
+    let Some(long) = Pin::long(nests) else { return covering(nests, args, device, wishes, None) };
+    let when_long = Wishes { ranges: long.narrowed(&wishes.ranges), ..wishes.clone() };
+    let mut variants = covering(&long.nests(nests)?, &long.args(args), device, &when_long, None).unwrap_or_default();
     for variant in &mut variants {
         long.conditions().into_iter().for_each(|condition| condition.add_to(&mut variant.suits));
     }
     if variants.is_empty() || !long.conditions().iter().all(|condition| condition.holds_within(&wishes.ranges)) {
-        variants.extend(covering(nests, args, device, wishes)?);
+        let served = Some(&long).filter(|_| !variants.is_empty());
+        variants.extend(covering(nests, args, device, wishes, served)?);
     }
     Some(variants)
 }
 
-fn covering(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wishes) -> Option<Vec<KernelChoice>> {
+/// Earlier variants serve the sizes in the range of `served`.
+fn covering(
+    nests: &[Nest],
+    args: &[Arg],
+    device: &Ascend,
+    wishes: &Wishes,
+    served: Option<&Pin>,
+) -> Option<Vec<KernelChoice>> {
     let cuts = Cuts::new(nests);
     let mut chooser = cuts.choosers(args, device, wishes);
     let symbols = symbols_of(&cuts.pieces, args);
@@ -68,27 +109,47 @@ fn covering(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wishes) -> O
         return chooser.best(&Sizes::default(), Reach::TheseSizes).map(|only| vec![only]);
     }
     let space = SizeSpace::new(&cuts.pieces, &symbols, &wishes.ranges);
-    let effort = &Exploration::of(&space, cuts.pieces.len());
-    let short_sides = Pin::short(nests);
+    // The few sizes that are left after long sides are rare ones.
+    let freedom = if served.is_some() { space.freedom().min(2) } else { space.freedom() };
+    let effort = &Exploration::of(freedom, cuts.pieces.len());
+    let short_sides = Pin::short(nests, &wishes.ranges);
     let mut samples = space.samples(effort.samples);
     if let Some(pin) = short_sides.first() {
         samples.extend(pin.samples(&samples, &wishes.ranges));
+    }
+    if let Some(served) = served {
+        served.move_out(&mut samples, &wishes.ranges);
     }
     let mut pool = Pool::new(&space, samples, device);
     pool.add(chooser.best(space.with_long_rows(&pool.samples), Reach::EverySize)?);
     pool.explore(&mut chooser, effort.searches, effort.patience);
     #[cfg(test)]
     if wishes.aim.is_some() {
-        return Some(pool.cover(&wishes.ranges));
+        return Some(pool.variants(pool.table(effort.rules).rules(), &wishes.ranges));
     }
-    pool.explore_edges(&mut chooser, &space, effort.edges);
-    pool.add_rows_in_registers();
+    pool.explore_edges(&mut chooser, effort.edges);
+    pool.add_rows_in_registers(&mut chooser);
     let pins = |sizes: &Sizes| {
         let short = short_sides.iter().filter(|pin| pin.holds_at(sizes)).cloned();
         short.chain(space.pins(sizes)).collect()
     };
     pool.add_pinned(effort.pins, pins, |pin, sizes| pin.best(nests, args, sizes, device, wishes));
-    Some(pool.cover(&wishes.ranges))
+    let when_short = |sizes: &Sizes| {
+        let pin = short_sides.iter().find(|pin| pin.holds_at(sizes))?;
+        pin.best(nests, args, sizes, device, wishes)
+    };
+    let rules = pool.audited_rules(effort.rules, effort.audit, &mut chooser, when_short);
+    let mut variants = pool.variants(rules, &wishes.ranges);
+
+    // The scalar unit is hundreds of times slower, so no gap between the variants may lead to it, however far out.
+    let (last, others) = variants.split_last()?;
+    if last.uses_scalar_engine() && !others.iter().any(|it| it.serves_every_narrow_size(device, &wishes.ranges)) {
+        let searched = || chooser.best(&last.sizes, Reach::EveryNarrowSize).filter(|it| !it.uses_scalar_engine());
+        let on_vectors = pool.general_on_vectors(&wishes.ranges).or_else(searched);
+        let before_last = others.len();
+        variants.splice(before_last..before_last, on_vectors);
+    }
+    Some(variants)
 }
 
 /// The microseconds of the kernel that [`choose`] would make, at one set of sizes. It takes one search. `None` if some

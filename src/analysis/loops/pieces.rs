@@ -12,13 +12,18 @@ impl Nest {
     /// Pieces of one shape that load the same elements are joined again, so that those are read once.
     /// A nest that is not flat stays whole, since its loops share their rows.
     pub fn pieces(&self) -> Vec<Nest> {
+        self.pieces_of_periods_from(LEAST_PERIOD)
+    }
+
+    /// The same, for a back end that also gains from cutting shorter periods.
+    pub fn pieces_of_periods_from(&self, least_period: i64) -> Vec<Nest> {
         if self.outline() != Outline::Flat {
             return vec![self.clone()];
         }
         let mut pending = vec![self.clone()];
         let mut done = Vec::<Nest>::new();
         while let Some(nest) = pending.pop() {
-            match nest.cut_point().filter(|_| pending.len() + done.len() + 2 <= MOST_PIECES) {
+            match nest.cut_point(least_period).filter(|_| pending.len() + done.len() + 2 <= MOST_PIECES) {
                 Some((axis, at)) => {
                     let rest = &nest.axes[axis].extent - &at;
                     pending.push(nest.range(axis, &at, rest));
@@ -35,7 +40,7 @@ impl Nest {
 
     /// A kept axis, and a position inside it at which some guard or clamp changes its answer, or a wrapping
     /// coordinate starts again.
-    fn cut_point(&self) -> Option<(usize, Expr)> {
+    fn cut_point(&self, least_period: i64) -> Option<(usize, Expr)> {
         let mut signs = Vec::new();
         for value in &self.values {
             if let ValueOp::Inside(guard) = &value.op {
@@ -46,7 +51,9 @@ impl Nest {
             expr.any_atom(&mut |atom| {
                 match atom {
                     Atom::Min(a, b) | Atom::Max(a, b) => signs.push(a - b),
-                    Atom::Mod(a, period) if wraps_at_most_twice(a, period) => {
+                    Atom::Mod(a, period)
+                        if Expr::from(least_period).never_exceeds(period) && wraps_at_most_twice(a, period) =>
+                    {
                         signs.extend([a - period, a - period * 2])
                     }
                     _ => {}
@@ -107,5 +114,5 @@ impl Nest {
 
 /// As the coordinate of a wrapping or reflecting Pad does, or of a roll.
 fn wraps_at_most_twice(coordinate: &Expr, period: &Expr) -> bool {
-    coordinate.has_vars() && Expr::from(LEAST_PERIOD).never_exceeds(period) && coordinate.stays_below(&(period * 3))
+    coordinate.has_vars() && coordinate.stays_below(&(period * 3))
 }

@@ -58,7 +58,7 @@ fn a_concat_serves_empty_short_and_long_pieces() {
 
 #[test]
 fn a_pad_from_the_edges_serves_short_and_long_sides() {
-    let every_size = [4, 5, 63, 64, 65, 700].map(|width| dims(&[("N", 90), ("C", width)]));
+    let every_size = [4, 7, 8, 9, 63, 64, 700].map(|width| dims(&[("N", 90), ("C", width)]));
     for mode in ["reflect", "wrap", "edge"] {
         let pad = json!([{"name": "y", "op": "pad", "inputs": ["x"], "low": [0, 3], "high": [0, 2], "mode": mode}]);
         let graph = graph(&[("x", json!(["N", "C"]))], pad);
@@ -93,4 +93,47 @@ fn a_table_that_outgrows_one_variant_goes_to_another_and_not_to_the_last_resort(
     for rows in [256, 400, 512, 900] {
         assert!(at(rows) < 4.0 * small, "{:.1} us for {rows} rows, and {small:.1} for 128", at(rows));
     }
+}
+
+#[test]
+fn a_sine_and_a_cosine_of_one_angle_share_a_kernel_at_every_size() {
+    let file = json!({"version": 1,
+        "inputs": [{"name": "at", "dtype": "f32", "shape": ["S", 1]}, {"name": "rate", "dtype": "f32", "shape": [64]}],
+        "nodes": [{"name": "angle", "op": "mul", "inputs": ["at", "rate"]},
+                  {"name": "sine", "op": "sin", "inputs": ["angle"]},
+                  {"name": "cosine", "op": "cos", "inputs": ["angle"]}],
+        "outputs": ["sine", "cosine"]});
+    let graph = Graph::from_json(&file.to_string()).unwrap();
+    for target in ASCEND {
+        assert_eq!(ascfuse::compile(&graph, &Options::new(target)).unwrap().plan().kernels.len(), 1);
+        assert_right(&graph, target, &[3, 1201].map(|length| dims(&[("S", length)])));
+    }
+}
+
+#[test]
+fn a_reflecting_pad_of_small_images_gathers_from_them_whole() {
+    let pad =
+        json!([{"name": "y", "op": "pad", "inputs": ["x"], "low": [0, 1, 1], "high": [0, 1, 1], "mode": "reflect"}]);
+    let graph = graph(&[("x", json!([512, 27, 29]))], pad);
+    let copy = self::graph(&[("x", json!([512, 28, 30]))], json!([{"name": "y", "op": "abs", "inputs": ["x"]}]));
+    let options = Options::new(Target::Ascend910b);
+    let [padding, copying] = [&graph, &copy].map(|graph| estimate(graph, &options, &Dims::new()));
+    assert!(padding < 2.0 * copying, "{padding:.1} us against {copying:.1}");
+    assert_right(&graph, Target::Ascend910b, &[Dims::new()]);
+}
+
+#[test]
+fn only_positions_past_32_bits_are_left_to_the_scalar_unit() {
+    let nodes = json!([
+        {"name": "row", "op": "iota", "inputs": [], "shape": ["S", 1], "axis": 0},
+        {"name": "column", "op": "iota", "inputs": [], "shape": ["S"], "axis": 0},
+        {"name": "is_seen", "op": "le", "inputs": ["column", "row"]},
+        {"name": "masked", "op": "select", "inputs": ["is_seen", "x", -1e9]},
+        {"name": "y", "op": "softmax", "inputs": ["masked"]},
+    ]);
+    let graph = graph(&[("x", json!(["B", "S", "S"]))], nodes);
+    let compiled = ascfuse::compile(&graph, &Options::new(Target::Ascend910b)).unwrap();
+    let (_, on_vectors) = compiled.plan().kernels[0].variants.split_last().unwrap();
+    let is_general = |when: &str| when.split(" && ").all(|condition| condition.ends_with("<= 2147418112"));
+    assert!(on_vectors.iter().any(|variant| is_general(&variant.when)), "{}", compiled.plan());
 }

@@ -11,7 +11,7 @@ mod tiles;
 mod traffic;
 mod transfers;
 
-use super::{Lets, Subject, TileRecipe};
+use super::{Subject, TileRecipe};
 use crate::target::ascend::Ascend;
 pub(super) use operations::ValuePrices;
 use tiles::TileModel;
@@ -59,9 +59,9 @@ impl Cost {
         sized: &Subject,
         device: &Ascend,
     ) -> Option<Self> {
-        let tiling = recipe.tiling(sized, device, &mut Lets::default());
+        let tiling = recipe.legal_tiling(sized, device)?;
         let model = TileModel { written, subject: sized, recipe, tiling: &tiling, device, computed };
-        tiling.conditions.is_empty().then(|| model.cost())
+        Some(model.cost())
     }
 
     /// Of a launch that holds this nest alone.

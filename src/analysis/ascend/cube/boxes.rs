@@ -3,6 +3,7 @@
 //! device defines, so the ordinary search plans it, and the plan holds at every size.
 
 use super::Misfit;
+use crate::analysis::ascend::kernel::Reach;
 use crate::analysis::ascend::search::Search;
 use crate::analysis::ascend::{
     Condition, Frame, LANES, Lets, Method, Recipe, Sizes, Subject, TileRecipe, Tiling, Wishes,
@@ -92,7 +93,8 @@ impl BoxPlan {
         }
         let wishes = &Wishes { strict_rounding: wishes.strict_rounding, cores: Some(1), ..Wishes::default() };
         let sized = &Sizes::default().bound(&subject);
-        let search = Search { subject: &subject, sized, device, wishes, general: false, shares_launch: false };
+        let search =
+            Search { subject: &subject, sized, device, wishes, reach: Reach::TheseSizes, shares_launch: false };
         let choice = search.best_under(&frame(&subject)).ok_or(Misfit::NoRoom)?;
         let Recipe::Tiles(recipe) = choice.recipe else { return Err(Misfit::Irregular) };
         if recipe.transfers.iter().flatten().any(|transfer| transfer.method == Method::Elements) {

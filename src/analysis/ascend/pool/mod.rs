@@ -1,15 +1,18 @@
 //! The schedules that were found for a dynamic kernel, each priced at every sampled size, and where to search next.
 
+mod audit;
+
 use super::cost::AS_GOOD;
-use super::cover::{Limit, Table, loss};
+use super::cover::{Limit, Rule, Table, loss};
 use super::cuts::Choosers;
 use super::kernel::Reach;
 use super::pin::Pin;
 use super::search::USUAL_TILE;
 use super::sizes::{SizeSpace, Sizes};
-use super::{Condition, KernelChoice};
+use super::{Condition, KernelChoice, LANES};
 use crate::graph::{Expr, Ranges};
 use crate::target::ascend::Ascend;
+pub(super) use audit::Audit;
 use rayon::prelude::*;
 
 /// Searches go on, however fruitless, while some sample seems this many times slower than it need be.
@@ -30,7 +33,10 @@ const UNWANTED: f64 = 1000.0;
 /// The schedules found so far, of which the first serves every size.
 pub(super) struct Pool<'a> {
     device: &'a Ascend,
+    space: &'a SizeSpace<'a>,
     pub samples: Vec<Sizes>,
+    /// So many of the first are spread evenly.
+    spread_samples: usize,
     measures: Vec<Expr>,
     /// By sample, the cycles that no schedule can beat. Known once the pool has been explored.
     bounds: Vec<f64>,
@@ -44,12 +50,14 @@ pub(super) struct Pool<'a> {
 }
 
 impl<'a> Pool<'a> {
-    pub fn new(space: &SizeSpace, samples: Vec<Sizes>, device: &'a Ascend) -> Self {
+    pub fn new(space: &'a SizeSpace<'a>, samples: Vec<Sizes>, device: &'a Ascend) -> Self {
         let measures = [space.measures(), space.raggedness()].concat();
         let at_each_sample = |measure: &Expr| samples.iter().map(|sizes| sizes.value(measure)).collect();
         let measured = measures.iter().map(at_each_sample).collect();
         Self {
             device,
+            space,
+            spread_samples: samples.len(),
             samples,
             measures,
             bounds: Vec::new(),
@@ -89,7 +97,7 @@ impl<'a> Pool<'a> {
     }
 
     /// A schedule that passes over each row in UB may keep a short one in registers instead.
-    pub fn add_rows_in_registers(&mut self) {
+    pub fn add_rows_in_registers(&mut self, chooser: &mut Choosers) {
         for strips in STRIPS {
             let first = self.schedules.len();
             for number in 0..first {
@@ -101,6 +109,12 @@ impl<'a> Pool<'a> {
                 if let Some(sample) = self.cycles[newest].iter().position(Option::is_some) {
                     self.schedules[newest].restate(&self.samples[sample], self.device);
                 }
+            }
+            // Few samples fall on the rows that models have.
+            if self.schedules.len() > first
+                && let Some(sizes) = self.space.with_rows_of(strips * LANES, &self.samples[0])
+            {
+                self.add_sample(sizes, chooser);
             }
         }
     }
@@ -139,11 +153,12 @@ impl<'a> Pool<'a> {
     }
 
     /// Gives a variant the usual tile that does best over the samples that it serves.
-    fn retiled(&self, variant: KernelChoice, served: &[&Sizes]) -> KernelChoice {
+    fn retiled(&self, variant: KernelChoice, schedule: usize, served: &[usize]) -> KernelChoice {
         let total = |variant: &KernelChoice| -> Option<f64> {
-            served.iter().map(|sizes| variant.cycles_at(sizes, self.device).map(f64::ln)).sum()
+            served.iter().map(|&sample| variant.cycles_at(&self.samples[sample], self.device).map(f64::ln)).sum()
         };
-        let Some(mut least) = total(&variant) else { return variant };
+        let known: Option<f64> = served.iter().map(|&sample| self.cycles[schedule][sample].map(f64::ln)).sum();
+        let Some(mut least) = known else { return variant };
         let mut best = variant.clone();
         for positions in OTHER_TILES {
             let other = variant.with_usual_tile(positions, self.device);
@@ -155,6 +170,10 @@ impl<'a> Pool<'a> {
         best
     }
 
+    fn weights(&self) -> Vec<f64> {
+        self.samples.iter().map(|sizes| self.space.weight(sizes)).collect()
+    }
+
     fn distance(&self, a: usize, b: usize) -> f64 {
         let apart = |values: &Vec<i64>| (values[a].max(1) as f64 / values[b].max(1) as f64).ln().abs();
         self.measured.iter().map(apart).fold(0.0, f64::max)
@@ -163,6 +182,7 @@ impl<'a> Pool<'a> {
     /// Searches where the pool is furthest from the bound, unless a search nearby came no closer.
     pub fn explore(&mut self, chooser: &mut Choosers, searches: usize, patience: usize) {
         self.bounds = self.samples.iter().map(|sizes| chooser.of_pieces.least_cycles(sizes)).collect();
+        let weights = self.weights();
         let mut searched: Vec<usize> = Vec::new();
         let mut fruitless = 0;
         while searched.len() < searches {
@@ -174,7 +194,11 @@ impl<'a> Pool<'a> {
                 excess[sample] - expected - AS_GOOD.ln()
             };
             let promises = (0..self.samples.len()).map(|sample| (sample, promise(sample)));
-            let next = if searched.is_empty() { Some((0, 1.0)) } else { promises.max_by(|a, b| a.1.total_cmp(&b.1)) };
+            let next = if searched.is_empty() {
+                Some((0, 1.0))
+            } else {
+                promises.max_by(|a, b| (a.1 * weights[a.0]).total_cmp(&(b.1 * weights[b.0])))
+            };
             let least = if fruitless < patience { 0.0 } else { CLIFF.ln() };
             let Some((sample, _)) = next.filter(|(_, promise)| *promise > least) else { break };
             searched.push(sample);
@@ -195,7 +219,7 @@ impl<'a> Pool<'a> {
 
     /// A schedule that holds a whole row or table in UB ends where that no longer fits, and few samples lie just past
     /// that edge. Searches there if the others fall far behind, and then past the edges of what is found.
-    pub fn explore_edges(&mut self, chooser: &mut Choosers, space: &SizeSpace, mut searches: usize) {
+    pub fn explore_edges(&mut self, chooser: &mut Choosers, mut searches: usize) {
         let ub_bytes = self.device.ub_bytes_for_buffers() as i64;
         // The earliest were found at the most ordinary sizes, so they and their successors come first.
         let mut waiting: Vec<usize> = (1..self.schedules.len()).rev().collect();
@@ -204,7 +228,9 @@ impl<'a> Pool<'a> {
             let own_excess = schedule.cycles(self.device) / chooser.of_pieces.least_cycles(&schedule.sizes);
             let is_room = |condition: &&Condition| condition.high.as_const().is_some_and(|high| high <= ub_bytes);
             let room: Vec<&Condition> = self.conditions[number].iter().filter(is_room).collect();
-            for [at_edge, beyond] in space.just_past(&schedule.sizes, &room) {
+            for [inside, at_edge, beyond] in self.space.just_past(&schedule.sizes, &room) {
+                let at_its_end = self.cycles_of(number, &inside).map(|it| it / chooser.of_pieces.least_cycles(&inside));
+                let own_excess = at_its_end.map_or(own_excess, |excess| excess.min(own_excess));
                 let legal = (0..self.schedules.len()).filter_map(|other| self.cycles_of(other, &beyond));
                 let excess = legal.fold(f64::INFINITY, f64::min) / chooser.of_pieces.least_cycles(&beyond);
                 if searches > 0 && excess > STEEP_EDGE * own_excess {
@@ -221,31 +247,57 @@ impl<'a> Pool<'a> {
         }
     }
 
-    pub fn cover(&self, ranges: &Ranges) -> Vec<KernelChoice> {
+    /// What each schedule loses at each sample, from which up to `most_rules` are made.
+    pub fn table(&self, most_rules: usize) -> Table {
         let best: Vec<(usize, f64)> = (0..self.samples.len()).map(|sample| self.best_at(sample)).collect();
+        let weights = self.weights();
         let losses_of = |(schedule, cycles): (&KernelChoice, &Vec<Option<f64>>)| {
-            let at = |(cycles, &(least_unwanted, least_cycles)): (&Option<f64>, &(usize, f64))| {
+            let at = |sample: usize| {
+                let (least_unwanted, least_cycles) = best[sample];
                 let ratio = if schedule.unwanted() > least_unwanted { UNWANTED } else { 1.0 };
-                cycles.map(|cycles| loss(ratio * (cycles / least_cycles).max(1.0)))
+                cycles[sample].map(|cycles| weights[sample] * loss(ratio * (cycles / least_cycles).max(1.0)))
             };
-            cycles.iter().zip(&best).map(at).collect()
+            (0..cycles.len()).map(at).collect()
         };
         let losses = self.schedules.iter().zip(&self.cycles).map(losses_of).collect();
+        Table::new(losses, self.measured.clone(), most_rules)
+    }
+
+    /// The best of the schedules that serve all sizes at which positions fit in 32 bits, on the vector unit.
+    pub fn general_on_vectors(&self, ranges: &Ranges) -> Option<KernelChoice> {
+        let is_general = |number: &usize| {
+            let schedule = &self.schedules[*number];
+            !schedule.uses_scalar_engine() && schedule.serves_every_narrow_size(self.device, ranges)
+        };
+        let total = |number: usize| self.cycles[number].iter().flatten().map(|cycles| cycles.ln()).sum::<f64>();
+        let best = (0..self.schedules.len()).filter(is_general).min_by(|&a, &b| total(a).total_cmp(&total(b)))?;
+        Some(self.schedules[best].clone())
+    }
+
+    fn condition(&self, limit: Limit) -> Condition {
+        match limit {
+            Limit::AtMost { measure, value } => Condition::at_most(&self.measures[measure], value),
+            Limit::AtLeast { measure, value } => Condition::at_most(value, &self.measures[measure]),
+        }
+    }
+
+    pub fn variants(&self, rules: Vec<Rule>, ranges: &Ranges) -> Vec<KernelChoice> {
         let mut variants = Vec::new();
-        let mut unserved: Vec<&Sizes> = self.samples.iter().collect();
-        for rule in (Table { losses, measures: self.measured.clone() }).rules() {
+        let mut unserved: Vec<usize> = (0..self.samples.len()).collect();
+        for rule in rules {
             let mut variant = self.schedules[rule.schedule].clone();
             for limit in rule.limits {
-                let condition = match limit {
-                    Limit::AtMost { measure, value } => Condition::at_most(&self.measures[measure], value),
-                    Limit::AtLeast { measure, value } => Condition::at_most(value, &self.measures[measure]),
-                };
-                condition.add_to(&mut variant.suits);
+                self.condition(limit).add_to(&mut variant.suits);
             }
             let conditions = variant.conditions(self.device, ranges);
-            let served: Vec<&Sizes>;
-            (served, unserved) = unserved.iter().partition(|sizes| conditions.iter().all(|it| sizes.meet(it)));
-            variants.push(self.retiled(variant, &served));
+            let serves = |sample: &usize| conditions.iter().all(|it| self.samples[*sample].meet(it));
+            let mut served: Vec<usize>;
+            (served, unserved) = unserved.into_iter().partition(serves);
+            // The samples that were added later are awkward ones, and stand for few others.
+            if served.first().is_some_and(|&first| first < self.spread_samples) {
+                served.retain(|&sample| sample < self.spread_samples);
+            }
+            variants.push(self.retiled(variant, rule.schedule, &served));
             if conditions.is_empty() {
                 break;
             }
