@@ -218,8 +218,10 @@ fn the_advice_on_an_undeclared_result_suits_its_operator() {
 
 #[test]
 fn the_plan_gives_a_calls_operands_and_results_as_the_call_takes_them() {
+    let mut options = Options::default();
+    options.library_calls.insert("MatMul".into());
     let call = |graph: &Graph| {
-        let compiled = ascfuse::compile(graph, &Options::default()).unwrap();
+        let compiled = ascfuse::compile(graph, &options).unwrap();
         serde_json::json!(compiled.plan().library_calls[0])
     };
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/faults/plan_operand_shape.onnx");

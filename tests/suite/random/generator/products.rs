@@ -31,7 +31,7 @@ impl Draw<'_> {
         if self.rng.u8(..4) == 0 {
             let other = self.product(left, &shape, &columns)?;
             match self.rng.bool() {
-                true => y = self.b.mul(y, other)?,
+                true => y = self.b.cast(other, self.b.dtype(y)).and_then(|other| self.b.mul(y, other))?,
                 false => self.b.output(&format!("g{}_second_product", self.seed), other),
             }
         }
