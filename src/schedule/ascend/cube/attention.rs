@@ -343,9 +343,10 @@ impl AttentionLoops<'_> {
         lanes: &Span,
         symbols: impl Fn(&Expr) -> Vec<(&'static str, Expr)>,
     ) -> Vec<Stmt> {
-        let AttentionPlan { nest, attention, .. } = self.plan;
+        let AttentionPlan { nest, attention, shape, .. } = self.plan;
         let mut stmts = Vec::new();
-        let own = own_rows(&tile.rows, &mut stmts);
+        // Nothing orders the two vector cores, so a row of the scratch stays with one of them, also in a short tile.
+        let own = own_rows(&tile.rows, &self.tiling.rows.at_most(&shape.rows), &mut stmts);
         stmts.extend(for_each_run(nest, &attention.rows, "row", &own, |rows: Run| {
             let place = |skipped: &Expr| {
                 let at = rows

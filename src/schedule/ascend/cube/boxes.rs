@@ -57,10 +57,11 @@ impl Boxes {
     }
 }
 
-/// This vector core's half of a tile's rows. The second may get none.
-pub(super) fn own_rows(rows: &Span, stmts: &mut Vec<Stmt>) -> Span {
-    let upper_half = rows.length.ceil_div(2);
+/// This vector core's part of a tile's rows, which are cut at half of `most`. The second core may get none.
+pub(super) fn own_rows(rows: &Span, most: &Expr, stmts: &mut Vec<Stmt>) -> Span {
+    let upper_half = most.ceil_div(2);
     let skipped = named(stmts, "skipped_rows".into(), Expr::symbol(BLOCK).modulo(2) * &upper_half);
-    let length = named(stmts, "own_rows".into(), upper_half.at_most(&rows.length - &skipped));
-    Span { start: &rows.start + skipped, length }
+    let length = upper_half.at_most(&rows.length - &skipped);
+    let length = if *most == rows.length { length } else { length.at_least(0) };
+    Span { start: &rows.start + skipped, length: named(stmts, "own_rows".into(), length) }
 }

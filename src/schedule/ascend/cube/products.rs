@@ -62,7 +62,7 @@ impl ProductLoops<'_> {
         let ProductPlan { nest, products, .. } = self.plan;
         let mut body = Vec::new();
         let tile = self.locate(&mut body);
-        let own = own_rows(&tile.rows, &mut body);
+        let own = own_rows(&tile.rows, &tile.rows.length, &mut body);
 
         let in_boxes = |rows: &Run, columns: Run| {
             let place = |skipped: &Expr| {
