@@ -119,10 +119,10 @@ fn explain_elements(graph: &Graph, inputs: &Tensors, trials: &mut [Trial]) {
     let in_doubt = |trials: &[Trial]| trials.iter().map(Trial::elements_in_doubt).sum::<usize>();
     let jittered = (0..JITTERED_RUNS).map(|seed| Rounding::Jittered { seed });
     let mut fruitless = 0;
-    for rounding in [Rounding::EachOperator, Rounding::AtOutputs].into_iter().chain(jittered) {
+    for rounding in [Rounding::EachOperator, Rounding::AtOutputs, Rounding::WideSums].into_iter().chain(jittered) {
         let before = in_doubt(trials);
         // A large part of an output that run after run leaves unexplained is a fault, not bad luck.
-        let is_hopeless = fruitless >= 5 && trials.iter().any(Trial::is_widely_in_doubt);
+        let is_hopeless = fruitless >= 6 && trials.iter().any(Trial::is_widely_in_doubt);
         if before == 0 || is_hopeless {
             break;
         }
@@ -135,7 +135,7 @@ fn explain_elements(graph: &Graph, inputs: &Tensors, trials: &mut [Trial]) {
 /// The same for the outputs whose elements have all passed, and whose averages are in doubt.
 fn explain_averages(graph: &Graph, inputs: &Tensors, trials: &mut [Trial]) {
     let lifelike = (0..JITTERED_RUNS).map(|seed| Rounding::Lifelike { seed });
-    for rounding in [Rounding::EachOperator].into_iter().chain(lifelike) {
+    for rounding in [Rounding::EachOperator, Rounding::WideSums].into_iter().chain(lifelike) {
         let open: Vec<_> = trials.iter_mut().filter(|trial| trial.drift().is_some()).collect();
         if open.is_empty() {
             break;

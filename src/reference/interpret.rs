@@ -302,7 +302,7 @@ impl Evaluation<'_> {
     fn dot(&self) -> Result<Array> {
         let wide = if self.node.dtype.is_float() { DType::F32 } else { self.node.dtype };
         let matmul = LibraryCall { op: "MatMul".to_owned(), ..LibraryCall::default() };
-        let sums = &self.on_the_host(&matmul, &[wide; 2])?[0];
+        let sums = &self.on_the_host(&matmul, self.operands_as(&[wide; 2])?)?[0];
         match self.operands.get(2) {
             Some(addend) => self.collect(sums.iter().zip(addend.iter()).map(|(sum, addend)| {
                 let addend = if wide.is_float() { Scalar::from_f64(sum.dtype, addend.to_f64()) } else { addend };
@@ -313,13 +313,25 @@ impl Evaluation<'_> {
     }
 
     fn library(&self, call: &LibraryCall, graph: &Graph) -> Result<Vec<Array>> {
-        self.on_the_host(call, &self.node.operands.iter().map(|&id| graph[id].dtype).collect::<Vec<_>>())
+        let is_product = call.domain.is_empty() && matches!(call.op.as_str(), "MatMul" | "Gemm" | "Conv");
+        if is_product && self.rounder.keeps_sums {
+            return self.on_the_host(call, self.operands.iter().map(|x| self.wide_factor(x)).collect::<Result<_>>()?);
+        }
+        let dtypes: Vec<DType> = self.node.operands.iter().map(|&id| graph[id].dtype).collect();
+        self.on_the_host(call, self.operands_as(&dtypes)?)
     }
 
-    /// Gives `call` one operand for each of `dtypes`, in that type.
-    fn on_the_host(&self, call: &LibraryCall, dtypes: &[DType]) -> Result<Vec<Array>> {
-        let operands = self.operands.iter().zip(dtypes).map(|(x, &dtype)| x.to_tensor(dtype, self.memory));
-        let operands = operands.collect::<std::result::Result<Vec<Tensor>, _>>()?;
+    fn wide_factor(&self, x: &Array) -> Result<Tensor> {
+        let values = x.iter().map(|value| self.rounder.factor(value.to_f64()));
+        Ok(Array::collect(DType::F32, &x.shape, values, self.memory)?.to_tensor(DType::F32, self.memory)?)
+    }
+
+    /// One operand for each of `dtypes`, in that type.
+    fn operands_as(&self, dtypes: &[DType]) -> Result<Vec<Tensor>> {
+        self.operands.iter().zip(dtypes).map(|(x, &dtype)| Ok(x.to_tensor(dtype, self.memory)?)).collect()
+    }
+
+    fn on_the_host(&self, call: &LibraryCall, operands: Vec<Tensor>) -> Result<Vec<Array>> {
         let results = library::run(call, &operands)
             .map_err(|message| ReferenceError::Library { node: self.node.origin.to_string(), message })?;
         let mut results: Vec<Array> = results.iter().map(Array::from).collect();

@@ -8,7 +8,9 @@ pub enum Rounding {
     EachOperator,
     /// 16-bit results stay in f32, as inside one kernel.
     Wide,
-    /// The same, but an output is rounded before anything else reads it, as a quantiser's scale is by its kernel.
+    /// So do the sums of matrix products, as when the work after them shares their kernel.
+    WideSums,
+    /// As `Wide`, but an output is rounded before anything else reads it, as a quantiser's scale is by its kernel.
     AtOutputs,
     /// Each inexact result is off by a few units in its last place, and each 16-bit node is rounded or not, at random.
     /// This is worse than any device, so that a few runs bound the unluckiest of a million elements.
@@ -31,6 +33,8 @@ pub struct Destination {
 pub struct Rounder {
     /// The dtype in which results are kept.
     pub storage: DType,
+    /// Whether that holds for the sums of a 16-bit matrix product too, which a library would round.
+    pub keeps_sums: bool,
     dtype: DType,
     jitter: Option<Jitter>,
 }
@@ -58,7 +62,7 @@ impl Rounding {
         let of_this_node = |seed: u64| mix(mix(seed) ^ index as u64);
         let (is_wide, jitter) = match self {
             Self::EachOperator => (false, None),
-            Self::Wide => (true, None),
+            Self::Wide | Self::WideSums => (true, None),
             Self::AtOutputs => (!role.is_output, None),
             Self::Jittered { seed } => {
                 let seed = of_this_node(seed);
@@ -76,7 +80,8 @@ impl Rounding {
             }
         };
         let storage = if is_wide && dtype.is_float() { DType::F32 } else { dtype };
-        Rounder { storage, dtype, jitter }
+        let keeps_sums = storage != dtype && (self == Self::WideSums || jitter.is_some());
+        Rounder { storage, keeps_sums, dtype, jitter }
     }
 }
 
@@ -114,6 +119,15 @@ impl Rounder {
         let share = signed_share(jitter.seed ^ value.to_bits());
         let fine_share = if jitter.leans { signed_share(jitter.seed) } else { share };
         self.exact(value + fine_share * scale * Self::F32_JITTER + share * coarse_error)
+    }
+
+    /// A factor of a 16-bit product, which the matrix unit takes in 16 bits. Attention scales its weights only after
+    /// rounding them, so one that needs rounding may get any error of that size.
+    pub fn factor(&self, value: f64) -> Scalar {
+        match self.jitter {
+            Some(_) => self.arithmetic(value),
+            None => self.exact(Scalar::from_f64(self.dtype, value).to_f64()),
+        }
     }
 
     pub fn is_jittered(&self) -> bool {
