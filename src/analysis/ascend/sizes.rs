@@ -238,7 +238,7 @@ impl<'a> SizeSpace<'a> {
     }
 
     /// For each symbol that can break one of the conditions, `sizes` with that symbol grown as far as it can be, just past
-    /// that, and then by half as much again.
+    /// that, and then by half as much again, or to a power of two before that, since models have those.
     pub fn just_past(&self, sizes: &Sizes, conditions: &[&Condition]) -> Vec<[Sizes; 3]> {
         const MOST_GROWTH: i64 = 256;
         let mut symbols = BTreeSet::new();
@@ -255,7 +255,8 @@ impl<'a> SizeSpace<'a> {
                 let middle = inside.midpoint(outside);
                 if fits(middle) { inside = middle } else { outside = middle }
             }
-            let past = [inside, outside, self.ranges.of(symbol).nearest(outside + outside / 2)];
+            let usual = ((outside + outside / 16) as u64).next_power_of_two() as i64;
+            let past = [inside, outside, self.ranges.of(symbol).nearest(usual.min(outside + outside / 2))];
             Some(past.map(|size| self.shrunk(with(size), &symbols)))
         };
         symbols.iter().filter_map(past).collect()

@@ -24,7 +24,7 @@ const STRIPS: [i64; 4] = [1, 2, 4, 8];
 /// A short side gets a search of its own only if that leaves some sample this many times slower than the bound.
 const WORTH_PINNING: f64 = 1.8;
 /// A size past a schedule's edge gets a search if the others lose this much more to the bound there than it did.
-const STEEP_EDGE: f64 = 1.6;
+const STEEP_EDGE: f64 = 1.3;
 /// Costly arithmetic favours smaller tiles than the search assumes, and costly starts and folds larger ones.
 const OTHER_TILES: [i64; 2] = [USUAL_TILE / 4, USUAL_TILE * 4];
 /// An access that goes another way than is wanted counts as being this many times slower.
