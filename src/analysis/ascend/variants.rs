@@ -17,6 +17,8 @@ struct Exploration {
     searches: usize,
     /// It ends early after this many searches in a row that found nothing better.
     patience: usize,
+    /// The searches at sizes with no very long side, however good the others seem there.
+    middling: usize,
     pins: usize,
     /// The searches just past the sizes at which a schedule stops fitting.
     edges: usize,
@@ -33,6 +35,7 @@ impl Exploration {
         Self {
             samples: (full.samples / share).max(LEAST_SAMPLES),
             searches: full.searches.div_ceil(share),
+            middling: full.middling / share,
             pins: full.pins / share,
             edges: full.edges / share,
             audit: Audit { rounds: full.audit.rounds / share, ..full.audit },
@@ -51,6 +54,7 @@ const EXPLORATIONS: [Exploration; 4] = [
         samples: 32,
         searches: 6,
         patience: 2,
+        middling: 0,
         pins: 4,
         edges: 1,
         rules: 10,
@@ -60,6 +64,7 @@ const EXPLORATIONS: [Exploration; 4] = [
         samples: 112,
         searches: 12,
         patience: 3,
+        middling: 0,
         pins: 4,
         edges: 2,
         rules: 10,
@@ -73,6 +78,7 @@ const THREE_WAYS: Exploration = Exploration {
     samples: 448,
     searches: 27,
     patience: 7,
+    middling: 10,
     pins: 6,
     edges: 6,
     rules: 14,
@@ -127,6 +133,7 @@ fn covering(
     if wishes.aim.is_some() {
         return Some(pool.variants(pool.table(effort.rules).rules(), &wishes.ranges));
     }
+    pool.explore_middling(&mut chooser, effort.middling);
     pool.explore_edges(&mut chooser, effort.edges);
     pool.add_rows_in_registers(&mut chooser);
     let pins = |sizes: &Sizes| {

@@ -206,6 +206,15 @@ impl<'a> Pool<'a> {
         }
     }
 
+    /// The sizes that models have are seldom those furthest from the bound, so `explore` passes them by.
+    pub fn explore_middling(&mut self, chooser: &mut Choosers, searches: usize) {
+        let is_middling = |sample: &usize| self.space.weight(&self.samples[*sample]) > 1.0;
+        let middling: Vec<usize> = (1..self.spread_samples).filter(is_middling).take(searches).collect();
+        for sample in middling {
+            self.search(chooser, sample);
+        }
+    }
+
     /// Returns whether it found a schedule that is better at the sample.
     fn search(&mut self, chooser: &mut Choosers, sample: usize) -> bool {
         let before = self.best_at(sample);
