@@ -255,8 +255,12 @@ impl<'a> SizeSpace<'a> {
                 let middle = inside.midpoint(outside);
                 if fits(middle) { inside = middle } else { outside = middle }
             }
-            let usual = ((outside + outside / 16) as u64).next_power_of_two() as i64;
-            let past = [inside, outside, self.ranges.of(symbol).nearest(usual.min(outside + outside / 2))];
+            let mut beyond = outside + outside / 2;
+            // A kernel that grows in more ways has too many edges to take short steps.
+            if self.freedom() <= 2 {
+                beyond = beyond.min(((outside + outside / 16) as u64).next_power_of_two() as i64);
+            }
+            let past = [inside, outside, self.ranges.of(symbol).nearest(beyond)];
             Some(past.map(|size| self.shrunk(with(size), &symbols)))
         };
         symbols.iter().filter_map(past).collect()
