@@ -239,8 +239,13 @@ def test_a_large_product_gets_its_weights_as_they_lie(place, new_plans):
         lambda x, w: F.linear(x.tanh(), w).relu(), torch.randn(65, 96), torch.randn(130, 96) / 9, **place
     )
     [plan] = new_plans()
-    assert left_to_pytorch([plan]) == ["aten.mm.default"]
-    assert (len(plan["kernels"]), len(plan["inputs"])) == (2, 1)
+    if plan["target"] == "cuda":
+        assert left_to_pytorch([plan]) == ["aten.mm.default"]
+        assert (len(plan["kernels"]), len(plan["inputs"])) == (2, 1)
+    else:
+        # The tanh, and the product with its ReLU: no kernel transposes the weights.
+        assert left_to_pytorch([plan]) == []
+        assert (len(plan["kernels"]), len(plan["inputs"])) == (2, 2)
 
 
 def test_empty_tensors_pass_through_kernels_and_library_calls(place):
