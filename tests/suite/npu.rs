@@ -305,7 +305,7 @@ fn the_emitted_cmake_project_builds() {
     let machine = Machine::new();
     // CMake drops an option that it has seen, unless it is told that the words belong together.
     let flags = format!("{JUMP_EXPAND} -mllvm -cce-aicore-stack-size=0x8000");
-    let mut compile = machine.ascfuse("compile -o out --target ascend910b");
+    let mut compile = machine.ascfuse("compile -o out --target ascend910b --library-call Gemm");
     ends_with(0, compile.arg(repository("tests/data/models/dlrm.onnx")).args(["--bisheng-flags", &flags]));
     let package = repository("tests/data/stand-in-cann/cmake");
     ends_with(0, machine.command("cmake", "-S out -B build").env("ASC_DIR", &package));
