@@ -41,7 +41,9 @@ pub use api::{
     build_for_simulator, compile, doctor, dump, tune,
 };
 pub use codegen::{SourceFile, plan};
-pub use graph::{Builder, DType, DimRule, Dims, Expr, Graph, GraphError, LoadOptions, PadMode, Tensor, Tensors, Value};
+pub use graph::{
+    Builder, Combine, DType, DimRule, Dims, Expr, Graph, GraphError, LoadOptions, PadMode, Tensor, Tensors, Value,
+};
 pub use runtime::error::{RunError, Stage};
 pub use runtime::tensor_file;
 pub use runtime::tool::Probe;

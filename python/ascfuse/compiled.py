@@ -32,6 +32,8 @@ class Options(TypedDict, total=False):
     apart: list[str]
     fused_dots: list[str]
     library_calls: list[str]
+    aliases: dict[str, str]
+    deterministic: bool
     allow_global_scratch: bool
     strict_rounding: bool
     prefix: str

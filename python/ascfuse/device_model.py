@@ -51,7 +51,10 @@ class DeviceModel:
         dims: Mapping[str, int] | None = None,
         stream: int = 0,
     ) -> None:
-        """Writes `outputs`, and waits for `stream`. All tensors are dense, and no output overlaps another tensor."""
+        """Writes `outputs`, and waits for `stream`. All tensors are dense.
+
+        No output overlaps another tensor, but one that is written into an input is that input.
+        """
         sizes = self._listed(dims)
         read = [self._borrow(name, inputs, wanted) for name, wanted in self._inputs(tuple(sizes)).items()]
         written = [self._borrow(name, outputs, wanted) for name, wanted in self.outputs(dims).items()]

@@ -33,6 +33,8 @@ fn set(options: &mut Options, key: &str, value: &Bound<PyAny>) -> PyResult<()> {
         "fuse" => options.fuse = value.extract()?,
         "apart" => options.apart.extend(value.extract::<Vec<String>>()?),
         "library_calls" => options.library_calls.extend(value.extract::<Vec<String>>()?),
+        "aliases" => options.aliases.extend(value.extract::<BTreeMap<String, String>>()?),
+        "deterministic" => options.deterministic = value.extract()?,
         "fused_dots" => options.fused_dots.extend(value.extract::<Vec<String>>()?),
         "allow_global_scratch" => options.allow_global_scratch = value.extract()?,
         "strict_rounding" => options.strict_rounding = value.extract()?,

@@ -1,6 +1,6 @@
 //! A bound on a kernel's time from a device's peak rates. It lets the partitioner skip questions with a plain answer.
 
-use super::loops::{Arg, ArgId, AxisSet, Nest, Value, ValueId, ValueOp, axes_in};
+use super::loops::{Arg, ArgId, AxisSet, Nest, Value, ValueId, ValueOp};
 use crate::graph::{BinaryOp, DType, Expr, Ranges, UnaryOp};
 
 /// The size that estimates assume for a dimension that is not bound.
@@ -64,7 +64,7 @@ pub(crate) fn traffic(nest: &Nest, args: &[Arg], sizes: Assumed) -> f64 {
         ValueOp::Load { arg, .. } => bytes(arg, axes),
         _ => 0.0,
     });
-    let stores = nest.stores.iter().map(|store| bytes(store.arg, axes_in(&store.offset, &variation)));
+    let stores = nest.stores.iter().map(|store| bytes(store.arg, nest.axes_of_store(store)));
     loads.chain(stores).sum()
 }
 

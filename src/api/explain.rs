@@ -11,6 +11,9 @@ impl fmt::Display for Plan {
         if !self.dims.is_empty() {
             writeln!(f, "dynamic dimensions: {}", self.dims.join(", "))?;
         }
+        for (output, input) in &self.aliases {
+            writeln!(f, "`{output}` is written into `{input}`")?;
+        }
         writeln!(f, "workspace: {} bytes", self.workspace_bytes)?;
         let not_fused: BTreeMap<&str, &str> =
             self.tensors.iter().filter_map(|tensor| Some((&*tensor.name, tensor.not_fused.as_deref()?))).collect();

@@ -39,7 +39,7 @@ pub struct Launch<'a> {
     pub dims: &'a [i64],
     /// One for each input.
     pub inputs: &'a [*const c_void],
-    /// One for each output. None may overlap another tensor.
+    /// One for each output. None may overlap another tensor, but an [alias](Plan::aliases) is its input, or null.
     pub outputs: &'a [*mut c_void],
     /// At least [`DeviceModel::workspace_bytes`], aligned as the device's allocator aligns. It may hold anything.
     pub workspace: *mut c_void,

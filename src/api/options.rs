@@ -52,8 +52,12 @@ pub struct Options {
     pub staging_bytes: Option<u64>,
     /// MatMul and Gemm nodes to compute as plain sums in their neighbours' kernel, or `all`.
     pub fused_dots: BTreeSet<String>,
-    /// ONNX operators to leave to the library, though they could be generated: MatMul, Gemm or Conv.
+    /// ONNX operators to leave to the library, though they could be generated, such as MatMul or ScatterND.
     pub library_calls: BTreeSet<String>,
+    /// By an output's name, the input into whose memory it is written. They are added to the graph's own.
+    pub aliases: BTreeMap<String, String>,
+    /// Makes scatters add floats in a fixed order, which takes time quadratic in the number of their indices.
+    pub deterministic: bool,
     /// Rounds after every operator, so that fusion changes no bit of an elementwise result.
     pub strict_rounding: bool,
     /// What the names in `model.h` start with.
@@ -90,6 +94,8 @@ impl Default for Options {
             staging_bytes: None,
             fused_dots: BTreeSet::new(),
             library_calls: BTreeSet::new(),
+            aliases: BTreeMap::new(),
+            deterministic: false,
             strict_rounding: false,
             prefix: "ascfuse".to_owned(),
             cores: None,

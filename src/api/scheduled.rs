@@ -61,8 +61,11 @@ fn scheduled_by<B: Backend>(
     options.check(graph)?;
     let fusion = fusion(graph, options);
     let simplified = simplified(graph, &fusion, &backend.rates());
-    let planned = schedule::plan(&simplified, &fusion, backend);
-    let (program, schedules) = planned.map_err(|fault| Error::Internal(fault.to_string()))?;
+    let simplified = simplified.with_aliases(&options.aliases).map_err(|error| Error::Options(error.to_string()))?;
+    let (program, schedules) = schedule::plan(&simplified, &fusion, backend).map_err(|failure| match failure {
+        Failure::Alias(why) => Error::Options(why),
+        fault => Error::Internal(fault.to_string()),
+    })?;
 
     // Hints and tuned settings name kernels, so they come after the plan and never change it.
     let hints = ModelHints::new(&program, graph.unroll.iter().chain(&options.unroll)).map_err(Error::Options)?;
@@ -102,6 +105,7 @@ pub(super) fn fusion(graph: &Graph, options: &Options) -> Fusion {
         strict_rounding: options.strict_rounding,
         dots: matmuls.filter(is_forced).collect(),
         library_calls: options.library_calls.clone(),
+        deterministic: options.deterministic,
     }
 }
 
@@ -113,8 +117,10 @@ pub(super) fn simplified(graph: &Graph, fusion: &Fusion, rates: &Rates) -> Graph
         !is_named && reference::library::can_run(graph, node)
     };
     let compute = |constant: &Constant| reference::bytes_of(constant).ok();
-    let widens = |graph: &Graph, node: &Node| schedule::widens_its_factors(graph, node, fusion, rates);
-    graph.simplified().hoisted(fusion.strict_rounding, may_move, widens, compute)
+    let fuses = |graph: &Graph, node: &Node| {
+        fusion.choices().expands(node) || schedule::widens_its_factors(graph, node, fusion, rates)
+    };
+    graph.simplified().hoisted(fusion.strict_rounding, may_move, fuses, compute)
 }
 
 /// A launch's settings, with what the tuning file adds to them.
@@ -133,7 +139,7 @@ fn refusal(launch: &Launch, failure: &Failure) -> Error {
         Failure::NoRoom { room: Room::Registers, .. } => {
             Error::Unsupported(format!("{message}; run it on threads with --strategy simt"))
         }
-        Failure::Hint(_) => Error::Unsupported(message),
+        Failure::Hint(_) | Failure::Alias(_) => Error::Unsupported(message),
         Failure::NoSkeleton(_) | Failure::Internal(_) => Error::Internal(message),
     }
 }

@@ -213,6 +213,9 @@ impl Session {
                         graph[*node].static_shape().as_deref() == Some(tensor.shape())
                     };
                     if let Some((node, tensor)) = node_named(name).zip(tensor).filter(fits) {
+                        // A scatter goes on with a tensor that an earlier step has begun.
+                        watched.outputs.retain(|output| *output.name != **name);
+                        written.retain(|(_, earlier)| earlier != name);
                         watched.outputs.push(crate::graph::Output { name: name.as_str().into(), node });
                         actual.insert(name.clone(), tensor);
                         written.push((step.clone(), name.clone()));

@@ -262,9 +262,15 @@ pub struct Flags {
     /// Let kernels stage data in the workspace when on-chip memory is too small
     #[arg(long)]
     pub allow_global_scratch: bool,
-    /// Leave this operator (MatMul, Gemm or Conv) to the library, though it could be generated
+    /// Leave this ONNX operator, such as MatMul or ScatterND, to the library, though it could be generated
     #[arg(long, value_name = "OP")]
     pub library_call: Vec<String>,
+    /// Write this output into the memory of that input
+    #[arg(long, value_name = "OUTPUT=INPUT", value_parser = alias)]
+    pub alias: Vec<(String, String)>,
+    /// Make scatters add floats in a fixed order, in time quadratic in the number of their indices
+    #[arg(long)]
+    pub deterministic: bool,
     /// Compute this MatMul or Gemm, or `all`, as a plain sum in its neighbours' kernel
     #[arg(long, value_name = "NODE")]
     pub fuse_dot: Vec<String>,
@@ -348,6 +354,13 @@ impl Flags {
         options.apart = self.keep_apart.iter().cloned().collect();
         options.allow_global_scratch = self.allow_global_scratch;
         options.library_calls = self.library_call.iter().cloned().collect();
+        for (output, input) in &self.alias {
+            if let Some(other) = options.aliases.insert(output.clone(), input.clone()).filter(|other| other != input) {
+                let message = format!("--alias writes `{output}` into both `{other}` and `{input}`; keep one");
+                return Err(ascfuse::Error::Options(message));
+            }
+        }
+        options.deterministic = self.deterministic;
         options.fused_dots = self.fuse_dot.iter().cloned().collect();
         options.staging_bytes = self.staging_bytes;
         options.strict_rounding = self.strict_rounding;
@@ -388,6 +401,11 @@ fn dimension(text: &str) -> Result<(String, Dimension), String> {
 fn strategy(text: &str) -> Result<(Option<String>, Strategy), ascfuse::Error> {
     let (node, name) = text.rsplit_once('=').map_or((None, text), |(node, name)| (Some(node.to_owned()), name));
     Ok((node, name.parse()?))
+}
+
+fn alias(text: &str) -> Result<(String, String), &'static str> {
+    let (output, input) = text.split_once('=').ok_or("write it as OUTPUT=INPUT, such as present=past")?;
+    Ok((output.to_owned(), input.to_owned()))
 }
 
 fn hint(text: &str) -> Result<(String, String), &'static str> {

@@ -44,6 +44,8 @@ struct Request {
     staging_bytes: Option<u64>,
     fused_dots: BTreeSet<String>,
     library_calls: BTreeSet<String>,
+    aliases: BTreeMap<String, String>,
+    deterministic: bool,
     unroll: BTreeMap<String, String>,
     tuning: Option<Tuning>,
     bisheng_flags: Vec<String>,
@@ -75,6 +77,8 @@ fn compile_as_asked(
         staging_bytes: request.staging_bytes,
         fused_dots: request.fused_dots,
         library_calls: request.library_calls,
+        aliases: request.aliases,
+        deterministic: request.deterministic,
         bisheng_flags: request.bisheng_flags,
         #[cfg(test)]
         aim: None,

@@ -43,12 +43,12 @@ enum Demand {
 impl Graph {
     /// The graph with each subgraph of constants as one constant, unless loading that would cost more than computing
     /// it. Nodes for which `may_move` is false stay, with all that follows from them. A call for which
-    /// `widens` is true will read its operands from before their casts. `compute` follows a recipe.
+    /// `fuses` is true needs no operand to be stored for it. `compute` follows a recipe.
     pub(crate) fn hoisted(
         mut self,
         strict_rounding: bool,
         may_move: impl Fn(&Graph, &Node) -> bool,
-        widens: impl Fn(&Graph, &Node) -> bool,
+        fuses: impl Fn(&Graph, &Node) -> bool,
         compute: impl Fn(&Constant) -> Option<Bytes>,
     ) -> Graph {
         let efforts = self.efforts(may_move);
@@ -80,7 +80,7 @@ impl Graph {
                 continue;
             }
             let of_operands = match node.op {
-                Op::Library(_) if !widens(&self, node) => Demand::Stored,
+                Op::Library(_) if !fuses(&self, node) => Demand::Stored,
                 Op::Reshape => uses[at],
                 _ => Demand::Fused,
             };

@@ -13,6 +13,7 @@ pub(super) fn infer(b: &mut Builder, call: &LibraryCall, operands: &[Value]) -> 
         ("", "MaxPool" | "AveragePool" | "LpPool") => (1, 1),
         ("", "CumSum" | "CumProd") => (2, 2),
         ("", "ScatterND" | "ScatterElements" | "Scatter") => (3, 3),
+        ("", "TensorScatter") => (2, 3),
         ("", "TopK") => return check_top_k(b, call, operands).map(|()| None),
         _ => return Ok(None),
     };
@@ -20,8 +21,15 @@ pub(super) fn infer(b: &mut Builder, call: &LibraryCall, operands: &[Value]) -> 
     ensure!(is_complete, "{} takes {least} to {most} operands, not {}", call.op, operands.len());
     let x = operands[0];
     let dtype = b.dtype(operands[0]);
-    // The second operand of a scan is its axis, and that of a scatter its indices.
-    let integer_slot = (call.op.starts_with("Cum") || call.op.starts_with("Scatter")).then_some(1);
+    // The axis of a scan, or the indices of a scatter.
+    let integer_slot = match &*call.op {
+        "TensorScatter" => Some(2),
+        op => (op.starts_with("Cum") || call.scatters()).then_some(1),
+    };
+    if let Some(&integers) = integer_slot.and_then(|slot| operands.get(slot)) {
+        let dtype = b.dtype(integers);
+        ensure!(matches!(dtype, DType::I32 | DType::I64), "its index is {dtype}; cast it to i32 or i64");
+    }
     for (_, &operand) in operands.iter().enumerate().filter(|(slot, _)| Some(*slot) != integer_slot) {
         ensure!(
             b.dtype(operand) == dtype,
@@ -39,6 +47,7 @@ pub(super) fn infer(b: &mut Builder, call: &LibraryCall, operands: &[Value]) -> 
             let windows = Window::of(call, &b.shape(x), kernel)?;
             b.shape(x)[..2].iter().cloned().chain(windows.into_iter().map(|window| window.output)).collect()
         }
+        _ if call.scatters() => scatter(b, call, operands)?,
         _ => b.shape(x),
     };
     let positions = (call.op == "MaxPool" && call.results.len() > 1).then(|| (DType::I64, shape.clone()));
@@ -57,6 +66,73 @@ fn check_top_k(b: &Builder, call: &LibraryCall, operands: &[Value]) -> Result<()
     let wanted = [(b.dtype(operands[0]), shape.clone()), (DType::I64, shape)];
     ensure!(call.results == wanted, "the results of this TopK must be {wanted:?}");
     Ok(())
+}
+
+fn scatter(b: &mut Builder, call: &LibraryCall, operands: &[Value]) -> Result<Vec<Expr>> {
+    let reduction = call.text("reduction").unwrap_or("none");
+    let is_known = ["none", "add", "mul", "max", "min", "mean"].contains(&reduction);
+    ensure!(is_known, "`reduction` cannot be `{reduction}`; use none, add, mul, max, min or mean");
+    match &*call.op {
+        "TensorScatter" => check_cache_update(b, call, operands),
+        "ScatterND" => check_scatter_nd(b, operands[0], operands[1], operands[2]),
+        _ => check_scatter_elements(b, call, operands[0], operands[1], operands[2]),
+    }?;
+    Ok(b.shape(operands[0]))
+}
+
+fn check_scatter_elements(
+    b: &mut Builder,
+    call: &LibraryCall,
+    data: Value,
+    index: Value,
+    updates: Value,
+) -> Result<()> {
+    let axis = b.axis(data, call.int("axis", 0))?;
+    let shapes = [data, index, updates].map(|value| b.shape(value));
+    let rank = b.rank(data);
+    ensure!(shapes.iter().all(|shape| shape.len() == rank), "the data, index and updates {shapes:?} need one rank");
+    for other in 0..rank {
+        b.agree((index, other), (updates, other), "each update needs one index")?;
+    }
+    for other in (0..rank).filter(|&other| other != axis) {
+        b.require(b.dim(index, other), b.dim(data, other))
+            .map_err(|_| error!("on axis {other} the index {:?} is larger than the data {:?}", shapes[1], shapes[0]))?;
+    }
+    Ok(())
+}
+
+fn check_scatter_nd(b: &mut Builder, data: Value, indices: Value, updates: Value) -> Result<()> {
+    let lookups = b.axis(indices, -1)?;
+    let Some(depth) = b.dim(indices, lookups).as_const() else { return Ok(()) };
+    let rest = b.rank(data).checked_sub(depth as usize).filter(|rest| lookups + rest == b.rank(updates));
+    let rest = rest.ok_or_else(|| {
+        error!("the indices {:?} and updates {:?} do not suit {:?}", b.shape(indices), b.shape(updates), b.shape(data))
+    })?;
+    for axis in 0..lookups {
+        b.agree((indices, axis), (updates, axis), "each update needs one index")?;
+    }
+    for axis in 0..rest {
+        b.agree((data, depth as usize + axis), (updates, lookups + axis), "an update must fill what its index names")?;
+    }
+    Ok(())
+}
+
+fn check_cache_update(b: &mut Builder, call: &LibraryCall, operands: &[Value]) -> Result<()> {
+    let cache = operands[0];
+    let update = operands[1];
+    let axis = b.axis(cache, call.int("axis", -2))?;
+    let mode = call.text("mode").unwrap_or("linear");
+    ensure!(["linear", "circular"].contains(&mode), "`mode` cannot be `{mode}`; use linear or circular");
+    ensure!(axis > 0, "`axis` cannot be 0, which is the batch");
+    ensure!(b.rank(update) == b.rank(cache), "the update {:?} must have the rank of the cache", b.shape(update));
+    for other in (0..b.rank(cache)).filter(|&other| other != axis) {
+        b.agree((cache, other), (update, other), "the update must fit the cache")?;
+    }
+    if let Some(&starts) = operands.get(2) {
+        ensure!(b.rank(starts) == 1, "the write indices {:?} must be a vector", b.shape(starts));
+        b.agree((cache, 0), (starts, 0), "each sequence needs one write index")?;
+    }
+    b.require(b.dim(update, axis), b.dim(cache, axis))
 }
 
 fn matmul(b: &mut Builder, x: Value, y: Value) -> Result<Vec<Expr>> {

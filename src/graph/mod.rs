@@ -1,5 +1,6 @@
 //! The operator graph: typed primitives over symbolic shapes. It knows nothing of targets or loops.
 
+mod alias;
 mod arithmetic;
 mod builder;
 mod detach;
@@ -7,6 +8,7 @@ mod dim_rules;
 mod dims;
 mod dtype;
 pub(crate) mod error;
+pub(crate) mod expand;
 pub(crate) mod expr;
 pub(crate) mod fixed;
 mod fold;
@@ -25,7 +27,7 @@ mod simplify;
 pub(crate) mod tensor;
 mod verify;
 
-pub use builder::{Builder, Value};
+pub use builder::{Builder, Combine, Value};
 pub use dim_rules::DimRule;
 pub use dims::Dims;
 pub use dtype::DType;
@@ -38,6 +40,7 @@ pub use load::LoadOptions;
 pub use op::PadMode;
 pub(crate) use op::*;
 pub(crate) use ranges::{Ranges, SizeRange};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 pub use tensor::{Tensor, Tensors};
 
@@ -127,6 +130,8 @@ pub struct Graph {
     /// The inputs that may have only one value, by name.
     pub(crate) fixed: Tensors,
     pub(crate) outputs: Vec<Output>,
+    /// By an output's name, the input into whose memory it is written.
+    pub(crate) aliases: BTreeMap<String, String>,
     pub(crate) requirements: Vec<Requirement>,
     /// Loop names and their unroll hints, as the user wrote them.
     pub(crate) unroll: Vec<(String, String)>,

@@ -60,6 +60,14 @@ pub(crate) enum Op {
     IndirectLoad {
         axis: usize,
     },
+    /// Operands: a tensor, and then an index, updates and a bool mask, which have one shape as in `IndirectLoad`. Where
+    /// the mask holds, an update is combined with the element that its index names, in any order. Without `combine` it
+    /// replaces that element, and no two may name the same one. `combine` is a sum, maximum or minimum of f32 or i32.
+    /// Only planning makes one, from a scatter of ONNX's.
+    Scatter {
+        axis: usize,
+        combine: Option<ReduceOp>,
+    },
     /// The reduced axes (sorted) stay, with size 1. Over no elements the result is the identity.
     Reduce {
         op: ReduceOp,
@@ -160,6 +168,11 @@ pub(crate) enum Attribute {
 }
 
 impl LibraryCall {
+    /// Whether its result is its first operand, but for some elements.
+    pub fn scatters(&self) -> bool {
+        self.domain.is_empty() && matches!(&*self.op, "Scatter" | "ScatterElements" | "ScatterND" | "TensorScatter")
+    }
+
     pub fn int(&self, name: &str, default: i64) -> i64 {
         if let Some(Attribute::Int(value)) = self.attributes.get(name) { *value } else { default }
     }
@@ -289,6 +302,7 @@ impl Op {
             Self::Pad { .. } => "pad",
             Self::Concat { .. } => "concat",
             Self::IndirectLoad { .. } => "indirect_load",
+            Self::Scatter { .. } => "scatter",
             Self::Dot => "dot",
             Self::Library(_) => "library",
             Self::LibraryResult { .. } => "library_result",

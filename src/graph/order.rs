@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 impl Graph {
     /// Inputs first, then each node after its predecessors as the outputs need them. Dead nodes are dropped.
-    pub(super) fn ordered(mut self) -> Self {
+    pub(crate) fn ordered(mut self) -> Self {
         let predecessors = self.nodes.iter().map(|node| node.operands.iter().chain(&node.after).map(|id| id.index()));
         let roots = self.inputs.iter().chain(self.outputs.iter().map(|output| &output.node));
         let order = post_order(&dependencies(predecessors), roots.map(|id| id.index()));
@@ -67,7 +67,7 @@ impl Graph {
     /// The graph that computes just these nodes, each as an output under its own name.
     pub(crate) fn with_outputs(&self, nodes: &[NodeId]) -> Self {
         let outputs = nodes.iter().map(|&node| Output { name: self[node].name.clone(), node }).collect();
-        Self { outputs, ..self.clone() }.ordered()
+        Self { outputs, aliases: Default::default(), ..self.clone() }.ordered()
     }
 }
 

@@ -16,6 +16,7 @@ impl Graph {
         }
         graph.inputs.clear();
         graph = graph.ordered();
+        graph.aliases.retain(|_, input| graph.nodes.iter().any(|node| *node.name == **input));
         let ids = (0..graph.nodes.len() as u32).map(NodeId);
         graph.inputs = ids.filter(|&id| matches!(graph[id].op, Op::Input(_))).collect();
         graph.ordered()

@@ -25,6 +25,7 @@ impl Graph {
             inputs: self.inputs.iter().map(|id| new_ids[id.index()]).collect(),
             fixed: self.fixed.clone(),
             outputs: self.outputs.clone(),
+            aliases: self.aliases.clone(),
             requirements: self.requirements.clone(),
             unroll: self.unroll.clone(),
         };

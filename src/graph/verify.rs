@@ -23,6 +23,7 @@ impl Graph {
             verify_stored(&self[output.node]).map_err(|error| error.about(format!("output `{}`", output.name)))?;
         }
         self.verify_fixed_inputs()?;
+        self.verify_aliases()?;
         self.requirements.iter().try_for_each(Requirement::verify)
     }
 }
@@ -86,6 +87,7 @@ pub(super) fn verify_node(earlier: &[Node], node: &Node) -> Result<()> {
         Op::Input(_) | Op::Constant(_) | Op::Fill(_) | Op::Iota { .. } => 0,
         Op::Binary(_) | Op::Compare(_) | Op::IndirectLoad { .. } | Op::Pad { mode: PadMode::Constant, .. } => 2,
         Op::Select => 3,
+        Op::Scatter { .. } => 4,
         Op::Dot => operands.len().clamp(2, 3),
         Op::Concat { .. } => operands.len().max(1),
         Op::Library(ref call) => call.slots.len(),
@@ -131,6 +133,11 @@ fn verify_dtypes(node: &Node, operands: &[&Node]) -> Result<()> {
         Op::Dot => all(&operands[..2], operands[0].dtype).and(all(&operands[2..], dtype)),
         Op::WrapIndex { .. } => gives(DType::I64).and(index(operands[0])),
         Op::IndirectLoad { .. } => gives(operands[0].dtype).and(index(operands[1])),
+        Op::Scatter { combine, .. } => {
+            let is_atomic = combine.is_none_or(|op| op != ReduceOp::Prod && matches!(dtype, DType::F32 | DType::I32));
+            ensure!(is_atomic, "a scatter combines only f32 and i32, and cannot multiply them");
+            all(&[operands[0], operands[2]], dtype).and(index(operands[1])).and(all(&operands[3..], DType::Bool))
+        }
         Op::Broadcast | Op::Transpose { .. } | Op::Reshape | Op::Slice { .. } | Op::Pad { .. } | Op::Concat { .. } => {
             all(operands, dtype)
         }
@@ -221,6 +228,12 @@ fn verify_shapes(node: &Node, operands: &[&Node]) -> Result<()> {
             *axis < rank
                 && operands[1].shape == *shape
                 && each_axis(&|other| other == *axis || !exceeds(&shape[other], &from[other]))
+        }
+        Op::Scatter { axis, .. } => {
+            let walked = &operands[1].shape;
+            let is_alike = walked.len() == rank && operands[2..].iter().all(|operand| operand.shape == *walked);
+            let is_inside = |other: usize| other == *axis || !exceeds(&walked[other], &shape[other]);
+            *axis < rank && from == *shape && is_alike && each_axis(&is_inside)
         }
         Op::Reduce { axes, .. } => {
             axes.is_sorted_by(|a, b| a < b)

@@ -3,7 +3,7 @@
 
 use super::{ReferenceError, run};
 use crate::graph::error::{Result, error, quoted};
-use crate::graph::{BinaryOp, DType, Graph, Node, Op, ReduceOp, Scalar, Tensor, Tensors, UnaryOp};
+use crate::graph::{BinaryOp, DType, Graph, LibraryCall, Node, Op, ReduceOp, Scalar, Tensor, Tensors, UnaryOp};
 use fastrand::Rng;
 
 /// What a node's users need of its values.
@@ -159,8 +159,8 @@ fn operand_range(graph: &Graph, node: &Node, slot: usize, range: Option<(i64, i6
             return valid_indices(graph[node.operands[0]].shape[*axis].as_const());
         }
         (Op::WrapIndex { extent }, _) => return valid_indices(extent.as_const()),
-        (Op::Library(call), _) if call.op.starts_with("Scatter") && slot == 1 => {
-            return valid_indices(graph[node.operands[0]].shape.iter().filter_map(|dim| dim.as_const()).min());
+        (Op::Library(call), _) if call.scatters() => {
+            return scatter_indices(graph, node, call, slot).map_or((range, range.is_none()), |it| (Some(it), true));
         }
         (Op::Compare(_), _) | (_, None) => return (None, true),
         (_, Some(range)) => range,
@@ -184,4 +184,22 @@ fn operand_range(graph: &Graph, node: &Node, slot: usize, range: Option<(i64, i6
         _ => (low, high),
     };
     (Some(sure), true)
+}
+
+/// The valid values of a scatter's operand, if it holds the indices.
+fn scatter_indices(graph: &Graph, node: &Node, call: &LibraryCall, slot: usize) -> Option<(i64, i64)> {
+    let shape = |slot: usize| &graph[node.operands[slot]].shape;
+    let along = |slot: usize, default: i64| {
+        shape(slot)[call.int("axis", default).rem_euclid(node.shape.len() as i64) as usize].as_const()
+    };
+    let extent = match (&*call.op, slot) {
+        ("TensorScatter", 2) => return Some((0, along(0, -2)? - along(1, -2)?)),
+        ("ScatterND", 1) => {
+            let depth = shape(1).last()?.as_const()? as usize;
+            node.shape.iter().take(depth).filter_map(|size| size.as_const()).min()?
+        }
+        ("Scatter" | "ScatterElements", 1) => along(0, 0)?,
+        _ => return None,
+    };
+    Some((-extent, extent - 1))
 }

@@ -5,7 +5,7 @@ use super::memory::Backing;
 use super::rounding::{Destination, Rounder, Rounding};
 use super::{ReferenceError, library};
 use crate::graph::error::error;
-use crate::graph::tensor::Offsets;
+use crate::graph::tensor::{Offsets, dense_strides};
 use crate::graph::{
     BinaryOp, Constant, DType, Expr, Graph, LibraryCall, Node, Op, Output, PadMode, ReduceOp, Scalar, Tensor, Tensors,
     UnaryOp,
@@ -115,6 +115,7 @@ pub fn is_exact(op: &Op) -> bool {
         }
         Op::Binary(op) => matches!(op, BinaryOp::Min | BinaryOp::Max | BinaryOp::CopySign),
         Op::Reduce { op, .. } => matches!(op, ReduceOp::Max | ReduceOp::Min),
+        Op::Scatter { combine, .. } => *combine != Some(ReduceOp::Sum),
         Op::Dot | Op::Library(_) | Op::LibraryResult { .. } => false,
         _ => true,
     }
@@ -190,6 +191,7 @@ impl Evaluation<'_> {
             Op::Pad { before, mode } => self.pad(&numbers(before), *mode),
             Op::Concat { axis } => self.concat(*axis),
             Op::IndirectLoad { axis } => self.gather(*axis),
+            Op::Scatter { axis, combine } => self.scatter(*axis, *combine),
             Op::Reduce { op, axes } => self.reduce(*op, axes),
             Op::Dot => self.dot(),
             Op::Library(_) | Op::LibraryResult { .. } => unreachable!("library calls may have several results"),
@@ -275,6 +277,27 @@ impl Evaluation<'_> {
         Ok(Array::collect(table.dtype, &self.shape, values, self.memory)?)
     }
 
+    fn scatter(&self, axis: usize, combine: Option<ReduceOp>) -> Result<Array> {
+        let [data, indices, updates, mask] = self.operands[..] else { unreachable!("the graph is verified") };
+        let extent = self.shape[axis];
+        self.check_indices(indices, extent)?;
+        let mut strides = dense_strides(&self.shape);
+        let step = std::mem::take(&mut strides[axis]) as usize;
+        // Each element, and the size of the terms that were added into it.
+        let mut values: Vec<(Scalar, f64)> = data.iter().map(|value| (value, 0.0)).collect();
+        let places = Offsets::new(&indices.shape, &strides, 0).zip(indices.iter());
+        for (((first, index), update), _) in places.zip(updates.iter()).zip(mask.iter()).filter(|it| it.1.bits != 0) {
+            let (value, magnitude) = &mut values[first + step * index.as_position(extent).unwrap_or(0)];
+            *value = combine.map_or(update, |op| op.step().apply(*value, update));
+            *magnitude += update.to_f64().abs();
+        }
+        let is_rounded = combine == Some(ReduceOp::Sum) && self.node.dtype.is_float();
+        self.collect(values.into_iter().map(|(value, magnitude)| match is_rounded {
+            true => self.rounder.approximate(value.to_f64(), magnitude + value.to_f64().abs()),
+            false => value,
+        }))
+    }
+
     fn reduce(&self, op: ReduceOp, axes: &[usize]) -> Result<Array> {
         let x = self.operands[0];
         let dtype = self.node.dtype;
@@ -332,10 +355,13 @@ impl Evaluation<'_> {
     }
 
     fn on_the_host(&self, call: &LibraryCall, operands: Vec<Tensor>) -> Result<Vec<Array>> {
+        if let Some((index, extent)) = library::bad_index(call, &operands) {
+            return Err(ReferenceError::IndexOutOfRange { node: self.node.origin.to_string(), index, extent });
+        }
         let results = library::run(call, &operands)
             .map_err(|message| ReferenceError::Library { node: self.node.origin.to_string(), message })?;
         let mut results: Vec<Array> = results.iter().map(Array::from).collect();
-        if self.rounder.is_jittered() && self.node.dtype.is_float() {
+        if self.rounder.is_jittered() && self.node.dtype.is_float() && !library::only_picks(call) {
             // The terms of each sum are out of sight, so the results' typical size stands in for theirs.
             let sizes = || results[0].iter().map(|value| value.to_f64().abs()).filter(|size| size.is_finite());
             let typical = sizes().sum::<f64>() / sizes().count().max(1) as f64;

@@ -69,7 +69,8 @@ impl Runner {
             let dtype = dtype.ok_or_else(|| misfit(format!("the plan gives no dtype for the output `{name}`")))?;
             let bytes = Tensor::reserve(dtype, &shape).and_then(|_| Tensor::byte_size(dtype, &shape));
             let bytes = bytes.map_err(|error| misfit(format!("the output `{name}`: {error}")))?;
-            launch.outputs.push(self.driver.allocate(bytes)?);
+            let is_alias = plan.aliased_input(name).is_some();
+            launch.outputs.push(if is_alias { DeviceAddress(0) } else { self.driver.allocate(bytes)? });
             outputs.push((dtype, shape));
             total_bytes += bytes;
         }
@@ -81,6 +82,9 @@ impl Runner {
             } else {
                 copied(&mut self.driver, input.bytes())?
             });
+        }
+        for (output, name) in launch.outputs.iter_mut().zip(&plan.outputs) {
+            *output = plan.aliased_input(name).map_or(*output, |input| launch.inputs[input]);
         }
         launch.inputs.extend(&self.constants);
         launch.workspace = self.driver.allocate(workspace_bytes)?;
@@ -94,7 +98,7 @@ impl Runner {
         let inputs = &launch.inputs[..launch.inputs.len() - self.constants.len()];
         inputs
             .iter()
-            .chain(&launch.outputs)
+            .chain(launch.outputs.iter().filter(|output| !inputs.contains(output)))
             .chain([&launch.workspace])
             .try_for_each(|&memory| self.driver.release(memory))
     }

@@ -8,6 +8,8 @@ pub(super) struct Buffers {
     pub list: Vec<Buffer>,
     by_node: FxHashMap<NodeId, BufferId>,
     constants: usize,
+    /// For each tensor that a scatter changes where it lies, that scatter.
+    successors: FxHashMap<NodeId, NodeId>,
 }
 
 impl Buffers {
@@ -20,10 +22,19 @@ impl Buffers {
             .map(|(at, output)| (partition::storage(graph, output.node), Residence::Output(at)));
         let list: Vec<Buffer> =
             inputs.chain(outputs).map(|(node, place)| Buffer { node, place, boundary: None }).collect();
-        Self { by_node: BufferId::number(&list).map(|(id, buffer)| (buffer.node, id)).collect(), list, constants: 0 }
+        let by_node = BufferId::number(&list).map(|(id, buffer)| (buffer.node, id)).collect();
+        let scatters = (0..).map(NodeId).zip(&graph.nodes).filter(|(_, node)| matches!(node.op, Op::Scatter { .. }));
+        let changed = scatters.map(|(id, node)| (partition::storage(graph, node.operands[0]), id));
+        // An input keeps its own buffer, though the caller gives its alias the same memory.
+        let successors = changed.filter(|&(base, _)| !matches!(graph[base].op, Op::Input(_))).collect();
+        Self { by_node, list, constants: 0, successors }
     }
 
-    pub fn of(&mut self, graph: &Graph, node: NodeId) -> BufferId {
+    /// A buffer that holds several tensors in turn is known by the last.
+    pub fn of(&mut self, graph: &Graph, mut node: NodeId) -> BufferId {
+        while let Some(&later) = self.successors.get(&node) {
+            node = later;
+        }
         *self.by_node.entry(node).or_insert_with(|| {
             let constant = matches!(graph[node].op, Op::Constant(_));
             let place = if constant { Residence::Constant(self.constants) } else { Residence::Workspace(Expr::ZERO) };

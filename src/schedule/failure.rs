@@ -11,6 +11,9 @@ pub(crate) enum Failure {
     /// The user's unroll hint cannot be followed.
     #[error("{0}")]
     Hint(String),
+    /// An output cannot be written into the input that the user names.
+    #[error("{0}")]
+    Alias(String),
     /// The back end broke a rule of its own.
     #[error("{0}")]
     Internal(String),

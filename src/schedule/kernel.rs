@@ -20,11 +20,11 @@ impl Kernel {
         for nest in &self.nests {
             let variation = nest.variation();
             let loads = nest.values.iter().filter_map(|value| match &value.op {
-                ValueOp::Load { arg, offset, .. } => Some((*arg, offset)),
+                ValueOp::Load { arg, offset, .. } => Some((*arg, axes_in(offset, &variation))),
                 _ => None,
             });
-            for (arg, offset) in loads.chain(nest.stores.iter().map(|store| (store.arg, &store.offset))) {
-                touched[arg] = &touched[arg] + nest.positions(axes_in(offset, &variation));
+            for (arg, axes) in loads.chain(nest.stores.iter().map(|store| (store.arg, nest.axes_of_store(store)))) {
+                touched[arg] = &touched[arg] + nest.positions(axes);
             }
         }
         let bytes = |(arg, touched): (&Arg, Expr)| touched.at_most(&arg.elements) * arg.dtype.bytes() as i64;

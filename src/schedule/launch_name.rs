@@ -13,6 +13,7 @@ pub(super) fn summary(graph: &Graph, unit: &Unit) -> String {
     let word = |(at, &id): (usize, &NodeId)| {
         let (rank, word) = match &graph[id].op {
             Op::IndirectLoad { .. } => (0, "gather".to_owned()),
+            Op::Scatter { .. } => (0, "scatter".to_owned()),
             Op::Dot => (0, "matmul".to_owned()),
             Op::Reduce { op, .. } => (0, format!("{op:?}")),
             Op::Transpose { .. } => (1, "transpose".to_owned()),

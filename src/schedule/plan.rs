@@ -9,13 +9,15 @@ use rustc_hash::FxHashMap;
 /// A kernel's schedule under its launches' own settings; `None` if planning did not need it.
 pub(crate) type FirstSchedule<B> = Option<Result<<B as Backend>::Schedule, Failure>>;
 
-/// Partitions a verified graph, and lowers and schedules its kernels. An error is a fault of ours, not of the graph.
+/// Partitions a verified graph, and lowers and schedules its kernels. Any error but a refused alias is a fault
+/// of ours.
 pub(crate) fn plan<B: Backend>(
     graph: &Graph,
     fusion: &Fusion,
     backend: &B,
 ) -> Result<(Program, Vec<FirstSchedule<B>>), Failure> {
-    let (mut graph, dots) = partition::prepared(graph, fusion, &backend.rates());
+    let (graph, dots) = partition::prepared(graph, fusion, &backend.rates());
+    let mut graph = partition::in_place(graph)?;
     let fusion = &Fusion { dots, ..fusion.clone() };
     graph.requirements.extend(tables_not_empty(&graph));
     let dims = Dimensions::of(&graph);

@@ -105,6 +105,12 @@ impl Program {
         self.steps.iter().filter_map(|step| if let Step::Launch(launch) = step { Some(launch) } else { None })
     }
 
+    /// The position of the input into whose memory the output at this position is written.
+    pub fn aliased_input(&self, output: usize) -> Option<usize> {
+        let input = self.graph.aliases.get(&*self.graph.outputs[output].name)?;
+        self.graph.inputs.iter().position(|&id| *self.graph[id].name == **input)
+    }
+
     /// For each kernel, the launch that names it.
     pub fn first_launches(&self) -> Vec<&Launch> {
         let mut seen = FxHashSet::default();

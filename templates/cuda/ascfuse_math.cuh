@@ -85,6 +85,30 @@ template <class T> ASCFUSE_INLINE float rounded(float x) { return widen(narrow<T
 template <class T> ASCFUSE_INLINE T maximum(T a, T b) { return greatest(a, b); }
 template <class T> ASCFUSE_INLINE T minimum(T a, T b) { return least(a, b); }
 
+// For scatters. Emulated threads never run at the same time.
+#ifdef __CUDA_ARCH__
+template <class T> ASCFUSE_INLINE void atomic_sum(T *at, T value) { atomicAdd(at, value); }
+ASCFUSE_INLINE void atomic_max(int32_t *at, int32_t value) { atomicMax(at, value); }
+ASCFUSE_INLINE void atomic_min(int32_t *at, int32_t value) { atomicMin(at, value); }
+template <bool is_max> ASCFUSE_INLINE void atomic_extreme(float *at, float value) {
+    int32_t *word = reinterpret_cast<int32_t *>(at);
+    for (int32_t seen = *word;;) {
+        const float old = bits_as<float>(seen);
+        const int32_t wanted = bits_as<int32_t>(is_max ? maximum(old, value) : minimum(old, value));
+        const int32_t found = wanted == seen ? seen : atomicCAS(word, seen, wanted);
+        if (found == seen) return;
+        seen = found;
+    }
+}
+ASCFUSE_INLINE void atomic_max(float *at, float value) { atomic_extreme<true>(at, value); }
+ASCFUSE_INLINE void atomic_min(float *at, float value) { atomic_extreme<false>(at, value); }
+#else
+ASCFUSE_INLINE void atomic_sum(float *at, float value) { *at += value; }
+ASCFUSE_INLINE void atomic_sum(int32_t *at, int32_t value) { *at = int32_t(uint32_t(*at) + uint32_t(value)); }
+template <class T> ASCFUSE_INLINE void atomic_max(T *at, T value) { *at = maximum(*at, value); }
+template <class T> ASCFUSE_INLINE void atomic_min(T *at, T value) { *at = minimum(*at, value); }
+#endif
+
 ASCFUSE_INLINE float sigmoid(float x) {
     const float e = expf(-fabsf(x));
     return (x < 0 ? e : 1.0f) * reciprocal_unit(1.0f + e);

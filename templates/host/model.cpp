@@ -121,6 +121,9 @@ int enqueue([[maybe_unused]] void *stream, const int64_t *dims, const void *cons
     int result = check_dimensions(dims);
     if (result) return result;
     if (!workspace && {{ prefix }}_workspace_bytes(dims) > 0) return fail({{ upper }}_BAD_ARGUMENT, "`workspace` is null");
+{%- if !aliases.is_empty() %}
+{{ aliases }}
+{%- endif %}
 {%- if has_calls %}
     if (!library || !library->run) {
         return fail({{ upper }}_BAD_ARGUMENT, "the model makes library calls, but `library` is null");

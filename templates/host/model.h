@@ -60,6 +60,7 @@ int64_t {{ prefix }}_workspace_bytes(const int64_t *dims);
 int {{ prefix }}_output_shape(const int64_t *dims, int output, int64_t *shape);
 
 // Enqueues the model and does not wait. All pointers are device memory, and no output may overlap another tensor.
+// An output that is written into an input is that input's pointer, or null.
 // The workspace is aligned as the device's allocator aligns, and may hold anything.
 // `library` may be null for a model without library calls.
 int {{ prefix }}_launch(void *stream, const int64_t *dims, const void *const *inputs, void *const *outputs,

@@ -4,7 +4,7 @@ use super::bounds::{LoadBound, bounds, is_better_bounded};
 use super::cost::ValuePrices;
 use super::planes::Programs;
 use super::{Condition, support};
-use crate::analysis::loops::{Arg, ArgId, AxisSet, Nest, Strides, ValueId, ValueOp, axes_in};
+use crate::analysis::loops::{Arg, ArgId, AxisSet, Nest, Scatter, Store, Strides, ValueId, ValueOp, axes_in};
 use crate::graph::{DType, Expr};
 use crate::target::ascend::Ascend;
 use std::sync::Arc;
@@ -149,7 +149,8 @@ impl Subject {
         subject.stashed = subject.worth_stashing();
         subject.in_passes_with_stash = passes_needing(&subject.nest, &subject.passes, &subject.stashed);
         for (at, store) in subject.nest.stores.iter().enumerate() {
-            subject.accesses.push(subject.access(Role::Store(at), store.arg, &store.offset, args));
+            let access = subject.access(Role::Store(at), store.arg, &store.offset, args);
+            subject.accesses.push(if store.scatter.is_some() { subject.scattering(access, store) } else { access });
         }
         subject
     }
@@ -181,6 +182,23 @@ impl Subject {
             is_in_later_launch: false,
             is_on_chip: false,
         }
+    }
+
+    /// A copy of a scatter's ends wherever its index or its condition may change, or it stores to one place again.
+    fn scattering(&self, access: Access, store: &Store) -> Access {
+        let axes = self.nest.all_axes();
+        let addressing = store.addressing();
+        let repeated: AxisSet = axes.iter().filter(|&axis| access.map.strides[axis].is(0)).collect();
+        let varying = addressing.iter().fold(access.irregular_axes, |varying, &id| varying | self.variation[id]);
+        let reached = self.reached(addressing, |_| false);
+        let is_load = |id: &ValueId| reached[*id] && matches!(self.nest.values[*id].op, ValueOp::Load { .. });
+        let address_loads = self.nest.value_ids().filter(is_load).count() as f64;
+        Access { axes, irregular_axes: varying | repeated, indirect: true, address_loads, ..access }
+    }
+
+    /// How access `at` scatters, if it does.
+    pub fn scatter(&self, at: usize) -> Option<Scatter> {
+        if let Role::Store(store) = self.accesses[at].role { self.nest.stores[store].scatter } else { None }
     }
 
     fn worth_stashing(&self) -> Vec<ValueId> {
@@ -370,7 +388,7 @@ fn passes_needing(nest: &Nest, passes: &[usize], stashed: &[ValueId]) -> Vec<u32
     let mut needing = vec![0; nest.values.len()];
     for pass in 0..=passes.iter().copied().max().unwrap_or(0) {
         let summed = nest.value_ids().filter(|&id| nest.is_reduction(id) && passes[id] == pass + 1);
-        let stored = nest.stores.iter().map(|store| store.value).filter(|&id| passes[id] == pass);
+        let stored = nest.stores.iter().filter(|store| passes[store.value] == pass).flat_map(Store::operands);
         let in_stash: Vec<ValueId> = stashed.iter().copied().filter(|&id| needing[id] != 0).collect();
         let is_known = |id: ValueId| nest.is_reduction(id) && passes[id] <= pass || in_stash.contains(&id);
         let reached = nest.reached(summed.chain(stored), is_known);

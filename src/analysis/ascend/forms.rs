@@ -52,6 +52,9 @@ impl ArrangementKind {
         if nest.outline() != Outline::Flat {
             return self == Self::Whole;
         }
+        if self.is_split() && nest.scatters() {
+            return false;
+        }
         let reduced = nest.reduced_axes();
         if !self.is_split() || reduced.is_empty() {
             return self == Self::Whole || !reduced.is_empty();

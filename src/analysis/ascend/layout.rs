@@ -142,6 +142,9 @@ impl Ways<'_> {
     /// The legal transfers, the likeliest first.
     pub fn all(&self) -> Vec<Transfer> {
         let access = self.access;
+        if access.is_store() && access.indirect {
+            return self.scattering();
+        }
         let has_registers = self.device.has_registers();
         let load = !access.is_store();
         let affine = access.map.irregular.is(0);
@@ -188,6 +191,13 @@ impl Ways<'_> {
             add(Method::Elements, Some(self.natural()));
         }
         ways
+    }
+
+    /// A scatter takes a copy for each run. Threads store single elements better, where there are any.
+    fn scattering(&self) -> Vec<Transfer> {
+        let singly = || self.has_planes().then(|| self.in_order(self.one_to_a_block())).flatten();
+        let layout = self.in_order(self.natural()).or_else(singly);
+        Vec::from_iter(layout.map(|layout| Transfer { method: Method::Rows, layout }))
     }
 
     fn has_planes(&self) -> bool {

@@ -72,6 +72,9 @@ pub(crate) fn explain(subject: &Subject, choice: &Choice, at: usize, device: &As
                     ("repeat", "copied by DMA once, and read again from UB for each row")
                 }
                 (Some(Method::Tile), _) => ("tile", "contiguous runs, copied by DMA"),
+                (Some(Method::Rows), _) if access.is_store() => {
+                    ("rows", "DMA copies each run of updates to the place that the scalar unit works out")
+                }
                 (Some(Method::Rows), _) => ("rows", "each gathered run is contiguous, so DMA copies it as a row"),
                 (Some(Method::Transposed), _) => {
                     ("transpose", "copied in the tensor's own order, and transposed in UB")

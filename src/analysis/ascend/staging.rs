@@ -62,7 +62,8 @@ pub(crate) struct Staging {
 impl Staging {
     /// `None` unless the nest is a product of known size with something to stage.
     pub fn of(nest: &Nest, rules: StagingRules, device: &Ascend) -> Option<Self> {
-        nest.positions(AxisSet::ALL).as_const().filter(|_| device.has_simt() && nest.outline() == Outline::Flat)?;
+        let is_plain = nest.outline() == Outline::Flat && !nest.scatters();
+        nest.positions(AxisSet::ALL).as_const().filter(|_| device.has_simt() && is_plain)?;
         let (nest, cores) = dealt(nest, device)?;
         let variation = nest.variation();
         let all = nest.all_axes();
@@ -142,10 +143,8 @@ impl Staging {
             ));
             let mut part = NestBuilder::new(nest.axes.clone());
             if let Some(store) = stage.store {
-                let target = std::mem::replace(
-                    &mut product.stores[store],
-                    Store { arg, offset: offset.clone(), value: stage.value, combine: None },
-                );
+                let target =
+                    std::mem::replace(&mut product.stores[store], Store::plain(arg, offset.clone(), stage.value));
                 part.label = stage.name.clone();
                 let value = part.load(arg, offset, dtype);
                 part.store(target.arg, target.offset.clone(), value);

@@ -40,7 +40,7 @@ impl Nest {
             let arg = ArgId::new(first_scratch.index() + scratch.len());
             let name = Label(format!("{}_parts", value.name.0).into());
             scratch.push(Arg { name, dtype: value.dtype, elements: workers * &row_length, written: true });
-            rows.stores.push(Store { arg, offset: column.clone(), value: term, combine: Some(op) });
+            rows.stores.push(Store { combine: Some(op), ..Store::plain(arg, column.clone(), term) });
             let part = merge.load(arg, &worker * &row_length + column.replace(&in_merge), value.dtype);
             Some(merge.reduce(op, part))
         });

@@ -217,25 +217,29 @@ impl NestBuilder {
 
     /// Adds all of `nest`, with its axes and symbols replaced by `rewrite`.
     pub fn append(&mut self, nest: &Nest, rewrite: &impl Fn(&Atom) -> Option<Expr>) {
-        let live = nest.reached(nest.stores.iter().map(|store| store.value), |_| false);
+        let live = nest.reached(nest.stores.iter().flat_map(Store::operands), |_| false);
         let mut copies = Vec::with_capacity(nest.values.len());
         for (value, live) in nest.values.iter().zip(live) {
             copies.push(if live { self.copy(value, &copies, rewrite) } else { ValueId::UNUSED });
         }
-        for store in &nest.stores {
-            let offset = rewritten(&store.offset, &copies, rewrite);
-            self.nest.stores.push(Store { offset, value: copies[store.value], ..*store });
-        }
+        nest.stores.iter().for_each(|store| self.copy_store(store, &copies, rewrite));
+    }
+
+    /// As [`Self::copy`].
+    pub fn copy_store(&mut self, store: &Store, copies: &[ValueId], rewrite: &impl Fn(&Atom) -> Option<Expr>) {
+        let offset = rewritten(&store.offset, copies, rewrite);
+        let scatter = store.scatter.map(|it| Scatter { only_if: it.only_if.map(|id| copies[id]), ..it });
+        self.nest.stores.push(Store { offset, value: copies[store.value], scatter, ..*store });
     }
 
     pub fn store(&mut self, arg: ArgId, offset: Expr, value: ValueId) {
-        self.nest.stores.push(Store { arg, offset, value, combine: None });
+        self.nest.stores.push(Store::plain(arg, offset, value));
     }
 
     /// The nest, without the values that no store needs.
     pub fn finish(self) -> Nest {
         let nest = self.nest;
-        if !nest.reached(nest.stores.iter().map(|store| store.value), |_| false).contains(&false) {
+        if !nest.reached(nest.stores.iter().flat_map(Store::operands), |_| false).contains(&false) {
             return nest;
         }
         let mut pruned = Self::new(nest.axes.clone());

@@ -21,6 +21,7 @@ mod pieces;
 mod print;
 mod products;
 mod ranges;
+mod scatter;
 mod siblings;
 mod stages;
 mod unroll;
@@ -35,6 +36,7 @@ pub(crate) use attention::{Attention, WeightingKind};
 pub(crate) use axis_set::AxisSet;
 pub(crate) use build::{NestBuilder, unchanged};
 pub(crate) use products::{Factor, Order, Product, Products};
+pub(crate) use scatter::Scatter;
 pub(crate) use stages::Stages;
 use std::sync::Arc;
 pub(crate) use unroll::LONGEST_UNROLLED;
@@ -126,6 +128,8 @@ pub(crate) struct Store {
     /// Only from [`Nest::across_rows`]. The offset then lacks the outer axes: each worker combines the values of its
     /// own rows, and writes one row of results. That of worker `w` starts `w` row lengths into the tensor.
     pub combine: Option<ReduceOp>,
+    /// The one exception: it stores at every position of a flat nest, wherever its offset leads.
+    pub scatter: Option<Scatter>,
 }
 
 /// What a back end needs in order to run a nest, once its short loops are [unrolled](Nest::without_short_loops).
@@ -192,7 +196,7 @@ impl Nest {
 
     /// The inner loop in which a store stands, if any.
     pub fn loop_of_store(&self, store: &Store) -> Option<LoopId> {
-        axes_in(&store.offset, &[]).iter().find_map(|axis| match self.axes[axis].kind {
+        self.axes_of_store(store).iter().find_map(|axis| match self.axes[axis].kind {
             AxisKind::Inner(which) => Some(which),
             _ => None,
         })
@@ -288,7 +292,7 @@ impl Nest {
 
     /// Whether the store writes once per row rather than once per element.
     pub fn stores_rows(&self, store: &Store) -> bool {
-        !axes_in(&store.offset, &[]).meets(self.reduced_axes())
+        !self.axes_of_store(store).meets(self.reduced_axes())
     }
 
     pub fn strides(&self, offset: &Expr) -> Strides {

@@ -42,7 +42,7 @@ impl Nest {
             });
         }
         for store in &self.stores {
-            builder.store(store.arg, store.offset.clone(), copies[store.value]);
+            builder.copy_store(store, &copies, &unchanged);
         }
         builder.finish()
     }

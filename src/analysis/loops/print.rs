@@ -9,6 +9,15 @@ impl fmt::Display for Guard {
     }
 }
 
+impl fmt::Display for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let combine = self.combine.or(self.scatter.and_then(|scatter| scatter.atomic));
+        let operator = combine.map_or("=".to_owned(), |op| format!("{op:?}="));
+        write!(f, "{}[{}] {operator} {}", self.arg, self.offset, self.value)?;
+        self.scatter.and_then(|scatter| scatter.only_if).map_or(Ok(()), |condition| write!(f, " if {condition}"))
+    }
+}
+
 impl fmt::Display for ValueOp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let guarded = |guards: &[Guard]| guards.iter().fold(String::new(), |text, guard| format!("{text} if {guard}"));
@@ -67,7 +76,7 @@ impl Nest {
             text += &format!("\n  {id}: {} = {}", value.dtype, value.op);
         }
         for store in &self.stores {
-            text += &format!("\n  {}[{}] = {}", store.arg, store.offset, store.value);
+            text += &format!("\n  {store}");
         }
         text
     }
@@ -89,7 +98,7 @@ impl Tree<'_> {
         let nest = self.nest;
         let outer = nest.outer_axes();
         let follows_all_rows =
-            |store: &&Store| store.combine.is_none() && !outer.is_empty() && !axes_in(&store.offset, &[]).meets(outer);
+            |store: &&Store| store.combine.is_none() && !outer.is_empty() && !nest.axes_of_store(store).meets(outer);
         let (late, stores): (Vec<&Store>, Vec<&Store>) = nest.stores.iter().partition(follows_all_rows);
         self.looped(outer, |tree| tree.row(&stores));
         if !late.is_empty() {
@@ -124,7 +133,7 @@ impl Tree<'_> {
     fn pass(&mut self, along: LoopId, reductions: &[ValueId], stores: &[&Store]) {
         let nest = self.nest;
         let terms = reductions.iter().flat_map(|&id| nest.values[id].op.operands());
-        let needed = nest.reached(terms.chain(stores.iter().map(|store| store.value)), |id| self.defined[id]);
+        let needed = nest.reached(terms.chain(stores.iter().flat_map(|store| store.operands())), |id| self.defined[id]);
         for id in nest.value_ids() {
             if needed[id] && self.variation[id].is_within(self.open) && !reductions.contains(&id) {
                 self.define(id);
@@ -175,9 +184,8 @@ impl Tree<'_> {
     }
 
     fn store(&mut self, store: &Store) {
-        self.define(store.value);
-        let operator = store.combine.map_or("=".to_owned(), |op| format!("{op:?}="));
-        self.line(format!("{}[{}] {operator} {}", store.arg, store.offset, store.value));
+        store.operands().for_each(|id| self.define(id));
+        self.line(store.to_string());
     }
 
     fn line(&mut self, text: String) {

@@ -28,7 +28,7 @@ impl Nest {
             flat.stores.clone_from(&leg.stores);
             for &id in &leg.reductions {
                 if let Some(&arg) = passed_on.get(&id) {
-                    flat.stores.push(Store { arg, offset: row.clone(), value: id, combine: None });
+                    flat.stores.push(Store::plain(arg, row.clone(), id));
                 }
             }
             let is_earlier = |id: ValueId| self.is_reduction(id) && !leg.reductions.contains(&id);

@@ -64,7 +64,7 @@ impl Nest {
             Some(result)
         });
         for store in &self.stores {
-            builder.nest.stores.push(Store { value: copies[store.value], ..store.clone() });
+            builder.copy_store(store, &copies, &unchanged);
         }
         builder.finish()
     }

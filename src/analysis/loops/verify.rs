@@ -48,7 +48,7 @@ impl Nest {
                 return Err(format!("the store to {} has clashing types", store.arg));
             }
             let combined = if store.combine.is_some() { self.outer_axes() } else { AxisSet::NONE };
-            if !variation[store.value].is_within(axes_in(&store.offset, &variation) | combined) {
+            if !variation[store.value].is_within(self.axes_of_store(store) | combined) {
                 return Err(format!("the store to {} writes several values to one element", store.arg));
             }
         }

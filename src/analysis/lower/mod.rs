@@ -11,14 +11,16 @@ mod places;
 mod position;
 mod reductions;
 mod rounding;
+mod scatter;
 
-use super::loops::{Arg, ArgId, Label, Nest};
+use super::loops::{Arg, ArgId, Label, Nest, Store};
 use crate::graph::{Expr, Graph, NodeId, Op};
 use evaluate::Evaluator;
 pub(crate) use matrices::{Use as MatrixUse, matrix_source};
 use places::{Places, Seed};
 pub(crate) use reductions::is_short;
 use rounding::Rounding;
+pub(crate) use scatter::walked;
 use std::sync::Arc;
 
 /// Why a group cannot be one kernel.
@@ -33,6 +35,7 @@ pub(crate) enum Obstacle {
     OtherRows,
     NeededElsewhere,
     TooIntricate,
+    ScattersResults,
 }
 
 impl Obstacle {
@@ -45,6 +48,7 @@ impl Obstacle {
         match self {
             Self::OtherRows => format!("`{node}` reduces other rows than the rest of the kernel"),
             Self::NeededElsewhere => format!("the result of `{node}` is needed in another row"),
+            Self::ScattersResults => format!("`{node}` would scatter the results of rows or of a matrix product"),
             Self::TooIntricate => format!("`{node}` would be read at too many positions, or through too long an index"),
         }
     }
@@ -114,16 +118,18 @@ pub(crate) fn lower(graph: &Graph, group: Group, strict_rounding: bool) -> Resul
     let mut nests = Vec::new();
     let mut signature = Signature::default();
     let mut taken = Vec::new();
-    let mut pending: Vec<NodeId> = group.stored.iter().copied().filter(|&id| !graph[id].elements().is(0)).collect();
+    let mut pending: Vec<NodeId> = group.stored.to_vec();
+    pending.retain(|&id| !graph[walked(graph, id)].elements().is(0));
     while let Some(&first) = pending.first() {
-        let seed = seed_reduction(graph, group, &pending).map_or(Seed::Output(first), Seed::Reduction);
+        let seed = seed_reduction(graph, group, &pending).map_or(Seed::Output(walked(graph, first)), Seed::Reduction);
         let (builder, places) = Places::around(graph, group.members, seed);
         let mut evaluator = Evaluator::new(graph, group, &rounding, &mut signature, &taken, builder, places);
         let stores = evaluator.outputs(seed, &mut pending)?;
         let (mut builder, reductions) = evaluator.finish(&stores);
         for output in stores {
-            let offset = output.at.flat(&graph[output.node].shape);
-            builder.store(signature.arg(graph, output.node, true), offset, output.value);
+            let arg = signature.arg(graph, output.node, true);
+            let store = Store::plain(arg, output.at.flat(&graph[output.node].shape), output.value);
+            builder.nest.stores.push(Store { scatter: output.scatter, ..store });
         }
         taken.extend(reductions);
         nests.push(builder.finish());

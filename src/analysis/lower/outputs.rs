@@ -5,7 +5,7 @@ use super::places::{Places, Seed};
 use super::position::Position;
 use super::reductions::is_short;
 use super::{Form, Group, Obstacle, Refusal, Signature, needed_reductions};
-use crate::analysis::loops::{LoopId, Nest, NestBuilder, ValueId, ValueOp, axes_in};
+use crate::analysis::loops::{LoopId, Nest, NestBuilder, Scatter, ValueId, ValueOp, axes_in};
 use crate::graph::{Expr, NodeId, Op};
 
 /// A node that the nest stores.
@@ -13,6 +13,7 @@ pub(super) struct Output {
     pub node: NodeId,
     pub at: Position,
     pub value: ValueId,
+    pub scatter: Option<Scatter>,
 }
 
 impl Evaluator<'_> {
@@ -47,6 +48,10 @@ impl Evaluator<'_> {
         let graph = self.graph;
         let members = self.group.members;
         let reductions = || needed_reductions(graph, members, &[node]);
+        if matches!(graph[node].op, Op::Scatter { .. }) {
+            let placed = self.places.of(graph, super::walked(graph, node), || !reductions().is_empty());
+            return placed.map(|at| self.scatter(node, at)).transpose();
+        }
         let is_tree = self.group.form == Form::Tree && !self.long_loops.is_empty();
         if is_tree {
             for reduction in reductions().into_iter().filter(|&id| !is_short(graph, id)) {
@@ -76,7 +81,7 @@ impl Evaluator<'_> {
         {
             return Err(Obstacle::NeededElsewhere.at(node));
         }
-        Ok(Output { node, at, value })
+        Ok(Output { node, at, value, scatter: None })
     }
 
     /// The position of a node that has some number of elements for each row of this nest, and needs that row's results.

@@ -55,5 +55,6 @@ fn picks(op: &Op) -> bool {
             | Op::Pad { .. }
             | Op::Concat { .. }
             | Op::IndirectLoad { .. }
+            | Op::Scatter { combine: None, .. }
     )
 }

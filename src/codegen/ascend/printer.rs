@@ -2,7 +2,7 @@
 
 use crate::codegen::c::{self, Code, Dialect, Lines, call};
 use crate::graph::expr::Atom;
-use crate::graph::{BinaryOp, DType, Expr, Scalar, UnaryOp};
+use crate::graph::{BinaryOp, DType, Expr, ReduceOp, Scalar, UnaryOp};
 use crate::schedule::ascend::ir::{
     AscendIsa, Flag, Formula, FunctionCall, Instruction, LocalType, Loop, Memory, Operation, Space, THREAD, Unit,
 };
@@ -69,6 +69,15 @@ pub(super) fn own(function: &str) -> String {
 
 pub(super) fn index_type(unit: Unit) -> &'static str {
     if matches!(unit, Unit::Scalar | Unit::Threads { wide: true, .. }) { "int64_t" } else { "int32_t" }
+}
+
+fn atomic_name(op: ReduceOp) -> &'static str {
+    match op {
+        ReduceOp::Sum => "Add",
+        ReduceOp::Max => "Max",
+        ReduceOp::Min => "Min",
+        ReduceOp::Prod => unreachable!("no scatter multiplies"),
+    }
 }
 
 fn position_in(list: &mut Vec<Expr>, expr: &Expr) -> usize {
@@ -245,6 +254,7 @@ impl Dialect for Printer<'_> {
                 self.shared.routines.insert((*routine, true));
                 Code::call(format!("Scalar{routine:?}"), operands)
             }
+            Operation::Atomic(op) => Code::call(format!("asc_atomic_{}", atomic_name(*op).to_lowercase()), operands),
             Operation::Checked => {
                 self.free.status = true;
                 self.unit_helper("Report");
@@ -294,6 +304,10 @@ impl Dialect for Printer<'_> {
         let code = match instruction {
             Instruction::Copy(copy) => self.copy(copy),
             Instruction::Reorder(reorder) => self.reorder(reorder),
+            Instruction::CombineCopies(Some((op, dtype))) => {
+                format!("SetAtomic{}<{}>()", atomic_name(*op), stored_type(*dtype)).into()
+            }
+            Instruction::CombineCopies(None) => "DisableDmaAtomic()".into(),
             Instruction::Transpose { from, to, offset, sizes } => {
                 let planes = [to, from].map(|memory| self.at(memory, offset, false));
                 let sizes = sizes.each_ref().map(|size| self.expr(size));

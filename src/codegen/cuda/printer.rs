@@ -69,6 +69,7 @@ impl Printer<'_> {
             Operation::LoadRun(lanes) => format!("load_run<{lanes}, Index>"),
             Operation::Store { is_streamed: true } => "store<Streamed>".into(),
             Operation::Store { is_streamed: false } => "store".into(),
+            Operation::Atomic(op) => format!("atomic_{op:?}").to_lowercase(),
             Operation::Stage(lanes) => format!("stage<{lanes}>"),
             Operation::AwaitOwnCopies => "own_staged".into(),
             Operation::AwaitCopies => "staged".into(),

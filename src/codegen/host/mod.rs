@@ -46,6 +46,8 @@ struct HostCode<'a> {
     dims: &'a [std::sync::Arc<str>],
     read_dims: String,
     requirements: String,
+    /// The checks that each aliased output was given no memory of its own.
+    aliases: String,
     has_workspace: bool,
     workspace_bytes: String,
     output_shapes: Vec<Vec<String>>,
@@ -116,7 +118,9 @@ impl<'a> Host<'a> {
             let node: &crate::graph::Node = &graph[id];
             let shape = if list == "inputs" { node.buffer_shape() } else { node.shape.clone() };
             let fixed = graph.fixed.get(name).filter(|_| list == "inputs");
-            let note = fixed.map(|value| format!(", fixed at {} when compiling", value.listing())).unwrap_or_default();
+            let alias = graph.aliases.get(name).filter(|_| list == "outputs");
+            let note = fixed.map(|value| format!(", fixed at {} when compiling", value.listing()));
+            let note = note.or(alias.map(|input| format!(", written into the input {input}"))).unwrap_or_default();
             format!("{list}[{at}]  {name}: {} {shape:?}{note}", node.dtype)
         };
         let dims = self.program.dims.iter().enumerate().map(|(at, dim)| format!("dims[{at}]  {dim}"));
@@ -152,6 +156,7 @@ impl<'a> Host<'a> {
                 Code::from("[[maybe_unused]] const int64_t").and(Code::list("", definitions, ";")),
             ),
             requirements: self.requirements(&names, upper),
+            aliases: self.aliases(upper),
             has_workspace: !self.layout.workspace_bytes.is(0),
             workspace_bytes: c::laid_out(1, Code::from("return ").then(workspace_bytes).then(";")),
             output_shapes: program.graph.outputs.iter().map(|output| shape_of(output.node)).collect(),
@@ -168,6 +173,18 @@ impl<'a> Host<'a> {
             places: listing.definitions.finish(),
             steps,
         }
+    }
+
+    fn aliases(&self, upper: &str) -> String {
+        let mut lines = Lines::at_depth(1);
+        for (at, output) in self.program.graph.outputs.iter().enumerate() {
+            let Some(input) = self.program.aliased_input(at) else { continue };
+            let message = format!("the output `{}` is written into inputs[{input}]; pass that or null", output.name);
+            lines.open(format!("if (outputs[{at}] && outputs[{at}] != inputs[{input}])"));
+            lines.line(call!("return fail", format!("{upper}_BAD_ARGUMENT"), string_literal(&message)).then(";"));
+            lines.close();
+        }
+        lines.finish()
     }
 
     fn fixed_input(&self, Watched { position, offset, value }: &Watched) -> String {

@@ -51,7 +51,10 @@ impl<'a> Steps<'a> {
     fn pointer(&mut self, buffer: BufferId) -> String {
         match &self.host.layout.homes[buffer] {
             Home::Input(at) => format!("in[{at}]"),
-            Home::Output(at) => format!("outputs[{at}]"),
+            Home::Output(at) => match self.host.program.aliased_input(*at) {
+                Some(input) => format!("in[{input}]"),
+                None => format!("outputs[{at}]"),
+            },
             Home::Inlined(offset) => format!("constants + {offset}"),
             Home::Workspace(offset) if offset.as_const().is_some() => format!("work + {offset}"),
             Home::Workspace(offset) => format!("work + place{}", self.place(offset)),

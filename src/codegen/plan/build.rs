@@ -41,6 +41,7 @@ pub(crate) fn build(host: &Host, files: Vec<String>, bundle: Option<Bundle>) -> 
         dims: program.dims.iter().map(ToString::to_string).collect(),
         inputs: graph.inputs.iter().map(|&input| graph[input].name.to_string()).collect(),
         outputs: graph.outputs.iter().map(|output| output.name.to_string()).collect(),
+        aliases: graph.aliases.clone(),
         tensors: tensors(host),
         constants: host.constants.to_vec(),
         workspace_bytes: size(&host.layout.workspace_bytes),

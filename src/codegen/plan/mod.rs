@@ -7,6 +7,7 @@ use crate::graph::Dims;
 use crate::schedule::AtSizes;
 pub(crate) use build::{CONSTANTS_FILE, attributes, build, constants};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 pub(crate) use weights_file::{WEIGHTS_FILE, WeightsFile};
 
 /// The version that this crate writes and reads.
@@ -42,6 +43,9 @@ pub struct Plan {
     pub inputs: Vec<String>,
     /// In the order of the `outputs` argument.
     pub outputs: Vec<String>,
+    /// By an output's name, the input into whose memory it is written.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub aliases: BTreeMap<String, String>,
     /// The inputs, the outputs, and then the intermediates that pass through the workspace.
     pub tensors: Vec<Tensor>,
     /// The constants whose pointers follow the inputs. Smaller ones are in the host code.
@@ -302,6 +306,12 @@ impl Plan {
             return Some(WEIGHTS_FILE);
         }
         self.constants.iter().any(|constant| constant.file == CONSTANTS_FILE).then_some(CONSTANTS_FILE)
+    }
+
+    /// The position among the inputs of the one that the output of this name is written into.
+    pub(crate) fn aliased_input(&self, output: &str) -> Option<usize> {
+        let input = self.aliases.get(output)?;
+        self.inputs.iter().position(|name| name == input)
     }
 
     /// The tensor of this name: an input, an output or an intermediate.

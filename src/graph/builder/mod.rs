@@ -1,5 +1,6 @@
 //! Builds graphs: infers shapes and dtypes, broadcasts as NumPy does, and decomposes operators into primitives.
 
+mod calls;
 mod decide;
 mod doubles;
 mod elementwise;
@@ -10,8 +11,10 @@ mod narrow;
 mod random;
 mod reduce;
 mod repeat;
+mod replace;
 mod unify;
 
+pub use calls::Combine;
 pub(super) use elementwise::{BINARY, UNARY};
 pub(super) use layout::Range;
 pub(super) use narrow::{Minifloat, Narrow, Specials};
@@ -219,6 +222,11 @@ impl Builder {
     /// Makes `value` a result of the graph.
     pub fn output(&mut self, name: &str, value: Value) {
         self.graph.outputs.push(Output { name: name.into(), node: value.0 });
+    }
+
+    /// Has the output of this name written into the memory of that input.
+    pub fn alias(&mut self, output: &str, input: &str) {
+        self.graph.aliases.insert(output.to_owned(), input.to_owned());
     }
 
     /// Verifies the graph, and drops what no output needs.

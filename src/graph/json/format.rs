@@ -7,6 +7,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value as Json};
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 pub const VERSION: u32 = 1;
 
@@ -29,6 +30,9 @@ pub struct GraphFile {
     #[serde(default)]
     pub nodes: Vec<Node>,
     pub outputs: Vec<Output>,
+    /// By an output's name, the input into whose memory it is written.
+    #[serde(default)]
+    pub aliases: BTreeMap<String, String>,
     /// Conditions on the dimensions, checked at launch.
     #[serde(default)]
     pub requirements: Vec<Requirement>,
@@ -114,6 +118,8 @@ node! {
     high: Vec<Size>,
     /// "constant", "edge", "reflect" or "wrap".
     mode: String,
+    /// How a scatter joins an update to what is there: "none", "add", "mul", "max" or "min".
+    reduction: String,
     value: Literal,
     /// Elements in row-major order.
     values: Vec<Literal>,

@@ -4,7 +4,7 @@ use super::format::{Call, Node, Size};
 use super::read::SizeReader;
 use crate::graph::builder::{BINARY, Range, UNARY, resolve_axes};
 use crate::graph::error::{Result, ensure, error, suggestion};
-use crate::graph::{Attribute, Builder, DType, Expr, LibraryCall, Op, PadMode, Scalar, Tensor, Value};
+use crate::graph::{Attribute, Builder, Combine, DType, Expr, LibraryCall, Op, PadMode, Scalar, Tensor, Value};
 use serde_json::Value as Json;
 
 /// Operators beside the elementwise functions, with their least and greatest number of inputs.
@@ -26,6 +26,8 @@ const OTHERS: &[(&str, usize, usize)] = &[
     ("indirect_load", 2, 2),
     ("gather", 2, 2),
     ("gather_nd", 2, 2),
+    ("scatter", 3, 3),
+    ("scatter_nd", 3, 3),
     ("wrap_index", 1, 1),
     ("reduce_sum", 1, 1),
     ("reduce_mean", 1, 1),
@@ -72,6 +74,7 @@ const ALIASES: &[(&str, &[&str])] = &[
     ("concat", &["concatenate", "cat"]),
     ("indirect_load", &["gather_elements", "take_along_axis"]),
     ("gather", &["embedding", "index_select"]),
+    ("scatter", &["scatter_elements", "put_along_axis"]),
     ("reduce_sum", &["sum"]),
     ("reduce_mean", &["mean"]),
     ("reduce_prod", &["prod"]),
@@ -165,6 +168,13 @@ pub fn build(b: &mut Builder, node: &mut Node, x: &[Value], sizes: &mut SizeRead
         "indirect_load" => b.indirect_load(x[0], x[1], node.axis.take().unwrap_or(0)),
         "gather" => b.gather(x[0], x[1], node.axis.take().unwrap_or(0)),
         "gather_nd" => b.gather_nd(x[0], x[1], node.batch_dims.take().unwrap_or(0)),
+        "scatter" | "scatter_nd" => {
+            let combine = node.reduction.take().map_or(Ok(Combine::Replace), |name| name.parse())?;
+            match op {
+                "scatter" => b.scatter(x[0], x[1], x[2], node.axis.take().unwrap_or(0), combine),
+                _ => b.scatter_nd(x[0], x[1], x[2], combine),
+            }
+        }
         "wrap_index" => b.push(Op::WrapIndex { extent: sizes.one(&need!(extent))? }, x, DType::I64, b.shape(x[0])),
         "softmax" => b.softmax(x[0], node.axis.take().unwrap_or(-1)),
         "log_softmax" => b.log_softmax(x[0], node.axis.take().unwrap_or(-1)),

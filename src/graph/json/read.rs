@@ -163,6 +163,7 @@ impl Reader {
             self.values.insert(name, value);
         }
         outputs.for_each(|(name, value)| self.builder.output(name, self.values[value]));
+        file.aliases.iter().for_each(|(output, input)| self.builder.alias(output, input));
         for (name, hint) in &file.unroll {
             self.builder.unroll(name, &hint.as_str().map_or_else(|| hint.to_string(), String::from));
         }

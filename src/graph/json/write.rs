@@ -29,6 +29,9 @@ pub fn write(graph: &Graph) -> String {
         });
     let mut parts =
         vec![format!("\"version\": {VERSION}"), list("inputs", inputs), list("nodes", nodes), list("outputs", outputs)];
+    if !graph.aliases.is_empty() {
+        parts.push(format!("\"aliases\": {}", json!(graph.aliases)));
+    }
     if !graph.requirements.is_empty() {
         let requirements = graph.requirements.iter();
         let requirements = requirements.map(|it| format::Requirement {
@@ -100,7 +103,9 @@ fn node(graph: &Graph, node: &Node) -> format::Node {
                 ..plain
             }
         }
-        Op::Concat { axis } | Op::IndirectLoad { axis } => format::Node { axis: Some(*axis as i64), ..plain },
+        Op::Concat { axis } | Op::IndirectLoad { axis } | Op::Scatter { axis, .. } => {
+            format::Node { axis: Some(*axis as i64), ..plain }
+        }
         Op::Reduce { axes, .. } => format::Node { axes: signed(axes), keep_dims: Some(true), ..plain },
         Op::Library(library) => format::Node { call: Some(Box::new(call(library))), ..plain },
         Op::LibraryResult { index } => format::Node { index: Some(*index), ..plain },

@@ -45,7 +45,7 @@ fn scatter(call: &LibraryCall, x: &[Tensor], target: impl Fn(usize) -> Result<us
         other => return Err(error!("unknown reduction `{other}`")),
     };
     let wide = match dtype {
-        _ if reduction != "mean" || dtype == DType::U64 => dtype,
+        _ if join.is_none() || dtype == DType::U64 => dtype,
         _ if dtype.is_float() => DType::F32,
         _ => DType::I64,
     };
@@ -58,7 +58,7 @@ fn scatter(call: &LibraryCall, x: &[Tensor], target: impl Fn(usize) -> Result<us
     let finished = values.into_iter().map(|(total, count)| match reduction {
         "mean" if dtype.is_float() => Scalar::from_f64(dtype, total.to_f64() / count as f64),
         "mean" => Scalar::from_int(dtype, total.to_int().div_euclid(count)),
-        _ => total,
+        _ => total.cast(dtype),
     });
     Ok(vec![Tensor::from_scalars(dtype, x[0].shape().to_vec(), finished)?])
 }
@@ -97,6 +97,41 @@ pub fn scatter_nd(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
         }
         Ok(row * run + update % run)
     })
+}
+
+pub fn tensor_scatter(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
+    let shape = x[0].shape();
+    let axis = position(Scalar::from_int(DType::I64, call.int("axis", -2).into()), shape.len(), "axis")?;
+    let mut values: Vec<Scalar> = x[0].scalars().collect();
+    for (update, value) in x[1].scalars().enumerate() {
+        let mut at = coordinates(update, x[1].shape());
+        let mut index = at[axis] as i128 + x.get(2).map_or(0, |starts| starts.get(at[0]).to_int());
+        if call.text("mode") == Some("circular") {
+            index = index.rem_euclid(shape[axis] as i128);
+        }
+        at[axis] = position(Scalar::from_int(DType::I64, index), shape[axis], "index")?;
+        values[at.iter().zip(shape).fold(0, |flat, (at, extent)| flat * extent + at)] = value;
+    }
+    Ok(vec![Tensor::from_scalars(x[0].dtype(), shape.to_vec(), values.into_iter())?])
+}
+
+/// The first index of a scatter that is out of range, and the size of its axis.
+pub fn bad_index(call: &LibraryCall, x: &[Tensor]) -> Option<(i64, usize)> {
+    let shape = x.first().filter(|_| call.scatters() && x.iter().all(|operand| operand.elements() > 0))?.shape();
+    let along =
+        |default: i64| Some(&shape[call.int("axis", default).checked_rem_euclid(shape.len() as i64)? as usize..][..1]);
+    let (indices, extents): (Vec<i128>, &[usize]) = match &*call.op {
+        "TensorScatter" if call.text("mode") == Some("circular") => return None,
+        "TensorScatter" => {
+            let count = x[1].shape()[call.int("axis", -2).rem_euclid(shape.len() as i64) as usize] as i128;
+            let ends = x.get(2)?.scalars().flat_map(|start| [start.to_int(), start.to_int() + count - 1]);
+            (ends.collect(), along(-2)?)
+        }
+        "ScatterND" => (x[1].scalars().map(Scalar::to_int).collect(), shape.get(..*x[1].shape().last()?)?),
+        _ => (x[1].scalars().map(Scalar::to_int).collect(), along(0)?),
+    };
+    let is_outside = |&(index, &extent): &(i128, &usize)| !(-(extent as i128)..extent as i128).contains(&index);
+    indices.into_iter().zip(extents.iter().cycle()).find(is_outside).map(|(index, &extent)| (index as i64, extent))
 }
 
 pub fn top_k(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {

@@ -8,6 +8,7 @@ mod windows;
 
 use crate::graph::error::{Result, ensure, quoted};
 use crate::graph::{DType, Graph, LibraryCall, Node, Op, Scalar, Tensor};
+pub(super) use indexing::bad_index;
 use std::collections::BTreeSet;
 
 type HostOperator = fn(&LibraryCall, &[Tensor]) -> Result<Vec<Tensor>>;
@@ -25,6 +26,7 @@ const OPERATORS: &[(&str, HostOperator)] = &[
     ("Scatter", indexing::scatter_elements),
     ("ScatterElements", indexing::scatter_elements),
     ("ScatterND", indexing::scatter_nd),
+    ("TensorScatter", indexing::tensor_scatter),
     ("TopK", indexing::top_k),
 ];
 
@@ -76,8 +78,14 @@ pub(super) fn terms_in_each_sum(call: &LibraryCall, operands: &[Tensor]) -> usiz
         "Gemm" => shape(0)[usize::from(call.int("transA", 0) == 0)],
         "Conv" => filter_for_each(0),
         "ConvTranspose" => filter_for_each(1),
+        _ if call.scatters() => operands[operands.len() - 1].elements().div_ceil(operands[0].elements().max(1)),
         _ => 1,
     }
+}
+
+/// Whether each element of the call's first result is one of its operands'.
+pub(super) fn only_picks(call: &LibraryCall) -> bool {
+    call.scatters() && matches!(call.text("reduction"), None | Some("none" | "max" | "min"))
 }
 
 fn floats(tensor: &Tensor) -> Vec<f32> {

@@ -99,10 +99,13 @@ impl Tile<'_> {
         if method == Method::Rows {
             base = base + scalars.expr(&access.map.irregular, &mut body);
         }
+        let scatter = self.subject.scatter(at);
+        let only_if = scatter.and_then(|scatter| scatter.only_if);
+        let is_stored = only_if.map_or(Formula::TRUE, |id| scalars.value(id, &mut body));
         let local = (buffer.clone(), local);
         let global = (global.clone(), base);
         let bypass_l2 = self.is_streamed(at);
-        body.push(if nddma {
+        let copy = if nddma {
             let mut axes: Vec<[Expr; 3]> = run
                 .into_iter()
                 .filter(|axis| !axis.length.is(1))
@@ -127,7 +130,8 @@ impl Tile<'_> {
                 compact,
                 bypass_l2,
             })))
-        });
+        };
+        body.push(Stmt::only_if(is_stored, copy));
         let looped = |body, (level, stretch): (usize, &Stretch)| {
             vec![Stmt::counted("copies", &format!("row{level}"), stretch.length.clone(), body)]
         };
@@ -138,6 +142,10 @@ impl Tile<'_> {
             stmts = vec![Stmt::when(exists, stmts)];
         }
         stmts.splice(0..0, names);
+        if let Some(op) = scatter.and_then(|scatter| scatter.atomic) {
+            stmts.insert(0, Instruction::CombineCopies(Some((op, access.dtype))).into());
+            stmts.push(Instruction::CombineCopies(None).into());
+        }
         if stmts.len() > 1 {
             stmts = vec![Stmt::Block(Vec::new(), stmts)];
         }

@@ -3,7 +3,7 @@
 use super::ir::{AscendIsa, CubeInstruction, Memory, Stmt};
 use super::plane_call::PlaneCall;
 use super::vector::{Instr, Operand, Reg, VectorOp};
-use crate::graph::Expr;
+use crate::graph::{DType, Expr, ReduceOp};
 use crate::schedule::ir::Part;
 
 pub(super) type Visit<'v> = &'v mut dyn FnMut(Part<'_, AscendIsa>);
@@ -12,6 +12,8 @@ pub(super) type Visit<'v> = &'v mut dyn FnMut(Part<'_, AscendIsa>);
 pub(crate) enum Instruction {
     Copy(Box<Copy>),
     Reorder(Box<Reorder>),
+    /// Has the copies that follow combine their elements with those in global memory, or no longer.
+    CombineCopies(Option<(ReduceOp, DType)>),
     /// Transposes the plane at `offset`. `sizes` are its rows and columns, and the pitches of `from` and `to`.
     Transpose {
         from: Memory,
@@ -113,6 +115,10 @@ impl Instruction {
                 moved(visit, "reorder", (&local.0, &local.1), (&global.0, &global.1));
                 axes.iter().for_each(|axis| sizes(visit, "axis", axis));
             }
+            Self::CombineCopies(Some((op, dtype))) => {
+                visit(Part::Word(format_args!("copies combine {dtype} by {op:?}")))
+            }
+            Self::CombineCopies(None) => word(visit, "copies replace"),
             Self::Transpose { from, to, offset, sizes: shape } => {
                 moved(visit, "transpose", (to, offset), (from, offset));
                 sizes(visit, "plane", &shape[..2]);

@@ -5,7 +5,7 @@ pub(crate) use super::instruction::{Copy, Instruction, Reorder};
 pub(crate) use super::plane_call::{Argument, Callee, PlaneCall, PlaneView};
 use super::vector::{Register, Routine};
 use crate::analysis::ascend::{Condition, Lets};
-use crate::graph::Expr;
+use crate::graph::{Expr, ReduceOp};
 use crate::schedule::ir::{self, Isa, Listing, Part};
 pub(crate) use crate::schedule::ir::{FunctionCall, FunctionId, named, walk};
 use std::convert::Infallible;
@@ -38,7 +38,7 @@ impl Isa for AscendIsa {
     const EVENTS: i64 = 6;
 
     fn has_effect(operation: &Operation) -> bool {
-        matches!(operation, Operation::Checked)
+        matches!(operation, Operation::Checked | Operation::Atomic(_))
     }
 
     fn parts(instruction: &Instruction, visit: &mut dyn FnMut(Part<'_, Self>)) {
@@ -81,6 +81,8 @@ pub(crate) enum Operation {
     Routine(Routine),
     /// Wraps an index into an extent. The third operand is the code to report if it lies outside, or 0 for none.
     Checked,
+    /// For threads: combines the element at an address with a value.
+    Atomic(ReduceOp),
 }
 
 #[derive(Debug)]
@@ -202,6 +204,7 @@ impl Display for Operation {
         match self {
             Self::Routine(routine) => write!(f, "{routine:?}"),
             Self::Checked => f.write_str("checked"),
+            Self::Atomic(op) => write!(f, "atomic{op:?}"),
         }
     }
 }

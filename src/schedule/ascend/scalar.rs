@@ -2,7 +2,7 @@
 
 use super::ir::{Formula, LocalType, Loop, Memory, Operation, Stmt, THREAD, Unit, named};
 use super::vector::Routine;
-use crate::analysis::loops::{AxisSet, Guard, LONGEST_RUN, Nest, Reducer, Store, ValueId, ValueOp, axes_in};
+use crate::analysis::loops::{AxisSet, Guard, LONGEST_RUN, Nest, Reducer, Store, ValueId, ValueOp};
 use crate::graph::expr::{Atom, Var};
 use crate::graph::{BinaryOp, CompareOp, DType, Expr, Scalar};
 use crate::schedule::ir::{Name, Names, Place};
@@ -67,7 +67,7 @@ impl<'a> Scalars<'a> {
         let variation = nest.variation();
         let reduced = nest.reduced_axes();
         let mut stmts = Vec::new();
-        let in_row = |store: &Store| axes_in(&store.offset, &variation).meets(reduced);
+        let in_row = |store: &Store| !nest.stores_rows(store);
         for pass in 0..=passes.iter().copied().max().unwrap_or(0) {
             let sums: Vec<ValueId> =
                 nest.value_ids().filter(|&id| nest.is_reduction(id) && passes[id] == pass + 1).collect();
@@ -145,7 +145,14 @@ impl<'a> Scalars<'a> {
     fn store(&mut self, store: &Store, stmts: &mut Vec<Stmt>) {
         let value = self.value(store.value, stmts);
         let offset = self.expr(&store.offset, stmts);
-        stmts.push(Stmt::Assign(Place::element(&self.memories[store.arg], offset), value));
+        let place = Place::element(&self.memories[store.arg], offset);
+        let write = match store.scatter.and_then(|scatter| scatter.atomic) {
+            Some(op) => Stmt::Do(Formula::own(Operation::Atomic(op), [place.address(), value])),
+            None => Stmt::Assign(place, value),
+        };
+        let only_if = store.scatter.and_then(|scatter| scatter.only_if);
+        let is_stored = only_if.map_or(Formula::TRUE, |id| self.value(id, stmts));
+        stmts.push(Stmt::only_if(is_stored, write));
     }
 
     /// The expression in this scope's names, after the statements that its indices need.
@@ -172,7 +179,7 @@ impl<'a> Scalars<'a> {
     }
 
     /// The value's local, after the statements that define it unless it is known.
-    fn value(&mut self, id: ValueId, stmts: &mut Vec<Stmt>) -> Formula {
+    pub fn value(&mut self, id: ValueId, stmts: &mut Vec<Stmt>) -> Formula {
         if let Some(name) = &self.known[id] {
             return Formula::local(name);
         }

@@ -99,7 +99,7 @@ fn each_direction_apart(nest: &Nest, first_scratch: ArgId) -> Stages {
             let arg = ArgId::new(first_scratch.index() + scratch.len());
             let elements = nest.positions(outer);
             scratch.push(Arg { name: value.name.clone(), dtype: value.dtype, elements, written: true });
-            rows.stores.push(Store { arg, offset: row.clone(), value: id, combine: None });
+            rows.stores.push(Store::plain(arg, row.clone(), id));
             value.op = ValueOp::Load { arg, offset: row.clone(), guards: Vec::new() };
         } else if let ValueOp::Reduce { over, .. } = &mut value.op {
             *over = LoopId::ROW;

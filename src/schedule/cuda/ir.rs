@@ -31,7 +31,7 @@ impl Isa for CudaIsa {
         use Operation::*;
         let moves_data = matches!(operation, Store { .. } | Stage(_) | AwaitOwnCopies | AwaitCopies | Checked);
         let meets_others = matches!(operation, AcrossRow(_) | AcrossColumn(_) | AcrossTeams(_));
-        moves_data || meets_others || matches!(operation, AddCompensated | Absorb)
+        moves_data || meets_others || matches!(operation, AddCompensated | Absorb | Atomic(_))
     }
 
     fn parts(instruction: &Infallible, _: &mut dyn FnMut(Part<'_, Self>)) {
@@ -85,6 +85,8 @@ pub(crate) enum Operation {
     Store {
         is_streamed: bool,
     },
+    /// An address, and a value to combine with what is there.
+    Atomic(ReduceOp),
     /// Starts a copy to an address in shared memory, from one in a tensor.
     Stage(i64),
     AwaitOwnCopies,
@@ -301,6 +303,7 @@ impl Display for Operation {
             Self::AcrossColumn(combiner) => ("AcrossColumn", combiner),
             Self::AcrossTeams(combiner) => ("AcrossTeams", combiner),
             Self::Store { is_streamed } => return f.write_str(if *is_streamed { "StoreStreamed" } else { "Store" }),
+            Self::Atomic(op) => return write!(f, "Atomic{op:?}"),
             Self::Empty(online) => return write!(f, "Empty{online:?}"),
             Self::Float(form) => return write!(f, "{form:?}"),
             plain => return write!(f, "{plain:?}"),

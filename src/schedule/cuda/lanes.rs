@@ -106,7 +106,15 @@ pub(super) fn pack(problem: Problem, flat: &Flat, axis: usize, packing: LanePack
         .stores
         .iter()
         .zip(&flat.stores)
-        .map(|(store, access)| settle(access, store.arg, &store.offset, &[]))
+        .map(|(store, access)| {
+            let Some(scatter) = store.scatter else { return settle(access, store.arg, &store.offset, &[]) };
+            // Every lane of a scatter stores, and only whole vectors that replace can do so at once.
+            let is_whole = scatter.atomic.is_none() && scatter.only_if.is_none_or(|id| !per_lane[id]);
+            let settled = is_whole.then(|| settle(access, store.arg, &store.offset, &[]));
+            let singly =
+                Access { form: if width > 1 { AccessMode::Lanes } else { AccessMode::Single }, ..access.clone() };
+            settled.filter(|it| matches!(it.form, AccessMode::Vector(_))).unwrap_or(singly)
+        })
         .collect();
     aligned.sort_unstable();
     aligned.dedup();

@@ -37,7 +37,7 @@ impl Pass {
     /// The values that it feeds to its reductions or stores.
     pub fn roots(&self, nest: &Nest) -> Vec<ValueId> {
         let terms = self.reductions.iter().map(|&id| nest.values[id].op.operands()[0]);
-        terms.chain(self.stores.iter().map(|&store| nest.stores[store].value)).collect()
+        terms.chain(self.stores.iter().flat_map(|&store| nest.stores[store].operands())).collect()
     }
 }
 

@@ -72,7 +72,8 @@ impl Flat {
             }
             _ => None,
         });
-        let stores = (0..self.nest.stores.len()).filter(|&at| crosses(&self.nest.stores[at].offset));
+        let is_staged = |&at: &usize| self.nest.stores[at].scatter.is_none() && crosses(&self.nest.stores[at].offset);
+        let stores = (0..self.nest.stores.len()).filter(is_staged);
         loads.chain(stores.map(Moved::Store)).collect()
     }
 

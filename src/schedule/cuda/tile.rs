@@ -42,7 +42,7 @@ struct TileWindow {
 pub(super) fn variants(problem: Problem) -> Vec<Variant> {
     let nest = problem.nest;
     let (loads, stores) = accesses(problem);
-    if nest.axes.is_empty() {
+    if nest.axes.is_empty() || nest.scatters() {
         return Vec::new();
     }
     let window = ValueId::all(loads.len()).filter(|&id| loads[id].heavy).find_map(|load| gathered(nest, load));

@@ -13,6 +13,8 @@ pub(crate) enum Boundary {
     Matrix,
     #[error("a control edge orders the two kernels")]
     ControlEdge,
+    #[error("it is written in place, so it is complete only when its kernel has ended")]
+    InPlace,
     #[error("fusion is turned off for this node")]
     Requested,
     #[error("the two kernels hold nodes that ask for different strategies")]

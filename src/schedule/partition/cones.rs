@@ -33,6 +33,8 @@ pub(super) enum Anchor {
     /// A matrix unit reads it, through views at most, unless the two are parts of a chain.
     Matrix,
     ControlEdge,
+    /// It is written over another tensor, so it cannot be computed again for a reader in the same kernel.
+    InPlace,
     /// The back end wants no reader in the kernel that writes it.
     Cut,
 }
@@ -43,6 +45,7 @@ impl Anchor {
             Self::LibraryOperand => Some(Boundary::LibraryCall),
             Self::Matrix => Some(Boundary::Matrix),
             Self::ControlEdge => Some(Boundary::ControlEdge),
+            Self::InPlace => Some(Boundary::InPlace),
             Self::Output | Self::Cut => None,
         }
     }
@@ -151,7 +154,11 @@ impl Walk<'_> {
 
     /// Whether evaluating `node` at each of the cone's far more positions clearly costs more than a kernel of its own.
     fn repeats_too_much(&self, node: &Node, effort: Effort, root: &Node) -> bool {
-        let looped = if matches!(root.op, Op::Reduce { .. }) { &self.graph[root.operands[0]] } else { root };
+        let looped = match root.op {
+            Op::Reduce { .. } => &self.graph[root.operands[0]],
+            Op::Scatter { .. } => &self.graph[root.operands[2]],
+            _ => root,
+        };
         let positions = typical(&looped.elements());
         let rates = self.rates;
         let memory_us = 2.0 * positions * looped.dtype.bytes() as f64 / rates.bytes_per_us;
@@ -196,6 +203,9 @@ pub(super) fn pins(graph: &Graph) -> Vec<Option<Anchor>> {
         for earlier in &node.after {
             pins[earlier.index()] = Some(Anchor::ControlEdge);
         }
+    }
+    for id in super::in_place::overwriters(graph) {
+        pins[id.index()] = Some(Anchor::InPlace);
     }
     with_matrices(graph, pins)
 }

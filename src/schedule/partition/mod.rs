@@ -10,6 +10,7 @@ mod dots;
 mod excerpt;
 mod factors;
 mod fingerprint;
+mod in_place;
 mod merge;
 mod prepare;
 mod prices;
@@ -20,12 +21,14 @@ mod verdict;
 
 use super::{Backend, Failure, KernelSettings};
 use crate::analysis::cost::TYPICAL_SIZE;
+use crate::graph::expand::Choices;
 use crate::graph::ids::id_type;
 use crate::graph::{Graph, NodeId, Op, Ranges};
 use crate::target::Strategy;
 pub(crate) use boundary::Boundary;
 pub(crate) use dots::{is_matmul, widens_its_factors};
 pub(super) use fingerprint::Twins;
+pub(super) use in_place::in_place;
 pub(super) use prepare::prepared;
 use prices::Prices;
 use rustc_hash::FxHashMap;
@@ -66,9 +69,14 @@ pub(crate) struct Fusion {
     pub dots: BTreeSet<String>,
     /// The ONNX operators that stay with the library, though they could be generated.
     pub library_calls: BTreeSet<String>,
+    pub deterministic: bool,
 }
 
 impl Fusion {
+    pub fn choices(&self) -> Choices<'_> {
+        Choices { library_calls: &self.library_calls, is_deterministic: self.deterministic }
+    }
+
     /// For a kernel that holds these of the user's nodes. A node's strategy outranks the general one.
     pub(super) fn settings(&self, nodes: &[Arc<str>]) -> KernelSettings {
         let of_node = nodes.iter().find_map(|node| self.node_strategies.get(&**node).copied());

@@ -12,6 +12,8 @@ const MOST_PIECES: usize = MOST_TENSORS - 8;
 
 /// Also gives the names of the MatMul nodes that are fused as products and sums.
 pub(in crate::schedule) fn prepared(source: &Graph, fusion: &Fusion, rates: &Rates) -> (Graph, BTreeSet<String>) {
+    let expanded = source.expanded(fusion.choices());
+    let source = expanded.as_ref().unwrap_or(source);
     let mut graph = source.clone();
     let mut fused_dots = BTreeSet::new();
     let surroundings = dots::surroundings(source);

@@ -117,7 +117,7 @@ impl<'a> Prices<'a> {
             Ok(us) => Ok(us),
             Err(Failure::NoRoom { room, .. }) => Err(Boundary::NoRoom(room)),
             Err(Failure::NoSkeleton(need)) => Err(Boundary::NoSkeleton(need)),
-            Err(fault @ (Failure::Hint(_) | Failure::Internal(_))) => {
+            Err(fault @ (Failure::Hint(_) | Failure::Alias(_) | Failure::Internal(_))) => {
                 self.fault.get_or_insert(fault);
                 Ok(f64::INFINITY)
             }

@@ -329,7 +329,7 @@ fn composite_and_library_operators_give_known_values() {
 }
 
 #[test]
-fn generated_scatters_and_scans_agree_with_the_library_calls() {
+fn folded_scatters_and_scans_agree_with_the_library_calls() {
     let data = [floats("u", &[3, 2], &[10.0, -20.0, 30.0, 1.0, 0.5, 60.0]), integers("axis", &[0])].concat();
     let indices = |shape: &[i64], values: &[i64]| {
         initializer("i", INT64, shape, values.iter().flat_map(|&it| int(7, it)).collect())
@@ -344,10 +344,10 @@ fn generated_scatters_and_scans_agree_with_the_library_calls() {
         cases.push(node(op, "x|axis", "y", &[int_attribute(flag, 1)]));
     }
     for case in cases {
-        let [generated, called] = ["4", "N"].map(|rows| {
-            load(model(29, &[input("x", FLOAT, &[rows, "2"]), data.clone(), case.clone(), output("y")])).unwrap()
-        });
-        assert!(!generated.to_json().contains("library") && called.to_json().contains("library"));
-        assert_eq!(y(&generated, &counting(&[4, 2])), y(&called, &counting(&[4, 2])));
+        let known = floats("x", &[4, 2], &[0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0]);
+        let [folded, called] = [known, input("x", FLOAT, &["N", "2"])]
+            .map(|x| load(model(29, &[x, data.clone(), case.clone(), output("y")])).unwrap());
+        assert!(!folded.to_json().contains("library") && called.to_json().contains("library"));
+        assert_eq!(y(&folded, &Tensors::new()), y(&called, &counting(&[4, 2])));
     }
 }

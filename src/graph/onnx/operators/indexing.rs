@@ -2,7 +2,7 @@
 
 use super::Handling::One;
 use super::{OnnxNode, OperatorTable, along};
-use crate::graph::error::{Result, ensure, error};
+use crate::graph::error::{Result, error};
 use crate::graph::{BinaryOp, Builder, CompareOp, DType, Expr, Value};
 
 pub const OPERATORS: OperatorTable = &[
@@ -11,7 +11,6 @@ pub const OPERATORS: OperatorTable = &[
     ("GatherND", One(|b, n| b.gather_nd(n.input(0)?, n.input(1)?, n.int("batch_dims", 0)? as usize))),
     ("OneHot", One(one_hot)),
     ("ReverseSequence", One(reverse_sequence)),
-    ("TensorScatter", One(tensor_scatter)),
     ("Trilu", One(triangle)),
 ];
 
@@ -72,29 +71,6 @@ fn reverse_sequence(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let mirrored = b.with_number(lengths, BinaryOp::Sub, 1.0).and_then(|last| b.sub(last, steps))?;
     let index = b.lt(steps, lengths).and_then(|is_inside| b.select(is_inside, mirrored, steps))?;
     b.broadcast(index, b.shape(x)).and_then(|index| b.indirect_load(x, index, time as i64))
-}
-
-/// Writes a run into a cache. Seen from the result, each position takes the old value or one of the update's.
-fn tensor_scatter(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
-    let cache = n.input(0)?;
-    let update = n.input(1)?;
-    let axis = b.axis(cache, n.int("axis", -2)?)?;
-    ensure!(b.rank(update) == b.rank(cache), "the update {:?} must have the rank of the cache", b.shape(update));
-    if b.dim(update, axis).is(0) {
-        return Ok(cache);
-    }
-    let mut offset = positions(b, cache, axis)?;
-    if let Some(starts) = n.optional(2) {
-        offset = along(b, starts, 0, b.rank(cache)).and_then(|starts| b.sub(offset, starts))?;
-    }
-    if n.choice("mode", &["linear", "circular"])? == "circular" {
-        offset = b.size_value(b.dim(cache, axis), DType::I64).and_then(|length| b.floor_mod(offset, length))?;
-    }
-    let last = b.size_value(b.dim(update, axis) - 1, DType::I64)?;
-    let index = b.relu(offset).and_then(|raised| b.min(raised, last))?;
-    let is_written = b.eq(index, offset)?;
-    let written = b.broadcast(index, b.shape(cache)).and_then(|index| b.indirect_load(update, index, axis as i64))?;
-    b.select(is_written, written, cache)
 }
 
 fn triangle(b: &mut Builder, n: &OnnxNode) -> Result<Value> {

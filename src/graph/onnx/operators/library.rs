@@ -1,9 +1,9 @@
-//! Operators that stay library calls, and whose results the builder infers.
+//! Operators that are library calls until planning, and whose results the builder infers.
 
 use super::Handling::{Many, One};
 use super::{OnnxNode, OperatorTable};
 use crate::graph::error::{Result, error};
-use crate::graph::{Builder, DType, Expr, Value};
+use crate::graph::{Builder, DType, Expr, Node, Op, Value, expand};
 
 pub const OPERATORS: OperatorTable = &[
     ("AveragePool", Many(call)),
@@ -15,6 +15,27 @@ pub const OPERATORS: OperatorTable = &[
     ("MaxPool", Many(call)),
     ("TopK", Many(top_k)),
 ];
+
+pub const GENERATED: OperatorTable = &[
+    ("Scatter", Many(foldable)),
+    ("ScatterElements", Many(foldable)),
+    ("ScatterND", Many(foldable)),
+    ("TensorScatter", Many(call)),
+];
+
+/// Exporters use these operators on sizes too. Folding sees only primitives, so such a call is expanded at once.
+fn foldable(b: &mut Builder, n: &OnnxNode) -> Result<Vec<Value>> {
+    let results = call(b, n)?;
+    let Node { op: Op::Library(call), operands, dtype, .. } = b.node(results[0]).clone() else { return Ok(results) };
+    let operands: Vec<Value> = operands.into_iter().map(Value).collect();
+    // Floats from the inputs that came with the model are data.
+    let is_known =
+        |&operand: &Value| if dtype.is_float() { b.constant_elements(operand) } else { b.peek(operand) }.is_some();
+    if !operands.iter().all(is_known) {
+        return Ok(results);
+    }
+    Ok(expand::at_once(b, &call, &operands)?.unwrap_or(results))
+}
 
 pub fn call(b: &mut Builder, n: &OnnxNode) -> Result<Vec<Value>> {
     // Inference replaces these; only their number counts.

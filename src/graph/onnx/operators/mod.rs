@@ -17,7 +17,7 @@ pub mod random;
 mod recurrent;
 mod reduction;
 mod resize;
-mod scatter;
+mod scan;
 mod values;
 mod windows;
 
@@ -53,7 +53,8 @@ const FAMILIES: &[(&str, OperatorTable)] = &[
     ("Random numbers", random::OPERATORS),
     ("Generated around `MatMul`", attention::OPERATORS),
     ("Unrolled, with a `MatMul` for each step", recurrent::OPERATORS),
-    ("Generated at small fixed sizes, else library calls that the host can run", scatter::OPERATORS),
+    ("Generated at small fixed sizes, else library calls that the host can run", scan::OPERATORS),
+    ("Generated, unless `--library-call` names them", library::GENERATED),
     ("Library calls that the host can run", library::OPERATORS),
 ];
 

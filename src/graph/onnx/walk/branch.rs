@@ -104,7 +104,7 @@ fn decision(b: &mut Builder, node: &OnnxNode, may_merge: bool) -> Result<Option<
 fn may_fail(b: &mut Builder, value: Value) -> bool {
     match &b.node(value).op {
         Op::Library(call) => !["Conv", "Gemm", "MatMul"].contains(&&*call.op),
-        Op::IndirectLoad { .. } | Op::WrapIndex { .. } => b.peek(value).is_none(),
+        Op::IndirectLoad { .. } | Op::WrapIndex { .. } | Op::Scatter { .. } => b.peek(value).is_none(),
         _ => false,
     }
 }

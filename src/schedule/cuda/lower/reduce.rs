@@ -170,7 +170,7 @@ impl<'a> Rows<'a> {
         let nest = &self.variant.body.nest;
         let waits = nest.passes_before();
         let terms = states.iter().map(|state| state.running.term);
-        let stored = pass.stores.iter().map(|&store| nest.stores[store].value);
+        let stored = pass.stores.iter().flat_map(|&store| nest.stores[store].operands());
         let needed = nest.reached(terms.chain(stored).chain(pass.kept.iter().copied()), |_| false);
         // A load that waits for nothing may as well be under way during the walk.
         let is_free =

@@ -41,7 +41,12 @@ impl SlotWork {
 
 impl Values<'_> {
     pub fn segment(&mut self, frame: &RowFrame, goals: &[Goal]) -> Vec<Stmt> {
-        let roots: Vec<ValueId> = goals.iter().map(|goal| self.operand_of(goal)).collect();
+        let mut roots: Vec<ValueId> = goals.iter().map(|goal| self.operand_of(goal)).collect();
+        for goal in goals {
+            if let Goal::Store(at) = *goal {
+                roots.extend(self.body.nest.stores[at].addressing());
+            }
+        }
         let mut stmts = Vec::new();
         let mut is_staging = frame.is_staging;
         for loads in self.rounds(frame, &roots) {
@@ -81,7 +86,7 @@ impl Values<'_> {
             nest.value_ids().map(|id| !self.per_slot[id] && self.known[id].is_none() && is_ready(id)).collect();
         let outsiders = nest.value_ids().filter(|&id| !pending[id]).flat_map(|id| nest.values[id].op.operands());
         let mut wanted: Vec<ValueId> =
-            outsiders.chain(nest.stores.iter().map(|store| store.value)).filter(|&id| pending[id]).collect();
+            outsiders.chain(nest.stores.iter().flat_map(|store| store.operands())).filter(|&id| pending[id]).collect();
         wanted.sort_unstable();
         wanted.dedup();
         self.segment(&RowFrame::default(), &wanted.into_iter().map(Goal::Keep).collect::<Vec<_>>())

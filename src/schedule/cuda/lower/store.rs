@@ -32,7 +32,16 @@ impl Values<'_> {
             AccessMode::Single => (self.target(store, &store.offset), false),
         };
         let counts = if is_per_lane { frame.counted.lane() } else { frame.counted.slot() };
-        work.add(is_per_lane, Stmt::only_if(frame.stores_when(counts), Stmt::Assign(place, value)));
+        let write = match store.scatter.and_then(|scatter| scatter.atomic) {
+            Some(op) => act(Operation::Atomic(op), [place.address(), value]),
+            None => Stmt::Assign(place, value),
+        };
+        work.add(is_per_lane, Stmt::only_if(self.is_stored(frame, store, counts), write));
+    }
+
+    fn is_stored(&self, frame: &RowFrame, store: &Store, counts: Formula) -> Formula {
+        let only_if = store.scatter.and_then(|scatter| scatter.only_if).map(|id| self.get(id));
+        frame.stores_when(Formula::all([counts].into_iter().chain(only_if)))
     }
 
     fn write_vector(&self, frame: &RowFrame, at: usize, start: &Expr, value: Formula, work: &mut SlotWork) {
@@ -52,7 +61,7 @@ impl Values<'_> {
         let lanes = (frame.counted == Counted::Some).then(|| local(Counted::LANES));
         let operation = Operation::Store { is_streamed: self.body.stores[at].hinted };
         let write = act(operation, [address, vector].into_iter().chain(lanes));
-        work.after_lanes.push(Stmt::only_if(frame.stores_when(frame.counted.slot()), write));
+        work.after_lanes.push(Stmt::only_if(self.is_stored(frame, store, frame.counted.slot()), write));
     }
 
     /// For a combining store, each block has a row of its own.

@@ -276,12 +276,15 @@ impl Merger<'_, '_> {
         let origin = |cluster: &Cluster| &self.graph[self.cones[cluster.cones[0]].root].origin;
         let is_kept_apart = |other: &Cluster| self.rules.keep_apart(origin(&self.clusters[ids[0]]), origin(other));
         let cones: Vec<ConeId> = parts().flat_map(|part| part.cones.iter().copied()).collect();
-        let is_cut = |&cone: &ConeId| {
-            let Cone { root, pin, .. } = &self.cones[cone];
-            *pin == Some(Anchor::Cut) && parts().any(|part| part.reads.contains(root))
+        let reads_one = |anchor: Anchor| {
+            let mut pinned = cones.iter().map(|&cone| &self.cones[cone]).filter(|cone| cone.pin == Some(anchor));
+            pinned.any(|cone| parts().any(|part| part.reads.contains(&cone.root)))
         };
-        if parts().skip(1).any(is_kept_apart) || cones.iter().any(is_cut) {
+        if parts().skip(1).any(is_kept_apart) || reads_one(Anchor::Cut) {
             return Err(Boundary::Requested);
+        }
+        if reads_one(Anchor::InPlace) {
+            return Err(Boundary::InPlace);
         }
         if parts().flat_map(|part| &part.after).any(inside) {
             return Err(Boundary::ControlEdge);

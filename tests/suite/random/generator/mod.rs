@@ -1,5 +1,6 @@
 //! Draws valid graphs at random: operators, ranks, odd sizes, dtypes, views, and chains on both sides of gathers.
 
+mod calls;
 mod products;
 
 use ascfuse::{Builder, DType, Dims, Expr, Graph, GraphError, PadMode, Tensor, Value};
@@ -131,6 +132,11 @@ impl Draw<'_> {
         match self.rng.u8(..12) {
             0..3 => self.products(x)?,
             3 => self.attention()?,
+            4 | 5 => {
+                let scattered = self.scatter(x)?;
+                let y = self.view(scattered)?;
+                self.b.output(&format!("g{}_scattered", self.seed), y);
+            }
             _ => {}
         }
         Ok(())

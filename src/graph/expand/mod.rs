@@ -1,0 +1,108 @@
+//! Turns library calls into primitives, just before a graph is partitioned. Until then each is one node with ONNX's
+//! meaning, which the reference computes by itself and which the user may leave to a library.
+
+mod scatter;
+
+use super::error::Result;
+use super::{Builder, DType, Expr, Graph, LibraryCall, Node, NodeId, Op, Ranges, ReduceOp, Value};
+use rustc_hash::FxHashSet;
+use std::collections::BTreeSet;
+
+/// What the user asks of the calls that could be generated.
+#[derive(Clone, Copy)]
+pub(crate) struct Choices<'a> {
+    /// The operators that stay with the library.
+    pub library_calls: &'a BTreeSet<String>,
+    /// Whether floats are added in a fixed order, whatever that costs.
+    pub is_deterministic: bool,
+}
+
+/// One call that is being expanded.
+struct Site<'a> {
+    call: &'a LibraryCall,
+    operands: &'a [Value],
+    ranges: &'a Ranges,
+    /// Whether its result is to take the memory of its first operand.
+    is_in_place: bool,
+    is_deterministic: bool,
+}
+
+/// Gives a call's results, or `None` for a form of it that stays with the library.
+type Expansion = fn(&mut Builder, &Site) -> Result<Option<Vec<Value>>>;
+
+const EXPANSIONS: &[(&str, Expansion)] = &[
+    ("Scatter", scatter::elements),
+    ("ScatterElements", scatter::elements),
+    ("ScatterND", scatter::by_coordinates),
+    ("TensorScatter", scatter::into_cache),
+];
+
+fn expansion(call: &LibraryCall) -> Option<Expansion> {
+    EXPANSIONS.iter().find(|(op, _)| call.domain.is_empty() && *op == call.op).map(|(_, expansion)| *expansion)
+}
+
+impl Choices<'_> {
+    /// Whether the node is a call that is generated in all its usual forms.
+    pub fn expands(&self, node: &Node) -> bool {
+        matches!(&node.op, Op::Library(call) if expansion(call).is_some() && !self.library_calls.contains(&call.op))
+    }
+}
+
+impl Graph {
+    /// `None` if there is nothing to expand.
+    pub(crate) fn expanded(&self, choices: Choices) -> Option<Graph> {
+        self.nodes.iter().find(|node| choices.expands(node))?;
+        let ranges = &self.ranges();
+        let in_place = self.scatters_in_place();
+        Some(self.with_calls_replaced(|b, id, call, operands| {
+            let Some(expansion) = expansion(call).filter(|_| choices.expands(&self[id])) else { return Ok(None) };
+            let is_in_place = in_place.contains(&id);
+            expansion(b, &Site { call, operands, ranges, is_in_place, is_deterministic: choices.is_deterministic })
+        }))
+    }
+
+    /// The scatters through which an input becomes the output that is written into it.
+    fn scatters_in_place(&self) -> FxHashSet<NodeId> {
+        let passes_on = |id: NodeId| match &self[id].op {
+            Op::Library(call) => call.scatters(),
+            op => *op == Op::Reshape,
+        };
+        let mut found = FxHashSet::default();
+        for (output, input) in self.aliases.iter().filter_map(|(output, input)| self.alias_ends(output, input).ok()) {
+            let earlier = |&id: &NodeId| passes_on(id).then(|| self[id].operands[0]);
+            let chain: Vec<NodeId> = std::iter::successors(Some(output), earlier).collect();
+            if chain.last() == Some(&input) {
+                found.extend(chain);
+            }
+        }
+        found
+    }
+}
+
+/// The results of a call as primitives, which folding can look into. `None` for a call that has no such form.
+pub(super) fn at_once(b: &mut Builder, call: &LibraryCall, operands: &[Value]) -> Result<Option<Vec<Value>>> {
+    let Some(expansion) = expansion(call) else { return Ok(None) };
+    expansion(b, &Site { call, operands, ranges: &Ranges::default(), is_in_place: false, is_deterministic: true })
+}
+
+/// `0..count` in i32, along `axis` of a tensor of rank `rank`.
+fn positions(b: &mut Builder, count: &Expr, axis: usize, rank: usize) -> Result<Value> {
+    b.require(count.clone(), i64::from(i32::MAX).into())?;
+    let mut shape = vec![Expr::ONE; rank];
+    shape[axis] = count.clone();
+    let wide = b.iota(shape, axis as i64)?;
+    b.cast(wide, DType::I32)
+}
+
+/// Reduces `values` over `axis` where `is_counted`, and drops that axis.
+fn masked(b: &mut Builder, op: ReduceOp, is_counted: Value, values: Value, axis: usize) -> Result<Value> {
+    let none = b.fill(op.neutral(b.dtype(values)), Vec::new())?;
+    let terms = b.select(is_counted, values, none)?;
+    b.over(terms, &[axis as i64], false, |b, axes| b.reduce(op, terms, axes))
+}
+
+/// `shape`, with `size` on `axis`.
+fn resized(mut shape: Vec<Expr>, axis: usize, size: &Expr) -> Vec<Expr> {
+    shape[axis] = size.clone();
+    shape
+}
