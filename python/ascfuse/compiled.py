@@ -36,6 +36,7 @@ class Options(TypedDict, total=False):
     deterministic: bool
     allow_global_scratch: bool
     strict_rounding: bool
+    hf32: bool
     prefix: str
     cores: int
     ub_bytes: int
@@ -133,7 +134,7 @@ class Compiled:
             dims = {**(dims or {}), **graph._native.sample_sizes()}
             graph = graph.bind(dims)
             inputs = graph.random_inputs(seed=seed)
-        return graph.compare(inputs, self.run(inputs, dims, on))
+        return graph.compare(inputs, self.run(inputs, dims, on), hf32=self.plan.get("hf32", False))
 
     def __repr__(self) -> str:
         return f"<ascfuse.Compiled: {self._native.summary()}>"

@@ -76,7 +76,7 @@ class Graph:
         """The outputs, by a naive interpreter."""
         return unpack_all(self._native.reference(pack_all(inputs)))
 
-    def compare(self, inputs: Inputs, outputs: Inputs) -> Comparison:
-        """Judges `outputs`, as `ascfuse check` does."""
-        passed, text, figures = self._native.compare(pack_all(inputs), pack_all(outputs))
+    def compare(self, inputs: Inputs, outputs: Inputs, hf32: bool = False) -> Comparison:
+        """Judges `outputs`, as `ascfuse check` does. With `hf32`, f32 products may have used that format."""
+        passed, text, figures = self._native.compare(pack_all(inputs), pack_all(outputs), hf32)
         return Comparison(passed, text, json.loads(figures))

@@ -71,9 +71,15 @@ impl Graph {
     }
 
     /// Whether the outputs are right, the comparison as text, and each output's figures as JSON.
-    fn compare(&self, py: Python, inputs: PackedTensors, outputs: PackedTensors) -> PyResult<(bool, String, String)> {
+    fn compare(
+        &self,
+        py: Python,
+        inputs: PackedTensors,
+        outputs: PackedTensors,
+        hf32: bool,
+    ) -> PyResult<(bool, String, String)> {
         detached(py, || {
-            let comparison = reference::compare(&self.0, &unpack_all(inputs)?, &unpack_all(outputs)?)?;
+            let comparison = reference::compare_with(&self.0, &unpack_all(inputs)?, &unpack_all(outputs)?, hf32)?;
             Ok((comparison.passed(), comparison.to_string(), json!(comparison.outputs).to_string()))
         })
     }

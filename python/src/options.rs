@@ -37,6 +37,7 @@ fn set(options: &mut Options, key: &str, value: &Bound<PyAny>) -> PyResult<()> {
         "deterministic" => options.deterministic = value.extract()?,
         "fused_dots" => options.fused_dots.extend(value.extract::<Vec<String>>()?),
         "allow_global_scratch" => options.allow_global_scratch = value.extract()?,
+        "hf32" => options.hf32 = value.extract()?,
         "strict_rounding" => options.strict_rounding = value.extract()?,
         "prefix" => options.prefix = value.extract()?,
         "cores" => options.cores = value.extract()?,

@@ -17,6 +17,8 @@ pub(crate) struct Rates {
     pub dots: Option<DotRates>,
     /// The types that the device's matrix unit multiplies in generated kernels.
     pub matrix_types: &'static [DType],
+    /// Whether such a kernel can widen quantised weights on their way to the matrix unit.
+    pub widens_weights: bool,
 }
 
 /// For a MatMul with one thread for each result.

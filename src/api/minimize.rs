@@ -79,7 +79,9 @@ impl Candidate {
             return false;
         }
         match compile(&self.graph, options).and_then(|it| it.load(run)?.run_with(&self.inputs, &self.dims)) {
-            Ok(outputs) => reference::compare(&graph, &self.inputs, &outputs).is_ok_and(|it| !it.passed()),
+            Ok(outputs) => {
+                reference::compare_with(&graph, &self.inputs, &outputs, options.hf32).is_ok_and(|it| !it.passed())
+            }
             Err(error) => !error.is_bad_input(),
         }
     }

@@ -60,6 +60,8 @@ pub struct Options {
     pub deterministic: bool,
     /// Rounds after every operator, so that fusion changes no bit of an elementwise result.
     pub strict_rounding: bool,
+    /// On Ascend, rounds the f32 factors of generated products to HF32, which the Cube multiplies faster.
+    pub hf32: bool,
     /// What the names in `model.h` start with.
     pub prefix: String,
     /// Vector cores or multiprocessors, where the device differs from the usual one.
@@ -97,6 +99,7 @@ impl Default for Options {
             aliases: BTreeMap::new(),
             deterministic: false,
             strict_rounding: false,
+            hf32: false,
             prefix: "ascfuse".to_owned(),
             cores: None,
             ub_bytes: None,
@@ -199,6 +202,9 @@ impl Options {
                 let message = "a SoC and --bisheng-flags are for Ascend targets; leave them out for CUDA";
                 return Err(Error::Options(message.to_owned()));
             }
+            Target::Cuda if self.hf32 => {
+                return Err(Error::Options("HF32 is a format of the Ascend targets; leave out --hf32".to_owned()));
+            }
             Target::Cuda => {
                 let gpu = Cuda::h100();
                 return self
@@ -216,6 +222,7 @@ impl Options {
 
     fn ascend(&self, arch: Arch) -> Result<Ascend, String> {
         let mut device = Ascend::new(arch).with_bisheng_flags(&self.bisheng_flags)?;
+        device.uses_hf32 = self.hf32;
         if let Some(soc) = &self.soc {
             device = device.with_soc(soc)?;
         }

@@ -120,7 +120,7 @@ pub(super) fn simplified(graph: &Graph, fusion: &Fusion, rates: &Rates) -> Graph
     let fuses = |graph: &Graph, node: &Node| {
         fusion.choices().expands(node) || schedule::widens_its_factors(graph, node, fusion, rates)
     };
-    graph.simplified().hoisted(fusion.strict_rounding, may_move, fuses, compute)
+    schedule::repacked(graph.simplified(), fusion, rates).hoisted(fusion.strict_rounding, may_move, fuses, compute)
 }
 
 /// A launch's settings, with what the tuning file adds to them.

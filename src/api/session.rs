@@ -222,7 +222,7 @@ impl Session {
                     }
                 }
             }
-            let mut comparison = reference::compare(&watched, inputs, &actual)?;
+            let mut comparison = reference::compare_with(&watched, inputs, &actual, plan.hf32)?;
             let Some(first) = comparison.outputs.iter().position(|output| output.mismatches > 0) else {
                 return Ok(None);
             };

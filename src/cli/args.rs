@@ -280,6 +280,9 @@ pub struct Flags {
     /// Round after every operator, so that fusion changes no bit of an elementwise result
     #[arg(long)]
     pub strict_rounding: bool,
+    /// Multiply f32 matrices faster on Ascend, with their factors rounded to HF32
+    #[arg(long)]
+    pub hf32: bool,
     /// What the names in model.h start with, so that several models link into one program
     #[arg(long, default_value = "ascfuse", value_name = "NAME")]
     pub prefix: String,
@@ -364,6 +367,7 @@ impl Flags {
         options.fused_dots = self.fuse_dot.iter().cloned().collect();
         options.staging_bytes = self.staging_bytes;
         options.strict_rounding = self.strict_rounding;
+        options.hf32 = self.hf32;
         options.prefix.clone_from(&self.prefix);
         options.cores = self.cores;
         options.ub_bytes = self.ub_bytes;

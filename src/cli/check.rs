@@ -20,19 +20,21 @@ pub fn check(args: &Check) -> Result<ExitCode> {
     ];
     job.vet(destinations.into_iter().flatten())?;
     let graph = job.bound()?;
-    let compare = |outputs| {
-        working("Running the reference", || reference::compare(&graph, &job.inputs, &outputs)).map_err(Error::from)
+    let compare = |outputs, hf32| {
+        let comparison = || reference::compare_with(&graph, &job.inputs, &outputs, hf32);
+        working("Running the reference", comparison).map_err(Error::from)
     };
     let (summary, comparison, divergence) = if args.place.on == On::Reference {
         job.refuse_on_reference(args.stats.is_some())?;
-        ("the reference".to_owned(), compare(reference::run(&graph, &job.inputs).map_err(Error::from)?)?, None)
+        ("the reference".to_owned(), compare(reference::run(&graph, &job.inputs).map_err(Error::from)?, false)?, None)
     } else {
         let (compiled, mut session) = job.start()?;
         let outputs = job.run(&mut session, args.stats.as_deref());
         if outputs.is_err() && args.minimize.is_some() && reference::run(&graph, &job.inputs).is_ok() {
             minimize(args, &job, &compiled, None)?;
         }
-        let comparison = compare(outputs.map_err(|error| with_advice(error, args, &job, &graph))?)?;
+        let comparison =
+            compare(outputs.map_err(|error| with_advice(error, args, &job, &graph))?, compiled.plan().hf32)?;
         let search = || session.first_divergence(&job.inputs, &job.dims);
         let divergence =
             if comparison.passed() { None } else { working("Looking for the first wrong tensor", search)? };
@@ -85,6 +87,7 @@ fn minimize(args: &Check, job: &Invocation, compiled: &Compiled, first: Option<&
     let planned = ascfuse::Options::for_plan(compiled.plan())?;
     options.target = planned.target;
     options.soc = planned.soc;
+    options.hf32 = planned.hf32;
     options.bisheng_flags = planned.bisheng_flags;
     let shrink = || compiled.minimize(&job.graph, (&job.inputs, &job.dims), (&options, &job.run_options()), first);
     let case = working("Minimizing", shrink)?;

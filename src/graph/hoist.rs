@@ -2,7 +2,7 @@
 //!
 //! No weight is read here: a result that needs one becomes a constant that holds its own recipe.
 
-use super::{Constant, Graph, Node, NodeId, Op, Output};
+use super::{Constant, DType, Graph, Node, NodeId, Op, Output};
 use bytes::Bytes;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -82,6 +82,7 @@ impl Graph {
             let of_operands = match node.op {
                 Op::Library(_) if !fuses(&self, node) => Demand::Stored,
                 Op::Reshape => uses[at],
+                Op::Broadcast if serves_blocks(node, &self[node.operands[0]]) => Demand::Stored,
                 _ => Demand::Fused,
             };
             for id in node.predecessors() {
@@ -166,6 +167,11 @@ fn is_worthwhile(node: &Node, effort: Burden, used: Demand) -> bool {
         _ => effort.source_bytes,
     };
     (1..=most_bytes).contains(&bytes(node)) && effort.most_elements <= generous
+}
+
+/// Whether a broadcast repeats bytes so often that they may as well be stored unpacked, as zero points are.
+fn serves_blocks(broadcast: &Node, source: &Node) -> bool {
+    matches!(source.dtype, DType::I8 | DType::U8) && elements(broadcast) >= 2 * MOST_GROWTH * elements(source)
 }
 
 fn elements(node: &Node) -> u64 {

@@ -193,6 +193,23 @@ fn convolution(b: &mut Builder, call: &LibraryCall, operands: &[Value]) -> Resul
     Ok([x[0].clone(), given].into_iter().chain(windows.into_iter().map(|window| window.output)).collect())
 }
 
+impl LibraryCall {
+    /// Those of a convolution, if its weights are of a known size.
+    pub(crate) fn windows(&self, image: &[Expr], weights: &[Expr]) -> Option<Vec<Window>> {
+        let sizes: Vec<i64> = weights[2..].iter().map(Expr::as_const).collect::<Option<_>>()?;
+        Window::of(self, image, &sizes).ok()
+    }
+
+    /// Whether each window of a convolution is a single pixel, or they tile the image as patches. It is then a product.
+    pub(crate) fn has_separate_windows(&self, image: &[Expr], weights: &[Expr]) -> bool {
+        let is_separate = |window: &Window| {
+            let tiles = window.size == 1 || window.size == window.stride && window.dilation == 1;
+            tiles && window.before.is(0) && window.after.is(0)
+        };
+        self.int("group", 1) == 1 && self.windows(image, weights).is_some_and(|all| all.iter().all(is_separate))
+    }
+}
+
 /// How a convolution or pooling window moves along one spatial axis.
 pub(crate) struct Window {
     pub size: i64,

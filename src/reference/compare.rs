@@ -97,9 +97,19 @@ impl fmt::Display for OutputComparison {
 
 /// Compares `actual`, a device's outputs for `inputs`, with the reference.
 pub fn compare(graph: &Graph, inputs: &Tensors, actual: &Tensors) -> Result<Comparison, ReferenceError> {
+    compare_with(graph, inputs, actual, false)
+}
+
+/// As [`compare`]. With `hf32`, it allows for the factors of f32 products having been rounded to that format.
+pub fn compare_with(
+    graph: &Graph,
+    inputs: &Tensors,
+    actual: &Tensors,
+    hf32: bool,
+) -> Result<Comparison, ReferenceError> {
     let graph = &*bound(graph, inputs)?;
     let expected = interpret(graph, inputs, Rounding::Wide)?;
-    let accuracies = accuracies(graph);
+    let accuracies = accuracies(graph, hf32);
     let mut trials = Vec::new();
     for output in &graph.outputs {
         let name = &*output.name;
@@ -109,15 +119,15 @@ pub fn compare(graph: &Graph, inputs: &Tensors, actual: &Tensors) -> Result<Comp
             .ok_or_else(|| error!("the run gave no output `{name}` of {} {:?}", expected.dtype(), expected.shape()))?;
         trials.push(Trial::new(output, expected, actual, accuracies[output.node.index()]));
     }
-    explain_elements(graph, inputs, &mut trials);
-    explain_averages(graph, inputs, &mut trials);
+    explain_elements(graph, inputs, hf32, &mut trials);
+    explain_averages(graph, inputs, hf32, &mut trials);
     Ok(Comparison { outputs: trials.iter().map(Trial::verdict).collect() })
 }
 
 /// Runs the reference under other roundings until no element is in doubt, or that stops helping.
-fn explain_elements(graph: &Graph, inputs: &Tensors, trials: &mut [Trial]) {
+fn explain_elements(graph: &Graph, inputs: &Tensors, hf32: bool, trials: &mut [Trial]) {
     let in_doubt = |trials: &[Trial]| trials.iter().map(Trial::elements_in_doubt).sum::<usize>();
-    let jittered = (0..JITTERED_RUNS).map(|seed| Rounding::Jittered { seed });
+    let jittered = (0..JITTERED_RUNS).map(|seed| Rounding::Jittered { seed, hf32 });
     let mut fruitless = 0;
     for rounding in [Rounding::EachOperator, Rounding::AtOutputs, Rounding::WideSums].into_iter().chain(jittered) {
         let before = in_doubt(trials);
@@ -133,8 +143,8 @@ fn explain_elements(graph: &Graph, inputs: &Tensors, trials: &mut [Trial]) {
 }
 
 /// The same for the outputs whose elements have all passed, and whose averages are in doubt.
-fn explain_averages(graph: &Graph, inputs: &Tensors, trials: &mut [Trial]) {
-    let lifelike = (0..JITTERED_RUNS).map(|seed| Rounding::Lifelike { seed });
+fn explain_averages(graph: &Graph, inputs: &Tensors, hf32: bool, trials: &mut [Trial]) {
+    let lifelike = (0..JITTERED_RUNS).map(|seed| Rounding::Lifelike { seed, hf32 });
     for rounding in [Rounding::EachOperator, Rounding::WideSums].into_iter().chain(lifelike) {
         let open: Vec<_> = trials.iter_mut().filter(|trial| trial.drift().is_some()).collect();
         if open.is_empty() {

@@ -7,8 +7,8 @@ use super::{ReferenceError, library};
 use crate::graph::error::error;
 use crate::graph::tensor::{Offsets, dense_strides};
 use crate::graph::{
-    BinaryOp, Constant, DType, Expr, Graph, LibraryCall, Node, Op, Output, PadMode, ReduceOp, Scalar, Tensor, Tensors,
-    UnaryOp,
+    BinaryOp, Constant, DType, Expr, Graph, LibraryCall, Node, NodeId, Op, Output, PadMode, ReduceOp, Scalar, Tensor,
+    Tensors, UnaryOp,
 };
 
 type Result<T> = std::result::Result<T, ReferenceError>;
@@ -119,6 +119,31 @@ pub fn is_exact(op: &Op) -> bool {
         Op::Dot | Op::Library(_) | Op::LibraryResult { .. } => false,
         _ => true,
     }
+}
+
+/// Whether the node is a matrix product that need not be left to a library.
+pub fn may_be_generated(graph: &Graph, node: &Node) -> bool {
+    let Op::Library(call) = &node.op else { return node.op == Op::Dot };
+    let shape = |slot: usize| &graph[node.operands[slot]].shape[..];
+    match call.op.as_str() {
+        _ if !call.domain.is_empty() => false,
+        "Conv" => call.has_separate_windows(shape(0), shape(1)),
+        op => op == "MatMul" || op == "Gemm",
+    }
+}
+
+/// Whether a factor was rounded at the end of one operator's own arithmetic. Attention may scale its scores instead of
+/// its queries, and so skip that rounding.
+fn is_narrowed_by_its_operator(graph: &Graph, mut id: NodeId) -> bool {
+    while graph[id].op.is_view() {
+        id = graph[id].operands[0];
+    }
+    let is_scaling = |wide: &Node| {
+        let has_a_number =
+            wide.operands.iter().any(|&operand| matches!(graph[operand].op, Op::Fill(_) | Op::Broadcast));
+        matches!(wide.op, Op::Binary(BinaryOp::Mul | BinaryOp::Div)) && has_a_number && wide.origin == graph[id].origin
+    };
+    graph[id].op == Op::Cast && is_scaling(&graph[graph[id].operands[0]])
 }
 
 struct Evaluation<'a> {
@@ -325,7 +350,8 @@ impl Evaluation<'_> {
     fn dot(&self) -> Result<Array> {
         let wide = if self.node.dtype.is_float() { DType::F32 } else { self.node.dtype };
         let matmul = LibraryCall { op: "MatMul".to_owned(), ..LibraryCall::default() };
-        let sums = &self.on_the_host(&matmul, self.operands_as(&[wide; 2])?)?[0];
+        let factors = if self.rounder.uses_hf32() { self.in_hf32(2)? } else { self.operands_as(&[wide; 2])? };
+        let sums = &self.on_the_host(&matmul, factors)?[0];
         match self.operands.get(2) {
             Some(addend) => self.collect(sums.iter().zip(addend.iter()).map(|(sum, addend)| {
                 let addend = if wide.is_float() { Scalar::from_f64(sum.dtype, addend.to_f64()) } else { addend };
@@ -336,16 +362,33 @@ impl Evaluation<'_> {
     }
 
     fn library(&self, call: &LibraryCall, graph: &Graph) -> Result<Vec<Array>> {
-        let is_product = call.domain.is_empty() && matches!(call.op.as_str(), "MatMul" | "Gemm" | "Conv");
-        if is_product && self.rounder.keeps_sums {
-            return self.on_the_host(call, self.operands.iter().map(|x| self.wide_factor(x)).collect::<Result<_>>()?);
+        if self.rounder.uses_hf32() && may_be_generated(graph, self.node) {
+            return self.on_the_host(call, self.in_hf32(self.operands.len())?);
+        }
+        if self.rounder.keeps_sums && may_be_generated(graph, self.node) {
+            let wide = |(x, &id): (&&Array, &NodeId)| match is_narrowed_by_its_operator(graph, id) {
+                true => self.mapped(x, |value| self.rounder.approximate(value, value.abs())),
+                false => self.mapped(x, |value| self.rounder.factor(value)),
+            };
+            let operands = self.operands.iter().zip(&self.node.operands).map(wide);
+            return self.on_the_host(call, operands.collect::<Result<_>>()?);
         }
         let dtypes: Vec<DType> = self.node.operands.iter().map(|&id| graph[id].dtype).collect();
         self.on_the_host(call, self.operands_as(&dtypes)?)
     }
 
-    fn wide_factor(&self, x: &Array) -> Result<Tensor> {
-        let values = x.iter().map(|value| self.rounder.factor(value.to_f64()));
+    /// The first `count` operands, with the two factors as HF32 may leave them.
+    fn in_hf32(&self, count: usize) -> Result<Vec<Tensor>> {
+        let operand = |slot: usize| match slot {
+            0 | 1 => self.mapped(self.operands[slot], |value| self.rounder.in_hf32(value)),
+            _ => self.mapped(self.operands[slot], |value| self.rounder.exact(value)),
+        };
+        (0..count).map(operand).collect()
+    }
+
+    /// An f32 tensor of what `change` makes of each element.
+    fn mapped(&self, x: &Array, change: impl Fn(f64) -> Scalar) -> Result<Tensor> {
+        let values = x.iter().map(|value| change(value.to_f64()));
         Ok(Array::collect(DType::F32, &x.shape, values, self.memory)?.to_tensor(DType::F32, self.memory)?)
     }
 

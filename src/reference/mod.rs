@@ -14,7 +14,7 @@ mod rounding;
 mod sizes;
 mod transposed;
 
-pub use compare::{Comparison, Mismatch, OutputComparison, compare};
+pub use compare::{Comparison, Mismatch, OutputComparison, compare, compare_with};
 pub use drift::{Drift, DriftKind};
 pub use inputs::{random_indices, random_inputs};
 pub(crate) use interpret::bytes_of;

@@ -1,6 +1,6 @@
 //! How closely each node's value is defined, and the tolerances that follow from it.
 
-use super::interpret::is_exact;
+use super::interpret::{is_exact, may_be_generated};
 use crate::graph::{DType, Graph, Op};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,7 +21,7 @@ pub struct Accuracy {
 }
 
 /// One for each node.
-pub fn accuracies(graph: &Graph) -> Vec<Accuracy> {
+pub fn accuracies(graph: &Graph, hf32: bool) -> Vec<Accuracy> {
     let mut all: Vec<Accuracy> = Vec::with_capacity(graph.nodes.len());
     for node in &graph.nodes {
         let precision = match node.op {
@@ -32,6 +32,9 @@ pub fn accuracies(graph: &Graph) -> Vec<Accuracy> {
         };
         let rounds = precision == Precision::Rounded || node.op == Op::Cast;
         let coarsest = if rounds { coarser(node.dtype, DType::F32) } else { DType::F32 };
+        // HF32 has the mantissa of f16.
+        let is_in_hf32 = hf32 && node.dtype == DType::F32 && may_be_generated(graph, node);
+        let coarsest = if is_in_hf32 { DType::F16 } else { coarsest };
         let mut own = Accuracy { precision, coarsest };
         for operand in node.operands.iter().map(|id| all[id.index()]) {
             own.precision = own.precision.max(operand.precision);

@@ -14,10 +14,10 @@ pub enum Rounding {
     AtOutputs,
     /// Each inexact result is off by a few units in its last place, and each 16-bit node is rounded or not, at random.
     /// This is worse than any device, so that a few runs bound the unluckiest of a million elements.
-    Jittered { seed: u64 },
+    Jittered { seed: u64, hf32: bool },
     /// As `Jittered` in f32, but a 16-bit result is never off by more than rounding it would make it. This is about
     /// as bad as a device, so it shows how far the elements may be off on average.
-    Lifelike { seed: u64 },
+    Lifelike { seed: u64, hf32: bool },
 }
 
 /// Where a node's result goes.
@@ -45,6 +45,8 @@ struct Jitter {
     /// Whether all f32 errors go the same way, as those of a polynomial do over a short range.
     leans: bool,
     coarse: CoarseError,
+    /// Whether the factors of an f32 product may be rounded to HF32.
+    hf32: bool,
 }
 
 /// What a 16-bit result is off by, beyond its error in f32.
@@ -64,11 +66,11 @@ impl Rounding {
             Self::EachOperator => (false, None),
             Self::Wide | Self::WideSums => (true, None),
             Self::AtOutputs => (!role.is_output, None),
-            Self::Jittered { seed } => {
+            Self::Jittered { seed, hf32 } => {
                 let seed = of_this_node(seed);
-                (seed & 1 == 0, Some(Jitter { seed, leans: false, coarse: CoarseError::WorstCase }))
+                (seed & 1 == 0, Some(Jitter { seed, leans: false, coarse: CoarseError::WorstCase, hf32 }))
             }
-            Self::Lifelike { seed } => {
+            Self::Lifelike { seed, hf32 } => {
                 let seed = of_this_node(seed);
                 let (is_wide, coarse) = match seed % 3 {
                     0 => (false, CoarseError::None),
@@ -76,7 +78,7 @@ impl Rounding {
                     1 if !role.is_final => (true, CoarseError::HalfPlace),
                     _ => (true, CoarseError::None),
                 };
-                (is_wide, Some(Jitter { seed, leans: seed & 1 == 0, coarse }))
+                (is_wide, Some(Jitter { seed, leans: seed & 1 == 0, coarse, hf32 }))
             }
         };
         let storage = if is_wide && dtype.is_float() { DType::F32 } else { dtype };
@@ -128,6 +130,19 @@ impl Rounder {
             Some(_) => self.arithmetic(value),
             None => self.exact(Scalar::from_f64(self.dtype, value).to_f64()),
         }
+    }
+
+    /// Whether this is an f32 product whose factors go through [`Self::in_hf32`].
+    pub fn uses_hf32(&self) -> bool {
+        self.dtype == DType::F32 && self.jitter.is_some_and(|jitter| jitter.hf32)
+    }
+
+    /// A factor with the error of a rounding to 10 bits of mantissa, which is the coarser of the two forms of HF32.
+    pub fn in_hf32(&self, value: f64) -> Scalar {
+        const DROPPED_BITS: u32 = (1 << 13) - 1;
+        let is_rounded = value.is_finite() && (value as f32).to_bits() & DROPPED_BITS != 0;
+        let share = self.jitter.filter(|_| is_rounded).map(|jitter| signed_share(jitter.seed ^ value.to_bits()));
+        self.exact(share.map_or(value, |share| value + share * value.abs() / 2048.0))
     }
 
     pub fn is_jittered(&self) -> bool {

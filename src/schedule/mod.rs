@@ -19,7 +19,7 @@ pub(crate) use crate::analysis::identifier::stem;
 pub(crate) use backend::{Backend, Dimensions, KernelSettings};
 pub(crate) use failure::{Failure, Room};
 pub(crate) use kernel::Kernel;
-pub(crate) use partition::{Boundary, Fusion, is_matmul, widens_its_factors};
+pub(crate) use partition::{Boundary, Fusion, is_matmul, repacked, widens_its_factors};
 pub(crate) use plan::{FirstSchedule, plan};
 pub(crate) use program::*;
 pub(crate) use report::*;

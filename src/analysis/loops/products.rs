@@ -109,7 +109,7 @@ impl Nest {
         (reducer == Reducer::Plain(ReduceOp::Sum)).then_some(term)
     }
 
-    pub(super) fn factors_of(&self, sum: ValueId) -> Option<[ValueId; 2]> {
+    pub fn factors_of(&self, sum: ValueId) -> Option<[ValueId; 2]> {
         let ValueOp::Binary(BinaryOp::Mul, left, right) = self.values[self.summed(sum)?].op else { return None };
         Some([left, right])
     }
@@ -129,7 +129,8 @@ impl Nest {
         (guards.is_empty() && op.operands().is_empty()).then_some((*arg, offset))
     }
 
-    fn unwidened(&self, id: ValueId) -> ValueId {
+    /// The value from before a cast that a matrix unit does itself.
+    pub fn unwidened(&self, id: ValueId) -> ValueId {
         let ValueOp::Cast(source) = self.values[id].op else { return id };
         match (self.values[source].dtype, self.values[id].dtype) {
             (DType::F16 | DType::BF16, DType::F32) | (DType::I8, DType::I32) => source,

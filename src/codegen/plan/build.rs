@@ -35,6 +35,7 @@ pub(crate) fn build(host: &Host, files: Vec<String>, bundle: Option<Bundle>) -> 
         target: host.machine.name().to_owned(),
         soc: host.machine.ascend().and_then(|ascend| ascend.soc.clone()),
         bisheng_flags: host.machine.ascend().map(|ascend| ascend.bisheng_flags.clone()).unwrap_or_default(),
+        hf32: host.machine.ascend().is_some_and(|ascend| ascend.uses_hf32),
         prefix: host.prefix.to_owned(),
         cores,
         ub_bytes,

@@ -30,6 +30,9 @@ pub struct Plan {
     /// What bisheng is also given for each kernel.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub bisheng_flags: Vec<String>,
+    /// Whether the factors of generated f32 products are rounded to HF32.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub hf32: bool,
     /// What the names in `model.h` start with.
     pub prefix: String,
     /// The vector cores or multiprocessors that the kernels were tiled for.

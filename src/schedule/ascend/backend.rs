@@ -1,6 +1,6 @@
 //! What the partitioner hears from the Ascend targets.
 
-use crate::analysis::ascend::{self, LANES, Route, Sizes, Staging, StagingRules, Wishes, cube::CubePlan};
+use crate::analysis::ascend::{self, LANES, Route, Sizes, Staging, StagingRules, Wishes, cube::CubePlan, cube::Wanted};
 use crate::analysis::cost::{Assumed, DotRates, Rates};
 use crate::analysis::loops::{Label, Nest};
 use crate::graph::{DType, Ranges};
@@ -23,6 +23,7 @@ pub(crate) fn rates(device: &Ascend) -> Rates {
         operations_per_us: (device.cores as i64 * LANES) as f64 * clock / costs.vector_simple,
         launch_us: (costs.launch + device.cores as f64 * costs.block_dispatch) / clock,
         matrix_types: &[DType::F16, DType::BF16, DType::F32, DType::I8],
+        widens_weights: true,
         dots: device.has_simt().then(|| DotRates {
             step_us: costs.simt_latency / clock,
             products_per_us: (device.cores * WARP_THREADS) as f64 * clock
@@ -57,8 +58,10 @@ impl Backend for AscendBackend<'_> {
 
     fn estimate(&self, kernel: &Kernel, sizes: Assumed, settings: &KernelSettings) -> Result<f64, Failure> {
         if kernel.multiplies {
-            let plan = CubePlan::of(&kernel.nests, &kernel.args, self.device, &self.wishes(settings, sizes.ranges))?;
-            let estimate = plan.microseconds(&Sizes::assumed(&kernel.nests, &kernel.args, sizes), self.device);
+            let wishes = self.wishes(settings, sizes.ranges);
+            let sizes = Sizes::assumed(&kernel.nests, &kernel.args, sizes);
+            let plans = CubePlan::variants(&kernel.nests, &kernel.args, self.device, &wishes, Wanted::At(&sizes))?;
+            let estimate = plans.iter().find_map(|plan| plan.microseconds(&sizes, self.device));
             return estimate.ok_or(Failure::NoSkeleton("positions of more than 32 bits beside a matrix product"));
         }
         if let Some(need) = kernel.nests.iter().find_map(ascend::unmet_need) {

@@ -1,6 +1,6 @@
 //! Ascend's side of the kernel IR: its memory spaces and pipes, and how functions make up a kernel.
 
-pub(crate) use super::cube::CubeInstruction;
+pub(crate) use super::cube::{CubeInstruction, CubeMode};
 pub(crate) use super::instruction::{Copy, Instruction, Reorder};
 pub(crate) use super::plane_call::{Argument, Callee, PlaneCall, PlaneView};
 use super::vector::{Register, Routine};

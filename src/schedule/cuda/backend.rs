@@ -17,6 +17,7 @@ pub(crate) fn rates(gpu: &Cuda) -> Rates {
         operations_per_us: cycles_per_us * hardware::INSTRUCTIONS_PER_CYCLE,
         launch_us: hardware::LAUNCH_US,
         dots: None,
+        widens_weights: false,
         matrix_types: &[],
     }
 }

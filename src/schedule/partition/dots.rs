@@ -2,7 +2,6 @@
 
 use super::{Fusion, is_in_memory, storage};
 use crate::analysis::cost::{DotRates, Rates, typical};
-use crate::graph::library::Window;
 use crate::graph::{Expr, Graph, LibraryCall, Node, Op, UnaryOp};
 
 /// A matrix unit works on blocks of 16 by 16 results, 16 terms deep. It gains nothing on products that fill so little
@@ -45,6 +44,8 @@ pub(super) struct Surroundings {
     feeds_a_kernel: bool,
     /// It makes the scores of a softmax that another product reads, or is that other.
     is_in_attention: bool,
+    /// It is the first of those two.
+    pub makes_scores: bool,
 }
 
 /// The product that a value follows from, and what was done on the way.
@@ -65,6 +66,7 @@ pub(super) fn surroundings(graph: &Graph) -> Vec<Surroundings> {
             for (Descent { product, .. }, weights) in inherited().filter(|(descent, _)| descent.has_sum_of_exps) {
                 if graph[weights].elements() == graph.nodes[product].elements() {
                     all[product].is_in_attention = true;
+                    all[product].makes_scores = true;
                     all[at].is_in_attention = true;
                 }
             }
@@ -98,17 +100,20 @@ pub(super) fn way(graph: &Graph, node: &Node, around: Surroundings, fusion: &Fus
     let factors = super::factors::narrowest(graph, [node.operands[0], node.operands[1]]);
     let is_at_most = |size: &Expr, most: i64| size.as_const().is_some_and(|size| size <= most);
     let results = &sides.rows * &sides.columns;
-    let is_tiny = is_at_most(&sides.depth, FEW_TERMS)
-        || is_at_most(&results, FEW_RESULTS)
+    // However short its heads are, attention gains by not storing its scores.
+    let [few_terms, few_results] = if around.is_in_attention { [1, 1] } else { [FEW_TERMS, FEW_RESULTS] };
+    let is_tiny = is_at_most(&sides.depth, few_terms)
+        || is_at_most(&results, few_results)
         || is_at_most(&(results * &sides.depth), FEW_MULTIPLICATIONS);
     let way = if is_tiny { Way::Plain } else { Way::MatrixUnit };
     rates.matrix_types.contains(&graph[factors[0]].dtype).then_some(way)
 }
 
-/// Whether the node is a generated product of two casts, which it does itself.
+/// Whether the node is a generated product that does the casts of its factors itself, or widens quantised weights.
 pub(crate) fn widens_its_factors(graph: &Graph, node: &Node, fusion: &Fusion, rates: &Rates) -> bool {
     let is_widened = || super::factors::narrowest(graph, [node.operands[0], node.operands[1]])[0] != node.operands[0];
     is_matmul(node) && is_widened() && way(graph, node, Surroundings::default(), fusion, rates).is_some()
+        || super::quantised::widened_by(graph, node, fusion, rates).is_some()
 }
 
 fn sides(graph: &Graph, node: &Node, call: &LibraryCall) -> Option<Sides> {
@@ -128,23 +133,13 @@ fn sides(graph: &Graph, node: &Node, call: &LibraryCall) -> Option<Sides> {
             let depth = shape(0)[usize::from(call.int("transA", 0) == 0)].clone();
             Sides { rows: node.shape[0].clone(), columns: node.shape[1].clone(), depth }
         }
-        "Conv" if node.dtype.is_float() && has_separate_windows(call, shape(0), shape(1)) => Sides {
+        "Conv" if node.dtype.is_float() && call.has_separate_windows(shape(0), shape(1)) => Sides {
             rows: node.shape[1].clone(),
             columns: Expr::product(&node.shape[2..]),
             depth: Expr::product(&shape(1)[1..]),
         },
         _ => return None,
     })
-}
-
-/// Whether each window of a convolution is a single pixel, or they tile the image as patches.
-fn has_separate_windows(call: &LibraryCall, image: &[Expr], weights: &[Expr]) -> bool {
-    let windows = super::factors::windows(call, image, weights);
-    let is_separate = |window: &Window| {
-        let tiles = window.size == 1 || window.size == window.stride && window.dilation == 1;
-        tiles && window.before.is(0) && window.after.is(0)
-    };
-    call.int("group", 1) == 1 && windows.is_some_and(|windows| windows.iter().all(is_separate))
 }
 
 /// Whether threads do the whole MatMul in less time than the launches that fusing it saves.

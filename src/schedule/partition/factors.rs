@@ -2,8 +2,8 @@
 
 use super::dots::Way;
 use super::prepare::{copy, push};
+use super::scales::unscaled;
 use crate::analysis::lower::{MatrixUse, matrix_source};
-use crate::graph::library::Window;
 use crate::graph::{BinaryOp, DType, Expr, Graph, LibraryCall, Node, NodeId, Op, ReduceOp, Scalar};
 
 /// `scale * left @ right + addend_scale * addend`. As in NumPy, leading axes broadcast, and a factor may be a vector.
@@ -23,15 +23,23 @@ struct Rewriter<'a> {
     call: &'a Node,
 }
 
-/// Adds the nodes of a product whose operands are in `graph`, and gives its result.
-pub(super) fn generate(graph: &mut Graph, node: &Node, way: Way) -> NodeId {
+/// Adds the nodes of a product whose operands are in `graph`, and gives its result. With `moves_scales`, a scale on
+/// a factor may be applied to the sums instead.
+pub(super) fn generate(graph: &mut Graph, node: &Node, way: Way, moves_scales: bool) -> NodeId {
     let Op::Library(call) = &node.op else { unreachable!("only library calls are given a way") };
     let mut rewriter = Rewriter { graph, call: node };
-    let problem = match &*call.op {
+    let mut problem = match &*call.op {
         "Gemm" => rewriter.gemm(call),
         "Conv" => rewriter.convolution(call),
         _ => rewriter.matmul(),
     };
+    if moves_scales && way == Way::MatrixUnit {
+        for factor in [&mut problem.left, &mut problem.right] {
+            let Some((source, scale)) = unscaled(rewriter.graph, *factor) else { continue };
+            *factor = source;
+            problem.scale *= scale;
+        }
+    }
     let result = rewriter.solve(&problem, way);
     let result = rewriter.cast(result, node.dtype);
     let result = rewriter.reshape(result, node.shape.clone());
@@ -50,11 +58,6 @@ pub(super) fn narrowest(graph: &Graph, factors: [NodeId; 2]) -> [NodeId; 2] {
         [Some(left), Some(right)] if graph[left].dtype == graph[right].dtype => [left, right],
         _ => factors,
     }
-}
-
-pub(super) fn windows(call: &LibraryCall, image: &[Expr], weights: &[Expr]) -> Option<Vec<Window>> {
-    let sizes: Vec<i64> = weights[2..].iter().map(Expr::as_const).collect::<Option<_>>()?;
-    Window::of(call, image, &sizes).ok()
 }
 
 impl Rewriter<'_> {
@@ -79,7 +82,7 @@ impl Rewriter<'_> {
     fn convolution(&mut self, call: &LibraryCall) -> Problem {
         let [image, weights] = [0, 1].map(|slot| self.call.operands[slot]);
         let filters = self.shape(weights);
-        let windows = windows(call, &self.shape(image), &filters).unwrap_or_default();
+        let windows = call.windows(&self.shape(image), &filters).unwrap_or_default();
         let leading = self.shape(image)[..2].to_vec();
         let with_leading = |sizes: Vec<Expr>| [leading.clone(), sizes].concat();
 

@@ -14,7 +14,9 @@ mod in_place;
 mod merge;
 mod prepare;
 mod prices;
+mod quantised;
 mod regroup;
+mod scales;
 mod settle;
 mod unit;
 mod verdict;
@@ -31,6 +33,7 @@ pub(super) use fingerprint::Twins;
 pub(super) use in_place::in_place;
 pub(super) use prepare::prepared;
 use prices::Prices;
+pub(crate) use quantised::repacked;
 use rustc_hash::FxHashMap;
 pub(super) use settle::{Portion, Settled, settled};
 use std::collections::{BTreeMap, BTreeSet};
@@ -75,6 +78,11 @@ pub(crate) struct Fusion {
 impl Fusion {
     pub fn choices(&self) -> Choices<'_> {
         Choices { library_calls: &self.library_calls, is_deterministic: self.deterministic }
+    }
+
+    /// Whether a product of this node may share a kernel with a softmax and another product, be they its own.
+    fn joins_attention(&self, node: &str) -> bool {
+        self.enabled && !self.strict_rounding && !self.apart.contains(node)
     }
 
     /// For a kernel that holds these of the user's nodes. A node's strategy outranks the general one.

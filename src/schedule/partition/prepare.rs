@@ -2,7 +2,7 @@
 //! dense, and no node has more operands than a kernel can take.
 
 use super::dots::{self, Way};
-use super::{Fusion, MOST_TENSORS, factors, storage};
+use super::{Fusion, MOST_TENSORS, factors, scales, storage};
 use crate::analysis::cost::Rates;
 use crate::graph::{Expr, Graph, Node, NodeId, Op};
 use rustc_hash::FxHashSet;
@@ -17,12 +17,21 @@ pub(in crate::schedule) fn prepared(source: &Graph, fusion: &Fusion, rates: &Rat
     let mut graph = source.clone();
     let mut fused_dots = BTreeSet::new();
     let surroundings = dots::surroundings(source);
+    let mut scores = FxHashSet::default();
     let mut moved: Vec<NodeId> = Vec::with_capacity(graph.nodes.len());
     for mut node in std::mem::take(&mut graph.nodes) {
         node.operands.iter_mut().chain(&mut node.after).for_each(|id| *id = moved[id.index()]);
-        if let Some(way) = dots::way(&graph, &node, surroundings[moved.len()], fusion, rates) {
+        let around = surroundings[moved.len()];
+        if let Some(way) = dots::way(&graph, &node, around, fusion, rates) {
+            let moves_scales = around.makes_scores && fusion.joins_attention(&node.origin);
             fused_dots.extend((way == Way::Fused).then(|| node.origin.to_string()));
-            moved.push(factors::generate(&mut graph, &node, way));
+            let result = factors::generate(&mut graph, &node, way, moves_scales);
+            scores.extend(moves_scales.then_some(result));
+            moved.push(result);
+            continue;
+        }
+        if let Some(wide) = scales::before_rounding(&graph, &node).filter(|_| scores.contains(&node.operands[0])) {
+            moved.push(wide);
             continue;
         }
         match node.op {

@@ -188,7 +188,14 @@ mod tests {
         type Schedule = ();
 
         fn rates(&self) -> Rates {
-            Rates { bytes_per_us: 1e6, operations_per_us: 1e7, launch_us: 2.0, dots: None, matrix_types: &[] }
+            Rates {
+                bytes_per_us: 1e6,
+                operations_per_us: 1e7,
+                launch_us: 2.0,
+                dots: None,
+                matrix_types: &[],
+                widens_weights: false,
+            }
         }
 
         fn estimate(&self, _: &Kernel, _: Assumed, _: &KernelSettings) -> Result<f64, Failure> {

@@ -82,6 +82,8 @@ pub(crate) struct Ascend {
     pub costs: Costs,
     /// Further arguments for compiling a kernel.
     pub bisheng_flags: Vec<String>,
+    /// Whether the Cube rounds f32 factors to HF32.
+    pub uses_hf32: bool,
     /// Only tests turn it off, to reach the scalar unit of `dav-2201`.
     pub uses_vector_unit: bool,
 }
@@ -104,6 +106,7 @@ impl Ascend {
             l2_bytes,
             costs,
             bisheng_flags,
+            uses_hf32: false,
             uses_vector_unit: true,
         }
     }

@@ -3,4 +3,5 @@
 mod card;
 mod dynamic;
 mod plans;
+mod products;
 mod tuning;

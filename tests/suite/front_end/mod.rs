@@ -5,7 +5,7 @@ mod drift;
 mod fixed_inputs;
 mod json;
 mod onnx;
-mod onnx_writer;
+pub mod onnx_writer;
 mod random_numbers;
 mod simplify;
 mod sizes;

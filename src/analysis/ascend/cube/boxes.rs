@@ -6,12 +6,15 @@ use super::Misfit;
 use crate::analysis::ascend::kernel::Reach;
 use crate::analysis::ascend::search::Search;
 use crate::analysis::ascend::{
-    Condition, Frame, LANES, Lets, Method, Recipe, Sizes, Subject, TileRecipe, Tiling, Wishes,
+    Access, Condition, Engine, Frame, LANES, Lets, Method, Recipe, Sizes, Subject, TileRecipe, Tiling, Wishes, frame,
 };
 use crate::analysis::loops::{Arg, Axis, AxisKind, AxisSet, Nest, NestBuilder, ValueId, ValueOp};
 use crate::graph::expr::{Atom, Var};
 use crate::graph::{DType, Expr, Scalar};
 use crate::target::ascend::Ascend;
+
+/// The scalar unit may fetch this many elements for a box.
+const FEW_ELEMENTS: f64 = 4.0;
 
 /// The symbol of the position along an axis of the whole nest at which a box starts.
 pub(crate) fn coordinate(axis: usize) -> String {
@@ -45,6 +48,15 @@ impl Corner {
         };
         let positions = (0..nest.axes.len()).map(position).collect();
         (builder, Self(positions))
+    }
+
+    /// Adds these axes of `nest` to the box, which walks all of each.
+    pub fn with_whole(mut self, nest: &Nest, axes: impl Iterator<Item = usize>, builder: &mut NestBuilder) -> Self {
+        for axis in axes {
+            builder.nest.axes.push(nest.axes[axis].clone());
+            self.0[axis] = builder.nest.axis_var(builder.nest.axes.len() - 1);
+        }
+        self
     }
 
     pub fn position(&self, atom: &Atom) -> Option<Expr> {
@@ -84,20 +96,31 @@ pub(super) fn narrow_positions(nest: &Nest) -> Vec<Condition> {
 }
 
 impl BoxPlan {
-    /// The last axis of `nest` lies along the lanes, whole. Its positions must be [narrow](narrow_positions).
-    pub(super) fn of(nest: Nest, args: &[Arg], device: &Ascend, wishes: &Wishes) -> Result<Self, Misfit> {
+    /// A box spans all axes of `nest` but the first of several. Its positions must be [narrow](narrow_positions).
+    pub(super) fn of(
+        nest: Nest,
+        tile_elements: Option<i64>,
+        args: &[Arg],
+        device: &Ascend,
+        wishes: &Wishes,
+    ) -> Result<Self, Misfit> {
         let subject = Subject { is_a_box: true, narrow_lanes: Vec::new(), ..Subject::new(nest, args, device) };
         let is_checked = subject.nest.values.iter().any(|value| matches!(value.op, ValueOp::Index { .. }));
         if is_checked || subject.accesses.iter().any(|access| !access.map.irregular.is(0) || access.bounds.is_none()) {
             return Err(Misfit::Irregular);
         }
-        let wishes = &Wishes { strict_rounding: wishes.strict_rounding, cores: Some(1), ..Wishes::default() };
+        let wishes =
+            &Wishes { strict_rounding: wishes.strict_rounding, cores: Some(1), tile_elements, ..Wishes::default() };
         let sized = &Sizes::default().bound(&subject);
         let search =
             Search { subject: &subject, sized, device, wishes, reach: Reach::TheseSizes, shares_launch: false };
-        let choice = search.best_under(&frame(&subject)).ok_or(Misfit::NoRoom)?;
+        let choices = frames(&subject, sized, device).into_iter().filter_map(|frame| search.best_under(&frame));
+        let choice = choices.min_by(|a, b| a.cycles.total_cmp(&b.cycles)).ok_or(Misfit::NoRoom)?;
         let Recipe::Tiles(recipe) = choice.recipe else { return Err(Misfit::Irregular) };
-        if recipe.transfers.iter().flatten().any(|transfer| transfer.method == Method::Elements) {
+        let is_large = |access: &Access| subject.count(access.axes) > FEW_ELEMENTS;
+        let mut transfers = recipe.transfers.iter().zip(&subject.accesses);
+        if transfers.any(|(it, access)| it.as_ref().is_some_and(|it| it.method == Method::Elements) && is_large(access))
+        {
             return Err(Misfit::Irregular);
         }
         let tiling = recipe.tiling(&subject, device, &mut Lets::default());
@@ -111,12 +134,27 @@ impl BoxPlan {
     }
 }
 
-fn frame(subject: &Subject) -> Frame {
+/// A box of rows and columns has its lanes along the columns. One with more axes has a choice.
+fn frames(subject: &Subject, sized: &Subject, device: &Ascend) -> Vec<Frame> {
     let last = subject.nest.axes.len() - 1;
+    if last > 1 {
+        let spanned = subject.nest.all_axes() & !AxisSet::only(0);
+        let mut spanning: Vec<Frame> = Vec::new();
+        for mut frame in frame::frames(subject, sized, Engine::Vector, device) {
+            frame.whole = spanned & !AxisSet::only(1);
+            spanned.iter().for_each(|axis| frame.seeds[axis] = subject.count(AxisSet::only(axis)) as i64);
+            // Axis 1 may be cut short, so it can only be the outermost of the lanes.
+            let is_dense = !frame.lanes.contains(&0) && !frame.lanes.iter().rev().skip(1).any(|&axis| axis == 1);
+            if is_dense && spanned.is_within(frame.tiled()) && !spanning.iter().any(|it| it.has_the_axes_of(&frame)) {
+                spanning.push(frame);
+            }
+        }
+        return spanning;
+    }
     let mut seeds = vec![1; last + 1];
     let mut granules = vec![1; last + 1];
     seeds[last] = subject.count(AxisSet::only(last)) as i64;
     granules[last] = LANES;
     let whole = subject.nest.reduced_axes();
-    Frame { lanes: vec![last], loops: (0..last).collect(), whole, seeds, granules, chunked: false, strips: None }
+    vec![Frame { lanes: vec![last], loops: (0..last).collect(), whole, seeds, granules, chunked: false, strips: None }]
 }

@@ -2,13 +2,14 @@
 //! tile instead of replaying them all.
 
 use super::ProductPlan;
-use super::tiles::{CubeTiling, FRACTAL};
+use super::pipes::{Pipes, Reading, TileWork};
+use super::tiles::{CubeTiling, Shape};
 use crate::analysis::ascend::access::number;
 use crate::analysis::ascend::cost::overlapped;
 use crate::analysis::ascend::{Lets, Sizes};
 use crate::analysis::loops::{ArgId, AxisSet, Factor, Nest, Order, ValueId, ValueOp, axes_in};
-use crate::graph::{DType, Expr};
-use crate::target::ascend::{Ascend, BLOCK_BYTES, SECTOR_BYTES};
+use crate::graph::Expr;
+use crate::target::ascend::Ascend;
 
 /// What one nest of products asks of the device, in cycles.
 #[derive(Clone, Copy, Debug, Default)]
@@ -22,69 +23,8 @@ pub(crate) struct CubeCost {
     /// Of global memory and L2, for all cores together.
     pub memory: f64,
     pub is_mixed: bool,
-}
-
-/// Busy cycles on a Cube core's pipes, for one tile.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Pipes {
-    pub staging: f64,
-    pub feeding: f64,
-    pub multiplying: f64,
-    pub draining: f64,
-}
-
-/// One tile of one product, in elements.
-pub(super) struct TileWork {
-    pub rows: f64,
-    pub columns: f64,
-    pub depth: f64,
-    pub chunk: f64,
-    pub step: f64,
-    pub dtype: DType,
-    pub orders: [Order; 2],
-    pub result_bytes: f64,
-}
-
-impl TileWork {
-    /// What staging both factors reads, in whole sectors.
-    pub fn loaded_bytes(&self) -> f64 {
-        self.bursts().iter().map(|(count, bytes)| count * bytes).sum()
-    }
-
-    /// For each factor, how many runs it is read in, and the bytes of each.
-    fn bursts(&self) -> [(f64, f64); 2] {
-        let chunks = (self.depth / self.chunk).ceil();
-        let in_sectors = |elements: f64| padded(elements * self.dtype.bytes() as f64, SECTOR_BYTES as f64);
-        [(self.orders[0], self.rows), (self.orders[1], self.columns)].map(|(order, lines)| match order {
-            Order::AlongDepth => (lines * chunks, in_sectors(self.depth / chunks)),
-            Order::AcrossDepth => (self.depth, in_sectors(lines)),
-        })
-    }
-
-    pub fn pipes(&self, device: &Ascend) -> Pipes {
-        let costs = &device.costs;
-        let bytes = self.dtype.bytes() as f64;
-        let chunks = (self.depth / self.chunk).ceil();
-        let steps = (self.depth / self.step).ceil();
-        let [rows, columns] = [self.rows, self.columns].map(|lines| padded(lines, FRACTAL as f64));
-        let terms_in_a_cycle = if self.dtype == DType::F32 { costs.mmad_f32_depth } else { BLOCK_BYTES as f64 / bytes };
-        let fractals = rows * columns / (FRACTAL * FRACTAL) as f64;
-        let staged = |(count, bytes): (f64, f64)| {
-            (count * (bytes / costs.l1_bytes_per_cycle).max(costs.l1_row)).max(chunks * costs.dma_issue)
-        };
-        let fed = |lines: f64, rate: f64| (lines * self.depth * bytes / rate).max(steps * costs.l0_issue);
-        let row_bytes = padded(self.columns * self.result_bytes, SECTOR_BYTES as f64);
-        Pipes {
-            staging: self.bursts().map(staged).iter().sum(),
-            feeding: fed(rows, costs.l0a_bytes_per_cycle) + fed(columns, costs.l0b_bytes_per_cycle),
-            multiplying: fractals * (self.depth / terms_in_a_cycle).ceil() + steps * costs.mmad_issue,
-            draining: self.rows * (row_bytes / costs.fixpipe_bytes_per_cycle).max(costs.fixpipe_row),
-        }
-    }
-}
-
-fn padded(size: f64, multiple: f64) -> f64 {
-    (size / multiple).ceil() * multiple
+    /// Of the second launch, if there is one.
+    pub merging: f64,
 }
 
 impl CubeCost {
@@ -105,8 +45,23 @@ impl CubeCost {
         let last_end = ends.map(|(core, busy)| core as f64 * costs.block_dispatch + busy).fold(0.0, f64::max);
         let memory: f64 = nests.iter().map(|nest| nest.memory).sum();
         let mixing = if nests.iter().any(|nest| nest.is_mixed) { costs.mixed_launch } else { 0.0 };
-        costs.launch + mixing + overlapped([last_end, memory + costs.load_latency])
+        costs.launch
+            + mixing
+            + overlapped([last_end, memory + costs.load_latency])
+            + nests.iter().map(|nest| nest.merging).sum::<f64>()
     }
+}
+
+/// The bytes of a launch's factors.
+#[derive(Clone, Copy, Default)]
+struct Traffic {
+    /// What comes from global memory.
+    missed: f64,
+    /// What all tiles stage, and how much of that has to wait for global memory, whichever core asked for it first.
+    staged: f64,
+    cold: f64,
+    /// What else passes through L2, with writes at their weight.
+    beside: f64,
 }
 
 impl ProductPlan {
@@ -114,85 +69,142 @@ impl ProductPlan {
         let costs = &device.costs;
         let shape = self.shape.at(sizes);
         let tiling = shape.tiling(self.limits, device, &mut Lets::default());
-        let tiles = number(&tiling.tiles);
+        let parts = number(&tiling.parts);
+        let tiles = number(&tiling.tiles) * parts;
         if tiles == 0.0 {
             return CubeCost::default();
         }
-        let rows = number(&shape.rows) / number(&tiling.row_tiles);
-        let columns = number(&shape.columns) / number(&tiling.column_tiles);
+        let works: Vec<TileWork> = (0..self.direct.len()).map(|at| self.work(at, &shape, &tiling, sizes)).collect();
+        let traffic = self.traffic(&works, &tiling, sizes, device);
         let mut cost = CubeCost { tiles, cores: self.limits.cores as f64, ..CubeCost::default() };
-        let mut loaded = 0.0;
-        for (product, direct) in self.products.each.iter().zip(&self.direct) {
-            let result = direct.as_ref().map_or(product.sum, |direct| self.nest.stores[direct.store].value);
-            let work = TileWork {
-                rows,
-                columns,
-                depth: number(&shape.depth).max(1.0),
-                chunk: number(&tiling.chunk),
-                step: number(&tiling.step),
-                dtype: shape.dtype,
-                orders: [product.left.order, product.right.order],
-                result_bytes: self.nest.values[result].dtype.bytes() as f64,
-            };
-            let Pipes { staging, feeding, multiplying, draining } = work.pipes(device);
-            // With one slot in L0C the Cube stands still while it is drained, though the next factors come in.
-            let on_the_cube = if tiling.sum_slots.is(1) { multiplying.max(feeding) + draining } else { multiplying };
-            cost.period += overlapped([staging, feeding, on_the_cube, draining]);
-            let first_chunk = staging.min(multiplying) * (work.chunk / work.depth).min(1.0);
-            let last_drain = if tiling.sum_slots.is(1) { 0.0 } else { draining };
-            cost.ends = costs.load_latency + first_chunk + costs.mmad_latency + last_drain + costs.store_latency;
-            loaded += work.loaded_bytes() * tiles;
+        let mut on_vectors = 0.0;
+        for (product, work) in self.products.each.iter().zip(&works) {
+            let Pipes { staging, feeding, multiplying, draining } = work.pipes(traffic.cold / traffic.staged, device);
+            // With one slot in L0C the Cube stands still while it is drained, though the next factors come in. Unit
+            // flags let the last step and the first of the next tile run beside that.
+            let beside = if self.streams_sums(&tiling) { multiplying * (2.0 / work.steps()).min(1.0) } else { 0.0 };
+            let standstill = if tiling.sum_slots.is(1) { (draining - beside).max(0.0) } else { 0.0 };
+            let period = overlapped([staging, multiplying.max(feeding) + standstill, draining]);
+            cost.period += period;
+            // A core's only tile passes through each pipe in turn, chunk by chunk.
+            let of_a_chunk = (work.chunk / work.depth).min(1.0);
+            let alone = staging.max(multiplying).max(feeding) + staging.min(multiplying) * of_a_chunk + draining;
+            cost.ends = costs.load_latency + (alone - period).max(0.0) + costs.mmad_latency + costs.store_latency;
+            for (factor, lines) in [(&product.left, work.rows), (&product.right, work.columns)] {
+                let Some(prologue) = self.prologue_of(factor.arg) else { continue };
+                let widening = prologue.plan.cycles_for(lines, work.depth, device);
+                let runs = if factor.order == Order::AlongDepth { lines / of_a_chunk } else { work.depth };
+                let widening = widening.max(runs / 2.0 * costs.dma_row);
+                on_vectors += widening + costs.load_latency + costs.store_latency;
+                cost.ends += widening.min(period) * of_a_chunk + costs.cross_core_latency;
+            }
         }
-        cost.is_mixed = self.in_ring().next().is_some();
-        if let Some(epilogue) = &self.epilogue {
-            let on_vectors = epilogue.plan.cycles_for(rows, columns, device);
-            cost.period = overlapped([cost.period, on_vectors]);
-            cost.ends += costs.cross_core_latency + costs.load_latency + on_vectors + costs.store_latency;
+
+        let [rows, columns] = [works[0].rows, works[0].columns];
+        let in_ring = self.in_ring().count() as f64;
+        let ring_bytes = in_ring * rows * columns * self.sum_type().bytes() as f64;
+        cost.is_mixed = !self.prologues.is_empty() || in_ring > 0.0 && !self.is_in_parts();
+        if self.is_in_parts() {
+            let sharers = number(&tiling.sharers(&shape.rows));
+            let read = if self.shape.is_fixed() { parts } else { self.limits.most_parts as f64 };
+            let loading = (read * ring_bytes / sharers / costs.dma_bytes_per_cycle).max(read * costs.dma_issue);
+            let dispatch = number(&tiling.tiles) * sharers * costs.block_dispatch;
+            cost.merging = costs.launch + dispatch + costs.load_latency + 1.5 * loading + costs.store_latency;
+        } else if let Some(epilogue) = &self.epilogue {
+            let finishing = epilogue.plan.cycles_for(rows, columns, device);
+            on_vectors += finishing;
+            cost.ends +=
+                costs.cross_core_latency + costs.load_latency + finishing.min(cost.period) + costs.store_latency;
         }
-        cost.memory = self.memory_cycles(loaded, &tiling, sizes, device);
+        cost.period = overlapped([cost.period, on_vectors]);
+
+        let factors: Vec<ArgId> = self.products.each.iter().flat_map(|it| [it.left.arg, it.right.arg]).collect();
+        let missed = traffic.missed + beside_the_factors(&self.nest, &factors, sizes);
+        let through_the_ring = tiles * ring_bytes * (1.0 + costs.l2_write_share);
+        let hits = (traffic.staged + traffic.beside - traffic.missed).max(0.0) + through_the_ring;
+        cost.memory = missed / costs.gm_bytes_per_cycle + hits / costs.l2_bytes_per_cycle;
         cost
     }
 
-    /// `loaded` is what all tiles stage. Each factor comes from global memory once, or once for each band of tiles.
-    fn memory_cycles(&self, loaded: f64, tiling: &CubeTiling, sizes: &Sizes, device: &Ascend) -> f64 {
-        let costs = &device.costs;
-        let nest = &self.nest;
+    /// The average tile of one of the products. `shape` and `tiling` are at these `sizes`.
+    fn work(&self, at: usize, shape: &Shape, tiling: &CubeTiling, sizes: &Sizes) -> TileWork {
+        let product = &self.products.each[at];
+        let direct = self.direct[at].as_ref();
+        let result = direct.map_or(product.sum, |direct| self.nest.stores[direct.store].value);
+        let depth = (number(&shape.depth) / number(&tiling.parts)).max(1.0);
+        let chunk = number(&tiling.chunk);
+
+        // Each of the two slots is filled again for each column that a core comes to.
+        let run = (number(&tiling.tiles) / self.limits.cores as f64).ceil();
+        let columns_met = 1.0 + (run - 1.0) / number(&tiling.band);
+        let slots_in_turn = 2.0 / ((depth / chunk).ceil() * self.direct.len() as f64);
+        let right_share = if tiling.keeps_right { (columns_met * slots_in_turn / run).min(1.0) } else { 1.0 };
+        let reading = |factor: &Factor, share: f64| {
+            let pitch = self.prologue_of(factor.arg).map_or_else(|| sizes.value(&factor.pitch), |it| it.ring_pitch);
+            Reading { order: factor.order, pitch: pitch as f64, share }
+        };
+        TileWork {
+            rows: number(&shape.rows) / number(&tiling.row_tiles),
+            columns: number(&shape.columns) / number(&tiling.column_tiles),
+            depth,
+            chunk,
+            step: number(&tiling.step),
+            dtype: shape.dtype,
+            factors: [reading(&product.left, 1.0), reading(&product.right, right_share)],
+            result: self.nest.values[result].dtype,
+            result_pitch: direct.map_or(tiling.most_columns, |direct| sizes.value(&direct.pitch)) as f64,
+        }
+    }
+
+    /// Each factor comes from global memory once, or once for each band of tiles.
+    fn traffic(&self, works: &[TileWork], tiling: &CubeTiling, sizes: &Sizes, device: &Ascend) -> Traffic {
         let products = &self.products;
-        let count = |axes: AxisSet| sizes.value(&nest.positions(axes)) as f64;
-        let in_l2 = device.l2_bytes as f64 * costs.l2_usable_share;
-        let bands = (number(&tiling.row_tiles) / number(&tiling.band)).ceil();
+        let count = |axes: AxisSet| sizes.value(&self.nest.positions(axes)) as f64;
+        let in_l2 = device.l2_bytes as f64 * device.costs.l2_usable_share;
+        let [tiles, band] = [&tiling.tiles * &tiling.parts, tiling.band.clone()].map(|it| number(&it));
+        let bands = (number(&tiling.row_tiles) / band).ceil();
+        // How many cores ask for the same chunk of each factor at about the same time.
+        let cores = self.limits.cores as f64;
+        let in_step = !tiling.keeps_right || tiles <= cores;
+        let askers = if in_step { [(cores / band).max(1.0), band.min(cores)] } else { [1.0; 2] };
+
+        let mut traffic = Traffic::default();
         let mut seen: Vec<(ArgId, &Expr)> = Vec::new();
-        let mut missed = 0.0;
-        for product in &products.each {
-            for (Factor { arg, base, .. }, lines, rounds) in
-                [(&product.left, &products.rows, 1.0), (&product.right, &products.columns, bands)]
-            {
+        for (product, work) in products.each.iter().zip(works) {
+            let sides = [(&product.left, &products.rows, 1.0), (&product.right, &products.columns, bands)];
+            for (side, (Factor { arg, base, .. }, lines, rounds)) in sides.into_iter().enumerate() {
+                let staged = work.loaded_bytes()[side] * tiles;
+                traffic.staged += staged;
                 let matrix =
                     count(lines.iter().copied().chain([products.depth]).collect()) * products.dtype.bytes() as f64;
+                let all = matrix * count(axes_in(base, &[]));
                 let rounds = if matrix > in_l2 / 2.0 { rounds } else { 1.0 };
-                if !seen.contains(&(*arg, base)) {
-                    missed += matrix * count(axes_in(base, &[])) * rounds;
+                if let Some(prologue) = self.prologue_of(*arg) {
+                    let narrow = loaded_bytes(&prologue.nest, &[], sizes);
+                    traffic.missed += narrow * rounds;
+                    traffic.beside += staged * (narrow / all + device.costs.l2_write_share);
+                } else if !seen.contains(&(*arg, base)) {
+                    traffic.missed += all * rounds;
+                    traffic.cold += (all * rounds * askers[side]).min(staged);
                     seen.push((*arg, base));
                 }
             }
         }
-
-        let factors: Vec<ArgId> = seen.iter().map(|(arg, _)| *arg).collect();
-        let through_the_ring =
-            self.in_ring().count() as f64 * count(nest.outer_axes()) * self.sum_type().bytes() as f64;
-        let hits = (loaded - missed).max(0.0) + through_the_ring * (1.0 + costs.l2_write_share);
-        (missed + beside_the_factors(nest, &factors, sizes)) / costs.gm_bytes_per_cycle
-            + hits / costs.l2_bytes_per_cycle
+        traffic
     }
 }
 
 /// The bytes that a nest stores, and that it loads from other tensors than `factors`.
 pub(super) fn beside_the_factors(nest: &Nest, factors: &[ArgId], sizes: &Sizes) -> f64 {
+    let elements = sizes.value(&nest.positions(nest.outer_axes())) as f64;
+    let stores = nest.stores.iter().map(|store| elements * nest.values[store.value].dtype.bytes() as f64);
+    loaded_bytes(nest, factors, sizes) + stores.sum::<f64>()
+}
+
+/// From all tensors but `skipped`.
+fn loaded_bytes(nest: &Nest, skipped: &[ArgId], sizes: &Sizes) -> f64 {
     let variation = nest.variation();
-    let bytes =
-        |id: ValueId, axes: AxisSet| sizes.value(&nest.positions(axes)) as f64 * nest.values[id].dtype.bytes() as f64;
-    let is_other_load =
-        |&id: &ValueId| matches!(nest.values[id].op, ValueOp::Load { arg, .. } if !factors.contains(&arg));
-    let loads = nest.value_ids().filter(is_other_load).map(|id| bytes(id, variation[id]));
-    loads.chain(nest.stores.iter().map(|store| bytes(store.value, nest.outer_axes()))).sum()
+    let bytes = |id: ValueId| sizes.value(&nest.positions(variation[id])) as f64 * nest.values[id].dtype.bytes() as f64;
+    let counts = |&id: &ValueId| matches!(nest.values[id].op, ValueOp::Load { arg, .. } if !skipped.contains(&arg));
+    nest.value_ids().filter(counts).map(bytes).sum()
 }

@@ -4,17 +4,21 @@ pub(crate) mod attention;
 mod boxes;
 mod cost;
 mod outlet;
+mod pipes;
 mod products;
+mod prologue;
+mod split;
 mod tiles;
 
-use super::{Sizes, Wishes};
+use super::{Condition, Sizes, Wishes};
 use crate::analysis::loops::{Arg, Nest};
 use crate::target::ascend::Ascend;
 use attention::AttentionPlan;
 pub(crate) use boxes::{BoxPlan, coordinate};
 use cost::CubeCost;
-pub(crate) use outlet::DirectStore;
-pub(crate) use products::{Epilogue, ProductPlan, RING_AT, RING_SLOTS, Ring};
+pub(crate) use outlet::{DirectStore, Outlet};
+pub(crate) use products::{Epilogue, PARTS, ProductPlan, RING_AT, RING_SLOTS, Ring};
+pub(crate) use prologue::Prologue;
 pub(crate) use tiles::{BIAS_BYTES, CubeTiling};
 
 /// Why a kernel cannot run on the Cube.
@@ -28,38 +32,67 @@ pub(crate) enum Misfit {
     NoRoom,
 }
 
+/// One variant of a kernel.
 #[derive(Clone)]
-pub(crate) enum CubePlan {
+pub(crate) struct CubePlan {
+    pub conditions: Vec<Condition>,
+    /// They are numbered after the kernel's own tensors.
+    pub scratch: Vec<Arg>,
+    pub work: CubeWork,
+}
+
+#[derive(Clone)]
+pub(crate) enum CubeWork {
     /// One for each nest. They share a launch.
     Products(Vec<ProductPlan>),
-    /// One for each variant.
-    Attention(Vec<AttentionPlan>),
+    Attention(Box<AttentionPlan>),
+}
+
+/// Which variants to plan.
+#[derive(Clone, Copy)]
+pub(crate) enum Wanted<'a> {
+    All,
+    /// Only the one that serves these sizes, if any does.
+    At(&'a Sizes),
+}
+
+impl Wanted<'_> {
+    fn includes(self, conditions: &[Condition]) -> bool {
+        match self {
+            Self::All => true,
+            Self::At(sizes) => conditions.iter().all(|condition| sizes.meet(condition)),
+        }
+    }
+
+    /// Whether no later variant is needed, after a wanted one with these conditions.
+    fn ends_with(self, conditions: &[Condition]) -> bool {
+        conditions.is_empty() || matches!(self, Self::At(_))
+    }
 }
 
 impl CubePlan {
-    /// Scratch tensors are numbered after `args`.
-    pub fn of(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wishes) -> Result<Self, Misfit> {
-        if let [nest] = nests
-            && nest.inner_loops().len() > 1
-        {
-            return attention::plan(nest, args, device, wishes).map(Self::Attention);
+    /// In the order in which they are tried.
+    pub fn variants(
+        nests: &[Nest],
+        args: &[Arg],
+        device: &Ascend,
+        wishes: &Wishes,
+        wanted: Wanted,
+    ) -> Result<Vec<Self>, Misfit> {
+        match nests {
+            [nest] if nest.inner_loops().len() > 1 => attention::variants(nest, args, device, wishes, wanted),
+            _ => products::variants(nests, args, device, wishes, wanted),
         }
-        let mut args = args.to_vec();
-        let plans = nests.iter().map(|nest| ProductPlan::of(nest, &mut args, device, wishes));
-        plans.collect::<Result<_, _>>().map(Self::Products)
     }
 
-    /// Of the variant that serves these sizes, if one does.
+    /// `None` if it does not serve these sizes.
     pub fn microseconds(&self, sizes: &Sizes, device: &Ascend) -> Option<f64> {
-        match self {
-            Self::Products(plans) => {
+        Wanted::At(sizes).includes(&self.conditions).then(|| match &self.work {
+            CubeWork::Products(plans) => {
                 let costs: Vec<CubeCost> = plans.iter().map(|plan| plan.cost(sizes, device)).collect();
-                Some(CubeCost::together(&costs, device) / device.clock_mhz as f64)
+                CubeCost::together(&costs, device) / device.clock_mhz as f64
             }
-            Self::Attention(variants) => {
-                let serves = |plan: &&AttentionPlan| plan.conditions.iter().all(|condition| sizes.meet(condition));
-                variants.iter().find(serves).map(|plan| plan.microseconds(sizes, device))
-            }
-        }
+            CubeWork::Attention(plan) => plan.microseconds(sizes, device),
+        })
     }
 }

@@ -1,4 +1,4 @@
-//! Finds the results that a Cube core can finish by itself: with a bias before the sum, and a ReLU and a cast after it.
+//! Finds the results that a Cube core can finish by itself: with a bias before the sum, and a ReLU, a scale and a cast after.
 
 use super::tiles::FRACTAL;
 use crate::analysis::loops::{Arg, ArgId, Nest, Product, Products, ValueId, ValueOp, axes_in};
@@ -12,7 +12,15 @@ pub(crate) struct DirectStore {
     /// From one row to the next.
     pub pitch: Expr,
     pub bias: Option<Bias>,
+    pub outlet: Outlet,
+}
+
+/// What Fixpipe does to the sums before it casts them.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Outlet {
     pub has_relu: bool,
+    /// Integer sums become floats only by way of a scale.
+    pub scale: Option<f32>,
 }
 
 /// A value for each column, which are contiguous.
@@ -36,22 +44,63 @@ impl DirectStore {
         let pitch = row_pitch(nest, products, &nest.stores[store].offset)?;
 
         let mut value = nest.stores[store].value;
+        let result = nest.values[value].dtype;
         if let ValueOp::Cast(wide) = nest.values[value].op
-            && nest.values[value].dtype.is_half()
+            && result.is_half()
         {
             value = wide;
         }
-        let is_zero =
-            |id: ValueId| matches!(nest.values[id].op, ValueOp::Const(it) if it.dtype == DType::F32 && it.bits == 0);
-        let rectified = operands(nest, value, BinaryOp::Max).find(|&(_, other)| is_zero(other));
-        value = rectified.map_or(value, |(operand, _)| operand);
+        let mut outlet = Outlet::default();
+        value = outlet.take_relu(nest, value);
+        if can_scale(nest.values[product.sum].dtype, result, device) {
+            value = outlet.take_scale(nest, value, product.sum);
+            value = outlet.take_relu(nest, value);
+        }
         let bias = match operands(nest, value, BinaryOp::Add).find(|&(sum, _)| sum == product.sum) {
             Some((_, addend)) => Some(Bias::of(nest, products, addend, args, device)?),
             None if value == product.sum => None,
             None => return None,
         };
-        Some(Self { store, pitch, bias, has_relu: rectified.is_some() })
+        Some(Self { store, pitch, bias, outlet })
     }
+}
+
+impl Outlet {
+    /// Each of these takes on the step that makes `value`, if it can, and gives the value before it.
+    fn take_relu(&mut self, nest: &Nest, value: ValueId) -> ValueId {
+        let is_zero = |id: ValueId| float(nest, id).is_some_and(|number| number.to_bits() == 0);
+        let rectified = operands(nest, value, BinaryOp::Max).find(|&(_, other)| is_zero(other));
+        self.has_relu |= rectified.is_some();
+        rectified.map_or(value, |(operand, _)| operand)
+    }
+
+    /// Fixpipe keeps only 10 bits of a scale's mantissa, and applies its ReLU first.
+    fn take_scale(&mut self, nest: &Nest, mut value: ValueId, sum: ValueId) -> ValueId {
+        const DROPPED_BITS: u32 = (1 << 13) - 1;
+        let factor = operands(nest, value, BinaryOp::Mul).find_map(|(it, by)| Some((it, float(nest, by)?)));
+        let is_exact = |&(_, by): &(ValueId, f32)| by.is_normal() && by.to_bits() & DROPPED_BITS == 0;
+        if let Some((operand, by)) = factor.filter(is_exact).filter(|(_, by)| *by > 0.0 || !self.has_relu) {
+            self.scale = Some(by);
+            value = operand;
+        }
+        match nest.values[value].op {
+            ValueOp::Cast(whole) if nest.values[whole].dtype == DType::I32 && nest.values[sum].dtype == DType::I32 => {
+                self.scale.get_or_insert(1.0);
+                whole
+            }
+            _ => value,
+        }
+    }
+}
+
+/// The modes of Fixpipe that scale. The one from f32 to f32 is left out, since it is good to only about 1e-3.
+fn can_scale(sum: DType, result: DType, device: &Ascend) -> bool {
+    (sum, result) == (DType::I32, DType::F16) || result.is_half() && device.arch == Arch::Dav3510
+}
+
+fn float(nest: &Nest, id: ValueId) -> Option<f32> {
+    let ValueOp::Const(number) = nest.values[id].op else { return None };
+    (number.dtype == DType::F32).then(|| number.to_f64() as f32)
 }
 
 /// The operands of `id` in both orders, if it is an `op`.

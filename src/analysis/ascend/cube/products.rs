@@ -1,20 +1,23 @@
 //! Plans matrix products for the Cube: their tiles, and the way of each result from L0C to memory.
 //!
-//! A result that needs no more than a bias, a ReLU and a cast leaves the Cube core *directly*. Any other goes through a
+//! A result that needs no more than a bias, a ReLU, a scale and a cast leaves the Cube core *directly*. Any other goes through a
 //! *ring* of a few tiles in global memory to the core's two vector cores, which work on it in *boxes*.
 
 use super::boxes::{Corner, compared_in_lanes, narrow_positions};
 use super::cost::CubeCost;
-use super::tiles::{CubeTiling, Shape, TileLimits};
-use super::{BoxPlan, DirectStore, Misfit};
-use crate::analysis::ascend::{Lets, Sizes, Wishes};
+use super::prologue::{self, LONGEST_CHUNK_BYTES, Prologue};
+use super::tiles::{CubeTiling, FRACTAL, Shape, TileLimits};
+use super::{BoxPlan, CubePlan, CubeWork, DirectStore, Misfit, Wanted};
+use crate::analysis::ascend::{Condition, Lets, Sizes, Wishes};
 use crate::analysis::cost::Assumed;
-use crate::analysis::loops::{Arg, ArgId, Axis, AxisKind, Label, Nest, Products, ValueId};
-use crate::graph::{DType, Expr};
+use crate::analysis::loops::{Arg, ArgId, Axis, AxisKind, Guard, Label, Nest, NestBuilder, Products, ValueId, ValueOp};
+use crate::graph::{BinaryOp, DType, Expr, Scalar};
 use crate::target::ascend::Ascend;
 
 /// The symbol of the offset in the ring at which a box starts.
 pub(crate) const RING_AT: &str = "ring_at";
+/// The symbol of the number of parts that a box adds up.
+pub(crate) const PARTS: &str = "parts_merged";
 /// How many tiles a Cube core may be ahead of its vector cores.
 pub(crate) const RING_SLOTS: i64 = 2;
 /// The sizes, for every dimension, at which the tiles of a dynamic product are compared.
@@ -29,6 +32,8 @@ pub(crate) struct ProductPlan {
     pub limits: TileLimits,
     /// For each product; `None` for one that goes through the ring.
     pub direct: Vec<Option<DirectStore>>,
+    pub prologues: Vec<Prologue>,
+    /// If the depth is shared out, it adds up the parts in a second launch.
     pub epilogue: Option<Epilogue>,
 }
 
@@ -50,28 +55,88 @@ pub(crate) struct Ring {
     pub slot_pitch: i64,
 }
 
+/// A nest that has a kernel to itself may have a first variant whose depth is shared out.
+pub(super) fn variants(
+    nests: &[Nest],
+    own_args: &[Arg],
+    device: &Ascend,
+    wishes: &Wishes,
+    wanted: Wanted,
+) -> Result<Vec<CubePlan>, Misfit> {
+    let mut args = own_args.to_vec();
+    let plans = nests.iter().map(|nest| ProductPlan::of(nest, &mut args, device, wishes));
+    let plans: Vec<ProductPlan> = plans.collect::<Result<_, _>>()?;
+    let variant = |plans: Vec<ProductPlan>, conditions: Vec<Condition>| {
+        let mut args = args.clone();
+        let plans = plans.into_iter().map(|plan| plan.with_epilogue(&mut args, device, wishes));
+        let work = CubeWork::Products(plans.collect::<Result<_, _>>()?);
+        Ok(CubePlan { conditions, scratch: args.split_off(own_args.len()), work })
+    };
+
+    let split = if let [plan] = &plans[..] { plan.in_parts(&args, device, wishes) } else { None };
+    let split = split.filter(|(_, conditions)| wanted.includes(conditions));
+    let mut variants = Vec::from_iter(split.and_then(|(plan, conditions)| variant(vec![plan], conditions).ok()));
+    if !variants.first().is_some_and(|first| wanted.ends_with(&first.conditions)) {
+        variants.push(variant(plans, Vec::new())?);
+    }
+    Ok(variants)
+}
+
 impl ProductPlan {
-    /// Its ring, if it needs one, is added to `args`.
-    pub(super) fn of(nest: &Nest, args: &mut Vec<Arg>, device: &Ascend, wishes: &Wishes) -> Result<Self, Misfit> {
+    /// Without its epilogue. The rings of its prologues are added to `args`.
+    fn of(nest: &Nest, args: &mut Vec<Arg>, device: &Ascend, wishes: &Wishes) -> Result<Self, Misfit> {
+        let (nest, prologues) = prologue::taken_out(nest, args, device, wishes)?;
         let products = nest.products().ok_or(Misfit::NoProduct)?;
-        let direct = products.each.iter().map(|product| DirectStore::of(nest, &products, product, args, device));
+        let direct = products.each.iter().map(|product| DirectStore::of(&nest, &products, product, args, device));
         let direct: Vec<Option<DirectStore>> = direct.collect();
-        let shape = Shape::of(nest, &products);
-        let candidates = TileLimits::candidates(device, wishes);
-        let mut plan = Self { nest: nest.clone(), products, shape, limits: candidates[0], direct, epilogue: None };
-        plan.limits = plan.best_limits(&candidates, args, device, wishes);
-        if plan.direct.iter().flatten().count() < nest.stores.len() {
-            if plan.in_ring().next().is_none()
-                || !narrow_positions(nest).iter().all(|it| it.holds_within(&wishes.ranges))
-            {
-                return Err(Misfit::Irregular);
-            }
-            let ring = plan.ring(args, device);
-            args.push(ring.tensor.clone());
-            let boxes = BoxPlan::of(plan.after_the_ring(&ring), args, device, wishes)?;
-            plan.epilogue = Some(Epilogue { ring, plan: boxes });
+        if direct.iter().all(Option::is_some) && direct.len() < nest.stores.len() {
+            return Err(Misfit::Irregular);
         }
+        let mut shape = Shape::of(&nest, &products);
+        if !prologues.is_empty() {
+            shape.longest_chunk_bytes = LONGEST_CHUNK_BYTES;
+            shape.products = None;
+        }
+        let at_size =
+            |size| Sizes::assumed(std::slice::from_ref(&nest), args, Assumed { size, ranges: &wishes.ranges });
+        let mut trials = TRIAL_SIZES.map(at_size).to_vec();
+        trials.dedup();
+        let candidates = TileLimits::candidates(device, wishes);
+        let mut plan = Self { nest, products, shape, limits: candidates[0], direct, prologues, epilogue: None };
+        plan.choose_limits(&candidates, &trials, device);
         Ok(plan)
+    }
+
+    /// Its ring, if it needs one, is added to `args`.
+    fn with_epilogue(mut self, args: &mut Vec<Arg>, device: &Ascend, wishes: &Wishes) -> Result<Self, Misfit> {
+        if self.direct.iter().flatten().count() == self.nest.stores.len() {
+            return Ok(self);
+        }
+        if !narrow_positions(&self.nest).iter().all(|it| it.holds_within(&wishes.ranges)) {
+            return Err(Misfit::Irregular);
+        }
+        let tiling = self.tiling(device, &mut Lets::default());
+        let ring = self.ring(&tiling, args, device);
+        args.push(ring.tensor.clone());
+        let plan = BoxPlan::of(self.after_the_ring(&ring, &tiling.parts), None, args, device, wishes)?;
+        self.epilogue = Some(Epilogue { ring, plan });
+        Ok(self)
+    }
+
+    pub fn is_in_parts(&self) -> bool {
+        self.limits.most_parts > 1
+    }
+
+    /// The prologue that makes a factor, if it is computed.
+    pub fn prologue_of(&self, factor: ArgId) -> Option<&Prologue> {
+        self.prologues.iter().find(|prologue| prologue.arg == factor)
+    }
+
+    /// Whether unit flags hand the sums to Fixpipe as they are made. It must then take all of a tile in one call.
+    pub fn streams_sums(&self, tiling: &CubeTiling) -> bool {
+        let has_runs = self.products.rows.len() > 1 || self.products.columns.len() > 1;
+        let is_one_call = !has_runs || self.direct.iter().all(Option::is_none);
+        is_one_call && self.shape.squares == [FRACTAL; 2] && !tiling.sum_slots.is(2)
     }
 
     pub fn tiling(&self, device: &Ascend, lets: &mut Lets) -> CubeTiling {
@@ -88,32 +153,33 @@ impl ProductPlan {
         self.nest.values[self.products.each[0].sum].dtype
     }
 
-    fn best_limits(&mut self, candidates: &[TileLimits], args: &[Arg], device: &Ascend, wishes: &Wishes) -> TileLimits {
-        let nests = std::slice::from_ref(&self.nest);
-        let at_size = |&size: &i64| Sizes::assumed(nests, args, Assumed { size, ranges: &wishes.ranges });
-        let mut trials: Vec<Sizes> = TRIAL_SIZES.iter().map(at_size).collect();
-        trials.dedup();
+    /// Takes the candidate that is fastest over all the `trials`, if there is any.
+    pub(super) fn choose_limits(&mut self, candidates: &[TileLimits], trials: &[Sizes], device: &Ascend) -> Option<()> {
         let mut score = |&limits: &TileLimits| {
             self.limits = limits;
-            let cycles = |sizes: &Sizes| CubeCost::together(&[self.cost(sizes, device)], device);
-            (trials.iter().map(cycles).product::<f64>(), limits)
+            (trials.iter().map(|sizes| self.cycles(sizes, device)).product::<f64>(), limits)
         };
-        let best = candidates.iter().map(&mut score).min_by(|a, b| a.0.total_cmp(&b.0));
-        best.map_or(candidates[0], |(_, limits)| limits)
+        self.limits = candidates.iter().map(&mut score).min_by(|a, b| a.0.total_cmp(&b.0))?.1;
+        Some(())
     }
 
-    fn ring(&self, args: &[Arg], device: &Ascend) -> Ring {
-        let tiling = self.tiling(device, &mut Lets::default());
+    /// Of a launch with this nest alone.
+    pub(super) fn cycles(&self, sizes: &Sizes, device: &Ascend) -> f64 {
+        CubeCost::together(&[self.cost(sizes, device)], device)
+    }
+
+    fn ring(&self, tiling: &CubeTiling, args: &[Arg], device: &Ascend) -> Ring {
         let row_pitch = tiling.most_columns;
         let tile_pitch = tiling.most_rows * row_pitch;
         let slot_pitch = tile_pitch * self.in_ring().count() as i64;
-        let elements = Expr::from(device.cube_cores() as i64 * RING_SLOTS * slot_pitch);
+        let slots = if self.is_in_parts() { 1 } else { RING_SLOTS };
+        let elements = Expr::from(device.cube_cores() as i64 * slots * slot_pitch);
         let tensor = Arg { name: Label("ring".into()), dtype: self.sum_type(), elements, written: false };
         Ring { arg: ArgId::new(args.len()), tensor, row_pitch, tile_pitch, slot_pitch }
     }
 
     /// The nest of a box: the stores that are not direct, with their sums read from the ring.
-    fn after_the_ring(&self, ring: &Ring) -> Nest {
+    fn after_the_ring(&self, ring: &Ring, parts: &Expr) -> Nest {
         let Self { nest, products, direct, .. } = self;
         let column = products.columns[products.columns.len() - 1];
         let width = nest.axes[column].extent.as_const().map_or(ring.row_pitch, |all| all.min(ring.row_pitch));
@@ -131,7 +197,7 @@ impl ProductPlan {
         let copies = nest.copied(&mut builder, &position, |builder, id, _| {
             match self.in_ring().position(|product| products.each[product].sum == id) {
                 Some(number) => {
-                    Some(builder.load(ring.arg, &in_ring + number as i64 * ring.tile_pitch, self.sum_type()))
+                    Some(self.sum_of_parts(builder, ring, &in_ring + number as i64 * ring.tile_pitch, parts))
                 }
                 None if !needed[id] => Some(ValueId::UNUSED),
                 None => compared_in_lanes(builder, nest, id, &corner),
@@ -141,5 +207,23 @@ impl ProductPlan {
             builder.store(store.arg, store.offset.replace(&position).recombined(), copies[store.value]);
         }
         builder.finish()
+    }
+
+    /// The sum at `first` in the ring, plus those of the further parts, which are in the next slots.
+    fn sum_of_parts(&self, builder: &mut NestBuilder, ring: &Ring, first: Expr, parts: &Expr) -> ValueId {
+        let dtype = self.sum_type();
+        let most = parts.as_const().unwrap_or(self.limits.most_parts);
+        let count = if parts.is(most) { parts.clone() } else { Expr::symbol(PARTS) };
+        let mut sum = builder.load(ring.arg, first.clone(), dtype);
+        for part in 1..most {
+            // A part that does not exist reads the last again, and counts for nothing.
+            let term = builder.load(ring.arg, &first + (&count - 1).at_most(part) * ring.slot_pitch, dtype);
+            let exists =
+                builder.add(ValueOp::Inside(Guard { coordinate: part.into(), extent: count.clone() }), DType::Bool);
+            let zero = builder.constant(Scalar::from_int(dtype, 0));
+            let term = builder.select(exists, term, zero);
+            sum = builder.binary(BinaryOp::Add, sum, term);
+        }
+        sum
     }
 }

@@ -6,12 +6,11 @@
 
 use super::boxes::{Boxes, own_rows};
 use super::instruction::CubeInstruction;
-use super::multiplier::{Capacity, Multiplier, Source, TileProduct, part};
-use super::products::{GROUP, placed};
-use super::runs::{Run, Span, coordinates, for_each_run};
+use super::multiplier::{Capacity, Multiplier, Source, Sums, TileProduct, part};
+use super::runs::{GROUP, Run, Span, coordinates, for_each_run, placed};
 use crate::analysis::ascend::cube::attention::{AttentionPlan, AttentionTiling, Kept, symbols};
 use crate::analysis::ascend::cube::coordinate;
-use crate::analysis::loops::{Factor, Order};
+use crate::analysis::loops::Order;
 use crate::graph::{CompareOp, Expr};
 use crate::schedule::ascend::Context;
 use crate::schedule::ascend::ir::{Formula, LocalType, Loop, Memory, Pipe, Stmt, named};
@@ -99,8 +98,7 @@ impl AttentionLoops<'_> {
             |row: &Expr| vec![(symbols::TILE_ROW, &first_row + row), (symbols::PARTS, self.tiling.parts.clone())];
         body.extend(self.in_boxes(boxes, &tile, self.plan.attention.columns, &self.all_columns(), symbols));
         let tiles = Loop::new("tiles", "tile", Expr::symbol(GROUP), self.tiling.tiles.clone(), body);
-        [boxes.opening.clone(), vec![Stmt::Loop(Loop { step: groups.clone(), ..tiles })], boxes.closing.clone()]
-            .concat()
+        boxes.around(vec![Stmt::Loop(Loop { step: groups.clone(), ..tiles })])
     }
 
     /// The keys of every chunk, if they all have as many.
@@ -222,22 +220,25 @@ impl AttentionLoops<'_> {
     }
 
     fn scores(&self, step: &Step, multiplier: &mut Multiplier) -> Vec<Stmt> {
-        let AttentionPlan { attention, shape, .. } = self.plan;
+        let AttentionPlan { attention, shape, scratch, .. } = self.plan;
+        let source =
+            |factor, line: &Expr| Source::of(factor, &self.context.memories, &step.tile.batch, [line, &Expr::ZERO]);
         let key_tile = Expr::from(shape.key_tile);
         let done = Expr::symbol("scored");
         let mut body = Vec::new();
         let columns = named(&mut body, "columns".into(), part(&step.keys.length, &done, &key_tile));
         let product = TileProduct {
-            left: self.source(&attention.scores.left, step, &step.tile.rows.start, &Expr::ZERO),
-            right: self.source(&attention.scores.right, step, &(&step.keys.start + &done), &Expr::ZERO),
+            left: source(&attention.scores.left, &step.tile.rows.start),
+            right: source(&attention.scores.right, &(&step.keys.start + &done)),
             bias: None,
             rows: step.tile.rows.length.clone(),
             columns,
             depth: shape.depth.clone(),
             may_have_no_depth: !self.context.wishes.ranges.prove(&Expr::ONE, &shape.depth),
+            right_key: None,
         };
-        let drain =
-            |sums: &Memory, height: Expr| vec![self.drain(Kept::Scores, &step.slot, &done, &product, sums, height)];
+        let (scores, first) = self.slot_of(Kept::Scores, &step.slot);
+        let drain = |sums: &Sums| vec![sums.drain_whole((scores, first + &done), scratch.pitch(Kept::Scores))];
         body.push(multiplier.tile(&product, &self.room(0, key_tile.clone()), drain));
         let tiles = Loop::new("scores", "scored", Expr::ZERO, step.keys.length.clone(), body);
         let tell = CubeInstruction::Signal { pipe: Pipe::Fix, flag: &step.slot + SCORES };
@@ -248,18 +249,28 @@ impl AttentionLoops<'_> {
         let AttentionPlan { attention, shape, scratch, .. } = self.plan;
         let pitch = scratch.pitch(Kept::Weights).into();
         let product = TileProduct {
-            left: Source { at: self.slot_of(Kept::Weights, &step.slot), order: Order::AlongDepth, pitch },
-            right: self.source(&attention.values, step, &Expr::ZERO, &step.keys.start),
+            left: Source {
+                at: self.slot_of(Kept::Weights, &step.slot),
+                order: Order::AlongDepth,
+                pitch,
+                is_made: false,
+            },
+            right: Source::of(
+                &attention.values,
+                &self.context.memories,
+                &step.tile.batch,
+                [&Expr::ZERO, &step.keys.start],
+            ),
             bias: None,
             rows: step.tile.rows.length.clone(),
             columns: shape.columns.into(),
             depth: step.keys.length.clone(),
             may_have_no_depth: false,
+            right_key: None,
         };
         // A tile's first product is its running result.
-        let drain = |sums: &Memory, height: Expr| {
-            let to =
-                |kept: Kept, slot: &Expr| vec![self.drain(kept, slot, &Expr::ZERO, &product, sums, height.clone())];
+        let drain = |sums: &Sums| {
+            let to = |kept: Kept, slot: &Expr| vec![sums.drain_whole(self.slot_of(kept, slot), scratch.pitch(kept))];
             let first = to(Kept::Result, &step.tile_slot);
             match step.is_later.is(0) {
                 true => first,
@@ -279,15 +290,13 @@ impl AttentionLoops<'_> {
 
     fn room(&self, product: usize, columns: Expr) -> Capacity {
         let [chunk, step] = self.tiling.depths[product].clone();
-        Capacity { rows: self.plan.shape.most_rows.into(), columns, chunk, step, sum_slots: 2.into() }
-    }
-
-    fn source(&self, factor: &Factor, step: &Step, line: &Expr, depth: &Expr) -> Source {
-        let offset = placed(&factor.base, &step.tile.batch) + factor.offset(line, depth);
-        Source {
-            at: (self.context.memories[factor.arg].clone(), offset),
-            order: factor.order,
-            pitch: factor.pitch.clone(),
+        Capacity {
+            rows: self.plan.shape.most_rows.into(),
+            columns,
+            chunk,
+            step,
+            sum_slots: 2.into(),
+            streams_sums: false,
         }
     }
 
@@ -297,27 +306,6 @@ impl AttentionLoops<'_> {
             self.context.memories[scratch.arg(kept)].clone(),
             scratch.first_row(&Expr::symbol(GROUP), slot) * scratch.pitch(kept),
         )
-    }
-
-    fn drain(
-        &self,
-        kept: Kept,
-        slot: &Expr,
-        column: &Expr,
-        product: &TileProduct,
-        sums: &Memory,
-        height: Expr,
-    ) -> Stmt {
-        let (memory, offset) = self.slot_of(kept, slot);
-        Stmt::from(CubeInstruction::Drain {
-            to: (memory, offset + column),
-            from: sums.clone(),
-            corner: [Expr::ZERO, Expr::ZERO],
-            sides: [product.rows.clone(), product.columns.clone()],
-            height,
-            pitch: self.plan.scratch.pitch(kept).into(),
-            has_relu: false,
-        })
     }
 
     /// One stage for this vector core's rows of a step. Its lanes lie along `axis`. All stages use the same UB.
@@ -331,7 +319,7 @@ impl AttentionLoops<'_> {
             ]
         };
         let work = self.in_boxes(boxes, &step.tile, axis, lanes, symbols);
-        Stmt::Block(Vec::new(), [boxes.opening.clone(), work, boxes.closing.clone()].concat())
+        Stmt::Block(Vec::new(), boxes.around(work))
     }
 
     /// `symbols` gives those of a box that starts at some row of the tile, beside its coordinates.

@@ -17,8 +17,8 @@ const COLUMNS: &str = "box_columns";
 
 pub(super) struct Boxes {
     /// What goes before and after all boxes.
-    pub opening: Vec<Stmt>,
-    pub closing: Vec<Stmt>,
+    opening: Vec<Stmt>,
+    closing: Vec<Stmt>,
     pub allocations: Vec<Allocation>,
     /// One box, once its place and its size are defined.
     body: Vec<Stmt>,
@@ -36,11 +36,17 @@ impl Boxes {
         let tiles = TileLoop::new(context, subject, recipe, tiling, &mut Lets::default());
         let allocations = tiles.allocations.clone();
         let slot = Expr::symbol(SLOT);
-        let Pipeline { mut before, mut body, after } =
-            tiles.one_box(rows.into_iter().chain([columns]).collect(), &slot, entry)?;
+        let whole = subject.nest.axes.iter().skip(2).map(|axis| axis.extent.clone());
+        let lengths = rows.into_iter().chain([columns]).chain(whole).collect();
+        let Pipeline { mut before, mut body, after } = tiles.one_box(lengths, &slot, entry)?;
         before.insert(0, Stmt::variable(SLOT, LocalType::Index, Some(0.into())));
         body.push(Stmt::Assign(Place::local(SLOT), Formula::Index(Expr::from(recipe.buffering - 1) - slot)));
         Ok(Self { opening: before, closing: after, allocations, body, most_rows })
+    }
+
+    /// `work`, as a pipeline of its own.
+    pub fn around(&self, work: Vec<Stmt>) -> Vec<Stmt> {
+        [self.opening.clone(), work, self.closing.clone()].concat()
     }
 
     /// The boxes that cover `rows`. `place` defines the symbols of a box that starts so many rows into them.
@@ -59,9 +65,13 @@ impl Boxes {
 
 /// This vector core's part of a tile's rows, which are cut at half of `most`. The second core may get none.
 pub(super) fn own_rows(rows: &Span, most: &Expr, stmts: &mut Vec<Stmt>) -> Span {
-    let upper_half = most.ceil_div(2);
-    let skipped = named(stmts, "skipped_rows".into(), Expr::symbol(BLOCK).modulo(2) * &upper_half);
-    let length = upper_half.at_most(&rows.length - &skipped);
-    let length = if *most == rows.length { length } else { length.at_least(0) };
+    share_of_rows(rows, most, &2.into(), stmts)
+}
+
+/// The same, where so many consecutive vector cores share them.
+pub(super) fn share_of_rows(rows: &Span, most: &Expr, sharers: &Expr, stmts: &mut Vec<Stmt>) -> Span {
+    let share = most.ceil_div(sharers);
+    let skipped = named(stmts, "skipped_rows".into(), Expr::symbol(BLOCK).modulo(sharers) * &share);
+    let length = share.at_most(&rows.length - &skipped).at_least(0);
     Span { start: &rows.start + skipped, length: named(stmts, "own_rows".into(), length) }
 }

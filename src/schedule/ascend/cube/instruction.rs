@@ -1,5 +1,6 @@
 //! The statements of a Cube core, and the flags between it and its vector cores.
 
+use crate::analysis::ascend::cube::Outlet;
 use crate::analysis::loops::Order;
 use crate::graph::Expr;
 use crate::schedule::ascend::instruction::{Visit, moved, sizes, word};
@@ -8,6 +9,14 @@ use crate::schedule::ir::Part;
 
 /// A memory, from an offset in elements.
 pub(crate) type At = (Memory, Expr);
+
+/// A setting of the Cube, which outlasts the kernel.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum CubeMode {
+    Hf32,
+    /// It makes its sums in the order in which Fixpipe writes rows.
+    RowByRow,
+}
 
 /// A matrix's *lines* are the rows of a left factor, and the columns of a right one.
 #[derive(Clone, Debug)]
@@ -53,6 +62,8 @@ pub(crate) enum CubeInstruction {
         bias: Option<Memory>,
         sides: [Expr; 3],
         done: Expr,
+        /// The terms that are still to come, if unit flags hand the sums to Fixpipe once there are none.
+        to_come: Option<Expr>,
     },
     /// From L0C to global memory. `corner` and `sides` are a part of a tile of `height` rows, as L0C pads them.
     Drain {
@@ -62,7 +73,13 @@ pub(crate) enum CubeInstruction {
         sides: [Expr; 2],
         height: Expr,
         pitch: Expr,
-        has_relu: bool,
+        outlet: Outlet,
+        /// Whether it waits for unit flags.
+        is_streamed: bool,
+    },
+    Switch {
+        mode: CubeMode,
+        is_on: bool,
     },
     /// Tells the other kind of core, once `pipe` has come this far.
     Signal {
@@ -114,19 +131,30 @@ impl CubeInstruction {
                 moved(visit, "feed", (to, start), (from, start));
                 sizes(visit, "columns", [columns]);
             }
-            Self::Multiply { sums, factors: [(left, _), (right, _)], bias, sides, done } => {
+            Self::Multiply { sums, factors: [(left, _), (right, _)], bias, sides, done, to_come } => {
                 moved(visit, "multiply", (sums, start), (left, start));
                 [right].into_iter().chain(bias).for_each(|memory| visit(Part::Memory(memory, start)));
                 sizes(visit, "sides", sides);
                 sizes(visit, "after", [done]);
+                to_come.iter().for_each(|to_come| sizes(visit, "before", [to_come]));
             }
-            Self::Drain { to, from, corner, sides, height, pitch, has_relu } => {
-                moved(visit, if *has_relu { "drain through ReLU" } else { "drain" }, (&to.0, &to.1), (from, start));
+            Self::Drain { to, from, corner, sides, height, pitch, outlet, is_streamed } => {
+                moved(
+                    visit,
+                    if outlet.has_relu { "drain through ReLU" } else { "drain" },
+                    (&to.0, &to.1),
+                    (from, start),
+                );
                 sizes(visit, "corner", corner);
                 sizes(visit, "sides", sides);
                 sizes(visit, "height", [height]);
                 sizes(visit, "pitch", [pitch]);
+                outlet.scale.iter().for_each(|scale| word(visit, &format!("times {scale}")));
+                if *is_streamed {
+                    word(visit, "as they come");
+                }
             }
+            Self::Switch { mode, is_on } => word(visit, &format!("{mode:?} {}", if *is_on { "on" } else { "off" })),
             Self::Signal { pipe, flag } => sizes(visit, &format!("signal after {pipe}, flag"), [flag]),
             Self::Await { pipe, flag } => sizes(visit, &format!("await before {pipe}, flag"), [flag]),
         }

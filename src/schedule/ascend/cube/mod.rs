@@ -5,14 +5,15 @@ mod boxes;
 mod instruction;
 mod multiplier;
 mod products;
+mod prologue;
 mod report;
 mod runs;
 
 use super::ir::{self, BLOCK, Entry, Space, Stmt, Variant};
 use super::{Context, Renamed, SCRATCH_ALIGNMENT, passes};
+use crate::analysis::ascend::Lets;
 use crate::analysis::ascend::cube::attention::AttentionPlan;
-use crate::analysis::ascend::cube::{BoxPlan, CubePlan, CubeTiling, Misfit, ProductPlan};
-use crate::analysis::ascend::{Condition, Lets};
+use crate::analysis::ascend::cube::{BoxPlan, CubePlan, CubeTiling, CubeWork, Misfit, ProductPlan, Wanted};
 use crate::analysis::loops::Arg;
 use crate::graph::Expr;
 use crate::schedule::unroll::Hints;
@@ -20,9 +21,10 @@ use crate::schedule::{Failure, Room, VariantReport};
 use crate::target::ascend::Ascend;
 use attention::{AttentionLoops, StageBoxes, is_one};
 use boxes::Boxes;
-pub(crate) use instruction::CubeInstruction;
-use products::{GROUP, ProductLoops};
+pub(crate) use instruction::{CubeInstruction, CubeMode};
+use products::{ProductBoxes, ProductLoops};
 use report::Reporter;
+use runs::GROUP;
 
 impl From<Misfit> for Failure {
     fn from(misfit: Misfit) -> Self {
@@ -40,25 +42,17 @@ pub(super) fn schedule(
     device: &Ascend,
     hints: &Hints,
 ) -> Result<(ir::Kernel, Vec<VariantReport>), Failure> {
-    let variants = match CubePlan::of(&renamed.nests, &renamed.args, device, &renamed.wishes)? {
-        CubePlan::Attention(variants) => variants.into_iter().map(|plan| CubePlan::Attention(vec![plan])).collect(),
-        products => vec![products],
-    };
+    let variants = CubePlan::variants(&renamed.nests, &renamed.args, device, &renamed.wishes, Wanted::All)?;
     let mut kernel = renamed.empty_kernel();
     let mut reports = Vec::new();
     for plan in variants {
-        let (scratch, conditions): (Vec<&Arg>, Vec<Condition>) = match &plan {
-            CubePlan::Products(plans) => {
-                (plans.iter().flat_map(|plan| &plan.epilogue).map(|it| &it.ring.tensor).collect(), Vec::new())
-            }
-            CubePlan::Attention(plans) => (plans[0].scratch.tensors.iter().collect(), plans[0].conditions.clone()),
-        };
+        let conditions = plan.conditions.clone();
         let mut variant = Variant { conditions, lets: Lets::default(), scratch: Vec::new(), entries: Vec::new() };
-        let context = with_scratch(renamed, &scratch, device, &mut kernel, &mut variant);
+        let context = with_scratch(renamed, &plan.scratch, device, &mut kernel, &mut variant);
         let mut report = Reporter::new(renamed, device);
-        variant.entries = match &plan {
-            CubePlan::Products(plans) => vec![multiply(&context, plans, &mut variant.lets, &mut report)?],
-            CubePlan::Attention(plans) => attend(&context, &plans[0], &mut variant.lets, &mut report)?,
+        variant.entries = match &plan.work {
+            CubeWork::Products(plans) => multiply(&context, plans, &mut variant.lets, &mut report)?,
+            CubeWork::Attention(plan) => attend(&context, plan, &mut variant.lets, &mut report)?,
         };
         let loops = passes::run(&kernel, &mut variant, hints)?;
         reports.push(report.finish(plan, &variant, loops));
@@ -70,7 +64,7 @@ pub(super) fn schedule(
 /// Lays out the variant's `scratch` tensors.
 fn with_scratch<'a>(
     renamed: &'a Renamed,
-    scratch: &[&Arg],
+    scratch: &[Arg],
     device: &'a Ascend,
     kernel: &mut ir::Kernel,
     variant: &mut Variant,
@@ -85,7 +79,7 @@ fn with_scratch<'a>(
         memories.push(memory);
     }
     kernel.scratch_bytes = kernel.scratch_bytes.at_least(end);
-    let tensor_names = renamed.args.iter().chain(scratch.iter().copied()).map(|arg| arg.name.0.clone()).collect();
+    let tensor_names = renamed.args.iter().chain(scratch).map(|arg| arg.name.0.clone()).collect();
     Context { device, wishes: &renamed.wishes, memories, tensor_names, on_chip: Vec::new(), in_order: false }
 }
 
@@ -94,31 +88,53 @@ fn multiply(
     plans: &[ProductPlan],
     lets: &mut Lets,
     report: &mut Reporter,
-) -> Result<Entry, Failure> {
+) -> Result<Vec<Entry>, Failure> {
     let tilings: Vec<CubeTiling> = plans.iter().map(|plan| plan.tiling(context.device, lets)).collect();
-    let all_tiles = Expr::sum(tilings.iter().map(|tiling| tiling.tiles.clone()));
+    let all_tiles = Expr::sum(tilings.iter().map(|tiling| &tiling.tiles * &tiling.parts));
     let groups = lets.define(|| "groups".into(), all_tiles.at_most(plans[0].limits.cores));
     let mut entry = Entry::on(groups.clone());
     let mut on_the_cube = Vec::new();
     let mut on_vectors = Vec::new();
+    let mut merging = None;
     let mut dealt = Expr::ZERO;
     for (plan, tiling) in plans.iter().zip(&tilings) {
         // Each nest starts on the core after the last one's, so that small nests run side by side.
         let group = Expr::symbol(GROUP);
-        let first = if dealt.is(0) { group } else { (group + &groups - dealt.modulo(&groups)).modulo(&groups) };
+        let place = if dealt.is(0) { group } else { (group + &groups - dealt.modulo(&groups)).modulo(&groups) };
         dealt = dealt + &tiling.tiles;
-        let loops = ProductLoops { context, plan, tiling, first, groups: groups.clone() };
+        let loops = ProductLoops { context, plan, tiling, place, groups: groups.clone() };
         on_the_cube.push(loops.on_the_cube());
         report.products(plan, tiling);
-        if let Some(epilogue) = &plan.epilogue {
-            let boxes = Boxes::new(context, &epilogue.plan, loops.box_columns(), &mut entry)?;
-            on_vectors.push(loops.on_the_vector_cores(epilogue, &boxes));
-            report.boxes("go on", &epilogue.plan, &boxes.allocations);
+        let mut boxes = ProductBoxes { prologues: Vec::new(), epilogue: None };
+        for prologue in &plan.prologues {
+            let columns = loops.prologue_columns(prologue);
+            boxes.prologues.push(reported_boxes(
+                "widen the weights",
+                context,
+                &prologue.plan,
+                columns,
+                &mut entry,
+                report,
+            )?);
         }
+        let columns = loops.box_columns();
+        match &plan.epilogue {
+            Some(epilogue) if plan.is_in_parts() => {
+                let sharers = lets.define(|| "sharers".into(), tiling.sharers(&plan.shape.rows));
+                let second = merging.insert(Entry::on(&tiling.tiles * &sharers));
+                let adding = reported_boxes("add up the parts", context, &epilogue.plan, columns, second, report)?;
+                second.body = loops.merging(&epilogue.ring, &adding, &sharers);
+            }
+            Some(epilogue) => {
+                boxes.epilogue = Some(reported_boxes("go on", context, &epilogue.plan, columns, &mut entry, report)?);
+            }
+            None => {}
+        }
+        on_vectors.extend(Some(loops.on_the_vector_cores(&boxes)).filter(|work| !work.is_empty()));
     }
     entry.on_the_cube = in_turn(Expr::symbol(BLOCK), on_the_cube);
     entry.body = in_turn(Expr::symbol(BLOCK).floor_div(2), on_vectors);
-    Ok(entry)
+    Ok([entry].into_iter().chain(merging).collect())
 }
 
 fn attend(
@@ -133,9 +149,7 @@ fn attend(
     let loops = AttentionLoops { context, plan, tiling, items, groups: groups.clone() };
     report.attention(plan, tiling);
     let mut boxes = |work: &str, stage: &BoxPlan, columns: Option<i64>, entry: &mut Entry| {
-        let boxes = Boxes::new(context, stage, columns, entry)?;
-        report.boxes(work, stage, &boxes.allocations);
-        Ok::<_, Failure>(boxes)
+        reported_boxes(work, context, stage, columns, entry, report)
     };
     let columns = Some(plan.shape.columns);
 
@@ -155,6 +169,20 @@ fn attend(
     let merge = boxes("merge the parts of the keys", merge, columns, &mut second)?;
     second.body = in_turn(Expr::symbol(BLOCK).floor_div(2), vec![loops.merging(&merge, &pairs)]);
     Ok(vec![entry, second])
+}
+
+/// `work` says what the vector cores do in them.
+fn reported_boxes(
+    work: &str,
+    context: &Context,
+    plan: &BoxPlan,
+    columns: Option<i64>,
+    entry: &mut Entry,
+    report: &mut Reporter,
+) -> Result<Boxes, Failure> {
+    let boxes = Boxes::new(context, plan, columns, entry)?;
+    report.boxes(work, plan, &boxes.allocations);
+    Ok(boxes)
 }
 
 /// The parts of one kind of core, which reuse its buffers.

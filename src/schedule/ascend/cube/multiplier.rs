@@ -2,9 +2,11 @@
 //!
 //! Every buffer has two slots, which take turns for as long as the core runs, so that no pipe drains between tiles.
 
-use super::instruction::{At, CubeInstruction};
-use crate::analysis::ascend::cube::BIAS_BYTES;
-use crate::analysis::loops::Order;
+use super::instruction::{At, CubeInstruction, CubeMode};
+use super::prologue;
+use super::runs::placed;
+use crate::analysis::ascend::cube::{BIAS_BYTES, Outlet};
+use crate::analysis::loops::{Factor, Order};
 use crate::graph::{CompareOp, DType, Expr};
 use crate::schedule::ascend::ir::{Flag, Formula, LocalType, Loop, Memory, Pipe, PipeStep, Space, Stmt, named};
 use crate::schedule::ir::sync::{Pipeline, pipelined};
@@ -14,6 +16,8 @@ use crate::target::ascend::Ascend;
 const SLOTS: i64 = 2;
 /// The variables that say which slot of L1, of L0A and L0B, and of L0C is next.
 const TURNS: [&str; 3] = ["chunk_slot", "step_slot", "sum_slot"];
+/// The variables that say which chunk of a right factor is in the next slot of L1, and in the other.
+const HELD: [&str; 2] = ["held_next", "held_other"];
 /// The bias table has one slot. Its event follows those of the slots of L0.
 const BIAS_EVENT: i64 = SLOTS;
 
@@ -24,6 +28,8 @@ pub(super) struct Capacity {
     pub chunk: Expr,
     pub step: Expr,
     pub sum_slots: Expr,
+    /// Whether unit flags order the Cube and Fixpipe, which must then take all of a tile in one call.
+    pub streams_sums: bool,
 }
 
 /// One factor of a tile, in global memory.
@@ -32,6 +38,15 @@ pub(super) struct Source {
     pub at: At,
     pub order: Order,
     pub pitch: Expr,
+    /// Whether the vector cores make it. Each chunk is then at `at` in its turn.
+    pub is_made: bool,
+}
+
+/// The sums of one tile in L0C.
+pub(super) struct Sums<'a> {
+    memory: Memory,
+    product: &'a TileProduct,
+    is_streamed: bool,
 }
 
 /// One tile of one product.
@@ -43,6 +58,8 @@ pub(super) struct TileProduct {
     pub columns: Expr,
     pub depth: Expr,
     pub may_have_no_depth: bool,
+    /// If the right factor may still be in L1: a number that tells it from others, even with a depth added to it.
+    pub right_key: Option<Expr>,
 }
 
 pub(super) struct Multiplier<'a> {
@@ -53,9 +70,34 @@ pub(super) struct Multiplier<'a> {
     closing: Vec<Stmt>,
     /// Which of [`TURNS`], and then whether the bias table, have those flags already.
     is_open: [bool; 4],
+    modes: Vec<CubeMode>,
+    holds_factors: bool,
+}
+
+impl Sums<'_> {
+    /// Takes some rows and columns to global memory.
+    pub fn drain(&self, to: At, pitch: Expr, [corner, sides]: [[Expr; 2]; 2], outlet: Outlet) -> Stmt {
+        let TileProduct { left, rows, .. } = self.product;
+        let square = if left.at.0.dtype.bytes() == 1 && left.order == Order::AcrossDepth { 32 } else { 16 };
+        let from = self.memory.clone();
+        let height = rows.round_up(square);
+        CubeInstruction::Drain { to, from, corner, sides, height, pitch, outlet, is_streamed: self.is_streamed }.into()
+    }
+
+    /// Takes them all, as they are.
+    pub fn drain_whole(&self, to: At, pitch: i64) -> Stmt {
+        let sides = [self.product.rows.clone(), self.product.columns.clone()];
+        self.drain(to, pitch.into(), [[Expr::ZERO; 2], sides], Outlet::default())
+    }
 }
 
 impl Source {
+    /// A factor of the matrix at `batch`, from a line and a depth on.
+    pub fn of(factor: &Factor, memories: &[Memory], batch: &[(usize, Expr)], [line, depth]: [&Expr; 2]) -> Self {
+        let at = (memories[factor.arg].clone(), placed(&factor.base, batch) + factor.offset(line, depth));
+        Self { at, order: factor.order, pitch: factor.pitch.clone(), is_made: false }
+    }
+
     fn at_depth(&self, depth: &Expr) -> At {
         let skipped = if self.order == Order::AlongDepth { depth.clone() } else { depth * &self.pitch };
         (self.at.0.clone(), &self.at.1 + skipped)
@@ -64,37 +106,45 @@ impl Source {
 
 impl<'a> Multiplier<'a> {
     pub fn new(device: &'a Ascend, tensors: &[Memory]) -> Self {
-        Self { device, names: Names::beside(tensors), opening: Vec::new(), closing: Vec::new(), is_open: [false; 4] }
+        Self {
+            device,
+            names: Names::beside(tensors),
+            opening: Vec::new(),
+            closing: Vec::new(),
+            is_open: [false; 4],
+            modes: Vec::new(),
+            holds_factors: false,
+        }
     }
 
     /// `stmts`, which hold all that [`Self::tile`] gave, with what must go around them.
     pub fn around(self, stmts: Vec<Stmt>) -> Vec<Stmt> {
         let turns = TURNS.map(|name| Stmt::variable(name, LocalType::Index, Some(0.into())));
-        [turns.into(), self.opening, stmts, self.closing].concat()
+        let held = HELD.iter().filter(|_| self.holds_factors);
+        let held = held.map(|&name| Stmt::variable(name, LocalType::Index, Some(Formula::Index((-1).into()))));
+        let switched = |is_on| self.modes.iter().map(|&mode| CubeInstruction::Switch { mode, is_on }.into()).collect();
+        [turns.into(), held.collect(), switched(true), self.opening, stmts, self.closing, switched(false)].concat()
     }
 
     /// Multiplies one tile. `drain` gives the statements that take the sums away from L0C, on the pipe of Fixpipe.
-    pub fn tile(
-        &mut self,
-        product: &TileProduct,
-        room: &Capacity,
-        drain: impl FnOnce(&Memory, Expr) -> Vec<Stmt>,
-    ) -> Stmt {
+    pub fn tile(&mut self, product: &TileProduct, room: &Capacity, drain: impl FnOnce(&Sums) -> Vec<Stmt>) -> Stmt {
         let dtype = product.left.at.0.dtype;
         let sum_type = if dtype.is_float() { DType::F32 } else { DType::I32 };
         let mut body = Vec::new();
         let half = self.device.cube().l0c_bytes as i64 / SLOTS;
         let sums = self.buffer("sums", sum_type, Space::Sums, turn(2) * half, &room.rows * &room.columns, &mut body);
         let chunks = self.chunks(product, room, &sums);
-        let square = if dtype.bytes() == 1 && product.left.order == Order::AcrossDepth { 32 } else { 16 };
+        let uses_hf32 = dtype == DType::F32 && self.device.uses_hf32;
+        for (mode, is_used) in [(CubeMode::Hf32, uses_hf32), (CubeMode::RowByRow, room.streams_sums)] {
+            if is_used && !self.modes.contains(&mode) {
+                self.modes.push(mode);
+            }
+        }
+        let flagged = if room.streams_sums { Vec::new() } else { vec![sums.id] };
+        let draining = drain(&Sums { memory: sums, product, is_streamed: room.streams_sums });
         let steps = vec![
-            PipeStep { pipe: Pipe::Matrix, reads: Vec::new(), writes: vec![sums.id], stmts: vec![chunks] },
-            PipeStep {
-                pipe: Pipe::Fix,
-                reads: vec![sums.id],
-                writes: Vec::new(),
-                stmts: drain(&sums, product.rows.round_up(square)),
-            },
+            PipeStep { pipe: Pipe::Matrix, reads: Vec::new(), writes: flagged.clone(), stmts: vec![chunks] },
+            PipeStep { pipe: Pipe::Fix, reads: flagged, writes: Vec::new(), stmts: draining },
         ];
         body.extend(self.taking_turns(2, steps, &room.sum_slots));
         Stmt::Block(Vec::new(), body)
@@ -114,18 +164,20 @@ impl<'a> Multiplier<'a> {
         let right_at = &left_at + &room.rows * &room.chunk * bytes;
         let left = self.buffer("left", dtype, Space::LeftL1, left_at, &room.rows * &room.chunk, &mut body);
         let right = self.buffer("right", dtype, Space::RightL1, right_at, &room.columns * &room.chunk, &mut body);
-        let sides = [(&left, &product.left, &product.rows), (&right, &product.right, &product.columns)];
-        let mut staging: Vec<Stmt> = Vec::new();
-        for (to, source, lines) in sides {
-            let Source { order, pitch, .. } = source;
-            let from = source.at_depth(&start);
-            let lines = lines.clone();
-            let depth = terms.clone();
-            staging.push(
-                CubeInstruction::Stage { to: to.clone(), from, order: *order, lines, depth, pitch: pitch.clone() }
-                    .into(),
-            );
-        }
+        let staged_from = |to: &Memory, source: &Source, lines: &Expr| {
+            let from = if source.is_made { source.at.clone() } else { source.at_depth(&start) };
+            let [lines, depth, pitch] = [lines, &terms, &source.pitch].map(Expr::clone);
+            let stage =
+                CubeInstruction::Stage { to: to.clone(), from, order: source.order, lines, depth, pitch }.into();
+            if source.is_made { prologue::when_made(stage) } else { vec![stage] }
+        };
+        let mut staging = staged_from(&left, &product.left, &product.rows);
+        let of_the_right = staged_from(&right, &product.right, &product.columns);
+        self.holds_factors |= product.right_key.is_some();
+        staging.extend(match &product.right_key {
+            Some(key) => unless_held(key + &start, of_the_right),
+            None => of_the_right,
+        });
         if product.may_have_no_depth {
             // A sum of no terms is made of one term that is zero.
             let clear = |to: &Memory, lines: &Expr| {
@@ -198,8 +250,9 @@ impl<'a> Multiplier<'a> {
         });
         let in_l0: Vec<_> = factors.iter().map(|(memory, _)| memory.id).collect();
         let sides = [product.rows.clone(), product.columns.clone(), terms];
-        multiplying
-            .insert(0, CubeInstruction::Multiply { sums: sums.clone(), factors, bias: table, sides, done }.into());
+        let to_come = room.streams_sums.then(|| &product.depth - &done - &sides[2]);
+        let multiply = CubeInstruction::Multiply { sums: sums.clone(), factors, bias: table, sides, done, to_come };
+        multiplying.insert(0, multiply.into());
         let steps = vec![
             PipeStep { pipe: Pipe::Feed, reads: Vec::new(), writes: in_l0.clone(), stmts: feeding },
             PipeStep { pipe: Pipe::Matrix, reads: in_l0, writes: Vec::new(), stmts: multiplying },
@@ -238,6 +291,16 @@ impl<'a> Multiplier<'a> {
         stmts.push(Stmt::Buffer { memory: memory.clone(), byte_offset, elements });
         memory
     }
+}
+
+/// `staging`, unless the next slot of L1 holds the chunk of this `key` already.
+fn unless_held(key: Expr, staging: Vec<Stmt>) -> Vec<Stmt> {
+    let [next, other] = HELD.map(Expr::symbol);
+    vec![
+        Stmt::when(Formula::from(&next).compare(CompareOp::Ne, Formula::from(&key)), staging),
+        Stmt::Assign(Place::local(HELD[0]), Formula::Index(other)),
+        Stmt::Assign(Place::local(HELD[1]), Formula::Index(key)),
+    ]
 }
 
 fn turn(which: usize) -> Expr {

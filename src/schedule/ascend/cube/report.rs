@@ -46,6 +46,14 @@ impl<'a> Reporter<'a> {
         self.variant
             .tiling
             .push(format!("{count}{batches}[{rows}, {depth}] @ [{depth}, {columns}] on the Cube, in {tiles}"));
+        if plan.is_in_parts() {
+            let parts =
+                tiling.parts.as_const().map_or(format!("up to {}", plan.limits.most_parts), |it| it.to_string());
+            self.variant.tiling.push(format!("the depth is shared out in {parts} parts"));
+        }
+        if tiling.keeps_right {
+            self.variant.tiling.push("a core keeps its right factor in L1 from tile to tile".into());
+        }
 
         for (product, direct) in plan.products.each.iter().zip(&plan.direct) {
             self.factors([&product.left, &product.right]);
@@ -76,7 +84,8 @@ impl<'a> Reporter<'a> {
     }
 
     fn factors<const COUNT: usize>(&mut self, factors: [&Factor; COUNT]) {
-        for factor in factors {
+        let own_tensors = self.renamed.args.len();
+        for factor in factors.into_iter().filter(|factor| factor.arg.index() < own_tensors) {
             let (class, reason) = match factor.order {
                 Order::AlongDepth => (Class::Contiguous, "a factor that is contiguous along the sum"),
                 Order::AcrossDepth => (Class::Transposed, "a factor that is turned on its way from L1 to L0"),

@@ -3,7 +3,11 @@
 
 use crate::analysis::loops::Nest;
 use crate::graph::Expr;
+use crate::graph::expr::{Atom, Var};
 use crate::schedule::ascend::ir::{Loop, Stmt, named};
+
+/// The symbol of a Cube core's number, which its vector cores share.
+pub(super) const GROUP: &str = "group";
 
 /// Consecutive positions along one side.
 #[derive(Clone)]
@@ -62,4 +66,12 @@ pub(super) fn for_each_run(
     at.push((inner, within));
     stmts.extend(body(Run { span: Span { start, length }, coordinates: at }));
     vec![Stmt::Loop(Loop::new("runs", &counter, span.start.floor_div(extent), end.ceil_div(extent), stmts))]
+}
+
+/// `offset` at these coordinates.
+pub(super) fn placed(offset: &Expr, coordinates: &[(usize, Expr)]) -> Expr {
+    offset.replace(&|atom| match atom {
+        Atom::Var(Var::Axis(axis), _) => coordinates.iter().find(|(known, _)| known == axis).map(|(_, at)| at.clone()),
+        _ => None,
+    })
 }

@@ -19,8 +19,8 @@ impl Merger<'_, '_> {
             !unit.multiplies(self.graph) && unit.members.iter().any(|&id| self.graph[id].op == Op::Unary(UnaryOp::Exp))
         };
         let softmax = self.waits_for(&self.clusters[product]).find(takes_exponentials);
-        let chain =
-            softmax.filter(|_| !self.rules.fusion.strict_rounding).and_then(|softmax| self.chain(product, softmax));
+        let may_join = self.rules.fusion.joins_attention(&self.graph[self.clusters[product].unit.stored[0]].origin);
+        let chain = softmax.filter(|_| may_join).and_then(|softmax| self.chain(product, softmax));
         let Some((links, chain)) = chain else { return false };
         let size = self.prices.size_for(&chain.unit, Scale::Large);
         let runs = self.prices.bound(&chain.unit, true).is_ok() && self.prices.estimate(&chain.unit, size).is_ok();

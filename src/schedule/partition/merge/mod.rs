@@ -4,6 +4,7 @@
 //! a level below its consumers', which rules out cycles without a search.
 
 mod chain;
+mod weights;
 
 use super::cones::{Anchor, Cone};
 use super::prices::Prices;
@@ -14,6 +15,7 @@ use crate::graph::ids::id_type;
 use crate::graph::order::needs_first;
 use crate::graph::{Graph, NodeId, Op};
 use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
 
 /// How many earlier readers of its tensors a cone tries to join.
 const MOST_SIBLINGS: usize = 3;
@@ -60,6 +62,8 @@ struct Merger<'a, 'p> {
     /// For each tensor, the root of the latest cone that read it.
     last_reader: FxHashMap<NodeId, NodeId>,
     boundaries: FxHashMap<NodeId, Boundary>,
+    /// The quantised weights that the back end may widen, each with the products that read it.
+    wide_weights: BTreeMap<NodeId, Vec<NodeId>>,
 }
 
 /// The units in an order in which they can run, and the reason for each tensor between them.
@@ -76,6 +80,7 @@ pub(super) fn merged(
     let mut merger = Merger {
         graph,
         rules,
+        wide_weights: if prices.rates.widens_weights { weights::wide_weights(graph) } else { BTreeMap::new() },
         prices,
         cones,
         clusters: Vec::new(),
@@ -97,6 +102,7 @@ pub(super) fn merged(
             _ => {}
         }
     }
+    merger.join_weights();
     merger.merge_strangers();
     let pinned = merger.cones.iter().filter_map(|cone| Some((cone.root, cone.pin?.boundary()?)));
     merger.boundaries.extend(pinned);
@@ -152,6 +158,9 @@ impl Merger<'_, '_> {
             return self.announce(alone);
         }
         let with_producers = self.join_producers(alone, &reads);
+        if self.wide_weights.contains_key(&root) {
+            return self.announce(with_producers);
+        }
         let with_siblings = self.join_siblings(with_producers, root, &reads);
         self.announce(with_siblings);
     }

@@ -1,13 +1,14 @@
 //! The cost of attention at known sizes: one step on each kind of core, times the steps of the busiest.
 
-use super::AttentionPlan;
+use super::{AttentionPlan, Kept};
 use crate::analysis::ascend::access::number;
 use crate::analysis::ascend::cost::overlapped;
 use crate::analysis::ascend::cube::BoxPlan;
-use crate::analysis::ascend::cube::cost::{Pipes, TileWork, beside_the_factors};
+use crate::analysis::ascend::cube::cost::beside_the_factors;
+use crate::analysis::ascend::cube::pipes::{Pipes, Reading, TileWork};
 use crate::analysis::ascend::{Lets, Sizes};
 use crate::analysis::loops::{Factor, Order, axes_in};
-use crate::graph::Expr;
+use crate::graph::{DType, Expr};
 use crate::target::ascend::Ascend;
 
 impl AttentionPlan {
@@ -26,7 +27,7 @@ impl AttentionPlan {
         let keys = own_keys / steps;
 
         let key_tiles = (keys / shape.key_tile as f64).ceil().max(1.0);
-        let work = |columns: f64, depth: f64, [chunk, step]: &[Expr; 2], orders: [Order; 2]| {
+        let work = |columns: f64, depth: f64, [chunk, step]: &[Expr; 2], factors: [Reading; 2], kept: Kept| {
             let [chunk, step] = [chunk, step].map(number);
             TileWork {
                 rows,
@@ -35,14 +36,21 @@ impl AttentionPlan {
                 chunk,
                 step,
                 dtype: shape.dtype,
-                orders,
-                result_bytes: 4.0,
+                factors,
+                result: DType::F32,
+                result_pitch: self.scratch.pitch(kept) as f64,
             }
         };
-        let orders = [attention.scores.left.order, attention.scores.right.order];
-        let scores = work(keys / key_tiles, number(&shape.depth), &tiling.depths[0], orders);
-        let values = work(columns, keys, &tiling.depths[1], [Order::AlongDepth, attention.values.order]);
-        let pipes = [scores.pipes(device), values.pipes(device)];
+        let reading = |it: &Factor| Reading { order: it.order, pitch: sizes.value(&it.pitch) as f64, share: 1.0 };
+        let factors = [&attention.scores.left, &attention.scores.right].map(reading);
+        let scores = work(keys / key_tiles, number(&shape.depth), &tiling.depths[0], factors, Kept::Scores);
+        let weights = Reading { order: Order::AlongDepth, pitch: self.scratch.pitch(Kept::Weights) as f64, share: 1.0 };
+        let values = work(columns, keys, &tiling.depths[1], [weights, reading(&attention.values)], Kept::Partial);
+        let loaded = |work: &TileWork| work.loaded_bytes().iter().sum::<f64>();
+        let staged = key_tiles * loaded(&scores) + loaded(&values);
+        let missed = self.factor_bytes(sizes);
+        let cold = (missed / (items * steps * staged).max(1.0)).min(1.0);
+        let pipes = [scores.pipes(cold, device), values.pipes(cold, device)];
         let both = |pipe: fn(&Pipes) -> f64| key_tiles * pipe(&pipes[0]) + pipe(&pipes[1]);
         let on_the_cube = overlapped([
             both(|it| it.staging),
@@ -65,16 +73,8 @@ impl AttentionPlan {
             + 3.0 * costs.cross_core_latency;
         let last_core = cores * costs.block_dispatch + (items / cores).ceil() * of_item + ends;
 
-        let count = |axes| sizes.value(&self.nest.positions(axes)) as f64;
-        let bytes_of = |factor: &Factor, lines: &[usize], depth: usize| {
-            count(axes_in(&factor.base, &[]) | lines.iter().copied().chain([depth]).collect())
-                * shape.dtype.bytes() as f64
-        };
-        let missed = bytes_of(&attention.scores.left, &attention.rows, attention.depth)
-            + bytes_of(&attention.scores.right, &[attention.keys], attention.depth)
-            + bytes_of(&attention.values, &[attention.columns], attention.keys);
         let written = rows * (keys * (4 + shape.dtype.bytes()) as f64 + 2.0 * columns * 4.0);
-        let read = key_tiles * scores.loaded_bytes() + values.loaded_bytes() + rows * (keys + 2.0 * columns) * 4.0;
+        let read = staged + rows * (keys + 2.0 * columns) * 4.0;
         let hits = (items * steps * (read + written * costs.l2_write_share) - missed).max(0.0);
         let factors = [attention.scores.left.arg, attention.scores.right.arg, attention.values.arg];
         let missed = missed + beside_the_factors(&self.nest, &factors, sizes);
@@ -82,6 +82,19 @@ impl AttentionPlan {
 
         let merging = if parts == 1.0 { 0.0 } else { costs.launch + of_stage(self.merge.as_ref(), columns) };
         (costs.launch + costs.mixed_launch + overlapped([last_core, memory]) + merging) / device.clock_mhz as f64
+    }
+
+    /// Of the queries, the keys and the values.
+    fn factor_bytes(&self, sizes: &Sizes) -> f64 {
+        let attention = &self.attention;
+        let count = |axes| sizes.value(&self.nest.positions(axes)) as f64;
+        let bytes_of = |factor: &Factor, lines: &[usize], depth: usize| {
+            count(axes_in(&factor.base, &[]) | lines.iter().copied().chain([depth]).collect())
+                * self.shape.dtype.bytes() as f64
+        };
+        bytes_of(&attention.scores.left, &attention.rows, attention.depth)
+            + bytes_of(&attention.scores.right, &[attention.keys], attention.depth)
+            + bytes_of(&attention.values, &[attention.columns], attention.keys)
     }
 
     /// How many keys a tile of so many `rows` meets, for one in the middle of its matrix.

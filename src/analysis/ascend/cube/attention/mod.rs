@@ -10,7 +10,7 @@ mod cost;
 mod stages;
 
 use super::tiles::{FRACTAL, depths};
-use super::{BoxPlan, Misfit};
+use super::{BoxPlan, CubePlan, CubeWork, Misfit, Wanted};
 use crate::analysis::ascend::{Condition, Lets, Sizes, Wishes};
 use crate::analysis::loops::{Arg, ArgId, Attention, Label, Nest};
 use crate::graph::{DType, Expr};
@@ -34,7 +34,6 @@ const MOST_PARTS: i64 = 8;
 pub(crate) struct AttentionPlan {
     pub nest: Nest,
     pub attention: Attention,
-    pub conditions: Vec<Condition>,
     pub shape: AttentionShape,
     pub scratch: Scratch,
     /// Makes a chunk's weights.
@@ -130,19 +129,35 @@ impl Scratch {
     }
 }
 
-/// The variants, in the order in which they are tried.
-pub(crate) fn plan(nest: &Nest, args: &[Arg], device: &Ascend, wishes: &Wishes) -> Result<Vec<AttentionPlan>, Misfit> {
+pub(super) fn variants(
+    nest: &Nest,
+    args: &[Arg],
+    device: &Ascend,
+    wishes: &Wishes,
+    wanted: Wanted,
+) -> Result<Vec<CubePlan>, Misfit> {
     let attention = nest.attention().ok_or(Misfit::NoProduct)?;
     let keys = &nest.axes[attention.keys].extent;
-    let few = Condition::at_most(keys, FEW_KEYS);
-    let with = |chunk: i64, condition: Option<Condition>| {
-        AttentionPlan::of(nest, &attention, chunk, condition, args, device, wishes)
-    };
-    match keys.as_const() {
-        Some(keys) => Ok(vec![with(evenly(keys, LONGEST_CHUNK), None)?]),
-        None if few.holds_within(&wishes.ranges) => Ok(vec![with(FEW_KEYS, None)?]),
-        None => Ok(vec![with(FEW_KEYS, Some(few))?, with(LONGEST_CHUNK, None)?]),
+    let chunks = keys.as_const().map_or(vec![FEW_KEYS, LONGEST_CHUNK], |keys| vec![evenly(keys, LONGEST_CHUNK)]);
+    let mut variants = Vec::new();
+    for &chunk in &chunks {
+        let is_last = Some(&chunk) == chunks.last();
+        let few = Vec::from_iter((!is_last).then(|| Condition::at_most(keys, chunk)));
+        let few: Vec<Condition> = few.into_iter().filter(|few| !few.holds_within(&wishes.ranges)).collect();
+        if !wanted.includes(&few) {
+            continue;
+        }
+        let has_one_chunk = !is_last || wishes.ranges.prove(keys, &chunk.into());
+        let plan = AttentionPlan::of(nest, &attention, chunk, has_one_chunk, args, device, wishes)?;
+        let narrow = super::boxes::narrow_positions(nest).into_iter().filter(|it| !it.holds_within(&wishes.ranges));
+        let conditions = few.iter().cloned().chain(narrow).collect();
+        let scratch = plan.scratch.tensors.clone();
+        variants.push(CubePlan { conditions, scratch, work: CubeWork::Attention(Box::new(plan)) });
+        if wanted.ends_with(&few) {
+            break;
+        }
     }
+    Ok(variants)
 }
 
 /// The length of the fewest equal pieces of `whole` that are no longer than `longest`, in whole fractals.
@@ -156,7 +171,7 @@ impl AttentionPlan {
         nest: &Nest,
         attention: &Attention,
         chunk: i64,
-        condition: Option<Condition>,
+        has_one_chunk: bool,
         args: &[Arg],
         device: &Ascend,
         wishes: &Wishes,
@@ -165,15 +180,11 @@ impl AttentionPlan {
         let scratch = Scratch::new(&shape, args.len());
         let args = &[args, &scratch.tensors].concat();
         let stages = stages::Stages { nest, attention, shape: &shape, scratch: &scratch };
-        let planned = |nest: Nest| BoxPlan::of(nest, args, device, wishes);
+        let planned = |nest: Nest| BoxPlan::of(nest, None, args, device, wishes);
 
-        let has_one_chunk = condition.is_some() || wishes.ranges.prove(&shape.keys, &chunk.into());
         let has_keys = wishes.ranges.prove(&Expr::ONE, &shape.keys);
         let parts = shape.tiling(device, &mut Lets::default()).parts.as_const();
         let most_parts = parts.unwrap_or(if has_one_chunk { 1 } else { MOST_PARTS });
-        let mut conditions: Vec<Condition> =
-            condition.into_iter().chain(super::boxes::narrow_positions(nest)).collect();
-        conditions.retain(|condition| !condition.holds_within(&wishes.ranges));
         Ok(Self {
             softmax: planned(stages.softmax(has_one_chunk))?,
             update: (!has_one_chunk).then(|| planned(stages.update())).transpose()?,
@@ -181,7 +192,6 @@ impl AttentionPlan {
             merge: (most_parts > 1 || !has_keys).then(|| planned(stages.finish(Some(most_parts)))).transpose()?,
             nest: nest.clone(),
             attention: attention.clone(),
-            conditions,
             shape,
             scratch,
         })
