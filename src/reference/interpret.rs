@@ -73,6 +73,7 @@ fn evaluate(
     }
     outputs.iter().for_each(|output| uses[output.node.index()] += 1);
     let roles = roles(graph);
+    let rounded_weights = super::weights::rounded_weights(graph);
     // A library call has several results; every other node has one.
     let mut values: Vec<Vec<Array>> = Vec::with_capacity(graph.nodes.len());
     for (index, node) in graph.nodes.iter().enumerate() {
@@ -87,6 +88,10 @@ fn evaluate(
         let results = match &node.op {
             Op::Library(call) => step.library(call, graph),
             Op::LibraryResult { index } => Ok(vec![values[node.operands[0].index()][*index].clone()]),
+            Op::Cast if rounded_weights[index] && step.rounder.is_jittered() => {
+                let weights = step.operands[0].iter().map(|weight| step.rounder.arithmetic(weight.to_f64()));
+                step.collect(weights).map(|result| vec![result])
+            }
             _ => step.evaluate(inputs).map(|result| vec![result]),
         };
         values.push(results.map_err(|error| match error {

@@ -13,6 +13,7 @@ mod precision;
 mod rounding;
 mod sizes;
 mod transposed;
+mod weights;
 
 pub use compare::{Comparison, Mismatch, OutputComparison, compare, compare_with};
 pub use drift::{Drift, DriftKind};

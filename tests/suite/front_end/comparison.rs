@@ -153,3 +153,33 @@ fn a_long_product_may_be_summed_in_any_order_but_not_cut_short() {
     assert!(!passes(TERMS - 1, 1.0));
     assert!(!passes(TERMS, 1.0001));
 }
+
+#[test]
+fn attention_may_round_its_weights_before_it_divides_but_not_lose_one() {
+    const KEYS: usize = 5;
+    const COLUMNS: usize = 200;
+    const ROWS: usize = 20;
+    let mut b = Builder::new();
+    let logits = b.input("logits", DType::F32, [ROWS as i64, KEYS as i64]).unwrap();
+    let v = b.input("v", DType::F16, [KEYS as i64, COLUMNS as i64]).unwrap();
+    let weights = b.softmax(logits, 1).and_then(|weights| b.cast(weights, DType::F16)).unwrap();
+    let y = b.matmul(weights, v).unwrap();
+    b.output("y", y);
+    let graph = b.finish().unwrap();
+    let inputs = reference::random_inputs(&graph, 2).unwrap();
+    let [logits, v] = ["logits", "v"].map(|name| inputs[name].to_f64());
+    let passes = |share_of_last: f64| {
+        let element = |at: usize| {
+            let row = &logits[at / COLUMNS * KEYS..][..KEYS];
+            let peak = row.iter().copied().fold(f64::MIN, f64::max);
+            let exps = || row.iter().map(|logit| (logit - peak).exp());
+            let mut rounded = Tensor::from_f64(DType::F16, vec![KEYS], exps()).unwrap().to_f64();
+            rounded[KEYS - 1] *= share_of_last;
+            (0..KEYS).map(|key| rounded[key] * v[key * COLUMNS + at % COLUMNS]).sum::<f64>() / exps().sum::<f64>()
+        };
+        let y = named("y", DType::F16, &[ROWS, COLUMNS], (0..ROWS * COLUMNS).map(element));
+        reference::compare(&graph, &inputs, &y).unwrap().passed()
+    };
+    assert!(passes(1.0));
+    assert!(!passes(0.99));
+}
