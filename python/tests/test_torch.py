@@ -248,6 +248,12 @@ def test_a_large_product_gets_its_weights_as_they_lie(place, new_plans):
         assert (len(plan["kernels"]), len(plan["inputs"])) == (2, 2)
 
 
+def test_a_product_with_few_rows_is_generated_with_what_follows(place, new_plans):
+    assert_matches_eager(lambda x, w: F.linear(x, w).relu(), torch.randn(3, 96), torch.randn(130, 96) / 9, **place)
+    [plan] = new_plans()
+    assert (len(plan["kernels"]), left_to_pytorch([plan])) == (1, [])
+
+
 def test_empty_tensors_pass_through_kernels_and_library_calls(place):
     assert_matches_eager(lambda x: (x.exp().cumsum(0) + 1, x.sum(0)), torch.empty(0, 3), **place)
 

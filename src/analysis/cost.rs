@@ -19,6 +19,9 @@ pub(crate) struct Rates {
     pub matrix_types: &'static [DType],
     /// Whether such a kernel can widen quantised weights on their way to the matrix unit.
     pub widens_weights: bool,
+    /// If set, only attention and products with at most this many rows or columns are generated. The latter read their
+    /// factors through registers, and so can compute them on the way.
+    pub skinny_lines: Option<i64>,
 }
 
 /// For a MatMul with one thread for each result.

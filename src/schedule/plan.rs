@@ -1,8 +1,9 @@
 //! From a graph to a program and the schedules of its kernels, in one pass.
 
 use super::buffers::Buffers;
-use super::partition::{self, ClassId, Fusion, Planner, Portion, Settled, Twins, Unit};
+use super::partition::{self, ClassId, Fusion, Planner, Portion, Prepared, Proposal, Settled, Twins, Unit};
 use super::{Backend, Dimensions, Failure, Kernel, KernelId, Launch, Program, Step, launch_name, workspace};
+use crate::analysis::lower::Form;
 use crate::graph::{Graph, Node, NodeId, Op, Requirement};
 use rustc_hash::FxHashMap;
 
@@ -16,14 +17,8 @@ pub(crate) fn plan<B: Backend>(
     fusion: &Fusion,
     backend: &B,
 ) -> Result<(Program, Vec<FirstSchedule<B>>), Failure> {
-    let (graph, dots) = partition::prepared(graph, fusion, &backend.rates());
-    let mut graph = partition::in_place(graph)?;
-    let fusion = &Fusion { dots, ..fusion.clone() };
-    graph.requirements.extend(tables_not_empty(&graph));
-    let dims = Dimensions::of(&graph);
-    let planner = Planner { fusion, backend, ranges: &dims.ranges };
-
-    let proposal = partition::proposed(&graph, planner)?;
+    let (graph, fusion, dims, proposal) = proposed(graph, fusion, backend)?;
+    let fusion = &fusion;
     let distinct: Vec<&Unit> = proposal.distinct.iter().map(|&first| &proposal.units[first]).collect();
     let mut settled = partition::settled(&graph, &dims, fusion, backend, &distinct)?;
 
@@ -49,6 +44,31 @@ pub(crate) fn plan<B: Backend>(
     }
     let workspace_bytes = workspace::assign(&graph, &steps, &mut buffers);
     Ok((Program { graph, dims: dims.names, buffers, kernels, steps, workspace_bytes }, schedules))
+}
+
+/// A large product that was generated for the sake of attention, and did not join it, goes back to the library.
+fn proposed(
+    source: &Graph,
+    fusion: &Fusion,
+    backend: &dyn Backend,
+) -> Result<(Graph, Fusion, Dimensions, Proposal), Failure> {
+    let mut unchained = Vec::new();
+    loop {
+        let Prepared { graph, fused_dots, in_chains } =
+            partition::prepared(source, fusion, &backend.rates(), &unchained);
+        let mut graph = partition::in_place(graph)?;
+        let fusion = Fusion { dots: fused_dots, ..fusion.clone() };
+        graph.requirements.extend(tables_not_empty(&graph));
+        let dims = Dimensions::of(&graph);
+        let proposal = partition::proposed(&graph, Planner { fusion: &fusion, backend, ranges: &dims.ranges })?;
+
+        let before = unchained.len();
+        let apart = proposal.units.iter().filter(|unit| unit.form != Form::Chain).flat_map(|unit| &unit.members);
+        unchained.extend(apart.filter_map(|&member| in_chains.get(&graph[member].name)));
+        if unchained.len() == before {
+            return Ok((graph, fusion, dims, proposal));
+        }
+    }
 }
 
 /// A class of twins, and a position among the parts that it was settled in.

@@ -10,6 +10,8 @@ pub(crate) const SECTOR_BYTES: i64 = 32;
 pub(crate) const LINE_BYTES: i64 = 128;
 /// The shared memory of a multiprocessor.
 pub(crate) const MOST_SHARED_BYTES: i64 = 228 << 10;
+/// Its registers of 32 bits.
+pub(crate) const REGISTERS: i64 = 64 << 10;
 /// L2 has 50 MB in two partitions, and data that the whole device reads may lie in both.
 pub(crate) const KEPT_L2_BYTES: i64 = 25 << 20;
 
@@ -23,6 +25,11 @@ pub(crate) const CYCLES_PER_US: f64 = 1980.0;
 pub(crate) const INSTRUCTIONS_PER_CYCLE: f64 = 4.0 * WARP as f64;
 /// A load from DRAM while the device is busy. This is a round figure, not a measurement.
 pub(crate) const MEMORY_LATENCY_US: f64 = 0.6;
+
+/// The 16-bit multiplications of one multiprocessor's tensor cores, by the data sheet.
+pub(crate) const MULTIPLICATIONS_PER_CYCLE: f64 = 2048.0;
+/// A product with at most this many rows, or columns, is generated. The library is faster at larger ones.
+pub(crate) const SKINNY_LINES: i64 = 16;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Cuda {

@@ -13,6 +13,12 @@ fn weight(b: &mut Builder, dtype: DType, shape: &[usize]) -> Result<Value, Graph
     b.constant(&Tensor::from_f64(dtype, shape.to_vec(), values)?)
 }
 
+fn with_library_products() -> Options {
+    let mut options = Options::new(Target::Cuda);
+    options.library_calls.insert("MatMul".to_owned());
+    options
+}
+
 /// Compiles, and checks the results of the written folder, whose constants are those that any caller would pass.
 fn checked(graph: &Graph, options: &Options) -> Compiled {
     let compiled = ascfuse::compile(graph, options).unwrap();
@@ -44,7 +50,7 @@ fn a_tied_embedding_is_not_transposed_at_each_launch_unless_the_node_is_kept_apa
     b.output("logits", logits);
     let graph = b.finish()?;
 
-    let mut options = Options::new(Target::Cuda);
+    let mut options = with_library_products();
     let compiled = checked(&graph, &options);
     assert_eq!(compiled.plan().kernels.len(), 1);
     assert_eq!(compiled.plan().kernels[0].nodes, ["rows"]);
@@ -112,7 +118,7 @@ fn a_model_without_weights_gets_none() -> Outcome {
     let product = b.matmul(x, large)?;
     let y = b.mul(product, small)?;
     b.output("y", y);
-    let compiled = checked(&b.finish()?, &Options::new(Target::Cuda));
+    let compiled = checked(&b.finish()?, &with_library_products());
     assert!(compiled.plan().constants.is_empty());
     assert_eq!(compiled.plan().library_calls.len(), 2);
     Ok(())

@@ -78,8 +78,9 @@ fn one_dynamic_build_serves_every_size() {
         let emptied: Vec<Dims> = emptied.filter(is_valid).collect();
         let sizes: Vec<&Dims> = cases.iter().map(|case| &case.dims).chain([&ones]).chain(&emptied).collect();
         let compiled = compile_for(&graph, cases[0].cores.unwrap_or(1));
+        let is_in_a_tile_size = |letter: char| letter == 'x' || letter.is_ascii_digit();
         // The plan is chosen by its cost, and must still be the one that these cases are for.
-        let skeleton = cases[0].function.split("_x").next().unwrap();
+        let skeleton = cases[0].function.split("_x").next().unwrap().trim_end_matches(is_in_a_tile_size);
         assert!(compiled.files().iter().any(|file| file.text.contains(skeleton)), "no `{skeleton}`");
         assert_right(&graph, &compiled, &sizes);
     }

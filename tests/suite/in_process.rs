@@ -7,8 +7,15 @@ use std::ptr::null_mut;
 const WIDTH: usize = 64;
 const ROWS: usize = 10;
 
+/// Even tiny products stay library calls.
+fn options() -> Options {
+    let mut options = Options::new(Target::Cuda);
+    options.library_calls.insert("MatMul".to_owned());
+    options
+}
+
 fn load(b: Builder) -> DeviceModel {
-    let compiled = ascfuse::compile(&b.finish().unwrap(), &Options::new(Target::Cuda)).unwrap();
+    let compiled = ascfuse::compile(&b.finish().unwrap(), &options()).unwrap();
     compiled.load_in_process(Device::Simulator).unwrap()
 }
 
@@ -154,7 +161,7 @@ fn without_a_closure_the_vendor_serves_the_library_calls() {
     b.output("y", y);
     let graph = b.finish().unwrap();
     let folder = tempfile::tempdir().unwrap();
-    ascfuse::compile(&graph, &Options::new(Target::Cuda)).unwrap().write(folder.path()).unwrap();
+    ascfuse::compile(&graph, &options()).unwrap().write(folder.path()).unwrap();
     let host_code = folder.path().join("model.cu");
     std::fs::write(&host_code, std::fs::read_to_string(&host_code).unwrap() + COPYING_VENDOR).unwrap();
     let model = ascfuse::Compiled::read(folder.path(), &graph).unwrap().load_in_process(Device::Simulator).unwrap();

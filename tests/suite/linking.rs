@@ -51,6 +51,7 @@ fn two_models_link_into_one_program() {
     for (prefix, graph) in [("lookup", lookup()), ("dense", dense())] {
         let mut options = Options::new(Target::Cuda);
         options.prefix = prefix.to_owned();
+        options.library_calls.insert("MatMul".to_owned());
         let compiled = ascfuse::compile(&graph.unwrap(), &options).unwrap();
         compiled.write(folder.path().join(prefix)).unwrap();
         build.args(

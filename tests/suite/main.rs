@@ -5,6 +5,7 @@ mod bundles;
 mod cli;
 mod constant_work;
 mod cuda;
+mod cuda_products;
 mod front_end;
 mod fuzz;
 mod in_process;

@@ -29,7 +29,8 @@ fn assert_stages(target: Target, folder: &str) {
     settings.set_snapshot_path(format!("snapshots/{folder}"));
     settings.set_prepend_module_to_snapshot(false);
     settings.set_omit_expression(true);
-    for path in skeletons() {
+    let of_cuda_alone = (target == Target::Cuda).then(|| data("cuda/skinny_gate.json"));
+    for path in skeletons().into_iter().chain(of_cuda_alone) {
         let name = path.file_stem().unwrap().to_str().unwrap();
         let graph = Graph::load(&path, &LoadOptions::default()).unwrap();
         let stages = [Ir::Loops, Ir::Kernel, Ir::Source].map(|stage| {

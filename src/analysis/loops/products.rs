@@ -36,7 +36,7 @@ pub(crate) struct Factor {
 }
 
 /// Which way a factor is contiguous.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Order {
     AlongDepth,
     AcrossDepth,

@@ -116,7 +116,11 @@ impl Evaluator<'_> {
         let wide = if node.dtype.is_float() { DType::F32 } else { node.dtype };
         let last = at.0.len() - 1;
         let mut operand = |slot: usize, at: &Position| {
-            let value = self.value(node.operands[slot], at, guards)?;
+            let mut value = self.value(node.operands[slot], at, guards)?;
+            // A factor that is computed here reaches the matrix unit in its own type.
+            if slot < 2 && self.group.form != Form::Chain {
+                value = self.builder.cast(value, self.graph[node.operands[slot]].dtype);
+            }
             Ok(self.builder.cast(value, wide))
         };
         let left = operand(0, &at.with(last, step.clone()))?;

@@ -26,15 +26,18 @@ struct File<'a> {
     launcher: String,
 }
 
-const HEADERS: [&str; 3] = ["ascfuse_memory.cuh", "ascfuse_math.cuh", "ascfuse_reduce.cuh"];
+const HEADERS: [&str; 5] =
+    ["ascfuse_memory.cuh", "ascfuse_math.cuh", "ascfuse_reduce.cuh", "ascfuse_warp.cuh", "ascfuse_matrix.cuh"];
 
-/// The files that every kernel includes.
+/// The files that kernels include.
 pub(crate) fn headers() -> Vec<SourceFile> {
     let file = |name: &str, text: &str| SourceFile { name: name.to_owned(), text: text.to_owned() };
     vec![
         render(HEADERS[0], &MemoryHeader),
         file(HEADERS[1], include_str!("../../../templates/cuda/ascfuse_math.cuh")),
         file(HEADERS[2], include_str!("../../../templates/cuda/ascfuse_reduce.cuh")),
+        file(HEADERS[3], include_str!("../../../templates/cuda/ascfuse_warp.cuh")),
+        file(HEADERS[4], include_str!("../../../templates/cuda/ascfuse_matrix.cuh")),
     ]
 }
 
@@ -58,10 +61,17 @@ pub(crate) fn kernel_source(
     launcher.choosers(&mut functions);
 
     let namespace = format!("{prefix}_kernels::{}", launch.name);
-    let reduces = program.kernels[launch.kernel].nests.iter().any(|nest| !nest.inner_loops().is_empty());
+    let loops = &program.kernels[launch.kernel];
+    let reduces = loops.nests.iter().any(|nest| !nest.inner_loops().is_empty());
     let file = File {
         header: header.finish(),
-        include: HEADERS[if reduces { 2 } else { 1 }],
+        include: HEADERS[if loops.multiplies {
+            4
+        } else if reduces {
+            2
+        } else {
+            1
+        }],
         namespace: &namespace,
         functions: functions.finish(),
         launcher: launcher.outermost(super::launcher_signature(prefix, &launch.name), &namespace),

@@ -5,8 +5,8 @@ use crate::codegen::c::{Code, Dialect, Lines, call};
 use crate::graph::expr::Atom;
 use crate::graph::{BinaryOp, DType, Expr, Scalar, UnaryOp};
 use crate::schedule::cuda::ir::{
-    CudaIsa, Entry, Formula, Function, Kernel, LocalType, Loop, Memory, Online, Operation, Parameter, Passed, Source,
-    Tensor,
+    CudaIsa, Entry, Formula, Function, Kernel, LocalType, Loop, MatrixOperation, Memory, Online, Operation, Parameter,
+    Passed, Source, Tensor,
 };
 use crate::schedule::ir::{Flag, FunctionCall, IndexOp};
 use crate::schedule::unroll::Unroll;
@@ -23,8 +23,8 @@ pub(super) fn entry(kernel: &Kernel, entry: &Entry, lines: &mut Lines) {
     let mut printer = Printer { kernel, entry, lines };
     entry.functions.iter().for_each(|function| printer.function("ASCFUSE_INLINE void", function));
     let bounds = match entry.bounds {
-        (most_threads, least_blocks @ 2..) => format!("{most_threads}, {least_blocks}"),
-        (most_threads, _) => most_threads.to_string(),
+        (most_threads, Some(least_blocks)) => format!("{most_threads}, {least_blocks}"),
+        (most_threads, None) => most_threads.to_string(),
     };
     printer.function(&format!("__global__ void __launch_bounds__({bounds})"), &entry.main);
 }
@@ -87,8 +87,27 @@ impl Printer<'_> {
             Operation::AcrossColumn(combiner) => format!("across_column<{combiner}>"),
             Operation::AcrossTeams(combiner) => format!("across_teams<{combiner}>"),
             Operation::AddCompensated => "add_compensated".into(),
+            Operation::Zeros(kind) => self.type_name(kind),
+            Operation::Matrix(operation) => matrix_function(*operation),
             other => unreachable!("`operation` prints `{other}` itself"),
         }
+    }
+}
+
+fn matrix_function(operation: MatrixOperation) -> String {
+    use MatrixOperation::*;
+    match operation {
+        StageIf(lanes) => format!("stage_if<{lanes}>"),
+        AddScores { depth, query_pitch, keys } => {
+            format!("add_scores<{depth}, {query_pitch}, {:?}, {}>", keys.order, keys.pitch)
+        }
+        Weigh => "weigh".into(),
+        AddWeighted(values) => format!("add_weighted<{:?}, {}>", values.order, values.pitch),
+        LeaveRows => "leave_rows".into(),
+        MergedRow { lanes, length } => format!("merged_row<{lanes}, {length}>"),
+        MultiplyRuns => "multiply_runs".into(),
+        LeaveRuns { pitch } => format!("leave_runs<{pitch}>"),
+        SumOfParts => "sum_of_parts".into(),
     }
 }
 

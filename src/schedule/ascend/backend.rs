@@ -24,6 +24,7 @@ pub(crate) fn rates(device: &Ascend) -> Rates {
         launch_us: (costs.launch + device.cores as f64 * costs.block_dispatch) / clock,
         matrix_types: &[DType::F16, DType::BF16, DType::F32, DType::I8],
         widens_weights: true,
+        skinny_lines: None,
         dots: device.has_simt().then(|| DotRates {
             step_us: costs.simt_latency / clock,
             products_per_us: (device.cores * WARP_THREADS) as f64 * clock

@@ -3,6 +3,7 @@
 use super::sizes::Known;
 use super::{ir, lower, plan};
 use crate::analysis::cost::{Assumed, Rates, TYPICAL_SIZE};
+use crate::graph::DType;
 use crate::schedule::{Backend, Dimensions, Failure, Kernel, KernelSettings, VariantReport};
 use crate::target::cuda::{self as hardware, Cuda};
 
@@ -17,8 +18,9 @@ pub(crate) fn rates(gpu: &Cuda) -> Rates {
         operations_per_us: cycles_per_us * hardware::INSTRUCTIONS_PER_CYCLE,
         launch_us: hardware::LAUNCH_US,
         dots: None,
-        widens_weights: false,
-        matrix_types: &[],
+        matrix_types: &[DType::F16, DType::BF16, DType::F32, DType::I8],
+        skinny_lines: Some(hardware::SKINNY_LINES),
+        widens_weights: true,
     }
 }
 
@@ -36,7 +38,9 @@ impl Backend for CudaBackend<'_> {
     }
 
     fn estimate(&self, kernel: &Kernel, sizes: Assumed, settings: &KernelSettings) -> Result<f64, Failure> {
-        let schedule = plan(&kernel.clone().at(sizes), sizes.ranges, &self.tuned(settings), settings.strict_rounding);
+        // Whether the tensor cores can run a nest may depend on sizes that are not known.
+        let kernel = if kernel.multiplies { kernel } else { &kernel.at(sizes) };
+        let schedule = plan(kernel, sizes.ranges, &self.tuned(settings), settings.strict_rounding)?;
         Ok(schedule.estimate(self.gpu, &Known::new(&|dim| sizes.of(dim))))
     }
 
@@ -46,7 +50,7 @@ impl Backend for CudaBackend<'_> {
         dims: &Dimensions,
         settings: &KernelSettings,
     ) -> Result<Self::Schedule, Failure> {
-        let schedule = plan(kernel, &dims.ranges, &self.tuned(settings), settings.strict_rounding);
+        let schedule = plan(kernel, &dims.ranges, &self.tuned(settings), settings.strict_rounding)?;
         let typical = Assumed { size: TYPICAL_SIZE, ranges: &dims.ranges };
         let reports = schedule.report(self.gpu, &Known::new(&|dim| typical.of(dim)));
         Ok((lower::kernel(&schedule, &settings.hints)?, reports))

@@ -64,6 +64,10 @@ impl Job {
 impl Joint {
     pub fn estimate(&self, args: &[Arg], gpu: &Cuda, known: &Known) -> f64 {
         let known = known.with(&self.sizes());
+        let on_tensor_cores = self.variants.iter().map(|variant| variant.matrix_us(args, gpu, &known));
+        if let Some(us) = on_tensor_cores.sum::<Option<f64>>() {
+            return hardware::LAUNCH_US + us;
+        }
         let mut work = Work::new(args, gpu);
         self.variants.iter().for_each(|variant| work.add(variant, self.sharing, &known));
         work.microseconds()
@@ -259,7 +263,7 @@ fn waits(variant: &Variant, counts: &Counts) -> f64 {
 }
 
 /// The instructions of an operation on one element.
-fn weight(op: &ValueOp, is_coarse: bool) -> f64 {
+pub(super) fn weight(op: &ValueOp, is_coarse: bool) -> f64 {
     match op {
         ValueOp::Const(_) => 0.0,
         ValueOp::Unary(op, _) if is_coarse => op.weight().min(COARSE_INSTRUCTIONS),

@@ -16,12 +16,21 @@ pub(super) struct Flat {
 /// Each group lists the axes, outermost first, that become one.
 pub(super) fn flatten(problem: Problem, groups: &[(Vec<usize>, AxisKind)]) -> Flat {
     let source = problem.nest;
-    let extent = |axes: &[usize]| Expr::product(axes.iter().map(|&axis| &source.axes[axis].extent));
-    let axes: Vec<Axis> = groups.iter().map(|(axes, kind)| Axis { extent: extent(axes), kind: *kind }).collect();
+    let axes = gathered(source, groups);
     let mut nest = with_exprs(source, &mut |expr| Flattener { source, groups, axes: &axes }.expr(expr), &mut |_| {});
     nest.axes = axes;
     let (loads, stores) = accesses(problem);
     Flat { nest, loads, stores }
+}
+
+/// One further expression over the axes of `source`.
+pub(super) fn flattened(source: &Nest, groups: &[(Vec<usize>, AxisKind)], expr: &Expr) -> Expr {
+    Flattener { source, groups, axes: &gathered(source, groups) }.expr(expr)
+}
+
+fn gathered(source: &Nest, groups: &[(Vec<usize>, AxisKind)]) -> Vec<Axis> {
+    let extent = |axes: &[usize]| Expr::product(axes.iter().map(|&axis| &source.axes[axis].extent));
+    groups.iter().map(|(axes, kind)| Axis { extent: extent(axes), kind: *kind }).collect()
 }
 
 struct Flattener<'a> {

@@ -1,7 +1,7 @@
 //! CUDA's side of the kernel IR: its operations, and how device functions and their launches make up a kernel.
 
 use super::{Size, SizeTest};
-use crate::analysis::loops::ArgId;
+use crate::analysis::loops::{ArgId, Order};
 use crate::graph::{DType, Expr, ReduceOp};
 use crate::schedule::ir::{self, FunctionId, Isa, Listing, Name, Part};
 use std::collections::BTreeSet;
@@ -31,7 +31,7 @@ impl Isa for CudaIsa {
         use Operation::*;
         let moves_data = matches!(operation, Store { .. } | Stage(_) | AwaitOwnCopies | AwaitCopies | Checked);
         let meets_others = matches!(operation, AcrossRow(_) | AcrossColumn(_) | AcrossTeams(_));
-        moves_data || meets_others || matches!(operation, AddCompensated | Absorb | Atomic(_))
+        moves_data || meets_others || matches!(operation, AddCompensated | Absorb | Atomic(_) | Matrix(_))
     }
 
     fn parts(instruction: &Infallible, _: &mut dyn FnMut(Part<'_, Self>)) {
@@ -101,6 +101,7 @@ pub(crate) enum Operation {
 
     /// A vector of this type, with one value in every lane.
     Splat(LocalType, i64),
+    Zeros(LocalType),
     /// Rounds a vector of floats.
     Narrow(DType),
     /// The first lane's position, and the length of the run.
@@ -129,6 +130,38 @@ pub(crate) enum Operation {
     Result,
     /// The result of the reduction that an online one tracks on its way.
     Implied,
+
+    Matrix(MatrixOperation),
+}
+
+/// Work on the tiles of attention and of matrix products. Those that have sums as their first operand change them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum MatrixOperation {
+    /// A condition, and then as [`Operation::Stage`]. Otherwise the lanes are zeros.
+    StageIf(i64),
+    /// Sums, the warp's queries, and the keys.
+    AddScores { depth: i64, query_pitch: i64, keys: TileLayout },
+    /// Changes logits, the states of their rows, and the sums so far.
+    Weigh,
+    /// Sums, weights, and the values.
+    AddWeighted(TileLayout),
+    /// An address, sums, the states of their rows, and the number of rows.
+    LeaveRows,
+    /// A state to set, the address of a row, a column, the number of parts, and their distance.
+    MergedRow { lanes: i64, length: i64 },
+    /// Sums, and a lane's runs of the columns and of the rows.
+    MultiplyRuns,
+    /// An address, and sums.
+    LeaveRuns { pitch: i64 },
+    /// An address, the number of parts, and their distance.
+    SumOfParts,
+}
+
+/// How a factor lies in shared memory.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct TileLayout {
+    pub order: Order,
+    pub pitch: i64,
 }
 
 /// Float arithmetic that differs from the graph's in its last bits, or in what the compiler may do with it.
@@ -189,8 +222,8 @@ pub(crate) struct Entry {
     pub threads: Expr,
     pub shared_bytes: Expr,
     pub phases: Option<GridPhases>,
-    /// As [`Grid::bounds`](super::Grid::bounds).
-    pub bounds: (i64, i64),
+    /// As [`Grid::bounds`](super::Grid::bounds). Without a number of blocks, the compiler saves registers as it likes.
+    pub bounds: (i64, Option<i64>),
     /// Whether offsets take 64 bits.
     pub wide: bool,
     /// What `main` calls.
@@ -203,7 +236,7 @@ pub(crate) struct Entry {
 pub(crate) struct GridPhases {
     pub parts: Expr,
     pub last: usize,
-    /// Whether the last phase walks the rows again, and so needs all the parts' blocks.
+    /// Whether the last phase needs all the parts' blocks, as it does to walk the rows again.
     pub last_walks: bool,
 }
 
@@ -305,10 +338,31 @@ impl Display for Operation {
             Self::Store { is_streamed } => return f.write_str(if *is_streamed { "StoreStreamed" } else { "Store" }),
             Self::Atomic(op) => return write!(f, "Atomic{op:?}"),
             Self::Empty(online) => return write!(f, "Empty{online:?}"),
+            Self::Zeros(kind) => ("Zeros", kind),
+            Self::Matrix(operation) => return operation.fmt(f),
             Self::Float(form) => return write!(f, "{form:?}"),
             plain => return write!(f, "{plain:?}"),
         };
         write!(f, "{name}<{detail}>")
+    }
+}
+
+impl Display for MatrixOperation {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::StageIf(lanes) => write!(f, "StageIf<{lanes}>"),
+            Self::AddScores { depth, query_pitch, keys } => write!(f, "AddScores<{depth}, {query_pitch}, {keys}>"),
+            Self::AddWeighted(values) => write!(f, "AddWeighted<{values}>"),
+            Self::MergedRow { lanes, length } => write!(f, "MergedRow<{lanes}, {length}>"),
+            Self::LeaveRuns { pitch } => write!(f, "LeaveRuns<{pitch}>"),
+            plain => write!(f, "{plain:?}"),
+        }
+    }
+}
+
+impl Display for TileLayout {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}, {}", self.order, self.pitch)
     }
 }
 

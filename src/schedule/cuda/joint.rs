@@ -27,7 +27,9 @@ pub(super) fn jobs(nests: Vec<Vec<Variant>>) -> Vec<Job> {
 /// The block size, if every variant has the same one and is a single launch that names no sizes.
 fn common_threads(variants: &[Variant]) -> Option<i64> {
     let threads = variants.first()?.grid.threads.as_const()?;
-    let is_whole = |variant: &Variant| variant.reduce().is_none_or(|reduce| reduce.parts.is(1));
+    let is_whole = |variant: &Variant| {
+        variant.reduce().is_none_or(|reduce| reduce.parts.is(1)) && variant.split().is_none_or(|it| it.parts.is(1))
+    };
     variants
         .iter()
         .all(|each| each.grid.threads.is(threads) && each.sizes.is_empty() && is_whole(each))

@@ -16,6 +16,7 @@ mod joint;
 mod lanes;
 mod lower;
 mod map;
+mod matrix;
 mod planner;
 mod precision;
 mod reduce;
@@ -144,6 +145,9 @@ pub(crate) enum Skeleton {
     Reduce(Reduce),
     /// Axes: outer, a, b. Lanes run along b.
     Tile(Transposition),
+    /// On tensor cores. The variant's body is then the epilogue.
+    Attention(Box<matrix::AttentionTiles>),
+    Product(Box<matrix::ProductTiles>),
 }
 
 /// A team of threads shares each row.

@@ -1,10 +1,10 @@
 //! Takes a kernel's loop trees apart into flat nests, and gives each its variants.
 
 use super::{AccessMode, Job, Joint, Problem, Reduce, Residence, Schedule, SizeTest, Skeleton, Variant};
-use super::{joint, map, reduce, sizes, tile};
+use super::{joint, map, matrix, reduce, sizes, tile};
 use crate::analysis::loops::{Arg, ArgId, AxisSet, Nest, Outline, ValueOp};
 use crate::graph::{Expr, Ranges};
-use crate::schedule::Kernel;
+use crate::schedule::{Failure, Kernel};
 use crate::target::cuda::{Cuda, VECTOR_BYTES};
 use std::sync::Arc;
 
@@ -19,11 +19,13 @@ pub(super) struct SkeletonSearch<'a> {
     strict_rounding: bool,
 }
 
-pub(crate) fn plan(kernel: &Kernel, ranges: &Ranges, gpu: &Cuda, strict_rounding: bool) -> Schedule {
+pub(crate) fn plan(kernel: &Kernel, ranges: &Ranges, gpu: &Cuda, strict_rounding: bool) -> Result<Schedule, Failure> {
     let mut planner = SkeletonSearch { gpu, args: kernel.args.clone(), ranges, strict_rounding };
     let mut flat = Vec::new();
-    let mut jobs = Vec::new();
-    for nest in kernel.nests.iter().map(Nest::without_short_loops) {
+    let multiplies = |nest: &&Nest| kernel.multiplies && !nest.reduced_axes().is_empty();
+    let (products, others): (Vec<&Nest>, Vec<&Nest>) = kernel.nests.iter().partition(multiplies);
+    let mut jobs = planner.matrix_jobs(&products)?;
+    for nest in others.into_iter().map(Nest::without_short_loops) {
         match nest.outline() {
             Outline::Flat => flat.push(nest),
             Outline::Siblings => jobs.push(planner.siblings(&nest)),
@@ -39,9 +41,13 @@ pub(crate) fn plan(kernel: &Kernel, ranges: &Ranges, gpu: &Cuda, strict_rounding
         parts_byte = parts_byte + (&arg.elements * arg.dtype.bytes() as i64).round_up(VECTOR_BYTES);
     }
     let variants = jobs.iter().flat_map(Job::all_launches).flat_map(|joint| &joint.variants);
-    let parts_bytes = variants.fold(Expr::ZERO, |most, variant| most.at_least(reduce::scratch_bytes(variant, gpu)));
+    let parts_bytes = variants.fold(Expr::ZERO, |most, variant| {
+        most.at_least(
+            variant.split().map_or_else(|| reduce::scratch_bytes(variant, gpu), |it| it.scratch_bytes.clone()),
+        )
+    });
     let scratch_bytes = &parts_byte + parts_bytes;
-    Schedule { args: planner.args, scratch_starts, jobs, parts_byte, scratch_bytes, strict_rounding }
+    Ok(Schedule { args: planner.args, scratch_starts, jobs, parts_byte, scratch_bytes, strict_rounding })
 }
 
 impl SkeletonSearch<'_> {
@@ -56,6 +62,16 @@ impl SkeletonSearch<'_> {
     /// For flat nests that do not depend on each other.
     pub fn flat_jobs(&self, nests: &[Nest]) -> Vec<Job> {
         joint::jobs(nests.iter().flat_map(map::pieces).map(|nest| self.variants(&nest)).collect())
+    }
+
+    /// For nests whose sums are matrix products.
+    fn matrix_jobs(&self, nests: &[&Nest]) -> Result<Vec<Job>, Failure> {
+        let variants = |nest: &&Nest| {
+            let problem = self.problem(nest);
+            let matrix::Candidates { fast, plain, fits } = matrix::candidates(problem, nests.len() == 1)?;
+            Ok(reachable(problem, &fits, fast, plain))
+        };
+        Ok(joint::jobs(nests.iter().map(variants).collect::<Result<_, Failure>>()?))
     }
 
     /// A job that falls back on these flat nests, one after another, where none of `launches` applies.
@@ -77,14 +93,18 @@ impl SkeletonSearch<'_> {
             }
             _ => reduce::variants(problem),
         };
-        reachable(problem, fast, plain)
+        reachable(problem, &problem.narrow_offsets(), fast, plain)
     }
 }
 
 impl Problem<'_> {
     /// When offsets fit in 32 bits.
     pub fn narrow_offsets(&self) -> Vec<SizeTest> {
-        let bounds = self.nest.index_bounds(self.args);
+        self.all_narrow(self.nest.index_bounds(self.args))
+    }
+
+    /// When each of these does.
+    pub fn all_narrow(&self, bounds: Vec<Expr>) -> Vec<SizeTest> {
         bounds.into_iter().map(|bound| SizeTest::at_most(bound, MOST_NARROW_INDEX).within(self.ranges)).collect()
     }
 
@@ -110,14 +130,13 @@ pub(super) fn distinct(candidates: impl IntoIterator<Item = Joint>) -> Vec<Joint
 }
 
 /// The variants that some launch can take, each with its index width. `plain` has no conditions.
-fn reachable(problem: Problem, fast: Vec<Variant>, mut plain: Variant) -> Vec<Variant> {
-    let fits = problem.narrow_offsets();
+fn reachable(problem: Problem, fits: &[SizeTest], fast: Vec<Variant>, mut plain: Variant) -> Vec<Variant> {
     let too_large = fits.iter().any(|condition| condition.decided() == Some(false));
     plain.wide = fits.iter().any(|condition| condition.decided() != Some(true));
     let mut variants: Vec<Variant> = Vec::new();
     for mut variant in fast {
         variant.wide = too_large;
-        problem.finish(&mut variant, if too_large { &[] } else { &fits });
+        problem.finish(&mut variant, if too_large { &[] } else { fits });
         let Some(open) = sizes::undecided(std::mem::take(&mut variant.when)) else { continue };
         variant.when = open;
         let covers = |earlier: &Variant| earlier.when.iter().all(|condition| variant.when.contains(condition));

@@ -1,7 +1,7 @@
 //! A CUDA schedule in words, for the plan and for the head of the kernel's file.
 
 use super::sizes::Known;
-use super::{Access, AccessMode, Job, Joint, Residence, Schedule, Sharing, Size, Skeleton, Variant};
+use super::{Access, AccessMode, Body, Job, Joint, Residence, Schedule, Sharing, Size, Skeleton, Variant};
 use crate::analysis::loops::{ArgId, ValueOp};
 use crate::graph::Expr;
 use crate::schedule;
@@ -73,6 +73,8 @@ impl Variant {
         let skeleton = match &self.skeleton {
             Skeleton::Map => "flat",
             Skeleton::Tile(_) => "tiled",
+            Skeleton::Attention(tiles) => return format!("attention_{}x{}", tiles.shape.rows(), tiles.shape.chunk),
+            Skeleton::Product(tiles) => return format!("product_{}x{}", tiles.shape.rows(), tiles.shape.columns()),
             Skeleton::Reduce(reduce) => match (&reduce.residence, reduce.columns) {
                 _ if !reduce.stages.is_empty() => "rows_crossed",
                 _ if self.body.combines() => "rows_with_totals",
@@ -89,7 +91,12 @@ impl Variant {
     pub fn tiling(&self) -> Vec<String> {
         let body = &self.body;
         let extent = |axis: usize| text(&self.body.nest.axes[axis].extent);
+        let threads = text(&self.grid.threads);
+        let bits = if self.wide { 64 } else { 32 };
+        let on_tensor_cores = |tiles| vec![tiles, format!("threads in a block: {threads}; {bits}-bit offsets")];
         let skeleton = match &self.skeleton {
+            Skeleton::Attention(tiles) => return on_tensor_cores(tiles.tiling(&body.nest)),
+            Skeleton::Product(tiles) => return on_tensor_cores(tiles.tiling(&body.nest)),
             Skeleton::Map => format!("flat loop over {} elements", extent(0)),
             Skeleton::Tile(tile) => format!(
                 "tiles of {} x {} over {} x {} x {}",
@@ -120,8 +127,6 @@ impl Variant {
                 )
             }
         };
-        let threads = text(&self.grid.threads);
-        let bits = if self.wide { 64 } else { 32 };
         let edges = if body.ragged { ", with peeled edges" } else { "" };
         let totals = if body.combines() {
             format!("; {} blocks take them in rounds, and each leaves a row of totals", text(&self.grid.blocks))
@@ -138,15 +143,24 @@ impl Variant {
     }
 
     fn accesses(&self) -> Vec<schedule::AccessReport> {
-        let nest = &self.body.nest;
-        let loads = nest.values.iter().zip(&self.body.loads).filter_map(|(value, access)| match value.op {
+        let mut accesses = Vec::new();
+        if let Skeleton::Attention(tiles) = &self.skeleton {
+            accesses.extend(tiles.accesses());
+        }
+        accesses.extend(self.bodies().into_iter().flat_map(Body::reports));
+        accesses
+    }
+}
+
+impl Body {
+    fn reports(&self) -> Vec<schedule::AccessReport> {
+        let nest = &self.nest;
+        let loads = nest.values.iter().zip(&self.loads).filter_map(|(value, access)| match value.op {
             ValueOp::Load { arg, .. } => Some(self.access(arg, access, !value.op.operands().is_empty())),
             _ => None,
         });
         loads
-            .chain(
-                nest.stores.iter().zip(&self.body.stores).map(|(store, access)| self.access(store.arg, access, false)),
-            )
+            .chain(nest.stores.iter().zip(&self.stores).map(|(store, access)| self.access(store.arg, access, false)))
             .collect()
     }
 
@@ -161,7 +175,7 @@ impl Variant {
             }
             AccessMode::Vector(_) => ("contiguous", "vectors", "a thread's elements are neighbours, and aligned"),
             AccessMode::Lanes => ("strided", "elements", "a thread's elements are not one aligned vector"),
-            AccessMode::Single if self.body.width > 1 => {
+            AccessMode::Single if self.width > 1 => {
                 ("broadcast", "elements", "a thread's neighbouring elements share it")
             }
             AccessMode::Single | AccessMode::Carried => ("irregular", "elements", "this variant assumes no alignment"),

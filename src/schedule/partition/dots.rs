@@ -15,6 +15,8 @@ const FEW_MULTIPLICATIONS: i64 = 1024;
 pub(super) enum Way {
     /// As an [`Op::Dot`].
     MatrixUnit,
+    /// The same, but the library is better unless it ends up in one kernel with the rest of its attention.
+    InChain,
     /// As products and a sum, which fuse like any other nodes.
     Plain,
     /// The same, but it keeps its neighbours in its kernel, and may stage values for that.
@@ -43,7 +45,7 @@ pub(super) struct Surroundings {
     /// Some consumer could join it.
     feeds_a_kernel: bool,
     /// It makes the scores of a softmax that another product reads, or is that other.
-    is_in_attention: bool,
+    pub is_in_attention: bool,
     /// It is the first of those two.
     pub makes_scores: bool,
 }
@@ -62,7 +64,7 @@ pub(super) fn surroundings(graph: &Graph) -> Vec<Surroundings> {
     let mut descents: Vec<Option<Descent>> = Vec::with_capacity(graph.nodes.len());
     for (at, node) in graph.nodes.iter().enumerate() {
         let inherited = || node.operands.iter().filter_map(|&operand| Some((descents[operand.index()]?, operand)));
-        let descent = if is_matmul(node) {
+        let descent = if is_matmul(node) || node.op == Op::Dot {
             for (Descent { product, .. }, weights) in inherited().filter(|(descent, _)| descent.has_sum_of_exps) {
                 if graph[weights].elements() == graph.nodes[product].elements() {
                     all[product].is_in_attention = true;
@@ -105,8 +107,29 @@ pub(super) fn way(graph: &Graph, node: &Node, around: Surroundings, fusion: &Fus
     let is_tiny = is_at_most(&sides.depth, few_terms)
         || is_at_most(&results, few_results)
         || is_at_most(&(results * &sides.depth), FEW_MULTIPLICATIONS);
-    let way = if is_tiny { Way::Plain } else { Way::MatrixUnit };
+    let way = match rates.skinny_lines {
+        _ if is_tiny => Way::Plain,
+        Some(most) if !is_skinny(graph, node, call, &sides, most) => around.is_in_attention.then_some(Way::InChain)?,
+        _ => Way::MatrixUnit,
+    };
     rates.matrix_types.contains(&graph[factors[0]].dtype).then_some(way)
+}
+
+/// Whether each element of one factor meets at most `most` of the other, at all sizes in the ranges.
+fn is_skinny(graph: &Graph, node: &Node, call: &LibraryCall, sides: &Sides, most: i64) -> bool {
+    // The matrices of a batch that share the factor in this slot count as one.
+    let sharing = |slot: usize| match &*call.op {
+        "MatMul" => {
+            let shapes = [0, 1].map(|slot| &graph[node.operands[slot]].shape);
+            let batch = |slot: usize| shapes[slot].iter().rev().skip(2);
+            let own = batch(slot).chain(std::iter::repeat(&Expr::ONE));
+            Expr::product(batch(1 - slot).zip(own).filter(|(_, own)| own.is(1)).map(|(other, _)| other))
+        }
+        "Conv" if slot == 0 => node.shape[0].clone(),
+        _ => Expr::ONE,
+    };
+    let ranges = graph.ranges();
+    [&sides.rows * sharing(1), &sides.columns * sharing(0)].iter().any(|lines| ranges.prove(lines, &most.into()))
 }
 
 /// Whether the node is a generated product that does the casts of its factors itself, or widens quantised weights.

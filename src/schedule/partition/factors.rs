@@ -33,7 +33,7 @@ pub(super) fn generate(graph: &mut Graph, node: &Node, way: Way, moves_scales: b
         "Conv" => rewriter.convolution(call),
         _ => rewriter.matmul(),
     };
-    if moves_scales && way == Way::MatrixUnit {
+    if moves_scales && matches!(way, Way::MatrixUnit | Way::InChain) {
         for factor in [&mut problem.left, &mut problem.right] {
             let Some((source, scale)) = unscaled(rewriter.graph, *factor) else { continue };
             *factor = source;
@@ -119,7 +119,7 @@ impl Rewriter<'_> {
 
         let dtype = self.call.dtype;
         let wide = if dtype.is_float() { DType::F32 } else { dtype };
-        let product = if way == Way::MatrixUnit {
+        let product = if matches!(way, Way::MatrixUnit | Way::InChain) {
             let left = self.matrix(left, left_shape, batched(&[rows, depth.clone()]), MatrixUse::Factor);
             let right = self.matrix(right, right_shape, batched(&[depth, columns]), MatrixUse::Factor);
             let mut operands = vec![left, right];

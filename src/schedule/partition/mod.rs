@@ -31,7 +31,7 @@ pub(crate) use boundary::Boundary;
 pub(crate) use dots::{is_matmul, widens_its_factors};
 pub(super) use fingerprint::Twins;
 pub(super) use in_place::in_place;
-pub(super) use prepare::prepared;
+pub(super) use prepare::{Prepared, prepared};
 use prices::Prices;
 pub(crate) use quantised::repacked;
 use rustc_hash::FxHashMap;

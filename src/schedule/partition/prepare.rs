@@ -5,18 +5,29 @@ use super::dots::{self, Way};
 use super::{Fusion, MOST_TENSORS, factors, scales, storage};
 use crate::analysis::cost::Rates;
 use crate::graph::{Expr, Graph, Node, NodeId, Op};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 const MOST_PIECES: usize = MOST_TENSORS - 8;
 
-/// Also gives the names of the MatMul nodes that are fused as products and sums.
-pub(in crate::schedule) fn prepared(source: &Graph, fusion: &Fusion, rates: &Rates) -> (Graph, BTreeSet<String>) {
+pub(in crate::schedule) struct Prepared {
+    pub graph: Graph,
+    /// The names of the MatMul nodes that are fused as products and sums.
+    pub fused_dots: BTreeSet<String>,
+    /// By name, the products that are worth generating only as parts of attention, each with its call.
+    pub in_chains: FxHashMap<Arc<str>, NodeId>,
+}
+
+/// The calls in `unchained` are not taken for parts of attention.
+pub(in crate::schedule) fn prepared(source: &Graph, fusion: &Fusion, rates: &Rates, unchained: &[NodeId]) -> Prepared {
     let expanded = source.expanded(fusion.choices());
     let source = expanded.as_ref().unwrap_or(source);
     let mut graph = source.clone();
     let mut fused_dots = BTreeSet::new();
-    let surroundings = dots::surroundings(source);
+    let mut in_chains = FxHashMap::default();
+    let mut surroundings = dots::surroundings(source);
+    unchained.iter().for_each(|call| surroundings[call.index()].is_in_attention = false);
     let mut scores = FxHashSet::default();
     let mut moved: Vec<NodeId> = Vec::with_capacity(graph.nodes.len());
     for mut node in std::mem::take(&mut graph.nodes) {
@@ -27,6 +38,10 @@ pub(in crate::schedule) fn prepared(source: &Graph, fusion: &Fusion, rates: &Rat
             fused_dots.extend((way == Way::Fused).then(|| node.origin.to_string()));
             let result = factors::generate(&mut graph, &node, way, moves_scales);
             scores.extend(moves_scales.then_some(result));
+            if way == Way::InChain {
+                let product = graph.nodes.iter().rfind(|node| node.op == Op::Dot);
+                in_chains.extend(product.map(|product| (product.name.clone(), NodeId(moved.len() as u32))));
+            }
             moved.push(result);
             continue;
         }
@@ -63,7 +78,7 @@ pub(in crate::schedule) fn prepared(source: &Graph, fusion: &Fusion, rates: &Rat
         }
         graph.outputs[at].node = node;
     }
-    (graph, fused_dots)
+    Prepared { graph, fused_dots, in_chains }
 }
 
 pub(super) fn push(graph: &mut Graph, node: Node) -> NodeId {

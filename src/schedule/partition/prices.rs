@@ -195,6 +195,7 @@ mod tests {
                 dots: None,
                 matrix_types: &[],
                 widens_weights: false,
+                skinny_lines: None,
             }
         }
 

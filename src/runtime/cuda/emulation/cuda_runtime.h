@@ -51,6 +51,8 @@ cudaError_t launch(const cudaLaunchConfig_t &config, const Launch &launch);
 cudaError_t allow_shared(const void *kernel, int bytes);
 cudaError_t locate(void **address, void *variable, size_t bytes);
 uint64_t shuffle_xor(unsigned mask, uint64_t value, int lane_mask);
+// What each lane of the warp passes, one after another. It holds until the lane's next call.
+const void *gather_warp(const void *own, size_t bytes);
 } // namespace host_runtime
 
 void __syncthreads();

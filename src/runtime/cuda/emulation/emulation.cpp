@@ -1,6 +1,6 @@
 // cuda_runtime.h on the host. It checks values, not speed.
 //
-// Blocks run one after another, and a block's threads are coroutines that meet at barriers and shuffles.
+// Blocks run one after another. Their threads are coroutines that meet at barriers, shuffles and matrix instructions.
 // Each thread runs as far as it can before the next starts, forwards in even blocks and backwards in odd ones, so a
 // missing barrier shows as a wrong value. Shared memory starts poisoned, and every allocation ends at a guard page.
 #undef _FORTIFY_SOURCE // Its longjmp refuses to change stacks.
@@ -23,7 +23,7 @@ dim3 threadIdx, blockIdx, blockDim, gridDim;
 namespace {
 constexpr unsigned warp_size = 32, most_threads = 1024;
 constexpr size_t default_shared_bytes = 48 << 10, most_shared_bytes = 227 << 10, shared_guard_bytes = 4096;
-constexpr size_t stack_bytes = 256 << 10;
+constexpr size_t stack_bytes = 256 << 10, most_gathered_bytes = 128;
 constexpr unsigned char poison = 0xFF; // NaN in every float type.
 } // namespace
 
@@ -31,7 +31,7 @@ __thread uint4 shared_memory[(most_shared_bytes + shared_guard_bytes) / sizeof(u
 
 namespace {
 
-enum class State { Ready, AtBarrier, AtShuffle, Done };
+enum class State { Ready, AtBarrier, AtShuffle, AtGather, Done };
 
 struct Thread {
     jmp_buf resume;
@@ -39,11 +39,15 @@ struct Thread {
     State state;
     uint64_t offered, received;
     int lane_mask;
+    const void *gathered;
+    size_t gathered_bytes;
 };
 
 // The whole emulation is one device, which does one thing at a time.
 std::mutex device_lock;
 Thread threads[most_threads];
+// One warp runs at a time, and all its lanes have read this before they meet again.
+alignas(16) char gathered[warp_size * most_gathered_bytes];
 jmp_buf scheduler;
 void (*body)(void *);
 void *body_arguments;
@@ -84,16 +88,31 @@ void run(unsigned id) {
     setcontext(&context);
 }
 
+void gather(Thread *warp, unsigned lanes) {
+    if (lanes != warp_size) fault("only part of a warp reached a matrix instruction");
+    const size_t bytes = warp[0].gathered_bytes;
+    for (unsigned lane = 0; lane < warp_size; ++lane) {
+        if (warp[lane].gathered_bytes != bytes) fault("the lanes of a warp reached different matrix instructions");
+        memcpy(gathered + lane * bytes, warp[lane].gathered, bytes);
+        warp[lane].state = State::Ready;
+    }
+}
+
 // Until all of the warp is done or at a barrier.
 void run_warp(unsigned first, bool backwards) {
     const unsigned count = std::min(warp_size, blockDim.x - first);
     Thread *warp = threads + first;
     for (;;) {
-        unsigned shuffling = 0;
+        unsigned shuffling = 0, gathering = 0;
         for (unsigned i = 0; i < count; ++i) {
             const unsigned lane = backwards ? count - 1 - i : i;
             if (warp[lane].state == State::Ready) run(first + lane);
             shuffling += warp[lane].state == State::AtShuffle;
+            gathering += warp[lane].state == State::AtGather;
+        }
+        if (gathering != 0) {
+            gather(warp, gathering);
+            continue;
         }
         if (shuffling == 0) return;
         if (shuffling != warp_size) fault("only part of a warp reached a shuffle");
@@ -143,6 +162,14 @@ uint64_t host_runtime::shuffle_xor(unsigned mask, uint64_t value, int lane_mask)
     thread.lane_mask = lane_mask;
     suspend(State::AtShuffle);
     return thread.received;
+}
+
+const void *host_runtime::gather_warp(const void *own, size_t bytes) {
+    if (bytes > most_gathered_bytes) fault("a lane offers its warp more than is emulated");
+    threads[threadIdx.x].gathered = own;
+    threads[threadIdx.x].gathered_bytes = bytes;
+    suspend(State::AtGather);
+    return gathered;
 }
 
 cudaError_t host_runtime::allow_shared(const void *kernel, int bytes) {

@@ -16,6 +16,7 @@ dim3 threadIdx, blockIdx, blockDim, gridDim;
 __thread uint4 shared_memory[1];
 void __syncthreads() {}
 uint64_t host_runtime::shuffle_xor(unsigned, uint64_t value, int) { return value; }
+const void *host_runtime::gather_warp(const void *own, size_t) { return own; }
 
 namespace {
 

@@ -40,7 +40,7 @@ impl RowFrame {
 }
 
 /// A loop that the device's compiler unrolls, so that the arrays which it indexes are registers.
-fn unrolled(label: &str, counter: &str, count: i64, body: Vec<Stmt>) -> Stmt {
+pub(super) fn unrolled(label: &str, counter: &str, count: i64, body: Vec<Stmt>) -> Stmt {
     Stmt::Loop(Loop { unroll: Some(Unroll::Enable), ..Loop::new(label, counter, Expr::ZERO, count.into(), body) })
 }
 

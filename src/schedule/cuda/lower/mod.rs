@@ -1,9 +1,12 @@
 //! Turns a CUDA schedule into kernel IR, and runs the shared passes over it. It knows nothing of C++.
 
 mod across;
+mod attention;
 mod frame;
 mod held;
 mod map;
+mod matrix;
+mod product;
 mod reduce;
 mod running;
 mod segment;
@@ -113,6 +116,8 @@ impl Lowering<'_> {
             _ => (Vec::new(), context.in_turn(name, joint, bodies)?),
         };
         let grid = &joint.variants[0].grid;
+        let (most_threads, least_blocks) = grid.bounds;
+        let is_on_tensor_cores = joint.variants[0].split().is_some();
         Ok(Entry {
             when: joint.when(),
             aligned: joint.aligned(),
@@ -121,7 +126,7 @@ impl Lowering<'_> {
             threads: grid.threads.clone(),
             shared_bytes: joint.shared_bytes(),
             phases: phases(&joint.variants[0]),
-            bounds: grid.bounds,
+            bounds: (most_threads, Some(least_blocks).filter(|&blocks| blocks > 1 || is_on_tensor_cores)),
             wide: joint.is_wide(),
             functions,
             main,
@@ -134,10 +139,16 @@ fn skeleton(variant: &Variant, context: &Context) -> Vec<Stmt> {
         Skeleton::Map => map::body(variant, context),
         Skeleton::Reduce(reduce) => reduce::body(variant, reduce, context),
         Skeleton::Tile(tile) => tile::body(variant, tile, context),
+        Skeleton::Attention(tiles) => attention::body(variant, tiles, context),
+        Skeleton::Product(tiles) => product::body(variant, tiles, context),
     }
 }
 
 fn phases(variant: &Variant) -> Option<GridPhases> {
+    if let Some(split) = variant.split().filter(|split| !split.parts.is(1)) {
+        let last_walks = matches!(variant.skeleton, Skeleton::Attention(_));
+        return Some(GridPhases { parts: split.parts.clone(), last: 1, last_walks });
+    }
     let reduce = variant.reduce().filter(|reduce| !reduce.parts.is(1))?;
     let last = reduce.reducing_passes();
     Some(GridPhases { parts: reduce.parts.clone(), last, last_walks: reduce.passes.len() > last })

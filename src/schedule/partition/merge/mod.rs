@@ -7,6 +7,7 @@ mod chain;
 mod weights;
 
 use super::cones::{Anchor, Cone};
+use super::dots::{Surroundings, surroundings};
 use super::prices::Prices;
 use super::verdict::{Party, Relation, is_small, judged};
 use super::{Boundary, MOST_NODES, MOST_TENSORS, Rules, Unit, storage};
@@ -64,6 +65,8 @@ struct Merger<'a, 'p> {
     boundaries: FxHashMap<NodeId, Boundary>,
     /// The quantised weights that the back end may widen, each with the products that read it.
     wide_weights: BTreeMap<NodeId, Vec<NodeId>>,
+    /// For each node, if products can compute their factors. Those of attention cannot.
+    surroundings: Option<Vec<Surroundings>>,
 }
 
 /// The units in an order in which they can run, and the reason for each tensor between them.
@@ -81,6 +84,7 @@ pub(super) fn merged(
         graph,
         rules,
         wide_weights: if prices.rates.widens_weights { weights::wide_weights(graph) } else { BTreeMap::new() },
+        surroundings: prices.rates.skinny_lines.map(|_| surroundings(graph)),
         prices,
         cones,
         clusters: Vec::new(),
@@ -266,7 +270,7 @@ impl Merger<'_, '_> {
         let [a, b] = [into, from].map(|id| &self.clusters[id]);
         let feeds_a_product = |producer: &Cluster, reader: &Cluster| {
             let is_read = |cone: &Cone| cone.pin == Some(Anchor::Matrix) && reader.reads.contains(&cone.root);
-            producer.cones.iter().any(|&cone| is_read(&self.cones[cone])) && reader.unit.multiplies(self.graph)
+            producer.cones.iter().any(|&cone| is_read(&self.cones[cone])) && self.needs_factors_in_memory(reader)
         };
         if feeds_a_product(a, b) || feeds_a_product(b, a) {
             return Err(Boundary::Matrix);
@@ -276,6 +280,11 @@ impl Merger<'_, '_> {
             return Err(Boundary::StepBetween);
         }
         both.within_limits()
+    }
+
+    fn needs_factors_in_memory(&self, cluster: &Cluster) -> bool {
+        let mut products = cluster.unit.members.iter().filter(|&&id| self.graph[id].op == Op::Dot);
+        products.any(|id| self.surroundings.as_ref().is_none_or(|all| all[id.index()].is_in_attention))
     }
 
     /// The clusters as one, if the user and the control edges allow that.
