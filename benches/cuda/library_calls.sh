@@ -5,6 +5,7 @@ set -euo pipefail
 scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
 
+calls=(--library-call MatMul --library-call Gemm --library-call Conv)
 status=0
 for graph in "$(dirname "$0")"/../../tests/data/library/*.json; do
     for dtype in f32 f16 bf16; do
@@ -13,7 +14,7 @@ for graph in "$(dirname "$0")"/../../tests/data/library/*.json; do
             dims=(--dim "N=$size")
             if grep -q '"H"' "$graph"; then dims+=(--dim "H=$((size + 7))"); fi
             echo "$(basename "$graph") $dtype ${dims[*]}"
-            "${ASCFUSE:-ascfuse}" check "$scratch/graph.json" --on cuda --dynamic "${dims[@]}" >"$scratch/said" 2>&1 || status=1
+            "${ASCFUSE:-ascfuse}" check "$scratch/graph.json" --on cuda --dynamic "${dims[@]}" "${calls[@]}" >"$scratch/said" 2>&1 || status=1
             grep -v 'elements match' "$scratch/said" || true
         done
     done

@@ -12,7 +12,6 @@ that is used) over the bandwidth of a large device copy.
 
 import argparse
 import csv
-import ctypes
 import json
 import os
 import statistics
@@ -31,7 +30,7 @@ import onnx
 import torch
 import torch.nn.functional as F  # noqa: F401 - the generated code uses it
 from onnx import helper, numpy_helper
-from timing import build, device_time, relative_error, timed
+from timing import build, device_time, load_ours, relative_error, timed
 
 # The frameworks' tensors, graphs and nodes.
 Tensor = Any
@@ -125,28 +124,6 @@ def least_bytes(graph: Graph, inputs: Tensors, outputs: list[Tensor]) -> int:
                 index, used["ids"] = inputs["ids"][:, 13:], inputs["ids"][:, 13:].nbytes
             used[node.input[0]] = table.nbytes // table.shape[axis] * len(np.unique(index))
     return int(sum(used.values()) + sum(o.numel() * o.element_size() for o in outputs))
-
-
-def load_ours(folder: Path, dims: dict[str, int], inputs: Tensors, like: Tensors) -> Callable[[], list[Tensor]]:
-    """Loads one built model; returns a call that launches it and gives its outputs."""
-    plan, library = json.loads((folder / "plan.json").read_text()), (folder / "model.so").resolve()
-    model = ctypes.CDLL(str(library))
-    model.ascfuse_workspace_bytes.restype = ctypes.c_int64
-    sizes = (ctypes.c_int64 * len(plan["dims"]))(*(dims[name] for name in plan["dims"]))
-    workspace = torch.full((model.ascfuse_workspace_bytes(sizes) + 1,), 0xA5, dtype=torch.uint8, device="cuda")
-    outputs = {name: torch.full_like(tensor, 99) for name, tensor in like.items()}
-
-    def pointers(tensors: Tensors, names: list[str]) -> Any:
-        return (ctypes.c_void_p * len(names))(*(tensors[name].data_ptr() for name in names))
-
-    def launch() -> list[Tensor]:
-        ins, outs = pointers(inputs, plan["inputs"]), pointers(outputs, plan["outputs"])
-        code = model.ascfuse_launch(None, sizes, ins, outs, ctypes.c_void_p(workspace.data_ptr()), None)
-        assert code == 0, f"ascfuse_launch returned {code}"
-        torch.cuda.synchronize()
-        return list(outputs.values())
-
-    return launch
 
 
 def measure(
