@@ -5,7 +5,7 @@ set -euo pipefail
 scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
 
-calls=(--library-call MatMul --library-call Gemm --library-call Conv)
+calls=(--library-call={MatMul,Gemm,Conv,MaxPool,AveragePool,LpPool})
 status=0
 for graph in "$(dirname "$0")"/../../tests/data/library/*.json; do
     for dtype in f32 f16 bf16; do

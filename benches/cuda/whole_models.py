@@ -28,7 +28,7 @@ def build(model: Path, inputs: Path, folder: Path) -> ctypes.CDLL:
     ascfuse = os.environ.get("ASCFUSE", "ascfuse")
     compiling = [ascfuse, "compile", str(model), "--target", "cuda", "--inputs", str(inputs), "-o", str(folder)]
     # Products that could be generated test the libraries too.
-    compiling += [f"--library-call={op}" for op in ("MatMul", "Gemm", "Conv")]
+    compiling += [f"--library-call={op}" for op in ("MatMul", "Gemm", "Conv", "MaxPool")]
     subprocess.run(compiling, check=True, capture_output=True)
     library = str(folder / "libmodel.so")
     sources = [str(path) for path in folder.glob("*.cu")]

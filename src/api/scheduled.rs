@@ -118,7 +118,7 @@ pub(super) fn simplified(graph: &Graph, fusion: &Fusion, rates: &Rates) -> Graph
     };
     let compute = |constant: &Constant| reference::bytes_of(constant).ok();
     let fuses = |graph: &Graph, node: &Node| {
-        fusion.choices().expands(node) || schedule::widens_its_factors(graph, node, fusion, rates)
+        fusion.choices().expands(graph, node) || schedule::widens_its_factors(graph, node, fusion, rates)
     };
     schedule::repacked(graph.simplified(), fusion, rates).hoisted(fusion.strict_rounding, may_move, fuses, compute)
 }

@@ -221,6 +221,16 @@ pub(crate) struct Window {
 }
 
 impl Window {
+    /// From the first tap to the last, both included.
+    pub fn reach(&self) -> i64 {
+        (self.size - 1) * self.dilation + 1
+    }
+
+    /// The same for all the windows together.
+    pub fn span(&self) -> Expr {
+        (&self.output - 1) * self.stride + self.reach()
+    }
+
     /// One window for each axis of `shape` after the batch and the channels.
     pub fn of(call: &LibraryCall, shape: &[Expr], kernel: &[i64]) -> Result<Vec<Self>> {
         let axes = kernel.len();
@@ -274,5 +284,20 @@ impl Window {
             Self { size: kernel[axis], stride, dilation, before: sides.0, after: sides.1, output }
         };
         Ok((0..axes).map(window).collect())
+    }
+}
+
+impl LibraryCall {
+    /// Whether this is an average whose last window reaches beyond the padding that it counts. The standard's own tests
+    /// count that part too, and onnxruntime and PyTorch do not. Either answer would be wrong for somebody.
+    pub(crate) fn has_disputed_divisor(&self, input: &[Expr]) -> bool {
+        if self.op != "AveragePool" || !self.domain.is_empty() || self.int("count_include_pad", 0) == 0 {
+            return false;
+        }
+        let windows = Window::of(self, input, self.ints("kernel_shape").unwrap_or_default()).unwrap_or_default();
+        let overhangs = |(window, size): (&Window, &Expr)| {
+            (size + &window.before + &window.after).never_exceeds(&(window.span() - 1))
+        };
+        windows.iter().zip(&input[2..]).any(overhangs)
     }
 }

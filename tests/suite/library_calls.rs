@@ -6,7 +6,8 @@ use std::process::Command;
 use std::sync::OnceLock;
 
 const HOST_NOTE: &str = "note: the host runs node `";
-const IN_THE_LIBRARY: &str = "--library-call MatMul --library-call Gemm --library-call Conv";
+const IN_THE_LIBRARY: &str = "--library-call MatMul --library-call Gemm --library-call Conv --library-call MaxPool \
+                              --library-call AveragePool --library-call LpPool";
 const TWO_PRODUCTS: &str = r#"{"version": 1, "outputs": ["y"],
     "inputs": [{"name": "x", "dtype": "f32", "shape": ["N", 40]},
                {"name": "first", "dtype": "f32", "shape": [40, 40]},

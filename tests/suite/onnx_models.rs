@@ -93,7 +93,7 @@ fn models_need_no_more_launches_than_torchinductor() {
             let most = model.spec["inductor_launches"].as_u64().unwrap() as usize;
             assert!(plan.steps.len() <= most, "{} on {target:?}: {} launches", model.name, plan.steps.len());
             let products: &[&str] = if target == Target::Cuda { &["MatMul", "Gemm"] } else { &[] };
-            let allowed = [products, &["Conv", "MaxPool"]].concat();
+            let allowed = [products, &["Conv"]].concat();
             assert!(plan.library_calls.iter().all(|call| allowed.contains(&&*call.op)), "{} on {target:?}", model.name);
         }
     }

@@ -4,6 +4,7 @@ use super::bounds::{LoadBound, bounds, is_better_bounded};
 use super::cost::ValuePrices;
 use super::planes::Programs;
 use super::{Condition, support};
+use crate::analysis::cost::typical;
 use crate::analysis::loops::{Arg, ArgId, AxisSet, Nest, Scatter, Store, Strides, ValueId, ValueOp, axes_in};
 use crate::graph::{DType, Expr};
 use crate::target::ascend::Ascend;
@@ -45,6 +46,8 @@ pub(crate) struct Access {
     /// Whether another launch of the same kernel touches the tensor, so that L2 may carry it from one to the next.
     pub was_in_earlier_launch: bool,
     pub is_in_later_launch: bool,
+    /// Whether other loads of the nest read the same bytes, as the taps of a window do.
+    pub overlaps_others: bool,
     /// Whether the tensor is staged in UB, where threads reach it without waiting.
     pub is_on_chip: bool,
 }
@@ -146,6 +149,9 @@ impl Subject {
             subject.supplier[id] = Some(subject.accesses.len());
             subject.accesses.push(access);
         }
+        for at in 0..subject.accesses.len() {
+            subject.accesses[at].overlaps_others = subject.overlaps_others(&subject.accesses[at]);
+        }
         subject.stashed = subject.worth_stashing();
         subject.in_passes_with_stash = passes_needing(&subject.nest, &subject.passes, &subject.stashed);
         for (at, store) in subject.nest.stores.iter().enumerate() {
@@ -153,6 +159,13 @@ impl Subject {
             subject.accesses.push(if store.scatter.is_some() { subject.scattering(access, store) } else { access });
         }
         subject
+    }
+
+    /// Loads that walk a tensor in step must overlap if together they read clearly more than it holds.
+    fn overlaps_others(&self, load: &Access) -> bool {
+        let is_in_step = |other: &&Access| other.arg == load.arg && other.map.strides == load.map.strides;
+        let loads = self.accesses.iter().filter(is_in_step).count() as f64;
+        loads > 1.0 && loads * typical(&self.nest.positions(load.axes)) > 1.25 * typical(&load.tensor_elements)
     }
 
     fn access(&self, role: Role, arg: ArgId, offset: &Expr, args: &[Arg]) -> Access {
@@ -180,6 +193,7 @@ impl Subject {
             tensor_elements: args[arg].elements.clone(),
             was_in_earlier_launch: false,
             is_in_later_launch: false,
+            overlaps_others: false,
             is_on_chip: false,
         }
     }
@@ -245,6 +259,7 @@ impl Subject {
             tensor_elements: Expr::ZERO,
             was_in_earlier_launch: false,
             is_in_later_launch: false,
+            overlaps_others: false,
             is_on_chip: false,
         }
     }

@@ -50,6 +50,11 @@ impl Graph {
 }
 
 impl Builder {
+    /// A control edge between two nodes of one operator, which keeps them in different kernels.
+    pub(in crate::graph) fn keep_apart(&mut self, earlier: Value, later: Value) {
+        self.graph.nodes[later.0.index()].after.push(earlier.0);
+    }
+
     /// Runs `build` as the operator that `call` is a part of. What it adds waits for what the call waits for.
     fn in_place_of(
         &mut self,
@@ -65,7 +70,7 @@ impl Builder {
         };
         // A view that waited would need a buffer of its own.
         for node in self.graph.nodes[first..].iter_mut().filter(|node| !node.op.is_view()) {
-            node.after.clone_from(&call.after);
+            node.after.extend(&call.after);
         }
         Some(results)
     }

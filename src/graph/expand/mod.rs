@@ -1,7 +1,11 @@
 //! Turns library calls into primitives, just before a graph is partitioned. Until then each is one node with ONNX's
 //! meaning, which the reference computes by itself and which the user may leave to a library.
 
+mod scan;
 mod scatter;
+mod sort;
+mod top_k;
+mod windows;
 
 use super::error::Result;
 use super::{Builder, DType, Expr, Graph, LibraryCall, Node, NodeId, Op, Ranges, ReduceOp, Value};
@@ -31,10 +35,17 @@ struct Site<'a> {
 type Expansion = fn(&mut Builder, &Site) -> Result<Option<Vec<Value>>>;
 
 const EXPANSIONS: &[(&str, Expansion)] = &[
+    ("AveragePool", windows::pool),
+    ("Conv", windows::convolution),
+    ("CumProd", scan::scan),
+    ("CumSum", scan::scan),
+    ("LpPool", windows::pool),
+    ("MaxPool", windows::pool),
     ("Scatter", scatter::elements),
     ("ScatterElements", scatter::elements),
     ("ScatterND", scatter::by_coordinates),
     ("TensorScatter", scatter::into_cache),
+    ("TopK", top_k::top_k),
 ];
 
 fn expansion(call: &LibraryCall) -> Option<Expansion> {
@@ -43,19 +54,21 @@ fn expansion(call: &LibraryCall) -> Option<Expansion> {
 
 impl Choices<'_> {
     /// Whether the node is a call that is generated in all its usual forms.
-    pub fn expands(&self, node: &Node) -> bool {
-        matches!(&node.op, Op::Library(call) if expansion(call).is_some() && !self.library_calls.contains(&call.op))
+    pub fn expands(&self, graph: &Graph, node: &Node) -> bool {
+        let Op::Library(call) = &node.op else { return false };
+        let is_dense = || call.op == "Conv" && !windows::has_few_terms(call, &graph[node.operands[1]].shape);
+        expansion(call).is_some() && !self.library_calls.contains(&call.op) && !is_dense()
     }
 }
 
 impl Graph {
     /// `None` if there is nothing to expand.
     pub(crate) fn expanded(&self, choices: Choices) -> Option<Graph> {
-        self.nodes.iter().find(|node| choices.expands(node))?;
+        self.nodes.iter().find(|node| choices.expands(self, node))?;
         let ranges = &self.ranges();
         let in_place = self.scatters_in_place();
         Some(self.with_calls_replaced(|b, id, call, operands| {
-            let Some(expansion) = expansion(call).filter(|_| choices.expands(&self[id])) else { return Ok(None) };
+            let Some(expansion) = expansion(call).filter(|_| choices.expands(self, &self[id])) else { return Ok(None) };
             let is_in_place = in_place.contains(&id);
             expansion(b, &Site { call, operands, ranges, is_in_place, is_deterministic: choices.is_deterministic })
         }))
@@ -94,11 +107,18 @@ fn positions(b: &mut Builder, count: &Expr, axis: usize, rank: usize) -> Result<
     b.cast(wide, DType::I32)
 }
 
-/// Reduces `values` over `axis` where `is_counted`, and drops that axis.
-fn masked(b: &mut Builder, op: ReduceOp, is_counted: Value, values: Value, axis: usize) -> Result<Value> {
-    let none = b.fill(op.neutral(b.dtype(values)), Vec::new())?;
+/// Reduces `values` over `axis` where `is_counted`.
+fn among(b: &mut Builder, op: ReduceOp, is_counted: Value, values: Value, axis: usize) -> Result<Value> {
+    let shape = b.common_shape(&[b.shape(is_counted), b.shape(values)])?;
+    let none = b.fill(op.neutral(b.dtype(values)), shape)?;
     let terms = b.select(is_counted, values, none)?;
-    b.over(terms, &[axis as i64], false, |b, axes| b.reduce(op, terms, axes))
+    b.reduce(op, terms, &[axis])
+}
+
+/// The same, and drops that axis.
+fn masked(b: &mut Builder, op: ReduceOp, is_counted: Value, values: Value, axis: usize) -> Result<Value> {
+    let reduced = among(b, op, is_counted, values, axis)?;
+    b.squeeze(reduced, &[axis as i64])
 }
 
 /// `shape`, with `size` on `axis`.

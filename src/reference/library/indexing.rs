@@ -150,11 +150,17 @@ pub fn top_k(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
             (0..from[axis]).map(|step| (x[0].get(at(step, from[axis])), step as i64)).collect();
         // The sort is stable, so equal values keep their order.
         order.sort_by(|(a, _), (b, _)| {
-            let rising = (a.to_f64() + 0.0).total_cmp(&(b.to_f64() + 0.0)).then(a.to_int().cmp(&b.to_int()));
+            let rising = sort_key(*a).total_cmp(&sort_key(*b)).then(a.to_int().cmp(&b.to_int()));
             if largest { rising.reverse() } else { rising }
         });
         (0..count).for_each(|step| picked[at(step, count)] = order[step]);
     }
     let values = Tensor::from_scalars(x[0].dtype(), shape.clone(), picked.iter().map(|it| it.0))?;
     Ok(vec![values, Tensor::from_i64(DType::I64, shape, picked.iter().map(|it| it.1))?])
+}
+
+/// Both zeros are equal, and a NaN of either sign is greater than any number.
+fn sort_key(value: Scalar) -> f64 {
+    let number = value.to_f64();
+    if number.is_nan() { f64::NAN.copysign(1.0) } else { number + 0.0 }
 }

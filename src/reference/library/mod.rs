@@ -78,6 +78,8 @@ pub(super) fn terms_in_each_sum(call: &LibraryCall, operands: &[Tensor]) -> usiz
         "Gemm" => shape(0)[usize::from(call.int("transA", 0) == 0)],
         "Conv" => filter_for_each(0),
         "ConvTranspose" => filter_for_each(1),
+        "AveragePool" | "LpPool" => call.ints("kernel_shape").unwrap_or_default().iter().product::<i64>() as usize,
+        "CumSum" | "CumProd" => shape(0)[operands[1].get(0).to_int().rem_euclid(shape(0).len() as i128) as usize],
         _ if call.scatters() => operands[operands.len() - 1].elements().div_ceil(operands[0].elements().max(1)),
         _ => 1,
     }

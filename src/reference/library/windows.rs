@@ -120,19 +120,9 @@ pub fn transposed_convolution(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Te
     Ok(vec![from_floats(x[0].dtype(), shape, &out)?])
 }
 
-/// Whether an average counts what its last window reaches beyond the padding is disputed: the standard's own tests say
-/// that it does, onnxruntime and PyTorch that it does not. Either answer would be wrong for somebody.
 pub fn ensure_well_defined(call: &LibraryCall, shape: &[Expr]) -> Result<()> {
-    if call.op != "AveragePool" || !call.domain.is_empty() || call.int("count_include_pad", 0) == 0 {
-        return Ok(());
-    }
-    let axes = Window::of(call, shape, call.ints("kernel_shape").unwrap_or_default())?;
-    let overhangs = axes.iter().zip(&shape[2..]).any(|(axis, size)| {
-        let last = (&axis.output - 1) * axis.stride + (axis.size - 1) * axis.dilation;
-        (size + &axis.before + &axis.after).never_exceeds(&last)
-    });
     ensure!(
-        !overhangs,
+        !call.has_disputed_divisor(shape),
         "with `ceil_mode` and `count_include_pad`, a window reaches past the padding, and runtimes disagree on its \
          divisor; clear one of the two, or pad explicitly"
     );
@@ -156,8 +146,9 @@ pub fn pool(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
         let values = inside.clone().map(|source| f64::from(input[first + source]));
         *out = match &*call.op {
             "MaxPool" => {
-                let best =
-                    inside.reduce(|best, next| if input[first + next] > input[first + best] { next } else { best });
+                let beats = |next: f32, best: f32| next > best || next.is_nan() && !best.is_nan();
+                let best = inside
+                    .reduce(|best, next| if beats(input[first + next], input[first + best]) { next } else { best });
                 if call.results.len() > 1 {
                     positions.push(best.map_or(-1, |best| (first + stored_position(call, best, &from[2..])) as i64));
                 }

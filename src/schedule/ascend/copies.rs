@@ -204,6 +204,7 @@ impl Tile<'_> {
         let large = elements.as_const().is_none() || typical(&elements) * access.dtype.bytes() as f64 >= STREAMED_BYTES;
         large
             && every_tile
+            && !access.overlaps_others
             && method != Method::Rows
             && (placed.scope != Scope::Chunk || self.subject.repeats[id] <= 1.0)
     }

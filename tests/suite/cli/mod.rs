@@ -205,8 +205,9 @@ fn check_sees_a_divisor_that_is_a_little_off() {
 fn estimates_do_not_depend_on_values_that_they_never_compute() {
     let desk = Desk::new();
     desk.fetch("faults/bench_topk.onnx");
-    assert!(desk.run(0, "bench bench_topk.onnx").contains("k0_"));
-    desk.run(0, "explain bench_topk.onnx --html report.html");
+    let model = "bench_topk.onnx --library-call TopK --library-call CumSum";
+    assert!(desk.run(0, &format!("bench {model}")).contains("k0_"));
+    desk.run(0, &format!("explain {model} --html report.html"));
     assert!(desk.read("report.html").contains(r#""no_timeline":null"#));
 }
 

@@ -2,6 +2,7 @@
 //!
 //! `docs/testing.md` describes the long run.
 
+mod calls;
 pub mod generator;
 
 use ascfuse::{Device, Dims, Graph, Options, RunOptions, Target, Tensors, reference};

@@ -115,7 +115,7 @@ impl TileRecipe {
         let has_gaps = transfer.layout.step > 1;
         let is_read_again = access.is_in_later_launch || placed.scope == Scope::Chunk && subject.repeats[id] > 1.0;
         let is_copied = !matches!(transfer.method, Method::Rows | Method::Elements);
-        is_large && is_new_in_each_tile && is_copied && !has_gaps && !is_read_again
+        is_large && is_new_in_each_tile && is_copied && !has_gaps && !is_read_again && !access.overlaps_others
     }
 }
 

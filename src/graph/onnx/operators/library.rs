@@ -5,23 +5,39 @@ use super::{OnnxNode, OperatorTable};
 use crate::graph::error::{Result, error};
 use crate::graph::{Builder, DType, Expr, Node, Op, Value, expand};
 
-pub const OPERATORS: OperatorTable = &[
-    ("AveragePool", Many(call)),
-    ("Conv", Many(call)),
-    ("ConvTranspose", Many(call)),
-    ("Gemm", One(gemm)),
-    ("LpPool", Many(call)),
-    ("MatMul", Many(call)),
-    ("MaxPool", Many(call)),
-    ("TopK", Many(top_k)),
-];
+pub const OPERATORS: OperatorTable =
+    &[("Conv", Many(call)), ("ConvTranspose", Many(call)), ("Gemm", One(gemm)), ("MatMul", Many(call))];
 
 pub const GENERATED: OperatorTable = &[
+    ("AveragePool", Many(call)),
+    ("CumProd", Many(scan)),
+    ("CumSum", Many(scan)),
+    ("LpPool", Many(call)),
+    ("MaxPool", Many(call)),
     ("Scatter", Many(foldable)),
     ("ScatterElements", Many(foldable)),
     ("ScatterND", Many(foldable)),
     ("TensorScatter", Many(call)),
+    ("TopK", Many(top_k)),
 ];
+
+/// An axis that is a graph input is fixed only for a scan of at most this many pairs of a term and a result.
+const FEW_PAIRS: i64 = 1 << 20;
+
+/// A scan is generated along a constant axis. A library call takes its axis at run time.
+fn scan(b: &mut Builder, n: &OnnxNode) -> Result<Vec<Value>> {
+    let x = n.input(0)?;
+    let operand = n.input(1)?;
+    let axis = b.peek(operand).filter(|axis| axis.len() == 1).and_then(|axis| axis[0].to_expr()?.as_const());
+    let Some(axis) = axis else { return call(b, n) };
+    let pairs = b.node(x).elements() * b.dim(x, b.axis(x, axis)?);
+    if b.constant_elements(operand).is_none() && !pairs.as_const().is_some_and(|pairs| pairs <= FEW_PAIRS) {
+        return call(b, n);
+    }
+    n.known(b, 1, "axis")?;
+    let axis = b.scalar(b.dtype(operand), axis as f64)?;
+    foldable(b, &OnnxNode { inputs: vec![Some(x), Some(axis)], ..n.clone() })
+}
 
 /// Exporters use these operators on sizes too. Folding sees only primitives, so such a call is expanded at once.
 fn foldable(b: &mut Builder, n: &OnnxNode) -> Result<Vec<Value>> {

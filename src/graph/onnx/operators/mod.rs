@@ -17,7 +17,6 @@ pub mod random;
 mod recurrent;
 mod reduction;
 mod resize;
-mod scan;
 mod values;
 mod windows;
 
@@ -53,7 +52,6 @@ const FAMILIES: &[(&str, OperatorTable)] = &[
     ("Random numbers", random::OPERATORS),
     ("Generated around `MatMul`", attention::OPERATORS),
     ("Unrolled, with a `MatMul` for each step", recurrent::OPERATORS),
-    ("Generated at small fixed sizes, else library calls that the host can run", scan::OPERATORS),
     ("Generated, unless `--library-call` names them", library::GENERATED),
     ("Library calls that the host can run", library::OPERATORS),
 ];

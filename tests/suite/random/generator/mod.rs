@@ -1,7 +1,7 @@
 //! Draws valid graphs at random: operators, ranks, odd sizes, dtypes, views, and chains on both sides of gathers.
 
-mod calls;
 mod products;
+mod scatters;
 
 use ascfuse::{Builder, DType, Dims, Expr, Graph, GraphError, PadMode, Tensor, Value};
 use fastrand::Rng;

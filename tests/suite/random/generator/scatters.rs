@@ -1,4 +1,4 @@
-//! Draws the operators that stay whole until planning.
+//! Draws scatters.
 
 use super::{Draw, Drawn, is_float};
 use ascfuse::{Combine, Value};

@@ -1,0 +1,77 @@
+//! CumSum and CumProd, seen from the result: each element reduces over those that reach it.
+//!
+//! That is quadratic, so a long row is cut into blocks. An element then reduces over its own block, and takes the rest
+//! from a scan of the blocks' totals.
+
+use super::{Site, masked, positions, resized};
+use crate::graph::error::Result;
+use crate::graph::{Builder, Expr, PadMode, ReduceOp, Value};
+
+/// Comparing this many pairs costs about as much as the launches that blocks would add.
+const FEW_PAIRS: i64 = 1 << 20;
+const SHORT_ROW: i64 = 64;
+/// The lengths of blocks, from the elements upwards. The first ones are short enough to be unrolled.
+const BLOCKS: [i64; 4] = [8, 8, 64, 64];
+/// A row of unknown length takes every level, however short it turns out, so it gets fewer.
+const FEWER_BLOCKS: [i64; 2] = [64, 64];
+
+#[derive(Clone, Copy)]
+struct Scan {
+    op: ReduceOp,
+    axis: usize,
+    is_exclusive: bool,
+    is_reversed: bool,
+}
+
+pub(super) fn scan(b: &mut Builder, site: &Site) -> Result<Option<Vec<Value>>> {
+    let x = site.operands[0];
+    let axis = b.constant_elements(site.operands[1]).filter(|axis| axis.len() == 1);
+    let Some(axis) = axis.and_then(|axis| axis[0].to_expr()?.as_const()) else { return Ok(None) };
+    let scan = Scan {
+        op: if site.call.op == "CumSum" { ReduceOp::Sum } else { ReduceOp::Prod },
+        axis: b.axis(x, axis)?,
+        is_exclusive: site.call.int("exclusive", 0) != 0,
+        is_reversed: site.call.int("reverse", 0) != 0,
+    };
+    let wide = b.widen(x)?;
+    let blocks: &[i64] = if b.dim(x, scan.axis).as_const().is_some() { &BLOCKS } else { &FEWER_BLOCKS };
+    let result = in_blocks(b, site, scan, wide, blocks)?;
+    Ok(Some(vec![b.cast(result, b.dtype(x))?]))
+}
+
+fn in_blocks(b: &mut Builder, site: &Site, scan: Scan, x: Value, blocks: &[i64]) -> Result<Value> {
+    let axis = scan.axis;
+    let shape = b.shape(x);
+    let length = &shape[axis];
+    let pairs = b.node(x).elements() * length;
+    let is_small = site.ranges.prove(length, &SHORT_ROW.into()) || site.ranges.prove(&pairs, &FEW_PAIRS.into());
+    let Some((&block, further)) = blocks.split_first().filter(|_| !is_small) else { return all_pairs(b, scan, x) };
+
+    let count = length.ceil_div(block);
+    let whole = &count * block;
+    let none = vec![Expr::ZERO; shape.len()];
+    let filler = b.fill(scan.op.neutral(b.dtype(x)), Vec::new())?;
+    let after = resized(none.clone(), axis, &(&whole - length));
+    let padded = if after == none { x } else { b.pad_with(x, &none, &after, PadMode::Constant, Some(filler))? };
+    let grid = [&shape[..axis], &[count, block.into()], &shape[axis + 1..]].concat();
+    let grid = b.view_as(padded, grid)?;
+
+    let totals = b.over(grid, &[axis as i64 + 1], false, |b, axes| b.reduce(scan.op, grid, axes))?;
+    let carried = in_blocks(b, site, Scan { is_exclusive: true, ..scan }, totals, further)?;
+    let carried = b.unsqueeze(carried, &[axis as i64 + 1])?;
+    let own = all_pairs(b, Scan { axis: axis + 1, ..scan }, grid)?;
+    let result = b.binary(scan.op.step(), carried, own)?;
+    let result = b.view_as(result, resized(shape.clone(), axis, &whole))?;
+    if after == none { Ok(result) } else { b.narrow(result, axis, Expr::ZERO, length.clone()) }
+}
+
+fn all_pairs(b: &mut Builder, scan: Scan, x: Value) -> Result<Value> {
+    let axis = scan.axis;
+    let rank = b.rank(x) + 1;
+    let result = positions(b, &b.dim(x, axis), axis, rank)?;
+    let term = positions(b, &b.dim(x, axis), axis + 1, rank)?;
+    let (earlier, later) = if scan.is_reversed { (result, term) } else { (term, result) };
+    let is_counted = if scan.is_exclusive { b.lt(earlier, later)? } else { b.le(earlier, later)? };
+    let terms = b.unsqueeze(x, &[axis as i64])?;
+    masked(b, scan.op, is_counted, terms, axis + 1)
+}
