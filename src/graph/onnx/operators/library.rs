@@ -31,7 +31,7 @@ fn scan(b: &mut Builder, n: &OnnxNode) -> Result<Vec<Value>> {
     let axis = b.peek(operand).filter(|axis| axis.len() == 1).and_then(|axis| axis[0].to_expr()?.as_const());
     let Some(axis) = axis else { return call(b, n) };
     let pairs = b.node(x).elements() * b.dim(x, b.axis(x, axis)?);
-    if b.constant_elements(operand).is_none() && !pairs.as_const().is_some_and(|pairs| pairs <= FEW_PAIRS) {
+    if b.constant_elements(operand).is_none() && pairs.as_const().is_none_or(|pairs| pairs > FEW_PAIRS) {
         return call(b, n);
     }
     n.known(b, 1, "axis")?;
