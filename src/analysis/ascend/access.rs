@@ -6,6 +6,7 @@ use super::planes::Programs;
 use super::{Condition, support};
 use crate::analysis::cost::typical;
 use crate::analysis::loops::{Arg, ArgId, AxisSet, Nest, Scatter, Store, Strides, ValueId, ValueOp, axes_in};
+use crate::graph::expr::{Atom, Term, Var};
 use crate::graph::{DType, Expr};
 use crate::target::ascend::Ascend;
 use std::sync::Arc;
@@ -171,8 +172,9 @@ impl Subject {
     fn access(&self, role: Role, arg: ArgId, offset: &Expr, args: &[Arg]) -> Access {
         let map = self.nest.strides(offset);
         let mut indirect = false;
-        map.irregular.for_each_var(|var| indirect |= matches!(var, crate::graph::expr::Var::Index(_)));
-        let boxed = map.irregular.is(0) || offset.stays_below(&args[arg].elements);
+        map.irregular.for_each_var(|var| indirect |= matches!(var, Var::Index(_)));
+        // An index may have any value in its range at any position, so a box over indices alone needs no proof.
+        let boxed = map.irregular.terms().iter().all(is_scaled_index) || offset.stays_below(&args[arg].elements);
         let (axes, address_loads) = match role {
             Role::Load(id) => (self.variation[id], self.loads_behind(id)),
             _ => (axes_in(offset, &self.variation), 0.0),
@@ -379,6 +381,11 @@ impl Subject {
 /// A size that is known to be a constant.
 pub(super) fn number(size: &Expr) -> f64 {
     size.as_const().unwrap_or(i64::MAX) as f64
+}
+
+fn is_scaled_index(term: &Term) -> bool {
+    let mut varying = term.factors.iter().filter(|atom| atom.has_vars());
+    matches!((varying.next(), varying.next()), (Some(Atom::Var(Var::Index(_), _)), None))
 }
 
 fn lookups(irregular: &Expr) -> Option<Vec<Lookup>> {

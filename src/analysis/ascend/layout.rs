@@ -5,7 +5,7 @@ use super::planes::Pattern;
 use super::{Access, Engine, Frame, Role, Strategy, Subject};
 use crate::analysis::loops::{AxisSet, Nest, ValueId};
 use crate::graph::Expr;
-use crate::target::ascend::{Ascend, BLOCK_BYTES};
+use crate::target::ascend::{Ascend, BLOCK_BYTES, SECTOR_BYTES};
 
 /// The transpose instruction takes this many rows at a time.
 pub(crate) const SQUARE: i64 = 16;
@@ -42,6 +42,23 @@ pub(crate) struct Dim {
     pub padded: bool,
     /// Whether it is held in UB in the tensor's order although the tile walks it backwards.
     pub reversed: bool,
+    /// Whether the gaps between its rows are copied along, so that its pitch in UB is the tensor's stride.
+    pub has_gaps: bool,
+}
+
+impl Dim {
+    fn new(coordinate: Coordinate, padded: bool) -> Self {
+        Self { coordinate, padded, reversed: false, has_gaps: false }
+    }
+}
+
+/// How a window is copied.
+#[derive(Clone, Copy, PartialEq)]
+enum Copier {
+    Dma,
+    /// Short rows that lie close together go as one burst, with what lies between them.
+    DmaOverGaps,
+    Nddma,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -111,13 +128,17 @@ impl Layout {
     /// for each element, so that it can be read and written at an aligned address.
     pub fn of_lanes(frame: &Frame, axes: AxisSet) -> Self {
         let in_lanes: &[usize] = if !axes.meets(frame.lane_set()) { &[] } else { &frame.lanes };
-        let dim = |padded| move |&axis: &usize| Dim { coordinate: Coordinate::Axis(axis), padded, reversed: false };
+        let dim = |padded| move |&axis: &usize| Dim::new(Coordinate::Axis(axis), padded);
         let looped = frame.loops.iter().filter(|&&axis| axes.has(axis));
         let dims = in_lanes.iter().map(dim(false)).chain(looped.map(dim(true))).collect();
         Self { dims, step: 1, run: 0, compact: false, skewed: false, squares: false }
     }
 
-    /// The same, but a value that is the same in all lanes is dense too, as a plane of `dav-2201` is.
+    pub fn has_gaps_between_rows(&self) -> bool {
+        self.dims.iter().any(|dim| dim.has_gaps)
+    }
+
+    /// As [`Self::of_lanes`], but a value that is the same in all lanes is dense too, as a plane of `dav-2201` is.
     fn of_plane(frame: &Frame, axes: AxisSet) -> Self {
         let mut layout = Self::of_lanes(frame, axes);
         layout.dims.iter_mut().take(1).for_each(|dim| dim.padded = false);
@@ -156,7 +177,7 @@ impl Ways<'_> {
             let has_nddma = self.device.has_nddma() && load && !access.guarded;
             let uniform = !access.axes.meets(self.frame.lane_set());
             // Registers can repeat an element from any address, so such a value keeps the tensor's order.
-            let packed = (load && affine && uniform && has_registers).then(|| self.window(false)).flatten();
+            let packed = (load && affine && uniform && has_registers).then(|| self.window(Copier::Dma)).flatten();
             let direct = packed.or_else(|| self.in_order(self.natural()));
             plain = direct.as_ref().is_some_and(|layout| layout.run == self.frame.lanes.len() || uniform) && affine;
             // A copy can still bring each element of a row value to a block of its own.
@@ -177,12 +198,16 @@ impl Ways<'_> {
                 add(Method::Transposed, self.transposed());
             }
             for nddma in [false, true].into_iter().filter(|&nddma| !nddma || has_nddma && !affine) {
-                let window = (!plain && (load || affine)).then(|| self.window(nddma)).flatten();
+                let window = (!plain && (load || affine))
+                    .then(|| self.window(if nddma { Copier::Nddma } else { Copier::Dma }))
+                    .flatten();
                 if access.chain.is_some() && self.engine == Engine::Vector && !self.window_exceeds_its_lookups() {
                     add(Method::Window { nddma, before: true }, window.clone());
                 }
                 add(Method::Window { nddma, before: false }, window);
             }
+            let over_gaps = (load && !plain && !access.guarded).then(|| self.window(Copier::DmaOverGaps)).flatten();
+            add(Method::Window { nddma: false, before: false }, over_gaps.filter(Layout::has_gaps_between_rows));
             if is_looked_up_singly {
                 add(Method::Rows, self.in_order(self.one_to_a_block()));
             }
@@ -316,7 +341,7 @@ impl Ways<'_> {
         window > looking.map(|axis| self.subject.count(AxisSet::only(axis))).product()
     }
 
-    fn window(&self, nddma: bool) -> Option<Layout> {
+    fn window(&self, copier: Copier) -> Option<Layout> {
         let access = self.access;
         let axes = self.frame.tiled().iter().map(Coordinate::Axis);
         let lookups = (0..access.lookups.as_ref()?.len()).map(Coordinate::Lookup);
@@ -324,18 +349,20 @@ impl Ways<'_> {
         // A symbolic stride that ties with a constant one here is the longer at other sizes.
         order.sort_by_key(|&at| (number(self.sized.stride(at)).abs() as u64, access.stride(at).as_const().is_none()));
         let mut layout = Layout { dims: Vec::new(), step: 1, run: 0, compact: false, skewed: false, squares: false };
-        if nddma {
+        if copier == Copier::Nddma {
             // What the lanes walk goes innermost, so that they gather from neighbouring banks.
             let walked = |at: &Coordinate| match *at {
                 Coordinate::Axis(axis) => self.frame.lane_set().has(axis),
                 Coordinate::Lookup(_) => access.irregular_axes.meets(self.frame.lane_set()),
             };
             order.sort_by_key(|at| !walked(at));
-            let dim = |(at, &coordinate): (usize, &Coordinate)| Dim { coordinate, padded: at > 0, reversed: false };
+            let dim = |(at, &coordinate): (usize, &Coordinate)| Dim::new(coordinate, at > 0);
             layout.dims = order.iter().enumerate().map(dim).collect();
             return order.iter().all(|&at| access.stride(at).never_negative()).then_some(layout);
         }
         let mut span = None;
+        // From the first element of the dimensions so far to their last.
+        let mut reach = Expr::ONE;
         let innermost = self.frame.lanes.first().map(|&axis| Coordinate::Axis(axis));
         // Neighbouring lanes differ in their innermost axis or, if the tensor is not contiguous along it, in a lookup.
         let walked = |at: Coordinate| {
@@ -354,11 +381,19 @@ impl Ways<'_> {
             // Lanes that step by an even number of blocks would crowd into a few banks, so such rows are padded.
             let crowds =
                 walked(coordinate) && number(self.sized.stride(coordinate)) as i64 % (2 * access.per_block()) == 0;
-            let joins = span.as_ref() == Some(&size) && !crowds;
+            let is_dense = span.as_ref() == Some(&size);
+            let is_near =
+                number(self.sized.stride(coordinate)).abs() * access.dtype.bytes() as f64 <= SECTOR_BYTES as f64;
+            let may_span_gaps = copier == Copier::DmaOverGaps && at > 0 && span.is_some() && !is_dense;
+            let has_gaps = may_span_gaps && is_near && reach.never_exceeds(&size);
+            let joins = is_dense && !crowds || has_gaps;
+            if copier == Copier::DmaOverGaps {
+                reach = reach + &size * (self.extent(coordinate) - 1);
+            }
             span = (joins && self.is_whole(coordinate) && !self.is_bounded(coordinate))
                 .then(|| size * self.extent(coordinate));
             layout.run += usize::from(joins);
-            layout.dims.push(Dim { coordinate, padded: !joins, reversed });
+            layout.dims.push(Dim { coordinate, padded: !joins, reversed, has_gaps });
         }
 
         layout.skewed = layout.dims.iter().any(|dim| dim.padded && walked(dim.coordinate));

@@ -16,13 +16,16 @@ const LEAST_POSITIONS: i64 = 512;
 
 /// Rounds `size` up to a whole, or else an odd, number of blocks of `multiple`. The host names that after `what`.
 pub(super) fn align(size: Expr, multiple: i64, odd: bool, what: impl Fn() -> String, lets: &mut Lets) -> Expr {
+    lets.define(|| format!("{}_blocks", what()), blocks(size, multiple, odd)) * multiple
+}
+
+fn blocks(size: Expr, multiple: i64, odd: bool) -> Expr {
     if let Some(size) = size.as_const().and_then(|size| u64::try_from(size).ok()) {
         let blocks = size.div_ceil(multiple as u64) as i64 | i64::from(odd);
-        return blocks.saturating_mul(multiple).into();
+        return blocks.min(i64::MAX / multiple).into();
     }
     let blocks = size.ceil_div(multiple);
-    let blocks = if odd { blocks.floor_div(2) * 2 + 1 } else { blocks };
-    lets.define(|| format!("{}_blocks", what()), blocks) * multiple
+    if odd { blocks.floor_div(2) * 2 + 1 } else { blocks }
 }
 
 /// The axes in whose lengths a bound on some size must be linear, so that it can be solved for them.
@@ -33,8 +36,16 @@ impl Growth {
     /// No less than `size`, which depends on `axes`, rounded up as [`align`] does.
     pub fn padded(self, size: Expr, axes: AxisSet, multiple: i64, odd: bool) -> Expr {
         match size.as_const() {
-            Some(_) if !axes.meets(self.0) => align(size, multiple, odd, String::new, &mut Lets::default()),
+            Some(_) if !axes.meets(self.0) => blocks(size, multiple, odd) * multiple,
             _ => size + (multiple * (1 + i64::from(odd)) - 1),
+        }
+    }
+
+    /// The same for a row. Its padding counts many times over, so that is worth a longer formula.
+    pub fn padded_row(self, size: Expr, axes: AxisSet, multiple: i64, odd: bool) -> Expr {
+        match axes.meets(self.0) {
+            true => self.padded(size, axes, multiple, odd),
+            false => blocks(size, multiple, odd) * multiple,
         }
     }
 }
@@ -147,6 +158,10 @@ impl<'a> Sizer<'a> {
                 pitch = pad(pitch);
                 padded = true;
             }
+            if let Some(at) = at.filter(|_| dim.has_gaps) {
+                let stride = self.subject.accesses[at].stride(dim.coordinate).clone();
+                pitch = if dim.reversed { -stride } else { stride };
+            }
             note(&pitch);
             let length = match (dim.coordinate, lookups) {
                 (Coordinate::Lookup(lookup), Some(lookups)) => &lookups[lookup].extent,
@@ -169,7 +184,7 @@ impl<'a> Sizer<'a> {
             _ => (Growth(AxisSet::ALL), AxisSet::ALL),
         };
         let spare = if layout.squares { access.per_block() } else { 0 };
-        let pad = |size| growth.padded(size, row_axes, self.alignment(at), layout.skewed) + spare;
+        let pad = |size| growth.padded_row(size, row_axes, self.alignment(at), layout.skewed) + spare;
         let elements = self.elements(layout, Some(at), tile, pad, |_| ());
         growth.padded(elements, layout.dims.iter().filter_map(axis).collect(), self.buffer_granule(at), false)
     }

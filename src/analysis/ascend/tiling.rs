@@ -155,15 +155,18 @@ impl TileRecipe {
         };
         let worst: Vec<Expr> = tile.iter().enumerate().map(worst).collect();
         let fixed = Growth(AxisSet::NONE);
-        let mut conditions = vec![Condition::at_most(sizer.bytes(&worst, fixed), sizer.capacity)];
+        // Most seeds fit at any size. One that does not may still fit where its axis is short.
+        let fits = |used: &dyn Fn(&[Expr]) -> Expr, capacity: i64| {
+            let at_worst = Condition::at_most(used(&worst), capacity);
+            if worst == tile || at_worst.always() { at_worst } else { Condition::at_most(used(&tile), capacity) }
+        };
+        let mut conditions = vec![fits(&|tile| sizer.bytes(tile, fixed), sizer.capacity)];
         for axis in frame.whole.iter() {
             conditions.push(Condition::at_most(1, subject.extent(axis)));
             conditions
                 .extend(frame.loops.contains(&axis).then(|| Condition::at_most(subject.extent(axis), LONGEST_LOOP)));
         }
-        conditions.extend(
-            sizer.narrow_buffers().map(|at| Condition::at_most(sizer.bound(at, &worst, fixed), NARROW_OFFSETS)),
-        );
+        conditions.extend(sizer.narrow_buffers().map(|at| fits(&|tile| sizer.bound(at, tile, fixed), NARROW_OFFSETS)));
         if self.engine == Engine::Vector && sizer.computes_positions() {
             conditions.extend_from_slice(&subject.narrow_lanes);
         }

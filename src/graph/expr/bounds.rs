@@ -67,9 +67,9 @@ impl Expr {
             (Atom::Min(a, b), true) | (Atom::Max(a, b), false) => holds_with(a) && holds_with(b),
             (Atom::Min(a, b), false) | (Atom::Max(a, b), true) => holds_with(a) || holds_with(b),
             (Atom::Mod(_, b), false) => holds_with(&(b - 1)),
-            // b * (a / b) <= a, so scale the whole inequality by b.
+            // b * (a / b) <= a, so scale the whole inequality by b. A multiple of b above -b is not negative.
             (Atom::Div(a, b), false) if b.as_const().is_some() => {
-                (rest * b + a * term.coefficient).proves_non_negative(depth - 1)
+                (rest * b + a * term.coefficient + b - 1).proves_non_negative(depth - 1)
             }
             // And b * (a / b) > a - b, which shows that rounding up adds nothing negative.
             (Atom::Div(a, b), true) if b.is(term.coefficient) => (rest + a - b + 1).proves_non_negative(depth - 1),

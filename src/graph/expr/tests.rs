@@ -69,3 +69,10 @@ fn simplification_and_bounds_agree_with_plain_arithmetic() {
         assert!(expr.highest().is_none_or(|highest| eval(&highest) >= value), "{expr} at {point:?}");
     }
 }
+
+#[test]
+fn a_half_that_is_rounded_up_never_exceeds_the_whole() {
+    let n = Expr::symbol("N");
+    assert!(n.ceil_div(2).never_exceeds(&n));
+    assert!(!(&n + 2).floor_div(2).never_exceeds(&n), "it does at 0");
+}

@@ -114,7 +114,7 @@ impl Tile<'_> {
             axes.extend(axes.is_empty().then_some([Expr::ONE; 3]));
             Stmt::Own(Instruction::Reorder(Box::new(Reorder { local, global, axes, bypass_l2 })))
         } else {
-            let length = (Expr::product(run.iter().map(|stretch| &stretch.length)) - 1) * layout.step + 1;
+            let length = Expr::sum(run.iter().map(|stretch| (&stretch.length - 1) * &stretch.global_pitch)) + 1;
             let compact = layout.compact && rows.is_some();
             let (rows, global_pitch, local_pitch) = rows
                 .map_or((Expr::ONE, Expr::ZERO, Expr::ZERO), |rows| (rows.length, rows.global_pitch, rows.local_pitch));

@@ -111,7 +111,7 @@ impl Tile<'_> {
     pub fn offset_in(&self, (layout, placed): (&Layout, &Placed), local: &Local, lookups: &[(Expr, Expr)]) -> Expr {
         let lanes = &self.recipe.frame.lanes;
         let walks = |(dim, &axis): (&crate::analysis::ascend::Dim, &usize)| {
-            dim.coordinate == Coordinate::Axis(axis) && !dim.padded && !dim.reversed
+            dim.coordinate == Coordinate::Axis(axis) && !dim.padded && !dim.reversed && !dim.has_gaps
         };
         let dense = layout.step == 1 && layout.dims.len() >= lanes.len() && layout.dims.iter().zip(lanes).all(walks);
         let dims = layout.dims.iter().zip(&placed.pitches).skip(if dense { lanes.len() } else { 0 });

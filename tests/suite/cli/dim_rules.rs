@@ -80,6 +80,25 @@ fn each_size_is_served_about_as_well_as_by_its_own_kernel() {
 }
 
 #[test]
+fn the_planner_knows_what_a_variant_costs_where_its_window_nearly_fills_ub() {
+    let desk = Desk::new();
+    let lookup = r#"{"version": 1,
+      "inputs": [{"name": "x", "dtype": "f32", "shape": [48, "N", 128]},
+                 {"name": "index", "dtype": "i32", "shape": [48, 384, 128]}],
+      "nodes": [{"name": "picked", "op": "indirect_load", "inputs": ["x", "index"], "axis": 1},
+                {"name": "y", "op": "transpose", "inputs": ["picked"], "perm": [0, 2, 1]}],
+      "outputs": ["y"]}"#;
+    desk.write("lookup.json", lookup);
+    let flags = "lookup.json --target ascend910b --dim N=512 --dynamic";
+    let plan = plan(&desk, flags);
+    let variants = plan["kernels"].as_array().unwrap().iter().flat_map(|kernel| kernel["variants"].as_array().unwrap());
+    let planned: f64 = variants.filter_map(|it| it["serves"]["estimated_us"].as_f64()).sum();
+    let simulated =
+        super::json(&desk.run_for_output(0, &format!("bench {flags} --json")))["total_microseconds"].as_f64().unwrap();
+    assert!((planned / simulated - 1.0).abs() < 0.25, "{planned:.1} us against {simulated:.1}");
+}
+
+#[test]
 fn narrow_ranges_need_no_last_resort() {
     let desk = Desk::new();
     desk.write("softmax.json", SOFTMAX);

@@ -3,6 +3,7 @@
 //! It follows the simulator's timing model and shares its constants, but prices one tile instead of replaying them
 //! all. It knows nothing of how recipes are searched, and favours none.
 
+mod banks;
 mod calls;
 mod operations;
 mod registers;
@@ -13,6 +14,7 @@ mod transfers;
 
 use super::{Subject, TileRecipe};
 use crate::target::ascend::Ascend;
+pub(super) use banks::busiest_bank;
 pub(super) use operations::ValuePrices;
 use tiles::TileModel;
 pub(super) use traffic::least_memory_cycles;

@@ -4,6 +4,7 @@
 //! dependences. Each instruction stands in the outermost loop that it can, so it is counted by the loops around it.
 
 use super::TileModel;
+use super::busiest_bank;
 use super::operations::{lane_operations, quotient_operations};
 use crate::analysis::ascend::access::number;
 use crate::analysis::ascend::{Access, Coordinate, LANES, Method, Placed, Role, Subject, Transfer};
@@ -242,15 +243,14 @@ impl<'a> VectorWork<'a> {
 
     /// How many turns the busiest bank group needs to serve one register of a gather or scatter.
     fn bank_turns(&self, access: &Access, transfer: &Transfer, placed: &Placed) -> f64 {
-        const MOST_GROUPS: usize = 16;
         let model = self.model;
         let lanes = &model.recipe.frame.lanes;
-        let groups = (model.device.costs.ub_bank_groups as usize).clamp(1, MOST_GROUPS);
+        let groups = model.device.costs.ub_bank_groups;
         let live = model.positions(model.recipe.frame.lane_set()).min(LANES as f64);
         let size = access.dtype.bytes() as i64;
         if access.indirect && lanes.first().is_some_and(|&axis| access.irregular_axes.has(axis)) {
             let blocks = number(&placed.elements) * size as f64 / BLOCK_BYTES as f64;
-            return (RANDOM_CROWDING * live / groups as f64).min(blocks / groups as f64 * 4.0);
+            return (RANDOM_CROWDING * live / groups).min(blocks / groups * 4.0);
         }
         let pitch = |axis: usize| {
             let at = transfer.layout.dims.iter().position(|dim| dim.coordinate == Coordinate::Axis(axis));
@@ -258,20 +258,6 @@ impl<'a> VectorWork<'a> {
         };
         let sides: Vec<(i64, i64)> =
             lanes.iter().map(|&axis| ((number(&model.tiling.tile[axis]) as i64).max(1), pitch(axis))).collect();
-        let mut last_blocks = [-1; MOST_GROUPS];
-        let mut turns = [0u8; MOST_GROUPS];
-        for lane in 0..live as i64 {
-            let mut rest = lane;
-            let mut offset = 0;
-            for &(length, pitch) in &sides {
-                offset += rest % length * pitch;
-                rest /= length;
-            }
-            let block = offset * size / BLOCK_BYTES as i64;
-            let group = block as usize % groups;
-            turns[group] += u8::from(last_blocks[group] != block);
-            last_blocks[group] = block;
-        }
-        turns.into_iter().max().map_or(0.0, f64::from)
+        busiest_bank(&sides, live as i64, size, &model.device.costs)
     }
 }

@@ -4,7 +4,7 @@
 use crate::analysis::ascend::access::number;
 use crate::analysis::ascend::{Access, Method, Role, Scope, Subject, TileRecipe, Tiling};
 use crate::analysis::loops::{ArgId, AxisKind};
-use crate::target::ascend::Ascend;
+use crate::target::ascend::{Ascend, BLOCK_BYTES};
 
 /// Smaller tensors are likely to be in L2 already, from the step that wrote them.
 const STREAMED_BYTES: f64 = (2 << 20) as f64;
@@ -112,18 +112,29 @@ impl TileRecipe {
         let elements: Option<f64> = extents.map(|extent| extent.map(|extent| extent as f64)).product();
         let is_large = elements.is_none_or(|elements| elements * access.dtype.bytes() as f64 >= STREAMED_BYTES);
         // Another load may want what lies in the gaps of this one.
-        let has_gaps = transfer.layout.step > 1;
+        let has_gaps = transfer.layout.step > 1 || transfer.layout.has_gaps_between_rows();
         let is_read_again = access.is_in_later_launch || placed.scope == Scope::Chunk && subject.repeats[id] > 1.0;
         let is_copied = !matches!(transfer.method, Method::Rows | Method::Elements);
         is_large && is_new_in_each_tile && is_copied && !has_gaps && !is_read_again && !access.overlaps_others
     }
 }
 
+/// How many elements come along for each that is wanted. A gather takes at least a block for each run, however short.
+fn waste(subject: &Subject, access: &Access) -> f64 {
+    if !access.indirect {
+        return 1.0;
+    }
+    let along_a_run =
+        access.axes.iter().filter(|&axis| access.map.strides[axis].is(1) && !access.irregular_axes.has(axis));
+    let run_bytes = subject.count(along_a_run.collect()) * access.dtype.bytes() as f64;
+    (BLOCK_BYTES as f64 / run_bytes).max(1.0)
+}
+
 /// No schedule of the nest keeps the memory system busy for less.
 pub(crate) fn least_memory_cycles(subject: &Subject, device: &Ascend) -> f64 {
     let mut traffic = Traffic::default();
     for access in &subject.accesses {
-        let elements = subject.count(access.axes).min(number(&access.tensor_elements));
+        let elements = (subject.count(access.axes) * waste(subject, access)).min(number(&access.tensor_elements));
         let flow = Flow { bytes: elements * access.dtype.bytes() as f64, passes: 1.0, is_streamed: false };
         traffic.add(subject, access, flow, device);
     }

@@ -43,7 +43,7 @@ impl TileModel<'_> {
             return if self.device.has_simt() { self.fetch(access) } else { self.by_scalar_unit(access, elements) };
         }
         let size = access.dtype.bytes() as f64;
-        let pieces = self.pieces(access, transfer, elements);
+        let pieces = self.pieces(access, transfer);
         let bytes = self.share_within_bounds(access) * pieces.bursts * self.sector_bytes(access, pieces.burst_elements);
         let rate = if access.is_store() { costs.store_bytes_per_cycle } else { costs.dma_bytes_per_cycle };
         let by_bursts = pieces.bursts * costs.dma_row;
@@ -89,7 +89,7 @@ impl TileModel<'_> {
         shares.product()
     }
 
-    fn pieces(&self, access: &Access, transfer: &Transfer, elements: f64) -> Pieces {
+    fn pieces(&self, access: &Access, transfer: &Transfer) -> Pieces {
         let layout = &transfer.layout;
         let nddma = is_nddma(transfer.method);
         let length = |coordinate| self.side(access, coordinate);
@@ -101,8 +101,12 @@ impl TileModel<'_> {
         };
         let follows = |coordinate, run: f64| !is_looked_up(coordinate) && stride(coordinate) == run;
 
-        let mut rest: Vec<Coordinate> = layout.dims.iter().map(|dim| dim.coordinate).collect();
-        let mut row = layout.step as f64 * rest.drain(..layout.run).map(length).product::<f64>();
+        let (run, rest) = layout.dims.split_at(layout.run);
+        let mut rest: Vec<Coordinate> = rest.iter().map(|dim| dim.coordinate).collect();
+        let mut row = layout.step as f64;
+        for dim in run {
+            row = if dim.has_gaps { stride(dim.coordinate) } else { row } * length(dim.coordinate);
+        }
         let has_no_gap = |row: f64, at: usize| {
             let fills_blocks = row * access.dtype.bytes() as f64 % BLOCK_BYTES as f64 == 0.0;
             !layout.dims[at].padded || fills_blocks && !layout.skewed && !layout.squares
@@ -110,7 +114,7 @@ impl TileModel<'_> {
         while rest.first().is_some_and(|&next| follows(next, row) && has_no_gap(row, layout.dims.len() - rest.len())) {
             row *= length(rest.remove(0));
         }
-        let rows = (elements * layout.step as f64 / row).max(1.0);
+        let rows = rest.iter().map(|&next| length(next)).product::<f64>().max(1.0);
         // One call takes the rows along one axis, unless they overlap on a device that cannot step backwards.
         let stepped = rest.iter().find(|&&next| !is_looked_up(next) && length(next) > 1.0);
         let stepped = stepped.filter(|&&next| self.device.copies_overlapping_rows() || stride(next) >= row);

@@ -3,6 +3,7 @@
 
 use super::*;
 use crate::analysis::ascend::access::number;
+use crate::analysis::ascend::cost::busiest_bank;
 use crate::target::ascend::{BLOCK_BYTES, Costs};
 
 const MOST_REPEATS: f64 = 255.0;
@@ -91,9 +92,13 @@ impl Pricer<'_> {
                 let can_go_down = pitch * bytes(result) <= MOST_REPEATS * BLOCK;
                 rounds * self.strided(rows, columns * bytes(result), can_go_down, rate)
             }
-            PlaneOp::Gather { .. } => {
+            PlaneOp::Gather { source, .. } => {
                 let runs = geometry.runs(shape, &[]);
-                rounds(&runs[1..]) * self.gather(number(&runs[0].count), bytes(result))
+                let row = number(&runs[0].count);
+                let lanes = row.min(REPEAT_BYTES / bytes(result)) as i64;
+                let sides = geometry.gathered_sides(source, shape);
+                let turns = sides.map_or(0.0, |sides| busiest_bank(&sides, lanes, bytes(result) as i64, costs));
+                rounds(&runs[1..]) * self.gather(row, bytes(result), turns)
             }
             PlaneOp::FoldColumns { value, .. } | PlaneOp::HalveColumns { work: value, .. } => {
                 let CallWalk { columns, rows, loops } =
@@ -149,10 +154,11 @@ impl Pricer<'_> {
         calls * self.costs.vector_start + rows * strips * rate
     }
 
-    fn gather(&self, elements: f64, element_bytes: f64) -> f64 {
+    /// The busiest bank group takes so many `turns` in each repeat.
+    fn gather(&self, elements: f64, element_bytes: f64, turns: f64) -> f64 {
         let per_repeat = REPEAT_BYTES / element_bytes;
         let has_tail = elements > per_repeat && elements % per_repeat != 0.0;
-        let rate = self.costs.vector_gather * per_repeat / REPEAT as f64;
+        let rate = (self.costs.vector_gather * per_repeat / REPEAT as f64).max(turns * self.costs.vector_access);
         self.flat(elements * element_bytes, rate) + f64::from(has_tail) * self.costs.vector_start
     }
 
@@ -182,6 +188,6 @@ impl Pricer<'_> {
             cycles += self.strided(rows, (columns - half) * 4.0, pitch * 4.0 <= MOST_REPEATS * BLOCK, two_sources);
             columns = half;
         }
-        cycles + columns * self.gather(rows, 4.0) + (columns - 1.0) * self.flat(rows * 4.0, two_sources)
+        cycles + columns * self.gather(rows, 4.0, 0.0) + (columns - 1.0) * self.flat(rows * 4.0, two_sources)
     }
 }

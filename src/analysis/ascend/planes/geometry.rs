@@ -3,7 +3,7 @@
 
 use super::*;
 use crate::analysis::ascend::sizer::{Growth, align};
-use crate::analysis::ascend::{Coordinate, Lets, Placed, TileRecipe, Tiling};
+use crate::analysis::ascend::{Coordinate, Dim, Lets, Placed, TileRecipe, Tiling};
 use crate::target::ascend::BLOCK_BYTES;
 
 const BLOCK: i64 = BLOCK_BYTES as i64;
@@ -44,7 +44,7 @@ impl PlaneProgram {
         for pool in &self.pools {
             let mut dims = self.dims_of(pool.shape);
             let row = dims.next().map_or(POINT_ELEMENTS.into(), |dim| {
-                growth.padded(self.length(dim, tile), self.dims[dim], self.alignment, false)
+                growth.padded_row(self.length(dim, tile), self.dims[dim], self.alignment, false)
             });
             let rows = dims.clone().next().map_or(Expr::ONE, |dim| self.length(dim, tile));
             let (elements, axes) = match pool.shape {
@@ -210,6 +210,37 @@ impl<'a> Geometry<'a> {
             joined.swap(1, longest);
         }
         CallWalk::of(joined)
+    }
+
+    /// How neighbouring results of a gather lie in its `source`: lengths and pitches, innermost first. `None` where that
+    /// depends on data. Only for a tiling of known sizes.
+    pub(super) fn gathered_sides(&self, source: Reg, result: PlaneShape) -> Option<Vec<(i64, i64)>> {
+        let lanes = &self.recipe.frame.lanes;
+        let length = |axis: usize| self.tiling.tile[axis].as_const();
+        let buffer = |at: usize| {
+            let axis = |dim: &Dim| if let Coordinate::Axis(axis) = dim.coordinate { Some(axis) } else { None };
+            let axes: Vec<usize> =
+                self.recipe.transfers[at].as_ref()?.layout.dims.iter().map(axis).collect::<Option<_>>()?;
+            Some((axes, &self.tiling.placed[at].as_ref()?.pitches))
+        };
+        match (self.program.planes[source.id].shape, result) {
+            (PlaneShape::Window(at), PlaneShape::Tile(_)) => {
+                let (axes, pitches) = buffer(at)?;
+                let pitch =
+                    |axis| axes.iter().position(|&own| own == axis).map_or(Some(0), |at| pitches[at].as_const());
+                let row = self.program.dims[self.program.dims_of(result).next()?];
+                let in_order = lanes.iter().chain(&self.recipe.frame.loops).filter(|&&axis| row.has(axis));
+                in_order.map(|&axis| Some((length(axis)?, pitch(axis)?))).collect()
+            }
+            (plane @ PlaneShape::Tile(_), PlaneShape::Window(at)) => {
+                let pitch = |axis: usize| match lanes.iter().position(|&lane| lane == axis) {
+                    Some(order) => lanes[..order].iter().map(|&inner| length(inner)).product(),
+                    None => self.pitch(plane, self.program.dims.iter().position(|dim| dim.has(axis))?).as_const(),
+                };
+                buffer(at)?.0.into_iter().map(|axis| Some((length(axis)?, pitch(axis)?))).collect()
+            }
+            _ => None,
+        }
     }
 
     /// A size that the program names. `starts` and `lengths` are the current tile's.
