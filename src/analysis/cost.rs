@@ -38,6 +38,12 @@ impl Rates {
     }
 }
 
+/// For a choice that takes `ratio` times the best one's time. A cliff at one size is worse than a little everywhere.
+pub(crate) fn loss(ratio: f64) -> f64 {
+    let slower = ratio.ln();
+    slower + 3.0 * slower * slower
+}
+
 pub(crate) fn typical(count: &Expr) -> f64 {
     count.eval(&|_| Some(TYPICAL_SIZE)).unwrap_or(i64::MAX).max(0) as f64
 }

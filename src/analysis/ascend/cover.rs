@@ -10,12 +10,6 @@ const LEAST_GAIN: f64 = 0.008;
 /// One sample in so many may be too large for a schedule that is otherwise general, as for positions of 32 bits.
 const RARE: usize = 32;
 
-/// For a schedule that takes `ratio` times the best one's time. A cliff at one size is worse than a little everywhere.
-pub(super) fn loss(ratio: f64) -> f64 {
-    let slower = ratio.ln();
-    slower + 3.0 * slower * slower
-}
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Limit {
     AtMost { measure: usize, value: i64 },

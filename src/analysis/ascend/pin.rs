@@ -4,7 +4,7 @@
 //! known stride. Short pieces of a Concat or Pad are known not to be empty, so that they can be gathered at clamped
 //! coordinates. A long side is known to be longer than its padding, so that the nest can be cut where it wraps.
 
-use super::bounds::SHORT_RANGE;
+use super::bounds::{SHORT_RANGE, bounds};
 use super::cuts::{Cuts, pieces};
 use super::kernel::Reach;
 use super::sizes::Sizes;
@@ -63,8 +63,13 @@ impl Pin {
         Self { symbols: symbols.into_iter().collect(), low: 1, high }
     }
 
+    /// For the sizes that the nests are likeliest to meet, if more can be proved there.
+    pub fn usual(nests: &[Nest]) -> Option<Self> {
+        Self::long(nests).or_else(|| Self::not_empty(nests))
+    }
+
     /// For the symbols at which coordinates wrap or are clamped, if the nests fall into more pieces once those are long.
-    pub fn long(nests: &[Nest]) -> Option<Self> {
+    fn long(nests: &[Nest]) -> Option<Self> {
         let symbols = symbols_of_ends(nests);
         if symbols.is_empty() {
             return None;
@@ -74,6 +79,27 @@ impl Pin {
         let pins = LONG_SIDES.map(|low| Self { symbols: symbols.clone(), low, high: None });
         let most = pinned_count(pins.last()?).filter(|&most| most > count(nests))?;
         pins.into_iter().find(|pin| pinned_count(pin) == Some(most))
+    }
+
+    /// For the symbols that may leave a guarded load without any element, if DMA cannot copy it within its bounds. It can
+    /// be read at clamped coordinates only where they do not.
+    fn not_empty(nests: &[Nest]) -> Option<Self> {
+        let mut symbols = BTreeSet::new();
+        for nest in nests.iter().flat_map(pieces) {
+            for (id, value) in nest.numbered_values() {
+                let ValueOp::Load { guards, .. } = &value.op else { continue };
+                let may_be_empty = guards.iter().filter(|guard| !Expr::ONE.never_exceeds(&guard.extent));
+                if bounds(&nest, id).is_none() {
+                    may_be_empty.for_each(|guard| guard.extent.collect_symbols(&mut symbols));
+                }
+            }
+        }
+        (!symbols.is_empty()).then(|| Self { symbols: symbols.into_iter().collect(), low: 1, high: None })
+    }
+
+    /// Whether it leaves out no size but 0.
+    pub fn is_any_size(&self) -> bool {
+        self.low == 1 && self.high.is_none()
     }
 
     /// `ranges`, less the sizes below this range.

@@ -22,6 +22,10 @@ const LONGEST_SIDE: f64 = (1 << 13) as f64;
 const SHARE_OF_ONES: f64 = 0.1;
 /// The size of a symbol that no loop runs over, such as the rows of a table, is sampled up to this.
 const LARGEST_TABLE: f64 = (1 << 24) as f64;
+/// But only so far that no tensor has more elements than this.
+const MOST_ELEMENTS: i64 = 1 << 28;
+/// Or else up to this.
+const LEAST_LIMIT_OF_TABLES: f64 = 8192.0;
 /// Few tables have fewer rows.
 const SMALL_TABLE: f64 = 256.0;
 /// Rows whose length is a multiple of this meet in the banks of UB, so other schedules may suit them.
@@ -91,19 +95,20 @@ struct SymbolGroup {
 /// All the sizes that a kernel can meet.
 pub(super) struct SizeSpace<'a> {
     nests: &'a [Nest],
+    args: &'a [Arg],
     ranges: &'a Ranges,
     groups: Vec<SymbolGroup>,
 }
 
 impl<'a> SizeSpace<'a> {
-    pub fn new(nests: &'a [Nest], symbols: &BTreeSet<Arc<str>>, ranges: &'a Ranges) -> Self {
+    pub fn new(nests: &'a [Nest], args: &'a [Arg], symbols: &BTreeSet<Arc<str>>, ranges: &'a Ranges) -> Self {
         let extents: Vec<&Expr> = nests.iter().flat_map(|nest| &nest.axes).map(|axis| &axis.extent).collect();
         let mut by_extents: BTreeMap<Vec<bool>, Vec<Arc<str>>> = BTreeMap::new();
         for symbol in symbols {
             let depends = |extent: &&Expr| extent.eval(&|name| (name != &**symbol).then_some(1)).is_none();
             by_extents.entry(extents.iter().map(depends).collect()).or_default().push(symbol.clone());
         }
-        let mut space = Self { nests, ranges, groups: Vec::new() };
+        let mut space = Self { nests, args, ranges, groups: Vec::new() };
         for symbols in by_extents.into_values() {
             let at = |size: i64| space.positions(&Sizes(symbols.iter().map(|name| (name.clone(), size)).collect()));
             let degree = (at(1 << 11) / at(1 << 10)).log2().max(0.0) / symbols.len() as f64;
@@ -143,6 +148,25 @@ impl<'a> SizeSpace<'a> {
             }
         }
         sizes
+    }
+
+    /// As [`Self::at`], but the scale of a table ends where its tensor would be too large beside the other sizes.
+    fn with_tables_that_fit(&self, mut exponents: Vec<f64>, is_round: bool) -> Sizes {
+        if let Some(table) = self.groups.iter().position(|group| group.degree == 0.0) {
+            let share = exponents[table] / LARGEST_TABLE.log2();
+            exponents[table] = LARGEST_TABLE.log2();
+            while exponents[table] > LEAST_LIMIT_OF_TABLES.log2()
+                && self.is_huge(&self.at(exponents.iter().copied(), false))
+            {
+                exponents[table] -= 1.0;
+            }
+            exponents[table] *= share;
+        }
+        self.at(exponents.into_iter(), is_round)
+    }
+
+    fn is_huge(&self, sizes: &Sizes) -> bool {
+        self.args.iter().any(|arg| sizes.value(&arg.elements) > MOST_ELEMENTS)
     }
 
     /// For each group, the logarithm of its size. `point` has a coordinate in `0..1` for each group and one more, and
@@ -194,28 +218,40 @@ impl<'a> SizeSpace<'a> {
 
     /// How much a loss at these sizes counts.
     pub fn weight(&self, sizes: &Sizes) -> f64 {
+        if self.is_middling(sizes) { MIDDLING_WEIGHT } else { 1.0 }
+    }
+
+    /// Whether it has many shapes, and these sizes have no very long side and no tiny table.
+    pub fn is_middling(&self, sizes: &Sizes) -> bool {
         let side = |group: &SymbolGroup| group.symbols.iter().map(|symbol| sizes.of(symbol) as f64).product::<f64>();
         let is_middling = |group: &SymbolGroup| match group.degree > 0.0 {
             true => side(group) <= 2.0 * LONGEST_SIDE,
             false => side(group) >= SMALL_TABLE,
         };
-        if self.has_many_shapes() && self.groups.iter().all(is_middling) { MIDDLING_WEIGHT } else { 1.0 }
+        self.has_many_shapes() && self.groups.iter().all(is_middling)
     }
 
     /// Up to `count` sizes, spread evenly over the logarithms of the kernel's size and of its shape. Every other one has
     /// round sizes, as most models do. The first is a large kernel in which no side is short.
     pub fn samples(&self, count: usize) -> Vec<Sizes> {
         let smallest = self.at(std::iter::repeat(0.0), false);
-        let room = (MOST_POSITIONS / self.positions(&smallest)).log2().max(8.0);
+        let growing = self.args.iter().filter(|arg| arg.elements.as_const().is_none());
+        let largest_tensor = growing.map(|arg| smallest.value(&arg.elements)).fold(1, i64::max);
+        let growth = (MOST_POSITIONS / self.positions(&smallest)).min((MOST_ELEMENTS / largest_tensor) as f64);
+        let room = growth.log2().max(8.0);
         let degree: f64 = self.groups.iter().map(|group| group.degree).sum();
         let steps = even_steps(self.groups.len() + 1);
-        let mut samples = vec![self.at(std::iter::repeat(0.85 * room / degree.max(1.0)), false)];
+        let exponent = |group: &SymbolGroup| match group.degree > 0.0 {
+            true => 0.85 * room / degree,
+            false => LARGEST_TABLE.log2() / 2.0,
+        };
+        let mut samples = vec![self.with_tables_that_fit(self.groups.iter().map(exponent).collect(), false)];
         for number in 1..count {
             let point: Vec<f64> = steps.iter().map(|step| (0.5 + number as f64 * step).fract()).collect();
             let is_balanced = self.has_many_shapes() && number % BALANCED_PERIOD == 0;
             let exponents =
                 if is_balanced { self.balanced_exponents(&point, room) } else { self.exponents(&point, room) };
-            let sizes = self.at(exponents.into_iter(), number % 2 == 1);
+            let sizes = self.with_tables_that_fit(exponents, number % 2 == 1);
             if self.has_work(&sizes) && !samples.contains(&sizes) {
                 samples.push(sizes);
             }

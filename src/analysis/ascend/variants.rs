@@ -52,23 +52,23 @@ const LEAST_SAMPLES: usize = 16;
 const EXPLORATIONS: [Exploration; 4] = [
     Exploration {
         samples: 32,
-        searches: 6,
-        patience: 2,
+        searches: 10,
+        patience: 3,
         middling: 0,
         pins: 4,
-        edges: 1,
+        edges: 3,
         rules: 10,
         audit: Audit { rounds: 1, anchors: 2, suspects: 4, searches: 0 },
     },
     Exploration {
         samples: 112,
-        searches: 12,
-        patience: 3,
+        searches: 18,
+        patience: 4,
         middling: 0,
         pins: 4,
-        edges: 2,
+        edges: 4,
         rules: 10,
-        audit: Audit { rounds: 1, anchors: 3, suspects: 12, searches: 1 },
+        audit: Audit { rounds: 3, anchors: 4, suspects: 12, searches: 2 },
     },
     THREE_WAYS,
     Exploration { rules: 18, ..THREE_WAYS },
@@ -87,15 +87,15 @@ const THREE_WAYS: Exploration = Exploration {
 
 /// The variants in the order in which they are tried; the last serves every size. `None` if some nest cannot run at all.
 pub(crate) fn choose(nests: &[Nest], args: &[Arg], device: &Ascend, wishes: &Wishes) -> Option<Vec<KernelChoice>> {
-    let Some(long) = Pin::long(nests) else { return covering(nests, args, device, wishes, None) };
-    let when_long = Wishes { ranges: long.narrowed(&wishes.ranges), ..wishes.clone() };
-    let mut variants = covering(&long.nests(nests)?, &long.args(args), device, &when_long, None).unwrap_or_default();
+    let Some(usual) = Pin::usual(nests) else { return covering(nests, args, device, wishes, None) };
+    let when_usual = Wishes { ranges: usual.narrowed(&wishes.ranges), ..wishes.clone() };
+    let pinned = usual.nests(nests).and_then(|nests| covering(&nests, &usual.args(args), device, &when_usual, None));
+    let Some(mut variants) = pinned else { return covering(nests, args, device, wishes, None) };
     for variant in &mut variants {
-        long.conditions().into_iter().for_each(|condition| condition.add_to(&mut variant.suits));
+        usual.conditions().into_iter().for_each(|condition| condition.add_to(&mut variant.suits));
     }
-    if variants.is_empty() || !long.conditions().iter().all(|condition| condition.holds_within(&wishes.ranges)) {
-        let served = Some(&long).filter(|_| !variants.is_empty());
-        variants.extend(covering(nests, args, device, wishes, served)?);
+    if !usual.conditions().iter().all(|condition| condition.holds_within(&wishes.ranges)) {
+        variants.extend(covering(nests, args, device, wishes, Some(&usual))?);
     }
     Some(variants)
 }
@@ -114,12 +114,16 @@ fn covering(
     if symbols.is_empty() {
         return chooser.best(&Sizes::default(), Reach::TheseSizes).map(|only| vec![only]);
     }
-    let space = SizeSpace::new(&cuts.pieces, &symbols, &wishes.ranges);
+    let space = SizeSpace::new(&cuts.pieces, args, &symbols, &wishes.ranges);
     // The few sizes that are left after long sides are rare ones.
     let freedom = if served.is_some() { space.freedom().min(2) } else { space.freedom() };
     let effort = &Exploration::of(freedom, cuts.pieces.len());
-    let short_sides = Pin::short(nests, &wishes.ranges);
     let mut samples = space.samples(effort.samples);
+    let general = chooser.best(space.with_long_rows(&samples), Reach::EverySize)?;
+    if served.is_some_and(Pin::is_any_size) {
+        return Some(vec![general]);
+    }
+    let short_sides = Pin::short(nests, &wishes.ranges);
     if let Some(pin) = short_sides.first() {
         samples.extend(pin.samples(&samples, &wishes.ranges));
     }
@@ -127,7 +131,7 @@ fn covering(
         served.move_out(&mut samples, &wishes.ranges);
     }
     let mut pool = Pool::new(&space, samples, device);
-    pool.add(chooser.best(space.with_long_rows(&pool.samples), Reach::EverySize)?);
+    pool.add(general);
     pool.explore(&mut chooser, effort.searches, effort.patience);
     #[cfg(test)]
     if wishes.aim.is_some() {
@@ -172,8 +176,8 @@ pub(crate) fn estimate(
     #[cfg(test)]
     let wishes = &Wishes { aim: None, ..wishes.clone() };
     let sizes = Sizes::assumed(nests, args, assumed);
-    let long = Pin::long(nests).filter(|long| long.holds_at(&sizes));
-    let best = long.and_then(|long| long.best(nests, args, &sizes, device, wishes));
+    let usual = Pin::usual(nests).filter(|usual| usual.holds_at(&sizes));
+    let best = usual.and_then(|usual| usual.best(nests, args, &sizes, device, wishes));
     let best = best.or_else(|| Cuts::new(nests).choosers(args, device, wishes).best(&sizes, Reach::TheseSizes))?;
     Some(best.microseconds(device))
 }

@@ -17,12 +17,16 @@ fn dims(sizes: &[(&str, i64)]) -> Dims {
     sizes.iter().map(|&(name, size)| (name.to_owned(), size)).collect()
 }
 
-fn estimate(graph: &Graph, options: &Options, sizes: &Dims) -> f64 {
+/// Of one build, at each of `every_size`.
+fn estimates(graph: &Graph, target: Target, every_size: &[Dims]) -> Vec<f64> {
     let mut run = RunOptions::default();
     run.estimate_only = true;
-    let indices = reference::random_indices(&graph.bind(sizes).unwrap(), 0).unwrap();
-    let mut session = ascfuse::compile(graph, options).unwrap().load(&run).unwrap();
-    session.bench(&indices, sizes).unwrap().iter().map(|kernel| kernel.microseconds).sum()
+    let mut session = ascfuse::compile(graph, &Options::new(target)).unwrap().load(&run).unwrap();
+    let at = |sizes: &Dims| {
+        let indices = reference::random_indices(&graph.bind(sizes).unwrap(), 0).unwrap();
+        session.bench(&indices, sizes).unwrap().iter().map(|kernel| kernel.microseconds).sum()
+    };
+    every_size.iter().map(at).collect()
 }
 
 fn assert_right(graph: &Graph, target: Target, every_size: &[Dims]) {
@@ -38,9 +42,8 @@ fn assert_right(graph: &Graph, target: Target, every_size: &[Dims]) {
 }
 
 fn assert_near_fixed(graph: &Graph, target: Target, sizes: &Dims) {
-    let options = Options::new(target);
-    let dynamic = estimate(graph, &options, sizes);
-    let fixed = estimate(&graph.bind(sizes).unwrap(), &options, &Dims::new());
+    let dynamic = estimates(graph, target, std::slice::from_ref(sizes))[0];
+    let fixed = estimates(&graph.bind(sizes).unwrap(), target, &[Dims::new()])[0];
     assert!(dynamic <= 1.6 * fixed, "{target:?} at {sizes:?}: {dynamic:.1} us against {fixed:.1}");
 }
 
@@ -86,13 +89,10 @@ fn a_tile_takes_the_rows_that_fit_even_if_they_are_few() {
 fn a_table_that_outgrows_one_variant_goes_to_another_and_not_to_the_last_resort() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/workloads/gather_both_transposed.onnx");
     let graph = Graph::load(path, &Default::default()).unwrap();
-    let options = Options::new(Target::Ascend910b);
-    let at = |rows: i64| estimate(&graph, &options, &dims(&[("B", 32), ("N", rows), ("C", 128), ("K", 256)]));
-    let small = at(128);
+    let every_size = [128, 256, 400, 512, 900].map(|rows| dims(&[("B", 32), ("N", rows), ("C", 128), ("K", 256)]));
+    let times = estimates(&graph, Target::Ascend910b, &every_size);
     // The last resort, which copies element by element, takes over eight times as long.
-    for rows in [256, 400, 512, 900] {
-        assert!(at(rows) < 4.0 * small, "{:.1} us for {rows} rows, and {small:.1} for 128", at(rows));
-    }
+    assert!(times.iter().all(|&time| time < 4.0 * times[0]), "{times:?}");
 }
 
 #[test]
@@ -116,8 +116,7 @@ fn a_reflecting_pad_of_small_images_gathers_from_them_whole() {
         json!([{"name": "y", "op": "pad", "inputs": ["x"], "low": [0, 1, 1], "high": [0, 1, 1], "mode": "reflect"}]);
     let graph = graph(&[("x", json!([512, 27, 29]))], pad);
     let copy = self::graph(&[("x", json!([512, 28, 30]))], json!([{"name": "y", "op": "abs", "inputs": ["x"]}]));
-    let options = Options::new(Target::Ascend910b);
-    let [padding, copying] = [&graph, &copy].map(|graph| estimate(graph, &options, &Dims::new()));
+    let [padding, copying] = [&graph, &copy].map(|graph| estimates(graph, Target::Ascend910b, &[Dims::new()])[0]);
     assert!(padding < 2.0 * copying, "{padding:.1} us against {copying:.1}");
     assert_right(&graph, Target::Ascend910b, &[Dims::new()]);
 }
@@ -136,4 +135,30 @@ fn only_positions_past_32_bits_are_left_to_the_scalar_unit() {
     let (_, on_vectors) = compiled.plan().kernels[0].variants.split_last().unwrap();
     let is_general = |when: &str| when.split(" && ").all(|condition| condition.ends_with("<= 2147418112"));
     assert!(on_vectors.iter().any(|variant| is_general(&variant.when)), "{}", compiled.plan());
+}
+
+/// `x` is looked up along `axis`, after the steps in `nodes`, of which the last is named `table`.
+fn lookup(x: Value, index: Value, mut nodes: Vec<Value>, op: &str, axis: usize) -> Graph {
+    nodes.push(json!({"name": "y", "op": op, "inputs": ["table", "index"], "axis": axis}));
+    let inputs = json!([{"name": "x", "dtype": "f32", "shape": x}, {"name": "index", "dtype": "i32", "shape": index}]);
+    Graph::from_json(&json!({"version": 1, "inputs": inputs, "nodes": nodes, "outputs": ["y"]}).to_string()).unwrap()
+}
+
+#[test]
+fn a_lookup_in_half_of_a_table_holds_its_window_in_ub() {
+    let half = json!({"name": "table", "op": "slice", "inputs": ["x"], "starts": [0, 0], "steps": [1, 1],
+        "shape": ["N", "(C + 1) / 2"]});
+    let graph = lookup(json!(["N", "C"]), json!([8, "(C + 1) / 2"]), vec![half], "indirect_load", 0);
+    assert_near_fixed(&graph, Target::Ascend910b, &dims(&[("N", 200), ("C", 16_000)]));
+    assert_right(&graph, Target::Ascend910b, &[1, 2, 777].map(|width| dims(&[("N", 31), ("C", width)])));
+}
+
+#[test]
+fn a_lookup_in_a_padded_table_is_fast_though_the_table_may_be_empty() {
+    let pad = json!({"name": "table", "op": "pad", "inputs": ["x"], "low": [0, 1], "high": [0, 1]});
+    let graph = lookup(json!([64, "C"]), json!(["C + 2"]), vec![pad], "gather", 1);
+    assert_near_fixed(&graph, Target::Ascend950, &dims(&[("C", 9000)]));
+    for target in ASCEND {
+        assert_right(&graph, target, &[0, 1, 500].map(|width| dims(&[("C", width)])));
+    }
 }

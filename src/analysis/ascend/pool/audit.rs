@@ -117,6 +117,7 @@ impl Pool<'_> {
         rule.limits.iter().all(|&limit| sizes.meet(&self.condition(limit)))
     }
 
+    /// At any sizes, whereas the table knows only the samples.
     fn cycles_under(&self, rules: &[Rule], sizes: &Sizes) -> Option<f64> {
         let mut holding = rules.iter().filter(|rule| self.is_within(rule, sizes));
         holding.find_map(|rule| self.cycles_of(rule.schedule, sizes))

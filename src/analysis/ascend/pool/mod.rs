@@ -3,13 +3,14 @@
 mod audit;
 
 use super::cost::AS_GOOD;
-use super::cover::{Limit, Rule, Table, loss};
+use super::cover::{Limit, Rule, Table};
 use super::cuts::Choosers;
 use super::kernel::Reach;
 use super::pin::Pin;
 use super::search::USUAL_TILE;
 use super::sizes::{SizeSpace, Sizes};
 use super::{Condition, KernelChoice, LANES};
+use crate::analysis::cost::loss;
 use crate::graph::{Expr, Ranges};
 use crate::target::ascend::Ascend;
 pub(super) use audit::Audit;
@@ -208,7 +209,7 @@ impl<'a> Pool<'a> {
 
     /// The sizes that models have are seldom those furthest from the bound, so `explore` passes them by.
     pub fn explore_middling(&mut self, chooser: &mut Choosers, searches: usize) {
-        let is_middling = |sample: &usize| self.space.weight(&self.samples[*sample]) > 1.0;
+        let is_middling = |sample: &usize| self.space.is_middling(&self.samples[*sample]);
         let middling: Vec<usize> = (1..self.spread_samples).filter(is_middling).take(searches).collect();
         for sample in middling {
             self.search(chooser, sample);
