@@ -18,6 +18,8 @@ mod quantised;
 mod regroup;
 mod scales;
 mod settle;
+mod shapes;
+mod straddles;
 mod unit;
 mod verdict;
 
@@ -28,6 +30,7 @@ use crate::graph::ids::id_type;
 use crate::graph::{Graph, NodeId, Op, Ranges};
 use crate::target::Strategy;
 pub(crate) use boundary::Boundary;
+use cones::Anchor;
 pub(crate) use dots::{is_matmul, widens_its_factors};
 pub(super) use fingerprint::Twins;
 pub(super) use in_place::in_place;
@@ -132,9 +135,24 @@ pub(super) struct Proposal {
 }
 
 pub(super) fn proposed(graph: &Graph, planner: Planner) -> Result<Proposal, Failure> {
+    let mut pins = cones::pins(graph);
+    let proposal = proposed_with(graph, planner, pins.clone())?;
+    let stored = straddles::better_stored(graph, &proposal, planner)?;
+    if stored.is_empty() {
+        return Ok(proposal);
+    }
+    for (result, _) in &stored {
+        pins[result.index()] = Some(Anchor::Cut);
+    }
+    let mut proposal = proposed_with(graph, planner, pins)?;
+    proposal.boundaries.extend(stored);
+    Ok(proposal)
+}
+
+fn proposed_with(graph: &Graph, planner: Planner, pins: Vec<Option<Anchor>>) -> Result<Proposal, Failure> {
     let mut prices = Prices::new(graph, planner, TYPICAL_SIZE);
     let rules = Rules { fusion: planner.fusion, teams: &FxHashMap::default() };
-    let cones = cones::cones(graph, rules, &prices.rates, cones::pins(graph));
+    let cones = cones::cones(graph, rules, &prices.rates, pins);
     let (units, boundaries) = merge::merged(graph, rules, cones, &mut prices);
 
     let mut distinct = Vec::new();

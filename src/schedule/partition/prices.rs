@@ -14,8 +14,10 @@ use rustc_hash::FxHashMap;
 pub(super) enum Scale {
     /// Launches outweigh the work.
     Small = 1 << 16,
+    /// What a gather can touch may still fit on the chip.
+    Medium = 1 << 21,
     /// The work outweighs the launches.
-    Large = 1 << 22,
+    Large = 1 << 24,
 }
 
 /// Below this size, axes become trivial or too short to stand for others.

@@ -15,7 +15,7 @@ use std::sync::Arc;
 const MOST_TEAMS: usize = 16;
 
 /// Estimates within this factor cannot be told apart, so the grouping with fewer launches stays.
-const AS_GOOD: f64 = 1.04;
+pub(super) const AS_GOOD: f64 = 1.04;
 
 /// Units that do the work of one, in order.
 #[derive(Clone)]
@@ -36,7 +36,12 @@ pub(super) struct Regrouper<'a> {
 
 impl<'a> Regrouper<'a> {
     pub fn new(excerpt: &'a Excerpt, planner: Planner<'a>) -> Self {
-        let size = Scale::Large.size_for(&excerpt.graph, &excerpt.whole, planner.ranges);
+        Self::at(Scale::Large, excerpt, planner)
+    }
+
+    /// For a unit whose unbound dimensions bring it to this scale.
+    pub fn at(scale: Scale, excerpt: &'a Excerpt, planner: Planner<'a>) -> Self {
+        let size = scale.size_for(&excerpt.graph, &excerpt.whole, planner.ranges);
         let prices = Prices::new(&excerpt.graph, planner, size);
         Self { excerpt, fusion: planner.fusion, prices, size, operators: excerpt.whole.origins(&excerpt.graph) }
     }
@@ -93,15 +98,12 @@ impl<'a> Regrouper<'a> {
         if unfused_bound_us < best.us.min(whole_us) {
             best = std::cmp::min_by(best, self.priced(unfused), |a, b| a.us.total_cmp(&b.us));
         }
-        let gain = whole_us / best.us;
-        (gain > AS_GOOD && gain > self.loss_at_small_sizes(&best)).then_some(best)
+        (whole_us > AS_GOOD * best.us).then_some(best)
     }
 
-    /// One grouping serves every size of a dynamic unit, so what it gains at large sizes must outweigh this factor.
-    fn loss_at_small_sizes(&mut self, grouping: &Grouping) -> f64 {
-        let size = self.prices.size_for(&self.excerpt.whole, Scale::Small);
-        let mut us = |unit: &Unit| self.prices.estimate(unit, size).unwrap_or(f64::INFINITY);
-        grouping.units.iter().map(&mut us).sum::<f64>() / us(&self.excerpt.whole)
+    /// Infinite if the back end refuses one of them.
+    pub fn us_of(&mut self, units: &[Unit]) -> f64 {
+        units.iter().map(|unit| self.prices.estimate(unit, self.size).unwrap_or(f64::INFINITY)).sum()
     }
 
     /// Starts from small teams, and lets each join the one before it unless that is slower. After a success it tries

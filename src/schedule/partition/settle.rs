@@ -2,6 +2,7 @@
 
 use super::excerpt::Excerpt;
 use super::regroup::Regrouper;
+use super::shapes::{Chosen, best_grouping};
 use super::{Boundary, Fusion, Planner, Unit};
 use crate::analysis::lower::{Form, is_short, lower};
 use crate::graph::{Graph, NodeId};
@@ -108,16 +109,12 @@ impl<B: Backend> Settler<'_, B> {
             return self.add(unit);
         }
         let excerpt = Excerpt::of(graph, unit);
-        let mut regrouper = Regrouper::new(&excerpt, self.planner);
-        let (whole, estimate) = regrouper.whole();
-        let faster = estimate.ok().and_then(|fused| Some((fused, regrouper.faster_than(fused)?)));
-        regrouper.finish()?;
-        if let Some((fused, faster)) = faster {
-            let parts = excerpt.restored(&faster.units);
-            self.explain(unit, &parts, &Boundary::Cost { apart: faster.us, fused });
-            return parts.iter().try_for_each(|part| self.add(part));
+        let Chosen { units, why } = best_grouping(&excerpt, self.planner)?;
+        let parts = excerpt.restored(&units);
+        if let Some(why) = why {
+            self.explain(unit, &parts, &why);
         }
-        self.add(&Unit { form: whole.form, ..unit.clone() })
+        parts.iter().try_for_each(|part| self.add(part))
     }
 
     /// The unit in parts, if its nodes ask for different strategies.

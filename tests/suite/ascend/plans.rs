@@ -277,3 +277,13 @@ fn a_long_sum_can_be_unrolled_in_full() {
     b.unroll("lanes", "full");
     assert_eq!(assert_fits_the_registers(&b.finish().unwrap()), 1);
 }
+
+#[test]
+fn a_softmax_is_finished_in_its_own_kernel_where_its_consumer_would_suffer() {
+    let file = r#"{"version": 1, "inputs": [{"name": "x", "dtype": "f32", "shape": [114, 64, 128]}],
+        "nodes": [{"name": "rows", "op": "softmax", "inputs": ["x"], "axis": 2},
+                  {"name": "y", "op": "softmax", "inputs": ["rows"], "axis": 0}], "outputs": ["y"]}"#;
+    let compiled = ascfuse::compile(&Graph::from_json(file).unwrap(), &Options::new(Target::Ascend910b)).unwrap();
+    let nodes: Vec<&Vec<String>> = compiled.plan().kernels.iter().map(|kernel| &kernel.nodes).collect();
+    assert_eq!(nodes, [&["rows"], &["y"]]);
+}
