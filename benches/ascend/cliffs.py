@@ -1,8 +1,8 @@
 """Looks for speed cliffs on an Ascend target, and holds the planner's estimates to the simulator's.
 
 Each everyday graph, and with --workloads each workload, is estimated with fixed shapes, from one dynamic build and
-with --no-fuse. The copy is a plain kernel that moves as many bytes as the inputs and outputs hold. A ratio adds 2 µs
-to both of its sides, so that the smallest kernels do not dominate.
+with --no-fuse. --drawn takes random graphs instead. The copy is a plain kernel that moves as many bytes as the
+inputs and outputs hold. A ratio adds 2 µs to both of its sides, so that the smallest kernels do not dominate.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from drawn import draw
 from estimate import WORKLOADS, report, tensor_bytes
 from everyday import GRAPHS, everyday, node, tensor
 
@@ -70,6 +71,16 @@ def all_cases(folder: Path, with_workloads: bool) -> list[Case]:
     return cases
 
 
+def drawn_cases(folder: Path, first: int, end: int) -> list[Case]:
+    cases = []
+    for seed in range(first, end):
+        described = draw(seed)
+        model = folder / f"drawn_{seed}.json"
+        model.write_text(json.dumps(described.graph))
+        cases += [Case(model, sizes) for sizes in described.sizes]
+    return cases
+
+
 def summarise(results: list[Result]) -> None:
     for top, bottom in RATIOS:
         ratios = [(result.times[top] + SLACK_US) / (result.times[bottom] + SLACK_US) for result in results]
@@ -86,15 +97,17 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="only these graphs")
     parser.add_argument("--target", default="ascend950")
     parser.add_argument("--workloads", action="store_true")
+    parser.add_argument("--drawn", type=int, nargs=2, metavar=("FIRST", "END"), help="the seeds of random graphs")
     arguments = parser.parse_args()
     print("| Graph | Fixed, µs | Dynamic, µs | `--no-fuse`, µs | Copy, µs | Planner's error |")
     print("|---|--:|--:|--:|--:|--:|")
     results = []
     with tempfile.TemporaryDirectory() as folder:
-        for case in all_cases(Path(folder), arguments.workloads):
+        place = Path(folder)
+        for case in drawn_cases(place, *arguments.drawn) if arguments.drawn else all_cases(place, arguments.workloads):
             if arguments.names and case.model.stem not in arguments.names:
                 continue
-            result = measure(arguments.ascfuse, arguments.target, case, Path(folder))
+            result = measure(arguments.ascfuse, arguments.target, case, place)
             results.append(result)
             times = " | ".join(f"{time:.1f}" for time in result.times.values())
             errors = ", ".join(f"{error:+.0%}" for error in result.errors)
