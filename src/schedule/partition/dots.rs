@@ -48,6 +48,8 @@ pub(super) struct Surroundings {
     pub is_in_attention: bool,
     /// It is the first of those two.
     pub makes_scores: bool,
+    /// For any node: it is such a first product, or lies between that and the next.
+    pub follows_scores: bool,
 }
 
 /// The product that a value follows from, and what was done on the way.
@@ -84,6 +86,9 @@ pub(super) fn surroundings(graph: &Graph) -> Vec<Surroundings> {
         if !matches!(node.op, Op::Library(_) | Op::Reshape) {
             node.operands.iter().for_each(|&operand| all[storage(graph, operand).index()].feeds_a_kernel = true);
         }
+    }
+    for (at, descent) in descents.into_iter().enumerate() {
+        all[at].follows_scores = descent.is_some_and(|descent| all[descent.product].makes_scores);
     }
     all
 }

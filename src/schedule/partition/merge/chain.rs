@@ -5,7 +5,7 @@
 
 use super::{Cluster, ClusterId, Merger};
 use crate::analysis::lower::Form;
-use crate::graph::{Op, UnaryOp};
+use crate::graph::{NodeId, Op, UnaryOp};
 use crate::schedule::partition::prices::Scale;
 
 /// The softmax and what leads up to it may be in a few clusters.
@@ -28,6 +28,16 @@ impl Merger<'_, '_> {
             self.replace(product, &links[1..], chain);
         }
         runs
+    }
+
+    /// Whether a part of attention would have to store what `other` does, such as a mask that later layers read too. It
+    /// could then not join the other parts.
+    pub(super) fn burdens_attention(&self, [part, other]: [&Cluster; 2], both: &Cluster) -> bool {
+        let follows_scores = |id: &NodeId| self.surroundings[id.index()].follows_scores;
+        let is_in_chain =
+            |id: &NodeId| follows_scores(id) && self.rules.fusion.joins_attention(&self.graph[*id].origin);
+        part.unit.stored.iter().any(is_in_chain)
+            && other.unit.stored.iter().any(|id| !follows_scores(id) && both.unit.stored.contains(id))
     }
 
     /// Follows the latest producer back from `softmax` to a product. Nothing else may need what is on the way.

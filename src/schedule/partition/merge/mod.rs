@@ -65,8 +65,8 @@ struct Merger<'a, 'p> {
     boundaries: FxHashMap<NodeId, Boundary>,
     /// The quantised weights that the back end may widen, each with the products that read it.
     wide_weights: BTreeMap<NodeId, Vec<NodeId>>,
-    /// For each node, if products can compute their factors. Those of attention cannot.
-    surroundings: Option<Vec<Surroundings>>,
+    /// For each node.
+    surroundings: Vec<Surroundings>,
 }
 
 /// The units in an order in which they can run, and the reason for each tensor between them.
@@ -84,7 +84,7 @@ pub(super) fn merged(
         graph,
         rules,
         wide_weights: if prices.rates.widens_weights { weights::wide_weights(graph) } else { BTreeMap::new() },
-        surroundings: prices.rates.skinny_lines.map(|_| surroundings(graph)),
+        surroundings: surroundings(graph),
         prices,
         cones,
         clusters: Vec::new(),
@@ -276,6 +276,9 @@ impl Merger<'_, '_> {
             return Err(Boundary::Matrix);
         }
         let both = self.combined(&[into, from])?;
+        if self.burdens_attention([a, b], &both) || self.burdens_attention([b, a], &both) {
+            return Err(Boundary::NoSkeleton("to store it from inside attention"));
+        }
         if both.level >= both.ceiling {
             return Err(Boundary::StepBetween);
         }
@@ -284,7 +287,8 @@ impl Merger<'_, '_> {
 
     fn needs_factors_in_memory(&self, cluster: &Cluster) -> bool {
         let mut products = cluster.unit.members.iter().filter(|&&id| self.graph[id].op == Op::Dot);
-        products.any(|id| self.surroundings.as_ref().is_none_or(|all| all[id.index()].is_in_attention))
+        let can_compute_factors = self.prices.rates.skinny_lines.is_some();
+        products.any(|id| !can_compute_factors || self.surroundings[id.index()].is_in_attention)
     }
 
     /// The clusters as one, if the user and the control edges allow that.
