@@ -204,6 +204,7 @@ fn round_between(low: i64, high: i64) -> i64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::analysis::cost::loss;
 
     #[test]
     fn each_size_gets_its_best_schedule_and_a_twin_is_left_out() {
