@@ -21,3 +21,4 @@ mod release;
 mod report;
 mod snapshots;
 mod trees;
+mod updates;

@@ -1,0 +1,53 @@
+//! The options that bear on scatters. Their forms are end-to-end cases and random graphs.
+
+use ascfuse::{Builder, Combine, Compiled, DType, Graph, Options, RunOptions, Target, reference};
+
+/// `new` is `old` with rows updated.
+fn scatter(combine: Combine, updates: i64) -> Graph {
+    let mut b = Builder::new();
+    let old = b.input("old", DType::F32, [2048, 16]).unwrap();
+    let at = b.input("at", DType::I64, [updates, 1]).unwrap();
+    let rows = b.input("rows", DType::F32, [updates, 16]).unwrap();
+    let new = b.scatter_nd(old, at, rows, combine).unwrap();
+    b.output("new", new);
+    b.finish().unwrap()
+}
+
+fn checked(graph: &Graph, options: &Options) -> Compiled {
+    let compiled = ascfuse::compile(graph, options).unwrap();
+    let inputs = reference::random_inputs(graph, 3).unwrap();
+    let outputs = compiled.load(&RunOptions::default()).unwrap().run(&inputs).unwrap();
+    let comparison = reference::compare(graph, &inputs, &outputs).unwrap();
+    assert!(comparison.passed(), "{comparison}");
+    compiled
+}
+
+#[test]
+fn an_alias_is_in_the_plan_and_spares_the_copy() {
+    let graph = scatter(Combine::Add, 100);
+    let mut options = Options::new(Target::Ascend910b);
+    assert_eq!(ascfuse::compile(&graph, &options).unwrap().plan().kernels.len(), 2);
+    options.aliases.insert("new".to_owned(), "old".to_owned());
+    let compiled = checked(&graph, &options);
+    assert_eq!(compiled.plan().aliases, options.aliases);
+    assert_eq!(compiled.plan().kernels.len(), 1);
+}
+
+#[test]
+fn a_deterministic_sum_has_no_atomics() {
+    let graph = scatter(Combine::Add, 100);
+    let has_atomics = |compiled: Compiled| compiled.files().iter().any(|file| file.text.contains("SetAtomicAdd"));
+    let mut options = Options::new(Target::Ascend910b);
+    assert!(has_atomics(ascfuse::compile(&graph, &options).unwrap()));
+    options.deterministic = true;
+    assert!(!has_atomics(checked(&graph, &options)));
+}
+
+#[test]
+fn a_scatter_can_be_left_to_the_library() {
+    let mut options = Options::new(Target::Ascend950);
+    options.library_calls.insert("ScatterND".to_owned());
+    let compiled = checked(&scatter(Combine::Replace, 3), &options);
+    assert!(compiled.plan().kernels.is_empty());
+    assert_eq!(compiled.plan().library_calls[0].op, "ScatterND");
+}
