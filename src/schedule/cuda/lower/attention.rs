@@ -144,6 +144,13 @@ impl Lowering<'_> {
         FLOAT.vector(4).vector(columns / SHORT_SIDE).vector(self.tiles.shape.height)
     }
 
+    /// For the row of this name.
+    fn end_of_keys(&self, row: &'static str) -> Option<Formula> {
+        let mut values = self.softmax();
+        values.axis_names[ROW] = row;
+        self.tiles.end_of_keys.as_ref().map(|end| values.index(end))
+    }
+
     fn range_of_keys(&self) -> Vec<Stmt> {
         let mut first = Formula::from(0);
         let mut end = self.size(self.extent(SUMMED));
@@ -152,11 +159,9 @@ impl Lowering<'_> {
             end = end.index(Min, local(FIRST_KEY) + self.size(&self.tiles.share));
         }
         let mut stmts = vec![index(FIRST_KEY, first)];
-        if let Some(masked) = &self.tiles.end_of_keys {
-            let mut values = self.softmax();
-            values.axis_names[ROW] = "last_row";
+        if let Some(masked) = self.end_of_keys("last_row") {
             stmts.push(index("last_row", local(FIRST_ROW) + local(TILE_ROWS) - 1));
-            end = end.index(Min, values.index(masked).index(Max, 0));
+            end = end.index(Min, masked.index(Max, 0));
         }
         stmts.push(index(END_KEY, end));
         stmts
@@ -250,11 +255,21 @@ impl Lowering<'_> {
         if chain.logit == chain.scores.sum {
             return None;
         }
-        let mut values = self.softmax();
-        values.known[chain.scores.sum] = Some(score().read());
-        let mut body = values.evaluated(&[chain.logit]);
-        body.push(Stmt::Assign(score(), values.get(chain.logit)));
-        Some(self.each_score(body))
+        let given = |decided: &[(ValueId, bool)]| {
+            let mut values = self.softmax();
+            values.known[chain.scores.sum] = Some(score().read());
+            for &(id, answer) in decided {
+                values.known[id] = Some(Formula::Const(Scalar::from_int(DType::Bool, answer.into())));
+            }
+            let mut body = values.evaluated(&[chain.logit]);
+            body.push(Stmt::Assign(score(), values.get(chain.logit)));
+            self.each_score(body)
+        };
+        // Most chunks lie wholly before the edge of a causal mask.
+        let decided = self.tiles.decided_before_the_end();
+        let Some(end) = self.end_of_keys(FIRST_ROW).filter(|_| !decided.is_empty()) else { return Some(given(&[])) };
+        let condition = (local(CHUNK) + self.tiles.shape.chunk).compare(CompareOp::Le, end);
+        Some(Stmt::If { condition, then: vec![given(&decided)], otherwise: vec![given(&[])] })
     }
 
     /// What differs from key to key between the softmax and the second product.

@@ -4,9 +4,9 @@
 
 use super::part::{Demands, Whole, widths};
 use super::{BATCH, COLUMN, Candidates, HEAD, LONG_SIDE, ROW, SHORT_SIDE, SUM_BYTES, SUMMED, Split};
-use crate::analysis::loops::{ArgId, Attention, AxisKind, Nest, Order, ValueId};
+use crate::analysis::loops::{ArgId, Attention, AxisKind, Nest, Order, ValueId, ValueOp};
 use crate::graph::expr::Var;
-use crate::graph::{DType, Expr};
+use crate::graph::{CompareOp, DType, Expr};
 use crate::schedule::Failure;
 use crate::schedule::cuda::flatten::flattened;
 use crate::schedule::cuda::ir::TileLayout;
@@ -68,6 +68,29 @@ pub(crate) struct SharedTile {
     /// The elements of one copy.
     pub width: i64,
     pub shared_byte: i64,
+}
+
+impl AttentionTiles {
+    /// The comparisons of positions that have one answer for all the keys before a query's end, with that answer.
+    pub fn decided_before_the_end(&self) -> Vec<(ValueId, bool)> {
+        let Some(end) = &self.end_of_keys else { return Vec::new() };
+        let nest = &self.softmax.nest;
+        let room = end - nest.axis_var(SUMMED) - 1;
+        let answer = |id: ValueId| {
+            let (&ValueOp::Compare(op, ..), Some(excess)) = (&nest.values[id].op, nest.compared_positions(id)) else {
+                return None;
+            };
+            let least = (&excess - &room).as_const();
+            let most = (&excess + &room).as_const();
+            let (is_above, is_below) = match op {
+                CompareOp::Ge | CompareOp::Lt => (least.is_some_and(|it| it >= 0), most.is_some_and(|it| it < 0)),
+                CompareOp::Gt | CompareOp::Le => (least.is_some_and(|it| it > 0), most.is_some_and(|it| it <= 0)),
+                CompareOp::Eq | CompareOp::Ne => return None,
+            };
+            (is_above || is_below).then_some((id, is_above == matches!(op, CompareOp::Ge | CompareOp::Gt)))
+        };
+        nest.value_ids().filter_map(answer).collect()
+    }
 }
 
 impl Shape {
