@@ -112,6 +112,7 @@ enum OnTensorCores {
     Attention { is_split: bool },
     TallTiles,
     SkippedKeys,
+    MaskInSharedMemory,
     Keys(usize, Order),
     Values(usize, Order),
     CopiesOfElements,
@@ -135,6 +136,7 @@ fn on_tensor_cores(variant: &Variant, known: &Known) -> Vec<OnTensorCores> {
             ]);
             all.extend((tiles.shape.height > 1).then_some(TallTiles));
             all.extend(tiles.end_of_keys.is_some().then_some(SkippedKeys));
+            all.extend((!tiles.masks.is_empty()).then_some(MaskInSharedMemory));
             all.extend((tiles.keys.width == 1).then_some(CopiesOfElements));
         }
         Skeleton::Product(tiles) => {
@@ -162,7 +164,8 @@ fn the_listed_schedules_reach_everything_on_tensor_cores() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/cuda");
     let listed: BTreeMap<String, Vec<Listed>> =
         serde_json::from_slice(&std::fs::read(folder.join("schedules.json")).unwrap()).unwrap();
-    let mut required = BTreeSet::from([TallTiles, SkippedKeys, CopiesOfElements, ManyRows, SeveralTeams]);
+    let mut required =
+        BTreeSet::from([TallTiles, SkippedKeys, MaskInSharedMemory, CopiesOfElements, ManyRows, SeveralTeams]);
     required.extend([false, true].into_iter().flat_map(|is_split| [Attention { is_split }, Product { is_split }]));
     for order in [Order::AlongDepth, Order::AcrossDepth] {
         required.extend([2, 4].into_iter().flat_map(|bytes| [Keys(bytes, order), Values(bytes, order)]));

@@ -143,12 +143,10 @@ impl Variant {
     }
 
     fn accesses(&self) -> Vec<schedule::AccessReport> {
-        let mut accesses = Vec::new();
-        if let Skeleton::Attention(tiles) = &self.skeleton {
-            accesses.extend(tiles.accesses());
-        }
-        accesses.extend(self.bodies().into_iter().flat_map(Body::reports));
-        accesses
+        let in_tiles = if let Skeleton::Attention(tiles) = &self.skeleton { tiles.accesses() } else { Vec::new() };
+        let mut others: Vec<schedule::AccessReport> = self.bodies().into_iter().flat_map(Body::reports).collect();
+        others.retain(|other| in_tiles.iter().all(|tile| tile.arg != other.arg));
+        [in_tiles, others].concat()
     }
 }
 

@@ -5,10 +5,11 @@ use super::values::Values;
 use super::{BLOCK, Context, LANE, OWN_PART, PHASE, SLOT_COUNTER, THREAD, act, index, local};
 use crate::analysis::loops::{AxisSet, ValueId, ValueOp, WeightingKind};
 use crate::graph::{BinaryOp, CompareOp, DType, Expr, Scalar};
-use crate::schedule::cuda::Variant;
-use crate::schedule::cuda::ir::{Formula, LocalType, MatrixOperation, Online, Operation, Place, Record, Stmt};
+use crate::schedule::cuda::ir::{Formula, LocalType, Loop, MatrixOperation, Online, Operation, Place, Record, Stmt};
 use crate::schedule::cuda::matrix::{AttentionTiles, BATCH, COLUMN, LONG_SIDE, ROW, SHORT_SIDE, SUMMED, SharedTile};
+use crate::schedule::cuda::{SizeTest, Variant};
 use crate::schedule::ir::IndexOp::{Max, Min, Quotient, Remainder};
+use crate::schedule::unroll::Unroll;
 use crate::target::cuda::WARP;
 
 const AXES: [&str; 5] = ["batch", "row", "column", "key", "depth"];
@@ -16,6 +17,7 @@ const FLOAT: LocalType = LocalType::Element(DType::F32);
 const STATE: LocalType = LocalType::Own(Record::Online(Online::ExpSum));
 /// Under a causal mask this many matrices go together, longest tiles first. Their keys stay in L2.
 const MATRICES_IN_GROUP: i64 = 8;
+const ELEMENTS_IN_FLIGHT: i64 = 16;
 
 const FIRST_ROW: &str = "first_row";
 /// How many of the tile's rows exist.
@@ -43,6 +45,10 @@ pub(super) fn body(variant: &Variant, tiles: &AttentionTiles, context: &Context)
     stmts.extend(unless_merging(&tiles.split, lowering.summing()));
     stmts.push(lowering.epilogue());
     stmts
+}
+
+fn mask(number: usize) -> String {
+    format!("mask{number}")
 }
 
 fn float(value: f64) -> Formula {
@@ -118,8 +124,12 @@ impl Lowering<'_> {
         for (name, tile) in [("queries", queries), ("keys", keys), ("values", values)] {
             stmts.push(self.context.shared(name, element.clone(), &tile.shared_byte.into()));
         }
+        for (number, (_, tile)) in self.tiles.masks.iter().enumerate() {
+            let element = LocalType::Element(self.context.args[tile.arg].dtype);
+            stmts.push(self.context.shared(&mask(number), element, &tile.shared_byte.into()));
+        }
         stmts.push(index(WARP_ROW, local(THREAD).index(Quotient, WARP) * (shape.height * LONG_SIDE)));
-        stmts.push(self.copy("queries", queries, local(FIRST_ROW)));
+        stmts.push(self.copy("queries", queries, local(FIRST_KEY)));
         stmts.push(self.copy("keys", keys, local(FIRST_KEY)));
         stmts.push(zeros(SUMS, self.sums(shape.columns)));
         let no_keys = Formula::own(Operation::Empty(Online::ExpSum), []);
@@ -167,39 +177,55 @@ impl Lowering<'_> {
         stmts
     }
 
-    /// Starts the copies of a tile, from this query or key on.
-    fn copy(&self, name: &str, tile: &SharedTile, first: Formula) -> Stmt {
+    /// Starts the copies of a tile, from this key on.
+    fn copy(&self, name: &str, tile: &SharedTile, first_key: Formula) -> Stmt {
+        let holds = |test: &SizeTest| match test {
+            SizeTest::AtMost(low, high) => self.size(low).compare(CompareOp::Le, self.size(high)),
+            SizeTest::Multiple(size, of) => self.size(size).index(Remainder, *of).compare(CompareOp::Eq, 0),
+        };
+        let copies = |width: i64| self.copies(name, tile, width, &first_key);
+        match Formula::all(tile.when.iter().map(holds)) {
+            condition if condition == Formula::TRUE => copies(tile.width),
+            condition => Stmt::If { condition, then: vec![copies(tile.width)], otherwise: vec![copies(1)] },
+        }
+    }
+
+    fn copies(&self, name: &str, tile: &SharedTile, width: i64, first_key: &Formula) -> Stmt {
         let [lines, length] = tile.spans;
-        let side_by_side = (length / tile.width).cast_unsigned().next_power_of_two().cast_signed().min(self.threads());
-        let at_once = [self.threads() / side_by_side, side_by_side * tile.width];
+        let side_by_side = (length / width).cast_unsigned().next_power_of_two().cast_signed().min(self.threads());
+        let at_once = [self.threads() / side_by_side, side_by_side * width];
         let [down, along] = [Quotient, Remainder].map(|op| local(THREAD).index(op, side_by_side));
         let mut body = vec![
             index("line", down + local(SLOT_COUNTER) * at_once[0]),
-            index("at", along * tile.width + local(LANE) * at_once[1]),
+            index("at", along * width + local(LANE) * at_once[1]),
         ];
 
         let mut is_in_tile = Vec::new();
         let mut exists = Vec::new();
         for (side, place) in ["line", "at"].into_iter().enumerate() {
             let axis = tile.axes[side];
-            let moves = axis == ROW || axis == SUMMED;
-            body.push(index(AXES[axis], if moves { first.clone() + local(place) } else { local(place) }));
+            let first = match axis {
+                ROW => local(FIRST_ROW),
+                SUMMED => first_key.clone(),
+                _ => 0.into(),
+            };
+            body.push(index(AXES[axis], first + local(place)));
             is_in_tile.extend((tile.spans[side] % at_once[side] != 0).then(|| below(local(place), tile.spans[side])));
             // A part may start past the last key.
-            let is_whole = self.extent(axis).is(tile.spans[side]) && !(moves && self.is_split());
+            let is_whole = self.extent(axis).is(tile.spans[side]) && !(axis == SUMMED && self.is_split());
             exists.extend((!is_whole).then(|| below(local(AXES[axis]), self.size(self.extent(axis)))));
         }
         let to = Place::local(name).at(local("line") * tile.layout.pitch + local("at")).address();
         let from = self.softmax().element(tile.arg, &tile.offset).address();
-        let copy = on_tiles(MatrixOperation::StageIf(tile.width), [Formula::all(exists), to, from]);
+        let copy = on_tiles(MatrixOperation::StageIf(width), [Formula::all(exists), to, from]);
         body.push(Stmt::only_if(Formula::all(is_in_tile), copy));
 
         let trips = |span: i64, side: usize| (span + at_once[side] - 1) / at_once[side];
         let line = vec![unrolled(LANE, trips(length, 1), body)];
-        match tile.width {
-            1 => looped(SLOT_COUNTER, Expr::ZERO, trips(lines, 0).into(), Expr::ONE, line),
-            _ => unrolled(SLOT_COUNTER, trips(lines, 0), line),
-        }
+        // Single elements would be too many copies of the code, but a few must be in flight.
+        let unroll = if width > 1 { Unroll::Enable } else { Unroll::By(ELEMENTS_IN_FLIGHT) };
+        let lines = Loop::new("lines", SLOT_COUNTER, Expr::ZERO, trips(lines, 0).into(), line);
+        Stmt::Loop(Loop { unroll: Some(unroll), ..lines })
     }
 
     fn chunk(&self) -> Vec<Stmt> {
@@ -208,14 +234,15 @@ impl Lowering<'_> {
         let own_queries = Place::local("queries").at(local(WARP_ROW) * query_pitch).address();
         let add_scores = MatrixOperation::AddScores { depth: shape.head, query_pitch, keys: keys.layout };
         let next = local(CHUNK) + shape.chunk;
-        let mut stmts = vec![
-            act(Operation::AwaitCopies, []),
-            self.copy("values", values, local(CHUNK)),
+        let mut stmts = vec![act(Operation::AwaitCopies, []), self.copy("values", values, local(CHUNK))];
+        let masks = self.tiles.masks.iter().enumerate();
+        stmts.extend(masks.map(|(number, (_, tile))| self.copy(&mask(number), tile, local(CHUNK))));
+        stmts.extend([
             zeros(SCORES, self.sums(shape.chunk)),
             on_tiles(add_scores, [local(SCORES), own_queries, local("keys")]),
             act(Operation::AwaitCopies, []),
             Stmt::when(below(next.clone(), local(END_KEY)), vec![self.copy("keys", keys, next.clone())]),
-        ];
+        ]);
         stmts.extend(self.logits());
         if !self.extent(SUMMED).modulo(shape.chunk).is(0) {
             let keys = self.size(self.extent(SUMMED));
@@ -242,8 +269,10 @@ impl Lowering<'_> {
             false => position.index(Min, self.size(&(self.extent(axis) - 1))),
         };
         let placing = [
-            index(AXES[ROW], inside(local(FIRST_ROW) + in_tile, ROW, shape.rows())),
-            index("place", local(CHUNK) + local("n") * SHORT_SIDE + in_block),
+            index("own_row", in_tile),
+            index("own_key", local("n") * SHORT_SIDE + in_block),
+            index(AXES[ROW], inside(local(FIRST_ROW) + local("own_row"), ROW, shape.rows())),
+            index("place", local(CHUNK) + local("own_key")),
             index(AXES[SUMMED], inside(local("place"), SUMMED, shape.chunk)),
         ];
         let block = unrolled("e", 4, placing.into_iter().chain(body).collect());
@@ -258,6 +287,10 @@ impl Lowering<'_> {
         let given = |decided: &[(ValueId, bool)]| {
             let mut values = self.softmax();
             values.known[chain.scores.sum] = Some(score().read());
+            for (number, (load, tile)) in self.tiles.masks.iter().enumerate() {
+                let at = local("own_row") * tile.layout.pitch + local("own_key");
+                values.known[*load] = Some(Place::local(mask(number)).at(at).read());
+            }
             for &(id, answer) in decided {
                 values.known[id] = Some(Formula::Const(Scalar::from_int(DType::Bool, answer.into())));
             }

@@ -4,11 +4,11 @@
 
 use super::part::{Demands, Whole, widths};
 use super::{BATCH, COLUMN, Candidates, HEAD, LONG_SIDE, ROW, SHORT_SIDE, SUM_BYTES, SUMMED, Split};
-use crate::analysis::loops::{ArgId, Attention, AxisKind, Nest, Order, ValueId, ValueOp};
+use crate::analysis::loops::{Arg, ArgId, Attention, AxisKind, Nest, Order, ValueId, ValueOp};
 use crate::graph::expr::Var;
 use crate::graph::{CompareOp, DType, Expr};
 use crate::schedule::Failure;
-use crate::schedule::cuda::flatten::flattened;
+use crate::schedule::cuda::flatten::{flattened, linear_in};
 use crate::schedule::cuda::ir::TileLayout;
 use crate::schedule::cuda::sizes::{SizeTable, power_of_two};
 use crate::schedule::cuda::{Body, Grid, Problem, SizeTest, Skeleton, Variant, lanes};
@@ -38,6 +38,8 @@ pub(crate) struct AttentionTiles {
     pub queries: SharedTile,
     pub keys: SharedTile,
     pub values: SharedTile,
+    /// The loads on the way to the logits that pass through shared memory, as a mask for each query and key does.
+    pub masks: Vec<(ValueId, SharedTile)>,
     /// From which key on a query's logits are minus infinity. It never falls from one query to the next.
     pub end_of_keys: Option<Expr>,
     pub split: Split,
@@ -57,7 +59,7 @@ pub(crate) struct Shape {
     pub columns: i64,
 }
 
-/// A part of a factor in shared memory.
+/// A part of a factor, or of a mask, in shared memory.
 pub(crate) struct SharedTile {
     pub arg: ArgId,
     pub offset: Expr,
@@ -67,6 +69,8 @@ pub(crate) struct SharedTile {
     pub layout: TileLayout,
     /// The elements of one copy.
     pub width: i64,
+    /// Where these fail, it is copied in single elements.
+    pub when: Vec<SizeTest>,
     pub shared_byte: i64,
 }
 
@@ -90,6 +94,12 @@ impl AttentionTiles {
             (is_above || is_below).then_some((id, is_above == matches!(op, CompareOp::Ge | CompareOp::Gt)))
         };
         nest.value_ids().filter_map(answer).collect()
+    }
+}
+
+impl SharedTile {
+    fn end_byte(&self, args: &[Arg]) -> i64 {
+        self.shared_byte + self.spans[0] * self.layout.pitch * args[self.arg].dtype.bytes() as i64
     }
 }
 
@@ -213,40 +223,63 @@ impl<'a> Planner<'a> {
         ];
         let mut bytes = 0;
         let tiles = [0, 1, 2].map(|at| {
-            let (arg, offset) = loads[at];
-            let (order, [lines, depth]) = sides[at];
-            let [outer, inner] = if order == Order::AlongDepth { [lines, depth] } else { [depth, lines] };
-            // An odd number of vectors from line to line spreads any eight lines over all the banks.
-            let pitch = inner.1 + VECTOR_BYTES / self.element_bytes();
-            let shared_byte = bytes;
-            bytes += outer.1 * pitch * self.element_bytes();
-            SharedTile {
-                arg,
-                offset: offset.clone(),
-                axes: [outer.0, inner.0],
-                spans: [outer.1, inner.1],
-                layout: TileLayout { order, pitch },
-                width: self.copy_width(arg, offset, inner.0, demands),
-                shared_byte,
-            }
+            let mut tile = self.tile(loads[at], sides[at], bytes, demands.is_plain);
+            bytes = tile.end_byte(self.whole.problem.args);
+            demands.when.append(&mut tile.when);
+            demands.aligned.extend((tile.width > 1).then_some(tile.arg));
+            tile
         });
         (tiles, bytes.max(shape.rows() * shape.result_pitch() * SUM_BYTES))
     }
 
-    fn copy_width(&self, arg: ArgId, offset: &Expr, axis: usize, demands: &mut Demands) -> i64 {
-        let wider = widths(VECTOR_BYTES / self.element_bytes()).filter(|&width| width > 1 && !demands.is_plain);
+    /// `sides` are the axis and the span of its lines, and those of its depth.
+    fn tile(
+        &self,
+        load: (ArgId, &Expr),
+        sides: (Order, [(usize, i64); 2]),
+        shared_byte: i64,
+        is_plain: bool,
+    ) -> SharedTile {
+        let (arg, offset) = load;
+        let (order, [lines, depth]) = sides;
+        let [outer, inner] = if order == Order::AlongDepth { [lines, depth] } else { [depth, lines] };
+        let vector = VECTOR_BYTES / self.whole.problem.args[arg].dtype.bytes() as i64;
         let granted = |width| {
-            Some((width, lanes::makes_vectors(offset, Var::Axis(axis), &[self.whole.extent(axis)], width, true)?))
+            Some((width, lanes::makes_vectors(offset, Var::Axis(inner.0), &[self.whole.extent(inner.0)], width, true)?))
         };
-        let Some((width, when)) = wider.into_iter().find_map(granted) else { return 1 };
-        demands.when.extend(when);
-        demands.aligned.push(arg);
-        width
+        let (width, when) = widths(vector).filter(|_| !is_plain).find_map(granted).unwrap_or((1, Vec::new()));
+        // An odd number of vectors from line to line spreads any eight lines over all the banks.
+        let layout = TileLayout { order, pitch: inner.1 + vector };
+        let (axes, spans) = ([outer.0, inner.0], [outer.1, inner.1]);
+        SharedTile { arg, offset: offset.clone(), axes, spans, layout, width, when, shared_byte }
+    }
+
+    /// As many as fit from this byte on. They arrive with the values, so no thread waits for them.
+    fn masks(&self, shape: &Shape, mut byte: i64, demands: &mut Demands) -> Vec<(ValueId, SharedTile)> {
+        let Whole { nest, problem, .. } = &self.whole;
+        let needed = nest.reached([self.chain.logit], |id| nest.is_reduction(id));
+        let mut masks = Vec::new();
+        for id in nest.value_ids().filter(|&id| needed[id] && matches!(nest.values[id].op, ValueOp::Load { .. })) {
+            let Some((arg, offset)) = nest.plain_load(id) else { continue };
+            let is_contiguous = linear_in(offset, Var::Axis(SUMMED)).is_some_and(|(stride, _)| stride.is(1));
+            let sides = (Order::AlongDepth, [(ROW, shape.rows()), (SUMMED, shape.chunk)]);
+            let tile = self.tile((arg, offset), sides, byte, demands.is_plain);
+            let end = tile.end_byte(problem.args);
+            if is_contiguous && offset.uses(Var::Axis(ROW)) && end <= problem.gpu.shared_bytes {
+                byte = end;
+                demands.aligned.extend((tile.width > 1).then_some(arg));
+                masks.push((id, tile));
+            }
+        }
+        masks
     }
 
     fn variant(&self, shape: Shape, mut demands: Demands) -> Variant {
         let whole = &self.whole;
         let ([queries, keys, values], shared_bytes) = self.tiles(&shape, &mut demands);
+        let args = whole.problem.args;
+        let masks = self.masks(&shape, values.end_byte(args), &mut demands);
+        let shared_bytes = masks.last().map_or(0, |(_, tile)| tile.end_byte(args)).max(shared_bytes);
         let weights = self.chain.weighting.last().map_or(self.chain.exp, |step| step.value);
         let softmax = whole.part(&[self.chain.logit, weights, self.chain.total]);
         let (_, softmax) = whole.packed(&softmax, &[(SUMMED, 1)], &mut demands);
@@ -267,12 +300,12 @@ impl<'a> Planner<'a> {
         let share = whole.extent(SUMMED).ceil_div(shape.chunk).ceil_div(&split.parts) * shape.chunk;
 
         let threads = shape.warps * WARP;
-        let needs_more = self.chain.dtype == DType::F32 || softmax.accesses().next().is_some();
+        let needs_more = self.chain.dtype == DType::F32 || softmax.accesses().count() > masks.len();
         let registers = shape.sums() + OTHER_REGISTERS * if needs_more { 2 } else { 1 };
         let bounds = (threads, (REGISTERS / (threads * registers)).clamp(1, resident.min(MOST_RESIDENT)));
         let grid = Grid { blocks, threads: threads.into(), bounds, shared_bytes: shared_bytes.into() };
         let (chain, end_of_keys) = (self.chain.clone(), self.end_of_keys.clone());
-        let tiles = AttentionTiles { chain, softmax, shape, queries, keys, values, end_of_keys, split, share };
+        let tiles = AttentionTiles { chain, softmax, shape, queries, keys, values, masks, end_of_keys, split, share };
         Variant::new(demands.with(epilogue), sizes.0, grid, Skeleton::Attention(Box::new(tiles)))
     }
 }

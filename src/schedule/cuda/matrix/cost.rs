@@ -1,4 +1,4 @@
-//! The estimate of a launch on tensor cores: the slowest of its bytes, its instructions and its waits for memory.
+//! The estimate of a launch on tensor cores, from its bytes, its waits for memory and its instructions.
 
 use super::{AttentionTiles, BATCH, COLUMN, ProductTiles, ROW, SUMMED};
 use crate::analysis::loops::{Arg, ArgId, AxisSet, ValueOp, axes_in};
@@ -52,13 +52,10 @@ impl Variant {
         let by_memory = hardware::MOST_SHARED_BYTES / known.value(&self.grid.shared_bytes).max(1);
         let resident = by_memory.min(gpu.resident_threads / 2 / self.grid.bounds.0).max(1) as f64;
         let waves = (blocks / (multiprocessors * resident)).max(1.0);
-        let limits = [
-            work.bytes / hardware::BYTES_PER_US,
-            cycles / cycles_per_us,
-            waves * work.waits * hardware::MEMORY_LATENCY_US,
-        ];
+        let memory_us = (work.bytes / hardware::BYTES_PER_US).max(waves * work.waits * hardware::MEMORY_LATENCY_US);
         let merging_us = if parts > 1.0 { hardware::LAUNCH_US } else { 0.0 };
-        Some(limits.into_iter().fold(0.0, f64::max) + merging_us)
+        // So few warps hide only a part of the one behind the other.
+        Some(memory_us.hypot(cycles / cycles_per_us) + merging_us)
     }
 }
 

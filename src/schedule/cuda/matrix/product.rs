@@ -18,8 +18,9 @@ use crate::target::cuda::{SECTOR_BYTES, VECTOR_BYTES, WARP};
 const RESIDENT_WARPS: i64 = 16;
 const BLOCK_WARPS: i64 = 8;
 const MOST_PRODUCTS: usize = 4;
-/// The most columns that a lane has, over all products.
+/// The most columns that a lane has, and the most pairs of a column and a row over all products.
 const MOST_LINES: i64 = 8;
+const MOST_PAIRS: i64 = 16;
 /// What a lane keeps in flight of the columns.
 const BYTES_IN_FLIGHT: i64 = 128;
 const MOST_STEPS: i64 = 4;
@@ -195,7 +196,8 @@ impl<'a> Planner<'a> {
                 (least / element_bytes, VECTOR_BYTES / element_bytes, multiprocessors * 3 / 4)
             }
         };
-        let most = power_of_two(most).min(MOST_LINES / power_of_two(self.terms.each.len() as i64)).max(2);
+        let room = MOST_PAIRS / (power_of_two(self.terms.each.len() as i64) * self.lane_rows());
+        let most = power_of_two(most).min(MOST_LINES).min(room).max(2);
         let least = power_of_two(least).clamp(2, most);
         let is_good = |&lines: &i64| self.tiles(lines) >= wanted_tiles && SHORT_SIDE * lines <= self.typical(COLUMN);
         widths(most).take_while(|&lines| lines > least).find(is_good).unwrap_or(least)

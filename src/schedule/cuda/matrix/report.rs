@@ -28,15 +28,16 @@ impl AttentionTiles {
         )
     }
 
-    pub fn accesses(&self) -> [AccessReport; 3] {
-        [&self.queries, &self.keys, &self.values].map(SharedTile::access)
+    pub fn accesses(&self) -> Vec<AccessReport> {
+        let masks = self.masks.iter().map(|(_, tile)| tile);
+        [&self.queries, &self.keys, &self.values].into_iter().chain(masks).map(SharedTile::access).collect()
     }
 }
 
 impl SharedTile {
     fn access(&self) -> AccessReport {
         let copies = if self.width > 1 { "vectors" } else { "single elements" };
-        let reason = format!("tensor cores read it from shared memory, where it is copied in {copies}");
+        let reason = format!("warps read it from shared memory, where it is copied in {copies}");
         AccessReport { arg: self.arg, class: "contiguous", strategy: "simt", method: "tile", reason }
     }
 }

@@ -165,7 +165,12 @@ impl Merger<'_, '_> {
         if self.wide_weights.contains_key(&root) {
             return self.announce(with_producers);
         }
-        let with_siblings = self.join_siblings(with_producers, root, &reads);
+        let mut with_siblings = self.join_siblings(with_producers, root, &reads);
+        // Products that share a factor may compute it together, where none could alone.
+        if with_siblings != with_producers && self.graph[root].op == Op::Dot && self.prices.rates.skinny_lines.is_some()
+        {
+            with_siblings = self.join_producers(with_siblings, &reads);
+        }
         self.announce(with_siblings);
     }
 
