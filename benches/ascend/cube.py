@@ -12,7 +12,7 @@ from everyday import everyday, node, tensor
 
 TARGETS = ("ascend950", "ascend910b")
 ATTENTION = HERE / "attention.onnx"
-TOKENS = (128, 512, 2048, 8192)
+TOKENS = (128, 512, 2048)
 ROWS = (1, 8, 30, 128, 197, 512, 1000, 2048)
 SIDES = (64, 100, 256, 333, 768, 1024, 2304, 4096)
 
@@ -21,7 +21,11 @@ def attention(ascfuse: str) -> None:
     print("| Tokens | 950: fused, µs | `--no-fuse` | A2/A3: fused | `--no-fuse` |")
     print("|--:|--:|--:|--:|--:|")
     for tokens in TOKENS:
-        runs = [["--target", target, "--dim=B=1", f"--dim=S={tokens}", *flags] for target in TARGETS for flags in ([], ["--no-fuse"])]
+        runs = [
+            ["--target", target, "--dim=B=1", f"--dim=S={tokens}", *flags]
+            for target in TARGETS
+            for flags in ([], ["--no-fuse"])
+        ]
         times = [report(ascfuse, "bench", ATTENTION, *run)["total_microseconds"] for run in runs]
         print(f"| {tokens:,} | " + " | ".join(f"{time:,.0f}" for time in times) + " |", flush=True)
 
@@ -53,7 +57,10 @@ def planner(ascfuse: str, count: int) -> None:
                 planned = sum(kernel["variants"][0]["estimated_us"] for kernel in kernels)
                 simulated = report(ascfuse, "bench", model, "--target", target)["total_microseconds"]
                 ratios.append(planned / simulated)
-                print(f"{target}, {name}: planned {planned:.1f} µs, simulated {simulated:.1f}, {ratios[-1]:.2f}", flush=True)
+                print(
+                    f"{target}, {name}: planned {planned:.1f} µs, simulated {simulated:.1f}, {ratios[-1]:.2f}",
+                    flush=True,
+                )
         near = sum(abs(ratio - 1) <= 0.25 for ratio in ratios)
         print(f"{target}: {near} of {count} within 25%; geometric mean {statistics.geometric_mean(ratios):.2f}")
 
