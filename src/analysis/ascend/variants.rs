@@ -68,7 +68,7 @@ const EXPLORATIONS: [Exploration; 4] = [
         pins: 4,
         edges: 4,
         rules: 10,
-        audit: Audit { rounds: 3, anchors: 4, suspects: 12, searches: 2 },
+        audit: Audit { rounds: 2, anchors: 3, suspects: 12, searches: 1 },
     },
     THREE_WAYS,
     Exploration { rules: 18, ..THREE_WAYS },

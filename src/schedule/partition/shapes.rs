@@ -10,6 +10,7 @@ use super::{Boundary, Planner, Unit};
 use crate::analysis::cost::loss;
 use crate::graph::{Expr, Op, Ranges};
 use crate::schedule::Failure;
+use rayon::prelude::*;
 use std::collections::BTreeSet;
 
 /// Like most short sides, it fills no whole block of any type.
@@ -31,13 +32,12 @@ pub(super) fn best_grouping(excerpt: &Excerpt, planner: Planner) -> Result<Chose
         regroupers.extend(shapes.map(|ranges| Regrouper::at(Scale::Medium, excerpt, Planner { ranges, ..planner })));
     }
 
+    let faster: Vec<Chosen> = regroupers.par_iter_mut().filter_map(faster_grouping).collect();
     let (whole, _) = regroupers[0].whole();
     let mut candidates = vec![Chosen { units: vec![whole], why: None }];
-    for regrouper in &mut regroupers {
-        let (_, Ok(fused)) = regrouper.whole() else { continue };
-        let Some(faster) = regrouper.faster_than(fused) else { continue };
-        if candidates.iter().all(|known| known.units != faster.units) {
-            candidates.push(Chosen { units: faster.units, why: Some(Boundary::Cost { apart: faster.us, fused }) });
+    for grouping in faster {
+        if candidates.iter().all(|known| known.units != grouping.units) {
+            candidates.push(grouping);
         }
     }
     let mut best = 0;
@@ -47,6 +47,12 @@ pub(super) fn best_grouping(excerpt: &Excerpt, planner: Planner) -> Result<Chose
     }
     regroupers.into_iter().try_for_each(Regrouper::finish)?;
     Ok(candidates.swap_remove(best))
+}
+
+fn faster_grouping(regrouper: &mut Regrouper) -> Option<Chosen> {
+    let fused = regrouper.whole().1.ok()?;
+    let faster = regrouper.faster_than(fused)?;
+    Some(Chosen { units: faster.units, why: Some(Boundary::Cost { apart: faster.us, fused }) })
 }
 
 /// The position of the candidate that falls least behind the others, over the sizes of all the `regroupers`.
