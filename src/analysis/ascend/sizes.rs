@@ -23,7 +23,7 @@ const SHARE_OF_ONES: f64 = 0.1;
 /// The size of a symbol that no loop runs over, such as the rows of a table, is sampled up to this.
 const LARGEST_TABLE: f64 = (1 << 24) as f64;
 /// But only so far that no tensor has more elements than this.
-const MOST_ELEMENTS: i64 = 1 << 28;
+const MOST_ELEMENTS: i64 = 1 << 30;
 /// Or else up to this.
 const LEAST_LIMIT_OF_TABLES: f64 = 8192.0;
 /// Few tables have fewer rows.
@@ -324,13 +324,14 @@ impl<'a> SizeSpace<'a> {
         is_in_range.then(|| self.shrunk(sizes.with(symbol, length), &[symbol.clone()].into()))
     }
 
-    /// `sizes` with one side at a time made shorter or longer, by a little and by a lot.
+    /// `sizes` with one side at a time made shorter or longer, by a little and by a lot. The others make room.
     pub fn around(&self, sizes: &Sizes) -> Vec<Sizes> {
         const FACTORS: [f64; 4] = [1.0 / 24.0, 0.4, 2.5, 24.0];
         let scaled = |group: &SymbolGroup, factor: f64| {
             let symbol = group.symbols.iter().max_by_key(|symbol| sizes.of(symbol))?;
             let size = (sizes.of(symbol) as f64 * factor).round().max(1.0) as i64;
-            Some(sizes.with(symbol, self.ranges.of(symbol).nearest(size)))
+            let moved = sizes.with(symbol, self.ranges.of(symbol).nearest(size));
+            Some(self.shrunk(moved, &[symbol.clone()].into()))
         };
         let moved = self.groups.iter().flat_map(|group| FACTORS.map(|factor| scaled(group, factor))).flatten();
         let most = MOST_POSITIONS.max(self.positions(sizes));

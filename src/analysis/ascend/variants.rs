@@ -71,7 +71,7 @@ const EXPLORATIONS: [Exploration; 4] = [
         audit: Audit { rounds: 2, anchors: 3, suspects: 12, searches: 1 },
     },
     THREE_WAYS,
-    Exploration { rules: 18, ..THREE_WAYS },
+    Exploration { rules: 18, middling: 24, ..THREE_WAYS },
 ];
 
 const THREE_WAYS: Exploration = Exploration {

@@ -240,7 +240,17 @@ impl TileModel<'_> {
         // A product and a sum for each pitch in UB, and for each start of the tile in global memory.
         let starts = block.dealt.iter().filter(|(axis, _)| !self.tiling.counts[*axis].is(1)).count();
         let addressing = block.locating() + 2.0 * (block.dealt.len().saturating_sub(1) + starts) as f64;
-        work.issue += block.warps() * (computing + addressing * costs.simt_operation + costs.simt_access);
+        // The host cannot turn a division by a length that changes from tile to tile into a multiplication.
+        let divisions = block.dealt.iter().rev().skip(1).filter(|(axis, _)| self.may_end_short(*axis)).count() as f64;
+        let each = computing + addressing * costs.simt_operation + divisions * costs.simt_divide + costs.simt_access;
+        work.issue += block.warps() * each;
         Load { vector: work.cycles(&block, self.device), scalar: costs.scalar_call, bytes, ..Load::default() }
+    }
+
+    /// Whether the code allows for a last tile along `axis` that is shorter than the others.
+    fn may_end_short(&self, axis: usize) -> bool {
+        let is_even =
+            || self.written.extent(axis).as_const().is_some() && self.length(axis) == number(&self.tiling.tile[axis]);
+        !self.recipe.frame.whole.has(axis) && !is_even()
     }
 }

@@ -6,7 +6,8 @@
 use super::{CLIFF, Choosers, KernelChoice, Pool, Rule, Sizes};
 use rayon::prelude::*;
 
-/// A size is suspect if the rules lose this many times more to the bound there than the pool does at a sample nearby.
+/// A size is suspect if the rules lose this many times more to the bound there than the pool does at a sample nearby,
+/// or if another rule's schedule is this many times faster there.
 const SUSPECT: f64 = 1.3;
 /// It gets a search if even the pool's best schedule loses this many times more.
 const WORTH_A_SEARCH: f64 = 2.0;
@@ -31,7 +32,7 @@ struct Suspect {
     sizes: Sizes,
     /// Under the rules.
     cycles: f64,
-    /// The logarithm of how many times more that loses to the bound than the pool does at the sample nearby.
+    /// The logarithm of the greater of the factors that make it [`SUSPECT`].
     fall: f64,
 }
 
@@ -83,11 +84,13 @@ impl Pool<'_> {
                 }
             }
         }
-        let served: Vec<Option<f64>> = probes.par_iter().map(|(_, sizes)| self.cycles_under(rules, sizes)).collect();
+        let priced = |sizes: &Sizes| Some((self.cycles_under(rules, sizes)?, self.least_of_any_rule(rules, sizes)));
+        let served: Vec<Option<(f64, f64)>> = probes.par_iter().map(|(_, sizes)| priced(sizes)).collect();
         let mut suspects = Vec::new();
         for ((anchor, sizes), cycles) in probes.into_iter().zip(served) {
-            let Some(cycles) = cycles else { continue };
-            let fall = (cycles / chooser.of_pieces.least_cycles(&sizes)).ln() - self.excess(anchor);
+            let Some((cycles, least)) = cycles else { continue };
+            let from_the_bound = (cycles / chooser.of_pieces.least_cycles(&sizes)).ln() - self.excess(anchor);
+            let fall = from_the_bound.max((cycles / least).ln());
             if fall > SUSPECT.ln() {
                 suspects.push(Suspect { sizes, cycles, fall });
             }
@@ -115,6 +118,14 @@ impl Pool<'_> {
 
     fn is_within(&self, rule: &Rule, sizes: &Sizes) -> bool {
         rule.limits.iter().all(|&limit| sizes.meet(&self.condition(limit)))
+    }
+
+    /// The cycles of the best schedule among the rules, whatever their limits. Pricing them all is dear, so this is
+    /// infinite except at the sizes that count most.
+    fn least_of_any_rule(&self, rules: &[Rule], sizes: &Sizes) -> f64 {
+        let schedules = (0..self.schedules.len()).filter(|&number| rules.iter().any(|rule| rule.schedule == number));
+        let priced = schedules.filter(|_| self.space.is_middling(sizes));
+        priced.filter_map(|schedule| self.cycles_of(schedule, sizes)).fold(f64::INFINITY, f64::min)
     }
 
     /// At any sizes, whereas the table knows only the samples.
