@@ -41,14 +41,15 @@ impl Model {
         assert!(comparison.passed(), "{}: {comparison}", self.name);
     }
 
-    /// Builds once, and runs on each set of inputs.
-    fn check(&self, graph: &Graph, target: Target, runs: impl IntoIterator<Item = Tensors>) {
+    /// Builds once, and runs on each set of inputs. Gives the number of kernels.
+    fn check(&self, graph: &Graph, target: Target, runs: impl IntoIterator<Item = Tensors>) -> usize {
         let compiled = ascfuse::compile(graph, &Options::new(target)).unwrap();
         let mut session = compiled.load(&RunOptions::default()).unwrap();
         for inputs in runs {
             let outputs = session.run(&inputs).unwrap_or_else(|error| panic!("{}: {error}", self.name));
             self.assert_right(graph, &inputs, &outputs);
         }
+        compiled.plan().kernels.len()
     }
 }
 
@@ -67,11 +68,10 @@ fn the_reference_agrees_with_onnxruntime() {
 }
 
 #[test]
-fn each_workload_is_one_kernel() {
+fn each_workload_is_one_kernel_at_fixed_sizes() {
     for model in models("workloads") {
-        for (dims, target) in [Dims::new(), model.sizes("small"), model.sizes("full")]
-            .iter()
-            .flat_map(|dims| TARGETS.map(|it| (dims, it)))
+        for (dims, target) in
+            [model.sizes("small"), model.sizes("full")].iter().flat_map(|dims| TARGETS.map(|it| (dims, it)))
         {
             let compiled = ascfuse::compile(&model.load(dims.clone(), None), &Options::new(target)).unwrap();
             // Without threads, this gather is estimated to be faster after two transposes than across them.
@@ -121,7 +121,8 @@ fn workloads_match(target: Target) {
         let fixed = model.load(model.sizes("small"), None);
         let dynamic = model.load(Dims::new(), None);
         model.check(&fixed, target, [reference::random_inputs(&fixed, 2).unwrap()]);
-        model.check(&dynamic, target, dynamic_runs(&model, &dynamic));
+        let kernels = model.check(&dynamic, target, dynamic_runs(&model, &dynamic));
+        assert_eq!(kernels, 1, "{} on {target:?}", model.name);
     }
 }
 

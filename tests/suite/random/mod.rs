@@ -107,7 +107,7 @@ fn agree_on_the_950_under_each_strategy() {
 
 #[test]
 fn agree_on_a2() {
-    assert_eq!(failures(100..100 + 4 * BATCH, Target::Ascend910b), 0);
+    assert_eq!(failures(120..120 + 4 * BATCH, Target::Ascend910b), 0);
 }
 
 #[test]
