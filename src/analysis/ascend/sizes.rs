@@ -3,7 +3,7 @@
 use super::pin::Pin;
 use super::{Condition, Subject};
 use crate::analysis::cost::{Assumed, TYPICAL_SIZE};
-use crate::analysis::loops::{Arg, AxisSet, Nest};
+use crate::analysis::loops::{Arg, AxisSet, Nest, Outline};
 use crate::graph::expr::Atom;
 use crate::graph::{Expr, Ranges, SizeRange};
 use std::collections::{BTreeMap, BTreeSet};
@@ -125,7 +125,17 @@ impl<'a> SizeSpace<'a> {
     }
 
     fn positions(&self, sizes: &Sizes) -> f64 {
-        let of_nest = |nest: &Nest| nest.axes.iter().map(|axis| sizes.value(&axis.extent).max(1) as f64).product();
+        let of_nest = |nest: &Nest| {
+            let count = |axes: AxisSet| -> f64 {
+                axes.iter().map(|axis| sizes.value(&nest.axes[axis].extent).max(1) as f64).product()
+            };
+            if nest.outline() != Outline::Siblings {
+                return count(nest.all_axes());
+            }
+            // Sibling loops run one after another.
+            let rows = nest.inner_loops().into_iter().map(|which| count(nest.axes_of_loop(which)));
+            count(nest.outer_axes()) * rows.fold(1.0, f64::max)
+        };
         self.nests.iter().map(of_nest).fold(1.0, f64::max)
     }
 

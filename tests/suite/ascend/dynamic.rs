@@ -162,3 +162,13 @@ fn a_lookup_in_a_padded_table_is_fast_though_the_table_may_be_empty() {
         assert_right(&graph, target, &[0, 1, 500].map(|width| dims(&[("C", width)])));
     }
 }
+
+#[test]
+fn sibling_loops_are_planned_for_long_rows_too() {
+    let nodes = json!([
+        {"name": "normed", "op": "rms_norm", "inputs": ["x"]},
+        {"name": "padded", "op": "pad", "inputs": ["normed"], "low": [0, 1], "high": [0, 1]},
+        {"name": "y", "op": "reduce_max", "inputs": ["padded"], "axes": [1]},
+    ]);
+    assert_near_fixed(&graph(&[("x", json!([512, "H"]))], nodes), Target::Ascend950, &dims(&[("H", 20_000)]));
+}
