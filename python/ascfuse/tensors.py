@@ -22,6 +22,7 @@ Inputs: TypeAlias = Mapping[str, Array | np.generic | DLPackTensor]
 Packed: TypeAlias = tuple[str, list[int], bytes]
 
 DTYPES: dict[str, np.dtype[Any]] = {
+    "f64": np.dtype(np.float64),
     "f32": np.dtype(np.float32),
     "f16": np.dtype(np.float16),
     "bf16": np.dtype(ml_dtypes.bfloat16),
@@ -56,7 +57,7 @@ def unpack_all(tensors: Mapping[str, Packed]) -> dict[str, Array]:
 def pack(tensor: Array | np.generic | DLPackTensor) -> Packed:
     if isinstance(tensor, np.ndarray | np.generic):
         if tensor.dtype not in NAMES:
-            raise InputError(f"it is {tensor.dtype}; convert it to float32, float16, bfloat16, an integer type or bool")
+            raise InputError(f"it is {tensor.dtype}; convert it to a float of 16 to 64 bits, an integer type or bool")
         return NAMES[tensor.dtype], list(tensor.shape), tensor.tobytes()
     if not hasattr(tensor, "__dlpack__"):
         raise InputError(f"it is a {type(tensor).__name__}; pass a NumPy array or a DLPack tensor")

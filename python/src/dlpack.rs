@@ -55,12 +55,14 @@ fn dtype_name(header: &Header) -> PyResult<String> {
     Ok(match (type_code, bits, lanes) {
         (0, 8 | 16 | 32 | 64, 1) => format!("i{bits}"),
         (1, 8 | 16 | 32 | 64, 1) => format!("u{bits}"),
-        (2, 16 | 32, 1) => format!("f{bits}"),
+        (2, 16 | 32 | 64, 1) => format!("f{bits}"),
         (4, 16, 1) => "bf16".to_owned(),
         (6, 8, 1) => "bool".to_owned(),
         _ => {
             let found = format!("its elements have DLPack's type code {type_code} and {bits} bits");
-            return Err(InputError::new_err(format!("{found}; convert it to f32, f16, bf16, an integer type or bool")));
+            return Err(InputError::new_err(format!(
+                "{found}; convert it to a float of 16 to 64 bits, an integer type or bool"
+            )));
         }
     })
 }

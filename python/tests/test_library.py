@@ -121,7 +121,7 @@ def test_errors_name_what_is_at_fault(table):
         ascfuse.compile(lookup(), cores="many")
 
     compiled = ascfuse.compile(lookup())
-    with pytest.raises(ascfuse.InputError, match=r"`table`.*float64"):
+    with pytest.raises(ascfuse.InputError, match=r"`table`.*f64"):
         compiled.run({"table": table.astype(float), "ids": np.array([1])})
     with pytest.raises(ascfuse.RunError, match="rows"):
         compiled.run({"table": table, "ids": np.array([10])})

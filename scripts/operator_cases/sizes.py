@@ -114,6 +114,24 @@ def doubles() -> Case:
     return c
 
 
+def double_data() -> Case:
+    """Inputs of float64, through the operators that have forms of their own."""
+    c = Case("float64_data", LENGTHS[1:3])
+
+    def doubles_of(*shape: int | str) -> str:
+        return c.given(shape, lambda sizes, _: c.random.normal(0, 1, sizes), np.float64)
+
+    x, weights, image = doubles_of("N", 40), doubles_of(40, 9), doubles_of(1, 2, 5, 5)
+    c.show("Softmax", c.op("Gemm", x, weights, doubles_of(9), alpha=0.3))
+    c.show("CumSum", x, c.constant(1))
+    c.show("TopK", x, c.constant([3]), results=2)
+    c.show("ReduceLogSumExp", x, c.constant([0]))
+    c.show("Pow", c.op("Abs", x), c.constant(1.5))
+    c.show("ScatterND", weights, c.integers(0, 3, "N", 1, dtype=np.int64), c.op("MatMul", x, weights), reduction="add")
+    c.show("MaxPool", image, kernel_shape=[2, 2])
+    return c
+
+
 def cases() -> list[Case]:
     """This module's cases."""
-    return [arithmetic(), slices(), ones(), *branches(), doubles()]
+    return [arithmetic(), slices(), ones(), *branches(), doubles(), double_data()]

@@ -60,7 +60,10 @@ fn scheduled_by<B: Backend>(
 ) -> Result<Scheduled, Error> {
     options.check(graph)?;
     let fusion = fusion(graph, options);
-    let simplified = simplified(graph, &fusion, &backend.rates());
+    let mut simplified = simplified(graph, &fusion, &backend.rates());
+    if !backend.computes_doubles() {
+        simplified = simplified.without_doubles().map_err(|error| Error::Unsupported(error.to_string()))?;
+    }
     let simplified = simplified.with_aliases(&options.aliases).map_err(|error| Error::Options(error.to_string()))?;
     let (program, schedules) = schedule::plan(&simplified, &fusion, backend).map_err(|failure| match failure {
         Failure::Alias(why) => Error::Options(why),

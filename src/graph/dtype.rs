@@ -28,6 +28,8 @@ pub enum DType {
     U64,
     /// One byte, holding 0 or 1.
     Bool,
+    /// IEEE double precision. Only CUDA computes in it; on Ascend it must follow from constants.
+    F64,
 }
 
 impl DType {
@@ -37,13 +39,14 @@ impl DType {
             Self::I8 | Self::U8 | Self::Bool => 1,
             Self::F16 | Self::BF16 | Self::I16 | Self::U16 => 2,
             Self::F32 | Self::I32 | Self::U32 => 4,
-            Self::I64 | Self::U64 => 8,
+            Self::F64 | Self::I64 | Self::U64 => 8,
         }
     }
 
     /// The name used in graph files and plans.
     pub fn name(self) -> &'static str {
         match self {
+            Self::F64 => "f64",
             Self::F32 => "f32",
             Self::F16 => "f16",
             Self::BF16 => "bf16",
@@ -60,12 +63,22 @@ impl DType {
     }
 
     pub(crate) fn is_float(self) -> bool {
-        matches!(self, Self::F32 | Self::F16 | Self::BF16)
+        matches!(self, Self::F64 | Self::F32 | Self::F16 | Self::BF16)
     }
 
     /// Whether it is a 16-bit float.
     pub(crate) fn is_half(self) -> bool {
         matches!(self, Self::F16 | Self::BF16)
+    }
+
+    /// The type in which its arithmetic is done: f32 for a 16-bit float, and any other itself.
+    pub(crate) fn widened(self) -> Self {
+        if self.is_half() { Self::F32 } else { self }
+    }
+
+    /// The float type in which a function of it is computed: f32, unless it is f64.
+    pub(crate) fn as_float(self) -> Self {
+        if self == Self::F64 { self } else { Self::F32 }
     }
 
     pub(crate) fn is_signed_int(self) -> bool {
@@ -102,6 +115,7 @@ impl Scalar {
         // 16-bit floats round from f32, as in a kernel. `half`'s `from_f64` drops bits that decide a near tie.
         let single = value as f32;
         let bits = match dtype {
+            DType::F64 => value.to_bits(),
             DType::F32 => single.to_bits().into(),
             DType::F16 => half::f16::from_f32(single).to_bits().into(),
             DType::BF16 => half::bf16::from_f32(single).to_bits().into(),
@@ -115,6 +129,7 @@ impl Scalar {
     pub fn from_int(dtype: DType, value: i128) -> Self {
         match dtype {
             DType::Bool => Self { dtype, bits: (value != 0).into() },
+            DType::F64 => Self::from_f64(dtype, value as f64),
             _ if dtype.is_float() => Self::from_f64(dtype, f64::from(value as f32)),
             _ => Self { dtype, bits: value as u64 & (u64::MAX >> (64 - 8 * dtype.bytes())) },
         }
@@ -122,6 +137,7 @@ impl Scalar {
 
     pub fn to_f64(self) -> f64 {
         match self.dtype {
+            DType::F64 => f64::from_bits(self.bits),
             DType::F32 => f32::from_bits(self.bits as u32).into(),
             DType::F16 => half::f16::from_bits(self.bits as u16).into(),
             DType::BF16 => half::bf16::from_bits(self.bits as u16).into(),
@@ -159,6 +175,7 @@ impl std::fmt::Display for Scalar {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.dtype {
             DType::Bool => write!(f, "{}", self.bits != 0),
+            DType::F64 => write!(f, "{:?}", self.to_f64()),
             dtype if dtype.is_float() => write!(f, "{:?}", self.to_f64() as f32),
             _ => write!(f, "{}", self.to_int()),
         }
@@ -166,9 +183,10 @@ impl std::fmt::Display for Scalar {
 }
 
 impl DType {
-    pub(crate) const ALL: [Self; 12] = {
+    /// A position here is the dtype's number in `model.h`, so a new one goes last.
+    pub(crate) const ALL: [Self; 13] = {
         use DType::*;
-        [F32, F16, BF16, I8, I16, I32, I64, U8, U16, U32, U64, Bool]
+        [F32, F16, BF16, I8, I16, I32, I64, U8, U16, U32, U64, Bool, F64]
     };
 
     pub(crate) fn is_int(self) -> bool {
@@ -178,6 +196,7 @@ impl DType {
     /// The names that NumPy, PyTorch, ONNX and C use.
     fn other_names(self) -> &'static [&'static str] {
         match self {
+            Self::F64 => &["float64", "double", "fp64"],
             Self::F32 => &["float32", "float", "fp32", "single"],
             Self::F16 => &["float16", "half", "fp16"],
             Self::BF16 => &["bfloat16", "bfloat"],
@@ -203,10 +222,7 @@ impl std::str::FromStr for DType {
         let name = lower.rsplit('.').next().unwrap_or_default().trim_start_matches("dt_").trim_end_matches("_t");
         let spellings = |dtype: Self| dtype.other_names().iter().copied().chain([dtype.name()]);
         Self::ALL.into_iter().find(|&dtype| spellings(dtype).any(|spelling| spelling == name)).ok_or_else(|| {
-            let hint = match name {
-                "f64" | "fp64" | "float64" | "double" => "; 64-bit floats are not supported, so use `f32`".to_owned(),
-                _ => super::error::suggestion(name, Self::ALL.into_iter().flat_map(spellings)),
-            };
+            let hint = super::error::suggestion(name, Self::ALL.into_iter().flat_map(spellings));
             super::error::error!("unknown dtype `{text}` (known: {}){hint}", Self::ALL.map(Self::name).join(", "))
         })
     }

@@ -2,7 +2,7 @@
 //!
 //! No weight is read here: a result that needs one becomes a constant that holds its own recipe.
 
-use super::{Constant, DType, Graph, Node, NodeId, Op, Output};
+use super::{Constant, DType, Graph, Node, NodeId, Op, Output, limits};
 use bytes::Bytes;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -30,6 +30,13 @@ struct Burden {
     most_elements: u64,
 }
 
+impl Burden {
+    /// Whether it is small enough to fold at any price, or no larger than the f64 weights that it starts from.
+    fn is_a_table_of_doubles(self) -> bool {
+        self.most_elements <= (self.source_bytes / DType::F64.bytes() as u64).max(limits::DOUBLE_ELEMENTS as u64)
+    }
+}
+
 /// How the nodes that stay in the graph read a value.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Demand {
@@ -53,7 +60,7 @@ impl Graph {
     ) -> Graph {
         let efforts = self.efforts(may_move);
         let has_weights = self.nodes.iter().any(is_weight);
-        let constant_for = |cone: Graph| {
+        let constant_for = |cone: Graph, is_needed: bool| {
             let tip = &cone[cone.outputs[0].node];
             let is_small = bytes(tip) <= Constant::SMALL_BYTES as u64 && !cone.nodes.iter().any(is_weight);
             let recipe = Derivation { graph: cone, strict_rounding };
@@ -62,7 +69,7 @@ impl Graph {
                 return Some(Constant { bytes: compute(&later)?, source: None, recipe: None });
             }
             // The caller of a model without weights passes only its inputs, and can rely on that.
-            has_weights.then_some(later)
+            (has_weights || is_needed).then_some(later)
         };
         let mut uses = vec![Demand::Unread; self.nodes.len()];
         self.outputs.iter().for_each(|output| uses[output.node.index()] = Demand::Fused);
@@ -72,8 +79,10 @@ impl Graph {
             if uses[at] == Demand::Unread {
                 continue;
             }
-            if efforts[at].is_some_and(|effort| is_worthwhile(node, effort, uses[at]))
-                && let Some(constant) = constant_for(self.cone(NodeId(at as u32)))
+            // Some targets lack f64, and on the others it is slow.
+            let spares_doubles = self.leaves_doubles(node) && efforts[at].is_some_and(Burden::is_a_table_of_doubles);
+            if (spares_doubles || efforts[at].is_some_and(|effort| is_worthwhile(node, effort, uses[at])))
+                && let Some(constant) = constant_for(self.cone(NodeId(at as u32)), spares_doubles)
             {
                 self.nodes[at].op = Op::Constant(Arc::new(constant));
                 self.nodes[at].operands.clear();
@@ -124,7 +133,7 @@ impl Graph {
     }
 
     /// The graph of one node and all that it reads.
-    fn cone(&self, tip: NodeId) -> Graph {
+    pub(super) fn cone(&self, tip: NodeId) -> Graph {
         let mut members = BTreeSet::new();
         let mut waiting = vec![tip];
         while let Some(id) = waiting.pop() {

@@ -24,7 +24,7 @@ pub(crate) const HOST_TENSOR_BYTES: u64 = 1 << 35;
 pub(crate) const FOLDED_ELEMENTS: usize = 1 << 14;
 /// All the elements that constant folding computes for one graph.
 pub(crate) const FOLDING_BUDGET: usize = 1 << 22;
-/// The same two for float64, which only folding can compute.
+/// The same two for tables of f64, which on Ascend only folding can compute.
 pub(crate) const DOUBLE_ELEMENTS: usize = 1 << 22;
 pub(crate) const DOUBLE_BUDGET: usize = 1 << 25;
 /// The steps of a recurrent layer, which is unrolled.

@@ -6,6 +6,7 @@ mod builder;
 mod detach;
 mod dim_rules;
 mod dims;
+mod doubles;
 mod dtype;
 pub(crate) mod error;
 pub(crate) mod expand;

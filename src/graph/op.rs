@@ -27,7 +27,7 @@ pub(crate) enum Op {
     Compare(CompareOp),
     /// Operands: condition, value if true, value if false.
     Select,
-    /// Floats round to nearest even, and integers reach 16-bit floats through f32. Float to integer truncates and
+    /// Floats round to nearest even, and other types reach 16-bit floats through f32. Float to integer truncates and
     /// saturates, with NaN giving 0. Integer to integer wraps. To bool is `!= 0`.
     Cast,
     /// Gives an i32 or i64 index as an i64 in `0..extent`: negative ones count from the end, and others out of range
@@ -62,8 +62,8 @@ pub(crate) enum Op {
     },
     /// Operands: a tensor, and then an index, updates and a bool mask, which have one shape as in `IndirectLoad`. Where
     /// the mask holds, an update is combined with the element that its index names, in any order. Without `combine` it
-    /// replaces that element, and no two may name the same one. `combine` is a sum, maximum or minimum of f32 or i32.
-    /// Only planning makes one, from a scatter of ONNX's.
+    /// replaces that element, and no two may name the same one. `combine` is a sum, maximum or minimum of f32 or i32,
+    /// or a sum of f64. Only planning makes one, from a scatter of ONNX's.
     Scatter {
         axis: usize,
         combine: Option<ReduceOp>,

@@ -312,7 +312,7 @@ fn filled(value: Scalar) -> Rewrite {
 fn is_widening(from: DType, to: DType) -> bool {
     match (from.is_float(), to.is_float()) {
         _ if from == DType::Bool => true,
-        (true, true) => to == DType::F32,
+        (true, true) => to.bytes() > from.bytes(),
         (false, false) => to.int_range().0 <= from.int_range().0 && from.int_range().1 <= to.int_range().1,
         _ => false,
     }

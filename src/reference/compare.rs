@@ -18,8 +18,9 @@ use crate::graph::{Graph, Output, Scalar, Tensor, Tensors};
 use serde::Serialize;
 use std::fmt;
 
-/// The absolute tolerance, as a share of the output's mean magnitude (or of 1, if that is less).
-const ABSOLUTE_SHARE: f64 = 1e-6;
+/// The absolute tolerance is this share of the relative one of f32 or f64, times the output's mean magnitude (or 1, if
+/// that is less).
+const ABSOLUTE_SHARE: f64 = 0.1;
 /// A value on a tie falls either way in about half of the jittered runs, so this many all but surely show both.
 const JITTERED_RUNS: u64 = 32;
 
@@ -177,6 +178,7 @@ struct Trial<'a> {
     expected: &'a Tensor,
     actual: &'a Tensor,
     precision: Precision,
+    relative: f64,
     absolute: f64,
     nans: usize,
     max_error: f64,
@@ -195,12 +197,14 @@ impl<'a> Trial<'a> {
             nans += usize::from(value.is_nan());
         }
         let typical = (total_size / expected.elements().max(1) as f64).min(1.0);
-        let absolute = ABSOLUTE_SHARE * typical + underflow(expected.dtype());
+        let judged_as = accuracy.of_elements(expected.dtype());
+        let absolute = ABSOLUTE_SHARE * relative_tolerance(judged_as.as_float()) * typical + underflow(judged_as);
         let mut trial = Self {
             output,
             expected,
             actual,
             precision: accuracy.precision,
+            relative: relative_tolerance(judged_as),
             absolute,
             nans,
             max_error: 0.0,
@@ -223,7 +227,7 @@ impl<'a> Trial<'a> {
             }
         }
         if accuracy.precision == Precision::Rounded && expected.dtype().is_float() {
-            trial.averages = Some(Averages::new(expected, actual, accuracy.coarsest, absolute));
+            trial.averages = Some(Averages::new(expected, actual, accuracy.of_averages(expected.dtype()), absolute));
         }
         trial
     }
@@ -239,7 +243,7 @@ impl<'a> Trial<'a> {
             Precision::Bits => false,
             Precision::Value => want == got,
             Precision::Rounded => {
-                let allowed = relative_tolerance(expected.dtype) * want.abs() + self.absolute + slack;
+                let allowed = self.relative * want.abs() + self.absolute + slack;
                 want.is_finite() && (want - got).abs() <= allowed
             }
         }

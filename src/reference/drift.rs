@@ -54,6 +54,9 @@ impl fmt::Display for Drift {
         };
         let found = 100.0 * self.found.abs();
         let allowed = 100.0 * self.allowed;
+        if allowed < 1e-4 {
+            return write!(f, "on average they are {found:.1e}% {way}, and rounding explains {allowed:.1e}%");
+        }
         write!(f, "on average they are {found:.4}% {way}, and rounding explains {allowed:.4}%")
     }
 }
@@ -72,8 +75,9 @@ impl<'a> Averages<'a> {
     /// `coarsest` is the least precise type on the way to the output, and `absolute` its absolute tolerance.
     pub fn new(expected: &'a Tensor, actual: &Tensor, coarsest: DType, absolute: f64) -> Self {
         let tolerance = relative_tolerance(coarsest);
-        // Sums in f32 may be off by the tolerance of f32 in every element alike, so nothing finer can be told.
-        let resolution = (tolerance / 32.0).max(relative_tolerance(DType::F32));
+        // Sums in f32 may be off by the tolerance of f32 in every element alike, so nothing finer can be told. So too
+        // in f64.
+        let resolution = (tolerance / 32.0).max(relative_tolerance(coarsest.widened()));
         let errors = Errors { expected, coarsest, resolution, least_size: absolute / tolerance };
         let found = errors.averages(actual);
         let mut averages = Self { errors, found, largest_in_runs: [0.0; 3], one_tie: 0.0 };

@@ -101,6 +101,7 @@ fn draw(rng: &mut Rng, dtype: DType, need: Need) -> Scalar {
     };
     // A float holds only so many whole numbers; larger ones could round to just past the table's end.
     let (least, most) = match dtype {
+        DType::F64 => (-(1 << 53), 1 << 53),
         DType::F32 => (-(1 << 24), 1 << 24),
         DType::F16 => (-2048, 2048),
         DType::BF16 => (-256, 256),

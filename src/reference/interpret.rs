@@ -341,20 +341,21 @@ impl Evaluation<'_> {
             if !dtype.is_float() {
                 return row.fold(op.neutral(dtype), |total, next| op.step().apply(total, next));
             }
-            let (total, magnitude) =
-                row.map(Scalar::to_f64).fold((op.neutral(dtype).to_f64(), 0.0), |(total, magnitude), next| {
-                    (op.step().on_floats(total, next), magnitude + next.abs())
-                });
+            let terms = row.map(Scalar::to_f64);
+            if op == ReduceOp::Sum {
+                let (total, magnitude) = sum_and_magnitude(terms);
+                return self.rounder.approximate(total, magnitude);
+            }
+            let total = terms.fold(op.neutral(dtype).to_f64(), |total, next| op.step().on_floats(total, next));
             match op {
-                ReduceOp::Sum => self.rounder.approximate(total, magnitude),
                 ReduceOp::Prod => self.rounder.approximate(total, total.abs() * (length as f64).sqrt()),
-                ReduceOp::Max | ReduceOp::Min => self.rounder.exact(total),
+                _ => self.rounder.exact(total),
             }
         }))
     }
 
     fn dot(&self) -> Result<Array> {
-        let wide = if self.node.dtype.is_float() { DType::F32 } else { self.node.dtype };
+        let wide = self.node.dtype.widened();
         let matmul = LibraryCall { op: "MatMul".to_owned(), ..LibraryCall::default() };
         let factors = if self.rounder.uses_hf32() { self.in_hf32(2)? } else { self.operands_as(&[wide; 2])? };
         let sums = &self.on_the_host(&matmul, factors)?[0];
@@ -419,7 +420,7 @@ impl Evaluation<'_> {
             let growth = (terms / TERMS_WITHIN_JITTER).sqrt().max(1.0);
             let jitter = |value: f64| self.rounder.approximate(value, value.abs() + typical * growth);
             results[0] = Array::collect(
-                DType::F32,
+                self.node.dtype.widened(),
                 &self.shape,
                 results[0].iter().map(Scalar::to_f64).map(jitter),
                 self.memory,
@@ -427,6 +428,21 @@ impl Evaluation<'_> {
         }
         Ok(results)
     }
+}
+
+/// The sum of the terms, and that of their sizes. It keeps what each addition loses (Neumaier, 1974), or it would be
+/// worse than a device's sum in f64.
+fn sum_and_magnitude(terms: impl Iterator<Item = f64>) -> (f64, f64) {
+    let mut total = 0.0f64;
+    let mut lost = 0.0;
+    let mut magnitude = 0.0;
+    for term in terms {
+        let next = total + term;
+        lost += if total.abs() >= term.abs() { (total - next) + term } else { (term - next) + total };
+        total = next;
+        magnitude += term.abs();
+    }
+    (if total.is_finite() { total + lost } else { total }, magnitude)
 }
 
 fn number(expr: &Expr) -> i64 {

@@ -20,6 +20,19 @@ pub struct Accuracy {
     pub coarsest: DType,
 }
 
+impl Accuracy {
+    /// The type whose tolerance holds for each element of a result of `dtype`. An f64 is no better than the f32 on the way
+    /// to it.
+    pub fn of_elements(self, dtype: DType) -> DType {
+        if dtype == DType::F64 { self.coarsest.widened() } else { dtype }
+    }
+
+    /// The same for the averages of its errors.
+    pub fn of_averages(self, dtype: DType) -> DType {
+        coarser(self.coarsest, dtype.as_float())
+    }
+}
+
 /// One for each node.
 pub fn accuracies(graph: &Graph, hf32: bool) -> Vec<Accuracy> {
     let mut all: Vec<Accuracy> = Vec::with_capacity(graph.nodes.len());
@@ -31,7 +44,7 @@ pub fn accuracies(graph: &Graph, hf32: bool) -> Vec<Accuracy> {
             _ => Precision::Bits,
         };
         let rounds = precision == Precision::Rounded || node.op == Op::Cast;
-        let coarsest = if rounds { coarser(node.dtype, DType::F32) } else { DType::F32 };
+        let coarsest = if rounds && node.dtype.is_float() { node.dtype } else { DType::F64 };
         // HF32 has the mantissa of f16.
         let is_in_hf32 = hf32 && node.dtype == DType::F32 && may_be_generated(graph, node);
         let coarsest = if is_in_hf32 { DType::F16 } else { coarsest };
@@ -52,6 +65,8 @@ fn coarser(a: DType, b: DType) -> DType {
 /// For one element. In a 16-bit type it is just over the step between neighbouring values.
 pub fn relative_tolerance(dtype: DType) -> f64 {
     match dtype {
+        // As many units in the last place as f32 has.
+        DType::F64 => 2e-14,
         DType::F32 => 1e-5,
         DType::F16 => 1e-3,
         DType::BF16 => 8e-3,
@@ -62,6 +77,7 @@ pub fn relative_tolerance(dtype: DType) -> f64 {
 /// The absolute error that underflow may cause.
 pub fn underflow(dtype: DType) -> f64 {
     match dtype {
+        DType::F64 => f64::MIN_POSITIVE,
         DType::F32 | DType::BF16 => f32::MIN_POSITIVE.into(),
         DType::F16 => half::f16::MIN_POSITIVE_SUBNORMAL.into(),
         _ => 0.0,

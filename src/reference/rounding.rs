@@ -81,7 +81,7 @@ impl Rounding {
                 (is_wide, Some(Jitter { seed, leans: seed & 1 == 0, coarse, hf32 }))
             }
         };
-        let storage = if is_wide && dtype.is_float() { DType::F32 } else { dtype };
+        let storage = if is_wide { dtype.widened() } else { dtype };
         let keeps_sums = storage != dtype && (self == Self::WideSums || jitter.is_some());
         Rounder { storage, keeps_sums, dtype, jitter }
     }
@@ -90,6 +90,8 @@ impl Rounding {
 impl Rounder {
     /// The largest relative error that jitter adds to an f32 result: 8 to 16 units in the last place.
     const F32_JITTER: f64 = 1.0 / (1 << 20) as f64;
+    /// The same for an f64.
+    const F64_JITTER: f64 = 1.0 / (1u64 << 49) as f64;
 
     /// A result that needs no rounding beyond its storage, such as a maximum.
     pub fn exact(&self, value: f64) -> Scalar {
@@ -98,11 +100,13 @@ impl Rounder {
 
     /// A correctly rounded operation: it has no error where the dtype holds the result.
     pub fn arithmetic(&self, value: f64) -> Scalar {
-        let is_exact = self.jitter.is_none() || Scalar::from_f64(self.dtype, value).to_f64() == value;
+        // An f64 has been rounded already. If an f32 holds it, that all but surely lost nothing.
+        let holder = if self.dtype == DType::F64 { DType::F32 } else { self.dtype };
+        let is_exact = self.jitter.is_none() || Scalar::from_f64(holder, value).to_f64() == value;
         if is_exact { self.exact(value) } else { self.approximate(value, value.abs()) }
     }
 
-    /// A function or a sum, whose error in f32 is in proportion to `scale`.
+    /// A function or a sum, whose error in f32 or f64 is in proportion to `scale`.
     pub fn approximate(&self, value: f64, scale: f64) -> Scalar {
         let Some(jitter) = self.jitter.filter(|_| value.is_finite() && scale.is_finite()) else {
             return self.exact(value);
@@ -120,7 +124,8 @@ impl Rounder {
         // Equal values get equal errors, as on a device, so ties stay ties.
         let share = signed_share(jitter.seed ^ value.to_bits());
         let fine_share = if jitter.leans { signed_share(jitter.seed) } else { share };
-        self.exact(value + fine_share * scale * Self::F32_JITTER + share * coarse_error)
+        let fine_error = if self.dtype == DType::F64 { Self::F64_JITTER } else { Self::F32_JITTER };
+        self.exact(value + fine_share * scale * fine_error + share * coarse_error)
     }
 
     /// A factor of a 16-bit product, which the matrix unit takes in 16 bits. Attention scales its weights only after

@@ -81,12 +81,8 @@ fn read_npy(mut entry: impl Read) -> Result<Tensor> {
     let dtype = DType::ALL
         .into_iter()
         .find(|&dtype| npy_kind(dtype) == kind.type_char() && dtype.bytes() as u64 == kind.size_field());
-    let dtype = dtype.ok_or_else(|| match (kind.type_char(), kind.size_field()) {
-        (TypeChar::Float, 8) => {
-            error!("it is float64, which is not supported; convert it with `.astype(numpy.float32)`")
-        }
-        _ => error!("its dtype `{kind}` is not supported; use floats up to 32 bits, integers or bools"),
-    })?;
+    let dtype = dtype
+        .ok_or_else(|| error!("its dtype `{kind}` is not supported; use floats up to 64 bits, integers or bools"))?;
     let shape: Vec<usize> = header.shape().iter().map(|&size| size as usize).collect();
     let mut bytes = Tensor::reserve(dtype, &shape)?;
     let size = Tensor::byte_size(dtype, &shape)?;
@@ -146,6 +142,7 @@ fn tensor(dtype: DType, shape: Vec<usize>, mut bytes: Vec<u8>) -> Result<Tensor>
 
 fn safetensors_kind(dtype: DType) -> Dtype {
     match dtype {
+        DType::F64 => Dtype::F64,
         DType::F32 => Dtype::F32,
         DType::F16 => Dtype::F16,
         DType::BF16 => Dtype::BF16,

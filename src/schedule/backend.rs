@@ -20,6 +20,11 @@ pub(crate) trait Backend: Sync {
     /// The microseconds that the best schedule takes at these sizes.
     fn estimate(&self, kernel: &Kernel, sizes: Assumed, settings: &KernelSettings) -> Result<f64, Failure>;
 
+    /// Whether its kernels may hold f64.
+    fn computes_doubles(&self) -> bool {
+        false
+    }
+
     /// Whether kernels that read one tensor gain by sharing their loops, even where that saves few bytes.
     fn gains_from_shared_loops(&self) -> bool {
         false

@@ -7,7 +7,7 @@
 use super::layout::{dense_strides, view_of};
 use super::partition::storage;
 use super::{Buffer, BufferId, Call, Fusion, Kernel, Launch, Residence, Step};
-use crate::graph::{BinaryOp, Expr, Graph, NodeId, Op, View};
+use crate::graph::{BinaryOp, DType, Expr, Graph, NodeId, Op, View};
 use rustc_hash::FxHashSet;
 use std::ops::Range;
 
@@ -180,7 +180,7 @@ impl<'a> Finder<'a> {
             ("", "Conv") => 0..1,
             _ => return None,
         };
-        if !node.dtype.is_float() || !self.is_free(&node.origin) {
+        if node.dtype.widened() != DType::F32 || !self.is_free(&node.origin) {
             return None;
         }
         let mut sources: Vec<(usize, usize, Source)> =

@@ -82,6 +82,9 @@ template <class T, int N> ASCFUSE_INLINE Pack<T, N> narrow(const Pack<float, N> 
 }
 
 template <class T> ASCFUSE_INLINE float rounded(float x) { return widen(narrow<T>(x)); }
+ASCFUSE_INLINE bool has_sign(double x) { return bits_as<int64_t>(x) < 0; }
+ASCFUSE_INLINE double maximum(double a, double b) { return a != a || a > b || (a == b && has_sign(b)) ? a : b; }
+ASCFUSE_INLINE double minimum(double a, double b) { return a != a || a < b || (a == b && has_sign(a)) ? a : b; }
 template <class T> ASCFUSE_INLINE T maximum(T a, T b) { return greatest(a, b); }
 template <class T> ASCFUSE_INLINE T minimum(T a, T b) { return least(a, b); }
 
@@ -104,6 +107,7 @@ ASCFUSE_INLINE void atomic_max(float *at, float value) { atomic_extreme<true>(at
 ASCFUSE_INLINE void atomic_min(float *at, float value) { atomic_extreme<false>(at, value); }
 #else
 ASCFUSE_INLINE void atomic_sum(float *at, float value) { *at += value; }
+ASCFUSE_INLINE void atomic_sum(double *at, double value) { *at += value; }
 ASCFUSE_INLINE void atomic_sum(int32_t *at, int32_t value) { *at = int32_t(uint32_t(*at) + uint32_t(value)); }
 template <class T> ASCFUSE_INLINE void atomic_max(T *at, T value) { *at = maximum(*at, value); }
 template <class T> ASCFUSE_INLINE void atomic_min(T *at, T value) { *at = minimum(*at, value); }
@@ -112,6 +116,10 @@ template <class T> ASCFUSE_INLINE void atomic_min(T *at, T value) { *at = minimu
 ASCFUSE_INLINE float sigmoid(float x) {
     const float e = expf(-fabsf(x));
     return (x < 0 ? e : 1.0f) * reciprocal_unit(1.0f + e);
+}
+ASCFUSE_INLINE double sigmoid(double x) {
+    const double e = exp(-fabs(x));
+    return (x < 0 ? e : 1.0) / (1.0 + e);
 }
 
 // For results that are rounded to 16 bits or fewer: the error grows to about 2 + |x| ulps of a float.
@@ -157,6 +165,9 @@ template <class T> ASCFUSE_INLINE T to_integer(float x) {
     if (sizeof(T) == 4) return is_signed<T> ? T(__float2int_rz(x)) : T(__float2uint_rz(x));
 #endif
     return x != x ? T(0) : x <= float(lowest<T>) ? lowest<T> : x >= float(highest<T>) ? highest<T> : T(x);
+}
+template <class T> ASCFUSE_INLINE T to_integer(double x) {
+    return x != x ? T(0) : x <= double(lowest<T>) ? lowest<T> : x >= double(highest<T>) ? highest<T> : T(x);
 }
 
 // Integer arithmetic wraps, and dividing by zero gives zero.

@@ -6,10 +6,12 @@ namespace ascfuse_cuda {
 
 struct Sum {
     static ASCFUSE_INLINE float of(float a, float b) { return a + b; }
+    static ASCFUSE_INLINE double of(double a, double b) { return a + b; }
     template <class T> static ASCFUSE_INLINE T of(T a, T b) { return add(a, b); }
 };
 struct Prod {
     static ASCFUSE_INLINE float of(float a, float b) { return a * b; }
+    static ASCFUSE_INLINE double of(double a, double b) { return a * b; }
     template <class T> static ASCFUSE_INLINE T of(T a, T b) { return multiply(a, b); }
 };
 struct Max {
@@ -25,7 +27,12 @@ ASCFUSE_INLINE void add_compensated(float &sum, float &excess, float term) {
     excess = fabsf(next) < INFINITY ? (next - sum) - wanted : 0.0f;
     sum = next;
 }
-template <int N> ASCFUSE_INLINE void add_compensated(Pack<float, N> &sum, Pack<float, N> &excess, Pack<float, N> term) {
+ASCFUSE_INLINE void add_compensated(double &sum, double &excess, double term) {
+    const double wanted = term - excess, next = sum + wanted;
+    excess = fabs(next) < INFINITY ? (next - sum) - wanted : 0.0;
+    sum = next;
+}
+template <class T, int N> ASCFUSE_INLINE void add_compensated(Pack<T, N> &sum, Pack<T, N> &excess, Pack<T, N> term) {
     UNROLL for (int l = 0; l < N; ++l) add_compensated(sum[l], excess[l], term[l]);
 }
 

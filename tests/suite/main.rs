@@ -6,6 +6,7 @@ mod cli;
 mod constant_work;
 mod cuda;
 mod cuda_products;
+mod doubles;
 mod front_end;
 mod fuzz;
 mod in_process;

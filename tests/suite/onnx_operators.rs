@@ -84,17 +84,26 @@ fn the_reference_agrees_with_onnxruntime() {
     }
 }
 
+/// Builds the case once, and runs it at all its sizes.
+fn assert_kernels_are_right(name: &str, target: Target) {
+    let case = &cases()[name];
+    let graph = case.for_all_runs().unwrap();
+    let compiled = ascfuse::compile(&graph, &Options::new(target)).unwrap();
+    let mut session = compiled.load(&RunOptions::default()).unwrap();
+    for run in &case.runs {
+        case.assert_right(&graph, &run.inputs, &session.run(&run.inputs).unwrap());
+    }
+}
+
 /// These cases give index maps and sizes that no random graph has.
 #[test]
 fn kernels_repeat_sizes_of_one_and_take_bounds_of_either_sign() {
-    let cases = cases();
-    for (name, target) in [("sizes_of_one", Target::Ascend950), ("slices", Target::Ascend910b)] {
-        let case = &cases[name];
-        let graph = case.for_all_runs().unwrap();
-        let compiled = ascfuse::compile(&graph, &Options::new(target)).unwrap();
-        let mut session = compiled.load(&RunOptions::default()).unwrap();
-        for run in &case.runs {
-            case.assert_right(&graph, &run.inputs, &session.run(&run.inputs).unwrap());
-        }
-    }
+    assert_kernels_are_right("sizes_of_one", Target::Ascend950);
+    assert_kernels_are_right("slices", Target::Ascend910b);
+}
+
+#[test]
+fn float64_is_folded_on_ascend_and_computed_on_cuda() {
+    assert_kernels_are_right("float64", Target::Ascend950);
+    assert_kernels_are_right("float64_data", Target::Cuda);
 }

@@ -75,6 +75,7 @@ impl Nest {
             && is_matrix(&values, columns, keys)
             && !queries.offset.uses(Var::Axis(keys))
             && queries.dtype.is_float()
+            && self.values.iter().all(|value| value.dtype != DType::F64)
             && queries.dtype == by_key.dtype
             && queries.dtype == values.dtype
             && self.stores.iter().all(|store| self.loop_of_store(store).is_none());

@@ -115,7 +115,7 @@ impl NestBuilder {
 
     /// The value in the type that arithmetic uses.
     pub fn widened(&mut self, value: ValueId) -> ValueId {
-        if self.dtype(value).is_float() { self.cast(value, DType::F32) } else { value }
+        self.cast(value, self.dtype(value).widened())
     }
 
     pub fn cast(&mut self, value: ValueId, to: DType) -> ValueId {

@@ -10,7 +10,8 @@ impl Nest {
         for value in &self.values {
             builder.label = value.name.clone();
             let summed = if let ValueOp::Reduce { reducer: Reducer::Plain(ReduceOp::Sum), term, .. } = value.op {
-                Some(term)
+                // The running forms are written for f32.
+                (value.dtype == DType::F32).then_some(term)
             } else {
                 None
             };
@@ -70,7 +71,7 @@ impl Nest {
         };
         let sums_x = self.values[sum].op
             == ValueOp::Reduce { reducer: Reducer::Plain(ReduceOp::Sum), term: x, over: LoopId::ROW };
-        (distance == again && counts_the_row && sums_x && self.values[x].dtype == DType::F32).then_some((x, sum))
+        (distance == again && counts_the_row && sums_x).then_some((x, sum))
     }
 }
 

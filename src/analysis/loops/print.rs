@@ -22,7 +22,7 @@ impl fmt::Display for ValueOp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let guarded = |guards: &[Guard]| guards.iter().fold(String::new(), |text, guard| format!("{text} if {guard}"));
         match self {
-            Self::Const(scalar) if scalar.dtype.is_float() => write!(f, "{:?}", scalar.to_f64() as f32),
+            Self::Const(scalar) if scalar.dtype.is_float() => write!(f, "{scalar}"),
             Self::Const(scalar) => write!(f, "{}", scalar.to_int()),
             Self::Position(expr) => write!(f, "{expr}"),
             Self::Inside(guard) => write!(f, "{guard}"),

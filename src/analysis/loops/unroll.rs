@@ -58,7 +58,7 @@ impl Nest {
             }
             // A sum starts from +0, so it is never -0.
             if value.is_float_sum() {
-                let zero = builder.float(0.0);
+                let zero = builder.constant(Scalar::from_int(value.dtype, 0));
                 result = builder.binary(BinaryOp::Add, result, zero);
             }
             Some(result)

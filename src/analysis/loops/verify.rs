@@ -18,7 +18,7 @@ impl Nest {
                 return Err(format!("{id} stands in two loops side by side"));
             }
             let dtype = |operand: &ValueId| self.values[*operand].dtype;
-            let computable = |dtype: DType| !dtype.is_float() || dtype == DType::F32;
+            let computable = |dtype: DType| !dtype.is_half();
             let typed = match &value.op {
                 ValueOp::Const(scalar) => scalar.dtype == value.dtype,
                 ValueOp::Position(_) => matches!(value.dtype, DType::I32 | DType::I64),

@@ -4,7 +4,7 @@ use super::evaluate::Evaluator;
 use super::position::Position;
 use super::{Form, Obstacle, Refusal};
 use crate::analysis::loops::{AxisSet, Guard, LONGEST_UNROLLED, LoopId, ValueId, ValueOp, axes_in};
-use crate::graph::{BinaryOp, DType, Expr, Graph, Node, NodeId, Op, ReduceOp};
+use crate::graph::{BinaryOp, Expr, Graph, Node, NodeId, Op, ReduceOp};
 
 /// Loops are added while a nest has fewer axes than this, which leaves room in an [`AxisSet`] for splitting them.
 const MOST_AXES: usize = 32;
@@ -147,7 +147,7 @@ impl Evaluator<'_> {
         at: &Position,
         guards: &[Guard],
     ) -> Result<ValueId, Refusal> {
-        let wide = if node.dtype.is_float() { DType::F32 } else { node.dtype };
+        let wide = node.dtype.widened();
         let last = at.0.len() - 1;
         let mut operand = |slot: usize, at: &Position| {
             let mut value = self.value(node.operands[slot], at, guards)?;

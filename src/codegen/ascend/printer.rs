@@ -59,6 +59,7 @@ pub(super) fn stored_type(dtype: DType) -> &'static str {
         DType::U16 => "uint16_t",
         DType::U32 => "uint32_t",
         DType::U64 => "uint64_t",
+        DType::F64 => unreachable!("a graph that needs f64 at launch is refused before it is planned"),
     }
 }
 

@@ -6,6 +6,7 @@ use crate::schedule::cuda::ir::FloatForm;
 
 pub(super) fn c_type(dtype: DType) -> &'static str {
     match dtype {
+        DType::F64 => "double",
         DType::F32 => "float",
         DType::F16 => "f16",
         DType::BF16 => "bf16",
@@ -24,6 +25,13 @@ pub(super) fn c_type(dtype: DType) -> &'static str {
 /// One operand, of exactly the value's type.
 pub(super) fn literal(value: Scalar) -> String {
     match value.dtype {
+        DType::F64 => match value.to_f64() {
+            f64::INFINITY => "double(INFINITY)".to_owned(),
+            f64::NEG_INFINITY => "double(-INFINITY)".to_owned(),
+            number if number.is_nan() => format!("bits_as<double>({:#x}ULL)", value.bits),
+            number if number.is_sign_negative() => format!("({number:?})"),
+            number => format!("{number:?}"),
+        },
         DType::F32 => match c::float_literal(value.to_f64() as f32) {
             Some(text) if text.starts_with('-') => format!("({text})"),
             Some(text) => text,
@@ -43,6 +51,7 @@ pub(super) fn float_function(form: FloatForm) -> &'static str {
         FloatForm::CoarseSigmoid => "sigmoid_coarse",
         FloatForm::CoarseErf => "erf_coarse",
         FloatForm::RoundedProduct => "__fmul_rn",
+        FloatForm::RoundedDoubleProduct => "__dmul_rn",
         FloatForm::Reciprocal => "reciprocal",
         FloatForm::SharedQuotient => "divide_shared",
         FloatForm::CoarseQuotient => "divide_coarse",
@@ -54,28 +63,33 @@ pub(super) fn unary(op: UnaryOp, dtype: DType, a: Code) -> Code {
         UnaryOp::Neg if dtype.is_float() => return a.prefixed("-"),
         UnaryOp::Not if dtype == DType::Bool => return a.prefixed("!"),
         UnaryOp::Not => return call!(c_type(dtype), a.prefixed("~")),
-        UnaryOp::Neg => "negate",
-        UnaryOp::Abs if dtype.is_float() => "fabsf",
-        UnaryOp::Abs => "absolute",
-        UnaryOp::Sqrt => "sqrtf",
-        UnaryOp::Exp => "expf",
-        UnaryOp::Exp2 => "exp2f",
-        UnaryOp::Expm1 => "expm1f",
-        UnaryOp::Log => "logf",
-        UnaryOp::Log2 => "log2f",
-        UnaryOp::Log1p => "log1pf",
-        UnaryOp::Sigmoid => "sigmoid",
-        UnaryOp::Tanh => "tanhf",
-        UnaryOp::Erf => "erff",
-        UnaryOp::Sin => "sinf",
-        UnaryOp::Cos => "cosf",
-        UnaryOp::Atan => "atanf",
-        UnaryOp::Floor => "floorf",
-        UnaryOp::Ceil => "ceilf",
-        UnaryOp::Trunc => "truncf",
-        UnaryOp::Round => "rintf",
+        UnaryOp::Neg => return call!("negate", a),
+        UnaryOp::Abs if dtype.is_float() => "fabs",
+        UnaryOp::Abs => return call!("absolute", a),
+        UnaryOp::Sqrt => "sqrt",
+        UnaryOp::Exp => "exp",
+        UnaryOp::Exp2 => "exp2",
+        UnaryOp::Expm1 => "expm1",
+        UnaryOp::Log => "log",
+        UnaryOp::Log2 => "log2",
+        UnaryOp::Log1p => "log1p",
+        UnaryOp::Sigmoid => return call!("sigmoid", a),
+        UnaryOp::Tanh => "tanh",
+        UnaryOp::Erf => "erf",
+        UnaryOp::Sin => "sin",
+        UnaryOp::Cos => "cos",
+        UnaryOp::Atan => "atan",
+        UnaryOp::Floor => "floor",
+        UnaryOp::Ceil => "ceil",
+        UnaryOp::Trunc => "trunc",
+        UnaryOp::Round => "rint",
     };
-    call!(function, a)
+    call!(of_libm(function, dtype), a)
+}
+
+/// The name that C's library has for a function of this type.
+fn of_libm(function: &str, dtype: DType) -> String {
+    format!("{function}{}", if dtype == DType::F64 { "" } else { "f" })
 }
 
 pub(super) fn binary(op: BinaryOp, dtype: DType, a: Code, b: Code) -> Code {
@@ -84,8 +98,8 @@ pub(super) fn binary(op: BinaryOp, dtype: DType, a: Code, b: Code) -> Code {
         (BinaryOp::Sub, true) => return a.infix("-", b),
         (BinaryOp::Mul, true) => return a.infix("*", b),
         (BinaryOp::Div, true) => return a.infix("/", b),
-        (BinaryOp::Rem, true) => "fmodf",
-        (BinaryOp::Pow, true) => "powf",
+        (BinaryOp::Rem, true) => &of_libm("fmod", dtype),
+        (BinaryOp::Pow, true) => &of_libm("pow", dtype),
         (BinaryOp::Add, false) => "add",
         (BinaryOp::Sub, false) => "subtract",
         (BinaryOp::Mul, false) => "multiply",
@@ -94,7 +108,7 @@ pub(super) fn binary(op: BinaryOp, dtype: DType, a: Code, b: Code) -> Code {
         (BinaryOp::Pow, false) => "power",
         (BinaryOp::Min, _) => "minimum",
         (BinaryOp::Max, _) => "maximum",
-        (BinaryOp::CopySign, _) => "copysignf",
+        (BinaryOp::CopySign, _) => &of_libm("copysign", dtype),
         (BinaryOp::And, _) => return call!(c_type(dtype), a.infix("&", b)),
         (BinaryOp::Or, _) => return call!(c_type(dtype), a.infix("|", b)),
         (BinaryOp::Xor, _) => return call!(c_type(dtype), a.infix("^", b)),

@@ -180,10 +180,11 @@ impl Builder {
 
     /// A 16-bit float as f32; any other value as it is.
     pub(in crate::graph) fn widen(&mut self, x: Value) -> Result<Value> {
-        if self.dtype(x).is_float() { self.cast(x, DType::F32) } else { Ok(x) }
+        self.cast(x, self.dtype(x).widened())
     }
 
-    /// Computes a function of several steps in f32, so that a 16-bit result is rounded once even when not fused.
+    /// Computes a function of several steps in f32, so that a 16-bit result is rounded once even when not fused. An f64
+    /// stays as it is.
     pub(in crate::graph) fn in_f32(
         &mut self,
         x: Value,
@@ -275,7 +276,9 @@ fn cosh(b: &mut Builder, x: Value) -> Result<Value> {
 
 /// `log1p(near)`, or `log(2x)` where `x` is so large that `near`, made from its square, may have overflowed.
 fn log1p_or_asymptote(b: &mut Builder, x: Value, near: Value) -> Result<Value> {
-    let is_large = b.compare_with(x, CompareOp::Gt, 1e9)?;
+    // From here on `1 + x` rounds to `x`.
+    let large = if b.dtype(x) == DType::F64 { 1e18 } else { 1e9 };
+    let is_large = b.compare_with(x, CompareOp::Gt, large)?;
     let argument = b.select(is_large, x, near)?;
     let log = b.log1p(argument)?;
     let doubled = b.with_number(log, BinaryOp::Add, LN_2)?;

@@ -5,7 +5,7 @@ use crate::graph::dims::binding_advice;
 use crate::graph::error::{Result, error};
 use crate::graph::fold::{Element, has_unknowns, whole};
 use crate::graph::verify::verify_formula;
-use crate::graph::{DType, Expr, Op, Requirement, Tensors};
+use crate::graph::{DType, Expr, Op, Requirement, Tensors, limits};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -103,6 +103,21 @@ impl Builder {
         }
         sizes.retain(|size| size.as_const().is_none());
         sizes
+    }
+
+    /// A short list of whole numbers that follows from sizes, as its formulas. Any other value stays as it is.
+    pub(in crate::graph) fn as_formulas(&mut self, value: Value) -> Result<Value> {
+        let is_short = self.node(value).elements().as_const().is_some_and(|count| count <= limits::RANK as i64);
+        let Some(elements) = is_short.then(|| self.peek(value)).flatten() else { return Ok(value) };
+        let wholes: Option<Vec<Expr>> = elements.iter().map(Element::to_whole).collect();
+        let Some(wholes) = wholes.filter(|wholes| wholes.iter().any(|whole| whole.as_const().is_none())) else {
+            return Ok(value);
+        };
+        if !self.sources(value).is_empty() || self.known(value).is_none() {
+            return Ok(value);
+        }
+        let list = self.size_list(&wholes, self.shape(value))?;
+        self.cast(list, self.dtype(value))
     }
 
     /// Sizes as an i64 tensor of `shape`.

@@ -50,7 +50,7 @@ impl Builder {
         if node.shape == shape {
             return Ok(x);
         }
-        if let (Op::Fill(value), true) = (&node.op, node.after.is_empty() && !self.is_double(x)) {
+        if let (Op::Fill(value), true) = (&node.op, node.after.is_empty()) {
             return self.fill(*value, shape.to_vec());
         }
         let padded = [vec![Expr::ONE; shape.len().saturating_sub(node.shape.len())], node.shape.clone()].concat();

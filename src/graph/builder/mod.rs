@@ -2,7 +2,6 @@
 
 mod calls;
 mod decide;
-mod doubles;
 mod elementwise;
 mod gather;
 mod known;
@@ -43,10 +42,8 @@ pub struct Builder {
     folder: Folder,
     /// Folds without them.
     open_folder: Folder,
-    /// Folds without inputs or unknowns, and for float64 whole tables.
+    /// Folds without inputs or unknowns, and also whole tables.
     table_folder: Folder,
-    /// Whether new f32 nodes stand in for float64.
-    makes_doubles: bool,
     narrow_types: FxHashMap<Value, Narrow>,
     /// What the user says of the dimensions.
     rules: Vec<Requirement>,
@@ -282,11 +279,7 @@ impl Builder {
         let node = Node { name: Arc::default(), origin, op, operands, after: Vec::new(), dtype, shape };
         verify_node(&self.graph.nodes, &node)?;
         self.graph.nodes.push(node);
-        let id = NodeId(self.graph.nodes.len() as u32 - 1);
-        if self.makes_doubles && dtype == DType::F32 {
-            self.mark_double(id, None);
-        }
-        Ok(Value(id))
+        Ok(Value(NodeId(self.graph.nodes.len() as u32 - 1)))
     }
 }
 

@@ -129,6 +129,11 @@ impl Builder {
         self.narrow(fields, last, Expr::ZERO, count)
     }
 
+    /// `x` as `dtype`, in a node of its own even if that changes no dtype.
+    fn cast_anew(&mut self, x: Value, dtype: DType) -> Result<Value> {
+        self.push(Op::Cast, &[x], dtype, self.shape(x))
+    }
+
     /// The low bits of the integers `x` as the narrow type. For an integer type, that wraps.
     pub(in crate::graph) fn low_bits(&mut self, x: Value, narrow: Narrow) -> Result<Value> {
         let bytes = self.cast_anew(x, narrow.holder())?;

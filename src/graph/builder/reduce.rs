@@ -183,7 +183,8 @@ impl Builder {
     ) -> Result<Value> {
         for (op, operand) in [(BinaryOp::Mul, scale), (BinaryOp::Add, bias)] {
             if let Some(operand) = operand {
-                let operand = self.widen(operand).and_then(|wide| self.broadcast(wide, self.shape(y)))?;
+                let dtype = if self.dtype(operand).is_float() { self.dtype(y) } else { self.dtype(operand) };
+                let operand = self.cast(operand, dtype).and_then(|wide| self.broadcast(wide, self.shape(y)))?;
                 y = self.binary(op, y, operand)?;
             }
         }

@@ -143,7 +143,7 @@ fn scatter(b: &mut Builder, site: &Site, data: Value, updates: Updates) -> Resul
 fn mean(b: &mut Builder, site: &Site, data: Value, updates: Updates) -> Result<Value> {
     let dtype = b.dtype(data);
     let wide = match dtype {
-        _ if dtype.is_float() => DType::F32,
+        _ if dtype.is_float() => dtype.widened(),
         DType::U64 => dtype,
         _ => DType::I64,
     };
@@ -194,6 +194,7 @@ fn is_atomic(site: &Site, op: ReduceOp, dtype: DType) -> bool {
     match dtype {
         _ if op == ReduceOp::Prod => false,
         DType::F32 => op != ReduceOp::Sum || !site.is_deterministic,
+        DType::F64 => op == ReduceOp::Sum && !site.is_deterministic,
         _ => dtype == DType::I32,
     }
 }
@@ -201,7 +202,7 @@ fn is_atomic(site: &Site, op: ReduceOp, dtype: DType) -> bool {
 /// The type in which updates are combined.
 fn wide_type(dtype: DType, op: ReduceOp) -> DType {
     match dtype {
-        _ if dtype.is_float() => DType::F32,
+        _ if dtype.is_float() => dtype.widened(),
         // Sums and products wrap, so they have the same bits with a sign.
         DType::U32 if matches!(op, ReduceOp::Max | ReduceOp::Min) => dtype,
         _ if dtype.bytes() <= 4 => DType::I32,

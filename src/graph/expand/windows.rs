@@ -133,7 +133,7 @@ fn counted_taps(b: &mut Builder, call: &LibraryCall, x: Value, axis: usize, wind
         let from = b.max(starts, first)?;
         let to = b.min(ends, end)?;
         let count = b.sub(to, from)?;
-        return b.cast(count, DType::F32).map(Some);
+        return b.cast(count, b.dtype(x)).map(Some);
     }
     let last_start = b.size_value(end - window.reach(), DType::I32)?;
     let mut count = b.splat(starts, window.size as f64)?;
@@ -143,7 +143,7 @@ fn counted_taps(b: &mut Builder, call: &LibraryCall, x: Value, axis: usize, wind
         let lost = b.with_number(rounded_up, BinaryOp::Div, window.dilation as f64)?;
         count = b.sub(count, lost)?;
     }
-    b.cast(count, DType::F32).map(Some)
+    b.cast(count, b.dtype(x)).map(Some)
 }
 
 /// `op` over each window. A large one is taken an axis at a time.
@@ -247,7 +247,7 @@ pub(super) fn convolution(b: &mut Builder, site: &Site) -> Result<Option<Vec<Val
 
     let result = b.in_f32(site.operands[0], |b, x| {
         let x = b.view_as(x, [&[shape[0].clone(), groups.into(), sizes[1].into()], &shape[2..]].concat())?;
-        let zero = b.scalar(DType::F32, 0.0)?;
+        let zero = b.scalar(b.dtype(x), 0.0)?;
         let padded = padded(b, call, x, &moving, zero)?;
         let weights = b.view_as(site.operands[1], resized(per_filter.clone(), 3, &terms.into()))?;
         let mut products = match terms {

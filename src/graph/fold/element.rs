@@ -12,8 +12,6 @@ const COST_OF_TRIALS: usize = LAST_TRIED as usize / 16;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Element {
     Number(Scalar),
-    /// An element of a node that stands in for float64.
-    Double(f64),
     /// A whole number that depends on the dimensions. As a bool it is 0 or 1.
     Size(Expr),
     /// A float that depends on them.
@@ -50,7 +48,7 @@ impl Element {
 
     /// The value, if it depends on no dimension.
     pub fn to_f64(&self) -> Option<f64> {
-        if let Self::Double(value) = self { Some(*value) } else { self.number().map(Scalar::to_f64) }
+        self.number().map(Scalar::to_f64)
     }
 
     pub fn to_real(&self) -> Option<Rc<Real>> {
@@ -65,8 +63,6 @@ impl Element {
 /// Computes the elements of one node.
 pub struct Calculator<'a> {
     pub dtype: DType,
-    /// Whether the node stands in for float64.
-    pub is_double: bool,
     /// Whether the node is short enough to be arithmetic on sizes. Only then are conditions and floats kept as formulas.
     pub is_short: bool,
     /// The sizes that a formula should serve, or `None` if it must serve all.
@@ -79,14 +75,13 @@ pub struct Calculator<'a> {
 
 impl Calculator<'_> {
     fn float(&self, value: f64) -> Element {
-        if self.is_double { Element::Double(value) } else { Element::Number(Scalar::from_f64(self.dtype, value)) }
+        Element::Number(Scalar::from_f64(self.dtype, value))
     }
 
     pub fn unary(&mut self, op: UnaryOp, x: &Element) -> Option<Element> {
         use UnaryOp::*;
         match (op, x) {
-            (_, Element::Number(value)) if !self.is_double => Some(Element::Number(op.apply(*value))),
-            (_, Element::Number(_) | Element::Double(_)) => Some(self.float(op.on_float(x.to_f64()?))),
+            (_, Element::Number(value)) => Some(Element::Number(op.apply(*value))),
             (Neg, Element::Size(size)) => Element::from_expr(self.dtype, -size.clone()),
             (Abs, Element::Size(size)) => Element::from_expr(self.dtype, whole::magnitude(size)),
             (Not, Element::Size(size)) => {
@@ -112,11 +107,8 @@ impl Calculator<'_> {
     }
 
     pub fn binary(&self, op: BinaryOp, a: &Element, b: &Element) -> Option<Element> {
-        if let (Element::Number(a), Element::Number(b), false) = (a, b, self.is_double) {
+        if let (Element::Number(a), Element::Number(b)) = (a, b) {
             return Some(Element::Number(op.apply(*a, *b)));
-        }
-        if let (Some(a), Some(b)) = (a.to_f64(), b.to_f64()) {
-            return Some(self.float(op.on_floats(a, b)));
         }
         if self.dtype.is_float() && !self.is_short {
             return None;
@@ -126,7 +118,7 @@ impl Calculator<'_> {
             let operation = if self.dtype == DType::Bool { whole::logical } else { whole::binary };
             return Element::from_expr(self.dtype, operation(op, &a, &b)?);
         }
-        let real = Real::step(op, a.to_real()?, b.to_real()?, self.is_double)?;
+        let real = Real::step(op, a.to_real()?, b.to_real()?, self.dtype == DType::F64)?;
         self.dtype.is_float().then(|| Element::Real(Rc::new(real)))
     }
 
@@ -134,9 +126,6 @@ impl Calculator<'_> {
         let truth = |holds: bool| Some(Element::Number(Scalar::from_int(DType::Bool, holds.into())));
         if let (Element::Number(a), Element::Number(b)) = (a, b) {
             return truth(op.holds(*a, *b));
-        }
-        if let (Some(a), Some(b)) = (a.to_f64(), b.to_f64()) {
-            return truth(op.holds_for(a.partial_cmp(&b)));
         }
         let difference = match (a.to_whole(), b.to_whole()) {
             (Some(a), Some(b)) => a - b,
@@ -164,17 +153,16 @@ impl Calculator<'_> {
 
     pub fn cast(&mut self, x: &Element) -> Option<Element> {
         match x {
-            Element::Number(value) if !self.is_double => Some(Element::Number(value.cast(self.dtype))),
-            Element::Number(_) | Element::Double(_) => x.to_f64().map(|value| self.float(value)),
-            _ if self.dtype == DType::Bool => self.compare(CompareOp::Ne, x, &Element::Double(0.0)),
+            Element::Number(value) => Some(Element::Number(value.cast(self.dtype))),
+            _ if self.dtype == DType::Bool => self.compare(CompareOp::Ne, x, &self.float(0.0)),
             _ if !holds_sizes(self.dtype) => None,
             Element::Size(size) => Element::from_expr(self.dtype, size.clone()),
             Element::Real(real) if self.dtype.is_int() => {
                 Element::from_expr(self.dtype, self.round(UnaryOp::Trunc, real)?)
             }
-            // Multiplying by 1 rounds a float64 to f32.
+            // Multiplying by 1 rounds an f64 to f32.
             Element::Real(real) => match **real {
-                Real::Step { is_double: true, .. } => self.binary(BinaryOp::Mul, x, &Element::Double(1.0)),
+                Real::Step { is_double: true, .. } => self.binary(BinaryOp::Mul, x, &self.float(1.0)),
                 _ => Some(x.clone()),
             },
         }

@@ -6,7 +6,7 @@ pub(super) mod whole;
 
 use super::expr::Atom;
 use super::tensor::coordinates;
-use super::{BinaryOp, Dims, Expr, Node, NodeId, Op, Scalar, Tensors, limits};
+use super::{BinaryOp, DType, Dims, Expr, Node, NodeId, Op, Scalar, Tensors, limits};
 use element::Calculator;
 pub(super) use element::Element;
 use real::Condition;
@@ -24,8 +24,6 @@ pub(super) struct Folder {
     /// If set, a result may hold only under [`Folder::conditions`], which these sizes then meet.
     pub example: Option<Dims>,
     conditions: FxHashMap<NodeId, Vec<Condition>>,
-    /// The f32 nodes that stand in for float64, with the exact elements of those that are constants.
-    pub doubles: FxHashMap<NodeId, Option<Rc<[Element]>>>,
     /// Whether it folds whole tables, since nothing else can compute them.
     pub folds_tables: bool,
 }
@@ -81,9 +79,6 @@ impl Folder {
 
     fn compute(&mut self, nodes: &[Node], id: NodeId, shape: &[usize]) -> Option<Rc<[Element]>> {
         let node = &nodes[id.index()];
-        if let Some(Some(exact)) = self.doubles.get(&id) {
-            return Some(exact.clone());
-        }
         if matches!(node.op, Op::Input(_)) && !self.inputs.contains_key(&*node.name) {
             return None;
         }
@@ -100,7 +95,6 @@ impl Folder {
         let operands: Vec<FoldedOperand> = node.operands.iter().map(operand).collect::<Option<_>>()?;
         let mut calculator = Calculator {
             dtype: node.dtype,
-            is_double: self.doubles.contains_key(&id),
             is_short: count <= limits::RANK,
             example: self.example.as_ref().filter(|_| self.spent <= budget),
             conditions: Vec::new(),
@@ -188,7 +182,7 @@ impl Folder {
             Op::Reduce { op, .. }
                 if node.dtype.is_float()
                     && matches!(op.step(), BinaryOp::Add | BinaryOp::Mul)
-                    && !calculator.is_double
+                    && node.dtype != DType::F64
                     && operands[0].values.iter().all(|value| value.number().is_some()) =>
             {
                 None

@@ -4,7 +4,7 @@ use super::proto;
 use super::types::ElementType;
 use crate::graph::error::{Result, ensure, error};
 use crate::graph::load::{foreign_kind, map_file};
-use crate::graph::{Builder, DType, Expr, FileRange, Scalar, Tensor, Value, limits};
+use crate::graph::{Builder, DType, Expr, FileRange, Tensor, Value};
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use std::path::{Component, Path};
@@ -30,11 +30,6 @@ impl Files {
         let narrow = match ElementType::from_code(proto.data_type.into())? {
             ElementType::Narrow(narrow) => narrow,
             ElementType::Plain(dtype) => return self.mapped(b, proto, dtype, shape),
-            ElementType::Double => {
-                let most = limits::DOUBLE_ELEMENTS;
-                ensure!(count <= most, "float64 is folded for {most} elements at most; store it as float32");
-                return b.double_constant(shape.clone(), &self.doubles(proto, &shape)?);
-            }
         };
         if narrow.bits() == 8 {
             return self.mapped(b, proto, DType::U8, shape).map(|bytes| b.mark_narrow(bytes, narrow));
@@ -69,6 +64,7 @@ impl Files {
         }
         let bits: Box<dyn Iterator<Item = u64>> = match dtype {
             DType::F32 => Box::new(proto.float_data.iter().map(|value| value.to_bits().into())),
+            DType::F64 => Box::new(proto.double_data.iter().map(|value| value.to_bits())),
             DType::I64 => Box::new(proto.int64_data.iter().map(|&value| value as u64)),
             DType::U32 | DType::U64 => Box::new(proto.uint64_data.iter().copied()),
             DType::Bool => Box::new(proto.int32_data.iter().map(|&value| (value != 0).into())),
@@ -76,20 +72,6 @@ impl Files {
         };
         let bytes: Vec<u8> = bits.flat_map(|bits| bits.to_le_bytes().into_iter().take(dtype.bytes())).collect();
         Ok((Tensor::new(dtype, shape, bytes)?, None))
-    }
-
-    /// A float64 tensor as `dtype`. Exporters write Python's numbers so, and cast them at once.
-    pub fn converted(&mut self, proto: &proto::Tensor, dtype: DType) -> Result<Tensor> {
-        let shape = shape(proto)?;
-        let values = self.doubles(proto, &shape)?;
-        Tensor::from_scalars(dtype, shape, values.into_iter().map(|value| Scalar::from_f64(dtype, value)))
-    }
-
-    fn doubles(&mut self, proto: &proto::Tensor, shape: &[usize]) -> Result<Vec<f64>> {
-        Ok(match self.raw(proto, Tensor::byte_size(DType::I64, shape)?)? {
-            Some((bytes, _)) => bytes.as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes)).collect(),
-            None => proto.double_data.clone(),
-        })
     }
 
     fn raw(&mut self, proto: &proto::Tensor, size: usize) -> Result<Option<(Bytes, Option<FileRange>)>> {

@@ -7,7 +7,6 @@ use crate::graph::{Builder, DType, Value};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ElementType {
     Plain(DType),
-    Double,
     Narrow(Narrow),
 }
 
@@ -31,7 +30,7 @@ impl ElementType {
             12 => DType::U32,
             13 => DType::U64,
             16 => DType::BF16,
-            11 => return Ok(Self::Double),
+            11 => DType::F64,
             17 => return float(4, 3, Specials::HighestIsNan),
             18 => return float(4, 3, Specials::MinusZeroIsNan),
             19 => return float(5, 2, Specials::Ieee),
@@ -48,11 +47,7 @@ impl ElementType {
     }
 
     pub fn of(b: &Builder, value: Value) -> Self {
-        match b.narrow_type(value) {
-            Some(narrow) => Self::Narrow(narrow),
-            None if b.is_double(value) => Self::Double,
-            None => Self::Plain(b.dtype(value)),
-        }
+        b.narrow_type(value).map_or(Self::Plain(b.dtype(value)), Self::Narrow)
     }
 
     /// The dtype, where nothing can stand in.
@@ -70,15 +65,12 @@ impl ElementType {
 
     /// `x` as this type, by the rules of Cast. `saturates` concerns narrow floats.
     pub fn convert(self, b: &mut Builder, x: Value, saturates: bool) -> Result<Value> {
-        let from = Self::of(b, x);
-        if from == self {
+        if Self::of(b, x) == self {
             return Ok(x);
         }
         let x = b.decoded(x)?;
         match self {
-            Self::Plain(dtype) if from == Self::Double => b.cast_anew(x, dtype).and_then(|y| b.without_doubles(y)),
             Self::Plain(dtype) => b.cast(x, dtype),
-            Self::Double => b.in_doubles(|b| b.cast_anew(x, DType::F32)),
             Self::Narrow(narrow @ Narrow::Int { .. }) if !b.dtype(x).is_float() => b.low_bits(x, narrow),
             Self::Narrow(narrow) => {
                 let wide = Self::Plain(DType::F32).convert(b, x, saturates)?;
@@ -91,13 +83,12 @@ impl ElementType {
     }
 }
 
-const ALTERNATIVES: &str = "use f32, f16, bf16, integers or bool";
+const ALTERNATIVES: &str = "use f64, f32, f16, bf16, integers or bool";
 
 impl std::fmt::Display for ElementType {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Plain(dtype) => dtype.fmt(f),
-            Self::Double => f.pad("float64"),
             Self::Narrow(narrow) => narrow.fmt(f),
         }
     }

@@ -18,7 +18,7 @@ pub fn scan(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
     let stride = dense_strides(shape)[axis] as usize;
     let exclusive = call.int("exclusive", 0) != 0;
     let reverse = call.int("reverse", 0) != 0;
-    let wide = if dtype.is_float() { DType::F32 } else { dtype };
+    let wide = dtype.widened();
     let mut values: Vec<Scalar> = x[0].scalars().collect();
     for first in (0..values.len()).filter(|at| (at / stride).is_multiple_of(length)) {
         let mut total = Scalar::from_int(wide, neutral);
@@ -46,7 +46,7 @@ fn scatter(call: &LibraryCall, x: &[Tensor], target: impl Fn(usize) -> Result<us
     };
     let wide = match dtype {
         _ if join.is_none() || dtype == DType::U64 => dtype,
-        _ if dtype.is_float() => DType::F32,
+        _ if dtype.is_float() => dtype.widened(),
         _ => DType::I64,
     };
     let mut values: Vec<(Scalar, i128)> = x[0].scalars().map(|value| (value.cast(wide), 1)).collect();

@@ -90,20 +90,43 @@ pub(super) fn only_picks(call: &LibraryCall) -> bool {
     call.scatters() && matches!(call.text("reduction"), None | Some("none" | "max" | "min"))
 }
 
-fn floats(tensor: &Tensor) -> Vec<f32> {
-    match tensor.dtype() {
-        DType::F32 => tensor.bytes().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect(),
-        _ => tensor.scalars().map(|value| value.to_f64() as f32).collect(),
+/// A type in which products are summed.
+trait Float: ndarray::LinalgScalar + bytemuck::Pod + Into<f64> {
+    const DTYPE: DType;
+    fn nearest(value: f64) -> Self;
+}
+
+impl Float for f32 {
+    const DTYPE: DType = DType::F32;
+    fn nearest(value: f64) -> Self {
+        value as f32
     }
 }
 
-fn zeros(shape: &[usize]) -> Result<Vec<f32>> {
-    Tensor::reserve(DType::F32, shape).map(|_| vec![0.0; shape.iter().product()])
+impl Float for f64 {
+    const DTYPE: DType = DType::F64;
+    fn nearest(value: f64) -> Self {
+        value
+    }
 }
 
-fn from_floats(dtype: DType, shape: Vec<usize>, values: &[f32]) -> Result<Tensor> {
-    match dtype {
-        DType::F32 => Tensor::new(dtype, shape, bytemuck::cast_slice::<f32, u8>(values).to_vec()),
-        _ => Tensor::from_scalars(dtype, shape, values.iter().map(|&value| Scalar::from_f64(dtype, value.into()))),
+fn floats<T: Float>(tensor: &Tensor) -> Vec<T> {
+    if tensor.dtype() != T::DTYPE {
+        return tensor.scalars().map(|value| T::nearest(value.to_f64())).collect();
     }
+    // The bytes of a mapped file may not be aligned.
+    let mut values = vec![T::zeroed(); tensor.elements()];
+    bytemuck::cast_slice_mut(&mut values).copy_from_slice(tensor.bytes());
+    values
+}
+
+fn zeros<T: Float>(shape: &[usize]) -> Result<Vec<T>> {
+    Tensor::reserve(T::DTYPE, shape).map(|_| vec![T::zeroed(); shape.iter().product()])
+}
+
+fn from_floats<T: Float>(dtype: DType, shape: Vec<usize>, values: &[T]) -> Result<Tensor> {
+    if dtype == T::DTYPE {
+        return Tensor::new(dtype, shape, bytemuck::cast_slice::<T, u8>(values).to_vec());
+    }
+    Tensor::from_scalars(dtype, shape, values.iter().map(|&value| Scalar::from_f64(dtype, value.into())))
 }

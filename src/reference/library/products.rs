@@ -1,17 +1,17 @@
 //! Matrix products.
 
-use super::{floats, from_floats, zeros};
+use super::{Float, floats, from_floats, zeros};
 use crate::graph::error::Result;
 use crate::graph::tensor::{Offsets, dense_strides};
 use crate::graph::{BinaryOp, DType, LibraryCall, Scalar, Tensor};
 use ndarray::{ArrayView2, ArrayViewMut2, ShapeBuilder, linalg::general_mat_mul};
 
 /// `out += a * b`, for dense matrices. `flipped` says which of the two are stored transposed.
-pub fn multiply(a: &[f32], b: &[f32], [m, k, n]: [usize; 3], flipped: [bool; 2], out: &mut [f32]) {
+pub(super) fn multiply<T: Float>(a: &[T], b: &[T], [m, k, n]: [usize; 3], flipped: [bool; 2], out: &mut [T]) {
     const FITS: &str = "the graph has checked the shapes";
     let a = ArrayView2::from_shape((m, k).set_f(flipped[0]), a).expect(FITS);
     let b = ArrayView2::from_shape((k, n).set_f(flipped[1]), b).expect(FITS);
-    general_mat_mul(1.0, &a, &b, 1.0, &mut ArrayViewMut2::from_shape((m, n), out).expect(FITS));
+    general_mat_mul(T::one(), &a, &b, T::one(), &mut ArrayViewMut2::from_shape((m, n), out).expect(FITS));
 }
 
 /// The positions, in an array of `from`, of the elements of its broadcast to `shape`.
@@ -20,7 +20,7 @@ fn broadcast_positions(from: &[usize], shape: &[usize]) -> Offsets {
     Offsets::new(shape, &std::iter::repeat_n(0, shape.len() - from.len()).chain(own).collect::<Vec<_>>(), 0)
 }
 
-/// The products of each pair of matrices: in f32 for floats, and wrapping for integers.
+/// The products of each pair of matrices: in f32 or f64 for floats, and wrapping for integers.
 fn products(
     x: &[Tensor],
     pairs: impl Iterator<Item = (usize, usize)>,
@@ -30,14 +30,10 @@ fn products(
 ) -> Result<Tensor> {
     let [m, k, n] = sizes;
     let dtype = x[0].dtype();
-    if dtype.is_float() {
-        let a = floats(&x[0]);
-        let b = floats(&x[1]);
-        let mut out = zeros(&shape)?;
-        for (out, (first, second)) in out.chunks_mut((m * n).max(1)).zip(pairs) {
-            multiply(&a[first * m * k..][..m * k], &b[second * k * n..][..k * n], sizes, flipped, out);
-        }
-        return from_floats(DType::F32, shape, &out);
+    match dtype.widened() {
+        DType::F64 => return float_products::<f64>(x, pairs, sizes, flipped, shape),
+        DType::F32 => return float_products::<f32>(x, pairs, sizes, flipped, shape),
+        _ => {}
     }
     let values = pairs.flat_map(|(first, second)| {
         (0..m * n).map(move |at| {
@@ -52,6 +48,23 @@ fn products(
         })
     });
     Tensor::from_scalars(dtype, shape, values)
+}
+
+fn float_products<T: Float>(
+    x: &[Tensor],
+    pairs: impl Iterator<Item = (usize, usize)>,
+    sizes: [usize; 3],
+    flipped: [bool; 2],
+    shape: Vec<usize>,
+) -> Result<Tensor> {
+    let [m, k, n] = sizes;
+    let a = floats::<T>(&x[0]);
+    let b = floats(&x[1]);
+    let mut out = zeros(&shape)?;
+    for (out, (first, second)) in out.chunks_mut((m * n).max(1)).zip(pairs) {
+        multiply(&a[first * m * k..][..m * k], &b[second * k * n..][..k * n], sizes, flipped, out);
+    }
+    from_floats(T::DTYPE, shape, &out)
 }
 
 pub fn matmul(_: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
@@ -72,7 +85,7 @@ pub fn matmul(_: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
     Ok(vec![if product.dtype() == dtype {
         product
     } else {
-        from_floats(dtype, product.shape().to_vec(), &floats(&product))?
+        from_floats(dtype, product.shape().to_vec(), &floats::<f32>(&product))?
     }])
 }
 

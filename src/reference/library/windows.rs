@@ -1,7 +1,7 @@
 //! Convolutions and pooling, over any number of spatial axes.
 
 use super::products::multiply;
-use super::{floats, from_floats, zeros};
+use super::{Float, floats, from_floats, zeros};
 use crate::graph::error::{Result, ensure};
 use crate::graph::library::Window;
 use crate::graph::tensor::coordinates;
@@ -58,7 +58,7 @@ impl Taps {
 }
 
 /// What both kinds of convolution start from: the taps, the result's shape, and the result filled with the bias.
-fn prepare(call: &LibraryCall, x: &[Tensor], channels: usize) -> Result<(Taps, Vec<usize>, Vec<f32>)> {
+fn prepare<T: Float>(call: &LibraryCall, x: &[Tensor], channels: usize) -> Result<(Taps, Vec<usize>, Vec<T>)> {
     ensure!(x[0].dtype().is_float(), "{} takes floats, not {}", call.op, x[0].dtype());
     let kernel: Vec<i64> = x[1].shape()[2..].iter().map(|&size| size as i64).collect();
     let taps = Taps::new(call, x[0].shape(), &kernel)?;
@@ -71,9 +71,17 @@ fn prepare(call: &LibraryCall, x: &[Tensor], channels: usize) -> Result<(Taps, V
     Ok((taps, shape, out))
 }
 
-/// Gathers each group's windows into columns, and multiplies them by its weights.
 pub fn convolution(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
-    let (taps, shape, mut out) = prepare(call, x, x[1].shape()[0])?;
+    if x[0].dtype() == DType::F64 { by_columns::<f64>(call, x) } else { by_columns::<f32>(call, x) }
+}
+
+pub fn transposed_convolution(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
+    if x[0].dtype() == DType::F64 { into_windows::<f64>(call, x) } else { into_windows::<f32>(call, x) }
+}
+
+/// Gathers each group's windows into columns, and multiplies them by its weights.
+fn by_columns<T: Float>(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
+    let (taps, shape, mut out) = prepare::<T>(call, x, x[1].shape()[0])?;
     let input = floats(&x[0]);
     let weights = floats(&x[1]);
     let groups = call.int("group", 1) as usize;
@@ -87,7 +95,7 @@ pub fn convolution(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
             let plane = &input[(group * channels + channel) * plane..];
             rows.iter_mut()
                 .zip(&taps.sources)
-                .for_each(|(cell, &at)| *cell = if at < 0 { 0.0 } else { plane[at as usize] });
+                .for_each(|(cell, &at)| *cell = if at < 0 { T::zero() } else { plane[at as usize] });
         }
         let weights = &weights[group % groups * filters * depth..][..filters * depth];
         multiply(weights, &columns, [filters, depth, taps.windows], [false; 2], out);
@@ -96,10 +104,10 @@ pub fn convolution(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
 }
 
 /// Multiplies first, then adds each column to the window that it belongs to.
-pub fn transposed_convolution(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
+fn into_windows<T: Float>(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
     let groups = call.int("group", 1) as usize;
     let filters = x[1].shape()[1];
-    let (taps, shape, mut out) = prepare(call, x, filters * groups)?;
+    let (taps, shape, mut out) = prepare::<T>(call, x, filters * groups)?;
     let input = floats(&x[0]);
     let weights = floats(&x[1]);
     let channels = x[1].shape()[0] / groups;
@@ -114,7 +122,7 @@ pub fn transposed_convolution(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Te
             rows.iter()
                 .zip(&taps.sources)
                 .filter(|(_, at)| **at >= 0)
-                .for_each(|(term, &at)| plane[at as usize] += term);
+                .for_each(|(&term, &at)| plane[at as usize] = plane[at as usize] + term);
         }
     }
     Ok(vec![from_floats(x[0].dtype(), shape, &out)?])
@@ -130,7 +138,7 @@ pub fn ensure_well_defined(call: &LibraryCall, shape: &[Expr]) -> Result<()> {
 }
 
 pub fn pool(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
-    let input = floats(&x[0]);
+    let input = floats::<f64>(&x[0]);
     let from = x[0].shape();
     let taps = Taps::new(call, from, call.ints("kernel_shape").unwrap_or_default())?;
     let shape = [&from[..2], &taps.output[..]].concat();
@@ -143,21 +151,21 @@ pub fn pool(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
         let first = at / taps.windows * plane;
         let sources = taps.of_window(at % taps.windows);
         let inside = sources.clone().filter_map(|source| usize::try_from(source).ok());
-        let values = inside.clone().map(|source| f64::from(input[first + source]));
+        let values = inside.clone().map(|source| input[first + source]);
         *out = match &*call.op {
             "MaxPool" => {
-                let beats = |next: f32, best: f32| next > best || next.is_nan() && !best.is_nan();
+                let beats = |next: f64, best: f64| next > best || next.is_nan() && !best.is_nan();
                 let best = inside
                     .reduce(|best, next| if beats(input[first + next], input[first + best]) { next } else { best });
                 if call.results.len() > 1 {
                     positions.push(best.map_or(-1, |best| (first + stored_position(call, best, &from[2..])) as i64));
                 }
-                best.map_or(f32::NEG_INFINITY, |best| input[first + best])
+                best.map_or(f64::NEG_INFINITY, |best| input[first + best])
             }
-            "LpPool" => values.map(|value| value.abs().powf(power)).sum::<f64>().powf(power.recip()) as f32,
+            "LpPool" => values.map(|value| value.abs().powf(power)).sum::<f64>().powf(power.recip()),
             _ => {
                 let count = sources.filter(|&source| source >= 0 || counts_padding && source == Taps::PADDING).count();
-                (values.sum::<f64>() / count as f64) as f32
+                values.sum::<f64>() / count as f64
             }
         };
     }

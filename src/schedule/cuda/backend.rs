@@ -42,6 +42,10 @@ impl Backend for CudaBackend<'_> {
         rates(self.gpu)
     }
 
+    fn computes_doubles(&self) -> bool {
+        true
+    }
+
     fn estimate(&self, kernel: &Kernel, sizes: Assumed, settings: &KernelSettings) -> Result<f64, Failure> {
         // Whether the tensor cores can run a nest may depend on sizes that are not known.
         let kernel = if kernel.multiplies { kernel } else { &kernel.at(sizes) };

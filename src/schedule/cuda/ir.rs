@@ -174,6 +174,8 @@ pub(crate) enum FloatForm {
     CoarseErf,
     /// Never part of a fused multiply-add.
     RoundedProduct,
+    /// The same in f64.
+    RoundedDoubleProduct,
     Reciprocal,
     /// By a divisor that many elements share.
     SharedQuotient,

@@ -2,7 +2,7 @@
 
 use super::{Fusion, is_in_memory, storage};
 use crate::analysis::cost::{DotRates, Rates, typical};
-use crate::graph::{Expr, Graph, LibraryCall, Node, Op, UnaryOp};
+use crate::graph::{DType, Expr, Graph, LibraryCall, Node, Op, UnaryOp};
 
 /// A matrix unit works on blocks of 16 by 16 results, 16 terms deep. It gains nothing on products that fill so little
 /// of one: at most this many terms, results, or multiplications for each matrix.
@@ -100,6 +100,10 @@ pub(super) fn way(graph: &Graph, node: &Node, around: Surroundings, fusion: &Fus
         return Some(Way::Fused);
     }
     let sides = sides(graph, node, call).filter(|_| !fusion.library_calls.contains(&call.op))?;
+    // Neither a matrix unit nor `vendor.h` takes f64.
+    if node.dtype == DType::F64 {
+        return Some(Way::Plain);
+    }
     let may_use_threads = call.op == "MatMul" && !around.is_in_attention;
     if may_use_threads && saves_launches(graph, node, &sides.depth, around.feeds_a_kernel, fusion, rates) {
         return Some(Way::Fused);

@@ -129,7 +129,7 @@ impl Rewriter<'_> {
         let shape = batched(&[rows.clone(), columns.clone()]);
 
         let dtype = self.call.dtype;
-        let wide = if dtype.is_float() { DType::F32 } else { dtype };
+        let wide = dtype.widened();
         let product = if matches!(way, Way::MatrixUnit | Way::InChain) {
             let left = self.matrix(left, left_shape, batched(&[rows, depth.clone()]), MatrixUse::Factor);
             let right = self.matrix(right, right_shape, batched(&[depth, columns]), MatrixUse::Factor);
@@ -183,8 +183,9 @@ impl Rewriter<'_> {
         if factor == 1.0 {
             return id;
         }
-        let factor = self.add(Op::Fill(Scalar::from_f64(DType::F32, factor)), Vec::new(), DType::F32, self.shape(id));
-        self.add(Op::Binary(BinaryOp::Mul), vec![id, factor], DType::F32, self.shape(id))
+        let dtype = self.graph[id].dtype;
+        let factor = self.add(Op::Fill(Scalar::from_f64(dtype, factor)), Vec::new(), dtype, self.shape(id));
+        self.add(Op::Binary(BinaryOp::Mul), vec![id, factor], dtype, self.shape(id))
     }
 
     fn cast(&mut self, id: NodeId, dtype: DType) -> NodeId {

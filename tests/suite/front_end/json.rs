@@ -43,7 +43,6 @@ fn mistakes_get_their_line_and_a_way_out() {
         ("\"exp\"", "\"sigmod\"", "line 4: unknown operator `sigmod`; did you mean `sigmoid`?"),
         ("f16", "flaot16", "did you mean `float16`?"),
         ("[0]", "[NaN]", "write \"nan\", \"inf\" or \"-inf\", in quotes"),
-        ("f16", "double", "64-bit floats are not supported"),
         ("\"sub\",", "\"sub\", \"axis\": 1,", "line 6: node `y`: sub does not take `axis`"),
         ("[\"a\", \"b\"]", "[\"a\"]", "line 6: node `y`: sub takes 2 inputs, not 1"),
         ("[\"a\", \"b\"]", "[\"a\", \"B\"]", "node `y`: no input or node is named `B`; did you mean `b`?"),

@@ -107,7 +107,6 @@ fn a_stand_in_is_not_computed_with() {
         let back = node("Cast", "b", "y", &[int_attribute("to", FLOAT)]);
         load(&[input("x", FLOAT, &["2"]), there, node("Add", "a|a", "b", &[]), back], None)
     };
-    assert_refused(through(11), "float64 is supported only in constants, but here it is computed from `x`");
     assert_refused(through(17), "node `b`: Add does not compute in float8");
     assert_refused(through(22), "node `b`: Add does not compute in int4");
 }

@@ -17,13 +17,14 @@ fn reads_any_order_byte_order_and_compression() {
             assert_eq!(*tensor, Tensor::from_i64(tensor.dtype(), vec![2, 3, 4], 0..24).unwrap());
         }
     }
+    assert_eq!(tensor_file::read(sample("float64.npz")).unwrap()["x"].dtype(), DType::F64);
 }
 
 #[test]
 fn every_dtype_and_shape_round_trips() {
     use DType::*;
     let mut tensors = Tensors::new();
-    for dtype in [F32, F16, BF16, I8, I16, I32, I64, U8, U16, U32, U64, Bool] {
+    for dtype in [F64, F32, F16, BF16, I8, I16, I32, I64, U8, U16, U32, U64, Bool] {
         for shape in [vec![], vec![3], vec![2, 0], vec![1, 2, 2]] {
             let values = (0..shape.iter().product::<usize>() as i64).map(|at| at - 1);
             tensors.insert(format!("/层 {dtype}/{shape:?}"), Tensor::from_i64(dtype, shape, values).unwrap());
@@ -38,7 +39,6 @@ fn every_dtype_and_shape_round_trips() {
 
 #[test]
 fn damaged_and_unsupported_files_are_explained() {
-    assert_refused(tensor_file::read(sample("float64.npz")), "float64.npz: tensor `x`: it is float64");
     assert_refused(tensor_file::read(sample("absent.npz")), "absent.npz: cannot read it");
     let folder = tempfile::tempdir().unwrap();
     let whole = std::fs::read(sample("stored.npz")).unwrap();

@@ -107,7 +107,7 @@ fn onnx() {
 #[test]
 fn json() {
     let mut corpus = corpus(&["e2e/cases/indirect_load", "e2e/cases/faults", "e2e/cases/layout"], "json");
-    corpus.extend((0..40).map(|seed| crate::random::generator::graphs(seed..seed + 1).0.to_json().into_bytes()));
+    corpus.extend((0..40).map(|seed| crate::random::generator::graphs(seed..seed + 1, true).0.to_json().into_bytes()));
     fuzz("json", &corpus, mutate::json, read_model);
 }
 

@@ -18,8 +18,8 @@ const SMALL_UB: u64 = 64 << 10;
 const MODELS_IN: u64 = 5;
 
 /// The graphs of some seeds of one batch, side by side in one, and sizes for its dimensions.
-fn graphs(seeds: Range<u64>) -> (Graph, Dims) {
-    if is_a_model(&seeds) { models::graphs(seeds) } else { generator::graphs(seeds) }
+fn graphs(seeds: Range<u64>, target: Target) -> (Graph, Dims) {
+    if is_a_model(&seeds) { models::graphs(seeds) } else { generator::graphs(seeds, target == Target::Cuda) }
 }
 
 fn is_a_model(seeds: &Range<u64>) -> bool {
@@ -42,7 +42,7 @@ fn run_options() -> RunOptions {
 }
 
 fn check(seeds: Range<u64>, options: &Options) -> Result<(), String> {
-    let (graph, dims) = graphs(seeds);
+    let (graph, dims) = graphs(seeds, options.target);
     let inputs = inputs(&graph, &dims);
     let run = || -> Result<Tensors, Box<dyn Error>> {
         let compiled = ascfuse::compile(&graph, options)?;
@@ -65,9 +65,9 @@ fn folder() -> PathBuf {
 }
 
 /// Saves the graph of these seeds and its inputs, and gives the arguments that make `ascfuse check` run them.
-fn save(seeds: Range<u64>) -> String {
+fn save(seeds: Range<u64>, target: Target) -> String {
     let path = folder().join(format!("{}_{}.json", seeds.start, seeds.end - 1));
-    let (graph, dims) = graphs(seeds);
+    let (graph, dims) = graphs(seeds, target);
     let tensors = path.with_extension("npz");
     std::fs::write(&path, graph.to_json()).unwrap();
     ascfuse::tensor_file::write(&tensors, &inputs(&graph, &dims)).unwrap();
@@ -84,7 +84,7 @@ fn failures(seeds: Range<u64>, target: Target) -> usize {
         let mut faults: Vec<_> = alone.collect();
         faults.extend(faults.is_empty().then_some((batch, fault)));
         for (seeds, fault) in faults {
-            println!("FAILED: ascfuse check {} {flags}\n{fault}\n", save(seeds));
+            println!("FAILED: ascfuse check {} {flags}\n{fault}\n", save(seeds, target));
             count += 1;
         }
     }
@@ -138,7 +138,7 @@ fn agree_on_cuda() {
 #[test]
 fn keep_their_values_when_simplified_and_survive_json() {
     for seed in 0..150 {
-        let (graph, dims) = generator::graphs(seed..seed + 1);
+        let (graph, dims) = generator::graphs(seed..seed + 1, true);
         let simplified = graph.simplified();
         let inputs = inputs(&graph, &dims);
         for graph in [&graph, &simplified] {
@@ -157,11 +157,15 @@ fn seeds_from_environment() -> Range<u64> {
     first.parse().unwrap()..end.parse().unwrap()
 }
 
+fn target_from_environment() -> Target {
+    std::env::var("TARGET").map_or(Target::default(), |name| name.parse().unwrap())
+}
+
 /// Takes `SEEDS` and `TARGET` from the environment. With `ONLY=models` it skips the builder's batches.
 #[test]
 #[ignore = "a long run"]
 fn long_run() {
-    let target = std::env::var("TARGET").map_or(Target::default(), |name| name.parse().unwrap());
+    let target = target_from_environment();
     let mut count = 0;
     let skips_builder = std::env::var("ONLY").is_ok_and(|only| only == "models");
     for batch in batches(seeds_from_environment()).filter(|batch| !skips_builder || is_a_model(batch)) {
@@ -171,9 +175,10 @@ fn long_run() {
     assert_eq!(count, 0);
 }
 
-/// Writes the batches of `SEEDS` as files, for a device that this machine lacks.
+/// Writes the batches of `SEEDS` and `TARGET` as files, for a device that this machine lacks.
 #[test]
 #[ignore = "writes files, and checks nothing"]
 fn export() {
-    batches(seeds_from_environment()).for_each(|batch| println!("ascfuse check {}", save(batch)));
+    batches(seeds_from_environment())
+        .for_each(|batch| println!("ascfuse check {}", save(batch, target_from_environment())));
 }

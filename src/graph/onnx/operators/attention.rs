@@ -59,11 +59,12 @@ fn attention(b: &mut Builder, n: &OnnxNode) -> Result<Vec<Value>> {
 /// What is added to the scores: the mask, and minus infinity outside the causal window and the valid keys.
 fn attention_bias(b: &mut Builder, n: &OnnxNode, scores: Value) -> Result<Option<Value>> {
     let [_, _, queries, keys] = dims(b, scores)?;
-    let zero = b.scalar(DType::F32, 0.0)?;
-    let never = b.scalar(DType::F32, f64::NEG_INFINITY)?;
+    let wide = b.dtype(scores);
+    let zero = b.scalar(wide, 0.0)?;
+    let never = b.scalar(wide, f64::NEG_INFINITY)?;
     let mut bias = None;
     if let Some(mask) = n.optional(3) {
-        let mask = if b.dtype(mask) == DType::Bool { b.select(mask, zero, never)? } else { b.cast(mask, DType::F32)? };
+        let mask = if b.dtype(mask) == DType::Bool { b.select(mask, zero, never)? } else { b.cast(mask, wide)? };
         let last = b.axis(mask, -1)?;
         let mut after = vec![Expr::ZERO; b.rank(mask)];
         // A shorter mask hides the remaining keys. A symbolic one is taken to be whole.

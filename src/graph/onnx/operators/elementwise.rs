@@ -160,8 +160,8 @@ fn pow(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     if !dtype.is_float() && !b.dtype(exponent).is_float() {
         return whole(b);
     }
-    let wide_base = b.cast(base, DType::F32)?;
-    let wide_exponent = b.cast(exponent, DType::F32)?;
+    let wide_base = b.cast(base, dtype.as_float())?;
+    let wide_exponent = b.cast(exponent, dtype.as_float())?;
     let real = b.pow(wide_base, wide_exponent).and_then(|power| b.cast(power, dtype))?;
     if dtype.is_float() {
         return Ok(real);
@@ -228,7 +228,7 @@ fn shrink(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let input = n.input(0)?;
     let bias = n.float("bias", 0.0)?;
     let threshold = n.float("lambd", 0.5)?;
-    let x = b.cast(input, DType::F32)?;
+    let x = b.cast(input, b.dtype(input).as_float())?;
     let mut y = b.splat(x, 0.0)?;
     for (op, sign) in [(CompareOp::Gt, 1.0), (CompareOp::Lt, -1.0)] {
         let is_outside = b.compare_with(x, op, sign * threshold)?;

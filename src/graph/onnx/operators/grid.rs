@@ -67,7 +67,7 @@ pub fn grid_sample(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
         if method.mode == "nearest" {
             return Ok(samples);
         }
-        b.cast(samples, DType::F32).and_then(|samples| b.mul(samples, tap.weight))
+        b.cast(samples, b.dtype(tap.weight)).and_then(|samples| b.mul(samples, tap.weight))
     };
     let terms = taps.iter().map(term).collect::<Result<Vec<_>>>()?;
     let y = b.sum_of(&terms).and_then(|sum| b.cast(sum, b.dtype(x)))?;
@@ -89,7 +89,7 @@ impl Tap {
 impl Sampling {
     /// The taps on one axis, for coordinates on which the input spans -1 to 1.
     fn taps(&self, b: &mut Builder, coordinate: Value, size: &Expr) -> Result<Vec<Tap>> {
-        let span = b.size_value(size - i64::from(self.aligns_corners), DType::F32)?;
+        let span = b.size_value(size - i64::from(self.aligns_corners), b.dtype(coordinate))?;
         let edge = if self.aligns_corners { 0.0 } else { -0.5 };
         let twice = b.with_number(coordinate, BinaryOp::Add, 1.0).and_then(|shifted| b.mul(shifted, span))?;
         let position = b.affine(twice, 0.5, edge)?;
@@ -148,8 +148,8 @@ pub fn affine_grid(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
         for (axis, size) in sizes[2..].iter().enumerate() {
             // (2 i + 1 - size) / size, or with aligned corners (2 i - span) / span.
             let span = (size - i64::from(aligns_corners)).at_least(1);
-            let span = b.size_value(span, DType::F32)?;
-            let steps = b.iota([size], 0).and_then(|steps| b.cast(steps, DType::F32))?;
+            let span = b.size_value(span, b.dtype(theta))?;
+            let steps = b.iota([size], 0).and_then(|steps| b.cast(steps, b.dtype(theta)))?;
             let share = b.affine(steps, 2.0, if aligns_corners { 0.0 } else { 1.0 }).and_then(|it| b.div(it, span))?;
             let coordinate =
                 b.with_number(share, BinaryOp::Sub, 1.0).and_then(|it| along(b, it, axis + 1, sizes.len()))?;

@@ -4,7 +4,7 @@ use super::{OnnxNode, dims, divided, repeat_each};
 use crate::graph::builder::Range;
 use crate::graph::dims::binding_advice;
 use crate::graph::error::{Result, error};
-use crate::graph::{BinaryOp, Builder, DType, Expr, Value};
+use crate::graph::{BinaryOp, Builder, Expr, Value};
 
 /// [batch, sequence, heads * size] as [batch, heads, sequence, size].
 pub fn split(b: &mut Builder, x: Value, heads: i64) -> Result<Value> {
@@ -30,12 +30,13 @@ fn shared(b: &mut Builder, x: Value, like: Value) -> Result<Value> {
     repeat_each(b, x, 1, sharing)
 }
 
-/// The f32 products of the queries and the keys, times `scale` or else one over the root of their size.
+/// The widened products of the queries and the keys, times `scale` or else one over the root of their size.
 pub fn scores(b: &mut Builder, queries: Value, keys: Value, scale: Option<f64>) -> Result<Value> {
     let keys = shared(b, keys, queries)?;
+    let wide = b.dtype(queries).as_float();
     let scale = match scale {
-        Some(scale) => b.scalar(DType::F32, scale)?,
-        None => b.size_value(b.dim(queries, 3), DType::F32).and_then(|size| b.rsqrt(size))?,
+        Some(scale) => b.scalar(wide, scale)?,
+        None => b.size_value(b.dim(queries, 3), wide).and_then(|size| b.rsqrt(size))?,
     };
     // Scaling before the product keeps 16-bit scores from overflowing.
     let scaled = b.in_f32(queries, |b, wide| b.mul(wide, scale))?;

@@ -135,7 +135,7 @@ fn local_response(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
         before[1] = (size - 1) / 2;
         after[1] = size / 2;
         let squares = b.square(x)?;
-        let zero = b.scalar(DType::F32, 0.0)?;
+        let zero = b.scalar(b.dtype(x), 0.0)?;
         let padded = b.pad(squares, &before, &after, zero)?;
         let mut sum = b.narrow(padded, 1, Expr::ZERO, channels.clone())?;
         for shift in 1..size {

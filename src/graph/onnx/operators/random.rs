@@ -46,6 +46,7 @@ fn uniform(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let low = n.float("low", 0.0)?;
     let high = n.float("high", 1.0)?;
     let fraction = b.uniform(seed(b, n)?, &shape)?;
+    let fraction = b.cast(fraction, dtype.as_float())?;
     let mut y = b.affine(fraction, high - low, low)?;
     // Rounding must not reach `high`.
     if low < high {
@@ -69,6 +70,7 @@ fn just_below(dtype: DType, bound: f64) -> f64 {
 fn normal(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let (dtype, shape) = result(b, n)?;
     let standard = b.normal(seed(b, n)?, &shape)?;
+    let standard = b.cast(standard, dtype.as_float())?;
     let y = b.affine(standard, n.float("scale", 1.0)?, n.float("mean", 0.0)?)?;
     b.cast(y, dtype)
 }
@@ -77,6 +79,7 @@ fn bernoulli(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let x = n.input(0)?;
     let chance = b.widen(x)?;
     let draw = b.uniform(seed(b, n)?, &b.shape(x))?;
+    let draw = b.cast(draw, b.dtype(x).as_float())?;
     let is_one = b.lt(draw, chance)?;
     b.cast(is_one, n.dtype("dtype")?.unwrap_or(b.dtype(x)))
 }
@@ -93,10 +96,11 @@ fn dropout(b: &mut Builder, n: &OnnxNode) -> Result<Vec<Value>> {
         |operand: Value| b.view_as(operand, Vec::new()).map_err(|_| error!("it takes one ratio and one mode"));
     let is_training = single(mode)?;
     let ratio = n.optional(1).map(single).transpose()?;
-    let ratio = ratio.map_or(b.scalar(DType::F32, 0.5), |ratio| b.widen(ratio))?;
+    let ratio = ratio.map_or(b.scalar(b.dtype(x).as_float(), 0.5), |ratio| b.widen(ratio))?;
     let zero = b.splat(ratio, 0.0)?;
     let ratio = b.select(is_training, ratio, zero)?;
     let draw = b.uniform(seed(b, n)?, &b.shape(x))?;
+    let draw = b.cast(draw, b.dtype(x).as_float())?;
     let is_kept = b.ge(draw, ratio)?;
     let factor = b.number_then(1.0, BinaryOp::Sub, ratio).and_then(|share| b.reciprocal(share))?;
     let y = b.in_f32(x, |b, x| b.mul(x, factor).and_then(|scaled| b.select(is_kept, scaled, zero)))?;

@@ -6,7 +6,7 @@ use super::onnxruntime::times_quantized;
 use super::{OnnxNode, OperatorTable, dims};
 use crate::graph::dims::binding_advice;
 use crate::graph::error::{Result, ensure, error};
-use crate::graph::{BinaryOp, Builder, CompareOp, DType, Expr, Value, limits};
+use crate::graph::{BinaryOp, Builder, CompareOp, Expr, Value, limits};
 
 pub const OPERATORS: OperatorTable = &[
     ("GRU", Mostly(is_generated, unroll)),
@@ -192,7 +192,7 @@ impl Cell {
         let shape = [batch, self.size.clone()];
         let part = |slot: usize| {
             let given = n.optional(slot).map(|all| pick(b, all, n.flag("layout", false)?.into(), direction));
-            let state = given.unwrap_or_else(|| b.scalar(DType::F32, 0.0))?;
+            let state = given.unwrap_or_else(|| b.scalar(b.dtype(n.input(0)?), 0.0))?;
             b.widen(state).and_then(|state| b.broadcast(state, &shape))
         };
         (5..if self.kind == Kind::Lstm { 7 } else { 6 }).map(part).collect()

@@ -48,13 +48,9 @@ fn pool(
     reduction(b, x, &(2..b.rank(x) as i64).collect::<Vec<_>>(), true)
 }
 
-/// Computes in f32, integers too, and converts back.
-fn through_f32(
-    b: &mut Builder,
-    x: Value,
-    function: impl FnOnce(&mut Builder, Value) -> Result<Value>,
-) -> Result<Value> {
-    let result = b.cast(x, DType::F32).and_then(|wide| function(b, wide))?;
+/// Computes in f32 or f64, integers too, and converts back.
+fn in_floats(b: &mut Builder, x: Value, function: impl FnOnce(&mut Builder, Value) -> Result<Value>) -> Result<Value> {
+    let result = b.cast(x, b.dtype(x).as_float()).and_then(|wide| function(b, wide))?;
     b.cast(result, b.dtype(x))
 }
 
@@ -65,7 +61,7 @@ fn sum_of_squares(b: &mut Builder, x: Value, axes: &[i64], keep: bool) -> Result
 
 pub fn norm(b: &mut Builder, x: Value, axes: &[i64], keep: bool, p: f64) -> Result<Value> {
     ensure!(p > 0.0, "the order `p` of a norm must be positive, not {p}");
-    through_f32(b, x, |b, x| {
+    in_floats(b, x, |b, x| {
         if p == 2.0 {
             return sum_of_squares(b, x, axes, keep).and_then(|sum| b.sqrt(sum));
         }
@@ -75,11 +71,11 @@ pub fn norm(b: &mut Builder, x: Value, axes: &[i64], keep: bool, p: f64) -> Resu
 }
 
 fn log_sum(b: &mut Builder, x: Value, axes: &[i64], keep: bool) -> Result<Value> {
-    through_f32(b, x, |b, x| b.reduce_sum(x, axes, keep).and_then(|sum| b.log(sum)))
+    in_floats(b, x, |b, x| b.reduce_sum(x, axes, keep).and_then(|sum| b.log(sum)))
 }
 
 fn log_sum_exp(b: &mut Builder, x: Value, axes: &[i64], keep: bool) -> Result<Value> {
-    through_f32(b, x, |b, x| {
+    in_floats(b, x, |b, x| {
         b.over(x, axes, keep, |b, axes| {
             let max = b.reduce(ReduceOp::Max, x, axes)?;
             let exp = b.sub(x, max).and_then(|shifted| b.exp(shifted))?;

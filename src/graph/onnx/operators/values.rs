@@ -102,6 +102,6 @@ fn fractions(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let ratio = b.div(span, delta)?;
     let count = b.ceil(ratio).and_then(|count| b.cast(count, DType::I64))?;
     let count = b.known_size(count).map_err(|error| error.about("the length of a Range of fractions"))?;
-    let steps = b.iota([count.at_least(0)], 0).and_then(|steps| b.cast(steps, DType::F32))?;
+    let steps = b.iota([count.at_least(0)], 0).and_then(|steps| b.cast(steps, b.dtype(delta)))?;
     b.mul(steps, delta).and_then(|offsets| b.add(offsets, start))
 }

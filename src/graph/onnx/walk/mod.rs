@@ -232,8 +232,7 @@ impl<'m> Importer<'m> {
             attributes,
         };
         for name in &proto.input {
-            let converted = self.cast_double(proto, &node, scope)?;
-            node.inputs.push(if converted.is_some() { converted } else { self.value(name, scope)? });
+            node.inputs.push(self.value(name, scope)?);
         }
         let results = match (self.function(proto), operators::handling(proto.domain(), &proto.op_type)) {
             (Some(function), _) => self.inline(function, &node, &origin, scope)?,
@@ -266,27 +265,6 @@ impl<'m> Importer<'m> {
         converter: impl FnOnce(&mut Builder, &OnnxNode) -> Result<Vec<Value>>,
     ) -> Result<Vec<Value>> {
         self.builder.within(node.name.clone(), |b| stand_ins::convert(b, node, converter))
-    }
-
-    /// For the first input of a cast, if it is a float64 constant: that constant in the cast's dtype.
-    fn cast_double(
-        &mut self,
-        proto: &'m proto::Node,
-        node: &OnnxNode,
-        scope: &mut NameScope<'m>,
-    ) -> Result<Option<Value>> {
-        let (Some(&Slot::Stored(stored)), []) = (scope.slots.get(&*proto.input[0]), &node.inputs[..]) else {
-            return Ok(None);
-        };
-        let target = match (node.op, proto.input.get(1)) {
-            _ if ElementType::from_code(stored.data_type.into()) != Ok(ElementType::Double) => None,
-            ("Cast", _) => node.element_type("to")?,
-            ("CastLike", Some(like)) => self.value(like, scope)?.map(|like| ElementType::of(&self.builder, like)),
-            _ => None,
-        };
-        let Some(ElementType::Plain(dtype)) = target else { return Ok(None) };
-        let tensor = self.files.converted(stored, dtype)?;
-        self.builder.named(&proto.input[0], |b| b.constant(&tensor)).map(Some)
     }
 
     fn function(&self, node: &proto::Node) -> Option<&'m proto::Function> {

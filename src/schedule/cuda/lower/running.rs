@@ -53,7 +53,8 @@ impl Running {
             }
             Intake::Compensated => {
                 let sum = self.own_share("_step");
-                let next = Formula::binary(BinaryOp::Add, DType::F32, sum.read(), term);
+                let LocalType::Element(dtype) = self.kind else { unreachable!("a sum's state is one float") };
+                let next = Formula::binary(BinaryOp::Add, dtype, sum.read(), term);
                 vec![Stmt::only_if(counts, Stmt::Assign(sum, next))]
             }
             Intake::Together(place) => vec![

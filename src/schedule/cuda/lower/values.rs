@@ -150,6 +150,7 @@ impl<'a> Values<'a> {
         let shares_divisor = !is_strict && self.per_slot[id] && !self.per_slot[second];
         match (op, dtype) {
             (BinaryOp::Mul, DType::F32) if !may_contract => float(FloatForm::RoundedProduct, [a, b]),
+            (BinaryOp::Mul, DType::F64) if !may_contract => float(FloatForm::RoundedDoubleProduct, [a, b]),
             (BinaryOp::Div, DType::F32) if shares_divisor => match self.body.coarse[id] {
                 true if self.body.nest.has_safe_reciprocal(second) => {
                     float(FloatForm::RoundedProduct, [a, float(FloatForm::Reciprocal, [b])])

@@ -25,7 +25,8 @@ const DTYPES: [DType; 20] = {
 };
 
 /// The graphs of these seeds, side by side in one, and sizes for its dimensions. Building is most of a test's time.
-pub fn graphs(seeds: Range<u64>) -> (Graph, Dims) {
+/// With `has_doubles`, one graph in three has f64 in place of f32, and f32 in place of bf16.
+pub fn graphs(seeds: Range<u64>, has_doubles: bool) -> (Graph, Dims) {
     let mut b = Builder::new();
     let mut dims = Dims::new();
     for seed in seeds {
@@ -41,6 +42,7 @@ pub fn graphs(seeds: Range<u64>) -> (Graph, Dims) {
             is_large,
             is_dynamic,
             most_elements,
+            wide: if has_doubles && seed % 3 == 0 { DType::F64 } else { DType::F32 },
             inputs: 0,
             values: Vec::new(),
         };
@@ -63,12 +65,14 @@ struct Draw<'a> {
     is_large: bool,
     is_dynamic: bool,
     most_elements: i64,
+    /// The widest float.
+    wide: DType,
     inputs: usize,
     values: Vec<Value>,
 }
 
 fn is_float(dtype: DType) -> bool {
-    matches!(dtype, DType::F32 | DType::F16 | DType::BF16)
+    matches!(dtype, DType::F64 | DType::F32 | DType::F16 | DType::BF16)
 }
 
 impl Draw<'_> {
@@ -103,7 +107,7 @@ impl Draw<'_> {
     fn graph(&mut self) -> Result<(), GraphError> {
         let mut shape = if self.is_large { self.large_shape() } else { self.small_shape() };
         self.rng.shuffle(&mut shape);
-        let dtype = self.pick(&DTYPES);
+        let dtype = self.dtype(&DTYPES);
         let mut x = self.input(dtype, shape)?;
         let steps = self.rng.usize(1..8);
         let early_reduction = (self.is_large && self.rng.u8(..4) > 0).then(|| self.rng.usize(..steps.min(3)));
@@ -150,7 +154,7 @@ impl Draw<'_> {
         if shape.len() < 2 || shape.iter().any(|dim| self.size(dim) == 0) {
             return Ok(());
         }
-        let x = self.b.cast(x, DType::F32)?;
+        let x = self.b.cast(x, self.wide)?;
         let x = self.b.tanh(x)?;
         let last = shape.len() as i64 - 1;
         let y = if self.rng.bool() { self.b.softmax(x, last)? } else { self.b.rms_norm(x, None, last, 1e-3)? };
@@ -172,6 +176,14 @@ impl Draw<'_> {
 
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
         choices[self.rng.usize(..choices.len())]
+    }
+
+    fn dtype(&mut self, choices: &[DType]) -> DType {
+        match self.pick(choices) {
+            DType::F32 => self.wide,
+            DType::BF16 if self.wide == DType::F64 => DType::F32,
+            other => other,
+        }
     }
 
     fn size(&self, dim: &Expr) -> i64 {
@@ -263,9 +275,9 @@ impl Draw<'_> {
             }
             5 => {
                 let source = if is_float(dtype) {
-                    self.pick(&DTYPES[..11])
+                    self.dtype(&DTYPES[..11])
                 } else {
-                    self.pick(&[DType::I32, DType::I64, DType::F32])
+                    self.pick(&[DType::I32, DType::I64, self.wide])
                 };
                 self.chain(source, shape, depth - 1).and_then(|x| self.b.cast(x, dtype))
             }
@@ -356,7 +368,7 @@ impl Draw<'_> {
     }
 
     fn cast(&mut self, x: Value) -> Drawn {
-        let dtype = self.pick(&DTYPES);
+        let dtype = self.dtype(&DTYPES);
         self.b.cast(x, dtype)
     }
 
@@ -493,7 +505,7 @@ impl Draw<'_> {
 
     fn log_sum_exp(&mut self, x: Value, axes: &[i64]) -> Drawn {
         let dtype = self.b.dtype(x);
-        let x = self.b.cast(x, DType::F32)?;
+        let x = self.b.cast(x, self.wide)?;
         let max = self.b.reduce_max(x, axes, true)?;
         let shifted = self.b.sub(x, max)?;
         let terms = self.b.exp(shifted)?;
@@ -506,7 +518,7 @@ impl Draw<'_> {
     /// The variance over `axes`, or `x` normalised by it, as instance and batch norms do.
     fn variance(&mut self, x: Value, axes: &[i64]) -> Drawn {
         let dtype = self.b.dtype(x);
-        let x = self.b.cast(x, DType::F32)?;
+        let x = self.b.cast(x, self.wide)?;
         let mean = self.b.reduce_mean(x, axes, true)?;
         let centred = self.b.sub(x, mean)?;
         let squares = self.b.mul(centred, centred)?;

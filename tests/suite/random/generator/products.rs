@@ -12,7 +12,7 @@ const WORK: i64 = 24;
 impl Draw<'_> {
     /// One or two products that share their left factor, which may be `earlier`.
     pub fn products(&mut self, earlier: Value) -> Result<(), GraphError> {
-        let dtype = self.pick(&[DType::F16, DType::F16, DType::BF16, DType::F32, DType::I8]);
+        let dtype = self.dtype(&[DType::F16, DType::F16, DType::BF16, DType::F32, DType::I8]);
         let shape = self.b.shape(earlier);
         let left = if (1..=4).contains(&shape.len()) && self.rng.u8(..3) == 0 {
             let bounded = self.b.cast(earlier, DType::F32).and_then(|x| self.b.tanh(x))?;
@@ -45,7 +45,7 @@ impl Draw<'_> {
         let right = self.factor(dtype, [own_batch, &[shape[shape.len() - 1].clone(), columns.clone()]].concat())?;
         let wide = match dtype {
             DType::I8 => DType::I32,
-            _ => self.pick(&[dtype, dtype, DType::F32]),
+            _ => self.pick(&[dtype, dtype, self.wide]),
         };
         let [left, right] = [left, right].map(|factor| self.b.cast(factor, wide));
         let product = self.b.matmul(left?, right?)?;
@@ -56,7 +56,7 @@ impl Draw<'_> {
     }
 
     pub fn attention(&mut self) -> Result<(), GraphError> {
-        let dtype = self.pick(&[DType::F16, DType::BF16, DType::F32]);
+        let dtype = self.dtype(&[DType::F16, DType::BF16, DType::F32]);
         let batch = self.extent(2);
         let key_heads = self.pick(&[1, 1, 2, 3]);
         let sharing = self.pick(&[1, 1, 2]);
@@ -79,7 +79,7 @@ impl Draw<'_> {
         let key = self.b.transpose(key?, &[0, 1, 3, 2])?;
         let mut scores = self.b.matmul(query, key)?;
         if self.rng.bool() {
-            scores = self.b.cast(scores, DType::F32)?;
+            scores = self.b.cast(scores, self.wide)?;
         }
         scores = self.with_number(scores, ascfuse::Builder::mul, (depth as f64).sqrt().recip())?;
         let scores = self.masked(scores, [queries, keys])?;

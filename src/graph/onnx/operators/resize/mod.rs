@@ -50,7 +50,7 @@ fn resize(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
         exclude_outside: n.flag("exclude_outside", false)?,
     };
     let axes = resolve_axes(&n.ints("axes")?.unwrap_or_else(|| (0..b.rank(x) as i64).collect()), b.rank(x))?;
-    let mut y = if method.mode == "nearest" { x } else { b.cast(x, DType::F32)? };
+    let mut y = if method.mode == "nearest" { x } else { b.cast(x, b.dtype(x).as_float())? };
     let from: Vec<Expr> = axes.iter().map(|&axis| b.dim(x, axis)).collect();
     for (axis, target) in axes.into_iter().zip(targets(b, n, &from, if is_old { 1 } else { 2 })?) {
         y = method.resample(b, y, axis, target)?;
@@ -170,7 +170,7 @@ impl Sampling {
         let mut terms = Vec::new();
         for tap in taps() {
             let weights = sources.iter().zip(&totals).map(|(&source, total)| weight(source, tap) / total);
-            let weights = b.constant(&Tensor::from_f64(DType::F32, vec![sources.len()], weights)?)?;
+            let weights = b.constant(&Tensor::from_f64(b.dtype(x), vec![sources.len()], weights)?)?;
             let weights = along(b, weights, axis, b.rank(x))?;
             let samples = gather(b, &|source| source.floor() + tap)?;
             terms.push(b.mul(samples, weights)?);

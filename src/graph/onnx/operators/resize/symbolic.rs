@@ -31,7 +31,7 @@ impl Sampling {
             b.gather(x, clamped, axis as i64).map(|samples| (samples, clamped))
         };
         if self.mode == "nearest" {
-            let (position, _) = self.nearest_line(line).whole_and_rest(b, to)?;
+            let (position, _) = self.nearest_line(line).whole_and_rest(b, to, DType::F32)?;
             return Ok(sample(b, position)?.0);
         }
         let stretch = match self.antialias {
@@ -40,7 +40,7 @@ impl Sampling {
             })?,
             false => 1.0,
         };
-        let (base, rest) = line.whole_and_rest(b, to)?;
+        let (base, rest) = line.whole_and_rest(b, to, b.dtype(x))?;
         let mut samples = Vec::new();
         let mut weights = Vec::new();
         for tap in self.taps(stretch)? {
@@ -110,16 +110,16 @@ pub fn cubic_weight(b: &mut Builder, distance: Value, a: f64) -> Result<Value> {
 }
 
 impl Line {
-    /// For `count` positions, the i32 whole part of each and the f32 rest.
-    fn whole_and_rest(self, b: &mut Builder, count: Expr) -> Result<(Value, Value)> {
+    /// For `count` positions, the i32 whole part of each and the rest in `dtype`.
+    fn whole_and_rest(self, b: &mut Builder, count: Expr, dtype: DType) -> Result<(Value, Value)> {
         let numerators =
             b.push(Op::Iota { start: self.offset, steps: vec![self.step] }, &[], DType::I64, vec![count])?;
         let divisor = b.size_value(self.divisor, DType::I64)?;
         let quotient = b.div(numerators, divisor)?;
         let remainder = b.mul(quotient, divisor).and_then(|multiple| b.sub(numerators, multiple))?;
         let whole = b.cast(quotient, DType::I32).and_then(|raised| b.with_number(raised, BinaryOp::Sub, 1.0))?;
-        let remainder = b.cast(remainder, DType::F32)?;
-        let divisor = b.cast(divisor, DType::F32)?;
+        let remainder = b.cast(remainder, dtype)?;
+        let divisor = b.cast(divisor, dtype)?;
         Ok((whole, b.div(remainder, divisor)?))
     }
 }
