@@ -41,14 +41,21 @@ class Graph:
         self._native = native
 
     @staticmethod
-    def load(path: str | PathLike[str], dims: Mapping[str, int | str] | None = None) -> Graph:
-        """Reads an ONNX or JSON model. In `dims` a number fixes a dimension, and text is a rule as for `constrain`."""
-        return Graph(_native.Graph.load(path, *_sizes_and_rules(dims or {})))
+    def load(
+        path: str | PathLike[str], dims: Mapping[str, int | str] | None = None, aliases: Mapping[str, str] | None = None
+    ) -> Graph:
+        """Reads an ONNX or JSON model. In `dims` a number fixes a dimension, and text is a rule as for `constrain`.
+
+        `aliases` names, for an output, the input that it is written into.
+        """
+        return Graph(_native.Graph.load(path, *_sizes_and_rules(dims or {}), dict(aliases or {})))
 
     @staticmethod
-    def from_bytes(model: bytes, dims: Mapping[str, int | str] | None = None) -> Graph:
+    def from_bytes(
+        model: bytes, dims: Mapping[str, int | str] | None = None, aliases: Mapping[str, str] | None = None
+    ) -> Graph:
         """Reads a serialized ONNX or JSON model, which cannot have external data."""
-        return Graph(_native.Graph.from_bytes(model, *_sizes_and_rules(dims or {})))
+        return Graph(_native.Graph.from_bytes(model, *_sizes_and_rules(dims or {}), dict(aliases or {})))
 
     @property
     def dims(self) -> list[str]:

@@ -18,14 +18,17 @@ pub struct Compiled(pub ascfuse::Compiled);
 
 /// For each dimension a range or a formula, as text.
 type Rules = BTreeMap<String, String>;
+/// For each output the input that it is written into.
+type Aliases = BTreeMap<String, String>;
 
 fn parsed(rules: Rules) -> Result<Vec<(String, DimRule)>, ascfuse::GraphError> {
     rules.into_iter().map(|(name, rule)| Ok((name, rule.parse()?))).collect()
 }
 
-fn with_dims(dims: Dims, rules: Rules) -> Result<LoadOptions<'static>, ascfuse::GraphError> {
+fn load_options(dims: Dims, rules: Rules, aliases: Aliases) -> Result<LoadOptions<'static>, ascfuse::GraphError> {
     let mut options = LoadOptions::default();
     options.dims = dims;
+    options.aliases = aliases;
     options.dim_rules = parsed(rules)?;
     Ok(options)
 }
@@ -33,13 +36,13 @@ fn with_dims(dims: Dims, rules: Rules) -> Result<LoadOptions<'static>, ascfuse::
 #[pymethods]
 impl Graph {
     #[staticmethod]
-    fn load(py: Python, path: PathBuf, dims: Dims, rules: Rules) -> PyResult<Self> {
-        detached(py, || Ok(Self(ascfuse::Graph::load(path, &with_dims(dims, rules)?)?)))
+    fn load(py: Python, path: PathBuf, dims: Dims, rules: Rules, aliases: Aliases) -> PyResult<Self> {
+        detached(py, || Ok(Self(ascfuse::Graph::load(path, &load_options(dims, rules, aliases)?)?)))
     }
 
     #[staticmethod]
-    fn from_bytes(py: Python, model: Vec<u8>, dims: Dims, rules: Rules) -> PyResult<Self> {
-        detached(py, || Ok(Self(ascfuse::Graph::from_bytes(model, &with_dims(dims, rules)?)?)))
+    fn from_bytes(py: Python, model: Vec<u8>, dims: Dims, rules: Rules, aliases: Aliases) -> PyResult<Self> {
+        detached(py, || Ok(Self(ascfuse::Graph::from_bytes(model, &load_options(dims, rules, aliases)?)?)))
     }
 
     #[staticmethod]

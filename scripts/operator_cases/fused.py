@@ -1,6 +1,7 @@
 """What onnxruntime's optimiser writes: norms, products with their neighbours, and attention."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .case import Case, Dims
 
@@ -86,6 +87,27 @@ def group_query() -> Case:
     return c
 
 
+def shared_cache() -> Case:
+    """Steps in a cache with room to spare. It ends in zeros, so onnxruntime gives what it would in one buffer."""
+    runs = [(2, 3, 6, 3), (1, 2, 7, 4), (2, 1, 5, 5)]
+    c = Case("shared_cache", [dict(zip("BSPT", sizes, strict=True)) for sizes in runs])
+
+    def lengths(dims: dict[str, int]) -> NDArray[np.int64]:
+        return dims["T"] - np.arange(dims["B"]) * 2 * (dims["S"] == 1)
+
+    def tokens(sizes: list[int], dims: dict[str, int]) -> NDArray[np.float64]:
+        is_used = np.arange(dims["P"])[:, None] < lengths(dims)[:, None, None, None]
+        return np.where(is_used, c.random.integers(-8, 8, sizes) / 8, 0)
+
+    q, k, v = c.floats("B", "S", 32), c.floats("B", "S", 16), c.floats("B", "S", 16)
+    past = [c.given(["B", 1, "P", 16], tokens, np.float32) for _ in range(2)]
+    last = c.given(["B"], lambda _, dims: lengths(dims) - 1, np.int32)
+    total = c.op("Cast", c.size(c.floats("T"), 0), to=6)
+    inputs = q, k, v, *past, last, total, c.weights(8, 8), c.weights(8, 8)
+    c.show("ms.GroupQueryAttention", *inputs, results=3, num_heads=2, kv_num_heads=1, do_rotary=1)
+    return c
+
+
 def gpu_forms() -> Case:
     """Each beside standard operators, or a plainer form of itself, that say the same."""
     c = Case("gpu_forms")
@@ -124,4 +146,4 @@ def gpu_forms() -> Case:
 
 def cases() -> list[Case]:
     """This module's cases."""
-    return [norms(), products(), attention(), group_query(), gpu_forms()]
+    return [norms(), products(), attention(), group_query(), shared_cache(), gpu_forms()]

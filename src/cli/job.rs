@@ -8,6 +8,7 @@ use ascfuse::{
     Compiled, Device, DimRule, Dims, Error, Graph, LoadOptions, RunOptions, Session, Stage, Tensors, reference,
     tensor_file,
 };
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 pub struct Invocation<'a> {
@@ -64,13 +65,32 @@ impl ModelArgs {
 }
 
 pub fn load(model: &ModelArgs, dims: Dims, inputs: Option<&Tensors>, dynamic: bool) -> Result<Graph> {
+    load_for(None, model, dims, inputs, dynamic)
+}
+
+/// The graph as the folder `sources` was compiled from it, if there is one: its aliases may change what the graph means.
+fn load_for(
+    sources: Option<&Path>,
+    model: &ModelArgs,
+    dims: Dims,
+    inputs: Option<&Tensors>,
+    dynamic: bool,
+) -> Result<Graph> {
     model.refuse_bundle()?;
     let mut options = LoadOptions::default();
+    options.aliases = sources.and_then(planned_aliases).unwrap_or_else(|| model.flags.alias.iter().cloned().collect());
     options.dims = dims;
     options.dim_rules = model.dim_rules();
     options.inputs = inputs;
     options.dynamic = dynamic;
     Ok(working("Reading the model", || Graph::load(&model.path, &options))?)
+}
+
+/// `None` for a plan that cannot be read, which reading the whole folder then reports.
+fn planned_aliases(folder: &Path) -> Option<BTreeMap<String, String>> {
+    let text = std::fs::read(folder.join("plan.json")).ok()?;
+    let mut plan: serde_json::Value = serde_json::from_slice(&text).ok()?;
+    serde_json::from_value(plan.get_mut("aliases")?.take()).ok()
 }
 
 /// The graph of a bundle. It has only the dimensions that were left unbound when it was compiled.
@@ -115,7 +135,13 @@ impl<'a> Invocation<'a> {
         let mut dims = model.dims()?;
         let graph = match model.bundle() {
             Some(folder) => load_bundle(folder, model, place, &dims)?,
-            None => load(model, dims.clone(), Some(&inputs), place.dynamic || place.from.is_some())?,
+            None => load_for(
+                place.from.as_deref(),
+                model,
+                dims.clone(),
+                Some(&inputs),
+                place.dynamic || place.from.is_some(),
+            )?,
         };
         dims.extend(graph.infer_dims(&inputs, &dims).with_context(|| path.display().to_string())?);
         Ok(Self { model, place, graph, inputs, dims, inputs_file: Some(path), estimates: false })
@@ -146,12 +172,12 @@ impl<'a> Invocation<'a> {
             let inputs = random_inputs(&graph.bind(&dims)?, data.seed)?;
             return Ok(Self { model, place, graph, inputs, dims, inputs_file: None, estimates });
         }
-        let partly_bound = load(model, dims.clone(), None, true)?;
+        let partly_bound = load_for(place.from.as_deref(), model, dims.clone(), None, true)?;
         let unbound = partly_bound.dims();
         let symbolic = if dims.is_empty() || !place.dynamic && place.from.is_none() {
             None
         } else {
-            Some(load(model, Dims::new(), None, true)?)
+            Some(load_for(place.from.as_deref(), model, Dims::new(), None, true)?)
         };
         if let Some(folder) = &place.from {
             dims = Compiled::read(folder, &partly_bound)?.bound_dims().into_iter().chain(dims).collect();

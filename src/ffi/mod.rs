@@ -89,7 +89,8 @@ fn compile_as_asked(
     };
     let rules = request.dim_rules.into_iter().map(|(name, rule)| rule.parse().map(|rule| (name, rule)));
     let dim_rules = rules.collect::<Result<_, _>>()?;
-    let graph = read(&LoadOptions { dims: request.dims, dim_rules, ..LoadOptions::default() })?;
+    let aliases = options.aliases.clone();
+    let graph = read(&LoadOptions { dims: request.dims, dim_rules, aliases, ..LoadOptions::default() })?;
     compile(&graph, &options)
 }
 

@@ -1,5 +1,6 @@
 //! Outputs that are written into the memory of inputs. Whether the steps can be ordered for that is for planning to say.
 
+use super::dims::binding_advice;
 use super::error::{Result, ensure, error, suggestion};
 use super::{Graph, NodeId, Op};
 use std::collections::{BTreeMap, BTreeSet};
@@ -47,9 +48,22 @@ impl Graph {
         let read = &self[read];
         ensure!(read.op == Op::Input(None), "`{input}` is a view with strides, but an output is dense");
         ensure!(!self.fixed.contains_key(input), "`{input}` was fixed when compiling, so it must keep its value");
+        let has = written.elements();
+        let room = read.elements();
+        let fits = has == room || {
+            let ranges = self.ranges();
+            ranges.prove(&has, &room) && ranges.prove(&room, &has)
+        };
+        let advice = match (&has - &room).as_const() {
+            Some(_) => String::new(),
+            None => format!(
+                "; {}, or give ranges that make them agree (--dim NAME=LOW..HIGH)",
+                binding_advice([&has, &room])
+            ),
+        };
         ensure!(
-            written.dtype == read.dtype && written.elements() == read.elements(),
-            "`{output}` is {} {:?} and `{input}` is {} {:?}, but they need one dtype and as many elements",
+            written.dtype == read.dtype && fits,
+            "`{output}` is {} {:?} and `{input}` is {} {:?}, but they need one dtype and as many elements{advice}",
             written.dtype,
             written.shape,
             read.dtype,

@@ -5,7 +5,7 @@ use super::dims::{self, Dims};
 use super::error::{Result, ensure, error};
 use super::{Builder, Graph, Node, Tensors, json, limits};
 use bytes::Bytes;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
@@ -22,6 +22,9 @@ pub struct LoadOptions<'a> {
     pub inputs: Option<&'a Tensors>,
     /// Leaves the dimensions symbolic even though `inputs` settle them.
     pub dynamic: bool,
+    /// By an output's name, the input into whose memory it is written. The graph keeps them, so they need not be in the
+    /// options of a compilation too. Only here do they tell GroupQueryAttention that its cache is one buffer.
+    pub aliases: BTreeMap<String, String>,
 }
 
 impl LoadOptions<'_> {
@@ -41,11 +44,12 @@ impl LoadOptions<'_> {
         if self.dynamic { Bindings::new(&self.dims, &self.dim_rules) } else { Ok(at_inputs) }
     }
 
-    /// Tells `builder` the sizes of the inputs, and the rules for all others.
+    /// Tells `builder` the sizes of the inputs, the rules for all others, and the aliases.
     pub(super) fn inform(&self, builder: &mut Builder, declared: &[Node], bindings: &Bindings) -> Result<()> {
         let declared: Vec<&Node> = declared.iter().collect();
         let example = self.inputs.map(|inputs| dims::solve(&declared, inputs, &self.dims)).transpose()?;
         builder.expect_sizes(example.unwrap_or_default(), bindings.requirements(&self.dim_rules)?);
+        self.aliases.iter().for_each(|(output, input)| builder.alias(output, input));
         Ok(())
     }
 

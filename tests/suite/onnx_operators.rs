@@ -103,6 +103,28 @@ fn kernels_repeat_sizes_of_one_and_take_bounds_of_either_sign() {
 }
 
 #[test]
+fn group_query_attention_moves_only_its_tokens_in_a_shared_cache() {
+    let case = &cases()["shared_cache"];
+    let mut options = LoadOptions::default();
+    let aliases = [("GroupQueryAttention2_1", "x3"), ("GroupQueryAttention2_2", "x4")];
+    options.aliases = aliases.map(|(output, input)| (output.to_owned(), input.to_owned())).into();
+    let graph = Graph::load(&case.path, &options).unwrap();
+    let mut session =
+        ascfuse::compile(&graph, &Options::new(Target::Cuda)).unwrap().load(&RunOptions::default()).unwrap();
+    for run in &case.runs {
+        case.assert_right(&graph, &run.inputs, &run.outputs);
+        case.assert_right(&graph, &run.inputs, &session.run(&run.inputs).unwrap());
+    }
+
+    let moved = |capacity: i64| {
+        let step = [("B", 1), ("S", 1), ("T", 6), ("P", capacity)].map(|(name, size)| (name.to_owned(), size));
+        let compiled = ascfuse::compile(&graph.bind(&step.into()).unwrap(), &Options::new(Target::Ascend910b)).unwrap();
+        compiled.plan().kernels.iter().map(|kernel| kernel.least_bytes.to_string()).collect::<Vec<_>>()
+    };
+    assert_eq!(moved(64), moved(4096));
+}
+
+#[test]
 fn float64_is_folded_on_ascend_and_computed_on_cuda() {
     assert_kernels_are_right("float64", Target::Ascend950);
     assert_kernels_are_right("float64_data", Target::Cuda);

@@ -34,6 +34,19 @@ fn an_alias_is_in_the_plan_and_spares_the_copy() {
 }
 
 #[test]
+fn ranges_can_show_that_an_alias_fits() {
+    let text = r#"{"version": 1, "inputs": [{"name": "x", "dtype": "f32", "shape": [64]}, {"name": "n", "dtype": "f32", "shape": ["N"]}],
+        "nodes": [{"name": "y", "op": "fill", "dtype": "f32", "shape": ["max(N, 64)"], "value": 1}], "outputs": ["y"]}"#;
+    let graph = Graph::from_json(text).unwrap();
+    let mut options = Options::new(Target::Cuda);
+    options.aliases.insert("y".to_owned(), "x".to_owned());
+    let refusal = ascfuse::compile(&graph, &options).unwrap_err().to_string();
+    assert!(refusal.contains("bind `N` with --dim N=SIZE, or give ranges"), "{refusal}");
+    let limited = graph.constrain(&[("N".to_owned(), "1..64".parse().unwrap())]).unwrap();
+    assert_eq!(ascfuse::compile(&limited, &options).unwrap().plan().aliases, options.aliases);
+}
+
+#[test]
 fn a_kept_input_gathers_the_updates_of_every_run() {
     let graph = scatter(Combine::Add, 100);
     let mut options = Options::new(Target::Ascend910b);

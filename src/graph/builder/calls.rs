@@ -60,6 +60,11 @@ impl Builder {
         self.operator("scatter_nd", |b| b.call("ScatterND", [combine.attribute()], &[data, indices, updates]))
     }
 
+    /// ONNX TensorScatter: `cache`, with the `tokens` of each row of the batch along axis -2, from that row's start.
+    pub(in crate::graph) fn store_tokens(&mut self, cache: Value, tokens: Value, starts: Value) -> Result<Value> {
+        self.call("TensorScatter", [], &[cache, tokens, starts])
+    }
+
     /// The one result of a standard operator.
     fn call<'a>(
         &mut self,

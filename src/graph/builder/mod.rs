@@ -226,6 +226,12 @@ impl Builder {
         self.graph.aliases.insert(output.to_owned(), input.to_owned());
     }
 
+    /// Whether the value is an input into which some output is written.
+    pub(super) fn is_overwritten(&self, value: Value) -> bool {
+        let node = self.node(value);
+        matches!(node.op, Op::Input(_)) && self.graph.aliases.values().any(|input| **input == *node.name)
+    }
+
     /// Verifies the graph, and drops what no output needs.
     pub fn finish(self) -> Result<Graph> {
         let mut names = FxHashSet::default();
@@ -234,6 +240,7 @@ impl Builder {
         }
         let mut graph = self.graph.ordered();
         graph.name_nodes();
+        graph.require_first(self.rules);
         graph.verify()?;
         graph.requirements.retain(|it| !it.low.never_exceeds(&it.high));
         Ok(graph)

@@ -27,9 +27,9 @@ pub fn read(text: &str, options: &LoadOptions) -> Result<Graph> {
         options.inform(&mut reader.builder, &inputs, &sizes.bound)?;
         reader.add_all(file, &mut sizes)?;
         options.check_dim_names(&sizes.seen)?;
-        let mut graph = reader.builder.finish()?;
-        graph.require_first(sizes.bound.requirements(&options.dim_rules)?);
-        Ok(graph)
+        // They replace those of the file.
+        options.aliases.iter().for_each(|(output, input)| reader.builder.alias(output, input));
+        reader.builder.finish()
     })();
     graph.map_err(|error| {
         let line = error.node().and_then(|name| line_of(text, name));

@@ -66,9 +66,7 @@ pub(super) fn import(bytes: bytes::Bytes, path: Option<&Path>, options: &LoadOpt
             .map_err(|error| error.about(format!("output `{}`", output.name)))?;
         b.output(&output.name, value);
     }
-    let mut graph = b.finish()?;
-    graph.require_first(bindings.requirements(&options.dim_rules)?);
-    Ok(graph)
+    b.finish()
 }
 
 fn opset_of(imports: &[proto::Opset]) -> Result<Option<i64>> {
