@@ -87,6 +87,9 @@ fn write_variant(f: &mut Formatter<'_>, variant: &Variant) -> fmt::Result {
 
 fn write_call(f: &mut Formatter<'_>, call: &LibraryCall) -> fmt::Result {
     writeln!(f, "\nlibrary call {}: {}({}) -> {}", call.node, call.op, call.reads.join(", "), call.writes.join(", "))?;
+    if let Some(why) = &call.not_generated {
+        writeln!(f, "  not generated: {why}")?;
+    }
     if !call.folded.is_empty() {
         writeln!(f, "  the vendor's library may also do the work of {}", call.folded.join(", "))?;
     }

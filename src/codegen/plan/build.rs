@@ -184,6 +184,7 @@ fn library_call(program: &Program, at: usize, call: &Call) -> LibraryCall {
         least_bytes: Some(size(&call.least_bytes())),
         multiplications: call.multiplications(library).map(multiplications),
         folded: around.filter_map(kernel_name).collect(),
+        not_generated: program.graph.advice_on(node),
     }
 }
 

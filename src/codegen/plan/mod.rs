@@ -279,6 +279,9 @@ pub struct LibraryCall {
     /// The kernels, just before and after it, that are left out where the callback of `vendor.h` does their work too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub folded: Vec<String>,
+    /// Why it is not generated, where its sizes are the reason, and the flags that would change that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_generated: Option<String>,
 }
 
 /// An operand or a result of a library call.

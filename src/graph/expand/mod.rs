@@ -1,6 +1,8 @@
 //! Turns library calls into primitives, just before a graph is partitioned. Until then each is one node with ONNX's
 //! meaning, which the reference computes by itself and which the user may leave to a library.
 
+mod counting;
+mod groups;
 mod scan;
 mod scatter;
 mod sort;
@@ -84,6 +86,12 @@ impl Graph {
         }))
     }
 
+    /// How the user can have a call generated that expanding has left in the graph, if its sizes are what kept it.
+    pub(crate) fn advice_on(&self, node: &Node) -> Option<String> {
+        let Op::Library(call) = &node.op else { return None };
+        (call.domain.is_empty() && call.op == "TopK").then(|| top_k::advice(self, call, node.operands[0]))?
+    }
+
     /// The scatters through which an input becomes the output that is written into it.
     fn scatters_in_place(&self) -> FxHashSet<NodeId> {
         let passes_on = |id: NodeId| match &self[id].op {
@@ -139,6 +147,12 @@ fn among(b: &mut Builder, op: ReduceOp, is_counted: Value, values: Value, axes: 
 fn masked(b: &mut Builder, op: ReduceOp, is_counted: Value, values: Value, axis: usize) -> Result<Value> {
     let reduced = among(b, op, is_counted, values, &[axis])?;
     b.squeeze(reduced, &[axis as i64])
+}
+
+/// The elements of `table` that `index` names along `axis`, once that is stretched to `shape`.
+fn gathered(b: &mut Builder, table: Value, index: Value, axis: usize, shape: &[Expr]) -> Result<Value> {
+    let index = b.stretch(index, shape)?;
+    b.indirect_load(table, index, axis as i64)
 }
 
 /// `shape`, with `size` on `axis`.

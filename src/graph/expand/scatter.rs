@@ -4,9 +4,9 @@
 //! An [`Op::Scatter`] knows no order. So where order matters, each update first finds the last one that has its index,
 //! and only those store.
 
-use super::{Site, masked, positions, resized};
+use super::{Site, counting, gathered, groups, masked, positions, resized};
 use crate::graph::error::{Result, error};
-use crate::graph::{Builder, CompareOp, DType, Expr, Op, ReduceOp, Scalar, Value};
+use crate::graph::{BinaryOp, Builder, CompareOp, DType, Expr, Op, ReduceOp, Scalar, Value};
 
 /// Comparing this many pairs costs about as much as a launch.
 const FEW_PAIRS: i64 = 1 << 20;
@@ -15,8 +15,10 @@ const FEWEST_UPDATES: i64 = 2;
 /// The same for single elements of a short row, which would each take a copy of their own.
 const FEW_UPDATES: i64 = 16;
 const SHORT_ROW: i64 = 1024;
-/// Up to this many updates find their repeats by comparing all pairs. More go through a table with an entry for each row.
-const MOST_COMPARED: i64 = 1024;
+/// This many pairs cost about as much as the launches that [combine](groups) updates without atomics.
+const SOME_PAIRS: i64 = 1 << 24;
+/// Comparing each update with this many others, or with this many rows, takes less work than any other way.
+const FEW_COMPARISONS: i64 = 64;
 
 /// Updates along one axis of a tensor.
 #[derive(Clone, Copy)]
@@ -60,31 +62,41 @@ fn is_consecutive(b: &Builder, mut index: Value, axis: usize) -> bool {
     false
 }
 
-/// With the indexed axes merged into rows, this scatters along axis 0 of a matrix.
+/// Works on three axes: the batch, the indexed axes merged into rows, and the rest.
 pub(super) fn by_coordinates(b: &mut Builder, site: &Site) -> Result<Option<Vec<Value>>> {
     let &[data, indices, values] = site.operands else { return Ok(None) };
     let shape = b.shape(data);
     let mut lookups = b.shape(indices);
     let depth = lookups.pop().and_then(|depth| usize::try_from(depth.as_const()?).ok());
-    let Some((indexed, rest)) = depth.and_then(|depth| shape.split_at_checked(depth)) else { return Ok(None) };
-    let count = Expr::product(&lookups);
-    let width = Expr::product(rest);
-    let column = vec![count.clone(), Expr::ONE];
+    let Some(depth) = depth.filter(|&depth| depth <= shape.len()) else { return Ok(None) };
+    // In `x[arange(n), labels]` the first coordinate says only that each row gets its own updates.
+    let is_batched = |&axis: &usize| {
+        axis + 1 < depth && lookups.get(axis) == Some(&shape[axis]) && counting::counts_along(b, indices, axis)
+    };
+    let batched = (0..depth).take_while(is_batched).count();
+    let indexed = &shape[batched..depth];
+    let batch = Expr::product(&shape[..batched]);
+    let count = Expr::product(&lookups[batched..]);
+    let width = Expr::product(&shape[depth..]);
+    let column = vec![batch.clone(), count.clone(), Expr::ONE];
 
-    let coordinates = b.view_as(indices, vec![count.clone(), (indexed.len() as i64).into()])?;
+    let mut coordinates = b.view_as(indices, vec![batch.clone(), count.clone(), (depth as i64).into()])?;
+    if batched > 0 {
+        coordinates = b.narrow(coordinates, 2, (batched as i64).into(), (indexed.len() as i64).into())?;
+    }
     let targets = match indexed {
         [] => b.fill(Scalar::from_int(DType::I64, 0), column.clone())?,
         _ => b.linear_index(coordinates, indexed)?,
     };
     let mut is_valid = b.fill(Scalar::from_int(DType::Bool, 1), column)?;
     for (position, extent) in indexed.iter().enumerate() {
-        let coordinate = b.narrow(coordinates, 1, (position as i64).into(), Expr::ONE)?;
+        let coordinate = b.narrow(coordinates, 2, (position as i64).into(), Expr::ONE)?;
         let is_inside = is_in_range(b, coordinate, extent)?;
         is_valid = if position == 0 { is_inside } else { b.and(is_valid, is_inside)? };
     }
-    let rows = b.view_as(data, vec![Expr::product(indexed), width.clone()])?;
-    let values = b.view_as(values, vec![count, width])?;
-    let result = scatter(b, site, rows, Updates { axis: 0, values, targets, is_valid, may_repeat: true })?;
+    let rows = b.view_as(data, vec![batch.clone(), Expr::product(indexed), width.clone()])?;
+    let values = b.view_as(values, vec![batch, count, width])?;
+    let result = scatter(b, site, rows, Updates { axis: 1, values, targets, is_valid, may_repeat: true })?;
     Ok(Some(vec![b.view_as(result, shape)?]))
 }
 
@@ -181,13 +193,23 @@ fn joined(b: &mut Builder, site: &Site, data: Value, updates: Updates, op: Optio
     // Replacing finds one update for each index, however much shares it. Reducing visits every element.
     let compared = if op.is_none() { updates.targets } else { updates.values };
     let pairs = b.node(compared).elements() * &rows;
-    if may_rewrite && pairs.as_const().is_some_and(|pairs| pairs <= FEW_PAIRS) {
+    let needs_groups = updates.may_repeat && op.is_some_and(|op| !is_atomic(site, op, wide_type(b.dtype(data))));
+    let has_few_pairs = match needs_groups {
+        true => is_less_work_than_groups(site, &pairs, &rows),
+        false => pairs.as_const().is_some_and(|pairs| pairs <= FEW_PAIRS),
+    };
+    if may_rewrite && has_few_pairs {
         return pulled(b, data, updates, op);
     }
     match op {
         Some(op) if is_atomic(site, op, b.dtype(data)) => stored(b, data, updates, Some(op)),
         _ => stored_once(b, site, data, updates, op),
     }
+}
+
+/// For so many `pairs`, in which each update meets so many `others`.
+fn is_less_work_than_groups(site: &Site, pairs: &Expr, others: &Expr) -> bool {
+    site.ranges.prove(pairs, &SOME_PAIRS.into()) || site.ranges.prove(others, &FEW_COMPARISONS.into())
 }
 
 fn is_atomic(site: &Site, op: ReduceOp, dtype: DType) -> bool {
@@ -200,11 +222,10 @@ fn is_atomic(site: &Site, op: ReduceOp, dtype: DType) -> bool {
 }
 
 /// The type in which updates are combined.
-fn wide_type(dtype: DType, op: ReduceOp) -> DType {
+fn wide_type(dtype: DType) -> DType {
     match dtype {
         _ if dtype.is_float() => dtype.widened(),
-        // Sums and products wrap, so they have the same bits with a sign.
-        DType::U32 if matches!(op, ReduceOp::Max | ReduceOp::Min) => dtype,
+        // Sums and products wrap, so those of u32 have the same bits with a sign.
         _ if dtype.bytes() <= 4 => DType::I32,
         _ => dtype,
     }
@@ -212,7 +233,23 @@ fn wide_type(dtype: DType, op: ReduceOp) -> DType {
 
 /// `x` in the type in which `op` combines it.
 fn widened(b: &mut Builder, x: Value, op: Option<ReduceOp>) -> Result<Value> {
-    op.map_or(Ok(x), |op| b.cast(x, wide_type(b.dtype(x), op)))
+    let Some(op) = op else { return Ok(x) };
+    let wide = b.cast(x, wide_type(b.dtype(x)))?;
+    reordered(b, wide, b.dtype(x), op)
+}
+
+/// The inverse of [`widened`].
+fn narrowed(b: &mut Builder, wide: Value, dtype: DType, op: Option<ReduceOp>) -> Result<Value> {
+    let wide = op.map_or(Ok(wide), |op| reordered(b, wide, dtype, op))?;
+    b.cast(wide, dtype)
+}
+
+/// Turning the top bit gives the values of a u32 their order as i32.
+fn reordered(b: &mut Builder, wide: Value, dtype: DType, op: ReduceOp) -> Result<Value> {
+    match (dtype, op) {
+        (DType::U32, ReduceOp::Max | ReduceOp::Min) => b.with_number(wide, BinaryOp::Add, i32::MIN.into()),
+        _ => Ok(wide),
+    }
 }
 
 /// A select for each of a few updates.
@@ -229,7 +266,7 @@ fn selected(b: &mut Builder, data: Value, updates: Updates, op: Option<ReduceOp>
         let updated = op.map_or(Ok(value), |op| b.binary(op.step(), result, value))?;
         result = b.select(is_hit, updated, result)?;
     }
-    b.cast(result, b.dtype(data))
+    narrowed(b, result, b.dtype(data), op)
 }
 
 /// For each of `places` and each update, on the axis after theirs, whether it goes there.
@@ -271,12 +308,7 @@ fn pulled(b: &mut Builder, data: Value, updates: Updates, op: Option<ReduceOp>) 
     let own = widened(b, data, Some(op))?;
     let incoming = total_at(b, places, updates, op)?;
     let total = b.binary(op.step(), own, incoming)?;
-    b.cast(total, b.dtype(data))
-}
-
-fn gathered(b: &mut Builder, table: Value, index: Value, axis: usize, shape: &[Expr]) -> Result<Value> {
-    let index = b.stretch(index, shape)?;
-    b.indirect_load(table, index, axis as i64)
+    narrowed(b, total, b.dtype(data), Some(op))
 }
 
 /// The primitive.
@@ -308,7 +340,7 @@ fn stored_once(b: &mut Builder, site: &Site, data: Value, updates: Updates, op: 
         let own = gathered(b, data, updates.targets, axis, &shape)?;
         let own = widened(b, own, Some(op))?;
         let total = b.binary(op.step(), own, incoming)?;
-        winners.values = b.cast(total, b.dtype(data))?;
+        winners.values = narrowed(b, total, b.dtype(data), Some(op))?;
     }
     stored(b, data, winners, None)
 }
@@ -317,7 +349,11 @@ fn stored_once(b: &mut Builder, site: &Site, data: Value, updates: Updates, op: 
 fn last_alike(b: &mut Builder, site: &Site, updates: Updates, rows: &Expr) -> Result<Value> {
     let axis = updates.axis;
     let shape = b.shape(updates.targets);
-    if site.ranges.prove(&shape[axis], &MOST_COMPARED.into()) {
+    let count = &shape[axis];
+    // The other way is a table with an entry for each row.
+    let is_less_than_table = site.ranges.prove(&(count * count), rows) && site.ranges.prove(count, &SHORT_ROW.into());
+    let is_little = site.ranges.prove(&(Expr::product(&shape) * count), &FEW_PAIRS.into());
+    if is_little || is_less_than_table || site.ranges.prove(count, &FEW_COMPARISONS.into()) {
         let own = b.cast(updates.targets, DType::I32)?;
         return last_at(b, own, updates);
     }
@@ -335,6 +371,10 @@ fn total_alike(b: &mut Builder, site: &Site, updates: Updates, last: Value, op: 
         let none = b.fill(op.neutral(dtype), b.shape(updates.values))?;
         return stored(b, none, Updates { targets: last, ..updates }, Some(op));
     }
-    let own = b.cast(updates.targets, DType::I32)?;
-    total_at(b, own, updates, op)
+    let count = b.dim(updates.values, updates.axis);
+    if is_less_work_than_groups(site, &(b.node(updates.values).elements() * &count), &count) {
+        let own = b.cast(updates.targets, DType::I32)?;
+        return total_at(b, own, updates, op);
+    }
+    groups::combined(b, site, op, updates.values, last, updates.axis)
 }

@@ -7,6 +7,7 @@ use crate::graph::{BinaryOp, Builder, CompareOp, Expr, Op, PadMode, Ranges, Redu
 
 /// Each doubling of a row's length is one more kernel.
 const MOST_MERGES: u32 = 24;
+pub(super) const LONGEST_ROW: i64 = 1 << MOST_MERGES;
 
 /// Sorted runs, with the axes row, run and place in the run.
 #[derive(Clone, Copy)]

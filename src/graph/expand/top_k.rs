@@ -4,7 +4,8 @@
 
 use super::{Site, among, positions, resized, rounded, sort};
 use crate::graph::error::Result;
-use crate::graph::{BinaryOp, Builder, CompareOp, DType, Expr, ReduceOp, Value};
+use crate::graph::{BinaryOp, Builder, CompareOp, DType, Expr, Graph, LibraryCall, NodeId, ReduceOp, Value};
+use std::collections::BTreeSet;
 
 const MOST_PICKED: i64 = 8;
 /// A row up to this long stays in registers, where it is cheaper to strike each pick out of it than to compare with it.
@@ -49,6 +50,25 @@ pub(super) fn top_k(b: &mut Builder, site: &Site) -> Result<Option<Vec<Value>>> 
     };
     let Some([values, places]) = found else { return Ok(None) };
     Ok(Some(vec![b.cast(values, dtype)?, b.cast(places, DType::I64)?]))
+}
+
+/// The flags that would give the row of `x` a bound, if it is sorted and has none.
+pub(super) fn advice(graph: &Graph, call: &LibraryCall, x: NodeId) -> Option<String> {
+    let shape = &graph[x].shape;
+    let axis = call.int("axis", -1).checked_rem_euclid(shape.len() as i64)? as usize;
+    let is_picked = call.results[0].1[axis].as_const().is_some_and(|count| count <= MOST_PICKED);
+    let ranges = graph.ranges();
+    if is_picked || ranges.prove(&shape[axis], &sort::LONGEST_ROW.into()) {
+        return None;
+    }
+    let mut symbols = BTreeSet::new();
+    shape[axis].collect_symbols(&mut symbols);
+    let flags: Vec<String> = symbols.iter().map(|name| format!("--dim {name}=1..MOST")).collect();
+    let need = format!("more than {MOST_PICKED} elements take a sort, for rows of at most {}", sort::LONGEST_ROW);
+    Some(match flags.is_empty() {
+        true => need,
+        false => format!("{need}; to generate it, limit their length {:?} with {}", shape[axis], flags.join(" ")),
+    })
 }
 
 /// The first `count` values and their positions.

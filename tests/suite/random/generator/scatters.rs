@@ -4,13 +4,6 @@ use super::{Draw, Drawn, is_float};
 use ascfuse::{Combine, GraphError, Value};
 
 const MOST_UPDATES: i64 = 1500;
-/// Some forms compare all pairs of updates, and the simulator takes a minute for a billion.
-const MOST_PAIRS: i64 = 1 << 26;
-
-/// For updates of `width` elements each.
-fn most_updates(width: i64) -> i64 {
-    (MOST_PAIRS / width).isqrt().min(MOST_UPDATES)
-}
 
 impl Draw<'_> {
     /// Scatters into a new input that is shaped `like` a value, and has the result written over it.
@@ -41,14 +34,12 @@ impl Draw<'_> {
         let combine = if dtype == ascfuse::DType::Bool { Combine::Replace } else { combine };
         let depth = self.rng.u8(..3);
         if self.rng.bool() {
-            let most = most_updates(self.elements(&shape) / self.size(&shape[axis]));
-            shape[axis] = self.extent(most.min(self.room(data) * self.size(&shape[axis])));
+            shape[axis] = self.extent(MOST_UPDATES.min(self.room(data) * self.size(&shape[axis])));
             let index = self.index(shape.clone())?;
             let updates = self.chain(dtype, shape, depth)?;
             return self.b.scatter(data, index, updates, axis as i64, combine);
         }
-        let most = most_updates(self.elements(&shape[axis + 1..]));
-        let count = self.extent(most.min(self.room(data) * self.elements(&shape[..=axis])));
+        let count = self.extent(MOST_UPDATES.min(self.room(data) * self.elements(&shape[..=axis])));
         let indices = self.index(vec![count.clone(), (axis as i64 + 1).into()])?;
         let updates = self.chain(dtype, [&[count], &shape[axis + 1..]].concat(), depth)?;
         self.b.scatter_nd(data, indices, updates, combine)
