@@ -59,6 +59,13 @@ pub(crate) struct Access {
     pub is_on_chip: bool,
 }
 
+impl Access {
+    fn walks_like(&self, other: &Self) -> bool {
+        let halo = |access: &Self| access.halo.as_ref().map(|halo| halo.first);
+        self.arg == other.arg && self.map.strides == other.map.strides && halo(self) == halo(other)
+    }
+}
+
 /// One irregular term of an offset: `stride * coordinate`, with the coordinate in `0..extent`.
 #[derive(Clone, Debug)]
 pub(crate) struct Lookup {
@@ -72,6 +79,8 @@ pub(crate) struct Lookup {
 pub(crate) struct Subject {
     pub nest: Nest,
     pub accesses: Vec<Access>,
+    /// For each access, an earlier one with its tensor, strides and halo. Those need working out only once for each size.
+    pub like_earlier: Vec<Option<usize>>,
     pub variation: Vec<AxisSet>,
     pub passes: Vec<usize>,
     pub operands: Vec<Vec<ValueId>>,
@@ -135,6 +144,7 @@ impl Subject {
         let in_passes = passes_needing(&nest, &passes, &[]);
         let mut subject = Self {
             accesses: Vec::new(),
+            like_earlier: Vec::new(),
             supplier: vec![None; nest.values.len()],
             repeats: in_passes.iter().map(|passes| f64::from(passes.count_ones())).collect(),
             in_passes,
@@ -178,6 +188,9 @@ impl Subject {
             let access = subject.access(Role::Store(at), store.arg, &store.offset, args);
             subject.accesses.push(if store.scatter.is_some() { subject.scattering(access, store) } else { access });
         }
+        let accesses = &subject.accesses;
+        let like = |at: usize| accesses[..at].iter().position(|earlier| earlier.walks_like(&accesses[at]));
+        subject.like_earlier = (0..accesses.len()).map(like).collect();
         subject
     }
 
@@ -361,16 +374,24 @@ impl Subject {
         let mut bound = self.clone();
         bound.nest.axes.iter_mut().for_each(|axis| axis.extent = size(&axis.extent).at_least(1));
         bound.run_of_a_core = self.run_of_a_core.as_ref().map(size);
-        for access in &mut bound.accesses {
-            access.map.strides.iter_mut().chain([&mut access.map.base]).for_each(|stride| *stride = size(stride));
-            access.tensor_elements = size(&access.tensor_elements);
+        for (at, like) in self.like_earlier.iter().enumerate() {
+            let (earlier, [access, ..]) = bound.accesses.split_at_mut(at) else { break };
+            access.map.base = size(&access.map.base);
+            if let Some(like) = like.map(|like| &earlier[like]) {
+                access.map.strides.clone_from(&like.map.strides);
+                access.tensor_elements = like.tensor_elements.clone();
+                access.halo.clone_from(&like.halo);
+            } else {
+                access.map.strides.iter_mut().for_each(|stride| *stride = size(stride));
+                access.tensor_elements = size(&access.tensor_elements);
+                if let Some(halo) = &mut access.halo {
+                    halo.lowest = size(&halo.lowest);
+                    halo.spread = size(&halo.spread);
+                }
+            }
             for bound in access.bounds.iter_mut().flatten() {
                 bound.start = size(&bound.start);
                 bound.end = size(&bound.end);
-            }
-            if let Some(halo) = &mut access.halo {
-                halo.lowest = size(&halo.lowest);
-                halo.spread = size(&halo.spread);
             }
             for lookup in access.lookups.iter_mut().flatten() {
                 lookup.stride = size(&lookup.stride);

@@ -55,9 +55,8 @@ impl Halo {
     }
 
     fn around(taps: &[Tap]) -> Self {
-        let bases = || taps.iter().map(|tap| &tap.map.base);
-        let lowest = bases().fold(taps[0].map.base.clone(), |lowest, base| lowest.at_most(base));
-        let highest = bases().fold(taps[0].map.base.clone(), |highest, base| highest.at_least(base));
+        let lowest = -greatest(taps.iter().map(|tap| -tap.map.base.clone()));
+        let highest = greatest(taps.iter().map(|tap| tap.map.base.clone()));
         Self { first: taps[0].id, spread: highest - &lowest, lowest, is_guarded: taps.iter().any(|tap| tap.is_guarded) }
     }
 
@@ -65,6 +64,19 @@ impl Halo {
     pub fn length<'a>(&self, sides: impl Iterator<Item = (&'a Expr, &'a Expr)>) -> Expr {
         Expr::sum(sides.map(|(stride, length)| stride * (length - 1))) + &self.spread + 1
     }
+}
+
+/// Of symbolic offsets, as `2` and `W`, neither need be the greater. But a window's far corner exceeds all its other
+/// taps, and dropping those first spares a `max` for each.
+fn greatest(offsets: impl Iterator<Item = Expr>) -> Expr {
+    let mut rivals: Vec<Expr> = Vec::new();
+    for offset in offsets {
+        if !rivals.iter().any(|rival| offset.never_exceeds(rival)) {
+            rivals.retain(|rival| !rival.never_exceeds(&offset));
+            rivals.push(offset);
+        }
+    }
+    rivals.into_iter().reduce(|greatest, rival| greatest.at_least(rival)).unwrap_or(Expr::ZERO)
 }
 
 fn taps(nest: &Nest) -> Vec<Tap> {

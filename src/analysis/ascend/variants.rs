@@ -8,6 +8,7 @@ use super::pool::{Audit, Pool};
 use super::sizes::{SizeSpace, Sizes};
 use super::{KernelChoice, Wishes, Work};
 use crate::analysis::cost::Assumed;
+use crate::analysis::loops::{Nest, ValueOp};
 use crate::target::ascend::Ascend;
 
 /// How hard a kernel's sizes are explored.
@@ -27,10 +28,12 @@ struct Exploration {
 }
 
 impl Exploration {
-    /// Every sample and search costs as much again for each nest, so a kernel of many gets fewer of them.
-    fn of(freedom: usize, nests: usize) -> Self {
+    /// Every sample and search costs as much again for each nest and for each load, so a kernel of many gets fewer.
+    fn of(freedom: usize, nests: &[Nest]) -> Self {
         let full = &EXPLORATIONS[freedom.min(EXPLORATIONS.len()) - 1];
-        let share = nests.div_ceil(FULLY_EXPLORED_NESTS).pow(2);
+        let values = nests.iter().flat_map(|nest| &nest.values);
+        let loads = values.filter(|value| matches!(value.op, ValueOp::Load { .. })).count();
+        let share = nests.len().div_ceil(FULLY_EXPLORED_NESTS).max(loads.div_ceil(FULLY_EXPLORED_LOADS)).pow(2);
         Self {
             samples: (full.samples / share).max(LEAST_SAMPLES),
             searches: full.searches.div_ceil(share),
@@ -51,6 +54,8 @@ impl Exploration {
 
 /// As many as a Pad of two axes falls into.
 const FULLY_EXPLORED_NESTS: usize = 9;
+/// As many as the pieces of a padded 3 × 3 window have.
+const FULLY_EXPLORED_LOADS: usize = 49;
 const LEAST_SAMPLES: usize = 16;
 
 /// By the number of independent ways in which the kernel can grow.
@@ -117,7 +122,7 @@ fn covering(work: &Work, device: &Ascend, wishes: &Wishes, served: Option<&Pin>)
     let space = SizeSpace::new(pieces, &work.args, &symbols, &wishes.ranges);
     // The few sizes that are left after long sides are rare ones.
     let freedom = if served.is_some() { space.freedom().min(2) } else { space.freedom() };
-    let effort = Exploration::of(freedom, pieces.len());
+    let effort = Exploration::of(freedom, pieces);
     let effort = if work.apart.is_some() { effort.of_both_ways() } else { effort };
     let mut samples = space.samples(effort.samples);
     let general = chooser.best(space.with_long_rows(&samples), Reach::EverySize)?;
