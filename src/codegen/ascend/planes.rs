@@ -29,6 +29,7 @@ impl Printer<'_> {
             Callee::Convert(_) => return "Cast".into(),
             Callee::CountUp => ("CountUp", &[], String::new()),
             Callee::GatherRow => ("GatherRow", &[], String::new()),
+            Callee::GatherRows => ("GatherRows", &["GatherRow"], String::new()),
             Callee::Spread => ("Spread", &["Pieces"], String::new()),
             Callee::Choose => ("Choose", &[], String::new()),
             Callee::CopyRows => ("CopyRows", &[], String::new()),
@@ -39,6 +40,8 @@ impl Printer<'_> {
                 ("HalveColumns", &["Operation", "OverRows", "GatherRow", "Combine"], operation(op))
             }
             Callee::HalveRows(op) => ("HalveRows", &["Operation", "Combine"], operation(op)),
+            Callee::ScanNear(op) => ("ScanNear", &["Operation", "GatherRow", "Combine"], operation(op)),
+            Callee::ScanFar(op) => ("ScanFar", &["Operation", "OverRows", "CopyRows"], operation(op)),
         };
         self.shared.helpers.extend(others);
         self.function(helper) + &choice

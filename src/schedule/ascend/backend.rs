@@ -30,7 +30,7 @@ pub(crate) fn rates(device: &Ascend) -> Rates {
             .map(|dtype| device.cube_cores() as f64 * clock * ascend::cube::multiplications_per_cycle(dtype, device)),
         widens_weights: true,
         short_row_bytes: Some(device.cube_cores() as f64 * costs.l1_row * costs.l1_cold_bytes_per_cycle),
-        scanned_axes: if device.has_registers() { ScannedAxes::Any } else { ScannedAxes::None },
+        scanned_axes: ScannedAxes::Any,
         skinny_lines: None,
         dots: device.has_simt().then(|| DotRates {
             step_us: costs.simt_latency / clock,

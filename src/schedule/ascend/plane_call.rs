@@ -30,11 +30,15 @@ pub(crate) enum Callee {
     Convert(Option<RoundMode>),
     Pick(Pattern),
     GatherRow,
+    GatherRows,
     CopyRows,
     OverRows(Binary),
     FoldColumns(ReduceOp),
     HalveColumns(Binary),
     HalveRows(Binary),
+    /// The steps of a scan that are shorter than a block, and the others.
+    ScanNear(Binary),
+    ScanFar(Binary),
 }
 
 #[derive(Clone, Debug)]

@@ -8,7 +8,7 @@ use super::tile::Tile;
 use super::tile_loop::Allocation;
 use crate::analysis::ascend::arithmetic::{Binary, Operand, Reg, Unary};
 use crate::analysis::ascend::planes::{
-    CallWalk, Geometry, Packing, PlaneHome, PlaneInstr, PlaneOp, PlaneShape, REPEAT, StridedRun, Task,
+    CallWalk, Geometry, Packing, PlaneHome, PlaneInstr, PlaneOp, PlaneShape, REPEAT, ScannedRows, StridedRun, Task,
 };
 use crate::graph::{DType, Expr, ReduceOp, Scalar};
 use crate::schedule::ir::Names;
@@ -261,6 +261,7 @@ impl PlaneFunction<'_> {
                 return self.fold_columns(Callee::HalveColumns(combiner(op)), result, work, &room);
             }
             PlaneOp::HalveRows { op, work, dim } => return self.halve_rows(combiner(op), result, work, dim),
+            PlaneOp::Scan { op, work, spare, offsets, dim } => return self.scan(op, [work, spare], offsets, dim),
         };
         vec![stmt]
     }
@@ -320,21 +321,37 @@ impl PlaneFunction<'_> {
         let dtype = moved_as(result.dtype);
         let mut loops = self.geometry.runs(shape, &[result, offsets]);
         let row = loops.remove(0);
-        let dims: Vec<usize> = self.geometry.program.dims_of(shape).skip(1).collect();
+        let rows = self.geometry.program.has_offsets_for_rows(shape, offsets, steps).then(|| loops.remove(0));
+        let dims: Vec<usize> = self.geometry.program.dims_of(shape).skip(1 + usize::from(rows.is_some())).collect();
         let step = |level: usize| {
             let own = steps.iter().filter(|(dim, _)| *dim == dims[level]);
             Expr::sum(own.map(|(_, step)| self.bound(step)))
         };
         let base = advance(&loops, step) + base;
         let operands = self.operands(&[result.read_as(dtype), offsets.read_as(DType::U32)]);
-        let arguments = [
+        let mut arguments = vec![
             Argument::Tensor(operands.view(0, &loops)),
             self.tensor(source, dtype),
             Argument::Tensor(operands.view(1, &loops)),
             Argument::Size(base),
             Argument::Size(row.count),
         ];
-        looped(&loops, vec![call(Callee::GatherRow, arguments)])
+        let Some(rows) = rows else { return looped(&loops, vec![call(Callee::GatherRow, arguments)]) };
+        arguments.extend([rows.count, rows.strides[0].clone()].map(Argument::Size));
+        looped(&loops, vec![call(Callee::GatherRows, arguments)])
+    }
+
+    fn scan(&mut self, op: ReduceOp, [work, spare]: [Reg; 2], offsets: Option<Reg>, dim: usize) -> Vec<Stmt> {
+        let ScannedRows { count, pitch, columns, step } = self.geometry.scanned_rows(work, dim);
+        let planes = [Argument::Rows(self.view(work, work.dtype), pitch), self.tensor(spare, work.dtype)];
+        let sizes = [count, columns].map(Argument::Size);
+        let far = |distance: Expr| {
+            call(Callee::ScanFar(combiner(op)), [&planes[..], &sizes, &[Argument::Size(distance)]].concat())
+        };
+        let Some(offsets) = offsets else { return vec![far(step)] };
+        let others = [self.tensor(offsets, DType::I32), Argument::Literal(op.neutral(work.dtype))];
+        let near = call(Callee::ScanNear(combiner(op)), [&planes[..], &others, &sizes].concat());
+        vec![near, far((BLOCK_BYTES as i64 / work.dtype.bytes() as i64).into())]
     }
 
     /// Reduces the innermost dimension of `value`. Every round of the loops around the call uses the same `room`.

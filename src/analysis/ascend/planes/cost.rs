@@ -92,9 +92,12 @@ impl Pricer<'_> {
                 let can_go_down = pitch * bytes(result) <= MOST_REPEATS * BLOCK;
                 rounds * self.strided(rows, columns * bytes(result), can_go_down, rate)
             }
-            PlaneOp::Gather { source, .. } => {
-                let runs = geometry.runs(shape, &[]);
-                let row = number(&runs[0].count);
+            PlaneOp::Gather { source, offsets, ref steps, .. } => {
+                let mut runs = geometry.runs(shape, &[result]);
+                let mut row = number(&runs[0].count);
+                if geometry.program.has_offsets_for_rows(shape, offsets, steps) && runs[1].strides[0] == runs[0].count {
+                    row *= number(&runs.remove(1).count);
+                }
                 let lanes = row.min(REPEAT_BYTES / bytes(result)) as i64;
                 let sides = geometry.gathered_sides(source, shape);
                 let turns = sides.map_or(0.0, |sides| busiest_bank(&sides, lanes, bytes(result) as i64, costs));
@@ -114,6 +117,7 @@ impl Pricer<'_> {
                 let repeats = (rows - 1.0).max(1.0) * number(&span) / REPEAT as f64 + calls / 2.0;
                 rounds(&loops) * (calls * costs.vector_start + repeats * two_sources)
             }
+            PlaneOp::Scan { work, dim, .. } => self.scan(&geometry.scanned_rows(work, dim), elements),
         }
     }
 
@@ -160,6 +164,30 @@ impl Pricer<'_> {
         let has_tail = elements > per_repeat && elements % per_repeat != 0.0;
         let rate = (self.costs.vector_gather * per_repeat / REPEAT as f64).max(turns * self.costs.vector_access);
         self.flat(elements * element_bytes, rate) + f64::from(has_tail) * self.costs.vector_start
+    }
+
+    /// The plane spans so many `elements`.
+    fn scan(&self, scanned: &ScannedRows, elements: f64) -> f64 {
+        let costs = self.costs;
+        let two_sources = TWO_SOURCE_TURNS * costs.vector_access;
+        let [rows, pitch, columns, mut distance] =
+            [&scanned.count, &scanned.pitch, &scanned.columns, &scanned.step].map(number);
+        let over_rows =
+            |columns: f64, rate| self.strided(rows, columns * 4.0, pitch * 4.0 <= MOST_REPEATS * BLOCK, rate);
+        let first_block = 2.0 * self.flat(BLOCK, costs.vector_simple) + self.gather(PER_BLOCK, 4.0, 0.0);
+        let mut cycles = 0.0;
+        let mut is_in_spare = false;
+        while distance < columns {
+            cycles += over_rows(distance, costs.vector_simple);
+            if distance < PER_BLOCK {
+                cycles += first_block + self.gather(elements, 4.0, 0.0) + self.flat(elements * 4.0, two_sources);
+            } else {
+                cycles += over_rows(columns - distance, two_sources);
+                is_in_spare = !is_in_spare;
+            }
+            distance *= 2.0;
+        }
+        cycles + if is_in_spare { over_rows(columns, costs.vector_simple) } else { 0.0 }
     }
 
     fn fold_columns(&self, [rows, mut columns, mut pitch]: [f64; 3]) -> f64 {

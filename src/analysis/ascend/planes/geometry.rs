@@ -126,6 +126,11 @@ impl<'a> Geometry<'a> {
         &self.lengths[dim]
     }
 
+    /// The same for a full tile.
+    pub fn longest(&self, dim: usize) -> &Expr {
+        &self.sizes.longest[dim]
+    }
+
     /// In a dense plane of `shape`; 0 if that lacks the dimension.
     pub fn pitch(&self, shape: PlaneShape, dim: usize) -> Expr {
         let mut pitch = Expr::ONE;

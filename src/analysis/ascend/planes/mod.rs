@@ -14,6 +14,7 @@ mod loads;
 mod pairs;
 mod powers;
 mod running;
+mod scans;
 mod slots;
 mod stores;
 mod values;
@@ -24,6 +25,7 @@ use crate::analysis::loops::AxisSet;
 use crate::graph::{CompareOp, DType, Expr, ReduceOp};
 pub(crate) use cache::{Planes, Programs};
 pub(crate) use geometry::{CallWalk, Geometry, PlaneSizes, StridedRun};
+pub(crate) use scans::ScannedRows;
 use std::sync::Arc;
 
 /// A call works on this many 32-bit elements at a time, and a comparison on no fewer.
@@ -159,7 +161,7 @@ pub(crate) enum Pattern {
 pub(crate) enum PlaneOp {
     /// With a scalar.
     Fill(Operand),
-    /// The position within a plane of one dimension.
+    /// How many elements each lies from the first.
     Iota,
     /// The source is repeated along the dimensions that it lacks.
     Copy(Reg),
@@ -200,6 +202,15 @@ pub(crate) enum PlaneOp {
     HalveRows {
         op: ReduceOp,
         work: Reg,
+        dim: usize,
+    },
+    /// Scans `work`, which is also the result, and spoils `spare`. Along the innermost dimension the nearest terms lie
+    /// within a block, and are gathered from the `offsets` of all the elements.
+    Scan {
+        op: ReduceOp,
+        work: Reg,
+        spare: Reg,
+        offsets: Option<Reg>,
         dim: usize,
     },
 }
@@ -263,6 +274,7 @@ impl PlaneOp {
                 [Some(a), Some(b), None]
             }
             Self::Select(a, b, c) | Self::HalveColumns { work: a, offsets: b, spare: c, .. } => [a, b, c].map(Some),
+            Self::Scan { work, spare, offsets, .. } => [Some(work), Some(spare), offsets],
         };
         planes.into_iter().flatten()
     }
@@ -271,7 +283,7 @@ impl PlaneOp {
     fn spoils(&self) -> impl Iterator<Item = Reg> + use<> {
         let planes = match *self {
             Self::FoldColumns { partials: a, .. } | Self::HalveRows { work: a, .. } => [Some(a), None],
-            Self::HalveColumns { work, spare, .. } => [Some(work), Some(spare)],
+            Self::HalveColumns { work, spare, .. } | Self::Scan { work, spare, .. } => [Some(work), Some(spare)],
             _ => [None; 2],
         };
         planes.into_iter().flatten()
@@ -286,6 +298,13 @@ impl PlaneProgram {
     /// The positions in [`PlaneProgram::dims`] of a shape's dimensions, innermost first.
     pub fn dims_of(&self, shape: PlaneShape) -> impl DoubleEndedIterator<Item = usize> + Clone + '_ {
         (0..self.dims.len()).filter(move |&dim| self.dims[dim].meets(shape.axes()))
+    }
+
+    /// Whether the offsets of a gather run on from row to row, so that one call can take rows that have no padding.
+    pub fn has_offsets_for_rows(&self, result: PlaneShape, offsets: Reg, steps: &[(usize, Expr)]) -> bool {
+        let own = self.planes[offsets.id].shape;
+        let rows = self.dims_of(result).nth(1).filter(|&rows| steps.iter().all(|(dim, _)| *dim != rows));
+        rows.is_some() && self.dims_of(own).nth(1) == rows
     }
 
     /// Whether a call that knows no strides can read `operand` for each position of `shape`.

@@ -28,7 +28,11 @@ impl PlaneLowering<'_> {
         let shape = self.b.shape_over(!nest.reduced_axes());
         let has_many_chunks = self.may_have_many_chunks();
         for (id, value) in nest.numbered_values() {
-            let ValueOp::Reduce { reducer, .. } = value.op else { continue };
+            let reducer = match value.op {
+                ValueOp::Reduce { reducer, .. } => reducer,
+                ValueOp::Scan(op, _) => Reducer::Plain(op),
+                _ => continue,
+            };
             let mut cell = |role: &str| {
                 self.b.label = format!("{}_{role}", value.name.0).into();
                 let dtype = if value.dtype.is_float() { DType::F32 } else { DType::I32 };

@@ -127,6 +127,7 @@ impl PlaneLowering<'_> {
                 (Some(at), _) => self.read(at, id),
                 _ if phases.is_in_state(id, phase) => self.result_so_far(id),
                 (_, &ValueOp::Reduce { reducer, term, .. }) if phase != Phase::Whole => self.update(id, reducer, term),
+                (_, &ValueOp::Scan(op, term)) if phase != Phase::Whole => self.scan_on(id, op, term),
                 _ => self.compute(id),
             };
             self.values[id] = Some(held);
@@ -196,7 +197,7 @@ impl PlaneLowering<'_> {
                 let needs_start = nest.values[id].is_float_sum() && self.shows_sign_of_zero[id];
                 if needs_start { self.b.add(total.word(), 0.0).into() } else { total }
             }
-            ValueOp::Scan(..) => unreachable!("A2/A3 is given no scan"),
+            ValueOp::Scan(op, term) => self.b.scan(op, self.value(term).word(), nest.reduced_axes()).into(),
             ValueOp::Load { .. } | ValueOp::Reduce { .. } => {
                 unreachable!("the vector unit reads only buffers, and running reductions only in chunks")
             }
