@@ -97,7 +97,9 @@ impl Session {
         let clock_mhz = self.simulated_clock()?;
         self.steps(bound, at..at + 1)?;
         let launches = if clock_mhz.is_some() { self.counts(&kernel.name)? } else { Vec::new() };
+        let is_skipped = kernel.is_skipped_at(dims);
         let microseconds = match clock_mhz {
+            _ if is_skipped => 0.0,
             Some(clock) => launches.iter().map(|launch| launch.estimated_cycles).sum::<u64>() as f64 / clock,
             None => self.measured(bound, at..at + 1)?,
         };
@@ -109,6 +111,7 @@ impl Session {
             copy_microseconds: 0.0,
             limit_microseconds: multiplying_us(&self.compiled.machine, kernel.multiplications.as_ref(), dims),
             launches,
+            is_skipped,
         })
     }
 

@@ -44,6 +44,10 @@ impl Plan {
         if distinct < self.kernels.len() {
             line += &format!(" ({distinct} distinct)");
         }
+        let repeats = self.kernels.iter().filter(|kernel| kernel.repeats.is_some()).count();
+        if repeats > 0 {
+            line += &format!(", {repeats} only for a size of 1");
+        }
         if !self.library_calls.is_empty() {
             line += &format!(", {}", counted(self.library_calls.len(), "library call"));
         }
@@ -54,6 +58,9 @@ impl Plan {
 fn write_kernel(f: &mut Formatter<'_>, kernel: &Kernel, first_use: &str) -> fmt::Result {
     writeln!(f, "\nkernel {}\n  nodes: {}", kernel.name, kernel.nodes.join(", "))?;
     writeln!(f, "  reads: {}\n  writes: {}", kernel.reads.join(", "), kernel.writes.join(", "))?;
+    if let Some([size, wide]) = &kernel.repeats {
+        writeln!(f, "  it broadcasts {size} = 1, and is skipped where {size} = {wide}")?;
+    }
     if first_use != kernel.name {
         return writeln!(f, "  the same code as {first_use}");
     }

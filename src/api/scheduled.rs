@@ -9,7 +9,7 @@ use crate::reference;
 use crate::schedule::cuda::CudaBackend;
 use crate::schedule::unroll::{ModelHints, owner_and_loop};
 use crate::schedule::{self, Backend, Boundary, Failure, FirstSchedule, Fusion, KernelId, KernelSettings};
-use crate::schedule::{Buffer, Dimensions, Launch, Program, Room};
+use crate::schedule::{Buffer, Launch, Program, Room};
 use crate::target::Machine;
 use rayon::prelude::*;
 
@@ -60,7 +60,8 @@ fn scheduled_by<B: Backend>(
 ) -> Result<Scheduled, Error> {
     options.check(graph)?;
     let fusion = fusion(graph, options);
-    let mut simplified = simplified(graph, &fusion, &backend.rates());
+    let whole = graph.without_repeats_of(|input| options.aliases.values().any(|aliased| aliased == input));
+    let mut simplified = simplified(whole.as_ref().unwrap_or(graph), &fusion, &backend.rates());
     if !backend.computes_doubles() {
         simplified = simplified.without_doubles().map_err(|error| Error::Unsupported(error.to_string()))?;
     }
@@ -72,13 +73,12 @@ fn scheduled_by<B: Backend>(
 
     // Hints and tuned settings name kernels, so they come after the plan and never change it.
     let hints = ModelHints::new(&program, graph.unroll.iter().chain(&options.unroll)).map_err(Error::Options)?;
-    let dims = Dimensions::of(&program.graph);
     let source = |(launch, first): (&Launch, FirstSchedule<B>)| {
         let settings =
             KernelSettings { hints: hints.kernels[launch.kernel].clone(), ..tuned(&program, launch, options) };
         let schedule = match first {
             Some(schedule) if settings == launch.settings => schedule,
-            _ => backend.schedule(&program.kernels[launch.kernel], &dims, &settings),
+            _ => backend.schedule(&program.kernels[launch.kernel], &program.dims, &settings),
         };
         schedule.map(|schedule| print(&program, launch, schedule)).map_err(|failure| refusal(launch, &failure))
     };
@@ -114,6 +114,13 @@ pub(super) fn fusion(graph: &Graph, options: &Options) -> Fusion {
 
 /// With the work on constants alone taken out.
 pub(super) fn simplified(graph: &Graph, fusion: &Fusion, rates: &Rates) -> Graph {
+    let Some((planned, repeats)) = graph.with_repeats_as_inputs() else { return lightened(graph, fusion, rates) };
+    let mut graph = lightened(&planned, fusion, rates);
+    graph.restore_repeats(&repeats);
+    graph.ordered()
+}
+
+fn lightened(graph: &Graph, fusion: &Fusion, rates: &Rates) -> Graph {
     // A node that the user has a wish for must still be there to take it.
     let may_move = |graph: &Graph, node: &Node| {
         let is_named = fusion.apart.contains(&*node.origin) || fusion.singled_out.contains(&*node.origin);

@@ -222,6 +222,7 @@ impl Session {
             for (at, step) in plan.steps.iter().enumerate() {
                 session.steps(bound, at..at + 1)?;
                 let (step, writes) = match *step {
+                    Step::Kernel(at) if plan.kernels[at].is_skipped_at(dims) => continue,
                     Step::Kernel(at) => (&plan.kernels[at].name, &plan.kernels[at].writes),
                     Step::LibraryCall(at) => (&plan.library_calls[at].node, &plan.library_calls[at].writes),
                 };

@@ -61,6 +61,8 @@ pub struct Timing {
     /// On the Ascend simulator, what it counted for each of the kernel's launches.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub launches: Vec<KernelStats>,
+    #[serde(skip)]
+    pub(super) is_skipped: bool,
 }
 
 /// One library call's speed, beside its limit.
@@ -94,10 +96,11 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// The kernels that a run launches: all but those that were [folded](CallTiming::folded) into a call.
+    /// The kernels that a run launches: all but those that were [folded](CallTiming::folded) into a call, and those
+    /// that would [repeat](crate::plan::Kernel::repeats) an input which has its full size.
     pub fn launched(&self) -> impl Iterator<Item = &Timing> {
         let folded: BTreeSet<&String> = self.library_calls.iter().flat_map(|call| &call.folded).collect();
-        self.kernels.iter().filter(move |kernel| !folded.contains(&kernel.name))
+        self.kernels.iter().filter(move |kernel| !kernel.is_skipped && !folded.contains(&kernel.name))
     }
 
     /// The sum of those kernels and of the library calls that have a time.

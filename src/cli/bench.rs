@@ -143,7 +143,7 @@ fn table(plan: &Plan, profile: &Profile) -> String {
 }
 
 fn folded_kernels(profile: &Profile) -> String {
-    match profile.kernels.len() - profile.launched().count() {
+    match profile.library_calls.iter().map(|call| call.folded.len()).sum::<usize>() {
         0 => String::new(),
         count => format!("The library calls also do the work of {count} of the plan's kernels.\n"),
     }

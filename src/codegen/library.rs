@@ -62,7 +62,7 @@ impl LibrarySource<'_> {
 /// The source and the header, or nothing for a model without library calls.
 pub(crate) fn files(program: &Program, prefix: &str, cuda: bool) -> Option<[SourceFile; 2]> {
     let upper = &prefix.to_uppercase();
-    let names = DimNames::new(&program.dims);
+    let names = DimNames::of(program);
     let mut source = LibrarySource { prefix, upper, cuda, ..LibrarySource::default() };
     source.dims = names.definitions().collect();
     let mut seen = BTreeSet::new();

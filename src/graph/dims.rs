@@ -98,7 +98,7 @@ impl Graph {
             if value(&it.low).zip(value(&it.high)).is_some_and(|(low, high)| low > high) {
                 let values = describe([&it.low, &it.high], dims);
                 ensure!(!it.origin.is_empty(), "{it}, which fails{values}");
-                return Err(error!("it needs {} <= {}, which fails{values}", it.low, it.high).at_node(&it.origin));
+                return Err(error!("it needs {}, which fails{values}", it.condition()).at_node(&it.origin));
             }
         }
         Ok(())

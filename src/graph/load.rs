@@ -25,6 +25,8 @@ pub struct LoadOptions<'a> {
     /// By an output's name, the input into whose memory it is written. The graph keeps them, so they need not be in the
     /// options of a compilation too. Only here do they tell GroupQueryAttention that its cache is one buffer.
     pub aliases: BTreeMap<String, String>,
+    /// For the second reading of a model, which shows the inputs that a launch can repeat.
+    pub(crate) keeps_sizes_apart: bool,
 }
 
 impl LoadOptions<'_> {
@@ -49,6 +51,7 @@ impl LoadOptions<'_> {
         let declared: Vec<&Node> = declared.iter().collect();
         let example = self.inputs.map(|inputs| dims::solve(&declared, inputs, &self.dims)).transpose()?;
         builder.expect_sizes(example.unwrap_or_default(), bindings.requirements(&self.dim_rules)?);
+        builder.keeps_sizes_apart = self.keeps_sizes_apart;
         self.aliases.iter().for_each(|(output, input)| builder.alias(output, input));
         Ok(())
     }
@@ -123,5 +126,17 @@ fn parse(bytes: Bytes, path: Option<&Path>, options: &LoadOptions) -> Result<Gra
         "the file is over the limit of {} MiB; keep weights as ONNX external data",
         limit >> 20
     );
-    if is_json { json::read(&json::decode_text(&bytes)?, options) } else { super::onnx::import(bytes, path, options) }
+    let read = |options: &LoadOptions| match is_json {
+        true => json::read(&json::decode_text(&bytes)?, options),
+        false => super::onnx::import(bytes.clone(), path, options),
+    };
+    let graph = read(options)?;
+    if !graph.has_merged_dims() {
+        return Ok(graph);
+    }
+    // Some models can be read only with their sizes merged.
+    Ok(match read(&LoadOptions { keeps_sizes_apart: true, ..options.clone() }) {
+        Ok(apart) => graph.with_repeats(&apart),
+        Err(_) => graph,
+    })
 }

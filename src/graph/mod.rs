@@ -23,6 +23,7 @@ mod onnx;
 mod op;
 pub(crate) mod order;
 mod ranges;
+pub(crate) mod repeats;
 mod shrink;
 mod simplify;
 pub(crate) mod tensor;
@@ -115,10 +116,10 @@ pub(crate) struct Requirement {
 
 impl std::fmt::Display for Requirement {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { low, high, origin } = self;
-        match &**origin {
-            "" => write!(f, "the dimensions must have {low} <= {high}"),
-            _ => write!(f, "node `{origin}`: it needs {low} <= {high}"),
+        let condition = self.condition();
+        match &*self.origin {
+            "" => write!(f, "the dimensions must have {condition}"),
+            origin => write!(f, "node `{origin}`: it needs {condition}"),
         }
     }
 }

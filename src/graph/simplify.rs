@@ -3,6 +3,7 @@
 //! Both ends of a control edge stay as they are, and no rewrite looks through them.
 
 use super::fold::{Element, Folder};
+use super::repeats::is_stretched_at_its_end;
 use super::{BinaryOp, CompareOp, Constant, DType, Expr, Graph, Node, NodeId, Op, ReduceOp, Scalar, Tensor, UnaryOp};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -156,6 +157,10 @@ impl Simplifier {
             Op::Concat { .. } => node.operands.len() == 1,
             Op::Slice { starts, steps } => {
                 starts.iter().all(|start| start.is(0)) && steps.iter().all(|&step| step == 1)
+            }
+            Op::Pad { .. } if is_stretched_at_its_end(node) && operand.shape != node.shape => {
+                let only_repeats = operand.shape.iter().zip(&node.shape).all(|(from, to)| from == to || from.is(1));
+                return only_repeats.then(|| Rewrite::Into(Op::Broadcast, vec![first]));
             }
             Op::Pad { before, .. } => before.iter().all(|count| count.is(0)),
             // Moving axes of size 1 moves no data.

@@ -50,7 +50,8 @@ pub(crate) trait Backend: Sync {
         Self: Sized;
 }
 
-/// The unbound dimensions of a program.
+/// The unbound dimensions of a program, as its kernels get them.
+#[derive(Debug)]
 pub(crate) struct Dimensions {
     /// Sorted.
     pub names: Vec<Arc<str>>,

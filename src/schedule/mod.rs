@@ -13,6 +13,7 @@ mod layout;
 mod partition;
 mod plan;
 mod program;
+mod repeats;
 mod report;
 pub(crate) mod unroll;
 mod workspace;

@@ -2,9 +2,11 @@
 
 use super::buffers::Buffers;
 use super::partition::{self, ClassId, Fusion, Planner, Portion, Prepared, Proposal, Settled, Twins, Unit};
-use super::{Backend, Dimensions, Failure, Kernel, KernelId, Launch, Program, Step, folds, launch_name, workspace};
+use super::{
+    Backend, Dimensions, Failure, Kernel, KernelId, Launch, Program, Step, folds, launch_name, repeats, workspace,
+};
 use crate::analysis::lower::Form;
-use crate::graph::{Graph, Node, NodeId, Op, Requirement};
+use crate::graph::{Expr, Graph, Node, NodeId, Op, Requirement};
 use rustc_hash::FxHashMap;
 
 /// A kernel's schedule under its launches' own settings; `None` if planning did not need it.
@@ -13,6 +15,22 @@ pub(crate) type FirstSchedule<B> = Option<Result<<B as Backend>::Schedule, Failu
 /// Partitions a verified graph, and lowers and schedules its kernels. Any error but a refused alias is a fault
 /// of ours.
 pub(crate) fn plan<B: Backend>(
+    graph: &Graph,
+    fusion: &Fusion,
+    backend: &B,
+) -> Result<(Program, Vec<FirstSchedule<B>>), Failure> {
+    let (mut program, schedules) = match graph.with_repeats_as_inputs() {
+        Some((planned, repeats)) => {
+            repeats::prepended(planned_steps(&planned, fusion, backend)?, repeats, fusion, backend)?
+        }
+        None => planned_steps(graph, fusion, backend)?,
+    };
+    program.workspace_bytes = workspace::assign(&program.graph, &program.steps, &mut program.buffers);
+    Ok((program, schedules))
+}
+
+/// A program without places in the workspace.
+pub(super) fn planned_steps<B: Backend>(
     graph: &Graph,
     fusion: &Fusion,
     backend: &B,
@@ -43,8 +61,8 @@ pub(crate) fn plan<B: Backend>(
         buffer.boundary = boundaries.remove(&buffer.node);
     }
     let steps = folds::folded(&graph, fusion, &buffers, &kernels, steps);
-    let workspace_bytes = workspace::assign(&graph, &steps, &mut buffers);
-    Ok((Program { graph, dims: dims.names, buffers, kernels, steps, workspace_bytes }, schedules))
+    let derived_dims = Default::default();
+    Ok((Program { graph, dims, derived_dims, buffers, kernels, steps, workspace_bytes: Expr::ZERO }, schedules))
 }
 
 /// A large product that was generated for the sake of attention, and did not join it, goes back to the library.
@@ -136,7 +154,8 @@ impl<'a, B: Backend> Assembly<'a, B> {
         let buffer = |&tensor: &NodeId| self.buffers.of(graph, twins.node(tensor));
         let buffers = part.tensors.iter().map(buffer).collect();
         let checks = part.checks.iter().map(|origin| twins.origin(origin)).collect();
-        self.steps.push(Step::Launch(Launch { name, number: self.launches, kernel, buffers, nodes, checks, settings }));
+        let launch = Launch { name, number: self.launches, kernel, buffers, nodes, checks, settings, repeats: None };
+        self.steps.push(Step::Launch(launch));
         self.launches += 1;
         Ok(())
     }

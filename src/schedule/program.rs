@@ -1,10 +1,11 @@
 //! A whole model as steps over buffers: what every back end and the host code start from.
 
 use super::partition::Boundary;
-use super::{Fold, Kernel, KernelSettings};
+use super::{Dimensions, Fold, Kernel, KernelSettings};
 use crate::graph::ids::id_type;
 use crate::graph::{DType, Expr, Graph, LibraryCall, NodeId};
 use rustc_hash::FxHashSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 id_type!(
@@ -23,8 +24,9 @@ id_type!(
 pub(crate) struct Program {
     /// The graph that node ids below refer to: the caller's, with the copies that some outputs and calls need.
     pub graph: Graph,
-    /// The unbound dimensions, sorted by name.
-    pub dims: Vec<Arc<str>>,
+    pub dims: Dimensions,
+    /// Those of `dims` that the host works out from the others.
+    pub derived_dims: BTreeMap<Arc<str>, Expr>,
     /// The graph's inputs, in order, come first.
     pub buffers: Vec<Buffer>,
     /// Distinct kernels, in order of first use.
@@ -73,6 +75,9 @@ pub(crate) struct Launch {
     pub checks: Vec<Arc<str>>,
     /// What the user asked of its nodes. Launches of one kernel agree on it.
     pub settings: KernelSettings,
+    /// For one that only repeats an input, from its first buffer to its second: the sizes of the axis in the two. Where
+    /// they are equal it is skipped, and the first buffer stands for the second.
+    pub repeats: Option<[Expr; 2]>,
 }
 
 #[derive(Debug)]
@@ -93,6 +98,13 @@ pub(crate) struct CallOperand {
     pub buffer: BufferId,
     pub dtype: DType,
     pub shape: Vec<Expr>,
+}
+
+impl Launch {
+    /// 1 at the sizes at which it runs, and else 0.
+    pub fn runs(&self) -> Expr {
+        self.repeats.as_ref().map_or(Expr::ONE, |[size, wide]| (wide - size).at_least(0).at_most(1))
+    }
 }
 
 impl Call {
@@ -127,6 +139,11 @@ impl Step {
 }
 
 impl Program {
+    /// The dimensions that the caller gives, sorted by name.
+    pub fn given_dims(&self) -> Vec<Arc<str>> {
+        self.dims.names.iter().filter(|&name| !self.derived_dims.contains_key(name)).cloned().collect()
+    }
+
     pub fn launches(&self) -> impl Iterator<Item = &Launch> {
         self.steps.iter().filter_map(|step| if let Step::Launch(launch) = step { Some(launch) } else { None })
     }

@@ -1,7 +1,8 @@
 //! What a back end decided for a kernel, as data for the plan and for `explain`.
 
 use crate::analysis::loops::ArgId;
-use crate::graph::Dims;
+use crate::graph::{Dims, Expr};
+use std::collections::BTreeMap;
 use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 
@@ -37,6 +38,17 @@ impl AtSizes {
     /// The estimate, if the variant's conditions hold at `dims` and its back end can tell.
     pub fn microseconds(&self, dims: &Dims) -> Option<f64> {
         self.0.as_ref()?(dims)
+    }
+
+    /// The same for dimensions that lack those which follow from them.
+    pub fn with_derived(&self, derived: &BTreeMap<Arc<str>, Expr>) -> Self {
+        let Some(inner) = self.0.clone().filter(|_| !derived.is_empty()) else { return self.clone() };
+        let derived = derived.clone();
+        Self(Some(Arc::new(move |given: &Dims| {
+            let value =
+                |(name, size): (&Arc<str>, &Expr)| Some((name.to_string(), size.eval(&|dim| given.get(dim).copied())?));
+            inner(&derived.iter().filter_map(value).chain(given.clone()).collect())
+        })))
     }
 }
 

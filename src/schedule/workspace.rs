@@ -1,6 +1,6 @@
 //! Places intermediates in one workspace, reusing a slot once its tensor has been read for the last time.
 
-use super::{Buffer, BufferId, Call, Residence, Step};
+use super::{Buffer, BufferId, Call, Launch, Residence, Step};
 use crate::analysis::cost::typical;
 use crate::graph::{Expr, Graph};
 use std::collections::BTreeSet;
@@ -14,6 +14,12 @@ pub(super) fn assign(graph: &Graph, steps: &[Step], buffers: &mut [Buffer]) -> E
     for (step, touched) in touched.iter().enumerate() {
         touched.iter().for_each(|&buffer| last_use[buffer] = step);
     }
+    // What stands for a repeated input is read for as long as that is.
+    for step in steps.iter().rev() {
+        if let Step::Launch(Launch { repeats: Some(_), buffers, .. }) = step {
+            last_use[buffers[0]] = last_use[buffers[0]].max(last_use[buffers[1]]);
+        }
+    }
     let mut slot_of: Vec<Option<usize>> = vec![None; buffers.len()];
     let mut sizes: Vec<Expr> = Vec::new();
     let mut free: BTreeSet<(u64, usize)> = BTreeSet::new();
@@ -23,7 +29,10 @@ pub(super) fn assign(graph: &Graph, steps: &[Step], buffers: &mut [Buffer]) -> E
                 continue;
             }
             let node = &graph[buffers[buffer].node];
-            let bytes = node.elements() * node.dtype.bytes() as i64;
+            let mut bytes = node.elements() * node.dtype.bytes() as i64;
+            if let Step::Launch(launch) = &steps[step] {
+                bytes = bytes * launch.runs();
+            }
             // The smallest slot that fits, or else the largest, which grows.
             let wanted = (typical(&bytes) as u64, 0);
             let slot = match free.range(wanted..).next().or(free.last()).copied() {

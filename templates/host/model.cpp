@@ -194,7 +194,7 @@ int enqueue([[maybe_unused]] void *stream, const int64_t *dims, const void *cons
     }
 {%- endif %}
 {%- if !places.is_empty() %}
-    // The places in the workspace that move with the dimensions.
+    // What moves with the dimensions, such as places in the workspace.
 {{ places }}
 {%- endif %}
     for (int step = first; step < first + count && !result; ++step) {

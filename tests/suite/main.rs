@@ -19,6 +19,7 @@ mod onnx_models;
 mod onnx_operators;
 mod random;
 mod release;
+mod repeats;
 mod report;
 mod snapshots;
 mod trees;

@@ -75,7 +75,7 @@ fn reached(case: &Case, target: Target) -> BTreeSet<Cell> {
         let features: Vec<(Feature, Reduction)> = match &machine {
             Machine::Ascend(device) => {
                 let backend = options.ascend_backend(device);
-                let wishes = backend.wishes(&tuned(&program, launch, &options), &program.graph.ranges());
+                let wishes = backend.wishes(&tuned(&program, launch, &options), &program.dims.ranges);
                 ascend::reached(kernel, device, &wishes, &case.dims())
             }
             Machine::Cuda(gpu) => cuda::reached(kernel, gpu, &case.dims()),

@@ -57,7 +57,7 @@ pub(crate) fn kernel_source(
     for entry in kernel.jobs.iter().flat_map(Job::all_entries) {
         printer::entry(kernel, entry, &mut functions);
     }
-    let launcher = Launcher::new(kernel, &program.dims);
+    let launcher = Launcher::new(kernel, &program.dims.names);
     launcher.choosers(&mut functions);
 
     let namespace = format!("{prefix}_kernels::{}", launch.name);

@@ -43,7 +43,7 @@ struct HostCode<'a> {
     cuda: bool,
     /// The declaration of each kernel's launcher.
     launchers: Vec<String>,
-    dims: &'a [std::sync::Arc<str>],
+    dims: Vec<std::sync::Arc<str>>,
     read_dims: String,
     requirements: String,
     /// The checks that each aliased output was given no memory of its own.
@@ -124,7 +124,7 @@ impl<'a> Host<'a> {
             let note = note.or(alias.map(|input| format!(", written into the input {input}"))).unwrap_or_default();
             format!("{list}[{at}]  {name}: {} {shape:?}{note}", node.dtype)
         };
-        let dims = self.program.dims.iter().enumerate().map(|(at, dim)| format!("dims[{at}]  {dim}"));
+        let dims = self.program.given_dims().into_iter().enumerate().map(|(at, dim)| format!("dims[{at}]  {dim}"));
         let inputs = graph.inputs.iter().chain(self.layout.passed.iter().map(|(node, _)| node));
         let inputs = inputs.enumerate().map(|(at, &id)| tensor("inputs", at, &graph[id].name, id));
         let outputs =
@@ -136,7 +136,7 @@ impl<'a> Host<'a> {
 
     fn code(&self, upper: &'a str, cuda: bool) -> HostCode<'a> {
         let program = self.program;
-        let names = DimNames::new(&self.program.dims);
+        let names = DimNames::of(program);
         let declaration = |name: &str| c::laid_out(0, launcher_signature(self.prefix, name).then(";"));
         let mut listing = Steps::new(self, &names, upper);
         let steps = (0..program.steps.len()).map(|at| listing.add(at)).collect();
@@ -151,7 +151,7 @@ impl<'a> Host<'a> {
             upper,
             cuda,
             launchers: program.first_launches().into_iter().map(|launch| declaration(&launch.name)).collect(),
-            dims: &program.dims,
+            dims: program.given_dims(),
             read_dims: c::laid_out(
                 1,
                 Code::from("[[maybe_unused]] const int64_t").and(Code::list("", definitions, ";")),
@@ -208,7 +208,7 @@ impl<'a> Host<'a> {
             lines.line(call!("return fail", format!("{upper}_BAD_ARGUMENT"), string_literal(&message)).then(";"));
             lines.close();
         };
-        for dim in &self.program.dims {
+        for dim in &self.program.given_dims() {
             let Some(name) = names.name(dim) else { continue };
             let fails = Code::from(format!("{name} < 0 ||")).and(format!("{name} > {most}"));
             refuse_if(fails, format!("the dimension `{dim}` must be 0 to 2^56"));

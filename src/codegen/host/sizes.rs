@@ -3,12 +3,15 @@
 use crate::codegen::c::{self, Code, call};
 use crate::graph::Expr;
 use crate::graph::expr::Atom;
+use crate::schedule::Program;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// The C names of a program's dimensions.
 pub(crate) struct DimNames {
-    names: BTreeMap<Arc<str>, (usize, String)>,
+    names: BTreeMap<Arc<str>, String>,
+    /// Each name, and how its value follows from the array `dims`.
+    definitions: Vec<(String, String)>,
 }
 
 impl DimNames {
@@ -18,16 +21,31 @@ impl DimNames {
             1 => format!("dim_{}", stems[at]),
             _ => format!("dim{at}_{}", stems[at]),
         };
-        Self { names: dims.iter().enumerate().map(|(at, dim)| (dim.clone(), (at, name(at)))).collect() }
+        Self {
+            names: dims.iter().enumerate().map(|(at, dim)| (dim.clone(), name(at))).collect(),
+            definitions: (0..dims.len()).map(|at| (name(at), format!("dims[{at}]"))).collect(),
+        }
+    }
+
+    /// For code that has the caller's `dims`, which lack the derived ones.
+    pub fn of(program: &Program) -> Self {
+        let given = program.given_dims();
+        let element = |dim: &str| format!("dims[{}]", given.partition_point(|other| **other < *dim));
+        let mut names = Self::new(&program.dims.names);
+        for ((_, value), dim) in names.definitions.iter_mut().zip(&program.dims.names) {
+            let size = program.derived_dims.get(dim).cloned().unwrap_or_else(|| Expr::symbol(dim));
+            *value = c::laid_out(0, SizeFunctions::HOST.print(&size, &element));
+        }
+        names
     }
 
     pub fn name(&self, dim: &str) -> Option<&str> {
-        self.names.get(dim).map(|(_, name)| &**name)
+        self.names.get(dim).map(String::as_str)
     }
 
-    /// Each dimension's name and its element of `dims`.
+    /// Each dimension's name and its value.
     pub fn definitions(&self) -> impl Iterator<Item = (String, String)> {
-        self.names.values().map(|(at, name)| (name.clone(), format!("dims[{at}]")))
+        self.definitions.iter().cloned()
     }
 
     /// The expression over the helpers of `templates/host/sizes.h`.

@@ -23,6 +23,10 @@ pub(super) struct Steps<'a> {
     /// For each launch that checks indices, the lines that name the nodes that its checks speak for.
     pub checked: Vec<Vec<String>>,
     pub calls: i64,
+    /// The buffers of the repeats so far, each of which has a variable for its address.
+    repeated: Vec<BufferId>,
+    /// The array of dimensions that kernels get.
+    kernel_dims: &'static str,
     /// By its first step, each fold with its call and the call's position.
     folds: FxHashMap<usize, (usize, &'a Call, &'a Fold)>,
 }
@@ -30,15 +34,23 @@ pub(super) struct Steps<'a> {
 impl<'a> Steps<'a> {
     pub fn new(host: &'a Host<'a>, names: &'a DimNames, upper: &'a str) -> Self {
         let folds = host.program.calls().filter_map(|(at, call)| Some((at, call, call.fold.as_ref()?)));
+        let mut definitions = Lines::at_depth(1);
+        let has_derived = !host.program.derived_dims.is_empty();
+        if has_derived {
+            let all = Code::list("{", names.definitions().map(|(name, _)| name), "}");
+            definitions.line(Code::assignment("[[maybe_unused]] const int64_t all_dims[]", all));
+        }
         Self {
             host,
             names,
             upper,
             kernels: host.program.first_launches().into_iter().map(|launch| &*launch.name).collect(),
             places: FxHashMap::default(),
-            definitions: Lines::at_depth(1),
+            definitions,
             checked: Vec::new(),
             calls: 0,
+            repeated: Vec::new(),
+            kernel_dims: if has_derived { "all_dims" } else { "dims" },
             folds: folds.map(|(at, call, fold)| (fold.steps(at).start, (at, call, fold))).collect(),
         }
     }
@@ -57,6 +69,9 @@ impl<'a> Steps<'a> {
     }
 
     fn pointer(&mut self, buffer: BufferId) -> String {
+        if let Some(nth) = self.repeated.iter().position(|&repeated| repeated == buffer) {
+            return format!("repeated{nth}");
+        }
         match &self.host.layout.homes[buffer] {
             Home::Input(at) => format!("in[{at}]"),
             Home::Output(at) => match self.host.program.graph.aliased_input(*at) {
@@ -79,6 +94,9 @@ impl<'a> Steps<'a> {
 
     fn launch(&mut self, launch: &Launch, lines: &mut Lines) {
         let Host { program, kernels, layout, prefix, .. } = self.host;
+        if let Some(sizes) = &launch.repeats {
+            self.repeat(launch, sizes, lines);
+        }
         lines.open("void *const buffers[] =");
         for &buffer in &launch.buffers {
             let pointer = format!("{},", self.pointer(buffer));
@@ -91,8 +109,18 @@ impl<'a> Steps<'a> {
         let status = self.status(launch);
         let launcher = format!("{prefix}_{}", self.kernels[launch.kernel]);
         let name = string_literal(&launch.name);
-        let run = call!("run_kernel", launcher, name, "stream", "dims", "buffers", scratch, status);
+        let run = call!("run_kernel", launcher, name, "stream", self.kernel_dims, "buffers", scratch, status);
         lines.line(Code::assignment("result", run));
+    }
+
+    /// Skips the launch where the input has its full size. Later steps then read the input itself.
+    fn repeat(&mut self, launch: &Launch, [size, wide]: &[Expr; 2], lines: &mut Lines) {
+        let is_whole = self.names.print(size).infix("==", self.names.print(wide));
+        let [source, copy] = [0, 1].map(|nth| self.pointer(launch.buffers[nth]));
+        let address = is_whole.clone().and(format!("? {source}")).and(format!(": {copy}"));
+        self.definitions.line(Code::assignment(format!("void *const repeated{}", self.repeated.len()), address));
+        self.repeated.push(launch.buffers[1]);
+        lines.line(Code::list("if (", [is_whole], ") break;"));
     }
 
     /// Where the launch reports an index that is out of range.

@@ -147,6 +147,10 @@ pub struct Kernel {
     /// The work of its matrix products, if it has any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub multiplications: Option<Multiplications>,
+    /// For one that only repeats an input along an axis of size 1: the size of that axis, and the size that it meets.
+    /// Where the two are equal the launch is skipped, and what it reads stands for what it writes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repeats: Option<[Size; 2]>,
     /// Its share of the workspace.
     pub scratch_bytes: Size,
     /// The launch takes the first whose condition holds.
@@ -357,6 +361,13 @@ impl Plan {
     /// The tensor of this name: an input, an output or an intermediate.
     pub fn tensor(&self, name: &str) -> Option<&Tensor> {
         self.tensors.iter().find(|tensor| tensor.name == name)
+    }
+}
+
+impl Kernel {
+    /// Whether it repeats an input that has its full size already.
+    pub(crate) fn is_skipped_at(&self, dims: &Dims) -> bool {
+        self.repeats.as_ref().is_some_and(|[size, wide]| size.at(dims) == wide.at(dims))
     }
 }
 

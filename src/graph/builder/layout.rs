@@ -288,6 +288,12 @@ impl Builder {
         let mut shape = Vec::new();
         let mut leading = Vec::new();
         for axis in 0..rank {
+            let wide = self.dim(x, axis) + &after[axis];
+            if mode == PadMode::Edge && before[axis].is(0) && self.is_one_or(&self.dim(x, axis), &wide) {
+                leading.push(Expr::ZERO);
+                shape.push(wide);
+                continue;
+            }
             let front = before[axis].at_most(0);
             let back = after[axis].at_most(0);
             if !front.is(0) || !back.is(0) {

@@ -53,6 +53,8 @@ pub struct Builder {
     pub(super) windows: Vec<Value>,
     /// If set, a slice's bound may have either sign, and this collects the conditions that it is negative.
     pub(super) open_signs: Option<Vec<Expr>>,
+    /// Whether dimensions that meet are broadcast, and not made equal. Such a graph is only analysed.
+    pub(super) keeps_sizes_apart: bool,
 }
 
 impl Builder {

@@ -21,16 +21,18 @@ fn shape_of_y(graph: &Graph, inputs: &Tensors) -> Vec<usize> {
 }
 
 #[test]
-fn a_size_of_one_costs_nothing_unless_the_example_has_it() {
-    let parts = [input("x", FLOAT, &["4", "3"]), input("m", FLOAT, &["H", "3"]), node("Add", "x|m", "y", &[])];
+fn a_size_of_one_that_a_launch_cannot_repeat_needs_an_example() {
+    let total =
+        [node("ReduceSum", "m", "total", &[]), node("Add", "x|m", "sum", &[]), node("Mul", "sum|total", "y", &[])];
+    let parts = [input("x", FLOAT, &["4", "3"]), input("m", FLOAT, &["H", "3"]), total.concat()];
     let with_rows = |rows| zeros(&[("x", &[4, 3]), ("m", &[rows, 3])]);
     let usual = load(&parts, Some(&with_rows(4))).unwrap();
     assert!(!usual.to_json().contains("pad"));
-    let advice = "node `y` takes H to equal 4. For a size of 1 to broadcast there, compile with --dim H=1";
+    let advice = "node `sum` takes H to equal 4. For a size of 1 to broadcast there, compile with --dim H=1";
     assert_refused(reference::run(&usual, &with_rows(1)), advice);
     let general = load(&parts, Some(&with_rows(1))).unwrap();
     assert_eq!(shape_of_y(&general, &with_rows(4)), [4, 3]);
-    assert_refused(reference::run(&general, &with_rows(2)), "node `y`");
+    assert_refused(reference::run(&general, &with_rows(2)), "node `sum`");
 }
 
 #[test]

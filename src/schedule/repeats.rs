@@ -1,0 +1,81 @@
+//! The launches that repeat an input along an axis of size 1. They come first, and the usual sizes skip them.
+
+use super::plan::planned_steps;
+use super::{Backend, BufferId, Failure, FirstSchedule, Fusion, KernelId, Launch, Program, Residence, Step};
+use crate::graph::repeats::Repeats;
+use crate::graph::{Expr, Graph, Node, NodeId, Op, Output, Requirement};
+
+type Planned<B> = (Program, Vec<FirstSchedule<B>>);
+
+/// Takes the program of a graph whose last inputs are the results of `repeats`.
+pub(super) fn prepended<B: Backend>(
+    (mut program, mut schedules): Planned<B>,
+    repeats: Repeats,
+    fusion: &Fusion,
+    backend: &B,
+) -> Result<Planned<B>, Failure> {
+    if !repeats.list.is_empty() {
+        let apart = Fusion { enabled: false, ..fusion.clone() };
+        let (copies, own_schedules) = planned_steps(&broadcasts(&program, &repeats), &apart, backend)?;
+        let launches = launches(&program, &copies, &repeats);
+        for launch in &launches {
+            program.buffers[launch.buffers[1]].place = Residence::Workspace(Expr::ZERO);
+        }
+        program.steps.splice(0..0, launches.into_iter().map(Step::Launch));
+        program.kernels.extend(copies.kernels);
+        schedules.extend(own_schedules);
+    }
+    program.graph.restore_repeats(&repeats);
+    program.derived_dims = repeats.derived;
+    Ok((program, schedules))
+}
+
+/// A graph with an output for each repeat, which it broadcasts from an input of its own.
+fn broadcasts(program: &Program, repeats: &Repeats) -> Graph {
+    let whole = &program.graph;
+    // Its kernels must number the dimensions as the others do, so it mentions them all.
+    let mention =
+        |name: &std::sync::Arc<str>| Requirement { low: Expr::ZERO, high: Expr::symbol(name), origin: "".into() };
+    let requirements = whole.requirements.iter().cloned().chain(program.dims.names.iter().map(mention)).collect();
+    let mut graph = Graph { requirements, ..Graph::default() };
+    let results = &whole.inputs[whole.inputs.len() - repeats.list.len()..];
+    for (repeat, &result) in repeats.list.iter().zip(results) {
+        let result = &whole[result];
+        let mut source = Node { name: format!("{}.single", result.name).into(), ..result.clone() };
+        source.shape[repeat.axis] = Expr::ONE;
+        let id = NodeId(graph.nodes.len() as u32);
+        graph.nodes.extend([source, Node { op: Op::Broadcast, operands: vec![id], ..result.clone() }]);
+        graph.inputs.push(id);
+        graph.outputs.push(Output { name: result.name.clone(), node: NodeId(id.0 + 1) });
+    }
+    graph.ordered()
+}
+
+/// The launches of `copies`, on the buffers of `program`, where each input's has that input's position.
+fn launches(program: &Program, copies: &Program, repeats: &Repeats) -> Vec<Launch> {
+    let graph = &program.graph;
+    let first_result = graph.inputs.len() - repeats.list.len();
+    let first_number = program.launches().count();
+    let launch = |own: &Launch| {
+        let Residence::Output(nth) = copies.buffers[own.buffers[1]].place else {
+            unreachable!("a copy reads, then writes")
+        };
+        let repeat = &repeats.list[nth];
+        let ends = [repeat.source, first_result + nth];
+        let number = first_number + own.number;
+        Launch {
+            name: format!("k{number}_repeat"),
+            number,
+            kernel: KernelId::new(program.kernels.len() + own.kernel.index()),
+            buffers: ends.map(BufferId::new).into(),
+            nodes: own.nodes.clone(),
+            checks: Vec::new(),
+            settings: own.settings.clone(),
+            repeats: Some(ends.map(|input| graph[graph.inputs[input]].shape[repeat.axis].clone())),
+        }
+    };
+    let mut launches: Vec<Launch> = copies.launches().map(launch).collect();
+    // One may repeat the result of another.
+    launches.sort_by_key(|launch| launch.buffers[1]);
+    launches
+}
