@@ -26,6 +26,21 @@ def resize() -> Case:
     return c
 
 
+def resize_windows() -> Case:
+    """Antialiasing at a scale that only the launch knows, and boxes that are constants or run-time values."""
+    c = Case("resize_windows", [IMAGES[0], {"H": 17, "W": 10, "Y": 4, "X": 1}, {"H": 3, "W": 23, "Y": 7, "X": 5}])
+    x = c.floats(1, 2, "H", "W")
+    sizes = c.op("Shape", c.floats(1, 2, "Y", "X"))
+    c.show("Resize", x, "", "", sizes, mode="linear", antialias=1)
+    c.show("Resize", x, "", "", c.constant([1, 2, 4, 3]), mode="cubic", antialias=1, exclude_outside=1)
+    crop = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 9.0}
+    box = c.given([8], lambda *_: [0, 0, 0.13, -0.21, 1, 1, 0.83, 1.17], np.float32)
+    c.show("Resize", x, box, "", sizes, mode="linear", **crop)
+    for mode in ("nearest", "cubic"):
+        c.show("Resize", x, c.constant([0, 0, 0.91, 0.23, 1, 1, 0.17, 1.31]), "", sizes, mode=mode, **crop)
+    return c
+
+
 def grid_sample() -> Case:
     """Each mode with each padding, at points inside and far outside."""
     c = Case("grid_sample", IMAGES[:2])
@@ -42,4 +57,4 @@ def grid_sample() -> Case:
 
 def cases() -> list[Case]:
     """This module's cases."""
-    return [resize(), grid_sample()]
+    return [resize(), resize_windows(), grid_sample()]

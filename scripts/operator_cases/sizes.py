@@ -49,6 +49,35 @@ def arithmetic() -> Case:
     return c
 
 
+def functions() -> Case:
+    """Roots, logarithms and powers of a size. The tokens are a square and one more, as a vision transformer's are."""
+    c = Case("size_functions", [{"N": size, "T": side * side + 1} for size, side in ((1, 1), (8, 4), (27, 3), (100, 9))])
+    x, tokens = c.floats("N"), c.floats("T", 2)
+    real = c.op("Cast", c.size(x, 0), to=TensorProto.FLOAT)
+
+    def by(op: str, value: str, number: float) -> str:
+        return c.op(op, value, c.constant(number))
+
+    def whole(length: str) -> str:
+        return c.op("Cast", length, to=TensorProto.INT64)
+
+    root, bits = c.op("Sqrt", real), c.op("Div", c.op("Log", real), c.op("Log", c.constant(2.0)))
+    lengths = [c.op(rounding, by("Mul", root, 1.5)) for rounding in ("Floor", "Ceil")]
+    lengths += [c.op("Round", root), by("Add", by("Pow", real, 0.5), 0.5), by("Max", by("Pow", real, 1.5), 3.0)]
+    lengths.append(by("Add", c.op("Floor", c.op("Div", c.op("Log", by("Div", real, 16.0)), c.constant(np.log(2), "f4"))), 5.0))
+    lengths.append(c.op("Ceil", by("Div", c.op("Log", real), 0.693147)))
+    c.show("ConstantOfShape", c.op("Concat", *map(whole, lengths[:3]), axis=0))
+    for length in lengths[3:]:
+        c.show("ConstantOfShape", whole(length))
+    padded = whole(c.op("Pow", c.constant(2.0), c.op("Ceil", bits)))
+    c.show("Pad", x, c.op("Concat", c.constant([0]), c.op("Sub", padded, c.size(x, 0)), axis=0))
+    patches = c.op("Slice", tokens, c.constant([1]), c.constant([2**62]))
+    side = whole(c.op("Sqrt", c.op("Cast", c.size(patches, 0), to=TensorProto.FLOAT)))
+    grid = c.op("Reshape", patches, c.op("Concat", side, side, c.constant([-1]), axis=0))
+    c.show("Softmax", c.op("Transpose", grid, perm=[2, 1, 0]))
+    return c
+
+
 def slices() -> Case:
     """A slice that is one row, and bounds that change their signs."""
     c = Case("slices", LENGTHS)
@@ -134,4 +163,4 @@ def double_data() -> Case:
 
 def cases() -> list[Case]:
     """This module's cases."""
-    return [arithmetic(), slices(), ones(), *branches(), doubles(), double_data()]
+    return [arithmetic(), functions(), slices(), ones(), *branches(), doubles(), double_data()]

@@ -114,9 +114,9 @@ pub(super) fn fusion(graph: &Graph, options: &Options) -> Fusion {
 
 /// With the work on constants alone taken out.
 pub(super) fn simplified(graph: &Graph, fusion: &Fusion, rates: &Rates) -> Graph {
-    let Some((planned, repeats)) = graph.with_repeats_as_inputs() else { return lightened(graph, fusion, rates) };
+    let Some((planned, prelude)) = graph.without_prelude() else { return lightened(graph, fusion, rates) };
     let mut graph = lightened(&planned, fusion, rates);
-    graph.restore_repeats(&repeats);
+    graph.restore_prelude(&prelude);
     graph.ordered()
 }
 

@@ -1,8 +1,8 @@
 //! A graph's named dimensions: listing them, binding them, and reading them off input tensors.
 
-use super::error::{Result, ensure, error, quoted, suggestion};
+use super::error::{GraphError, Result, ensure, error, quoted, suggestion};
 use super::expr::Atom;
-use super::{Expr, Graph, Node, Op, Tensor, Tensors};
+use super::{Expr, Graph, Node, Op, Requirement, Tensor, Tensors};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Values of named dimensions.
@@ -12,23 +12,29 @@ impl Graph {
     /// The dimensions that are still symbolic, sorted by name.
     pub fn dims(&self) -> Vec<String> {
         let mut names = BTreeSet::new();
-        for node in &self.nodes {
-            node.shape.iter().for_each(|dim| dim.collect_symbols(&mut names));
-            node.op.clone().for_each_expr(&mut |expr| expr.collect_symbols(&mut names));
-        }
-        self.requirements.iter().flat_map(|it| [&it.low, &it.high]).for_each(|side| side.collect_symbols(&mut names));
+        self.visit_sizes(&mut |size| size.collect_symbols(&mut names));
         names.iter().map(ToString::to_string).collect()
     }
 
     /// The graph with these dimensions fixed. Names that it does not have are ignored.
     pub fn bind(&self, dims: &Dims) -> Result<Graph> {
         check_values(dims)?;
-        self.check_requirements(dims)?;
+        if let Some(broken) = self.broken_requirement(dims) {
+            return Err(broken.failure(dims, ""));
+        }
         let mut graph = self.clone();
         graph.for_each_expr(&mut |expr| *expr = expr.bind(&|name| dims.get(name).map(|&size| size.into())));
         graph.requirements.retain(|it| !it.low.never_exceeds(&it.high));
         graph.verify()?;
         Ok(graph)
+    }
+
+    pub(super) fn visit_sizes(&self, visit: &mut impl FnMut(&Expr)) {
+        for node in &self.nodes {
+            node.shape.iter().for_each(&mut *visit);
+            node.op.clone().for_each_expr(&mut |size| visit(size));
+        }
+        self.requirements.iter().flat_map(|it| [&it.low, &it.high]).for_each(visit);
     }
 
     pub(super) fn for_each_expr(&mut self, visit: &mut impl FnMut(&mut Expr)) {
@@ -67,7 +73,9 @@ impl Graph {
             })?;
         }
         self.check_fixed_inputs(inputs)?;
-        self.check_requirements(&dims)?;
+        if let Some(broken) = self.broken_requirement(&dims) {
+            return Err(broken.failure(&dims, &broken.way_out()));
+        }
         dims.retain(|name, _| wanted.binary_search(name).is_ok());
         Ok(dims)
     }
@@ -92,16 +100,31 @@ impl Graph {
         ))
     }
 
-    fn check_requirements(&self, dims: &Dims) -> Result<()> {
+    fn broken_requirement(&self, dims: &Dims) -> Option<&Requirement> {
         let value = |expr: &Expr| expr.eval(&|name| dims.get(name).copied());
-        for it in &self.requirements {
-            if value(&it.low).zip(value(&it.high)).is_some_and(|(low, high)| low > high) {
-                let values = describe([&it.low, &it.high], dims);
-                ensure!(!it.origin.is_empty(), "{it}, which fails{values}");
-                return Err(error!("it needs {}, which fails{values}", it.condition()).at_node(&it.origin));
-            }
+        self.requirements.iter().find(|it| value(&it.low).zip(value(&it.high)).is_some_and(|(low, high)| low > high))
+    }
+}
+
+impl Requirement {
+    fn failure(&self, dims: &Dims, way_out: &str) -> GraphError {
+        let values = describe([&self.low, &self.high], dims);
+        match &*self.origin {
+            "" => error!("{self}, which fails{values}"),
+            origin => error!("it needs {}, which fails{values}{way_out}", self.condition()).at_node(origin),
         }
-        Ok(())
+    }
+
+    /// The end of a launch's complaint. A node's requirement may come from a choice that a build for the very sizes
+    /// would make otherwise.
+    pub(crate) fn way_out(&self) -> String {
+        match &*self.origin {
+            "" => String::new(),
+            _ => format!(
+                "; if the model is valid at these sizes, {} when compiling",
+                binding_advice([&self.low, &self.high])
+            ),
+        }
     }
 }
 
@@ -203,6 +226,6 @@ fn describe<'a>(exprs: impl IntoIterator<Item = &'a Expr>, dims: &Dims) -> Strin
 pub(super) fn binding_advice<'a>(sizes: impl IntoIterator<Item = &'a Expr>) -> String {
     let mut symbols = BTreeSet::new();
     sizes.into_iter().for_each(|size| size.collect_symbols(&mut symbols));
-    let flags: Vec<String> = symbols.iter().take(8).map(|name| format!("--dim {name}=SIZE")).collect();
+    let flags: Vec<String> = symbols.iter().map(|name| format!("--dim {name}=SIZE")).collect();
     format!("bind {} with {}", quoted(&symbols), flags.join(" "))
 }

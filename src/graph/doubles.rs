@@ -59,10 +59,7 @@ impl Graph {
         let inputs = cone.nodes.iter().filter(|node| matches!(node.op, Op::Input(_)));
         let inputs: Vec<Arc<str>> = inputs.map(|input| input.name.clone()).collect();
         let mut sizes = Vec::new();
-        for mut node in cone.nodes.iter().cloned() {
-            node.op.for_each_expr(&mut |size| sizes.push(size.clone()));
-            sizes.extend(node.shape);
-        }
+        cone.visit_sizes(&mut |size| sizes.push(size.clone()));
         let reason = if !inputs.is_empty() {
             format!("it is computed from {}; {OTHER_WAYS}", quoted(&inputs))
         } else if sizes.iter().any(|size| size.as_const().is_none()) {

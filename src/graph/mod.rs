@@ -22,6 +22,7 @@ pub(crate) mod load;
 mod onnx;
 mod op;
 pub(crate) mod order;
+pub(crate) mod prelude;
 mod ranges;
 pub(crate) mod repeats;
 mod shrink;

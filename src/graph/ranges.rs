@@ -91,7 +91,7 @@ impl Ranges {
     }
 
     /// A number that `size` never exceeds, if one is known. Saturated arithmetic gives none.
-    fn greatest(&self, size: &Expr) -> Option<i64> {
+    pub(super) fn greatest(&self, size: &Expr) -> Option<i64> {
         let highest = self.spanned(size).highest()?;
         let constant = highest.constant_term();
         (constant.unsigned_abs() < 1 << 62 && highest.never_exceeds(&constant.into())).then_some(constant)

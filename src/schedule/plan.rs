@@ -19,9 +19,9 @@ pub(crate) fn plan<B: Backend>(
     fusion: &Fusion,
     backend: &B,
 ) -> Result<(Program, Vec<FirstSchedule<B>>), Failure> {
-    let (mut program, schedules) = match graph.with_repeats_as_inputs() {
-        Some((planned, repeats)) => {
-            repeats::prepended(planned_steps(&planned, fusion, backend)?, repeats, fusion, backend)?
+    let (mut program, schedules) = match graph.without_prelude() {
+        Some((planned, prelude)) => {
+            repeats::prepended(planned_steps(&planned, fusion, backend)?, prelude, fusion, backend)?
         }
         None => planned_steps(graph, fusion, backend)?,
     };

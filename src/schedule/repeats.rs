@@ -2,22 +2,24 @@
 
 use super::plan::planned_steps;
 use super::{Backend, BufferId, Failure, FirstSchedule, Fusion, KernelId, Launch, Program, Residence, Step};
-use crate::graph::repeats::Repeats;
-use crate::graph::{Expr, Graph, Node, NodeId, Op, Output, Requirement};
+use crate::graph::prelude::Prelude;
+use crate::graph::repeats::Repeat;
+use crate::graph::{Expr, Graph, Node, NodeId, Op, Output};
 
 type Planned<B> = (Program, Vec<FirstSchedule<B>>);
 
-/// Takes the program of a graph whose last inputs are the results of `repeats`.
+/// Takes the program of a graph whose last inputs are the results of the repeats of `prelude`.
 pub(super) fn prepended<B: Backend>(
     (mut program, mut schedules): Planned<B>,
-    repeats: Repeats,
+    prelude: Prelude,
     fusion: &Fusion,
     backend: &B,
 ) -> Result<Planned<B>, Failure> {
-    if !repeats.list.is_empty() {
+    let repeats = &prelude.repeats;
+    if !repeats.is_empty() {
         let apart = Fusion { enabled: false, ..fusion.clone() };
-        let (copies, own_schedules) = planned_steps(&broadcasts(&program, &repeats), &apart, backend)?;
-        let launches = launches(&program, &copies, &repeats);
+        let (copies, own_schedules) = planned_steps(&broadcasts(&program, repeats), &apart, backend)?;
+        let launches = launches(&program, &copies, repeats);
         for launch in &launches {
             program.buffers[launch.buffers[1]].place = Residence::Workspace(Expr::ZERO);
         }
@@ -25,21 +27,19 @@ pub(super) fn prepended<B: Backend>(
         program.kernels.extend(copies.kernels);
         schedules.extend(own_schedules);
     }
-    program.graph.restore_repeats(&repeats);
-    program.derived_dims = repeats.derived;
+    program.graph.restore_prelude(&prelude);
+    program.derived_dims = prelude.derived;
     Ok((program, schedules))
 }
 
 /// A graph with an output for each repeat, which it broadcasts from an input of its own.
-fn broadcasts(program: &Program, repeats: &Repeats) -> Graph {
+fn broadcasts(program: &Program, repeats: &[Repeat]) -> Graph {
     let whole = &program.graph;
-    // Its kernels must number the dimensions as the others do, so it mentions them all.
-    let mention =
-        |name: &std::sync::Arc<str>| Requirement { low: Expr::ZERO, high: Expr::symbol(name), origin: "".into() };
-    let requirements = whole.requirements.iter().cloned().chain(program.dims.names.iter().map(mention)).collect();
-    let mut graph = Graph { requirements, ..Graph::default() };
-    let results = &whole.inputs[whole.inputs.len() - repeats.list.len()..];
-    for (repeat, &result) in repeats.list.iter().zip(results) {
+    let mut graph = Graph { requirements: whole.requirements.clone(), ..Graph::default() };
+    // Its kernels must number the dimensions as the others do.
+    program.dims.names.iter().for_each(|name| graph.mention(name));
+    let results = &whole.inputs[whole.inputs.len() - repeats.len()..];
+    for (repeat, &result) in repeats.iter().zip(results) {
         let result = &whole[result];
         let mut source = Node { name: format!("{}.single", result.name).into(), ..result.clone() };
         source.shape[repeat.axis] = Expr::ONE;
@@ -52,15 +52,15 @@ fn broadcasts(program: &Program, repeats: &Repeats) -> Graph {
 }
 
 /// The launches of `copies`, on the buffers of `program`, where each input's has that input's position.
-fn launches(program: &Program, copies: &Program, repeats: &Repeats) -> Vec<Launch> {
+fn launches(program: &Program, copies: &Program, repeats: &[Repeat]) -> Vec<Launch> {
     let graph = &program.graph;
-    let first_result = graph.inputs.len() - repeats.list.len();
+    let first_result = graph.inputs.len() - repeats.len();
     let first_number = program.launches().count();
     let launch = |own: &Launch| {
         let Residence::Output(nth) = copies.buffers[own.buffers[1]].place else {
             unreachable!("a copy reads, then writes")
         };
-        let repeat = &repeats.list[nth];
+        let repeat = &repeats[nth];
         let ends = [repeat.source, first_result + nth];
         let number = first_number + own.number;
         Launch {

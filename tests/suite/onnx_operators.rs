@@ -103,6 +103,16 @@ fn kernels_repeat_sizes_of_one_and_take_bounds_of_either_sign() {
 }
 
 #[test]
+fn the_host_works_out_roots_logarithms_and_powers() {
+    assert_kernels_are_right("size_functions", Target::Ascend950);
+}
+
+#[test]
+fn a_window_of_resize_may_have_any_number_of_taps() {
+    assert_kernels_are_right("resize_windows", Target::Cuda);
+}
+
+#[test]
 fn group_query_attention_moves_only_its_tokens_in_a_shared_cache() {
     let case = &cases()["shared_cache"];
     let mut options = LoadOptions::default();

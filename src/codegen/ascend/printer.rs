@@ -201,6 +201,7 @@ impl Dialect for Printer<'_> {
         match atom {
             Atom::Symbol(name) if &**name == THREAD => call!("static_cast<int32_t>", THREAD),
             Atom::Symbol(name) => self.local(name),
+            Atom::Of(..) => unreachable!("planning has made it a dimension"),
             Atom::Var(..) => whole.to_string().into(),
             _ if self.is_known_to_host(&whole) => {
                 let number = position_in(&mut self.shared.sizes, &whole);

@@ -146,6 +146,7 @@ impl Dialect for Printer<'_> {
     fn atom(&mut self, atom: &Atom) -> Code {
         let (op, a, b) = match atom {
             Atom::Symbol(name) => return self.local(name),
+            Atom::Of(..) => unreachable!("planning has made it a dimension"),
             Atom::Var(..) => unreachable!("the kernel IR has locals in place of variables"),
             Atom::Div(a, b) => (IndexOp::Quotient, a, b),
             Atom::Mod(a, b) => (IndexOp::Remainder, a, b),

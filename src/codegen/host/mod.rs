@@ -8,6 +8,7 @@ mod weights;
 use super::c::{self, Code, Lines, call};
 use super::plan::{WEIGHTS_FILE, WeightsFile};
 use super::{KernelSource, SourceFile, launcher_signature, plan, render};
+use crate::graph::expr::Atom;
 use crate::graph::{DType, Expr, limits};
 use crate::schedule::Program;
 use crate::target::Machine;
@@ -220,7 +221,9 @@ impl<'a> Host<'a> {
         let terms: BTreeSet<_> = counts
             .iter()
             .flat_map(|count| count.terms())
-            .filter(|term| term.coefficient > 1 || term.factors.len() > 1)
+            .filter(|term| {
+                term.coefficient > 1 || !matches!(&term.factors[..], [atom] if !matches!(atom, Atom::Of(..)))
+            })
             .collect();
         let mut terms: Vec<_> = terms.into_iter().map(|term| Expr::from(term.clone())).collect();
         terms.sort_by_key(|term| term.to_string().len());
@@ -232,7 +235,7 @@ impl<'a> Host<'a> {
         let mut seen = BTreeSet::new();
         for it in &graph.requirements {
             if !it.low.never_exceeds(&it.high) && seen.insert((&it.low, &it.high)) {
-                refuse_if(names.print(&it.low).infix(">", names.print(&it.high)), it.to_string());
+                refuse_if(names.print(&it.low).infix(">", names.print(&it.high)), format!("{it}{}", it.way_out()));
             }
         }
         lines.finish()

@@ -79,6 +79,10 @@ impl SizeFunctions {
             Atom::Mod(a, b) => call(self.floor_mod, a, b),
             Atom::Min(a, b) => call(self.min, a, b),
             Atom::Max(a, b) => call(self.max, a, b),
+            Atom::Of(function, argument) => {
+                let (name, [a, b]) = function.call(argument);
+                call(&format!("whole_{name}"), &a, &b)
+            }
             Atom::Var(..) => Expr::from(atom.clone()).to_string().into(),
         })
     }

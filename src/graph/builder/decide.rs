@@ -25,11 +25,9 @@ impl Builder {
         [true, false].into_iter().find(|&holds| proves(holds))
     }
 
-    /// Whether a condition on sizes holds at the example sizes. Other sizes must then give the same.
-    pub(in crate::graph) fn decide(&mut self, condition: &Expr) -> Result<Option<bool>> {
-        let Some(holds) = self.peek_size(condition).map(|value| value != 0) else { return Ok(None) };
-        inequalities(condition, holds).into_iter().try_for_each(|(low, high)| self.require(low, high))?;
-        Ok(Some(holds))
+    /// Lets the launch check that a condition on sizes comes out as `holds`.
+    pub(in crate::graph) fn require_outcome(&mut self, condition: &Expr, holds: bool) -> Result<()> {
+        inequalities(condition, holds).into_iter().try_for_each(|(low, high)| self.require(low, high))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Ranges of expressions, and proofs from them. A proof that fails means "unknown".
 
-use super::{Atom, Expr, Term};
+use super::{Atom, Expr, Function, Term};
 
 /// How many `min`, `max`, `/` and `%` atoms one proof may open: each doubles the work.
 const PROOF_DEPTH: u32 = 4;
@@ -53,7 +53,9 @@ impl Expr {
         if self.constant_term() >= 0 && self.terms().iter().all(harmless) {
             return true;
         }
-        let openable = |term: &&Term| term.factors.len() == 1 && !matches!(term.factors[0], Atom::Symbol(_));
+        let is_closed =
+            |atom: &Atom| matches!(atom, Atom::Symbol(_) | Atom::Of(Function::Root(_) | Function::Log(_), _));
+        let openable = |term: &&Term| term.factors.len() == 1 && !is_closed(&term.factors[0]);
         let mut candidates = self.terms().iter().filter(openable);
         let Some(term) = candidates.clone().find(|term| !harmless(term)).or_else(|| candidates.next()) else {
             return false;
@@ -66,6 +68,7 @@ impl Expr {
         match (&term.factors[0], term.coefficient > 0) {
             (Atom::Min(a, b), true) | (Atom::Max(a, b), false) => holds_with(a) && holds_with(b),
             (Atom::Min(a, b), false) | (Atom::Max(a, b), true) => holds_with(a) || holds_with(b),
+            (Atom::Of(Function::Power(_), _), true) => holds_with(&Expr::ONE),
             (Atom::Mod(_, b), false) => holds_with(&(b - 1)),
             // b * (a / b) <= a, so scale the whole inequality by b. A multiple of b above -b is not negative.
             (Atom::Div(a, b), false) if b.as_const().is_some() => {
@@ -102,7 +105,7 @@ impl Term {
 impl Atom {
     fn never_negative(&self) -> bool {
         match self {
-            Atom::Var(..) | Atom::Symbol(_) | Atom::Mod(..) => true,
+            Atom::Var(..) | Atom::Symbol(_) | Atom::Mod(..) | Atom::Of(..) => true,
             Atom::Div(a, _) => a.never_negative(),
             Atom::Min(a, b) => a.never_negative() && b.never_negative(),
             Atom::Max(a, b) => a.never_negative() || b.never_negative(),
@@ -118,6 +121,7 @@ impl Atom {
             Atom::Var(_, extent) | Atom::Mod(_, extent) => {
                 Some(if upper { extent.bound(true)? - 1 } else { Expr::ZERO })
             }
+            Atom::Of(function, a) => Some(function.of(a.bound(upper)?)),
             Atom::Div(_, b) if b.has_vars() => None,
             Atom::Div(a, b) => {
                 let bound = a.bound(upper)?;

@@ -5,12 +5,14 @@
 
 mod bounds;
 mod divide;
+mod function;
 mod print;
 mod terms;
 #[cfg(test)]
 mod tests;
 
 use super::ids::id_type;
+pub(crate) use function::Function;
 use std::collections::BTreeSet;
 use std::ops::{Add, Mul, Neg, Sub};
 use std::sync::Arc;
@@ -44,6 +46,8 @@ pub(crate) enum Atom {
     Mod(Expr, Expr),
     Min(Expr, Expr),
     Max(Expr, Expr),
+    /// Planning makes it a dimension, so no kernel meets one.
+    Of(Function, Expr),
 }
 
 /// Something that varies inside a kernel.
@@ -228,6 +232,7 @@ impl Expr {
                 Atom::Mod(a, b) => a.replace(replacement).modulo(b.replace(replacement)),
                 Atom::Min(a, b) => a.replace(replacement).at_most(b.replace(replacement)),
                 Atom::Max(a, b) => a.replace(replacement).at_least(b.replace(replacement)),
+                Atom::Of(function, a) => function.of(a.replace(replacement)),
             })
         };
         let products = self.terms().iter().map(|term| {
@@ -262,6 +267,7 @@ impl Expr {
                     Atom::Mod(a, b) => eval(a)?.checked_rem_euclid(eval(b)?).unwrap_or(0),
                     Atom::Min(a, b) => eval(a)?.min(eval(b)?),
                     Atom::Max(a, b) => eval(a)?.max(eval(b)?),
+                    Atom::Of(function, a) => function.at(eval(a)?)?,
                 })
             })?;
             sum.checked_add(product)
@@ -325,6 +331,7 @@ impl Atom {
         test(self)
             || match self {
                 Atom::Var(..) | Atom::Symbol(_) => false,
+                Atom::Of(_, a) => a.any_atom(test),
                 Atom::Div(a, b) | Atom::Mod(a, b) | Atom::Min(a, b) | Atom::Max(a, b) => {
                     a.any_atom(test) || b.any_atom(test)
                 }
@@ -335,6 +342,7 @@ impl Atom {
         match self {
             Atom::Var(..) => true,
             Atom::Symbol(_) => false,
+            Atom::Of(_, a) => a.has_vars(),
             Atom::Div(a, b) | Atom::Mod(a, b) | Atom::Min(a, b) | Atom::Max(a, b) => a.has_vars() || b.has_vars(),
         }
     }

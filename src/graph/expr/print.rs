@@ -40,6 +40,10 @@ impl fmt::Display for Expr {
             Atom::Mod(a, b) => format!("({} % {})", operand(a), operand(b)),
             Atom::Min(a, b) => format!("min({a}, {b})"),
             Atom::Max(a, b) => format!("max({a}, {b})"),
+            Atom::Of(function, argument) => {
+                let (name, [a, b]) = function.call(argument);
+                format!("{name}({a}, {b})")
+            }
         };
         f.pad(&self.render(&atom, &|number| number.to_string()))
     }

@@ -2,6 +2,7 @@
 
 use super::real::{Condition, LAST_TRIED, Real};
 use super::whole;
+use crate::graph::expr::Function;
 use crate::graph::verify::verify_formula;
 use crate::graph::{BinaryOp, CompareOp, DType, Dims, Expr, Scalar, UnaryOp};
 use std::rc::Rc;
@@ -92,6 +93,9 @@ impl Calculator<'_> {
             (Floor | Ceil | Trunc | Round, Element::Real(real)) => {
                 Element::from_expr(self.dtype, self.round(op, real)?)
             }
+            (Sqrt | Log, _) if self.is_short => {
+                Some(Element::Real(Rc::new(Real::function(op, x.to_real()?, self.dtype == DType::F64)?)))
+            }
             (Neg, Element::Real(_)) => self.binary(BinaryOp::Mul, x, &self.float(-1.0)),
             (Abs, Element::Real(_)) => self.unary(Neg, x).and_then(|opposite| self.binary(BinaryOp::Max, x, &opposite)),
             _ => None,
@@ -106,7 +110,7 @@ impl Calculator<'_> {
         Some(size)
     }
 
-    pub fn binary(&self, op: BinaryOp, a: &Element, b: &Element) -> Option<Element> {
+    pub fn binary(&mut self, op: BinaryOp, a: &Element, b: &Element) -> Option<Element> {
         if let (Element::Number(a), Element::Number(b)) = (a, b) {
             return Some(Element::Number(op.apply(*a, *b)));
         }
@@ -115,11 +119,32 @@ impl Calculator<'_> {
         }
         let stays_whole = !self.dtype.is_float() || op != BinaryOp::Div;
         if let (Some(a), Some(b), true) = (a.to_whole(), b.to_whole(), stays_whole) {
+            if let Some(power) = self.exponential(op, &a, &b) {
+                return Element::from_expr(self.dtype, power);
+            }
             let operation = if self.dtype == DType::Bool { whole::logical } else { whole::binary };
             return Element::from_expr(self.dtype, operation(op, &a, &b)?);
         }
         let real = Real::step(op, a.to_real()?, b.to_real()?, self.dtype == DType::F64)?;
         self.dtype.is_float().then(|| Element::Real(Rc::new(real)))
+    }
+
+    /// A number to the power of a size, or shifted left by one.
+    fn exponential(&mut self, op: BinaryOp, a: &Expr, exponent: &Expr) -> Option<Expr> {
+        self.example.filter(|_| self.is_short && exponent.as_const().is_none())?;
+        let (factor, base) = match op {
+            BinaryOp::Pow => (1, a.as_const().filter(|&base| base >= 2)?),
+            BinaryOp::Shl => (a.as_const().filter(|&factor| factor >= 1)?, 2),
+            _ => return None,
+        };
+        let most_exact = match self.dtype {
+            DType::F32 if base.count_ones() > 1 => 1 << 24,
+            DType::I32 | DType::U32 => i32::MAX.into(),
+            _ => 1 << 53,
+        };
+        let highest = Function::Log(base).at(most_exact / factor)?;
+        self.conditions.extend([(Expr::ZERO, exponent.clone()), (exponent.clone(), highest.into())]);
+        Some(Function::Power(base).of(exponent.clone()) * factor)
     }
 
     pub fn compare(&mut self, op: CompareOp, a: &Element, b: &Element) -> Option<Element> {
@@ -161,10 +186,8 @@ impl Calculator<'_> {
                 Element::from_expr(self.dtype, self.round(UnaryOp::Trunc, real)?)
             }
             // Multiplying by 1 rounds an f64 to f32.
-            Element::Real(real) => match **real {
-                Real::Step { is_double: true, .. } => self.binary(BinaryOp::Mul, x, &self.float(1.0)),
-                _ => Some(x.clone()),
-            },
+            Element::Real(real) if real.is_double() => self.binary(BinaryOp::Mul, x, &self.float(1.0)),
+            Element::Real(_) => Some(x.clone()),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Works out the values of small nodes at compile time. Sizes stay symbolic, which keeps shape arithmetic exact.
 
+mod curve;
 mod element;
 mod real;
 pub(super) mod whole;

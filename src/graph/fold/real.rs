@@ -3,9 +3,11 @@
 //! A formula computes with exact fractions, and the model with floats. So each formula comes with the conditions under
 //! which the two agree: proved where at most one quotient is rounded, and otherwise found by trying every size.
 
+use super::curve::Curve;
 use super::whole;
 use crate::graph::verify::verify_formula;
 use crate::graph::{BinaryOp, Dims, Expr, UnaryOp};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 /// The most operators in one float.
@@ -26,7 +28,17 @@ pub type Condition = (Expr, Expr);
 pub enum Real {
     Size(Expr),
     Number(f64),
-    Step { op: BinaryOp, operands: [Rc<Real>; 2], is_double: bool },
+    Step {
+        op: BinaryOp,
+        operands: [Rc<Real>; 2],
+        is_double: bool,
+    },
+    /// A square root or a logarithm.
+    Function {
+        op: UnaryOp,
+        operand: Rc<Real>,
+        is_double: bool,
+    },
 }
 
 /// The denominator is positive.
@@ -43,17 +55,36 @@ enum Reading {
     Simplest,
     /// What its bits say.
     Exact,
+    /// A rough one, such as 0.693147 for `ln(2)`, which moves a logarithm that should be whole just past that.
+    Rough,
 }
 
 impl Real {
     pub fn step(op: BinaryOp, a: Rc<Real>, b: Rc<Real>, is_double: bool) -> Option<Self> {
         use BinaryOp::*;
-        let is_rational = matches!(op, Add | Sub | Mul | Div | Min | Max);
-        (is_rational && a.steps() + b.steps() < MOST_STEPS).then_some(Self::Step { op, operands: [a, b], is_double })
+        let has_formulas = matches!(op, Add | Sub | Mul | Div | Min | Max | Pow);
+        (has_formulas && a.steps() + b.steps() < MOST_STEPS).then_some(Self::Step { op, operands: [a, b], is_double })
+    }
+
+    pub fn function(op: UnaryOp, operand: Rc<Real>, is_double: bool) -> Option<Self> {
+        (operand.steps() < MOST_STEPS).then_some(Self::Function { op, operand, is_double })
+    }
+
+    fn operands(&self) -> &[Rc<Real>] {
+        match self {
+            Self::Size(_) | Self::Number(_) => &[],
+            Self::Step { operands, .. } => operands,
+            Self::Function { operand, .. } => std::slice::from_ref(operand),
+        }
     }
 
     fn steps(&self) -> usize {
-        if let Self::Step { operands: [a, b], .. } = self { 1 + a.steps() + b.steps() } else { 0 }
+        usize::from(!self.operands().is_empty()) + self.operands().iter().map(|operand| operand.steps()).sum::<usize>()
+    }
+
+    /// Whether its last step is in f64.
+    pub fn is_double(&self) -> bool {
+        matches!(self, Self::Step { is_double: true, .. } | Self::Function { is_double: true, .. })
     }
 
     /// The value without any rounding.
@@ -65,27 +96,58 @@ impl Real {
         match self {
             Self::Size(own) => Some(Fraction { numerator: size(own), denominator: Expr::ONE }),
             Self::Number(value) => Fraction::of_number(*value, reading),
+            Self::Step { op: BinaryOp::Pow, .. } | Self::Function { .. } => None,
             Self::Step { op, operands: [a, b], .. } => a.read(reading, size)?.with(*op, b.read(reading, size)?),
+        }
+    }
+
+    /// The value, if it is a root or a logarithm that only numbers scale and shift.
+    fn curve(&self, reading: Reading, size: &impl Fn(&Expr) -> Expr) -> Option<Curve> {
+        let read = |part: &Real| part.read(reading, size);
+        match self {
+            Self::Size(_) | Self::Number(_) => None,
+            Self::Function { op: UnaryOp::Sqrt, operand, .. } => Curve::square_root(&read(operand)?),
+            Self::Function { operand, .. } => Some(Curve::log(read(operand)?)),
+            Self::Step { op, operands: [a, b], .. } => match (op, &**a, &**b) {
+                (BinaryOp::Pow, ..) => Curve::power(&read(a)?, &read(b)?),
+                (_, _, &Self::Number(value)) => a.curve(reading, size)?.with(*op, read(b)?, value),
+                (BinaryOp::Add | BinaryOp::Mul, &Self::Number(value), _) => {
+                    b.curve(reading, size)?.with(*op, read(a)?, value)
+                }
+                _ => None,
+            },
+        }
+    }
+
+    /// A formula that may be the value rounded by `op`.
+    fn candidate(&self, op: UnaryOp, reading: Reading) -> Option<Expr> {
+        let size = |_: &Expr| Expr::symbol(TRIED);
+        if let Some(fraction) = self.read(reading, &size) {
+            return fraction.rounded(op);
+        }
+        match self {
+            Self::Step { op: pick @ (BinaryOp::Min | BinaryOp::Max), operands: [a, b], .. } => {
+                whole::binary(*pick, &a.candidate(op, reading)?, &b.candidate(op, reading)?)
+            }
+            _ => self.curve(reading, &size)?.rounded(op, matches!(reading, Reading::Rough)),
         }
     }
 
     /// The value as the model computes it, where its only size is `size`.
     fn at(&self, size: i64) -> f64 {
-        match self {
-            Self::Size(_) => size as f64,
-            Self::Number(value) => *value,
-            Self::Step { op, operands: [a, b], is_double } => {
-                let value = op.on_floats(a.at(size), b.at(size));
-                if *is_double { value } else { (value as f32).into() }
-            }
-        }
+        let value = match self {
+            Self::Size(_) => return size as f64,
+            Self::Number(value) => return *value,
+            Self::Step { op, operands: [a, b], .. } => op.on_floats(a.at(size), b.at(size)),
+            Self::Function { op, operand, .. } => op.on_float(operand.at(size)),
+        };
+        if self.is_double() { value } else { (value as f32).into() }
     }
 
     fn collect_sizes<'a>(&'a self, sizes: &mut Vec<&'a Expr>) {
         match self {
             Self::Size(size) if !sizes.contains(&size) => sizes.push(size),
-            Self::Step { operands, .. } => operands.iter().for_each(|operand| operand.collect_sizes(sizes)),
-            _ => {}
+            _ => self.operands().iter().for_each(|operand| operand.collect_sizes(sizes)),
         }
     }
 
@@ -95,6 +157,7 @@ impl Real {
         match self {
             Self::Size(_) => true,
             Self::Number(value) => (value * 256.0).fract() == 0.0,
+            Self::Function { .. } => false,
             Self::Step { operands, .. } => {
                 operands.iter().all(|operand| operand.is_exact()) && self.fraction().is_some_and(is_binary)
             }
@@ -144,10 +207,12 @@ impl Real {
         let start = known.unwrap_or(1);
         let end = LAST_TRIED.max(start);
         let mut best: Option<(Expr, i64, i64)> = None;
-        for reading in [Reading::Simplest, Reading::Exact] {
-            let Some(formula) = self.read(reading, &|_| Expr::symbol(TRIED)).and_then(|it| it.rounded(op)) else {
+        let mut tried = BTreeSet::new();
+        for reading in [Reading::Simplest, Reading::Exact, Reading::Rough] {
+            let Some(formula) = self.candidate(op, reading) else { continue };
+            if !tried.insert(formula.clone()) {
                 continue;
-            };
+            }
             let agrees = |at: &i64| formula.eval(&|_| Some(*at)).map(|it| it as f64) == Some(op.on_float(self.at(*at)));
             let Some(high) = (start..=end).take_while(agrees).last() else { continue };
             let low = ((start - LAST_TRIED).max(0)..=start).rev().take_while(agrees).last()?;
@@ -183,7 +248,7 @@ impl Fraction {
             rest = (rest.1, rest.0 % rest.1);
             let near = last.0 as f64 / last.1 as f64;
             let gives_it_back = if is_single { near as f32 == value.abs() as f32 } else { near == value.abs() };
-            if rest.1 == 0 || gives_it_back && matches!(reading, Reading::Simplest) {
+            if rest.1 == 0 || gives_it_back && !matches!(reading, Reading::Exact) {
                 let numerator = Expr::from(i64::try_from(last.0).ok()?) * value.signum() as i64;
                 return Self { numerator, denominator: i64::try_from(last.1).ok()?.into() }.checked();
             }

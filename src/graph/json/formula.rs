@@ -1,9 +1,12 @@
 //! Sizes as text: `2 * H + 1`, `min(S, 512)`, `(W + 1) / 2`. A name with other characters goes in backquotes.
 
 use crate::graph::error::{Result, ensure, error};
-use crate::graph::expr::Atom;
+use crate::graph::expr::{Atom, Function};
 use crate::graph::verify::verify_formula;
 use crate::graph::{Expr, limits};
+
+/// A higher root of any size is 0 or 1.
+const HIGHEST_DEGREE: i64 = 56;
 
 pub fn parse(text: &str) -> Result<Expr> {
     let mut parser = Parser { rest: text, depth: 0 };
@@ -29,6 +32,10 @@ pub fn print(expr: &Expr) -> String {
         Atom::Mod(a, b) => format!("({} % {})", operand(a), operand(b)),
         Atom::Min(a, b) => format!("min({}, {})", print(a), print(b)),
         Atom::Max(a, b) => format!("max({}, {})", print(a), print(b)),
+        Atom::Of(function, argument) => {
+            let (name, [a, b]) = function.call(argument);
+            format!("{name}({}, {})", print(&a), print(&b))
+        }
         Atom::Var(..) => unreachable!("a graph's sizes have no loop variables"),
     };
     expr.render(&atom, &|number| number.to_string())
@@ -96,15 +103,25 @@ impl Parser<'_> {
             let number = word.parse::<i64>().ok().filter(|&number| number <= limits::ELEMENTS);
             return number.map(Expr::from).ok_or_else(|| error!("`{word}` is not an integer up to 2^56"));
         }
-        if !matches!(word, "min" | "max") || !self.eat("(") {
+        if !matches!(word, "min" | "max" | "root" | "log" | "pow") || !self.eat("(") {
             return Ok(Expr::symbol(word));
         }
         let a = self.sum()?;
         self.expect(",")?;
         let b = self.sum()?;
         self.expect(")")?;
-        let extreme = if word == "min" { a.at_most(b) } else { a.at_least(b) };
-        verify_formula(&extreme).map(|()| extreme)
+        let number = |size: &Expr, what: &str, most: i64| {
+            let number = size.as_const().filter(|number| (2..=most).contains(number));
+            number.ok_or_else(|| error!("the {what} of `{word}` must be a number from 2 to {most}, not {size}"))
+        };
+        let result = match word {
+            "min" => a.at_most(b),
+            "max" => a.at_least(b),
+            "root" => Function::Root(number(&b, "degree", HIGHEST_DEGREE)?).of(a),
+            "log" => Function::Log(number(&b, "base", limits::ELEMENTS)?).of(a),
+            _ => Function::Power(number(&a, "base", limits::ELEMENTS)?).of(b),
+        };
+        verify_formula(&result).map(|()| result)
     }
 
     fn quoted_name(&mut self) -> Result<Expr> {

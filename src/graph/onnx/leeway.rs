@@ -4,6 +4,7 @@ use super::walk::{Importer, Merging};
 use crate::graph::error::Result;
 use crate::graph::expr::Atom;
 use crate::graph::{Builder, Expr, Value};
+use std::cell::Cell;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Leeway {
@@ -13,11 +14,37 @@ pub struct Leeway {
     pub merges_branches: bool,
     /// A symbolic bound of a Slice may have either sign.
     pub leaves_signs_open: bool,
+    /// Whether an If that squeezes an axis only if its size is 1 does so, where nothing else tells.
+    pub squeezes: bool,
 }
 
-/// Runs `walk` with the most leeway under which it works.
-pub fn most_general<'m>(walk: impl Fn(Leeway) -> (Importer<'m>, Result<Vec<Value>>)) -> Result<(Builder, Vec<Value>)> {
-    let mut leeway = Leeway { slides_windows: true, merges_branches: true, leaves_signs_open: true };
+/// Runs `walk` with the most leeway under which it works. Axes that may be squeezed stay, unless only squeezing them
+/// works, or gives outputs for which `is_as_declared` holds.
+pub fn most_general<'m>(
+    walk: impl Fn(Leeway) -> (Importer<'m>, Result<Vec<Value>>),
+    is_as_declared: impl Fn(&Builder, &[Value]) -> bool,
+) -> Result<(Builder, Vec<Value>)> {
+    let has_guessed = Cell::new(false);
+    let watched = |leeway| {
+        let (importer, results) = walk(leeway);
+        has_guessed.set(importer.has_guessed);
+        (importer, results)
+    };
+    let merit =
+        |outcome: &Result<(Builder, Vec<Value>)>| outcome.as_ref().ok().map(|(b, results)| is_as_declared(b, results));
+    let keeping = with_most_leeway(&watched, false);
+    if !has_guessed.get() || merit(&keeping) == Some(true) {
+        return keeping;
+    }
+    let squeezing = with_most_leeway(&watched, true);
+    if merit(&squeezing) > merit(&keeping) { squeezing } else { keeping }
+}
+
+fn with_most_leeway<'m>(
+    walk: &impl Fn(Leeway) -> (Importer<'m>, Result<Vec<Value>>),
+    squeezes: bool,
+) -> Result<(Builder, Vec<Value>)> {
+    let mut leeway = Leeway { slides_windows: true, merges_branches: true, leaves_signs_open: true, squeezes };
     let mut first_error = None;
     loop {
         let (importer, results) = walk(leeway);

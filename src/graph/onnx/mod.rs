@@ -44,7 +44,7 @@ pub(super) fn import(bytes: bytes::Bytes, path: Option<&Path>, options: &LoadOpt
     options.check_dim_names(&names)?;
     let bindings = options.bindings_for(&nodes)?;
 
-    let (mut b, results) = leeway::most_general(|leeway| {
+    let walk = |leeway| {
         let files = tensors::Files::new(bytes.clone(), path);
         let mut importer = Importer::new(&model, files, options.inputs, &nodes, &bindings, leeway);
         let mut walk = || {
@@ -59,7 +59,14 @@ pub(super) fn import(bytes: bytes::Bytes, path: Option<&Path>, options: &LoadOpt
         };
         let results = walk();
         (importer, results)
-    })?;
+    };
+    let has_declared_ranks = |b: &Builder, results: &[Value]| {
+        let fits = |(output, &value): (&proto::ValueInfo, &Value)| {
+            output.dims().is_none_or(|dims| dims.len() == b.rank(value))
+        };
+        graph.output.iter().zip(results).all(fits)
+    };
+    let (mut b, results) = leeway::most_general(walk, has_declared_ranks)?;
     let mut seen = BTreeSet::new();
     for (output, value) in graph.output.iter().zip(results).filter(|(output, _)| seen.insert(&output.name)) {
         check_output(&b, output, value, &options.dims)

@@ -151,10 +151,11 @@ impl OnnxNode<'_> {
 
     /// As [`OnnxNode::maybe_sizes`], for integers that cannot be symbolic.
     pub fn maybe_fixed(&self, b: &mut Builder, slot: usize, name: &str) -> Result<Option<Vec<i64>>> {
+        let Some(sizes) = self.maybe_sizes(b, slot, name)? else { return Ok(None) };
         let fixed = |size: &Expr| {
-            size.as_const().ok_or_else(|| error!("`{name}` depends on {size}; {}", binding_advice([size])))
+            size.as_const().ok_or_else(|| error!("`{name}` depends on {size}; {}", binding_advice(&sizes)))
         };
-        self.maybe_sizes(b, slot, name)?.map(|sizes| sizes.iter().map(fixed).collect()).transpose()
+        sizes.iter().map(fixed).collect::<Result<_>>().map(Some)
     }
 
     /// The node as a library call whose results are still to be filled in, and the operands that are present.

@@ -135,6 +135,8 @@ fn collect_groups(size: &Expr, merged: &BTreeMap<Arc<str>, Expr>, groups: &mut B
         } else if let Atom::Div(a, b) | Atom::Mod(a, b) | Atom::Min(a, b) | Atom::Max(a, b) = atom {
             collect_groups(a, merged, groups);
             collect_groups(b, merged, groups);
+        } else if let Atom::Of(_, argument) = atom {
+            collect_groups(argument, merged, groups);
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Inputs that a launch repeats, where a symbolic size turns out to be 1.
 //!
 //! In a graph such an input is padded with its edge, one axis at a time, under a requirement that the size is 1 or as
-//! wide as the result. Planning sees the results as inputs and their sizes as plain dimensions, so it makes the kernels
-//! that equal sizes would get. Only a launch with a size of 1 first copies the input.
+//! wide as the result. That goes into the [prelude](super::prelude), so planning makes the kernels that equal sizes
+//! would get. Only a launch with a size of 1 first copies the input.
 
 mod exposure;
 mod find;
@@ -11,7 +11,6 @@ use super::expr::Atom;
 use super::fold::whole::magnitude;
 use super::{Expr, Graph, Node, NodeId, Op, PadMode, Requirement};
 pub(super) use find::{joint, members};
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// One axis of one input.
@@ -20,16 +19,6 @@ pub(crate) struct Repeat {
     /// The position among the inputs of what is repeated, which may be the result of an earlier repeat.
     pub source: usize,
     pub axis: usize,
-}
-
-/// What [`Graph::with_repeats_as_inputs`] has taken out.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Repeats {
-    /// Their results are the last inputs, in this order.
-    pub list: Vec<Repeat>,
-    /// The dimensions that follow from others. Each has the text of its formula for a name, so that any size with one
-    /// in it still reads as a formula over the model's own dimensions.
-    pub derived: BTreeMap<Arc<str>, Expr>,
 }
 
 impl Requirement {
@@ -63,30 +52,18 @@ impl Requirement {
 }
 
 impl Graph {
-    /// The graph in which each repeated input is a further input, and each joint size a dimension. `None` if no size
-    /// may be repeated.
-    pub(crate) fn with_repeats_as_inputs(&self) -> Option<(Graph, Repeats)> {
-        let pairs: Vec<(Expr, Expr)> = self.requirements.iter().filter_map(Requirement::as_one_or).collect();
-        pairs.first()?;
-        let mut graph = self.clone();
-        let mut repeats = Repeats::default();
-        for (id, node) in (0..).map(NodeId).zip(&self.nodes) {
-            if let Some(repeat) = graph.as_repeat(node, &pairs) {
-                repeats.list.push(repeat);
-                graph.inputs.push(id);
-                graph.nodes[id.index()] = Node { op: Op::Input(None), operands: Vec::new(), ..node.clone() };
+    /// Makes a further input of each repeated one. `pairs` has the sizes that may be 1, each with the one that it meets.
+    pub(super) fn make_inputs_of_repeats(&mut self, pairs: &[(Expr, Expr)]) -> Vec<Repeat> {
+        let mut repeats = Vec::new();
+        for id in (0..self.nodes.len() as u32).map(NodeId) {
+            if let Some(repeat) = self.as_repeat(&self[id], pairs) {
+                repeats.push(repeat);
+                self.inputs.push(id);
+                self.nodes[id.index()].op = Op::Input(None);
+                self.nodes[id.index()].operands.clear();
             }
         }
-        let taken = self.dims();
-        let joints = pairs.into_iter().map(|(_, wide)| wide).filter(|it| matches!(it.as_atom(), Some(Atom::Max(..))));
-        let named = joints.map(|wide| (wide.to_string(), wide)).filter(|(name, _)| !taken.contains(name));
-        repeats.derived = named.map(|(name, wide)| (name.into(), wide)).collect();
-        let dimension = |atom: &Atom| {
-            let (name, _) = repeats.derived.iter().find(|(_, wide)| wide.as_atom() == Some(atom))?;
-            Some(Expr::symbol(name))
-        };
-        graph.for_each_expr(&mut |size| *size = size.replace(&dimension));
-        Some((graph.ordered(), repeats))
+        repeats
     }
 
     fn as_repeat(&self, node: &Node, pairs: &[(Expr, Expr)]) -> Option<Repeat> {
@@ -98,16 +75,15 @@ impl Graph {
         pairs.contains(&(from.shape[axis].clone(), node.shape[axis].clone())).then_some(Repeat { source, axis })
     }
 
-    /// Undoes [`Graph::with_repeats_as_inputs`]. Every node keeps its id.
-    pub(crate) fn restore_repeats(&mut self, repeats: &Repeats) {
-        let first = self.inputs.len() - repeats.list.len();
-        for (repeat, id) in repeats.list.iter().zip(&self.inputs[first..]) {
+    /// Undoes [`Graph::make_inputs_of_repeats`].
+    pub(super) fn restore_repeats(&mut self, repeats: &[Repeat]) {
+        let first = self.inputs.len() - repeats.len();
+        for (repeat, id) in repeats.iter().zip(&self.inputs[first..]) {
             let node = &mut self.nodes[id.index()];
             node.op = stretching(node.shape.len());
             node.operands = vec![self.inputs[repeat.source]];
         }
         self.inputs.truncate(first);
-        self.for_each_expr(&mut |size| *size = size.bind(&|name| repeats.derived.get(name).cloned()));
     }
 
     /// The graph in which these inputs must come at their full sizes, as those must that an output is written into.

@@ -59,6 +59,32 @@ fn branches_of_two_shapes_are_decided_by_a_range_or_an_example() {
     assert_eq!(shape_of_y(&ranged, &zeros(&[("x", &[2, 5])])), [2, 1, 5]);
 }
 
+#[test]
+fn an_axis_that_is_squeezed_if_it_is_1_stays_unless_the_model_needs_it_gone() {
+    let squeeze = graph_attribute("then_branch", &[node("Squeeze", "x|one", "less", &[]), output("less")]);
+    let keep = graph_attribute("else_branch", &[node("Identity", "x", "same", &[]), output("same")]);
+    let ending_in = |end: &[Fields]| {
+        let parts = [
+            input("x", FLOAT, &["2", "C", "3"]),
+            integers("one", &[1]),
+            node("Shape", "x", "c", &[int_attribute("start", 1), int_attribute("end", 2)]),
+            node("Equal", "c|one", "is_one", &[]),
+            node("If", "is_one", "t", &[squeeze.clone(), keep.clone()]),
+            end.concat(),
+        ];
+        Graph::from_bytes(model(22, &parts), &LoadOptions::default()).unwrap()
+    };
+    let of_size = |size: usize| zeros(&[("x", &[2, size, 3])]);
+    let keeping = ending_in(&[node("Relu", "t", "y", &[]), output("y")]);
+    assert_eq!(shape_of_y(&keeping, &of_size(5)), [2, 5, 3]);
+    assert_refused(reference::run(&keeping, &of_size(1)), "node `t`");
+    assert_refused(reference::run(&keeping, &of_size(1)), "bind `C` with --dim C=SIZE when compiling");
+    let declared = ending_in(&[node("Relu", "t", "y", &[]), typed_output("y", FLOAT, &["2", "3"])]);
+    assert_eq!(shape_of_y(&declared, &of_size(1)), [2, 3]);
+    let needed = ending_in(&[node("Transpose", "t", "y", &[ints_attribute("perm", &[1, 0])]), output("y")]);
+    assert_eq!(shape_of_y(&needed, &of_size(1)), [3, 2]);
+}
+
 /// A tensor whose length is `op` of the f32 `n`, which is that of `x`, and perhaps of `factor`.
 fn length_by(op: &str, operands: &str) -> [Fields; 7] {
     [
@@ -92,7 +118,7 @@ fn a_formula_serves_only_the_sizes_at_which_floats_give_the_same() {
 
 #[test]
 fn a_refusal_names_the_node_the_dimension_and_the_flag() {
-    let root = load(&length_by("Sqrt", "n"), None);
+    let root = load(&length_by("Exp", "n"), None);
     assert_refused(
         root,
         "node `y`: the `shape` of ConstantOfShape must be known when compiling; bind `N` with --dim N=",

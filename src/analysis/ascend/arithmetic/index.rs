@@ -30,7 +30,7 @@ pub(crate) trait Positions: Arithmetic {
     fn atom(&mut self, atom: &Atom, var: &impl Fn(&mut Self, Var) -> Operand) -> Operand {
         match atom {
             Atom::Var(which, _) => var(self, *which),
-            Atom::Symbol(_) => Expr::from(atom.clone()).into(),
+            Atom::Symbol(_) | Atom::Of(..) => Expr::from(atom.clone()).into(),
             Atom::Div(a, b) => {
                 let a = self.index(a, var);
                 self.divided(a, b).into()

@@ -139,7 +139,7 @@ pub(super) fn lane_operations(index: &Expr) -> f64 {
             Atom::Div(_, by) => quotient_operations(by) + 1.0,
             Atom::Mod(_, by) => quotient_operations(by) + 3.0,
             Atom::Min(..) | Atom::Max(..) => 2.0,
-            Atom::Var(..) | Atom::Symbol(_) => 0.0,
+            Atom::Var(..) | Atom::Symbol(_) | Atom::Of(..) => 0.0,
         };
         false
     });
@@ -161,7 +161,7 @@ pub(super) fn thread_operations(index: &Expr) -> f64 {
                 Atom::Div(a, _) => thread_operations(a) + 2.0,
                 Atom::Mod(a, _) => thread_operations(a) + 3.0,
                 Atom::Min(a, b) | Atom::Max(a, b) => thread_operations(a) + thread_operations(b) + 4.0,
-                Atom::Var(..) | Atom::Symbol(_) => 0.0,
+                Atom::Var(..) | Atom::Symbol(_) | Atom::Of(..) => 0.0,
             };
         }
     }

@@ -5,6 +5,7 @@ use crate::graph::dims::binding_advice;
 use crate::graph::error::{Result, ensure, error};
 use crate::graph::fold::Element;
 use crate::graph::onnx::node::OnnxNode;
+use crate::graph::onnx::proto;
 use crate::graph::onnx::types::ElementType;
 use crate::graph::{Builder, DType, NodeId, Op, Value};
 use std::sync::Arc;
@@ -25,8 +26,13 @@ impl<'m> Importer<'m> {
         origin: Arc<str>,
         scope: &mut NameScope<'m>,
     ) -> Result<Vec<Value>> {
-        let may_merge = self.leeway.merges_branches;
-        match self.builder.within(origin.clone(), |b| decision(b, node, may_merge))? {
+        let squeezing = squeezing_branch(node);
+        let may_merge = self.leeway.merges_branches && squeezing.is_none();
+        let guess = || {
+            self.has_guessed |= squeezing.is_some();
+            squeezing.map(|branch| branch == self.leeway.squeezes)
+        };
+        match self.builder.within(origin.clone(), |b| decision(b, node, may_merge, guess))? {
             Some(holds) => self.inline_branch(node, holds, scope),
             None => {
                 let outer = std::mem::replace(&mut self.merging, Merging::UnderWay);
@@ -39,9 +45,7 @@ impl<'m> Importer<'m> {
 
     /// A branch sees the names around it.
     fn inline_branch(&mut self, node: &OnnxNode<'m>, holds: bool, scope: &mut NameScope<'m>) -> Result<Vec<Value>> {
-        let name = if holds { "then_branch" } else { "else_branch" };
-        let graph = node.attributes.iter().find(|it| it.0 == name).and_then(|it| it.1.g.as_deref());
-        let graph = graph.ok_or_else(|| error!("If needs the attribute `{name}`"))?;
+        let graph = branch_graph(node, holds)?;
         let own =
             graph.node.iter().flat_map(|node| &node.output).chain(graph.initializer.iter().map(|tensor| &tensor.name));
         let hidden: Vec<_> = own.filter_map(|name| Some((&**name, *scope.slots.get(&**name)?))).collect();
@@ -77,8 +81,32 @@ impl<'m> Importer<'m> {
     }
 }
 
-/// The branch to take, or `None` for both.
-fn decision(b: &mut Builder, node: &OnnxNode, may_merge: bool) -> Result<Option<bool>> {
+fn branch_graph<'m>(node: &OnnxNode<'m>, holds: bool) -> Result<&'m proto::Graph> {
+    let name = if holds { "then_branch" } else { "else_branch" };
+    let graph = node.attributes.iter().find(|it| it.0 == name).and_then(|it| it.1.g.as_deref());
+    graph.ok_or_else(|| error!("If needs the attribute `{name}`"))
+}
+
+/// Exporters write `squeeze(axis)` as an If with a Squeeze in one branch, and nothing in the other. This gives the first.
+fn squeezing_branch(node: &OnnxNode) -> Option<bool> {
+    let work = |holds: bool| {
+        let ops = branch_graph(node, holds).ok()?.node.iter().map(|node| &*node.op_type);
+        Some(ops.filter(|op| !matches!(*op, "Constant" | "Identity")).collect::<Vec<_>>())
+    };
+    match (&work(true)?[..], &work(false)?[..]) {
+        (["Squeeze"], []) => Some(true),
+        ([], ["Squeeze"]) => Some(false),
+        _ => None,
+    }
+}
+
+/// The branch to take, or `None` for both. `guess` may pick one where nothing else does.
+fn decision(
+    b: &mut Builder,
+    node: &OnnxNode,
+    may_merge: bool,
+    guess: impl FnOnce() -> Option<bool>,
+) -> Result<Option<bool>> {
     let condition = node.input(0)?;
     ensure!(b.dtype(condition) == DType::Bool, "the condition is {}; cast it to bool", b.dtype(condition));
     if may_merge && b.peek(condition).is_none() {
@@ -90,13 +118,14 @@ fn decision(b: &mut Builder, node: &OnnxNode, may_merge: bool) -> Result<Option<
     if proven.is_some() || may_merge {
         return Ok(proven);
     }
-    let holds = b.decide(&condition)?.ok_or_else(|| {
+    let holds = b.peek_size(&condition).map(|value| value != 0).or_else(guess).ok_or_else(|| {
         error!(
             "the branches of If cannot both be computed, so a build serves only one of them; {}, give a range that \
              decides it (--dim NAME=LOW..HIGH), or pass --inputs with --dynamic",
             binding_advice([&condition])
         )
     })?;
+    b.require_outcome(&condition, holds)?;
     Ok(Some(holds))
 }
 

@@ -65,6 +65,8 @@ pub struct Importer<'m> {
     pub builder: Builder,
     leeway: Leeway,
     pub merging: Merging,
+    /// Whether some If has followed [`Leeway::squeezes`].
+    pub has_guessed: bool,
     launch_seed: Option<Value>,
     model: &'m proto::Model,
     functions: FxHashMap<(&'m str, &'m str, &'m str), &'m proto::Function>,
@@ -98,6 +100,7 @@ impl<'m> Importer<'m> {
             builder,
             leeway,
             merging: Merging::Unused,
+            has_guessed: false,
             launch_seed: None,
             model,
             functions,

@@ -1,6 +1,7 @@
 //! Resize. Each axis is resampled alone: a gather, then a weighted sum. Between fixed sizes the positions and the weights
-//! are constants.
+//! are constants, but for those of antialiasing.
 
+mod crop;
 mod symbolic;
 
 pub use symbolic::cubic_weight;
@@ -39,7 +40,14 @@ struct Target {
 fn resize(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let x = n.input(0)?;
     let is_old = n.op == "Upsample" || n.opset < 11;
-    let transforms = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"];
+    let transforms = [
+        "half_pixel",
+        "half_pixel_symmetric",
+        "pytorch_half_pixel",
+        "align_corners",
+        "asymmetric",
+        "tf_crop_and_resize",
+    ];
     let roundings = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"];
     let method = Sampling {
         mode: n.choice("mode", &["nearest", "linear", "cubic"])?,
@@ -52,8 +60,13 @@ fn resize(b: &mut Builder, n: &OnnxNode) -> Result<Value> {
     let axes = resolve_axes(&n.ints("axes")?.unwrap_or_else(|| (0..b.rank(x) as i64).collect()), b.rank(x))?;
     let mut y = if method.mode == "nearest" { x } else { b.cast(x, b.dtype(x).as_float())? };
     let from: Vec<Expr> = axes.iter().map(|&axis| b.dim(x, axis)).collect();
-    for (axis, target) in axes.into_iter().zip(targets(b, n, &from, if is_old { 1 } else { 2 })?) {
-        y = method.resample(b, y, axis, target)?;
+    let targets = targets(b, n, &from, if is_old { 1 } else { 2 })?;
+    if method.coordinates == "tf_crop_and_resize" {
+        y = method.crop(b, n, y, &axes, &targets)?;
+    } else {
+        for (axis, target) in axes.into_iter().zip(targets) {
+            y = method.resample(b, y, axis, target)?;
+        }
     }
     if b.dtype(y).is_float() && !b.dtype(x).is_float() {
         y = b.round(y)?;
@@ -80,6 +93,12 @@ fn targets(b: &mut Builder, n: &OnnxNode, from: &[Expr], scales_slot: usize) -> 
 fn scaled(b: &mut Builder, scales: Value, from: &[Expr]) -> Result<Vec<Target>> {
     let count = from.len() as i64;
     ensure!(b.shape(scales) == [count.into()], "it needs one scale for each of {count} axes");
+    let no_formula = || {
+        error!(
+            "no formula gives the new sizes at every size; {}, or pass --inputs with --dynamic",
+            binding_advice(from)
+        )
+    };
     let target = |(nth, from): (i64, &Expr)| {
         let factor = b.narrow(scales, 0, nth.into(), Expr::ONE).and_then(|factor| b.cast(factor, DType::F32))?;
         let scale = b.known(factor).and_then(|it| it.first().and_then(Element::to_real)?.fraction());
@@ -87,7 +106,7 @@ fn scaled(b: &mut Builder, scales: Value, from: &[Expr]) -> Result<Vec<Target>> 
         let exact = b.size_value(from.clone(), DType::F32).and_then(|from| b.mul(from, factor))?;
         let size = match scale.denominator.is(1) {
             true => from * &scale.numerator,
-            false => b.floor(exact).and_then(|size| b.known_size(size)).map_err(|it| it.about("the new size"))?,
+            false => b.floor(exact).and_then(|size| b.known_size(size)).map_err(|_| no_formula())?,
         };
         Ok(Target { scale, size })
     };
@@ -135,21 +154,29 @@ impl Sampling {
             return repeat_each(b, x, axis, scale.numerator);
         }
         match (b.dim(x, axis).as_const(), size.as_const(), scale.to_f64()) {
-            (Some(from), Some(to), Some(scale)) => self.resample_fixed(b, x, axis, scale, from as f64, to as f64),
+            (Some(from), Some(to), Some(ratio)) if !self.has_wide_windows(&scale) => {
+                self.resample_fixed(b, x, axis, ratio, from as f64, to as f64)
+            }
             _ => self.resample_symbolic(b, x, axis, &scale, size),
         }
     }
 
     /// The positions that take part in a weighted sum, counted from the one at or before the source.
-    fn taps(&self, stretch: f64) -> Result<Vec<f64>> {
-        let reach = (if self.mode == "cubic" { 2.0 } else { 1.0 } / stretch).ceil();
-        ensure!(reach <= 512.0, "antialiasing at a scale of {stretch} takes too many weights");
-        Ok((1 - reach as i64..=reach as i64).map(|tap| tap as f64).collect())
+    fn taps(&self) -> &'static [f64] {
+        match self.mode {
+            "nearest" => &[0.0],
+            "linear" => &[0.0, 1.0],
+            _ => &[-1.0, 0.0, 1.0, 2.0],
+        }
+    }
+
+    /// Whether the weights reach further than [`Sampling::taps`] at some size.
+    fn has_wide_windows(&self, scale: &Fraction) -> bool {
+        self.antialias && self.mode != "nearest" && scale.to_f64().is_none_or(|scale| scale < 1.0)
     }
 
     fn resample_fixed(&self, b: &mut Builder, x: Value, axis: usize, scale: f64, from: f64, to: f64) -> Result<Value> {
-        let stretch = if self.antialias { scale.min(1.0) } else { 1.0 };
-        let taps = if self.mode == "nearest" { vec![0.0] } else { self.taps(stretch)? };
+        let taps = self.taps();
         let is_modest = to * taps.len() as f64 <= limits::FOLDING_BUDGET as f64 && from < f64::from(i32::MAX);
         ensure!(is_modest, "resizing {from} to {to} takes too many weights");
         let sources: Vec<f64> = (0..to as usize).map(|at| self.source(at as f64, scale, from, to)).collect();
@@ -164,7 +191,7 @@ impl Sampling {
         let taps = || taps.iter().copied();
         let weight = |source: f64, tap: f64| match source.floor() + tap {
             position if self.exclude_outside && !(0.0..from).contains(&position) => 0.0,
-            position => self.kernel((position - source).abs() * stretch),
+            position => self.kernel((position - source).abs()),
         };
         let totals: Vec<f64> = sources.iter().map(|&source| taps().map(|tap| weight(source, tap)).sum()).collect();
         let mut terms = Vec::new();

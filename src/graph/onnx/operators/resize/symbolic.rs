@@ -1,8 +1,8 @@
-//! Resizing from or to a symbolic size. The kernel computes the positions and the weights, and the positions exactly.
+//! Resizing from or to a symbolic size, or with antialiasing. The kernel computes the positions and the weights, and the
+//! positions exactly.
 
 use super::{Sampling, along};
-use crate::graph::dims::binding_advice;
-use crate::graph::error::{Result, error};
+use crate::graph::error::Result;
 use crate::graph::fold::Fraction;
 use crate::graph::{BinaryOp, Builder, CompareOp, DType, Expr, Op, Value};
 
@@ -22,47 +22,93 @@ impl Sampling {
         scale: &Fraction,
         to: Expr,
     ) -> Result<Value> {
-        let from = b.dim(x, axis);
-        let line = self.line(scale, &from, &to);
-        let last = b.size_value(&from - 1, DType::I32)?;
-        b.require(from.clone(), i64::from(i32::MAX).into())?;
-        let sample = |b: &mut Builder, position: Value| {
-            let clamped = b.relu(position).and_then(|raised| b.min(raised, last))?;
-            b.gather(x, clamped, axis as i64).map(|samples| (samples, clamped))
-        };
+        let line = self.line(scale, &b.dim(x, axis), &to);
         if self.mode == "nearest" {
             let (position, _) = self.nearest_line(line).whole_and_rest(b, to, DType::F32)?;
-            return Ok(sample(b, position)?.0);
+            return Ok(sample(b, x, axis, position)?.0);
         }
-        let stretch = match self.antialias {
-            true => scale.to_f64().map(|scale| scale.min(1.0)).ok_or_else(|| {
-                error!("`antialias` needs a fixed scale; {}", binding_advice([&scale.numerator, &scale.denominator]))
-            })?,
-            false => 1.0,
-        };
         let (base, rest) = line.whole_and_rest(b, to, b.dtype(x))?;
+        self.interpolate(b, x, axis, scale, [base, rest])
+    }
+
+    /// The weighted sums around the positions `base + rest`, of which the first is an i32 and the second below 1.
+    pub(super) fn interpolate(
+        &self,
+        b: &mut Builder,
+        x: Value,
+        axis: usize,
+        scale: &Fraction,
+        [base, rest]: [Value; 2],
+    ) -> Result<Value> {
+        if self.has_wide_windows(scale) {
+            return self.over_a_window(b, x, axis, scale, [base, rest]);
+        }
         let mut samples = Vec::new();
         let mut weights = Vec::new();
-        for tap in self.taps(stretch)? {
+        for &tap in self.taps() {
             let position = b.with_number(base, BinaryOp::Add, tap)?;
-            let (sampled, clamped) = sample(b, position)?;
-            let offset = b.affine(rest, stretch, -tap * stretch)?;
-            let mut weight = b.abs(offset).and_then(|distance| self.weight(b, distance))?;
-            if self.exclude_outside {
-                let is_outside = b.ne(position, clamped)?;
-                weight = b.number_where(is_outside, 0.0, weight)?;
-            }
+            let offset = b.with_number(rest, BinaryOp::Sub, tap)?;
+            let (sampled, weight) = self.weighted_sample(b, x, axis, position, offset)?;
             samples.push(sampled);
             weights.push(weight);
         }
         // Otherwise the weights add up to 1 as they are.
-        if self.exclude_outside || stretch < 1.0 {
+        if self.exclude_outside {
             let total = b.sum_of(&weights)?;
             weights = weights.into_iter().map(|weight| b.div(weight, total)).collect::<Result<_>>()?;
         }
         let term = |(sampled, weight)| along(b, weight, axis, b.rank(x)).and_then(|weight| b.mul(sampled, weight));
         let terms = samples.into_iter().zip(weights).map(term).collect::<Result<Vec<_>>>()?;
         b.sum_of(&terms)
+    }
+
+    /// Antialiasing. The number of taps grows with the ratio of the sizes, so they get an axis of their own.
+    fn over_a_window(
+        &self,
+        b: &mut Builder,
+        x: Value,
+        axis: usize,
+        scale: &Fraction,
+        [base, rest]: [Value; 2],
+    ) -> Result<Value> {
+        let dtype = b.dtype(x);
+        let to = scale.numerator.at_least(1);
+        let from = scale.denominator.at_least(&to);
+        let reach = (&from * if self.mode == "cubic" { 2 } else { 1 }).ceil_div(&to);
+        let first = Expr::ONE - &reach;
+        let taps = b.push(Op::Iota { start: first, steps: vec![Expr::ONE] }, &[], DType::I64, vec![reach * 2])?;
+        let taps = b.cast(taps, DType::I32)?;
+        let positions = b.unsqueeze(base, &[1]).and_then(|base| b.add(base, taps))?;
+
+        let [to, from] = [b.size_value(to, dtype)?, b.size_value(from, dtype)?];
+        let stretch = b.div(to, from)?;
+        let taps = b.cast(taps, dtype)?;
+        let distances = b.unsqueeze(rest, &[1]).and_then(|rest| b.sub(rest, taps))?;
+        let offsets = b.mul(distances, stretch)?;
+        let (samples, weights) = self.weighted_sample(b, x, axis, positions, offsets)?;
+        let weights = b.reduce_sum(weights, &[1], true).and_then(|total| b.div(weights, total))?;
+        let trailing = vec![Expr::ONE; b.rank(x) - axis - 1];
+        let weights = b.view_as(weights, [b.shape(weights), trailing].concat())?;
+        let terms = b.mul(samples, weights)?;
+        b.reduce_sum(terms, &[axis as i64 + 1], false)
+    }
+
+    /// The samples at `position`, and their weights at this `offset` from the source.
+    fn weighted_sample(
+        &self,
+        b: &mut Builder,
+        x: Value,
+        axis: usize,
+        position: Value,
+        offset: Value,
+    ) -> Result<(Value, Value)> {
+        let (sampled, clamped) = sample(b, x, axis, position)?;
+        let weight = b.abs(offset).and_then(|distance| self.weight(b, distance))?;
+        if !self.exclude_outside {
+            return Ok((sampled, weight));
+        }
+        let is_outside = b.ne(position, clamped)?;
+        Ok((sampled, b.number_where(is_outside, 0.0, weight)?))
     }
 
     /// [`Sampling::source`] in fractions.
@@ -97,6 +143,15 @@ impl Sampling {
             _ => cubic_weight(b, distance, self.cubic),
         }
     }
+}
+
+/// The elements of `x` nearest to the i32 `position`, and where they lie.
+pub(super) fn sample(b: &mut Builder, x: Value, axis: usize, position: Value) -> Result<(Value, Value)> {
+    let from = b.dim(x, axis);
+    let last = b.size_value(&from - 1, DType::I32)?;
+    b.require(from, i64::from(i32::MAX).into())?;
+    let clamped = b.relu(position).and_then(|raised| b.min(raised, last))?;
+    Ok((b.gather(x, clamped, axis as i64)?, clamped))
 }
 
 /// Keys's cubic with the coefficient `a`.
