@@ -1,6 +1,7 @@
 """Resize with symbolic sizes, and GridSample."""
 
 import itertools
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +34,7 @@ def resize_windows() -> Case:
     sizes = c.op("Shape", c.floats(1, 2, "Y", "X"))
     c.show("Resize", x, "", "", sizes, mode="linear", antialias=1)
     c.show("Resize", x, "", "", c.constant([1, 2, 4, 3]), mode="cubic", antialias=1, exclude_outside=1)
-    crop = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 9.0}
+    crop: dict[str, Any] = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 9.0}
     box = c.given([8], lambda *_: [0, 0, 0.13, -0.21, 1, 1, 0.83, 1.17], np.float32)
     c.show("Resize", x, box, "", sizes, mode="linear", **crop)
     for mode in ("nearest", "cubic"):

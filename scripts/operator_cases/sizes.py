@@ -51,7 +51,9 @@ def arithmetic() -> Case:
 
 def functions() -> Case:
     """Roots, logarithms and powers of a size. The tokens are a square and one more, as a vision transformer's are."""
-    c = Case("size_functions", [{"N": size, "T": side * side + 1} for size, side in ((1, 1), (8, 4), (27, 3), (100, 9))])
+    c = Case(
+        "size_functions", [{"N": size, "T": side * side + 1} for size, side in ((1, 1), (8, 4), (27, 3), (100, 9))]
+    )
     x, tokens = c.floats("N"), c.floats("T", 2)
     real = c.op("Cast", c.size(x, 0), to=TensorProto.FLOAT)
 
@@ -64,7 +66,9 @@ def functions() -> Case:
     root, bits = c.op("Sqrt", real), c.op("Div", c.op("Log", real), c.op("Log", c.constant(2.0)))
     lengths = [c.op(rounding, by("Mul", root, 1.5)) for rounding in ("Floor", "Ceil")]
     lengths += [c.op("Round", root), by("Add", by("Pow", real, 0.5), 0.5), by("Max", by("Pow", real, 1.5), 3.0)]
-    lengths.append(by("Add", c.op("Floor", c.op("Div", c.op("Log", by("Div", real, 16.0)), c.constant(np.log(2), "f4"))), 5.0))
+    lengths.append(
+        by("Add", c.op("Floor", c.op("Div", c.op("Log", by("Div", real, 16.0)), c.constant(np.log(2), "f4"))), 5.0)
+    )
     lengths.append(c.op("Ceil", by("Div", c.op("Log", real), 0.693147)))
     c.show("ConstantOfShape", c.op("Concat", *map(whole, lengths[:3]), axis=0))
     for length in lengths[3:]:
