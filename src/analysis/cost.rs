@@ -31,6 +31,8 @@ pub(crate) struct Rates {
     /// If set, a factor's rows need this many bytes for each core's share of one to be loaded at the full rate.
     pub short_row_bytes: Option<f64>,
     pub scanned_axes: ScannedAxes,
+    /// A depthwise filter over several axes with more weights than this is a reduction, and is not written out.
+    pub most_weights_held: i64,
     /// If set, only attention and products with at most this many rows or columns are generated. The latter read their
     /// factors through registers, and so can compute them on the way.
     pub skinny_lines: Option<i64>,

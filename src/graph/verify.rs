@@ -125,6 +125,10 @@ fn verify_dtypes(node: &Node, operands: &[&Node]) -> Result<()> {
         Op::Unary(op) => takes(op.accepts(dtype)),
         Op::Binary(op) => takes(op.accepts(dtype)),
         Op::Reduce { op, .. } => takes(dtype != DType::Bool || matches!(op, ReduceOp::Max | ReduceOp::Min)),
+        Op::Reinterpret => {
+            gives(if operands[0].dtype == DType::F32 { DType::I32 } else { DType::F32 })?;
+            all(operands, if dtype == DType::F32 { DType::I32 } else { DType::F32 })
+        }
         Op::Scan { .. } => takes(matches!(dtype, DType::F32 | DType::I32)),
         Op::Compare(_) => gives(DType::Bool).and(all(operands, operands[0].dtype)),
         Op::Select => {
@@ -176,7 +180,7 @@ fn verify_shapes(node: &Node, operands: &[&Node]) -> Result<()> {
         Op::Fill(_) => true,
         Op::Iota { steps, .. } => return per_axis("steps", steps.len()),
         Op::WrapIndex { extent } => verify_shape(std::slice::from_ref(extent)).map(|()| from == *shape)?,
-        Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast => {
+        Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast | Op::Reinterpret => {
             operands.iter().all(|operand| operand.shape == *shape)
         }
         Op::Dot => {

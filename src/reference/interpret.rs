@@ -224,7 +224,7 @@ impl Evaluation<'_> {
             Op::Scatter { axis, combine } => self.scatter(*axis, *combine),
             Op::Reduce { op, axes } => self.reduce(*op, axes),
             Op::Dot => self.dot(),
-            Op::Scan { .. } => unreachable!("the reference computes the call that a scan stands for"),
+            Op::Scan { .. } | Op::Reinterpret => unreachable!("the reference computes the call that it is a part of"),
             Op::Library(_) | Op::LibraryResult { .. } => unreachable!("library calls may have several results"),
         }
     }

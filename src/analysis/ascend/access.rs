@@ -1,16 +1,18 @@
 //! A nest's accesses, taken apart once so that many schedules can be tried on them.
 
-use super::bounds::{LoadBound, bounds, is_better_bounded};
+use super::bounds::{LoadBound, Steps, bounds, is_better_bounded};
 use super::cost::ValuePrices;
-use super::halo::{Halo, OVERLAP};
+use super::halo::{Halo, OVERLAP, in_blocks_and_rest};
 use super::planes::Programs;
 use super::reasons::is_short_broadcast;
+use super::shifts::Shifts;
 use super::{Condition, support};
 use crate::analysis::cost::typical;
-use crate::analysis::loops::{Arg, ArgId, AxisSet, Nest, Scatter, Store, Strides, ValueId, ValueOp, axes_in};
+use crate::analysis::loops::{Arg, ArgId, AxisSet, Nest, Scatter, Store, Strides, Value, ValueId, ValueOp, axes_in};
 use crate::graph::expr::{Atom, Term, Var};
 use crate::graph::{DType, Expr};
 use crate::target::ascend::Ascend;
+use std::borrow::Cow;
 use std::sync::Arc;
 
 /// Leaves room for a loop counter to step past the end.
@@ -55,6 +57,13 @@ pub(crate) struct Access {
     pub is_short_broadcast: bool,
     /// What it shares with the other taps of its window, if it is one.
     pub halo: Option<Halo>,
+    /// Whether an earlier tap of that halo is gathered with the same offsets, from another base.
+    pub shares_offsets: bool,
+    /// For a store of one row in a block: the store of its first. Its one lookup is then its row, so that a window
+    /// holds the whole block, which one copy can take.
+    pub first_of_block: Option<usize>,
+    /// How many rows past the tile it is copied for, along the axis of the subject's [shifts](Shifts).
+    pub overhang: i64,
     /// Whether the tensor is staged in UB, where threads reach it without waiting.
     pub is_on_chip: bool,
 }
@@ -104,6 +113,10 @@ pub(crate) struct Subject {
     pub is_a_box: bool,
     /// If set, each core owns this many consecutive positions of the first axis, and the last core those that are left.
     pub run_of_a_core: Option<Expr>,
+    /// Whether it is a window that [slides](super::sliding). Its [sums](super::Sums) then multiply and add in one step,
+    /// and on registers a gather pads its tap with zeros, and shares offsets with others.
+    pub is_a_window: bool,
+    pub shifts: Option<Arc<Shifts>>,
 }
 
 impl Subject {
@@ -122,8 +135,70 @@ impl Subject {
         let is_tap = std::cell::OnceCell::new();
         let keeps_guards =
             |nest: &Nest, id: ValueId| is_better_bounded(nest, id) || is_tap.get_or_init(|| halos(nest))[id].is_some();
-        let mut nest = nest.clamped(args, keeps_guards);
-        let mut halos = halos(&nest);
+        let nest = nest.clamped(args, keeps_guards);
+        let halos = halos(&nest);
+        Self::taken_apart(nest, halos, None, args, device)
+    }
+
+    /// For a window on registers, whose stores are those of one row after another, of so many `rows`.
+    pub(super) fn of_blocks_of_rows(nest: Nest, rows: usize, args: &[Arg], device: &Ascend) -> Self {
+        let mut subject = Self::new(nest, args, device);
+        let mut offsets = Vec::new();
+        for access in &mut subject.accesses {
+            let Some(halo) = &access.halo else { continue };
+            let (_, rest) = in_blocks_and_rest(&(&access.map.base - &halo.lowest), access.per_block());
+            let own = (halo.first, rest);
+            access.shares_offsets = offsets.contains(&own);
+            offsets.push(own);
+        }
+        let of_a_row = subject.nest.stores.len() / rows;
+        let first_store = subject.accesses.len() - subject.nest.stores.len();
+        for first in first_store..first_store + of_a_row {
+            subject.join_into_block((first..subject.accesses.len()).step_by(of_a_row).collect());
+        }
+        let prices = Arc::new(ValuePrices::of(&subject.nest, device).in_a_window(&subject.nest));
+        Self { prices, is_a_window: true, ..subject }
+    }
+
+    /// Lets these stores share a window, if they are rows that lie evenly spaced.
+    fn join_into_block(&mut self, stores: Vec<usize>) {
+        let [first, second, ..] = stores[..] else { return };
+        let origin = self.accesses[first].map.clone();
+        let stride = &self.accesses[second].map.base - &origin.base;
+        let is_in_line = |(row, &at): (i64, &usize)| {
+            let map = &self.accesses[at].map;
+            map.irregular.is(0) && map.strides == origin.strides && map.base == &origin.base + &stride * row
+        };
+        if !(0..).zip(&stores).all(is_in_line) {
+            return;
+        }
+        for (row, &at) in (0..).zip(&stores) {
+            let lookup =
+                Lookup { coordinate: row.into(), stride: stride.clone(), extent: (stores.len() as i64).into() };
+            self.accesses[at].lookups = Some(vec![lookup]);
+            self.accesses[at].first_of_block = Some(first);
+        }
+    }
+
+    /// For a window on planes that slides along `axis`. `None` if its rows share nothing.
+    pub(super) fn with_shifts(nest: Nest, axis: usize, args: &[Arg], device: &Ascend) -> Option<Self> {
+        let nest = nest.clamped(args, |nest, id| bounds(nest, id, Steps::Any).is_some()).pruned();
+        let shifts = Shifts::of(&nest, axis)?;
+        // Only the weights are picked from one copy.
+        let mut halos = Halo::of_each(&nest, args);
+        for (halo, axes) in halos.iter_mut().zip(nest.variation()) {
+            halo.take_if(|halo| axes.has(axis) || halo.is_guarded || halo.spread.as_const().is_none());
+        }
+        Some(Self { is_a_window: true, ..Self::taken_apart(nest, halos, Some(shifts), args, device) })
+    }
+
+    fn taken_apart(
+        mut nest: Nest,
+        mut halos: Vec<Option<Halo>>,
+        shifts: Option<Shifts>,
+        args: &[Arg],
+        device: &Ascend,
+    ) -> Self {
         // The terms of a combining store fill a tile in UB, as those of a dense tensor would.
         let dense = nest.flat_position(AxisSet::ALL);
         for store in nest.stores.iter_mut().filter(|store| store.combine.is_some()) {
@@ -131,7 +206,12 @@ impl Subject {
         }
         let variation = nest.variation();
         let passes = nest.passes_before();
-        let operands: Vec<Vec<ValueId>> = nest.values.iter().map(|value| value.op.operands()).collect();
+        let read_by = |(id, value): (ValueId, &Value)| match shifts.as_ref().and_then(|shifts| shifts.views[id]) {
+            Some((of, _)) => vec![of],
+            None => value.op.operands(),
+        };
+        let operands: Vec<Vec<ValueId>> = nest.numbered_values().map(read_by).collect();
+        let steps = if shifts.is_some() { Steps::Any } else { Steps::Single };
         let vectorises: Vec<bool> = nest.value_ids().map(|id| support::vectorises(device.arch, &nest, id)).collect();
         let fits = |bound: Expr| Some(Condition::at_most(bound, MOST_NARROW)).filter(|fits| !fits.always());
         let narrow: Vec<Condition> = nest.index_bounds(args).into_iter().filter_map(fits).collect();
@@ -161,13 +241,18 @@ impl Subject {
             narrow_lanes,
             is_a_box: false,
             run_of_a_core: None,
+            is_a_window: false,
+            shifts: shifts.map(Arc::new),
         };
         for id in subject.nest.value_ids() {
+            let overhang = |shifts: &Arc<Shifts>| shifts.overhangs[id].filter(|_| shifts.views[id].is_none());
+            let Some(overhang) = subject.shifts.as_ref().map_or(Some(0), overhang) else { continue };
             let access = match &subject.nest.values[id].op {
                 ValueOp::Load { arg, offset, guards } => {
                     let mut access = subject.access(Role::Load(id), *arg, offset, args);
                     access.guarded = !guards.is_empty();
-                    access.bounds = bounds(&subject.nest, id);
+                    access.bounds = bounds(&subject.nest, id, steps);
+                    access.overhang = if subject.slides_along(access.axes) { overhang } else { 0 };
                     access.chain = subject.chain(id);
                     access.halo = halos[id].take();
                     access
@@ -198,7 +283,9 @@ impl Subject {
     fn overlaps_others(&self, load: &Access) -> bool {
         let is_in_step = |other: &&Access| other.arg == load.arg && other.map.strides == load.map.strides;
         let loads = self.accesses.iter().filter(is_in_step).count() as f64;
-        loads > 1.0 && loads * typical(&self.nest.positions(load.axes)) > OVERLAP * typical(&load.tensor_elements)
+        load.overhang > 0
+            || loads > 1.0
+                && loads * typical(&self.nest.positions(load.axes)) > OVERLAP * typical(&load.tensor_elements)
     }
 
     fn access(&self, role: Role, arg: ArgId, offset: &Expr, args: &[Arg]) -> Access {
@@ -230,6 +317,9 @@ impl Subject {
             overlaps_others: false,
             is_short_broadcast: false,
             halo: None,
+            shares_offsets: false,
+            first_of_block: None,
+            overhang: 0,
             is_on_chip: false,
         }
     }
@@ -298,6 +388,9 @@ impl Subject {
             overlaps_others: false,
             is_short_broadcast: false,
             halo: None,
+            shares_offsets: false,
+            first_of_block: None,
+            overhang: 0,
             is_on_chip: false,
         }
     }
@@ -402,6 +495,16 @@ impl Subject {
             condition.low = size(&condition.low);
         }
         bound
+    }
+
+    /// Whether the subject's shifts run along one of `axes`.
+    pub fn slides_along(&self, axes: AxisSet) -> bool {
+        self.shifts.as_ref().is_some_and(|shifts| axes.has(shifts.axis))
+    }
+
+    /// The lengths that UB has room for, with a tile of these.
+    pub fn with_halo_rows<'a>(&self, tile: &'a [Expr]) -> Cow<'a, [Expr]> {
+        self.shifts.as_ref().map_or(tile.into(), |shifts| shifts.lengthened(tile).into())
     }
 
     pub fn is_combining(&self, at: usize) -> bool {

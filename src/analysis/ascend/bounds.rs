@@ -16,8 +16,16 @@ pub(crate) struct LoadBound {
     pub end: Expr,
 }
 
+/// The guards that count as bounds, by how far their coordinate moves with each position.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Steps {
+    Single,
+    /// Also those of a strided window, which any nest that does not slide is cut free of.
+    Any,
+}
+
 /// One bound for each axis that the guards of load `id` name, if they say no more than that.
-pub(super) fn bounds(nest: &Nest, id: ValueId) -> Option<Vec<LoadBound>> {
+pub(super) fn bounds(nest: &Nest, id: ValueId, steps: Steps) -> Option<Vec<LoadBound>> {
     let ValueOp::Load { offset, guards, .. } = &nest.values[id].op else { return None };
     if guards.is_empty() {
         return Some(Vec::new());
@@ -29,7 +37,7 @@ pub(super) fn bounds(nest: &Nest, id: ValueId) -> Option<Vec<LoadBound>> {
     }
     let mut bounds: Vec<LoadBound> = Vec::new();
     for guard in guards {
-        let bound = LoadBound::of(nest, guard)?;
+        let bound = LoadBound::of(nest, guard, steps)?;
         match bounds.iter_mut().find(|known| known.axis == bound.axis) {
             Some(known) => {
                 known.start = known.start.at_least(bound.start);
@@ -44,17 +52,21 @@ pub(super) fn bounds(nest: &Nest, id: ValueId) -> Option<Vec<LoadBound>> {
 /// Whether a guarded load is better copied within its bounds than read at clamped coordinates.
 pub(super) fn is_better_bounded(nest: &Nest, id: ValueId) -> bool {
     let is_long = |bound: &LoadBound| !nest.axes[bound.axis].extent.never_exceeds(&SHORT_RANGE.into());
-    bounds(nest, id).is_some_and(|bounds| bounds.iter().any(is_long))
+    bounds(nest, id, Steps::Single).is_some_and(|bounds| bounds.iter().any(is_long))
 }
 
 impl LoadBound {
-    fn of(nest: &Nest, guard: &Guard) -> Option<Self> {
+    fn of(nest: &Nest, guard: &Guard, steps: Steps) -> Option<Self> {
         let map = nest.strides(&guard.coordinate);
         let mut moving = map.strides.iter().enumerate().filter(|(_, stride)| !stride.is(0));
         let (axis, stride) = moving.next().filter(|_| moving.next().is_none() && map.irregular.is(0))?;
         let start = match stride.as_const()? {
             1 => -map.base,
             -1 => map.base - &guard.extent + 1,
+            step @ 2.. if steps == Steps::Any => {
+                let start = Expr::from(-map.base.as_const()?).ceil_div(step);
+                return Some(Self { axis, start, end: (&guard.extent - map.base).at_least(0).ceil_div(step) });
+            }
             _ => return None,
         };
         Some(Self { axis, end: &start + &guard.extent, start })

@@ -2,7 +2,7 @@
 
 use super::cost::Placement;
 use super::sizes::Sizes;
-use super::{Condition, Subject, trees};
+use super::{Condition, Subject, sliding, trees};
 use crate::analysis::loops::{Arg, ArgId, Nest, Outline, ValueOp};
 use crate::graph::Expr;
 use crate::target::ascend::Ascend;
@@ -28,6 +28,8 @@ pub(super) enum ArrangementKind {
     SplitRows,
     /// Each wide strip of rows that lie side by side is shared by several cores.
     SplitColumns,
+    /// Neighbouring rows of a [window](super::sliding) share their taps. It takes a nest that has not been cut.
+    Sliding,
 }
 
 pub(super) struct Arrangement {
@@ -43,6 +45,7 @@ pub(super) struct Arrangement {
 }
 
 impl ArrangementKind {
+    /// All that the pieces of a nest can take.
     pub const ALL: [Self; 4] = [Self::Whole, Self::Online, Self::SplitRows, Self::SplitColumns];
 
     pub fn is_split(self) -> bool {
@@ -78,6 +81,7 @@ impl ArrangementKind {
     /// `None` if the nest has no such form.
     pub fn of(self, nest: &Nest, args: &[Arg], device: &Ascend, most_cores: i64) -> Option<Arrangement> {
         match nest.outline() {
+            Outline::Siblings | Outline::AcrossRows if self == Self::Sliding => return None,
             Outline::Siblings => return trees::siblings(nest, args, device, most_cores),
             Outline::AcrossRows => return Some(trees::across_rows(nest, args, device, most_cores)),
             Outline::Flat => {}
@@ -90,6 +94,9 @@ impl ArrangementKind {
         let rows = nest.positions(!nest.reduced_axes()).at_least(1);
         match self {
             Self::Whole => Some(alone(nest.clone())),
+            Self::Sliding => {
+                Some(Arrangement::of(vec![sliding::subjects(nest, args, device)?], Vec::new(), Vec::new()))
+            }
             Self::Online => Some(nest.online()).filter(|online| online != nest).map(alone),
             Self::SplitRows => {
                 let most = nest.positions(nest.reduced_axes()).floor_div(LEAST_PART);

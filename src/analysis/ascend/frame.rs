@@ -111,7 +111,10 @@ pub(super) fn frames(subject: &Subject, sized: &Subject, engine: Engine, device:
         frames.extend(with_fixed_addresses(&frames, sized));
     }
     frames.retain(|frame| frame.whole.iter().all(|axis| subject.run_along(axis).is_none()));
-    frames
+    match &subject.shifts {
+        Some(shifts) => shifts.frames(subject, frames),
+        None => frames,
+    }
 }
 
 /// Planes that no tile changes are made once. So where addresses have to be worked out, as for a reflecting Pad, this

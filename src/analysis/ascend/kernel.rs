@@ -4,6 +4,7 @@ use super::cost::{Cost, Placement, least_memory_cycles};
 use super::forms::{Arrangement, ArrangementKind, MOST_SPLIT_ROWS};
 use super::search::Search;
 use super::sizes::Sizes;
+use super::sliding;
 use super::staging::Scratch;
 use super::{Choice, Condition, Engine, Recipe, Route, StagedValue, Staging, Strategy, Subject, TileRecipe, Wishes};
 use crate::analysis::cost::AS_GOOD;
@@ -223,13 +224,19 @@ pub(super) struct Chooser<'a> {
     args: &'a [Arg],
     device: &'a Ascend,
     wishes: &'a Wishes,
+    /// Whether each nest that can slide must.
+    slides: bool,
     /// A form does not depend on the sizes. Each is kept by its nest, its kind and the arguments before its scratch.
     forms: BTreeMap<(usize, ArrangementKind, usize), Option<Rc<Arrangement>>>,
 }
 
 impl<'a> Chooser<'a> {
     pub fn new(nests: &'a [Nest], args: &'a [Arg], device: &'a Ascend, wishes: &'a Wishes) -> Self {
-        Self { nests, args, device, wishes, forms: BTreeMap::new() }
+        Self { nests, args, device, wishes, slides: false, forms: BTreeMap::new() }
+    }
+
+    pub fn sliding(self) -> Self {
+        Self { slides: true, ..self }
     }
 
     /// `None` if some nest cannot run at all. Its scratch is numbered after that of `earlier` launches.
@@ -262,6 +269,12 @@ impl<'a> Chooser<'a> {
         cycles
     }
 
+    pub fn sliding_accesses(&mut self) -> usize {
+        let args = self.args;
+        let forms = (0..self.nests.len()).filter_map(|nest| self.form(nest, ArrangementKind::Sliding, args));
+        forms.map(|form| form.launches.iter().flatten().map(|subject| subject.accesses.len()).sum::<usize>()).sum()
+    }
+
     fn form(&mut self, nest: usize, kind: ArrangementKind, args: &[Arg]) -> Option<Rc<Arrangement>> {
         let cores = self.wishes.most_cores(self.device);
         let make = || kind.of(&self.nests[nest], args, self.device, cores).map(Rc::new);
@@ -269,6 +282,9 @@ impl<'a> Chooser<'a> {
     }
 
     fn best_form(&mut self, nest: usize, args: &[Arg], sizes: &Sizes, reach: Reach) -> Option<KernelChoice> {
+        if self.slides && sliding::slides(&self.nests[nest]) {
+            return self.form(nest, ArrangementKind::Sliding, args).and_then(|form| self.planned(&form, sizes, reach));
+        }
         let device = self.device;
         let rank = |choice: &KernelChoice| (choice.unwanted(), choice.cycles(device));
         let mut best: Option<KernelChoice> = None;

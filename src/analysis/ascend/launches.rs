@@ -1,7 +1,7 @@
 //! Whether to run a kernel's work fused or, where it has that way too, in several launches.
 
 use super::cuts::{CutChooser, Cuts};
-use super::kernel::{Reach, outlasts_a_launch};
+use super::kernel::{Chooser, Reach, outlasts_a_launch};
 use super::sizes::Sizes;
 use super::{KernelChoice, Wishes, Work};
 use crate::analysis::loops::Arg;
@@ -58,6 +58,11 @@ impl Choosers<'_> {
     /// No choice at these sizes takes fewer cycles.
     pub fn least_cycles(&mut self, sizes: &Sizes) -> f64 {
         self.fused.of_pieces.least_cycles(sizes)
+    }
+
+    /// How many the kernel's windows have once they slide.
+    pub fn sliding_accesses(&mut self) -> usize {
+        self.fused.of_sliding.as_mut().map_or(0, Chooser::sliding_accesses)
     }
 
     fn best_apart(&mut self, sizes: &Sizes, reach: Reach) -> Option<KernelChoice> {

@@ -195,7 +195,7 @@ impl Ways<'_> {
                 add(Method::Transposed, self.transposed());
             }
             for nddma in [false, true].into_iter().filter(|&nddma| !nddma || has_nddma && !affine) {
-                let window = (!plain && (load || affine))
+                let window = (!plain && (load || affine) || access.first_of_block.is_some())
                     .then(|| self.window(if nddma { Copier::Nddma } else { Copier::Dma }))
                     .flatten();
                 if access.chain.is_some() && self.engine == Engine::Vector && !self.window_exceeds_its_lookups() {
@@ -212,6 +212,9 @@ impl Ways<'_> {
         if load && self.subject.passes[self.value()] == 0 && (!plain || self.wanted == Some(Strategy::Simt)) {
             add(Method::Elements, Some(self.natural()));
         }
+        // Only plain copies go on past a tile, and the transpose instruction has pitches of its own.
+        let goes_on = |method| access.overhang == 0 || method != Method::Elements;
+        ways.retain(|way| goes_on(way.method) && (way.method != Method::Transposed || self.subject.shifts.is_none()));
         ways
     }
 
@@ -274,7 +277,9 @@ impl Ways<'_> {
     }
 
     fn is_whole(&self, coordinate: Coordinate) -> bool {
-        !matches!(coordinate, Coordinate::Axis(axis) if !self.frame.whole.has(axis))
+        let Coordinate::Axis(axis) = coordinate else { return true };
+        // The room for a halo's rows follows the tensor's own.
+        self.frame.whole.has(axis) && !self.subject.slides_along(AxisSet::only(axis))
     }
 
     /// A burst ends with such a dimension.

@@ -4,7 +4,7 @@
 //! known stride. Short pieces of a Concat or Pad are known not to be empty, so that they can be gathered at clamped
 //! coordinates. A long side is known to be longer than its padding, so that the nest can be cut where it wraps.
 
-use super::bounds::{SHORT_RANGE, bounds};
+use super::bounds::{SHORT_RANGE, Steps, bounds};
 use super::cuts::pieces;
 use super::kernel::Reach;
 use super::launches::Launches;
@@ -92,7 +92,7 @@ impl Pin {
             for (id, value) in nest.numbered_values() {
                 let ValueOp::Load { guards, .. } = &value.op else { continue };
                 let may_be_empty = guards.iter().filter(|guard| !Expr::ONE.never_exceeds(&guard.extent));
-                if bounds(&nest, id).is_none() {
+                if bounds(&nest, id, Steps::Single).is_none() {
                     may_be_empty.for_each(|guard| guard.extent.collect_symbols(&mut symbols));
                 }
             }

@@ -63,6 +63,9 @@ pub(crate) fn explain(subject: &Subject, choice: &Choice, at: usize, device: &As
             let way = match (recipe.transfers[at].as_ref().map(|way| way.method), recipe.method(subject, at)) {
                 (None, Some(Method::Elements)) if device.has_simt() => ("direct", "the threads that need it read it"),
                 (None, _) => ("scalar", "the scalar unit reads it where it needs it"),
+                (Some(_), _) if access.overhang > 0 => {
+                    ("halo", "one copy of the tile and its halo serves a column of taps, each a row further into it")
+                }
                 (Some(Method::Tile), _) if access.axes.is_empty() && uniform => {
                     ("splat", "one element, repeated in every lane")
                 }

@@ -19,6 +19,13 @@ impl TileRecipe {
     /// Drops the transfers that nothing needs, and returns the values that the engine handles, if it can.
     pub(super) fn settle(&mut self, subject: &Subject, device: &Ascend) -> Option<Vec<bool>> {
         let nest = &subject.nest;
+        let leaves_its_block = |at: usize| {
+            let first = subject.accesses[at].first_of_block;
+            first.is_some_and(|first| self.is_in_a_block(subject, first) != self.is_in_a_block(subject, at))
+        };
+        if (0..subject.accesses.len()).any(leaves_its_block) {
+            return None;
+        }
         let stores = (0..subject.accesses.len()).filter_map(|at| match subject.accesses[at].role {
             Role::Store(store) => Some((at, nest.stores[store].value)),
             _ => None,

@@ -114,7 +114,8 @@ impl Search<'_> {
     pub fn best(&self) -> Option<Choice> {
         let mut rivals: Rivals = vec![[None; 3]; self.subject.accesses.len()];
         let mut found = self.under_each_frame(Engine::Vector, &mut rivals);
-        if found.is_empty() && !self.device.has_registers() && !self.subject.combines() {
+        let needs_vectors = self.device.has_registers() || self.subject.combines() || self.subject.shifts.is_some();
+        if found.is_empty() && !needs_vectors {
             found = self.under_each_frame(Engine::Scalar, &mut rivals);
         }
         found.sort_by(Scored::order);
@@ -169,7 +170,9 @@ impl Search<'_> {
             }
             let depths: &[i64] = if frame.whole.meets(reduced) { &[2, 1] } else { &[2] };
             let may_share = has_taps && !frame.chunked;
-            for taps in [Taps::Apart].into_iter().chain(may_share.then_some(Taps::WithHalos)) {
+            // On planes only weights have a halo, which always beats a copy for each.
+            let apart = (!may_share || self.device.has_registers()).then_some(Taps::Apart);
+            for taps in apart.into_iter().chain(may_share.then_some(Taps::WithHalos)) {
                 found.extend(depths.iter().find_map(|&depth| self.under(frame, engine, depth, taps, rivals)));
             }
         }

@@ -78,7 +78,7 @@ impl<'a> Sizer<'a> {
                 (Method::Transposed, _) => access.dtype.bytes() as i64,
                 _ => 0,
             };
-            let is_shared = recipe.shared(subject, at).is_some() || recipe.halo_holder(subject, at).is_some();
+            let is_shared = recipe.shared(subject, at).is_some() || recipe.holder(subject, at).is_some();
             if is_shared { 0 } else { copies * access.dtype.bytes() as i64 + worked }
         };
         let weights: Vec<i64> = (0..recipe.transfers.len()).map(weight).collect();
@@ -209,13 +209,15 @@ impl<'a> Sizer<'a> {
 
     /// No fewer than the bytes that a tile takes.
     pub fn bytes(&self, tile: &[Expr], growth: Growth) -> Expr {
+        let tile = &self.subject.with_halo_rows(tile);
         let window = |at: usize| self.bound(at, tile, growth);
         let temporaries = self.program.map_or(Expr::ZERO, |program| program.bound(tile, growth, window));
         let state = self
             .state
             .as_ref()
             .map(|layout| self.elements(layout, None, tile, |size| size + (self.state_alignment() - 1), |_| ()));
-        let buffers = self.weights.iter().enumerate().map(|(at, &weight)| window(at) * weight);
+        let buffers = self.weights.iter().enumerate().filter(|(_, weight)| **weight > 0);
+        let buffers = buffers.map(|(at, &weight)| window(at) * weight);
         let stash = self
             .stash
             .as_ref()

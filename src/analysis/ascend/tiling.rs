@@ -137,8 +137,17 @@ impl TileRecipe {
             .then_some(source)
     }
 
-    /// For a tap: the earlier one whose copy of their halo it reads.
-    pub fn halo_holder(&self, subject: &Subject, at: usize) -> Option<usize> {
+    /// Whether a store lies in a window with the other rows of its block.
+    pub fn is_in_a_block(&self, subject: &Subject, at: usize) -> bool {
+        let is_in_window = self.transfers[at].as_ref().is_some_and(|transfer| transfer.method.reads_indices());
+        is_in_window && subject.accesses[at].first_of_block.is_some()
+    }
+
+    /// The earlier access whose buffer and copy serve this one too: the first tap of its halo, or row of its block.
+    pub fn holder(&self, subject: &Subject, at: usize) -> Option<usize> {
+        if self.is_in_a_block(subject, at) {
+            return subject.accesses[at].first_of_block.filter(|&first| first != at);
+        }
         let halo = |at: usize| self.halo(subject, at).map(|halo| halo.first);
         let own = halo(at)?;
         (0..at).find(|&earlier| halo(earlier) == Some(own))
@@ -230,7 +239,8 @@ impl TileRecipe {
         // A core without tiles still has to write its totals.
         let cores = if subject.combines() { self.cores.into() } else { tiles.at_most(self.cores) };
         let cores = lets.define(|| "cores".into(), owners.unwrap_or(cores));
-        let placed: Vec<Option<Placed>> = (0..self.transfers.len()).map(|at| sizer.placed(at, &tile, lets)).collect();
+        let room = subject.with_halo_rows(&tile);
+        let placed: Vec<Option<Placed>> = (0..self.transfers.len()).map(|at| sizer.placed(at, &room, lets)).collect();
         let state = sizer.state.clone().map(|layout| {
             let (pitches, elements) = sizer.pitches(&layout, None, &tile, |size| {
                 align(size, sizer.state_alignment(), false, || "state".into(), lets)
@@ -242,7 +252,7 @@ impl TileRecipe {
                 sizer.pitches(&layout, None, &tile, |size| align(size, LANES, false, || "stash".into(), lets));
             (layout, Placed { scope: Scope::Held, pitches, elements, plane_rows: Expr::ZERO, shares: None })
         });
-        let planes = self.planes.program().map(|program| program.sizes(&tile, &placed, lets));
+        let planes = self.planes.program().map(|program| program.sizes(&room, &placed, lets));
         Tiling { tile, counts, tiles, cores, run, placed, state, stash, planes }
     }
 }

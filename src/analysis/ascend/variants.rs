@@ -29,11 +29,11 @@ struct Exploration {
 
 impl Exploration {
     /// Every sample and search costs as much again for each nest and for each load, so a kernel of many gets fewer.
-    fn of(freedom: usize, nests: &[Nest]) -> Self {
+    fn of(freedom: usize, nests: &[Nest], sliding_accesses: usize) -> Self {
         let full = &EXPLORATIONS[freedom.min(EXPLORATIONS.len()) - 1];
         let values = nests.iter().flat_map(|nest| &nest.values);
-        let loads = values.filter(|value| matches!(value.op, ValueOp::Load { .. })).count();
-        let share = nests.len().div_ceil(FULLY_EXPLORED_NESTS).max(loads.div_ceil(FULLY_EXPLORED_LOADS)).pow(2);
+        let loads = values.filter(|value| matches!(value.op, ValueOp::Load { .. })).count().max(sliding_accesses);
+        let share = nests.len().div_ceil(FULLY_EXPLORED_NESTS).pow(2).max(loads.pow(2) / FULLY_EXPLORED_LOADS.pow(2));
         Self {
             samples: (full.samples / share).max(LEAST_SAMPLES),
             searches: full.searches.div_ceil(share),
@@ -54,8 +54,8 @@ impl Exploration {
 
 /// As many as a Pad of two axes falls into.
 const FULLY_EXPLORED_NESTS: usize = 9;
-/// As many as the pieces of a padded 3 × 3 window have.
-const FULLY_EXPLORED_LOADS: usize = 49;
+/// With twice as many, a kernel gets a quarter of the effort.
+const FULLY_EXPLORED_LOADS: usize = 40;
 const LEAST_SAMPLES: usize = 16;
 
 /// By the number of independent ways in which the kernel can grow.
@@ -122,7 +122,7 @@ fn covering(work: &Work, device: &Ascend, wishes: &Wishes, served: Option<&Pin>)
     let space = SizeSpace::new(pieces, &work.args, &symbols, &wishes.ranges);
     // The few sizes that are left after long sides are rare ones.
     let freedom = if served.is_some() { space.freedom().min(2) } else { space.freedom() };
-    let effort = Exploration::of(freedom, pieces);
+    let effort = Exploration::of(freedom, pieces, chooser.sliding_accesses());
     let effort = if work.apart.is_some() { effort.of_both_ways() } else { effort };
     let mut samples = space.samples(effort.samples);
     let general = chooser.best(space.with_long_rows(&samples), Reach::EverySize)?;

@@ -203,6 +203,7 @@ impl NestBuilder {
             &ValueOp::Compare(op, a, b) => ValueOp::Compare(op, copies[a], copies[b]),
             &ValueOp::Select(a, b, c) => ValueOp::Select(copies[a], copies[b], copies[c]),
             &ValueOp::Cast(a) => ValueOp::Cast(copies[a]),
+            &ValueOp::Reinterpret(a) => ValueOp::Reinterpret(copies[a]),
             &ValueOp::Scan(op, term) => ValueOp::Scan(op, copies[term]),
             &ValueOp::Reduce { reducer, term, over } => {
                 let reducer = match reducer {

@@ -34,6 +34,7 @@ impl fmt::Display for ValueOp {
             Self::Select(a, b, c) => write!(f, "Select {a} {b} {c}"),
             Self::Scan(op, a) => write!(f, "Scan{op:?} {a}"),
             Self::Cast(a) => write!(f, "Cast {a}"),
+            Self::Reinterpret(a) => write!(f, "Reinterpret {a}"),
             Self::Reduce { reducer: Reducer::Plain(op), term: a, .. } => write!(f, "Reduce{op:?} {a}"),
             Self::Reduce { reducer: Reducer::ExpSum { max }, term: a, .. } => write!(f, "ExpSum {a} with {max}"),
             Self::Reduce { reducer: Reducer::Deviation { sum }, term: a, .. } => write!(f, "Deviation {a} with {sum}"),

@@ -32,7 +32,7 @@ impl Nest {
         let is_jump = |id: &ValueId| match self.values[*id].op {
             ValueOp::Unary(op, _) => matches!(op, UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Trunc | UnaryOp::Round),
             ValueOp::Cast(_) => !self.values[*id].dtype.is_float(),
-            ValueOp::Compare(..) => true,
+            ValueOp::Compare(..) | ValueOp::Reinterpret(_) => true,
             _ => false,
         };
         self.reached(self.value_ids().filter(is_jump), |_| false)
@@ -44,6 +44,10 @@ impl Nest {
         let sign_readers = self.value_ids().filter(|&id| {
             matches!(self.values[id].op, ValueOp::Binary(BinaryOp::Div | BinaryOp::Pow | BinaryOp::CopySign, ..))
         });
-        self.reached(stored.chain(sign_readers), |id| !self.values[id].dtype.is_float())
+        let reinterpreted = self.values.iter().filter_map(|value| match value.op {
+            ValueOp::Reinterpret(a) => Some(a),
+            _ => None,
+        });
+        self.reached(stored.chain(sign_readers).chain(reinterpreted), |id| !self.values[id].dtype.is_float())
     }
 }

@@ -39,6 +39,7 @@ pub(crate) enum ValueOp {
     Compare(CompareOp, ValueId, ValueId),
     Select(ValueId, ValueId, ValueId),
     Cast(ValueId),
+    Reinterpret(ValueId),
     /// Combines `term` over all the axes of one loop.
     Reduce {
         reducer: Reducer,
@@ -119,6 +120,7 @@ impl ValueOp {
             Self::Index { value: a, .. }
             | Self::Unary(_, a)
             | Self::Cast(a)
+            | Self::Reinterpret(a)
             | Self::Scan(_, a)
             | Self::Reduce { reducer: Reducer::Plain(_), term: a, .. } => {
                 vec![a]

@@ -35,6 +35,9 @@ impl Nest {
                 ValueOp::Select(c, a, b) => {
                     dtype(c) == DType::Bool && dtype(a) == value.dtype && dtype(b) == value.dtype
                 }
+                ValueOp::Reinterpret(a) => {
+                    matches!((dtype(a), value.dtype), (DType::F32, DType::I32) | (DType::I32, DType::F32))
+                }
                 ValueOp::Cast(a) => {
                     [dtype(a), value.dtype].contains(&DType::F32) || computable(dtype(a)) && computable(value.dtype)
                 }

@@ -128,7 +128,9 @@ impl<'a> Evaluator<'a> {
                 Ok(self.named(node).add(ValueOp::Position(position), DType::I64))
             }
             Op::Input(_) | Op::Constant(_) | Op::Library(_) | Op::LibraryResult { .. } => Ok(self.load(id, at, guards)),
-            Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast => self.elementwise(node, at, guards),
+            Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast | Op::Reinterpret => {
+                self.elementwise(node, at, guards)
+            }
         }
     }
 
@@ -145,6 +147,7 @@ impl<'a> Evaluator<'a> {
             Op::Binary(op) => builder.binary(op, operands[0], operands[1]),
             Op::Compare(op) => builder.compare(op, operands[0], operands[1]),
             Op::Select => builder.select(operands[0], operands[1], operands[2]),
+            Op::Reinterpret => builder.add(ValueOp::Reinterpret(operands[0]), node.dtype),
             _ => builder.cast(operands[0], node.dtype),
         })
     }

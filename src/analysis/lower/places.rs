@@ -124,6 +124,15 @@ impl Places {
 impl Op {
     /// Whether each element of the result comes from the same position of every operand.
     pub(crate) fn keeps_positions(&self) -> bool {
-        matches!(self, Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast | Op::WrapIndex { .. })
+        matches!(
+            self,
+            Op::Unary(_)
+                | Op::Binary(_)
+                | Op::Compare(_)
+                | Op::Select
+                | Op::Cast
+                | Op::Reinterpret
+                | Op::WrapIndex { .. }
+        )
     }
 }

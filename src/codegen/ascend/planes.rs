@@ -35,6 +35,7 @@ impl Printer<'_> {
             Callee::CopyRows => ("CopyRows", &[], String::new()),
             Callee::Pick(pattern) => ("Pick", &["Pieces"], format!("<k{pattern:?}>")),
             Callee::OverRows(op) => ("OverRows", &["Operation"], operation(op)),
+            Callee::MultiplyAdd => ("MultiplyAdd", &[], String::new()),
             Callee::FoldColumns(op) => ("FoldColumns", &[], format!("<{}>", reduce_type(op))),
             Callee::HalveColumns(op) => {
                 ("HalveColumns", &["Operation", "OverRows", "GatherRow", "Combine"], operation(op))

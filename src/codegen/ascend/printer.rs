@@ -245,6 +245,14 @@ impl Dialect for Printer<'_> {
         self.element_binary(op, dtype, a, b)
     }
 
+    fn reinterpret(&mut self, to: DType, a: Code) -> Code {
+        let (union, from, field) = match to {
+            DType::F32 => ("FloatBits", "uint32_t", "value"),
+            _ => ("BitsOfFloat", "float", "bits"),
+        };
+        call!(format!("{}{{static_cast<{from}>", self.helper(union)), a).then(format!("}}.{field}"))
+    }
+
     fn cast(&mut self, from: DType, to: DType, a: Code) -> Code {
         self.element_cast(from, to, a)
     }

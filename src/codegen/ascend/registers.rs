@@ -110,7 +110,9 @@ impl Printer<'_> {
                 let to = self.register(result.read_as(storage(memory.dtype)));
                 call!(format!("Reg::LoadAlign{}", how.unwrap_or_default()), to, self.at(memory, offset, true))
             }
-            VectorOp::Gather { memory, offsets } => self.gather(result, &instr.memories[*memory], 0, *offsets, mask),
+            VectorOp::Gather { memory, base, offsets } => {
+                self.gather(result, &instr.memories[*memory], *base, *offsets, mask)
+            }
             VectorOp::GatherPiece { memory, base, offsets, inside } => {
                 self.gather(result, &instr.memories[*memory], *base, *offsets, self.register(*inside).into())
             }
@@ -138,6 +140,7 @@ impl Printer<'_> {
                 };
                 call!(name, to, self.register(*a), b, mask)
             }
+            VectorOp::MultiplyAdd(_, a, b) => call!("Reg::MulAddDst", to, self.register(*a), self.register(*b), mask),
             VectorOp::Quotient(a, divisor) => {
                 self.helper("MulHigh");
                 let [multiplier, shift] = self.magic(divisor);

@@ -32,6 +32,7 @@ pub(crate) trait Dialect: Sized {
     fn unary(&mut self, op: UnaryOp, dtype: DType, a: Code) -> Code;
     fn binary(&mut self, op: BinaryOp, dtype: DType, a: Code, b: Code) -> Code;
     fn cast(&mut self, from: DType, to: DType, a: Code) -> Code;
+    fn reinterpret(&mut self, to: DType, a: Code) -> Code;
     fn operation(&mut self, operation: &<Self::Isa as Isa>::Operation, operands: Vec<Code>) -> Code;
 
     fn read(&mut self, memory: &Memory<Self::Isa>, offset: Code) -> Code;
@@ -111,6 +112,7 @@ fn apply<D: Dialect>(dialect: &mut D, operator: &Operator<D::Isa>, operands: Vec
         Operator::Binary(op, dtype) => dialect.binary(op, dtype, next(), next()),
         Operator::Compare(op) => compare(op, next(), next()),
         Operator::Select => next().select(next(), next()),
+        Operator::Reinterpret(to) => dialect.reinterpret(to, next()),
         Operator::Cast { from, to } => dialect.cast(from, to, next()),
         Operator::All => Code::all(operands).unwrap_or("true".into()),
         Operator::Own(ref operation) => dialect.operation(operation, operands.collect()),

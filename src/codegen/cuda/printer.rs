@@ -179,6 +179,10 @@ impl Dialect for Printer<'_> {
         scalar::binary(op, dtype, a, b)
     }
 
+    fn reinterpret(&mut self, to: DType, a: Code) -> Code {
+        call!(format!("bits_as<{}>", c_type(to)), a)
+    }
+
     fn cast(&mut self, from: DType, to: DType, a: Code) -> Code {
         scalar::cast(from, to, a)
     }

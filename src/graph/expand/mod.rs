@@ -3,6 +3,7 @@
 
 mod counting;
 mod groups;
+mod packed;
 mod scan;
 mod scatter;
 mod sort;
@@ -40,6 +41,8 @@ struct Site<'a> {
     is_in_place: bool,
     is_deterministic: bool,
     scanned: ScannedAxes,
+    /// The most weights of a depthwise filter over several axes that the target wants written out.
+    most_weights_held: i64,
 }
 
 /// Gives a call's results, or `None` for a form of it that stays with the library.
@@ -74,7 +77,7 @@ impl Choices<'_> {
 
 impl Graph {
     /// `None` if there is nothing to expand.
-    pub(crate) fn expanded(&self, choices: Choices, scanned: ScannedAxes) -> Option<Graph> {
+    pub(crate) fn expanded(&self, choices: Choices, scanned: ScannedAxes, most_weights_held: i64) -> Option<Graph> {
         self.nodes.iter().find(|node| choices.expands(self, node))?;
         let ranges = &self.ranges();
         let in_place = self.scatters_in_place();
@@ -82,7 +85,7 @@ impl Graph {
             let Some(expansion) = expansion(call).filter(|_| choices.expands(self, &self[id])) else { return Ok(None) };
             let is_in_place = in_place.contains(&id);
             let is_deterministic = choices.is_deterministic;
-            expansion(b, &Site { call, operands, ranges, is_in_place, is_deterministic, scanned })
+            expansion(b, &Site { call, operands, ranges, is_in_place, is_deterministic, scanned, most_weights_held })
         }))
     }
 
@@ -116,7 +119,15 @@ pub(super) fn at_once(b: &mut Builder, call: &LibraryCall, operands: &[Value]) -
     let ranges = &Ranges::default();
     expansion(
         b,
-        &Site { call, operands, ranges, is_in_place: false, is_deterministic: true, scanned: ScannedAxes::None },
+        &Site {
+            call,
+            operands,
+            ranges,
+            is_in_place: false,
+            is_deterministic: true,
+            scanned: ScannedAxes::None,
+            most_weights_held: i64::MAX,
+        },
     )
 }
 

@@ -1,8 +1,9 @@
 //! TopK. Equal values keep their order, and NaN is greater than any number.
 //!
-//! A few elements are found one after another, by two reductions each. More are [sorted](super::sort).
+//! A few elements are found one after another, by two reductions each, or by [one](super::packed).
+//! More are [sorted](super::sort).
 
-use super::{Site, among, positions, resized, rounded, sort};
+use super::{Site, among, packed, positions, resized, rounded, sort};
 use crate::graph::error::Result;
 use crate::graph::{BinaryOp, Builder, CompareOp, DType, Expr, Graph, LibraryCall, NodeId, ReduceOp, Value};
 use std::collections::BTreeSet;
@@ -45,6 +46,9 @@ pub(super) fn top_k(b: &mut Builder, site: &Site) -> Result<Option<Vec<Value>>> 
     }
     let x = rounded(b, x)?;
     let found = match shape[axis].as_const() {
+        Some(count @ ..=MOST_PICKED) if packed::has_room(site, dtype, &b.dim(x, axis)) => {
+            Some(packed::picked(b, x, axis, count, is_falling)?)
+        }
         Some(count @ ..=MOST_PICKED) => Some(picked(b, site, x, axis, count, is_falling)?),
         _ => sort::first(b, site.ranges, x, axis, &shape[axis], is_falling)?,
     };

@@ -244,15 +244,17 @@ pub(super) fn convolution(b: &mut Builder, site: &Site) -> Result<Option<Vec<Val
     per_filter[1] = groups.into();
     per_filter[2] = (sizes[0] / groups).into();
     let terms: i64 = sizes[1..].iter().product();
+    let is_flat = windows.iter().filter(|window| window.size > 1).count() <= 1;
+    let most_terms = if is_flat { MOST_TERMS } else { MOST_TERMS.min(site.most_weights_held) };
 
     let result = b.in_f32(site.operands[0], |b, x| {
         let x = b.view_as(x, [&[shape[0].clone(), groups.into(), sizes[1].into()], &shape[2..]].concat())?;
         let zero = b.scalar(b.dtype(x), 0.0)?;
         let padded = padded(b, call, x, &moving, zero)?;
         let weights = b.view_as(site.operands[1], resized(per_filter.clone(), 3, &terms.into()))?;
-        let mut products = match terms {
-            ..=MOST_TERMS => weighted_taps(b, padded, weights, &moving)?,
-            _ => vec![weighted_sum(b, padded, weights, &moving)?],
+        let mut products = match terms <= most_terms {
+            true => weighted_taps(b, padded, weights, &moving)?,
+            false => vec![weighted_sum(b, padded, weights, &moving)?],
         };
         if let Some(&bias) = site.operands.get(2) {
             let bias = b.view_as(bias, per_filter.clone())?;

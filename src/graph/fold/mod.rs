@@ -146,6 +146,10 @@ impl Folder {
             Op::Binary(op) => calculator.binary(*op, same(0), same(1)),
             Op::Compare(op) => calculator.compare(*op, same(0), same(1)),
             Op::Select => calculator.select(same(0), same(1), same(2)),
+            Op::Reinterpret => match same(0) {
+                Element::Number(value) => Some(Element::Number(Scalar { dtype: node.dtype, ..*value })),
+                _ => None,
+            },
             Op::Cast => calculator.cast(same(0)),
             Op::WrapIndex { extent } => {
                 let position = same(0).number()?.as_position(usize::try_from(extent.as_const()?).ok()?)?;

@@ -85,7 +85,7 @@ fn node(graph: &Graph, node: &Node) -> format::Node {
         Op::Iota { start, steps } => {
             format::Node { shape, start: Some(size(start)), steps: Some(sizes(steps)), ..plain }
         }
-        Op::Cast => format::Node { dtype, ..plain },
+        Op::Cast | Op::Reinterpret => format::Node { dtype, ..plain },
         Op::WrapIndex { extent } => format::Node { extent: Some(size(extent)), ..plain },
         Op::Broadcast | Op::Reshape => format::Node { shape, ..plain },
         Op::Transpose { perm } => format::Node { perm: signed(perm), ..plain },

@@ -38,7 +38,7 @@ fn exposed_axes(graph: &Graph, node: &Node, merged: &BTreeMap<Arc<str>, Expr>) -
             if view.is_some() || is_taken { everything() } else { Vec::new() }
         }
         Op::Constant(_) | Op::Fill(_) | Op::Broadcast | Op::Transpose { .. } | Op::WrapIndex { .. } => Vec::new(),
-        Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast => Vec::new(),
+        Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast | Op::Reinterpret => Vec::new(),
         Op::Iota { steps, .. } => {
             shape.iter().zip(steps).filter(|(_, step)| !step.is(0)).map(|it| it.0.clone()).collect()
         }

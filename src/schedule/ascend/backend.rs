@@ -31,6 +31,8 @@ pub(crate) fn rates(device: &Ascend) -> Rates {
         widens_weights: true,
         short_row_bytes: Some(device.cube_cores() as f64 * costs.l1_row * costs.l1_cold_bytes_per_cycle),
         scanned_axes: ScannedAxes::Any,
+        // Rows that share their taps keep as many of those in registers as there are weights.
+        most_weights_held: if device.has_registers() { 12 } else { i64::MAX },
         skinny_lines: None,
         dots: device.has_simt().then(|| DotRates {
             step_us: costs.simt_latency / clock,

@@ -29,15 +29,20 @@ impl Tile<'_> {
         if self.subject.is_combining(at) {
             return self.add_to_totals(at);
         }
+        if self.recipe.holder(self.subject, at).is_some() {
+            return None;
+        }
         if let Some(halo) = self.recipe.halo(self.subject, at) {
-            let is_first = self.recipe.halo_holder(self.subject, at).is_none();
-            return is_first.then(|| self.copy_of_halo(at, halo)).flatten();
+            return self.copy_of_halo(at, halo);
         }
         // A buffer may outlive a short tile, so what is repeated along an axis fills that axis's full length.
         let mut tile = self.clone();
         let moving = self.recipe.moving_axes(self.subject, at);
         for axis in (0..self.lengths.len()).filter(|&axis| !moving.has(axis)) {
             tile.lengths[axis] = self.tiling.tile[axis].clone();
+        }
+        if let Some(shifts) = &self.subject.shifts {
+            tile.lengths[shifts.axis] = &tile.lengths[shifts.axis] + self.subject.accesses[at].overhang;
         }
         tile.copy(at, entry)
     }

@@ -195,6 +195,7 @@ fn vector_parts(Instr { result, op, memories, .. }: &Instr, visit: Visit) {
         VectorOp::Scatter { .. } => word(visit, "scatter"),
         VectorOp::Unary(op, _) => visit(Part::Word(format_args!("{op:?}"))),
         VectorOp::Binary(op, ..) => visit(Part::Word(format_args!("{op:?}"))),
+        VectorOp::MultiplyAdd(..) => word(visit, "multiply-add"),
         VectorOp::Quotient(..) => word(visit, "quotient"),
         VectorOp::Compare(op, ..) => visit(Part::Word(format_args!("{op:?}"))),
         VectorOp::Select(..) => word(visit, "select"),
@@ -209,10 +210,10 @@ fn vector_parts(Instr { result, op, memories, .. }: &Instr, visit: Visit) {
         | VectorOp::Store { memory, offset, .. } => {
             visit(Part::Memory(&memories[*memory], offset));
         }
-        VectorOp::Gather { memory, .. } | VectorOp::Scatter { memory, .. } => {
-            visit(Part::Memory(&memories[*memory], &Expr::ZERO))
+        VectorOp::Scatter { memory, .. } => visit(Part::Memory(&memories[*memory], &Expr::ZERO)),
+        VectorOp::Gather { memory, base, .. } | VectorOp::GatherPiece { memory, base, .. } => {
+            visit(Part::Memory(&memories[*memory], &(*base).into()))
         }
-        VectorOp::GatherPiece { memory, base, .. } => visit(Part::Memory(&memories[*memory], &(*base).into())),
         _ => {}
     }
     op.inputs().iter().for_each(|input| visit(Part::Word(format_args!("r{}", input.id))));

@@ -33,6 +33,7 @@ pub(crate) enum Callee {
     GatherRows,
     CopyRows,
     OverRows(Binary),
+    MultiplyAdd,
     FoldColumns(ReduceOp),
     HalveColumns(Binary),
     HalveRows(Binary),

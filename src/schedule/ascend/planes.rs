@@ -16,12 +16,13 @@ use crate::target::ascend::BLOCK_BYTES;
 
 struct PlaneFunction<'a> {
     tile: &'a Tile<'a>,
-    geometry: Geometry<'a>,
+    /// For the instruction at hand.
+    geometry: &'a Geometry<'a>,
     names: Names,
     /// By plane, once it has been declared.
     memories: Vec<Option<Memory>>,
-    /// The shapes whose spans have been named.
-    spans: Vec<(PlaneShape, Expr)>,
+    /// The spans that have been named, and their names.
+    spans: Vec<((PlaneShape, Expr), Expr)>,
     body: Vec<Stmt>,
 }
 
@@ -38,22 +39,26 @@ impl Tile<'_> {
         // What is made once has to serve every tile.
         let lengths = if task == Task::Setup { &self.tiling.tile } else { &self.lengths };
         let geometry = Geometry::new(self.recipe, self.tiling, lengths)?;
+        let with_halo = Geometry::new(self.recipe, self.tiling, &self.subject.with_halo_rows(lengths))?;
         let program = geometry.program;
         let instrs = Some(program.routine(task)).filter(|instrs| !instrs.is_empty())?;
         let outside = self.buffers.iter().chain(&self.worked).chain([&self.flag]).flatten();
         let outside: Vec<Memory> = outside.chain(self.args).cloned().collect();
         let mut routine = PlaneFunction {
             tile: self,
-            geometry,
+            geometry: &geometry,
             names: Names::beside(&outside),
             memories: vec![None; program.planes.len()],
             spans: Vec::new(),
             body: self.pools.iter().flat_map(pool_map).collect(),
         };
-        instrs.iter().for_each(|instr| routine.instr(instr));
+        for instr in instrs {
+            routine.geometry = if program.planes[instr.result.id].covers_halo { &with_halo } else { &geometry };
+            routine.instr(instr);
+        }
         routine.body.push(Instruction::VectorBarrier.into());
 
-        let buffer = |plane: Reg| self.buffer_at(program.planes[plane.id].home).map(|memory| memory.id);
+        let buffer = |plane: Reg| self.buffer_at(program.planes[program.holder(plane).id].home).map(|memory| memory.id);
         let reads = instrs.iter().flat_map(|instr| instr.op.planes()).filter_map(buffer).collect();
         let writes = instrs.iter().filter_map(|instr| buffer(instr.result)).collect();
         let function =
@@ -66,7 +71,7 @@ impl Tile<'_> {
             PlaneHome::Buffer(at) => self.buffers[at].as_ref(),
             PlaneHome::Worked(at) => self.worked[at].as_ref(),
             PlaneHome::Flag => self.flag.as_ref(),
-            PlaneHome::Slot { .. } | PlaneHome::Temporary | PlaneHome::Running => None,
+            PlaneHome::Slot { .. } | PlaneHome::Within(_) | PlaneHome::Temporary | PlaneHome::Running => None,
         }
     }
 }
@@ -130,7 +135,7 @@ impl Operands {
     /// Plane number `at`, where the counters of `loops` stand.
     fn view(&self, at: usize, loops: &[StridedRun]) -> PlaneView {
         let offset = advance(loops, |level| loops[level].strides[at].clone());
-        PlaneView { offset: offset * self.widths[at], ..self.views[at].clone() }
+        PlaneView { offset: offset * self.widths[at] + &self.views[at].offset, ..self.views[at].clone() }
     }
 
     fn rows(&self, at: usize, walk: &CallWalk) -> Argument {
@@ -147,9 +152,12 @@ impl PlaneFunction<'_> {
 
     /// The whole of a plane, which is declared here if it is a temporary that has not been yet.
     fn view(&mut self, plane: Reg, dtype: DType) -> PlaneView {
-        let memory = self.memories[plane.id].clone().unwrap_or_else(|| self.declare(plane));
-        self.memories[plane.id] = Some(memory.clone());
-        PlaneView { memory, dtype, offset: Expr::ZERO }
+        let program = self.geometry.program;
+        let holder = program.holder(plane);
+        let memory = self.memories[holder.id].clone().unwrap_or_else(|| self.declare(holder));
+        self.memories[holder.id] = Some(memory.clone());
+        let own = &program.planes[plane.id];
+        PlaneView { memory, dtype, offset: self.bound(&own.offset) * (own.dtype.bytes() / dtype.bytes()) as i64 }
     }
 
     fn declare(&mut self, plane: Reg) -> Memory {
@@ -180,12 +188,13 @@ impl PlaneFunction<'_> {
 
     /// The elements that one call covers in a dense plane of this shape.
     fn span(&mut self, shape: PlaneShape) -> Expr {
-        if let Some((_, span)) = self.spans.iter().find(|(known, _)| *known == shape) {
-            return span.clone();
+        let span = self.geometry.span(shape);
+        if let Some((_, name)) = self.spans.iter().find(|(known, _)| *known == (shape, span.clone())) {
+            return name.clone();
         }
-        let span = named(&mut self.body, format!("count{}", self.spans.len()), self.geometry.span(shape));
-        self.spans.push((shape, span.clone()));
-        span
+        let name = named(&mut self.body, format!("count{}", self.spans.len()), span.clone());
+        self.spans.push(((shape, span), name.clone()));
+        name
     }
 
     /// An expression of the program, with this tile's sizes for its symbols.
@@ -234,6 +243,9 @@ impl PlaneFunction<'_> {
             PlaneOp::Binary(op, a, ref b) => {
                 let callee = if b.as_reg().is_some() { Callee::Binary(op) } else { Callee::WithScalar(op) };
                 self.flat(callee, result, &[a.into(), b.clone()], computed_as(op, a.dtype))
+            }
+            PlaneOp::MultiplyAdd { work, a, b } => {
+                return self.over_rows(Callee::MultiplyAdd, &[work, a, b], DType::F32);
             }
             PlaneOp::Compare(op, a, ref b) => {
                 let callee = if b.as_reg().is_some() { Callee::Compare(op) } else { Callee::CompareWithScalar(op) };

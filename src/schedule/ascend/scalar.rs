@@ -235,6 +235,7 @@ impl<'a> Scalars<'a> {
             &ValueOp::Select(condition, a, b) => {
                 self.value(condition, stmts).select(self.value(a, stmts), self.value(b, stmts))
             }
+            &ValueOp::Reinterpret(a) => Formula::reinterpret(dtype, self.value(a, stmts)),
             &ValueOp::Cast(a) => Formula::cast(nest.values[a].dtype, dtype, self.value(a, stmts)),
             // `row` finishes a reduction before any use, unless the tile has a single element to reduce.
             &ValueOp::Reduce { term, .. } => self.value(term, stmts),

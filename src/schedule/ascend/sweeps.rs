@@ -6,7 +6,7 @@ use super::scalar::Scalars;
 use super::tile::{Local, Tile};
 use super::vector::Sweep;
 use crate::analysis::ascend::planes::Task;
-use crate::analysis::ascend::{Engine, Method, Phase, Phases, Role};
+use crate::analysis::ascend::{Engine, Method, Phase, Phases, Role, Sums};
 use crate::analysis::loops::{ArgId, Axis, AxisKind, AxisSet, NestBuilder, Store, Value, ValueId, ValueOp};
 use crate::graph::expr::{Atom, Var};
 use crate::graph::{DType, Expr};
@@ -69,7 +69,9 @@ impl Tile<'_> {
         }
         for (at, value) in work.stores {
             if let (Some((_, layout, placed)), Some(buffer)) = (self.layout(at), &self.buffers[at]) {
-                let offset = self.offset_in((layout, placed), &local, &[]);
+                let rows = self.subject.accesses[at].lookups.iter().flatten();
+                let rows: Vec<(Expr, Expr)> = rows.map(|row| (row.coordinate.clone(), row.extent.clone())).collect();
+                let offset = self.offset_in((layout, placed), &local, &rows);
                 let arg = local.arg(buffer);
                 local.builder.store(arg, offset, copies[value]);
             }
@@ -171,6 +173,7 @@ impl Tile<'_> {
                 flag,
                 strips: self.recipe.frame.strips.filter(|_| !nest.reduced_axes().is_empty()),
                 exact_division: self.wishes.strict_rounding,
+                sums: self.subject.is_a_window.then(|| Sums::of(&nest)),
             };
             (Pipe::Vector, Unit::Registers, sweep.lower()?)
         };

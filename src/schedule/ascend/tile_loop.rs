@@ -116,7 +116,7 @@ impl<'a> TileLoop<'a> {
                 (_, Role::Store(store)) => &nest.values[nest.stores[store].value].name.0,
             };
             let slots = if placed.scope == Scope::Held { 1 } else { recipe.buffering };
-            buffers[at] = placed.shares.or(recipe.halo_holder(subject, at)).map_or_else(
+            buffers[at] = placed.shares.or(recipe.holder(subject, at)).map_or_else(
                 || Some(allocate(name, access.dtype, placed.scope, &placed.elements, slots)),
                 |source| buffers[source].clone(),
             );

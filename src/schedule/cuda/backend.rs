@@ -26,6 +26,7 @@ pub(crate) fn rates(gpu: &Cuda) -> Rates {
         widens_weights: true,
         short_row_bytes: None,
         scanned_axes: ScannedAxes::Innermost,
+        most_weights_held: i64::MAX,
     }
 }
 

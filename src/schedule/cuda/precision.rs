@@ -8,7 +8,7 @@ pub(super) fn coarse(nest: &Nest, strict_rounding: bool) -> Vec<bool> {
     let is_half = |value: ValueId| nest.values[value].dtype.is_half();
     let stored = nest.stores.iter().map(|store| store.value).filter(|&value| !is_half(value));
     let jumps = nest.values.iter().filter(|value| match value.op {
-        ValueOp::Compare(..) | ValueOp::Binary(BinaryOp::Rem, ..) => true,
+        ValueOp::Compare(..) | ValueOp::Reinterpret(_) | ValueOp::Binary(BinaryOp::Rem, ..) => true,
         ValueOp::Unary(op, _) => matches!(op, UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Trunc | UnaryOp::Round),
         ValueOp::Cast(_) => !value.dtype.is_float(),
         _ => false,

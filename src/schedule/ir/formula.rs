@@ -53,6 +53,8 @@ pub(crate) enum Operator<T: Isa> {
         from: DType,
         to: DType,
     },
+    /// To this type, f32 or i32, from the other.
+    Reinterpret(DType),
     /// Whether the first operand is at least zero, and below the second.
     Inside,
     /// Whether every operand is true.
@@ -133,6 +135,10 @@ impl<T: Isa> Formula<T> {
 
     pub fn binary(op: BinaryOp, dtype: DType, a: Self, b: Self) -> Self {
         Self::Apply(Operator::Binary(op, dtype), vec![a, b])
+    }
+
+    pub fn reinterpret(to: DType, a: Self) -> Self {
+        Self::Apply(Operator::Reinterpret(to), vec![a])
     }
 
     pub fn cast(from: DType, to: DType, a: Self) -> Self {

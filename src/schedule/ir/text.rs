@@ -131,6 +131,7 @@ impl<T: Isa> Display for Formula<T> {
             Operator::Binary(op, _) => format!("{op:?}"),
             Operator::Compare(op) => format!("{op:?}"),
             Operator::Select => "Select".to_owned(),
+            Operator::Reinterpret(to) => format!("bits as {to}"),
             Operator::Cast { to, .. } => to.to_string(),
             Operator::Inside => "inside".to_owned(),
             Operator::Own(operation) => operation.to_string(),

@@ -142,6 +142,7 @@ impl<'a, T: Isa> Verifier<'a, T> {
             Operator::Binary(_, dtype) => (vec![Some(dtype); 2], Some(dtype)),
             Operator::Compare(_) => (vec![last; 2], truth),
             Operator::Select => (vec![truth, last, last], last),
+            Operator::Reinterpret(to) => (vec![None], Some(to)),
             Operator::Cast { from, to } => (vec![Some(from)], Some(to)),
             Operator::Inside => (vec![None, None], truth),
             Operator::All => (vec![truth; found.len()], truth),

@@ -21,7 +21,7 @@ pub(in crate::schedule) struct Prepared {
 
 /// The calls in `unchained` are not taken for parts of attention.
 pub(in crate::schedule) fn prepared(source: &Graph, fusion: &Fusion, rates: &Rates, unchained: &[NodeId]) -> Prepared {
-    let expanded = source.expanded(fusion.choices(), rates.scanned_axes);
+    let expanded = source.expanded(fusion.choices(), rates.scanned_axes, rates.most_weights_held);
     let source = expanded.as_ref().unwrap_or(source);
     let mut graph = source.clone();
     let mut fused_dots = BTreeSet::new();

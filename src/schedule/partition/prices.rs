@@ -200,6 +200,7 @@ mod tests {
                 widens_weights: false,
                 short_row_bytes: None,
                 scanned_axes: crate::graph::expand::ScannedAxes::None,
+                most_weights_held: i64::MAX,
                 skinny_lines: None,
             }
         }

@@ -3,6 +3,7 @@
 use super::TileModel;
 use crate::analysis::ascend::Role;
 use crate::analysis::ascend::planes::{Geometry, Task};
+use crate::analysis::ascend::shifts::Shifts;
 use crate::graph::Expr;
 
 /// Cycles for one simple operation on the scalar unit.
@@ -14,8 +15,16 @@ impl TileModel<'_> {
         let Some(program) = self.recipe.planes.program() else { return Vec::new() };
         let mean = |axis: usize| Expr::from(self.length(axis).round() as i64);
         let lengths: Vec<Expr> = (0..self.tiling.tile.len()).map(mean).collect();
-        let Some(geometry) = Geometry::new(self.recipe, self.tiling, &lengths) else { return Vec::new() };
-        program.routines.iter().map(|&(task, _)| (task, geometry.cycles(task, &self.device.costs))).collect()
+        let own = Geometry::new(self.recipe, self.tiling, &lengths);
+        let with_halo = |shifts: &Shifts| Geometry::new(self.recipe, self.tiling, &shifts.lengthened(&lengths));
+        let geometries = [(own, false), (self.subject.shifts.as_deref().and_then(with_halo), true)];
+        let cycles = |task: Task| {
+            let of_some = |(geometry, covers_halo): &(Option<Geometry>, bool)| {
+                Some(geometry.as_ref()?.cycles(task, *covers_halo, &self.device.costs))
+            };
+            geometries.iter().filter_map(of_some).sum()
+        };
+        program.routines.iter().map(|&(task, _)| (task, cycles(task))).collect()
     }
 
     /// The scalar unit's cycles for one tile, or for one chunk in all its passes.

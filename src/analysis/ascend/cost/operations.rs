@@ -2,6 +2,7 @@
 //! are those of the code that `schedule/ascend` emits.
 
 use crate::analysis::ascend::arithmetic::twin_of_sine;
+use crate::analysis::ascend::{Sums, ZeroPadded};
 use crate::analysis::loops::{Guard, Nest, ValueId, ValueOp};
 use crate::graph::expr::Atom;
 use crate::graph::{BinaryOp, DType, Expr, UnaryOp};
@@ -69,6 +70,18 @@ impl ValuePrices {
         }
         prices
     }
+
+    /// A product that is added as it is made takes no instruction of its own, nor does the first guard of a tap.
+    pub fn in_a_window(mut self, nest: &Nest) -> Self {
+        let sums = Sums::of(nest);
+        for (_, product, _) in nest.value_ids().filter_map(|id| sums.multiply_add(id)) {
+            self.issue[product] = 0.0;
+        }
+        for padded in nest.value_ids().filter_map(|id| ZeroPadded::of(nest, id)) {
+            self.issue[padded.innermost] = 0.0;
+        }
+        self
+    }
 }
 
 fn instructions(nest: &Nest, id: ValueId, costs: &Costs) -> Instructions {
@@ -82,7 +95,7 @@ fn instructions(nest: &Nest, id: ValueId, costs: &Costs) -> Instructions {
         _ => 0.0,
     };
     match value.op {
-        ValueOp::Const(_) | ValueOp::Reduce { .. } | ValueOp::Scan(..) => simple(0.0),
+        ValueOp::Const(_) | ValueOp::Reduce { .. } | ValueOp::Scan(..) | ValueOp::Reinterpret(_) => simple(0.0),
         ValueOp::Load { .. } => simple(f64::from(value.dtype == DType::Bool) + extension.max(1.0) - 1.0),
         ValueOp::Position(ref position) => simple(lane_operations(position) + one(is_wide(id)) - 1.0),
         ValueOp::Inside(ref guard) => simple(lane_operations(&guard.coordinate) + 1.0),
@@ -195,7 +208,7 @@ fn on_a_warp(nest: &Nest, id: ValueId, costs: &Costs) -> f64 {
             _ => operators(1.0),
         },
         ValueOp::Cast(from) if nest.values[*from].dtype.is_float() && !value.dtype.is_float() => operators(9.0),
-        ValueOp::Cast(_) => 0.0,
+        ValueOp::Cast(_) | ValueOp::Reinterpret(_) => 0.0,
         // A long sum carries its rounding error along, and a maximum looks for NaN.
         ValueOp::Reduce { .. } | ValueOp::Scan(..) => operators(4.0),
         ValueOp::Compare(..) | ValueOp::Select(..) => operators(1.0),

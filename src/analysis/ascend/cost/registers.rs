@@ -248,9 +248,10 @@ impl<'a> VectorWork<'a> {
             }
             let turns = self.bank_turns(access, transfer, placed) * costs.vector_access;
             let lookups = access.lookups.iter().flatten().map(|lookup| lane_operations(&lookup.coordinate) + 1.0);
-            let addressing = (1.0 + lookups.sum::<f64>()) * costs.vector_simple;
+            let shares_offsets = transfer.method == Method::Halo && access.shares_offsets;
+            let addressing = (f64::from(!shares_offsets) + lookups.sum::<f64>()) * costs.vector_simple;
             self.charge(passes, access.axes, addressing, turns.max(registers * costs.vector_gather));
-            if recipe.frame.lanes.len() > 1 {
+            if recipe.frame.lanes.len() > 1 && !shares_offsets {
                 self.charge(passes, lanes, 2.0 * costs.vector_simple, 0.0);
                 splitting_passes |= passes;
             }

@@ -190,7 +190,7 @@ pub(super) fn cost(written: &Subject, subject: &Subject, wide: bool, most_cores:
     for access in subject.accesses.iter().filter(|access| access.arg.is_some()) {
         let passes = if let Role::Load(id) = access.role { subject.repeats[id] } else { 1.0 };
         let bytes = block.reach(access, passes, &mut work, device) * rows / block.positions();
-        traffic.add(subject, access, Flow { bytes, passes: 1.0, is_streamed: false }, device);
+        traffic.add(subject, access, Flow { bytes, passes: 1.0, accesses: 1.0, is_streamed: false }, device);
     }
     let computing = |id: ValueId| match nest.values[id].op {
         ValueOp::Reduce { .. } => subject.prices.warp[id] * block.trips(looped, 1.0),

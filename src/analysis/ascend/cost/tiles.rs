@@ -104,7 +104,7 @@ impl TileModel<'_> {
         let mut tile = Round::default();
         let mut passes = vec![Round::default(); self.chunked_passes()];
         for (at, access) in subject.accesses.iter().enumerate() {
-            let mut flow = Flow { bytes: 0.0, passes: 1.0, is_streamed: false };
+            let mut flow = Flow { bytes: 0.0, passes: 1.0, accesses: 1.0, is_streamed: false };
             let (Some(transfer), Some(placed)) = (&self.recipe.transfers[at], &self.tiling.placed[at]) else {
                 flow.bytes = subject.count(access.axes) * access.dtype.bytes() as f64;
                 if self.recipe.engine == Engine::Scalar && access.arg.is_some() {
@@ -117,7 +117,7 @@ impl TileModel<'_> {
                 tile.pipes.add(self.adding_to_totals(), 1.0);
                 continue;
             }
-            if self.recipe.halo_holder(subject, at).is_some() {
+            if self.recipe.holder(subject, at).is_some() {
                 continue;
             }
             let mut once = self.transfer(access, transfer);
@@ -141,6 +141,9 @@ impl TileModel<'_> {
                     flow.bytes = once.bytes * tiles * chunks_of_part;
                     flow.passes = f64::from(moved_in.count_ones().max(1));
                 }
+            }
+            if self.recipe.is_in_a_block(subject, at) {
+                flow.accesses = access.lookups.iter().flatten().map(|row| number(&row.extent)).product();
             }
             flow.is_streamed = self.recipe.streams(self.written, self.tiling, at);
             traffic.add(subject, access, flow, self.device);

@@ -15,6 +15,8 @@ pub(super) struct Flow {
     /// For all cores together, in whole sectors, in one pass over the rows.
     pub bytes: f64,
     pub passes: f64,
+    /// How many stores it stands for, as the first row of a block does.
+    pub accesses: f64,
     /// Whether it leaves nothing in L2.
     pub is_streamed: bool,
 }
@@ -49,7 +51,7 @@ impl Traffic {
     pub fn add(&mut self, subject: &Subject, access: &Access, flow: Flow, device: &Ascend) {
         let Some(tensor) = access.arg else { return };
         let tensor_bytes = number(&access.tensor_elements) * access.dtype.bytes() as f64;
-        let own_bytes = subject.count(access.axes) * access.dtype.bytes() as f64;
+        let own_bytes = subject.count(access.axes) * flow.accesses * access.dtype.bytes() as f64;
         let stays_in_l2 = tensor_bytes <= usable_l2_bytes(device);
         if access.is_store() {
             // Other stores fill the gaps of this one, if the sectors are still in L2 by then.
@@ -135,7 +137,8 @@ pub(crate) fn least_memory_cycles(subject: &Subject, device: &Ascend) -> f64 {
     let mut traffic = Traffic::default();
     for access in &subject.accesses {
         let elements = (subject.count(access.axes) * waste(subject, access)).min(number(&access.tensor_elements));
-        let flow = Flow { bytes: elements * access.dtype.bytes() as f64, passes: 1.0, is_streamed: false };
+        let flow =
+            Flow { bytes: elements * access.dtype.bytes() as f64, passes: 1.0, accesses: 1.0, is_streamed: false };
         traffic.add(subject, access, flow, device);
     }
     let time = traffic.time(1.0, device);

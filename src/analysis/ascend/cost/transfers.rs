@@ -4,6 +4,7 @@ use super::calls::SCALAR_OPERATION;
 use super::{Load, TileModel};
 use crate::analysis::ascend::access::number;
 use crate::analysis::ascend::{Access, Coordinate, Halo, LANES, Method, SQUARE, Transfer};
+use crate::analysis::loops::AxisSet;
 use crate::graph::Expr;
 use crate::target::ascend::{BLOCK_BYTES, SECTOR_BYTES};
 
@@ -31,6 +32,9 @@ impl TileModel<'_> {
     fn side(&self, access: &Access, coordinate: Coordinate) -> f64 {
         match (coordinate, &access.lookups) {
             (Coordinate::Lookup(at), Some(lookups)) => number(&lookups[at].extent),
+            (Coordinate::Axis(axis), _) if self.subject.slides_along(AxisSet::only(axis)) => {
+                self.length(axis) + access.overhang as f64
+            }
             (Coordinate::Axis(axis) | Coordinate::Lookup(axis), _) => self.length(axis),
         }
     }
@@ -118,7 +122,12 @@ impl TileModel<'_> {
         }
         let has_no_gap = |row: f64, at: usize| {
             let fills_blocks = row * access.dtype.bytes() as f64 % BLOCK_BYTES as f64 == 0.0;
-            !layout.dims[at].padded || fills_blocks && !layout.skewed && !layout.squares
+            // The room for a halo's rows lies before the next dimension.
+            let follows_rows = layout.dims[..at].iter().any(|dim| match dim.coordinate {
+                Coordinate::Axis(axis) => self.subject.slides_along(AxisSet::only(axis)),
+                Coordinate::Lookup(_) => false,
+            });
+            !layout.dims[at].padded || fills_blocks && !follows_rows && !layout.skewed && !layout.squares
         };
         // What a bound leaves out of a row is a gap before the next.
         let is_bounded = |axis: usize| run.iter().any(|dim| dim.coordinate == Coordinate::Axis(axis));

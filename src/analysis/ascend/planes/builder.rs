@@ -73,7 +73,10 @@ impl PlaneBuilder {
 
     /// A plane that no instruction has written yet.
     pub fn plane(&mut self, dtype: DType, shape: PlaneShape, form: Packing, home: PlaneHome) -> Reg {
-        self.program.planes.push(Plane { name: self.label.clone(), dtype, shape, form, home, is_invariant: false });
+        let name = self.label.clone();
+        let plane =
+            Plane { name, dtype, shape, form, home, is_invariant: false, offset: Expr::ZERO, covers_halo: false };
+        self.program.planes.push(plane);
         Reg { id: self.program.planes.len() - 1, dtype }
     }
 
@@ -143,12 +146,13 @@ impl PlaneBuilder {
     }
 
     /// The operand in a form that strides can repeat over `shape`. They cannot repeat an element within a block.
-    fn strided(&mut self, operand: impl Into<Operand>, shape: PlaneShape) -> Reg {
+    pub fn strided(&mut self, operand: impl Into<Operand>, shape: PlaneShape) -> Reg {
         let reg = self.in_register(operand);
         let Plane { shape: own, form, .. } = self.program.planes[reg.id];
         let innermost = |shape: PlaneShape| self.program.dims_of(shape).next();
         let shares_rows = own == shape || own != PlaneShape::POINT && innermost(own) == innermost(shape);
-        if shares_rows || form == Packing::Blocks { reg } else { self.emit(PlaneOp::Spread(reg), reg.dtype, own) }
+        let is_spread = matches!(form, Packing::Blocks | Packing::SpreadHalo(_));
+        if shares_rows || is_spread { reg } else { self.emit(PlaneOp::Spread(reg), reg.dtype, own) }
     }
 
     /// The operand as a dense plane of `shape`.
@@ -191,8 +195,8 @@ impl PlaneBuilder {
     /// The instruction itself, which knows no strides.
     fn compare_over(&mut self, op: CompareOp, a: Operand, b: Operand, shape: PlaneShape) -> Reg {
         self.hoists_repetitions = self.is_fixed(&a) && self.is_fixed(&b);
-        let a = self.filled(a, shape);
-        let b = if b.as_reg().is_some() { self.filled(b, shape).into() } else { b };
+        let a = self.in_whole_repeats(a, shape);
+        let b = if b.as_reg().is_some() { self.in_whole_repeats(b, shape).into() } else { b };
         self.hoists_repetitions = false;
         self.emit(PlaneOp::Compare(op, a, b), DType::Bool, shape)
     }
@@ -344,7 +348,7 @@ impl Arithmetic for PlaneBuilder {
         let condition = self.filled(condition, shape);
         let [a, b] = [a, b].map(|choice| match self.shape_of(&choice) {
             PlaneShape::POINT => self.strided(choice, shape),
-            _ => self.filled(choice, shape),
+            _ => self.in_whole_repeats(choice, shape),
         });
         self.emit(PlaneOp::Select(condition, a, b.read_as(a.dtype)), a.dtype, shape)
     }

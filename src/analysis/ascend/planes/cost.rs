@@ -35,7 +35,8 @@ struct StridedCalls {
 }
 
 impl Geometry<'_> {
-    pub fn cycles(&self, task: Task, costs: &Costs) -> f64 {
+    /// Of those instructions of a task that cover the rows of a halo, or of the others.
+    pub fn cycles(&self, task: Task, covers_halo: bool, costs: &Costs) -> f64 {
         let mut pricer = Pricer { geometry: self, costs, walks: Vec::new() };
         // Most instructions have the shape of the one before them.
         let mut last: Option<(PlaneShape, f64)> = None;
@@ -45,7 +46,8 @@ impl Geometry<'_> {
             let (_, elements) = *last.insert(known.unwrap_or_else(|| (shape, number(&self.span(shape)))));
             pricer.instr(instr, elements)
         };
-        self.program.routine(task).iter().map(price).sum()
+        let is_meant = |instr: &&PlaneInstr| self.program.planes[instr.result.id].covers_halo == covers_halo;
+        self.program.routine(task).iter().filter(is_meant).map(price).sum()
     }
 }
 
@@ -79,9 +81,9 @@ impl Pricer<'_> {
             PlaneOp::Compare(_, a, _) => self.flat(elements * bytes(a), costs.vector_simple),
             // It first fills a block with the address of its bits.
             PlaneOp::Select(..) => costs.vector_start + self.flat(elements * bytes(result), two_sources),
-            PlaneOp::Copy(_) | PlaneOp::Binary(..) => {
+            PlaneOp::Copy(_) | PlaneOp::Binary(..) | PlaneOp::MultiplyAdd { .. } => {
                 let rate = match instr.op {
-                    PlaneOp::Binary(Binary::Div, ..) => costs.vector_slow,
+                    PlaneOp::Binary(Binary::Div, ..) | PlaneOp::MultiplyAdd { .. } => costs.vector_slow,
                     PlaneOp::Binary(_, a, Operand::Reg(b)) if a != b => two_sources,
                     _ => costs.vector_simple,
                 };
@@ -123,7 +125,7 @@ impl Pricer<'_> {
 
     /// For a copy or a binary instruction.
     fn calls(&mut self, instr: &PlaneInstr) -> StridedCalls {
-        let planes = || [instr.result].into_iter().chain(instr.op.planes());
+        let planes = || [instr.result].into_iter().chain(instr.op.planes().filter(|&reg| reg != instr.result));
         let mut lying = planes().map(|reg| {
             let plane = &self.geometry.program.planes[reg.id];
             (plane.shape, plane.form, plane.dtype.bytes())

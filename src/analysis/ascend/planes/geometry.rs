@@ -149,18 +149,20 @@ impl<'a> Geometry<'a> {
         match plane.form {
             Packing::Dense | Packing::Partials => self.pitch(plane.shape, dim),
             Packing::Blocks => self.pitch(plane.shape, dim) * (BLOCK / plane.dtype.bytes() as i64),
+            Packing::SpreadHalo(at) => self.in_buffer(at, dim, |placed| placed.pitches.clone()) * (BLOCK / 4),
             Packing::Turned(_) if dim == 0 => Expr::ONE,
-            Packing::Turned(at) => {
-                let is_it =
-                    |coordinate| matches!(coordinate, Coordinate::Axis(axis) if self.program.dims[dim].has(axis));
-                let Some((transfer, placed)) = self.recipe.transfers[at].as_ref().zip(self.tiling.placed[at].as_ref())
-                else {
-                    return Expr::ZERO;
-                };
-                let order = transfer.layout.dims.iter().position(|own| is_it(own.coordinate));
-                order.map_or(Expr::ZERO, |order| placed.turned().pitches[order].clone())
-            }
+            Packing::Turned(at) => self.in_buffer(at, dim, |placed| placed.turned().pitches),
         }
+    }
+
+    /// Of the `pitches` of an access's layout, that along one dimension; 0 if it lacks that.
+    fn in_buffer(&self, at: usize, dim: usize, pitches: impl Fn(&Placed) -> Vec<Expr>) -> Expr {
+        let is_it = |coordinate| matches!(coordinate, Coordinate::Axis(axis) if self.program.dims[dim].has(axis));
+        let Some((transfer, placed)) = self.recipe.transfers[at].as_ref().zip(self.tiling.placed[at].as_ref()) else {
+            return Expr::ZERO;
+        };
+        let order = transfer.layout.dims.iter().position(|own| is_it(own.coordinate));
+        order.map_or(Expr::ZERO, |order| pitches(placed).swap_remove(order))
     }
 
     /// From the first element of a dense plane to its last, with the padding between its rows.

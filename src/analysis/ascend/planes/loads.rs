@@ -70,9 +70,10 @@ impl PlaneLowering<'_> {
         }
         let (dtype, home) = match access.role {
             Role::Load(load) if load != id => (self.subject.nest.values[id].dtype, PlaneHome::Worked(at)),
-            _ => (access.dtype, PlaneHome::Buffer(at)),
+            _ => (access.dtype, PlaneHome::Buffer(recipe.holder(self.subject, at).unwrap_or(at))),
         };
         let mut source = self.b.plane(stored_as(dtype), PlaneShape::Window(at), Packing::Dense, home);
+        let tap = recipe.halo(self.subject, at).and_then(|halo| (&access.map.base - &halo.lowest).as_const());
         if dtype.bytes() == 1 {
             // No gather takes bytes.
             source = self.b.convert(source, DType::F16);
@@ -82,7 +83,8 @@ impl PlaneLowering<'_> {
             return self.b.held(picked, dtype);
         }
         let GatherPlaces { offsets, steps } = self.places(at, &transfer.layout, shape, source.dtype.bytes() as i64);
-        let mut gather = |dtype: DType, base: i64| {
+        let mut gather = |dtype: DType, byte: i64| {
+            let base = tap.unwrap_or(0) * source.dtype.bytes() as i64 + byte;
             let op = PlaneOp::Gather { source: source.read_as(dtype), offsets, base, steps: steps.clone() };
             self.b.emit(op, dtype, shape)
         };

@@ -18,6 +18,7 @@ mod scans;
 mod slots;
 mod stores;
 mod values;
+mod windows;
 
 use super::Phase;
 use super::arithmetic::{Binary, Operand, Reg, RoundMode, Unary};
@@ -68,6 +69,10 @@ pub(crate) struct Plane {
     pub home: PlaneHome,
     /// Whether it is the same for every tile.
     pub is_invariant: bool,
+    /// For a view: how many elements into its plane it starts.
+    pub offset: Expr,
+    /// Whether it is computed for the rows of the halo too.
+    pub covers_halo: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -83,6 +88,8 @@ pub(crate) enum Packing {
     Dense,
     /// Each element fills a block, which a call can read for every position of a row.
     Blocks,
+    /// The same, for the halo of this access, with the tensor's strides.
+    SpreadHalo(usize),
     /// With the pitches that the transposition of this access leaves.
     Turned(usize),
     /// Room for the partial results of folding a plane of this shape.
@@ -103,6 +110,8 @@ pub(crate) enum PlaneHome {
     Buffer(usize),
     /// Where this access lies once it has been transposed or worked on.
     Worked(usize),
+    /// A view of the plane with this number.
+    Within(usize),
     /// The block that takes the code of a failed index check.
     Flag,
 }
@@ -170,6 +179,12 @@ pub(crate) enum PlaneOp {
     Unary(Unary, Reg),
     /// Either plane is repeated along the dimensions that it lacks. 64-bit planes are taken word by word.
     Binary(Binary, Reg, Operand),
+    /// Adds a product to `work`, which is also the result. The factors are repeated as for `Binary`.
+    MultiplyAdd {
+        work: Reg,
+        a: Reg,
+        b: Reg,
+    },
     Compare(CompareOp, Reg, Operand),
     /// Either choice may be a single block.
     Select(Reg, Reg, Reg),
@@ -274,6 +289,7 @@ impl PlaneOp {
                 [Some(a), Some(b), None]
             }
             Self::Select(a, b, c) | Self::HalveColumns { work: a, offsets: b, spare: c, .. } => [a, b, c].map(Some),
+            Self::MultiplyAdd { work, a, b } => [work, a, b].map(Some),
             Self::Scan { work, spare, offsets, .. } => [Some(work), Some(spare), offsets],
         };
         planes.into_iter().flatten()

@@ -71,7 +71,7 @@ impl PlaneProgram {
             instrs.reverse();
             instrs.retain(|instr| {
                 let is_needed = is_read[instr.result.id] || self.planes[instr.result.id].home != PlaneHome::Temporary;
-                instr.op.planes().for_each(|reg| is_read[reg.id] |= is_needed);
+                instr.op.planes().for_each(|reg| is_read[self.holder(reg).id] |= is_needed);
                 is_needed
             });
             instrs.reverse();
@@ -79,7 +79,7 @@ impl PlaneProgram {
         let mut last_uses = vec![None; self.planes.len()];
         let instrs = routines.iter().flat_map(|(task, instrs)| instrs.iter().map(move |instr| (*task, instr)));
         for (now, (task, instr)) in instrs.enumerate() {
-            for reg in instr.op.planes() {
+            for reg in instr.op.planes().map(|reg| self.holder(reg)) {
                 let plane = &self.planes[reg.id];
                 let ends = plane.home == PlaneHome::Temporary && (task == Task::Setup || !plane.is_invariant);
                 last_uses[reg.id] = ends.then_some(now);
@@ -90,6 +90,7 @@ impl PlaneProgram {
 
     /// Returns whether the instruction is still needed: a copy onto itself is not.
     fn give_slots(&mut self, instr: &PlaneInstr, slots: &mut Slots, ends_here: impl Fn(Reg) -> bool) -> bool {
+        let holders: Vec<Reg> = instr.op.planes().map(|reg| self.holder(reg)).collect();
         let result = &self.planes[instr.result.id];
         let is_elementwise = matches!(
             instr.op,
@@ -99,7 +100,8 @@ impl PlaneProgram {
         let can_be_overwritten = |reg: &Reg| {
             let plane = &self.planes[reg.id];
             let is_alike = plane.shape == result.shape && plane.room() == result.room();
-            ends_here(*reg) && is_alike && plane.dtype.bytes() == result.dtype.bytes()
+            let is_viewed = instr.op.planes().any(|other| self.planes[other.id].home == PlaneHome::Within(reg.id));
+            ends_here(*reg) && !is_viewed && is_alike && plane.dtype.bytes() == result.dtype.bytes()
         };
         let overwritten = instr
             .op
@@ -115,14 +117,14 @@ impl PlaneProgram {
             }
         }
         let home = |reg: Reg| self.planes[reg.id].home;
-        for reg in instr.op.planes().filter(|&reg| ends_here(reg) && home(reg) != home(instr.result)) {
+        for reg in holders.into_iter().filter(|&reg| ends_here(reg) && home(reg) != home(instr.result)) {
             slots.free(home(reg));
         }
         !(overwritten.is_some() && matches!(instr.op, PlaneOp::Copy(_)))
     }
 
     fn mark_dependences(&self, instrs: &mut [PlaneInstr]) {
-        let home = |reg: Reg| self.planes[reg.id].home;
+        let home = |reg: Reg| self.planes[self.holder(reg).id].home;
         let mut read = Vec::new();
         let mut written = Vec::new();
         for instr in instrs {
@@ -147,7 +149,9 @@ impl PlaneProgram {
             let shape = self.planes[instr.result.id].shape;
             let has_strides = match instr.op {
                 PlaneOp::Gather { .. } => true,
-                PlaneOp::Copy(_) | PlaneOp::Binary(..) => !instr.op.planes().all(|reg| self.lies_like(reg, shape)),
+                PlaneOp::Copy(_) | PlaneOp::Binary(..) | PlaneOp::MultiplyAdd { .. } => {
+                    !instr.op.planes().all(|reg| self.lies_like(reg, shape))
+                }
                 _ => false,
             };
             has_strides && has_rows(shape.axes())
@@ -158,7 +162,8 @@ impl PlaneProgram {
         let buffers = buffers.filter(|&(at, access)| {
             has_rows(access.axes) && (recipe.lies_like_a_plane(at) || recipe.thinning(at).is_some())
         });
-        let dtypes = of_planes.chain(buffers.map(|(_, access)| access.dtype));
+        let views = self.planes.iter().filter(|plane| matches!(plane.home, PlaneHome::Within(_)));
+        let dtypes = of_planes.chain(views.map(|view| view.dtype)).chain(buffers.map(|(_, access)| access.dtype));
         BLOCK_BYTES as i64 / dtypes.map(|dtype| dtype.bytes() as i64).fold(4, i64::min)
     }
 }

@@ -5,7 +5,7 @@ use super::pairs::Pair;
 use super::running::RunningPlanes;
 use super::*;
 use crate::analysis::ascend::arithmetic::{Arithmetic, Operators, Positions, literal};
-use crate::analysis::ascend::{Method, Phases, Role, Subject, TileRecipe};
+use crate::analysis::ascend::{Method, Phases, Role, Subject, Sums, TileRecipe};
 use crate::analysis::loops::{Guard, Reducer, ValueId, ValueOp};
 use crate::graph::expr::{Atom, Var};
 use crate::graph::{BinaryOp, Scalar};
@@ -92,6 +92,7 @@ impl PlaneProgram {
             lowering.sweep(&phases, phase);
         }
         let mut program = lowering.b.finish();
+        program.mark_halos();
         program.place();
         program.alignment = program.common_alignment(subject, recipe);
         program
@@ -121,6 +122,7 @@ impl PlaneLowering<'_> {
 
     fn sweep(&mut self, phases: &Phases, phase: Phase) {
         let Some(work) = phases.work(phase) else { return };
+        let sums = self.subject.is_a_window.then(|| Sums::of(&self.subject.nest));
         for id in self.subject.nest.value_ids().filter(|&id| work.needed[id]) {
             self.name_after(id);
             let held = match (phases.supplier(id), &self.subject.nest.values[id].op) {
@@ -128,7 +130,7 @@ impl PlaneLowering<'_> {
                 _ if phases.is_in_state(id, phase) => self.result_so_far(id),
                 (_, &ValueOp::Reduce { reducer, term, .. }) if phase != Phase::Whole => self.update(id, reducer, term),
                 (_, &ValueOp::Scan(op, term)) if phase != Phase::Whole => self.scan_on(id, op, term),
-                _ => self.compute(id),
+                _ => self.of_window(id, sums.as_ref()).unwrap_or_else(|| self.compute(id)),
             };
             self.values[id] = Some(held);
             // Storing at once frees the value's room sooner.
@@ -190,6 +192,7 @@ impl PlaneLowering<'_> {
             ValueOp::Select(condition, a, b) => {
                 self.b.select_held(self.value(condition).word(), &self.value(a), &self.value(b))
             }
+            ValueOp::Reinterpret(a) => self.b.in_register(self.value(a).word()).read_as(dtype).into(),
             ValueOp::Cast(a) => self.b.cast_held(self.value(a), nest.values[a].dtype, dtype),
             ValueOp::Reduce { reducer: Reducer::Plain(op), term, .. } => {
                 let total = self.b.reduce(op, &self.value(term), dtype, nest.reduced_axes());

@@ -139,6 +139,11 @@ impl Emitter {
         mask
     }
 
+    /// Whether a mask was made under that of the current strip, and so enables no other lanes.
+    pub fn is_within_strip(&self, mask: Reg) -> bool {
+        self.span(self.depths[mask.id]) == Span::Strip
+    }
+
     pub fn varies(&self, operand: &Operand) -> bool {
         matches!(operand, Operand::Reg(reg) if self.registers[reg.id].varies)
     }

@@ -35,12 +35,14 @@ impl Emitter {
         let (op, varies) = match address {
             Address::Aligned(offset) => (VectorOp::Load { memory, offset }, true),
             Address::Single(offset) if dtype.bytes() < 8 => (VectorOp::Broadcast { memory, offset }, false),
-            Address::Single(offset) => (VectorOp::Gather { memory, offsets: self.in_register(offset) }, false),
+            Address::Single(offset) => (VectorOp::Gather { memory, base: 0, offsets: self.in_register(offset) }, false),
             Address::Scattered(offsets, reach) if dtype.bytes() < 4 && reach > NARROW_OFFSETS => {
                 let value = self.gather_in_pieces(memory, offsets, reach, held_as(dtype));
                 return self.extended(value, dtype);
             }
-            Address::Scattered(offsets, _) => (VectorOp::Gather { memory, offsets }, self.registers[offsets.id].varies),
+            Address::Scattered(offsets, _) => {
+                (VectorOp::Gather { memory, base: 0, offsets }, self.registers[offsets.id].varies)
+            }
         };
         let zero_extended = !matches!(op, VectorOp::Broadcast { .. });
         let value = self.emit(op, held_as(dtype), varies);

@@ -10,6 +10,7 @@ mod reduce;
 mod routines;
 mod scan;
 mod sweep;
+mod window;
 
 use super::ir::Memory;
 use crate::analysis::ascend::arithmetic::{Arithmetic, Operators, Positions, held_as, literal, ordered_as};
@@ -46,12 +47,13 @@ pub(crate) enum VectorOp {
         memory: ArgId,
         offset: Expr,
     },
-    /// Offsets count elements.
+    /// Offsets count elements, from `base` elements on.
     Gather {
         memory: ArgId,
+        base: i64,
         offsets: Reg,
     },
-    /// The same from `base` elements on, for the lanes that are `inside`; the others become zero.
+    /// The same for the lanes that are `inside`; the others become zero.
     GatherPiece {
         memory: ArgId,
         base: i64,
@@ -70,6 +72,8 @@ pub(crate) enum VectorOp {
     },
     Unary(Unary, Reg),
     Binary(Binary, Reg, Operand),
+    /// Adds the product of the other two to the first, which is also the result.
+    MultiplyAdd(Reg, Reg, Reg),
     /// Of a lane below 2^31 by a value that the host knows, by multiplication.
     Quotient(Reg, Expr),
     Compare(CompareOp, Reg, Operand),
@@ -123,7 +127,7 @@ impl VectorOp {
             }
             Self::Binary(_, a, b) | Self::Compare(_, a, b) => [*a].into_iter().chain(b.as_reg()).collect(),
             Self::Permute { value, from } => vec![*value, *from],
-            Self::Select(a, b, c) => vec![*a, *b, *c],
+            Self::Select(a, b, c) | Self::MultiplyAdd(a, b, c) => vec![*a, *b, *c],
             Self::Fold { value, .. } => vec![*value],
             Self::Call(_, arguments) => arguments.clone(),
         }

@@ -128,6 +128,9 @@ impl SweepLowering<'_> {
 
     fn take_terms(&mut self, running: &[RunningRegisters], stores: &[&Store]) {
         for reduction in running {
+            if reduction.is_rounded() && self.adds_products_to(reduction.lanes, reduction.term) {
+                continue;
+            }
             let mut term = self.value(reduction.term);
             if term.dtype() == DType::Bool {
                 term = self.emitter.select(term, 1.0, 0.0).into();

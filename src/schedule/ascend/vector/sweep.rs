@@ -5,7 +5,7 @@ use super::memory::Address;
 use super::scan::Carry;
 use super::*;
 use crate::analysis::ascend::arithmetic::twin_of_sine;
-use crate::analysis::ascend::{LANES, UNROLLED_STRIPS};
+use crate::analysis::ascend::{LANES, Sums, UNROLLED_STRIPS};
 use crate::analysis::loops::{ArgId, AxisSet, Guard, Nest, Store, ValueId, ValueOp, axes_in};
 use crate::graph::expr::{Atom, Var};
 use crate::graph::{BinaryOp, UnaryOp};
@@ -27,6 +27,8 @@ pub(in crate::schedule::ascend) struct Sweep<'a> {
     /// How many registers the lanes take, if that is known although their extent is not.
     pub strips: Option<i64>,
     pub exact_division: bool,
+    /// For a window that slides.
+    pub sums: Option<Sums<'a>>,
 }
 
 pub(super) struct SweepLowering<'a> {
@@ -227,7 +229,7 @@ impl SweepLowering<'_> {
         self.emitter.store(store.arg, address, value);
     }
 
-    fn address(&mut self, memory: ArgId, offset: &Expr, stores: bool) -> Address {
+    pub(super) fn address(&mut self, memory: ArgId, offset: &Expr, stores: bool) -> Address {
         let nest = self.sweep.nest;
         let lanes = self.lane_axis();
         let map = nest.strides(offset);
@@ -337,6 +339,9 @@ impl SweepLowering<'_> {
             let result = self.on_position(id).into();
             return self.values[id].insert(result).clone();
         }
+        if let Some(result) = self.of_window(id) {
+            return self.values[id].insert(result.into()).clone();
+        }
         let operands: Vec<Operand> = value.op.operands().into_iter().map(|operand| self.value(operand)).collect();
         let operand = |at: usize| operands[at].clone();
         self.emitter.label = value.name.0.clone();
@@ -379,6 +384,7 @@ impl SweepLowering<'_> {
                 self.emitter.comparison(op, operand(0), operand(1), nest.values[a].dtype).into()
             }
             ValueOp::Select(..) => self.emitter.select(operand(0), operand(1), operand(2)).into(),
+            ValueOp::Reinterpret(_) => self.emitter.in_register(operand(0)).read_as(dtype).into(),
             &ValueOp::Cast(a) => self.emitter.cast_lanes(operand(0), nest.values[a].dtype, dtype).into(),
             &ValueOp::Scan(op, _) => self.scanned(id, op, operand(0)).into(),
             // `row` finishes a reduction before any use.

@@ -127,6 +127,7 @@ impl<'a> Values<'a> {
             &ValueOp::Binary(op, a, b) => self.binary(id, op, a, b),
             &ValueOp::Compare(op, a, b) => self.get(a).compare(op, self.get(b)),
             &ValueOp::Select(condition, a, b) => self.get(condition).select(self.get(a), self.get(b)),
+            &ValueOp::Reinterpret(a) => Formula::reinterpret(value.dtype, self.get(a)),
             &ValueOp::Cast(a) => Formula::cast(nest.values[a].dtype, value.dtype, self.get(a)),
         }
     }

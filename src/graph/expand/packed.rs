@@ -1,0 +1,71 @@
+//! The first few of a row of 16-bit floats, by one reduction each. Widened to f32, such a float leaves its low bits
+//! free for its position, so one i32 says all about an element, and no two are equal.
+//!
+//! From the top, a key holds the float as an integer of the same order, its position from the end, and its sign bit,
+//! which tells -0 from 0.
+
+use super::{Site, among, positions, resized};
+use crate::graph::error::Result;
+use crate::graph::{BinaryOp, Builder, CompareOp, DType, Expr, Op, ReduceOp, Value};
+
+/// An f16 leaves 13 bits free, and a bf16 more.
+const FREE: i32 = 1 << 13;
+const LONGEST_ROW: i32 = FREE / 2;
+/// The bits of one NaN, which are greater than those of infinity.
+const NAN: i32 = 0x7fc0_0000;
+
+pub(super) fn has_room(site: &Site, dtype: DType, length: &Expr) -> bool {
+    dtype.is_half() && site.ranges.prove(length, &i64::from(LONGEST_ROW).into())
+}
+
+/// The first `count` values, in f32, and their positions.
+pub(super) fn picked(b: &mut Builder, x: Value, axis: usize, count: i64, is_falling: bool) -> Result<[Value; 2]> {
+    let keys = keys(b, x, axis, is_falling)?;
+    let slots = positions(b, &count.into(), axis, b.rank(x))?;
+    let slots = b.stretch(slots, &resized(b.shape(x), axis, &count.into()))?;
+    let mut latest = b.reduce(ReduceOp::Max, keys, &[axis])?;
+    let mut found = latest;
+    for slot in 1..count {
+        let is_left = b.lt(keys, latest)?;
+        latest = among(b, ReduceOp::Max, is_left, keys, &[axis])?;
+        let is_here = b.compare_with(slots, CompareOp::Eq, slot as f64)?;
+        found = b.select(is_here, latest, found)?;
+    }
+    elements(b, found)
+}
+
+/// The first element has the greatest.
+fn keys(b: &mut Builder, x: Value, axis: usize, is_falling: bool) -> Result<Value> {
+    let wide = b.widen(x)?;
+    let bits = reinterpreted(b, wide, DType::I32)?;
+    let is_negative = b.compare_with(bits, CompareOp::Lt, 0.0)?;
+    let below_zero = b.number_then(i32::MIN.into(), BinaryOp::Sub, bits)?;
+    let order = b.select(is_negative, below_zero, bits)?;
+    let is_nan = b.is_nan(wide)?;
+    let order = b.number_where(is_nan, NAN.into(), order)?;
+
+    let places = positions(b, &b.dim(x, axis), axis, b.rank(x))?;
+    let earlier_is_greater = b.with_number(places, BinaryOp::Mul, -2.0)?;
+    let unsigned = b.with_number(earlier_is_greater, BinaryOp::Add, (FREE - 2).into())?;
+    let signed = b.with_number(earlier_is_greater, BinaryOp::Add, (FREE - 1).into())?;
+    let low = b.select(is_negative, signed, unsigned)?;
+    if is_falling { b.add(low, order) } else { b.sub(low, order) }
+}
+
+/// The values and the positions that `keys` hold.
+fn elements(b: &mut Builder, keys: Value) -> Result<[Value; 2]> {
+    let low = b.with_number(keys, BinaryOp::And, (FREE - 1).into())?;
+    let order = b.sub(keys, low)?;
+    let size = b.abs(order)?;
+    let sign = b.with_number(low, BinaryOp::Mul, i32::MIN.into())?;
+    let bits = b.add(size, sign)?;
+    // Vector units divide integers slowly, and a float holds these exactly.
+    let twice = b.number_then((FREE - 1).into(), BinaryOp::Sub, low)?;
+    let twice = b.cast(twice, DType::F32)?;
+    let places = b.scale(twice, 0.5)?;
+    Ok([reinterpreted(b, bits, DType::F32)?, b.cast(places, DType::I32)?])
+}
+
+fn reinterpreted(b: &mut Builder, x: Value, dtype: DType) -> Result<Value> {
+    b.push(Op::Reinterpret, &[x], dtype, b.shape(x))
+}
