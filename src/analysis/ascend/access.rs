@@ -57,6 +57,8 @@ pub(crate) struct Access {
     pub is_short_broadcast: bool,
     /// What it shares with the other taps of its window, if it is one.
     pub halo: Option<Halo>,
+    /// For a gather: the first earlier one that looks into the same part of the same tensor, as a Resize's taps do.
+    pub same_table_as: Option<usize>,
     /// Whether an earlier tap of that halo is gathered with the same offsets, from another base.
     pub shares_offsets: bool,
     /// For a store of one row in a block: the store of its first. Its one lookup is then its row, so that a window
@@ -69,6 +71,14 @@ pub(crate) struct Access {
 }
 
 impl Access {
+    fn has_the_table_of(&self, other: &Self) -> bool {
+        let Some((own, others)) = self.lookups.as_ref().zip(other.lookups.as_ref()) else { return false };
+        let is_alike = |(a, b): (&Lookup, &Lookup)| a.stride == b.stride && a.extent == b.extent;
+        let looks_alike = own.len() == others.len() && own.iter().zip(others).all(is_alike);
+        let is_plain = |gather: &Self| gather.indirect && !gather.guarded;
+        is_plain(self) && is_plain(other) && self.walks_like(other) && self.map.base == other.map.base && looks_alike
+    }
+
     fn walks_like(&self, other: &Self) -> bool {
         let halo = |access: &Self| access.halo.as_ref().map(|halo| halo.first);
         self.arg == other.arg && self.map.strides == other.map.strides && halo(self) == halo(other)
@@ -265,6 +275,8 @@ impl Subject {
         }
         for at in 0..subject.accesses.len() {
             subject.accesses[at].overlaps_others = subject.overlaps_others(&subject.accesses[at]);
+            let (earlier, own) = (&subject.accesses[..at], &subject.accesses[at]);
+            subject.accesses[at].same_table_as = earlier.iter().position(|other| own.has_the_table_of(other));
             subject.accesses[at].is_short_broadcast = is_short_broadcast(&subject, &subject.accesses[at]);
         }
         subject.stashed = subject.worth_stashing();
@@ -317,6 +329,7 @@ impl Subject {
             overlaps_others: false,
             is_short_broadcast: false,
             halo: None,
+            same_table_as: None,
             shares_offsets: false,
             first_of_block: None,
             overhang: 0,
@@ -388,6 +401,7 @@ impl Subject {
             overlaps_others: false,
             is_short_broadcast: false,
             halo: None,
+            same_table_as: None,
             shares_offsets: false,
             first_of_block: None,
             overhang: 0,
@@ -559,6 +573,8 @@ fn lookups(irregular: &Expr) -> Option<Vec<Lookup>> {
         coordinate.lowest().filter(|lowest| lowest.is(0))?;
         lookups.push(Lookup { extent: coordinate.highest()? + 1, coordinate, stride });
     }
+    // So that gathers from one table list theirs alike.
+    lookups.sort_by(|a, b| a.stride.cmp(&b.stride));
     Some(lookups)
 }
 

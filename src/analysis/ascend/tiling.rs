@@ -143,10 +143,17 @@ impl TileRecipe {
         is_in_window && subject.accesses[at].first_of_block.is_some()
     }
 
-    /// The earlier access whose buffer and copy serve this one too: the first tap of its halo, or row of its block.
+    /// The earlier access whose buffer and copy serve this one too: the first tap of its halo, the first row of its
+    /// block, or the first gather from its window.
     pub fn holder(&self, subject: &Subject, at: usize) -> Option<usize> {
         if self.is_in_a_block(subject, at) {
             return subject.accesses[at].first_of_block.filter(|&first| first != at);
+        }
+        if let Some(first) = subject.accesses[at].same_table_as {
+            let own = self.transfers[at].as_ref()?;
+            // In chunks, each pass copies only what it reads itself.
+            let can_share = matches!(own.method, Method::Window { before: false, .. }) && !self.frame.chunked;
+            return (can_share && self.transfers[first].as_ref() == Some(own)).then_some(first);
         }
         let halo = |at: usize| self.halo(subject, at).map(|halo| halo.first);
         let own = halo(at)?;
