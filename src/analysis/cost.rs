@@ -33,6 +33,13 @@ pub(crate) struct Rates {
     pub scanned_axes: ScannedAxes,
     /// A depthwise filter over several axes with more weights than this is a reduction, and is not written out.
     pub most_weights_held: i64,
+    /// Whether threads work out their own addresses. Then a formula beats a table of indices, and only the order in
+    /// memory counts, not that of the axes.
+    pub has_free_addressing: bool,
+    /// Whether it has an atomic sum of i64.
+    pub adds_i64: bool,
+    /// Whether a kernel that walks its rows several times stores an element only after it has last read it.
+    pub stores_after_last_read: bool,
     /// If set, only attention and products with at most this many rows or columns are generated. The latter read their
     /// factors through registers, and so can compute them on the way.
     pub skinny_lines: Option<i64>,

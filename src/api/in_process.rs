@@ -60,6 +60,22 @@ pub struct DeviceCall<'a> {
     pub outputs: Vec<DeviceTensor<'a>>,
     raw: *const RawCall,
     was_declined: Cell<bool>,
+    outputs_of_launch: &'a [Cell<*mut c_void>],
+}
+
+impl DeviceCall<'_> {
+    /// Has the rest of the launch find the output at this position of [`Plan::outputs`] at `data`. A library that
+    /// allocates its own results is so spared a copy: make the result an output, and pass null for it at the launch.
+    ///
+    /// # Safety
+    /// As for the pointers of [`DeviceModel::launch`]. No earlier step may have written the output.
+    pub unsafe fn move_output(&self, position: usize, data: *mut c_void) -> Result<(), String> {
+        let count = self.outputs_of_launch.len();
+        let output = self.outputs_of_launch.get(position);
+        output
+            .map(|output| output.set(data))
+            .ok_or_else(|| format!("the model has {count} outputs, so none at {position}"))
+    }
 }
 
 /// A dense, row-major tensor in device memory.
@@ -149,7 +165,9 @@ impl DeviceModel {
     pub unsafe fn launch(&self, launch: &Launch) -> Result<(), Error> {
         let vendor = self.library.vendor.as_ref();
         // SAFETY: the caller vouches for the pointers.
-        let status = unsafe { self.launch_raw(launch, vendor.map_or(null(), |vendor| &vendor.library)) }?;
+        let status = unsafe {
+            self.launch_raw(launch, launch.outputs.as_ptr(), vendor.map_or(null(), |vendor| &vendor.library))
+        }?;
         match vendor.filter(|_| status == LIBRARY_FAILED) {
             Some(vendor) => Ok(vendor.outcome(status)?),
             None => Ok(self.library.outcome(status)?),
@@ -175,10 +193,12 @@ impl DeviceModel {
         launch: &Launch,
         mut library: impl FnMut(&DeviceCall) -> Result<(), String>,
     ) -> Result<(), Error> {
-        let mut server = Server { plan: &self.plan, library: &mut library, failure: None };
+        // The model looks an output up at each step, so the closure can move it.
+        let outputs: Vec<Cell<*mut c_void>> = launch.outputs.iter().copied().map(Cell::new).collect();
+        let mut server = Server { plan: &self.plan, outputs: &outputs, library: &mut library, failure: None };
         let raw = RawLibrary { run: serve, context: (&raw mut server).cast() };
         // SAFETY: the caller vouches for the pointers, and `server` outlives the launch's calls.
-        let status = unsafe { self.launch_raw(launch, &raw) }?;
+        let status = unsafe { self.launch_raw(launch, outputs.as_ptr().cast(), &raw) }?;
         match server.failure {
             Some(Ok(message)) => Err(RunError::new(Stage::Launch, message).into()),
             Some(Err(panic)) => resume_unwind(panic),
@@ -186,15 +206,20 @@ impl DeviceModel {
         }
     }
 
-    /// Gives a status of `model.h`.
-    unsafe fn launch_raw(&self, launch: &Launch, library: *const RawLibrary) -> Result<c_int, Error> {
-        let Launch { stream, dims, inputs, outputs, workspace } = *launch;
+    /// Gives a status of `model.h`. `outputs` are the launch's, or a copy.
+    unsafe fn launch_raw(
+        &self,
+        launch: &Launch,
+        outputs: *const *mut c_void,
+        library: *const RawLibrary,
+    ) -> Result<c_int, Error> {
+        let Launch { stream, dims, inputs, workspace, .. } = *launch;
         expect_count("dims", dims.len(), &self.plan.dims)?;
         expect_count("inputs", inputs.len(), &self.plan.inputs)?;
-        expect_count("outputs", outputs.len(), &self.plan.outputs)?;
+        expect_count("outputs", launch.outputs.len(), &self.plan.outputs)?;
         let run = self.library.run;
         // SAFETY: the lists have the plan's lengths, and the caller vouches for what they point to.
-        Ok(unsafe { run(self.model, stream, dims.as_ptr(), inputs.as_ptr(), outputs.as_ptr(), workspace, library) })
+        Ok(unsafe { run(self.model, stream, dims.as_ptr(), inputs.as_ptr(), outputs, workspace, library) })
     }
 
     /// Waits for the stream, and reports an index that was out of range or a fixed input that had another value.
@@ -225,6 +250,7 @@ fn expect_count(list: &str, given: usize, names: &[String]) -> Result<(), Error>
 /// Passes the library calls of one launch to a closure.
 struct Server<'a> {
     plan: &'a Plan,
+    outputs: &'a [Cell<*mut c_void>],
     library: &'a mut dyn FnMut(&DeviceCall) -> Result<(), String>,
     /// The closure's complaint, or its panic, which must not unwind through the model's C++.
     failure: Option<std::thread::Result<String>>,
@@ -244,6 +270,7 @@ unsafe extern "C" fn serve(context: *mut c_void, stream: *mut c_void, call: *con
             outputs: unsafe { tensors(raw.outputs, raw.output_count) },
             raw,
             was_declined: Cell::new(false),
+            outputs_of_launch: server.outputs,
         };
         let node = format_args!("node `{}`", call.call.node);
         // The vendor's complaints name the node already.

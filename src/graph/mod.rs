@@ -27,6 +27,7 @@ mod ranges;
 pub(crate) mod repeats;
 mod shrink;
 mod simplify;
+mod tables;
 pub(crate) mod tensor;
 mod transposed;
 mod verify;
@@ -46,6 +47,7 @@ pub(crate) use op::*;
 pub(crate) use ranges::{Ranges, SizeRange};
 use std::collections::BTreeMap;
 use std::sync::Arc;
+pub(crate) use tables::Tables;
 pub use tensor::{Tensor, Tensors};
 
 /// A node's position in its graph.

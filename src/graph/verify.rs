@@ -140,10 +140,10 @@ fn verify_dtypes(node: &Node, operands: &[&Node]) -> Result<()> {
         Op::IndirectLoad { .. } => gives(operands[0].dtype).and(index(operands[1])),
         Op::Scatter { combine, .. } => {
             let is_atomic = combine.is_none_or(|op| match dtype {
-                DType::F64 => op == ReduceOp::Sum,
+                DType::F64 | DType::I64 => op == ReduceOp::Sum,
                 _ => op != ReduceOp::Prod && matches!(dtype, DType::F32 | DType::I32),
             });
-            ensure!(is_atomic, "a scatter only adds f64, or adds or compares f32 and i32");
+            ensure!(is_atomic, "a scatter only adds f64 and i64, or adds or compares f32 and i32");
             all(&[operands[0], operands[2]], dtype).and(index(operands[1])).and(all(&operands[3..], DType::Bool))
         }
         Op::Broadcast | Op::Transpose { .. } | Op::Reshape | Op::Slice { .. } | Op::Pad { .. } | Op::Concat { .. } => {

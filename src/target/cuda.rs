@@ -61,6 +61,8 @@ pub(crate) struct Cuda {
     /// The block and the size of a two-dimensional tile.
     pub tile_threads: i64,
     pub tile_elements: i64,
+    /// Whether a thread may take a patch of neighbours. That needs fixed sizes.
+    pub forms_patches: bool,
 }
 
 impl Cuda {
@@ -70,7 +72,7 @@ impl Cuda {
             shared_bytes: 99 << 10,
             l1_bytes: 256 << 10,
             streamed_bytes: 8 << 20,
-            map_threads: 256,
+            map_threads: 128,
             map_bytes: 16,
             row_threads: 128,
             row_elements: 32,
@@ -81,6 +83,7 @@ impl Cuda {
             column_width: 16,
             tile_threads: 256,
             tile_elements: 4096,
+            forms_patches: true,
         }
     }
 

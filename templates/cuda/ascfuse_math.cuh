@@ -9,10 +9,15 @@ namespace ascfuse_cuda {
 struct f16 { uint16_t bits; };
 struct bf16 { uint16_t bits; };
 
-ASCFUSE_INLINE float widen(bf16 x) { return bits_as<float>(uint32_t(x.bits) << 16); }
 template <class T> ASCFUSE_INLINE T narrow(float x);
 
 #ifdef ASCFUSE_PTX
+// As a shift, the upper half of a word would take two instructions.
+ASCFUSE_INLINE float widen(bf16 x) {
+    float y;
+    asm("mov.b32 %0, {0, %1};" : "=f"(y) : "h"(x.bits));
+    return y;
+}
 ASCFUSE_INLINE float widen(f16 x) {
     float y;
     asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x.bits));
@@ -38,6 +43,8 @@ template <class T> ASCFUSE_INLINE T narrow(float x) { return {uint16_t(narrow_pa
 // Both are within 2 ulps, and flush subnormal numbers to zero.
 ASCFUSE_UNARY(exp2_unit, "ex2.approx.ftz.f32")
 ASCFUSE_UNARY(reciprocal_unit, "rcp.approx.ftz.f32")
+// So is this, which keeps them.
+ASCFUSE_UNARY(rsqrt_coarse, "rsqrt.approx.f32")
 
 ASCFUSE_INLINE float maximum(float a, float b) {
     asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
@@ -48,6 +55,7 @@ ASCFUSE_INLINE float minimum(float a, float b) {
     return a;
 }
 #else
+ASCFUSE_INLINE float widen(bf16 x) { return bits_as<float>(uint32_t(x.bits) << 16); }
 ASCFUSE_INLINE float widen(f16 x) {
     const uint32_t sign = uint32_t(x.bits & 0x8000) << 16, rest = uint32_t(x.bits & 0x7FFF) << 13;
     // Scaling by 2^112 corrects the exponent's bias, subnormal numbers included.
@@ -71,6 +79,7 @@ template <class T> ASCFUSE_INLINE uint32_t narrow_pair(T, float low, float high)
 ASCFUSE_INLINE float flushed(float x) { return fabsf(x) < 0x1p-126f ? copysignf(0.0f, x) : x; }
 ASCFUSE_INLINE float exp2_unit(float x) { return flushed(exp2f(x)); }
 ASCFUSE_INLINE float reciprocal_unit(float x) { return flushed(1.0f / flushed(x)); }
+ASCFUSE_INLINE float rsqrt_coarse(float x) { return 1.0f / sqrtf(x); }
 ASCFUSE_INLINE float maximum(float a, float b) { return a != a || a > b || (a == b && signbit(b)) ? a : b; }
 ASCFUSE_INLINE float minimum(float a, float b) { return a != a || a < b || (a == b && signbit(a)) ? a : b; }
 #endif
@@ -85,12 +94,17 @@ template <class T> ASCFUSE_INLINE float rounded(float x) { return widen(narrow<T
 ASCFUSE_INLINE bool has_sign(double x) { return bits_as<int64_t>(x) < 0; }
 ASCFUSE_INLINE double maximum(double a, double b) { return a != a || a > b || (a == b && has_sign(b)) ? a : b; }
 ASCFUSE_INLINE double minimum(double a, double b) { return a != a || a < b || (a == b && has_sign(a)) ? a : b; }
+// A bf16 above 16 zeros is a float already.
+ASCFUSE_INLINE float rounded_to_bf16(float x) { return bits_as<float>(narrow_pair(bf16{}, 0.0f, x)); }
 template <class T> ASCFUSE_INLINE T maximum(T a, T b) { return greatest(a, b); }
 template <class T> ASCFUSE_INLINE T minimum(T a, T b) { return least(a, b); }
 
 // For scatters. Emulated threads never run at the same time.
 #ifdef __CUDA_ARCH__
 template <class T> ASCFUSE_INLINE void atomic_sum(T *at, T value) { atomicAdd(at, value); }
+ASCFUSE_INLINE void atomic_sum(int64_t *at, int64_t value) {
+    atomicAdd(reinterpret_cast<unsigned long long *>(at), static_cast<unsigned long long>(value));
+}
 ASCFUSE_INLINE void atomic_max(int32_t *at, int32_t value) { atomicMax(at, value); }
 ASCFUSE_INLINE void atomic_min(int32_t *at, int32_t value) { atomicMin(at, value); }
 template <bool is_max> ASCFUSE_INLINE void atomic_extreme(float *at, float value) {
@@ -107,11 +121,24 @@ ASCFUSE_INLINE void atomic_max(float *at, float value) { atomic_extreme<true>(at
 ASCFUSE_INLINE void atomic_min(float *at, float value) { atomic_extreme<false>(at, value); }
 #else
 ASCFUSE_INLINE void atomic_sum(float *at, float value) { *at += value; }
+ASCFUSE_INLINE void atomic_sum(int64_t *at, int64_t value) { *at = int64_t(uint64_t(*at) + uint64_t(value)); }
 ASCFUSE_INLINE void atomic_sum(double *at, double value) { *at += value; }
 ASCFUSE_INLINE void atomic_sum(int32_t *at, int32_t value) { *at = int32_t(uint32_t(*at) + uint32_t(value)); }
 template <class T> ASCFUSE_INLINE void atomic_max(T *at, T value) { *at = maximum(*at, value); }
 template <class T> ASCFUSE_INLINE void atomic_min(T *at, T value) { *at = minimum(*at, value); }
 #endif
+
+template <int N> ASCFUSE_INLINE void atomic_sum(float *at, const Pack<float, N> &x) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+    if constexpr (N == 4) {
+        asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};"
+                     :
+                     : "l"(at), "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3]));
+        return;
+    }
+#endif
+    UNROLL for (int l = 0; l < N; ++l) atomic_sum(at + l, x[l]);
+}
 
 ASCFUSE_INLINE float sigmoid(float x) {
     const float e = expf(-fabsf(x));

@@ -84,6 +84,19 @@ template <int N, class T> ASCFUSE_INLINE Pack<T, N> load_retained(const T *from)
 #endif
 }
 
+// A 16-byte vector that takes no room in L1.
+template <int N, class T> ASCFUSE_INLINE Pack<T, N> load_once(const T *from) {
+#ifdef ASCFUSE_PTX
+    uint4 w;
+    asm("ld.global.nc.L1::no_allocate.v4.b32 {%0, %1, %2, %3}, [%4];"
+        : "=r"(w.x), "=r"(w.y), "=r"(w.z), "=r"(w.w)
+        : "l"(from));
+    return bits_as<Pack<T, N>>(w);
+#else
+    return load<N>(from);
+#endif
+}
+
 // Paths must meet on whole words. Were the lanes unpacked first, each load would be waited for in its own branch.
 template <class T, int N> ASCFUSE_INLINE Words<Pack<T, N>> as_words(const Pack<T, N> &pack) {
 #ifdef ASCFUSE_PTX

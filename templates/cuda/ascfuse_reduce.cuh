@@ -86,6 +86,27 @@ struct Spread {
     }
 };
 
+// The first place of the extreme, in the same pass as the extreme itself. NaN beats every number.
+template <class Extreme> struct Located {
+    float value;
+    int32_t result;
+
+    ASCFUSE_INLINE float implied() const { return value; }
+
+    static ASCFUSE_INLINE Located at(float value, int32_t place) { return {value, place}; }
+
+    static ASCFUSE_INLINE Located of(Located a, Located b) {
+        const float value = Extreme::of(a.value, b.value);
+        return {value, least(a.place_of(value), b.place_of(value))};
+    }
+
+    ASCFUSE_INLINE int32_t place_of(float extreme) const {
+        return value == extreme || value != value ? result : INT32_MAX;
+    }
+};
+using Highest = Located<Max>;
+using Lowest = Located<Min>;
+
 template <class Op, class T, int N> ASCFUSE_INLINE Pack<T, N> merged(Pack<T, N> a, const Pack<T, N> &b) {
     UNROLL for (int l = 0; l < N; ++l) a[l] = Op::of(a[l], b[l]);
     return a;
@@ -97,6 +118,9 @@ ASCFUSE_INLINE ExpSum from_lane_xor(ExpSum s, int mask) {
 }
 ASCFUSE_INLINE Spread from_lane_xor(Spread s, int mask) {
     return {from_lane_xor(s.count, mask), from_lane_xor(s.mean, mask), from_lane_xor(s.result, mask), 0};
+}
+template <class Extreme> ASCFUSE_INLINE Located<Extreme> from_lane_xor(Located<Extreme> s, int mask) {
+    return {from_lane_xor(s.value, mask), from_lane_xor(s.result, mask)};
 }
 
 // Both partners must get the same bits, and only `Spread` minds which of them comes first.
@@ -115,8 +139,13 @@ template <class Op, class T> ASCFUSE_INLINE T across_row(T value, T start, int m
     const int lane = threadIdx.x % 32;
     if (lane == 0) shared[threadIdx.x / 32] = value;
     __syncthreads();
-    value = lane < team / 32 ? shared[(threadIdx.x - member) / 32 + lane] : start;
-    UNROLL for (int distance = 16; distance > 0; distance /= 2) value = with_partner<Op>(value, distance);
+    // Each run of so many lanes stands for the team's warps.
+    const int run = team <= 64 ? 2 : team <= 128 ? 4 : team <= 256 ? 8 : team <= 512 ? 16 : 32;
+    const int warp = lane & (run - 1);
+    value = warp < team / 32 ? shared[(threadIdx.x - member) / 32 + warp] : start;
+    UNROLL for (int distance = 16; distance > 0; distance /= 2) {
+        if (distance < run) value = with_partner<Op>(value, distance);
+    }
     return value;
 }
 
@@ -175,8 +204,15 @@ template <class Op, class T, int N> ASCFUSE_INLINE Pack<T, N> across_column(Pack
     T *shared = shared_at<T>(0) + (threadIdx.x & (teams - 1)) * N;
     if (int(threadIdx.x % 32) < teams) store(shared + threadIdx.x / 32 * teams * N, pack);
     __syncthreads();
+    // Each column is left to one thread.
+    T *const columns = shared_at<T>(0);
+    for (int column = threadIdx.x; column < teams * N; column += teams * team) {
+        T state = columns[column];
+        for (int warp = 1; warp < teams * team / 32; ++warp) state = Op::of(state, columns[warp * teams * N + column]);
+        columns[column] = state;
+    }
+    __syncthreads();
     pack = load<N>(shared);
-    for (int warp = 1; warp < teams * team / 32; ++warp) pack = merged<Op>(pack, load<N>(shared + warp * teams * N));
     __syncthreads();
     return pack;
 }

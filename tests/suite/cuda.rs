@@ -121,6 +121,79 @@ fn division_and_softmax_keep_zeros_infinities_and_nan() {
     assert!(comparison.passed(), "{comparison}");
 }
 
+fn named(name: &str, dims: &[(&str, i64)]) -> Graph {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(name);
+    let dims: Dims = dims.iter().map(|&(name, size)| (name.to_owned(), size)).collect();
+    Graph::load(path, &LoadOptions::default()).unwrap().bind(&dims).unwrap()
+}
+
+#[test]
+fn one_pass_finds_the_first_extreme_among_ties_infinities_and_nan() {
+    const C: usize = 40_001;
+    let graph = named("cuda/likeliest.json", &[("R", 5), ("C", C as i64)]);
+    let logit = |at: usize| match (at / C, at % C) {
+        (0, 7000 | 31_000) => 9.0,
+        (0, 300 | 39_999) => -9.0,
+        (1, 900 | 20_000) => f64::NAN,
+        (2, 5) => f64::INFINITY,
+        (3, _) | (4, ..40_000) => f64::NEG_INFINITY,
+        (_, column) => (column % 3) as f64,
+    };
+    let inputs = [("x".to_owned(), Tensor::from_f64(DType::F32, vec![5, C], (0..5 * C).map(logit)).unwrap())].into();
+    let compiled = compile(&graph);
+    assert!(compiled.plan().kernels[0].variants[0].tiling[0].contains("passes: 1"));
+    let outputs = compiled.load(&RunOptions::default()).unwrap().run(&inputs).unwrap();
+    let places = |places: [f64; 5]| Tensor::from_f64(DType::I64, vec![5], places).unwrap();
+    assert!(outputs["at"] == places([7000.0, 0.0, 0.0, 0.0, 40_000.0]));
+    assert!(outputs["least"] == places([300.0, 900.0, 0.0, 0.0, 0.0]));
+    let comparison = reference::compare(&graph, &inputs, &outputs).unwrap();
+    assert!(comparison.passed(), "{comparison}");
+}
+
+#[test]
+fn resampling_needs_no_index_and_an_update_in_place_joins_its_reader() {
+    let upsampled = compile(&named("cuda/upsampled.json", &[("N", 50)]));
+    assert!(!upsampled.files()[0].text.contains("checked<"));
+    assert_eq!(compile(&named("cuda/residual_in_place.json", &[("R", 3), ("C", 40_000)])).plan().kernels.len(), 1);
+}
+
+#[test]
+fn what_is_stored_on_the_way_stays_channels_last() {
+    let mut b = Builder::new();
+    let x = b.input("x", DType::F32, [2, 9, 7, 40]).unwrap();
+    let x = b.transpose(x, &[0, 3, 1, 2]).unwrap();
+    let e = b.erf(x).unwrap();
+    let channels = b.reduce_max(e, &[1], true).unwrap();
+    let e = b.div(e, channels).unwrap();
+    let pixels = b.reduce_max(e, &[2], true).unwrap();
+    let e = b.div(e, pixels).unwrap();
+    let y = b.transpose(e, &[0, 2, 3, 1]).unwrap();
+    b.output("y", y);
+    let graph = b.finish().unwrap();
+    let compiled = compile(&graph);
+    let plan = serde_json::to_value(compiled.plan()).unwrap();
+    let shapes = plan["tensors"].as_array().unwrap().iter().map(|tensor| tensor["shape"].as_array().unwrap());
+    let images: Vec<_> = shapes.filter(|shape| shape.contains(&40.into())).collect();
+    assert!(images.len() > 2 && images.iter().all(|shape| shape[3] == 40), "{images:?}");
+    assert_right(&graph, &compiled, &[&Dims::new()]);
+}
+
+#[test]
+fn the_filters_of_a_large_channels_last_image_are_read_through_a_transposed_copy() {
+    let mut b = Builder::new();
+    let x = b.input("x", DType::F16, [1 << 15, 32]).unwrap();
+    let filters = b.input("filters", DType::F16, [32, 3]).unwrap();
+    let turned = b.transpose(filters, &[1, 0]).unwrap();
+    let lines = b.unsqueeze(turned, &[1]).unwrap();
+    let products = b.mul(x, lines).unwrap();
+    let y = b.reduce_max(products, &[0], false).unwrap();
+    b.output("y", y);
+    let graph = b.finish().unwrap();
+    let compiled = compile(&graph);
+    assert_eq!(compiled.plan().kernels[0].writes, ["filters.turned"]);
+    assert_right(&graph, &compiled, &[&Dims::new()]);
+}
+
 #[test]
 fn offsets_take_64_bits_only_past_2_to_the_31() {
     let (graph, _) = cases().into_iter().find(|(graph, _)| graph.dims() == ["C", "R"]).unwrap();
@@ -174,9 +247,7 @@ fn the_emulation_catches_planted_faults() {
 }
 
 fn workload(name: &str, dims: &[(&str, i64)]) -> Graph {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/data/workloads/{name}.onnx"));
-    let dims: Dims = dims.iter().map(|&(name, size)| (name.to_owned(), size)).collect();
-    Graph::load(path, &LoadOptions::default()).unwrap().bind(&dims).unwrap()
+    named(&format!("workloads/{name}.onnx"), dims)
 }
 
 #[test]

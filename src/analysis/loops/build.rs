@@ -210,6 +210,9 @@ impl NestBuilder {
                     Reducer::Plain(_) => reducer,
                     Reducer::ExpSum { max } => Reducer::ExpSum { max: copies[max] },
                     Reducer::Deviation { sum } => Reducer::Deviation { sum: copies[sum] },
+                    Reducer::Place { extreme, place } => {
+                        Reducer::Place { extreme: copies[extreme], place: copies[place] }
+                    }
                 };
                 ValueOp::Reduce { reducer, term: copies[term], over }
             }

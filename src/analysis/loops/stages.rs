@@ -15,6 +15,15 @@ impl Nest {
     /// the results, a third without reductions. `None` unless all reductions run in one pass (see [`Nest::online`]), but
     /// for those that only find where the extreme of that pass lies.
     pub fn staged(&self, parts: &Expr, first_scratch: ArgId) -> Option<Stages> {
+        self.staged_in(parts, None, first_scratch)
+    }
+
+    /// The same with a share for each position along one reduced axis, which the first nest then keeps.
+    pub fn staged_along(&self, axis: usize, first_scratch: ArgId) -> Option<Stages> {
+        self.staged_in(&self.axes[axis].extent, Some(axis), first_scratch)
+    }
+
+    fn staged_in(&self, parts: &Expr, along: Option<usize>, first_scratch: ArgId) -> Option<Stages> {
         let passes = self.passes_before();
         let reductions: Vec<ValueId> = self.value_ids().filter(|&id| self.is_reduction(id)).collect();
         let can_merge = |&id: &ValueId| passes[id] == 1 || passes[id] == 2 && self.located_extreme(id).is_some();
@@ -35,11 +44,19 @@ impl Nest {
 
         // The part axis is last among the kept ones in the first stage, and the reduced one in the second.
         let part = self.axes.iter().filter(|axis| axis.kind == AxisKind::Kept).count();
-        let slot = Expr::var(Var::Axis(part), parts) * &rows + self.flat_position(kept);
+        let own_part = Expr::var(Var::Axis(part), parts);
         let mut axes = self.axes.clone();
-        axes.insert(part, Axis { extent: parts.clone(), kind: AxisKind::Part });
+        let (slot, kind) = match along {
+            Some(axis) => {
+                axes[axis].extent = Expr::ONE;
+                (self.flat_position(kept) * parts + own_part.clone(), AxisKind::Kept)
+            }
+            None => (&own_part * &rows + self.flat_position(kept), AxisKind::Part),
+        };
+        axes.insert(part, Axis { extent: parts.clone(), kind });
         let mut partial = NestBuilder::new(axes);
         let shifted = |atom: &Atom| match atom {
+            Atom::Var(Var::Axis(axis), _) if along == Some(*axis) => Some(own_part.clone()),
             Atom::Var(Var::Axis(axis), extent) => Some(Expr::var(Var::Axis(axis + usize::from(*axis >= part)), extent)),
             _ => None,
         };
@@ -56,8 +73,14 @@ impl Nest {
             .any(|value| matches!(value.op, ValueOp::Reduce { reducer: Reducer::Deviation { .. }, .. }));
         let counts = deviates.then(|| {
             let arg = allocate(&Label("count".into()), DType::F32, parts * &rows);
-            let one = partial.float(1.0);
-            let count = partial.reduce(ReduceOp::Sum, one);
+            let count = if along.is_some() {
+                let length = partial.nest.positions(partial.nest.reduced_axes());
+                let length = partial.add(ValueOp::Position(length), DType::I64);
+                partial.cast(length, DType::F32)
+            } else {
+                let one = partial.float(1.0);
+                partial.reduce(ReduceOp::Sum, one)
+            };
             partial.store(arg, slot.clone(), count);
             arg
         });
@@ -79,6 +102,7 @@ impl Nest {
                     let found = merge.select(has_it, own, copies[nowhere]);
                     merge.reduce(op, found)
                 }
+                Reducer::Place { .. } => unreachable!("places are found online only after staging"),
                 Reducer::ExpSum { max } => {
                     let part_max = share(partials[max]);
                     let shift = merge.exp_shift(copies[max]);
@@ -126,7 +150,7 @@ impl Nest {
 
     /// If reduction `id` gives the first or last position at which some terms have their maximum or minimum: that
     /// extreme, and the constant that stands for all other positions.
-    fn located_extreme(&self, id: ValueId) -> Option<(ValueId, ValueId)> {
+    pub(super) fn located_extreme(&self, id: ValueId) -> Option<(ValueId, ValueId)> {
         let op = |id: ValueId| &self.values[id].op;
         let extreme_of = |id: ValueId| match *op(id) {
             ValueOp::Reduce { reducer: Reducer::Plain(ReduceOp::Max | ReduceOp::Min), term, .. } => Some(term),
@@ -144,6 +168,14 @@ impl Nest {
         let is_neutral = *op(nowhere) == ValueOp::Const(pick.start(self.values[id].dtype));
         let picks_position = is_neutral && matches!(op(position), ValueOp::Position(_));
         (finds_nan && picks_position && extreme_of(extreme) == Some(x)).then_some((extreme, nowhere))
+    }
+
+    /// The nest over the same axes, in which `special` builds something else for some values.
+    pub fn rebuilt(&self, special: impl FnMut(&mut NestBuilder, ValueId, &[ValueId]) -> Option<ValueId>) -> Nest {
+        let mut builder = NestBuilder::new(self.axes.clone());
+        let copies = self.copied(&mut builder, &unchanged, special);
+        self.stores.iter().for_each(|store| builder.copy_store(store, &copies, &unchanged));
+        builder.finish()
     }
 
     /// Copies every value into `builder`, except those for which `special` builds something else.

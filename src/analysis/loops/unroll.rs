@@ -29,11 +29,28 @@ impl Nest {
         (1..=LONGEST_UNROLLED).contains(&length).then_some(length)
     }
 
-    /// The nest with each reduction over a loop of fixed length written out term by term.
+    /// A flat nest without scans, whose rows have a fixed length, with all the work on a row written out.
+    pub fn without_rows(&self) -> Nest {
+        let kept: Vec<usize> = self.outer_axes().iter().collect();
+        self.unrolled(LoopId::ROW).over_some(&kept, |_| AxisKind::Kept)
+    }
+
+    /// The nest with the reductions and stores of a loop of fixed length written out position by position.
     fn unrolled(&self, which: LoopId) -> Nest {
-        let length = self.unrolled_length(which).expect("only loops of a few positions are unrolled");
         let variation = self.variation();
         let axes = self.axes_of_loop(which);
+        let length = self.positions(axes).as_const().expect("only loops of a fixed length are unrolled");
+        let fixed_at =
+            |position: i64| move |atom: &Atom| self.coordinate_at(atom, axes, position).or_else(|| unchanged(atom));
+        // `copies`, with what the value needs inside the loop worked out at one position.
+        let copies_at = |builder: &mut NestBuilder, value: ValueId, copies: &[ValueId], position: i64| {
+            let in_loop = self.reached([value], |other| !variation[other].meets(axes));
+            let mut copies = copies.to_vec();
+            for other in self.value_ids().filter(|&other| in_loop[other] && variation[other].meets(axes)) {
+                copies[other] = builder.copy(&self.values[other], &copies, &fixed_at(position));
+            }
+            copies
+        };
         let mut builder = NestBuilder::new(self.axes.clone());
         let copies = self.copied(&mut builder, &unchanged, |builder, id, copies| {
             let value = &self.values[id];
@@ -41,15 +58,7 @@ impl Nest {
             if over != which {
                 return None;
             }
-            let in_loop = self.reached([term], |other| !variation[other].meets(axes));
-            let term_at = |builder: &mut NestBuilder, position: i64| {
-                let mut copies = copies.to_vec();
-                for other in id.earlier().filter(|&other| in_loop[other] && variation[other].meets(axes)) {
-                    let fixed = |atom: &Atom| self.coordinate_at(atom, axes, position).or_else(|| unchanged(atom));
-                    copies[other] = builder.copy(&self.values[other], &copies, &fixed);
-                }
-                copies[term]
-            };
+            let term_at = |builder: &mut NestBuilder, position: i64| copies_at(builder, term, copies, position)[term];
             let mut result = term_at(builder, 0);
             for position in 1..length {
                 let term = term_at(builder, position);
@@ -64,7 +73,14 @@ impl Nest {
             Some(result)
         });
         for store in &self.stores {
-            builder.copy_store(store, &copies, &unchanged);
+            if self.loop_of_store(store) != Some(which) {
+                builder.copy_store(store, &copies, &unchanged);
+                continue;
+            }
+            for position in 0..length {
+                let copies = copies_at(&mut builder, store.value, &copies, position);
+                builder.copy_store(store, &copies, &fixed_at(position));
+            }
         }
         builder.finish()
     }

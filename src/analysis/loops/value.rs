@@ -62,6 +62,12 @@ pub(crate) enum Reducer {
     Deviation {
         sum: ValueId,
     },
+    /// Only from [`Nest::with_online_places`]: the least `place` at which the values have their `extreme`, or are NaN, in
+    /// the same pass as that.
+    Place {
+        extreme: ValueId,
+        place: ValueId,
+    },
 }
 
 /// Holds when `0 <= coordinate < extent`. Division in a guarded offset may see a negative numerator only when one of
@@ -129,7 +135,9 @@ impl ValueOp {
             Self::Reduce { reducer: Reducer::ExpSum { max: b } | Reducer::Deviation { sum: b }, term: a, .. } => {
                 vec![a, b]
             }
-            Self::Select(a, b, c) => vec![a, b, c],
+            Self::Select(a, b, c) | Self::Reduce { reducer: Reducer::Place { extreme: b, place: c }, term: a, .. } => {
+                vec![a, b, c]
+            }
         };
         self.for_each_expr(|expr| {
             expr.for_each_var(|var| {

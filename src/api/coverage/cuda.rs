@@ -69,7 +69,7 @@ fn skeleton(variant: &Variant, known: &Known) -> Option<Feature> {
         Skeleton::Map => return (blocks > 1).then_some(Feature::Flat),
         Skeleton::Tile(_) => return (blocks > 1).then_some(Feature::Tiled),
         Skeleton::Reduce(reduce) => reduce,
-        Skeleton::Attention(_) | Skeleton::Product(_) => return None,
+        Skeleton::Patch(_) | Skeleton::Attention(_) | Skeleton::Product(_) => return None,
     };
     let body = &variant.body;
     let parts = known.value(&reduce.parts);
@@ -98,7 +98,7 @@ fn forms(variant: &Variant) -> Vec<Feature> {
     let feature = |(access, is_gathered): (&crate::schedule::cuda::Access, bool)| match access.form {
         AccessMode::Single | AccessMode::Carried => Feature::Singles,
         AccessMode::Vector(_) if body.ragged => Feature::PeeledVectors,
-        AccessMode::Vector(_) => Feature::Vectors,
+        AccessMode::Vector(_) | AccessMode::InRun(_) => Feature::Vectors,
         AccessMode::Lanes => Feature::Lanes,
         AccessMode::Staged(_) if is_gathered => Feature::StagedWindow,
         AccessMode::Staged(_) => Feature::StagedTile,

@@ -39,6 +39,7 @@ fn reduction_of(nest: &Nest, is_chunked: bool) -> Reduction {
     let kind = |op: &ValueOp| match *op {
         ValueOp::Reduce { reducer: Reducer::ExpSum { .. }, .. } => Reduction::Softmax,
         ValueOp::Reduce { reducer: Reducer::Deviation { .. }, .. } => Reduction::Variance,
+        ValueOp::Reduce { reducer: Reducer::Place { .. }, .. } => Reduction::Arg,
         ValueOp::Reduce { term, .. } if picks_positions(&nest, term) => Reduction::Arg,
         ValueOp::Reduce { .. } => Reduction::Plain,
         _ => Reduction::None,

@@ -52,6 +52,8 @@ pub(super) fn float_function(form: FloatForm) -> &'static str {
         FloatForm::CoarseErf => "erf_coarse",
         FloatForm::RoundedProduct => "__fmul_rn",
         FloatForm::RoundedDoubleProduct => "__dmul_rn",
+        FloatForm::RoundedToBrainFloat => "rounded_to_bf16",
+        FloatForm::CoarseReciprocalRoot => "rsqrt_coarse",
         FloatForm::Reciprocal => "reciprocal",
         FloatForm::SharedQuotient => "divide_shared",
         FloatForm::CoarseQuotient => "divide_coarse",

@@ -66,6 +66,9 @@ impl std::fmt::Display for Narrow {
 }
 
 impl Minifloat {
+    pub const E4M3: Self = Self { exponent_bits: 4, mantissa_bits: 3, specials: Specials::HighestIsNan };
+    pub const E5M2: Self = Self { exponent_bits: 5, mantissa_bits: 2, specials: Specials::Ieee };
+
     /// The pattern of the sign alone.
     fn sign(self) -> f64 {
         f64::from(1 << (self.exponent_bits + self.mantissa_bits))
@@ -171,6 +174,18 @@ impl Builder {
         };
         let bytes = self.cast_anew(numbers, narrow.holder())?;
         Ok(self.mark_narrow(bytes, narrow))
+    }
+
+    /// The bits of the nearest narrow float, as a u8. Beyond the range it is what the type has for an overflow.
+    pub(in crate::graph) fn float8_bits(&mut self, x: Value, format: Minifloat) -> Result<Value> {
+        ensure!(self.dtype(x) == DType::F32, "it takes f32, not {}; cast its input", self.dtype(x));
+        self.encode_float(x, format, false).and_then(|bits| self.cast(bits, DType::U8))
+    }
+
+    /// The f32 that such bits stand for.
+    pub(in crate::graph) fn float8_numbers(&mut self, bits: Value, format: Minifloat) -> Result<Value> {
+        ensure!(self.dtype(bits) == DType::U8, "it takes the bits as u8, not {}", self.dtype(bits));
+        self.decode_float(bits, format)
     }
 
     /// The whole part of the f32 `x` as a narrow integer. Out of range, which ONNX leaves open, its own reference gives 0.

@@ -22,6 +22,8 @@ pub(crate) struct Choices<'a> {
     pub library_calls: &'a BTreeSet<String>,
     /// Whether floats are added in a fixed order, whatever that costs.
     pub is_deterministic: bool,
+    /// Whether the target adds an i64 to memory in one step.
+    pub adds_i64: bool,
 }
 
 /// The axes along which a target runs an [`Op::Scan`].
@@ -40,6 +42,7 @@ struct Site<'a> {
     /// Whether its result is to take the memory of its first operand.
     is_in_place: bool,
     is_deterministic: bool,
+    adds_i64: bool,
     scanned: ScannedAxes,
     /// The most weights of a depthwise filter over several axes that the target wants written out.
     most_weights_held: i64,
@@ -84,8 +87,10 @@ impl Graph {
         Some(self.with_calls_replaced(|b, id, call, operands| {
             let Some(expansion) = expansion(call).filter(|_| choices.expands(self, &self[id])) else { return Ok(None) };
             let is_in_place = in_place.contains(&id);
-            let is_deterministic = choices.is_deterministic;
-            expansion(b, &Site { call, operands, ranges, is_in_place, is_deterministic, scanned, most_weights_held })
+            let Choices { is_deterministic, adds_i64, .. } = choices;
+            let site =
+                Site { call, operands, ranges, is_in_place, is_deterministic, adds_i64, scanned, most_weights_held };
+            expansion(b, &site)
         }))
     }
 
@@ -125,6 +130,7 @@ pub(super) fn at_once(b: &mut Builder, call: &LibraryCall, operands: &[Value]) -
             ranges,
             is_in_place: false,
             is_deterministic: true,
+            adds_i64: false,
             scanned: ScannedAxes::None,
             most_weights_held: i64::MAX,
         },

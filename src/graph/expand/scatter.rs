@@ -217,6 +217,7 @@ fn is_atomic(site: &Site, op: ReduceOp, dtype: DType) -> bool {
         _ if op == ReduceOp::Prod => false,
         DType::F32 => op != ReduceOp::Sum || !site.is_deterministic,
         DType::F64 => op == ReduceOp::Sum && !site.is_deterministic,
+        DType::I64 => op == ReduceOp::Sum && site.adds_i64,
         _ => dtype == DType::I32,
     }
 }

@@ -2,7 +2,7 @@
 
 use super::format::{Call, Node, Size};
 use super::read::SizeReader;
-use crate::graph::builder::{BINARY, Range, Seed, UNARY, resolve_axes};
+use crate::graph::builder::{BINARY, Minifloat, Range, Seed, UNARY, resolve_axes};
 use crate::graph::error::{Result, ensure, error, suggestion};
 use crate::graph::{Attribute, Builder, Combine, DType, Expr, LibraryCall, Op, PadMode, Scalar, Tensor, Value};
 use serde_json::Value as Json;
@@ -16,6 +16,10 @@ const OTHERS: &[(&str, usize, usize)] = &[
     ("random_normal", 0, 1),
     ("identity", 1, 1),
     ("cast", 1, 1),
+    ("to_f8_e4m3", 1, 1),
+    ("to_f8_e5m2", 1, 1),
+    ("from_f8_e4m3", 1, 1),
+    ("from_f8_e5m2", 1, 1),
     ("select", 3, 3),
     ("broadcast", 1, 1),
     ("transpose", 1, 1),
@@ -155,6 +159,10 @@ pub fn build(b: &mut Builder, node: &mut Node, x: &[Value], sizes: &mut SizeRead
         }
         "identity" => Ok(x[0]),
         "cast" => b.cast(x[0], need!(dtype).0),
+        "to_f8_e4m3" => b.float8_bits(x[0], Minifloat::E4M3),
+        "to_f8_e5m2" => b.float8_bits(x[0], Minifloat::E5M2),
+        "from_f8_e4m3" => b.float8_numbers(x[0], Minifloat::E4M3),
+        "from_f8_e5m2" => b.float8_numbers(x[0], Minifloat::E5M2),
         "select" => b.select(x[0], x[1], x[2]),
         "broadcast" => b.broadcast(x[0], sizes.list(&need!(shape))?),
         "transpose" => b.transpose(x[0], &need!(perm)),

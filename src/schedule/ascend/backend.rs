@@ -29,6 +29,9 @@ pub(crate) fn rates(device: &Ascend) -> Rates {
         multiplications_per_us: [DType::I8, DType::F16, DType::F32]
             .map(|dtype| device.cube_cores() as f64 * clock * ascend::cube::multiplications_per_cycle(dtype, device)),
         widens_weights: true,
+        adds_i64: false,
+        stores_after_last_read: false,
+        has_free_addressing: false,
         short_row_bytes: Some(device.cube_cores() as f64 * costs.l1_row * costs.l1_cold_bytes_per_cycle),
         scanned_axes: ScannedAxes::Any,
         // Rows that share their taps keep as many of those in registers as there are weights.

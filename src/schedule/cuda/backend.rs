@@ -24,6 +24,9 @@ pub(crate) fn rates(gpu: &Cuda) -> Rates {
             .map(|dtype| cycles_per_us * super::matrix::multiplications_per_cycle(dtype)),
         skinny_lines: Some(hardware::SKINNY_LINES),
         widens_weights: true,
+        adds_i64: true,
+        stores_after_last_read: true,
+        has_free_addressing: true,
         short_row_bytes: None,
         scanned_axes: ScannedAxes::Innermost,
         most_weights_held: i64::MAX,
@@ -48,9 +51,11 @@ impl Backend for CudaBackend<'_> {
     }
 
     fn estimate(&self, kernel: &Kernel, sizes: Assumed, settings: &KernelSettings) -> Result<f64, Failure> {
+        let forms_patches = kernel.args.iter().all(|arg| arg.elements.as_const().is_some());
+        let gpu = Cuda { forms_patches, ..self.tuned(settings) };
         // Whether the tensor cores can run a nest may depend on sizes that are not known.
         let kernel = if kernel.multiplies { kernel } else { &kernel.at(sizes) };
-        let schedule = plan(kernel, sizes.ranges, &self.tuned(settings), settings.strict_rounding)?;
+        let schedule = plan(kernel, sizes.ranges, &gpu, settings.strict_rounding)?;
         Ok(schedule.estimate(self.gpu, &Known::new(&|dim| sizes.of(dim))))
     }
 

@@ -4,9 +4,10 @@ use super::flatten::Flat;
 use super::lanes::{self, Packed};
 use super::reduce::{self, POSITION, ROW};
 use super::sizes::{SizeTable, power_of_two};
-use super::{Grid, Problem, Reduce, Residence, SizeTest, Skeleton, Variant};
+use super::{Access, AccessMode, Body, Grid, Pass, Problem, Reduce, Residence, SizeTest, Skeleton, Variant};
+use crate::analysis::loops::{Reducer, Value, ValueId, ValueOp};
 use crate::graph::Expr;
-use crate::target::cuda::{Cuda, WARP};
+use crate::target::cuda::{Cuda, VECTOR_BYTES, WARP};
 
 /// The fewest neighbours whose vectors fill a cache line.
 const LEAST_WIDTH: i64 = 8;
@@ -14,11 +15,24 @@ const THREADS: i64 = 256;
 
 pub(super) fn variants(problem: Problem, held: &Flat, looped: &Flat) -> (Vec<Variant>, Variant) {
     let gpu = problem.gpu;
-    let packings = |flat| lanes::best(problem, flat, ROW, false);
+    let packings = |flat, widest| lanes::best_up_to(problem, flat, ROW, widest, false).into_iter();
     let mut fast: Vec<Variant> =
-        packings(held).into_iter().take(1).filter_map(|packed| in_registers(gpu, packed)).collect();
-    fast.extend(packings(looped).into_iter().map(|packed| streamed(gpu, packed)));
+        packings(held, width_to_hold(gpu, held)).take(1).filter_map(|packed| in_registers(gpu, packed)).collect();
+    // An online state is dear to merge, so a thread takes fewer columns and more terms of each at once.
+    let is_online =
+        |value: &Value| matches!(value.op, ValueOp::Reduce { reducer, .. } if !matches!(reducer, Reducer::Plain(_)));
+    let widest = looped.widest(ROW) / if looped.nest.values.iter().any(is_online) { 2 } else { 1 };
+    fast.extend(packings(looped, widest).map(|packed| streamed(gpu, packed)));
     (fast, streamed(gpu, lanes::scalar(problem, looped, ROW)))
+}
+
+/// Every lane's column has to meet across the team. So long columns take narrow vectors, which leaves teams small.
+fn width_to_hold(gpu: &Cuda, flat: &Flat) -> i64 {
+    let widest = flat.widest(ROW);
+    let Some(length) = flat.nest.axes[POSITION].extent.as_const() else { return widest };
+    let fits = |team: i64, width: &i64| length * width <= team * gpu.row_elements;
+    let mut widths = std::iter::successors(Some(widest), |width| Some(width / 2)).take_while(|&it| it * 4 >= widest);
+    widths.clone().find(|width| fits(THREADS / WARP, width)).or_else(|| widths.nth(2)).unwrap_or(widest)
 }
 
 fn in_registers(gpu: &Cuda, mut packed: Packed) -> Option<Variant> {
@@ -29,7 +43,7 @@ fn in_registers(gpu: &Cuda, mut packed: Packed) -> Option<Variant> {
     if passes.len() == 1 {
         return None;
     }
-    let most_slots = (gpu.row_elements / body.width).clamp(1, 16);
+    let most_slots = (gpu.row_elements / body.width).clamp(1, if length.as_const().is_some() { 32 } else { 16 });
     packed
         .when
         .extend([SizeTest::at_most(1, &length), SizeTest::at_most(&length, most_slots * 2 * THREADS / LEAST_WIDTH)]);
@@ -63,16 +77,19 @@ fn streamed(gpu: &Cuda, mut packed: Packed) -> Variant {
     let alone = vectors
         .floor_div(gpu.multiprocessors * THREADS * 2)
         .at_least(Expr::from(2 * body.slots).floor_div(length.at_least(1)));
-    let width = if body.width == 1 { WARP } else { gpu.column_width };
+    let passes = reduce::passes(body, false);
+    let resident = gpu.resident_threads / THREADS / if is_crowded(body, &passes) { 2 } else { 1 };
+    let filling = gpu.multiprocessors * resident;
+    // Wider blocks are fewer, which spares a last wave of a few.
+    let overfills = vectors.floor_div(filling * gpu.column_width + 1).at_most(1);
+    let width = if body.slot_bytes() < VECTOR_BYTES {
+        WARP.into()
+    } else {
+        overfills * (WARP - gpu.column_width) + gpu.column_width
+    };
     let teams = sizes.power_of_two("teams", vectors.at_most(width).at_least(alone.at_most(1) * THREADS));
     let team = sizes.name("team", Expr::from(THREADS).floor_div(&teams));
-    let parts = reduce::parts(
-        &mut sizes,
-        gpu.multiprocessors * gpu.resident_threads / THREADS,
-        &vectors.ceil_div(&teams),
-        &length.floor_div(&team * body.slots),
-    );
-    let passes = reduce::passes(body, false);
+    let parts = reduce::parts(&mut sizes, filling, &vectors.ceil_div(&teams), &length.floor_div(&team * body.slots));
     let reduce = Reduce {
         columns: true,
         team,
@@ -83,7 +100,21 @@ fn streamed(gpu: &Cuda, mut packed: Packed) -> Variant {
         accumulators: Vec::new(),
         stages: Vec::new(),
     };
-    variant(packed, sizes, reduce, (THREADS, gpu.resident_threads / THREADS))
+    variant(packed, sizes, reduce, (THREADS, resident))
+}
+
+/// Whether a thread would spill the 64 registers that it usually has. Each lane has a column's states and weights.
+fn is_crowded(body: &Body, passes: &[Pass]) -> bool {
+    const FOR_VALUES: i64 = 40;
+    let nest = &body.nest;
+    let words_of = |id: ValueId| match nest.values[id].op {
+        ValueOp::Reduce { reducer: Reducer::Plain(_), .. } => 2,
+        _ => 2 + body.slots,
+    };
+    let states = passes.iter().map(|pass| pass.reductions.iter().copied().map(words_of).sum()).max().unwrap_or(0);
+    let is_weight = |access: &&Access| !access.heavy && access.form != AccessMode::Single;
+    let weights = body.loads.iter().filter(is_weight).count() as i64;
+    body.width * (states + weights) + body.slots * body.slot_bytes() / 4 > FOR_VALUES
 }
 
 fn variant(packed: Packed, sizes: SizeTable, mut reduce: Reduce, bounds: (i64, i64)) -> Variant {

@@ -6,11 +6,12 @@
 use super::footprint::Footprint;
 use super::reduce::{POSITION, ROW};
 use super::sizes::Known;
-use super::{Access, AccessMode, Job, Joint, Residence, Schedule, Sharing, Skeleton, Variant};
+use super::{Access, AccessMode, Job, Joint, Problem, Residence, Schedule, Sharing, Skeleton, Variant};
 use crate::analysis::loops::{Arg, ArgId, AxisSet, ValueId, ValueOp, axes_in};
 use crate::graph::Expr;
 use crate::graph::expr::Atom;
 use crate::target::cuda::{self as hardware, Cuda, WARP};
+use rustc_hash::FxHashSet;
 
 /// A division by a constant or by a size of the launch is a multiplication and a few shifts.
 const DIVISION_INSTRUCTIONS: f64 = 3.0;
@@ -20,6 +21,8 @@ const COARSE_INSTRUCTIONS: f64 = 12.0;
 const CHECK_INSTRUCTIONS: f64 = 5.0;
 /// To place a slot and test it against the end of its axis.
 const SLOT_INSTRUCTIONS: f64 = 6.0;
+/// What a multiprocessor spends on writing one sector to L2. This is a round figure, not a measurement.
+const SECTOR_CYCLES: f64 = 2.0;
 /// To find a thread's place in the grid.
 const THREAD_INSTRUCTIONS: f64 = 16.0;
 
@@ -33,6 +36,8 @@ struct Work<'a> {
     fetched_again: f64,
     /// Cache lines that warps ask L1 for.
     requests: f64,
+    /// In a patch, the offsets that have been worked out, without their constant terms.
+    bases: Option<FxHashSet<Expr>>,
     /// Counted for single threads.
     instructions: f64,
     /// The waits of one thread.
@@ -74,6 +79,32 @@ impl Joint {
     }
 }
 
+/// The four limits of a variant of fixed sizes, in microseconds, with that of DRAM first.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Strain([f64; 4]);
+
+impl Strain {
+    pub fn of(variant: &Variant, problem: Problem) -> Self {
+        let mut work = Work::new(problem.args, problem.gpu);
+        work.add(variant, Sharing::SideBySide, &Known::new(&|_| 1));
+        Self(work.limits())
+    }
+
+    /// Unlike the longest limit, this also falls with the others, which never overlap with it wholly.
+    pub fn total(self) -> f64 {
+        self.0.iter().map(|limit| limit * limit).sum::<f64>().sqrt()
+    }
+
+    pub fn is_bound_by_memory(self) -> bool {
+        self.0.iter().all(|&limit| limit <= self.0[0])
+    }
+
+    /// Whether no schedule that moves as many bytes could be faster by this factor.
+    pub fn is_near_floor(self, factor: f64) -> bool {
+        self.total() <= factor * self.0[0]
+    }
+}
+
 /// How often the statements of a variant run, over all threads.
 struct Counts {
     threads: f64,
@@ -93,7 +124,8 @@ impl Counts {
         let vectors = count(&body.nest.positions(AxisSet::before(lane_axis))) / body.width as f64;
         let threads = count(&variant.grid.blocks) * count(&variant.grid.threads);
         let Some(reduce) = variant.reduce() else {
-            let slot_axes = if matches!(variant.skeleton, Skeleton::Map) { AxisSet::ALL } else { AxisSet::after(0) };
+            let slot_axes =
+                if matches!(variant.skeleton, Skeleton::Tile(_)) { AxisSet::after(0) } else { AxisSet::ALL };
             return Self { threads, per_row: threads, per_slot: vectors.max(threads * body.slots as f64), slot_axes };
         };
         let sharers = count(&reduce.team) * count(&reduce.parts);
@@ -117,6 +149,7 @@ impl<'a> Work<'a> {
             touched: vec![0.0; args.len()],
             fetched_again: 0.0,
             requests: 0.0,
+            bases: None,
             instructions: 0.0,
             waits: 0.0,
             blocks: 0.0,
@@ -139,10 +172,14 @@ impl<'a> Work<'a> {
         let earlier = if sharing == Sharing::InTurn { 0.0 } else { self.blocks };
         self.blocks = earlier + counts.threads / self.threads;
         // A thread that reduces has about 64 registers, or twice that with totals across rows.
-        let most_threads = match variant.reduce() {
-            None => 2 * self.gpu.resident_threads,
-            Some(_) if variant.body.combines() => self.gpu.resident_threads / 2,
-            Some(_) => self.gpu.resident_threads,
+        let most_threads = match &variant.skeleton {
+            Skeleton::Reduce(_) if variant.body.combines() => self.gpu.resident_threads / 2,
+            Skeleton::Reduce(it) if it.columns && it.residence == Residence::Streamed => {
+                variant.grid.bounds.0 * variant.grid.bounds.1
+            }
+            Skeleton::Reduce(_) => self.gpu.resident_threads,
+            Skeleton::Patch(patch) => patch.resident * self.threads as i64,
+            _ => 2 * self.gpu.resident_threads,
         };
         let by_memory = hardware::MOST_SHARED_BYTES / known.value(&variant.grid.shared_bytes).max(1);
         self.resident = self.resident.min((most_threads / self.threads as i64).min(by_memory).max(1) as f64);
@@ -158,7 +195,9 @@ impl<'a> Work<'a> {
         let walks = walks(variant);
         let footprint = Footprint::new(variant, known);
         self.instructions += counts.threads * THREAD_INSTRUCTIONS + counts.per_slot * SLOT_INSTRUCTIONS;
-        for (id, value) in nest.numbered_values() {
+        self.bases = matches!(variant.skeleton, Skeleton::Patch(_)).then(FxHashSet::default);
+        let follows = |access: &Access, number| matches!(&access.form, AccessMode::InRun(run) if run.first != number);
+        for (id, value) in nest.numbered_values().filter(|(id, _)| !follows(&body.loads[*id], id.index())) {
             let lanes = if body.per_lane[id] { body.width as f64 } else { 1.0 };
             let times = counts.of(variation[id]);
             match &value.op {
@@ -182,14 +221,23 @@ impl<'a> Work<'a> {
                 op => self.instructions += times * walks[id] * lanes * weight(op, body.coarse[id]),
             }
         }
-        for (store, access) in nest.stores.iter().zip(&body.stores) {
+        for (number, (store, access)) in nest.stores.iter().zip(&body.stores).enumerate() {
+            if follows(access, number) {
+                continue;
+            }
             let times = match store.combine {
                 Some(_) => counts.threads * body.slots as f64,
                 None => counts.of(axes_in(&store.offset, &variation)),
             };
             // Lane by lane, each sector is written in parts, and every part goes on to L2.
             let passages = if access.form == AccessMode::Lanes { 2.0 } else { 1.0 };
-            self.add_access(store.arg, access, &store.offset, times, passages, &footprint);
+            let bytes = self.add_access(store.arg, access, &store.offset, times, passages, &footprint);
+            // A patch may leave gaps between its threads' stores, and L2 takes a sector at a time however full it is.
+            if self.bases.is_some() {
+                let width = if let AccessMode::InRun(run) = &access.form { run.width } else { 1 };
+                let useful = times * (width as usize * self.args[store.arg].dtype.bytes()) as f64;
+                self.requests += SECTOR_CYCLES * (bytes - useful).max(0.0) / hardware::SECTOR_BYTES as f64;
+            }
         }
         for (touched, arg) in self.touched.iter_mut().zip(self.args) {
             *touched = touched.min(known.value(&arg.elements) as f64 * arg.dtype.bytes() as f64);
@@ -210,7 +258,9 @@ impl<'a> Work<'a> {
         let warps = times / WARP as f64;
         self.touched[arg] += warps * warp.bytes;
         self.requests += warps * walks * warp.lines;
-        self.instructions += times * walks * warp.instructions * (1.0 + instructions_of(offset));
+        let is_new = self.bases.as_mut().is_none_or(|bases| bases.insert(offset - offset.constant_term()));
+        let addressing = if is_new { instructions_of(offset) } else { 0.0 };
+        self.instructions += times * walks * warp.instructions * (1.0 + addressing);
         warps * warp.bytes
     }
 
@@ -226,16 +276,19 @@ impl<'a> Work<'a> {
     }
 
     fn microseconds(&self) -> f64 {
+        self.launches * hardware::LAUNCH_US + self.limits().into_iter().fold(0.0, f64::max)
+    }
+
+    fn limits(&self) -> [f64; 4] {
         let multiprocessors = self.gpu.multiprocessors as f64;
         let busy = self.blocks.clamp(1.0, multiprocessors);
         let waves = (self.blocks / (multiprocessors * self.resident)).max(1.0);
-        let limits = [
+        [
             (self.touched.iter().sum::<f64>() + self.fetched_again) / hardware::BYTES_PER_US,
             self.requests / (busy * hardware::CYCLES_PER_US),
             self.instructions / (busy * hardware::CYCLES_PER_US * hardware::INSTRUCTIONS_PER_CYCLE),
             waves * self.waits * hardware::MEMORY_LATENCY_US,
-        ];
-        self.launches * hardware::LAUNCH_US + limits.into_iter().fold(0.0, f64::max)
+        ]
     }
 }
 

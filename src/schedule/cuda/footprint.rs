@@ -1,7 +1,7 @@
 //! What one warp's access to one slot touches in memory. Where its form does not say, the first warp's offsets do.
 
 use super::sizes::Known;
-use super::{AccessMode, Skeleton, Variant};
+use super::{AccessMode, Run, Skeleton, Variant};
 use crate::analysis::loops::{ValueId, ValueOp};
 use crate::graph::expr::Var;
 use crate::graph::{DType, Expr};
@@ -28,7 +28,7 @@ impl<'a> Footprint<'a> {
         let size = |size: &Expr| known.value(size).max(1);
         let position = |thread: i64| match &variant.skeleton {
             Skeleton::Attention(_) | Skeleton::Product(_) => unreachable!("they have an estimate of their own"),
-            Skeleton::Map => [thread * width, 0, 0],
+            Skeleton::Map | Skeleton::Patch(_) => [thread * width, 0, 0],
             Skeleton::Tile(tile) => [0, thread / tile.run, thread % tile.run * width],
             Skeleton::Reduce(it) if it.columns => [thread % size(&it.teams) * width, thread / size(&it.teams), 0],
             Skeleton::Reduce(it) => [thread / size(&it.team), thread % size(&it.team) * width, 0],
@@ -48,7 +48,7 @@ impl<'a> Footprint<'a> {
             AccessMode::Staged(_) => {
                 return Some(WarpAccess { bytes: dense_bytes, lines: dense_lines + width, instructions: width });
             }
-            AccessMode::Vector(start) => start,
+            AccessMode::Vector(start) | AccessMode::InRun(Run { start, .. }) => start,
             AccessMode::Single | AccessMode::Lanes => offset,
         };
         let byte_at = |thread: &[i64; 3], lane| self.value(start, thread, lane).saturating_mul(element_bytes);

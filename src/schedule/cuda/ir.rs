@@ -56,6 +56,8 @@ pub(crate) enum Record {
 pub(crate) enum Online {
     ExpSum,
     Spread,
+    Highest,
+    Lowest,
 }
 
 /// How two states of a reduction become one.
@@ -77,6 +79,7 @@ pub(crate) enum Operation {
     /// Operands: an address.
     Load(i64),
     LoadRetained(i64),
+    LoadOnce(i64),
     /// A condition, an address, and what each lane gets otherwise.
     LoadIf(i64),
     /// Lanes, a tensor, an offset, the tensor's length, and what the other lanes get.
@@ -114,6 +117,8 @@ pub(crate) enum Operation {
 
     /// The state over no terms.
     Empty(Online),
+    /// The state of one value and its place.
+    Located(Online),
     Combine(Combiner),
     /// The same for two vectors.
     CombineLanes(Combiner),
@@ -172,10 +177,13 @@ pub(crate) enum FloatForm {
     CoarseExp,
     CoarseSigmoid,
     CoarseErf,
+    CoarseReciprocalRoot,
     /// Never part of a fused multiply-add.
     RoundedProduct,
     /// The same in f64.
     RoundedDoubleProduct,
+    /// To the nearest bf16, and back.
+    RoundedToBrainFloat,
     Reciprocal,
     /// By a divisor that many elements share.
     SharedQuotient,

@@ -6,8 +6,8 @@
 use super::flatten::{Flat, linear_in, with_exprs};
 use super::{Access, AccessMode, Body, Problem, SizeTest, precision};
 use crate::analysis::loops::{ArgId, Axis, AxisKind, AxisSet, Guard, Nest, Value, ValueOp};
-use crate::graph::Expr;
 use crate::graph::expr::{Atom, Term, Var};
+use crate::graph::{DType, Expr, ReduceOp};
 use crate::target::cuda::{LINE_BYTES, WARP};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -31,7 +31,11 @@ pub(super) struct Packed {
 
 /// The packings worth a variant, best first: the cheapest of all, and if that has conditions the cheapest without.
 pub(super) fn best(problem: Problem, flat: &Flat, axis: usize, ragged: bool) -> Vec<Packed> {
-    let widest = flat.widest(axis);
+    best_up_to(problem, flat, axis, flat.widest(axis), ragged)
+}
+
+/// The same among those of at most `widest` lanes.
+pub(super) fn best_up_to(problem: Problem, flat: &Flat, axis: usize, widest: i64, ragged: bool) -> Vec<Packed> {
     let extent = &flat.nest.axes[axis].extent;
     let ragged = ragged && !extent.never_exceeds(&(4 * widest).into());
     let widths = std::iter::successors(Some(widest), |width| (*width > 1).then_some(width / 2));
@@ -108,8 +112,10 @@ pub(super) fn pack(problem: Problem, flat: &Flat, axis: usize, packing: LanePack
         .zip(&flat.stores)
         .map(|(store, access)| {
             let Some(scatter) = store.scatter else { return settle(access, store.arg, &store.offset, &[]) };
-            // Every lane of a scatter stores, and only whole vectors that replace can do so at once.
-            let is_whole = scatter.atomic.is_none() && scatter.only_if.is_none_or(|id| !per_lane[id]);
+            // Every lane of a scatter stores, and only whole vectors that replace, or add floats, can do so at once.
+            let adds_floats = scatter.atomic == Some(ReduceOp::Sum) && nest.values[store.value].dtype == DType::F32;
+            let is_whole =
+                (scatter.atomic.is_none() || adds_floats && !ragged) && scatter.only_if.is_none_or(|id| !per_lane[id]);
             let settled = is_whole.then(|| settle(access, store.arg, &store.offset, &[]));
             let singly =
                 Access { form: if width > 1 { AccessMode::Lanes } else { AccessMode::Single }, ..access.clone() };

@@ -15,9 +15,11 @@ const MOST_ELEMENTS: i64 = 32;
 pub(super) fn pieces(nest: &Nest) -> Vec<Nest> {
     const MOST_GUARDS: usize = 6;
     let guards = nest.values.iter().filter(|value| matches!(value.op, ValueOp::Inside(_))).count();
-    let pieces = (guards > 0 && nest.reduced_axes().is_empty()).then(|| nest.pieces());
+    let pieces = (guards > 0 && !nest.scans()).then(|| nest.pieces());
     pieces
-        .filter(|pieces| pieces.len() == 1 || guards > MOST_GUARDS && !pieces.is_empty())
+        .filter(|pieces| {
+            pieces.len() == 1 || guards > MOST_GUARDS && nest.reduced_axes().is_empty() && !pieces.is_empty()
+        })
         .unwrap_or_else(|| vec![nest.clone()])
 }
 

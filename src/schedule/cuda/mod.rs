@@ -17,13 +17,16 @@ mod lanes;
 mod lower;
 mod map;
 mod matrix;
+mod patch;
 mod planner;
 mod precision;
 mod reduce;
 mod report;
 mod rows;
+mod runs;
 mod siblings;
 mod sizes;
+mod stages;
 mod staging;
 mod tile;
 
@@ -118,7 +121,8 @@ pub(crate) struct Body {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Access {
     pub form: AccessMode,
-    /// Whether it has a cache hint: a load is then the last to leave L2, and a store the first.
+    /// Whether it has a cache hint. A store is then the first to leave L2. A light load is the last to leave it, and a
+    /// heavy one passes L1 by.
     pub hinted: bool,
     /// It moves about as many elements as the nest has positions.
     pub heavy: bool,
@@ -136,11 +140,24 @@ pub(crate) enum AccessMode {
     Staged(usize),
     /// A row's result, which stays in a register for the variants that follow in turn.
     Carried,
+    /// One lane of a vector that several accesses of a patch make up.
+    InRun(Run),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Run {
+    pub start: Expr,
+    pub width: i64,
+    pub lane: i64,
+    /// The number of the first load, or store, that belongs to it.
+    pub first: usize,
 }
 
 pub(crate) enum Skeleton {
     /// One axis; slots lie a block apart.
     Map,
+    /// One axis, which numbers the patches. A thread has one, and a guarded load gives zero where its guards fail.
+    Patch(Patch),
     /// Axes: row, position in the row.
     Reduce(Reduce),
     /// Axes: outer, a, b. Lanes run along b.
@@ -148,6 +165,13 @@ pub(crate) enum Skeleton {
     /// On tensor cores. The variant's body is then the epilogue.
     Attention(Box<matrix::AttentionTiles>),
     Product(Box<matrix::ProductTiles>),
+}
+
+pub(crate) struct Patch {
+    /// Its positions along each axis of the nest that it was made from.
+    pub sides: Vec<i64>,
+    /// The blocks that a multiprocessor has registers for, as an estimate.
+    pub resident: i64,
 }
 
 /// A team of threads shares each row.

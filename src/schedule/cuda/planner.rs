@@ -1,15 +1,18 @@
 //! Takes a kernel's loop trees apart into flat nests, and gives each its variants.
 
 use super::{AccessMode, Job, Joint, Problem, Reduce, Residence, Schedule, SizeTest, Skeleton, Variant};
-use super::{joint, map, matrix, reduce, sizes, tile};
+use super::{joint, map, matrix, patch, reduce, sizes, tile};
 use crate::analysis::loops::{Arg, ArgId, AxisSet, Nest, Outline, ValueOp};
 use crate::graph::{Expr, Ranges};
 use crate::schedule::{Failure, Kernel};
-use crate::target::cuda::{Cuda, VECTOR_BYTES};
+use crate::target::cuda::{Cuda, KEPT_L2_BYTES, VECTOR_BYTES};
 use std::sync::Arc;
 
 /// Threads past the end of a nest still form positions, which must fit too.
 const MOST_NARROW_INDEX: i64 = i32::MAX as i64 - (1 << 24);
+
+/// No cache keeps enough of a larger table to matter.
+const HUGE_TABLE_BYTES: i64 = 4 * KEPT_L2_BYTES;
 
 pub(super) struct SkeletonSearch<'a> {
     pub gpu: &'a Cuda,
@@ -27,7 +30,10 @@ pub(crate) fn plan(kernel: &Kernel, ranges: &Ranges, gpu: &Cuda, strict_rounding
     let mut jobs = planner.matrix_jobs(&products)?;
     for nest in others.into_iter().map(Nest::without_short_loops) {
         match nest.outline() {
-            Outline::Flat => flat.push(nest),
+            Outline::Flat => match planner.in_stages(&nest) {
+                Some(job) => jobs.push(job),
+                None => flat.push(nest),
+            },
             Outline::Siblings => jobs.push(planner.siblings(&nest)),
             Outline::AcrossRows => jobs.push(planner.across_rows(&nest)),
         }
@@ -93,7 +99,11 @@ impl SkeletonSearch<'_> {
             }
             _ => reduce::variants(problem),
         };
-        reachable(problem, &problem.narrow_offsets(), fast, plain)
+        let fits = problem.narrow_offsets();
+        let mut variants = reachable(problem, &fits, fast, plain);
+        let Some(patch) = patch::faster_than(problem, &variants[0]) else { return variants };
+        let plain = variants.pop().expect("the last variant serves every address");
+        reachable(problem, &fits, vec![patch], plain)
     }
 }
 
@@ -152,6 +162,7 @@ fn reachable(problem: Problem, fits: &[SizeTest], fast: Vec<Variant>, mut plain:
 
 impl Variant {
     /// A broadcast table too large for L1 is kept in L2 while the large tensors stream past it.
+    /// Rows that are pooled from a huge table take no room in L1.
     /// Evicting results early is slower, except beside a gather, whose rows it spares, and for rows in shared memory.
     fn hint_caches(&mut self, Problem { args, gpu, .. }: Problem) {
         let holds_rows = matches!(&self.skeleton, Skeleton::Reduce(Reduce { residence: Residence::Shared(_), .. }));
@@ -159,12 +170,15 @@ impl Variant {
         let gathers = loads.any(|(value, access)| {
             access.heavy && !matches!(access.form, AccessMode::Staged(_)) && !value.op.operands().is_empty()
         });
+        let stores_much = self.body.stores.iter().any(|access| access.heavy);
         for (value, access) in self.body.nest.values.iter().zip(&mut self.body.loads) {
             let ValueOp::Load { arg, .. } = value.op else { continue };
             let size = value.dtype.bytes() as i64;
             let bytes = args[arg].elements.as_const().map(|elements| elements * size);
             let is_table = bytes.is_some_and(|bytes| (gpu.l1_bytes..gpu.streamed_bytes).contains(&bytes));
-            access.hinted = is_table && !access.heavy && size * self.body.width == VECTOR_BYTES;
+            let is_huge = bytes.is_some_and(|bytes| bytes > HUGE_TABLE_BYTES);
+            let is_pooled = is_huge && !value.op.operands().is_empty() && !stores_much;
+            access.hinted = if access.heavy { is_pooled } else { is_table } && size * self.body.width == VECTOR_BYTES;
         }
         for (store, access) in self.body.nest.stores.iter().zip(&mut self.body.stores) {
             let bytes = &args[store.arg].elements * args[store.arg].dtype.bytes() as i64;

@@ -3,7 +3,7 @@
 use super::flatten::{Flat, accesses, flatten, listed};
 use super::sizes::SizeTable;
 use super::{AccessMode, Accumulator, Body, Pass, Problem, Reduce, Residence, Skeleton, Variant, columns, rows};
-use crate::analysis::loops::{AxisKind, LONGEST_RUN, Nest, Reducer, ValueId, ValueOp};
+use crate::analysis::loops::{AxisKind, LONGEST_RUN, Nest, Reducer, Value, ValueId, ValueOp};
 use crate::graph::Expr;
 use crate::target::cuda::{Cuda, VECTOR_BYTES};
 
@@ -13,7 +13,7 @@ pub(super) const POSITION: usize = 1;
 
 /// The fast variants and the plain one.
 pub(super) fn variants(problem: Problem) -> (Vec<Variant>, Variant) {
-    let online = problem.nest.online();
+    let online = online(problem.nest);
     let nest = problem.nest;
     let bytes = contiguous_bytes(problem);
     let groups = [(nest.outer_axes(), AxisKind::Kept), (nest.reduced_axes(), AxisKind::ROW)].map(|(axes, kind)| {
@@ -33,10 +33,17 @@ pub(super) fn variants(problem: Problem) -> (Vec<Variant>, Variant) {
     }
 }
 
+/// The nest with as few passes as can be, for rows that are not held.
+pub(super) fn online(nest: &Nest) -> Nest {
+    nest.with_online_places().online()
+}
+
 impl Pass {
     /// The values that it feeds to its reductions or stores.
     pub fn roots(&self, nest: &Nest) -> Vec<ValueId> {
-        let terms = self.reductions.iter().map(|&id| nest.values[id].op.operands()[0]);
+        let inputs = |&id: &ValueId| nest.values[id].op.operands().into_iter().enumerate();
+        let is_input = |&(at, operand): &(usize, ValueId)| at == 0 || !nest.is_reduction(operand);
+        let terms = self.reductions.iter().flat_map(inputs).filter(is_input).map(|(_, operand)| operand);
         terms.chain(self.stores.iter().flat_map(|&store| nest.stores[store].operands())).collect()
     }
 }
@@ -77,15 +84,20 @@ impl Reduce {
 
 /// By axis: the bytes, for each position, that are contiguous along it.
 pub(super) fn contiguous_bytes(problem: Problem) -> Vec<i64> {
-    let nest = problem.nest;
-    let (loads, stores) = accesses(problem);
-    let mut bytes = vec![0; nest.axes.len()];
-    for (offset, size) in (Flat { nest: nest.clone(), loads, stores }).heavy() {
-        if let Some(axis) = nest.strides(offset).strides.iter().rposition(|stride| stride.is(1) || stride.is(-1)) {
+    let mut bytes = vec![0; problem.nest.axes.len()];
+    for (strides, size) in heavy_strides(problem) {
+        if let Some(axis) = strides.iter().rposition(|stride| stride.is(1) || stride.is(-1)) {
             bytes[axis] += size;
         }
     }
     bytes
+}
+
+/// For each heavy access, its stride along each axis and the size of its elements.
+pub(super) fn heavy_strides(problem: Problem) -> Vec<(Vec<Expr>, i64)> {
+    let (loads, stores) = accesses(problem);
+    let flat = Flat { nest: problem.nest.clone(), loads, stores };
+    flat.heavy().map(|(offset, size)| (problem.nest.strides(offset).strides, size)).collect()
 }
 
 /// The walks along a row. With `held`, what one computes for another stays in registers.
@@ -113,10 +125,16 @@ pub(super) fn passes(body: &Body, held: bool) -> Vec<Pass> {
         pass.implied = pass.reductions.iter().filter_map(|&id| Some((implied_by(nest, id)?, id))).collect();
         pass.reductions.retain(|id| !pass.implied.iter().any(|(implied, _)| implied == id));
     }
+    if !held {
+        store_after_last_reads(body, &mut passes);
+    }
     let roots = |pass: &Pass| pass.roots(nest);
+    let has_one_slot = body.slots == 1 && !body.combines();
     let is_load = |id: ValueId| matches!(nest.values[id].op, ValueOp::Load { .. });
+    // With one slot there are registers to spare, and few other loads that would hide a weight's.
+    let is_wanted = |id: ValueId| body.loads[id].heavy || is_load(id) && in_row[id] && has_one_slot;
     let is_early =
-        |id: ValueId| body.loads[id].heavy && before[id] == 0 || matches!(body.loads[id].form, AccessMode::Staged(_));
+        |id: ValueId| is_wanted(id) && before[id] == 0 || matches!(body.loads[id].form, AccessMode::Staged(_));
     let mut done = vec![false; nest.values.len()];
     for at in 0..passes.len() {
         // A stream that only a later pass needs is fetched with the first, so that its latency overlaps.
@@ -135,10 +153,34 @@ pub(super) fn passes(body: &Body, held: bool) -> Vec<Pass> {
     passes
 }
 
+/// Moves each store to the last pass that loads again what it might overwrite, as an update in place does.
+fn store_after_last_reads(body: &Body, passes: &mut [Pass]) {
+    let nest = &body.nest;
+    for at in 1..passes.len() {
+        let read = nest.reached(passes[at].roots(nest), |id| nest.is_reduction(id));
+        let may_overwrite = |store: &mut usize| {
+            let store = &nest.stores[*store];
+            let sources = nest.reached([store.value], |_| false);
+            let is_alike = |id: ValueId| {
+                let Value { op, dtype, .. } = &nest.values[id];
+                matches!(op, ValueOp::Load { offset, .. } if *offset == store.offset)
+                    && *dtype == nest.values[store.value].dtype
+            };
+            !nest.scans()
+                && store.combine.is_none()
+                && nest.value_ids().any(|id| read[id] && sources[id] && is_alike(id))
+        };
+        let late: Vec<usize> = passes[..at].iter_mut().flat_map(|it| it.stores.extract_if(.., may_overwrite)).collect();
+        passes[at].stores.extend(late);
+    }
+}
+
 /// The plain reduction whose result an online one tracks anyway.
 fn implied_by(nest: &Nest, online: ValueId) -> Option<ValueId> {
     match nest.values[online].op {
-        ValueOp::Reduce { reducer: Reducer::ExpSum { max }, .. } => Some(max),
+        ValueOp::Reduce { reducer: Reducer::ExpSum { max: extreme } | Reducer::Place { extreme, .. }, .. } => {
+            Some(extreme)
+        }
         // An infinite sum comes out as NaN, which shows only in a result that does not use the deviation too.
         ValueOp::Reduce { reducer: Reducer::Deviation { sum }, .. } => {
             let uses = nest.stores.iter().map(|store| nest.reached([store.value], |_| false));
@@ -151,7 +193,7 @@ fn implied_by(nest: &Nest, online: ValueId) -> Option<ValueId> {
 /// The bytes of a reduction's running state. Those of [`Nest::online`] hold several floats.
 pub(super) fn state_bytes(nest: &Nest, reduction: ValueId) -> i64 {
     match nest.values[reduction].op {
-        ValueOp::Reduce { reducer: Reducer::ExpSum { .. }, .. } => 8,
+        ValueOp::Reduce { reducer: Reducer::ExpSum { .. } | Reducer::Place { .. }, .. } => 8,
         ValueOp::Reduce { reducer: Reducer::Deviation { .. }, .. } => 16,
         _ => nest.values[reduction].dtype.bytes() as i64,
     }

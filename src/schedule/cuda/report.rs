@@ -1,7 +1,7 @@
 //! A CUDA schedule in words, for the plan and for the head of the kernel's file.
 
 use super::sizes::Known;
-use super::{Access, AccessMode, Body, Job, Joint, Residence, Schedule, Sharing, Size, Skeleton, Variant};
+use super::{Access, AccessMode, Body, Job, Joint, Patch, Residence, Schedule, Sharing, Size, Skeleton, Variant};
 use crate::analysis::loops::{ArgId, ValueOp};
 use crate::graph::Expr;
 use crate::schedule;
@@ -68,10 +68,17 @@ fn text(size: &Expr) -> String {
     Size::shown(size).to_string()
 }
 
+impl Patch {
+    fn sides(&self, between: &str) -> String {
+        self.sides.iter().map(i64::to_string).collect::<Vec<_>>().join(between)
+    }
+}
+
 impl Variant {
     fn title(&self) -> String {
         let skeleton = match &self.skeleton {
             Skeleton::Map => "flat",
+            Skeleton::Patch(patch) => return format!("patches_{}", patch.sides("x")),
             Skeleton::Tile(_) => "tiled",
             Skeleton::Attention(tiles) => return format!("attention_{}x{}", tiles.shape.rows(), tiles.shape.chunk),
             Skeleton::Product(tiles) => return format!("product_{}x{}", tiles.shape.rows(), tiles.shape.columns()),
@@ -93,10 +100,13 @@ impl Variant {
         let extent = |axis: usize| text(&self.body.nest.axes[axis].extent);
         let threads = text(&self.grid.threads);
         let bits = if self.wide { 64 } else { 32 };
-        let on_tensor_cores = |tiles| vec![tiles, format!("threads in a block: {threads}; {bits}-bit offsets")];
+        let in_tiles = |tiles| vec![tiles, format!("threads in a block: {threads}; {bits}-bit offsets")];
         let skeleton = match &self.skeleton {
-            Skeleton::Attention(tiles) => return on_tensor_cores(tiles.tiling(&body.nest)),
-            Skeleton::Product(tiles) => return on_tensor_cores(tiles.tiling(&body.nest)),
+            Skeleton::Attention(tiles) => return in_tiles(tiles.tiling(&body.nest)),
+            Skeleton::Product(tiles) => return in_tiles(tiles.tiling(&body.nest)),
+            Skeleton::Patch(patch) => {
+                return in_tiles(format!("{} patches of {}, one to each thread", extent(0), patch.sides(" x ")));
+            }
             Skeleton::Map => format!("flat loop over {} elements", extent(0)),
             Skeleton::Tile(tile) => format!(
                 "tiles of {} x {} over {} x {} x {}",
@@ -169,9 +179,11 @@ impl Body {
             }
             AccessMode::Staged(_) => ("transposed", "tile", "it is contiguous along another axis than the threads"),
             AccessMode::Vector(_) if access.hinted => {
-                ("contiguous", "vectors", "aligned, with a hint so that L2 keeps what is read again")
+                ("contiguous", "vectors", "aligned, with a hint so that the caches keep what is read again")
             }
-            AccessMode::Vector(_) => ("contiguous", "vectors", "a thread's elements are neighbours, and aligned"),
+            AccessMode::Vector(_) | AccessMode::InRun(_) => {
+                ("contiguous", "vectors", "a thread's elements are neighbours, and aligned")
+            }
             AccessMode::Lanes => ("strided", "elements", "a thread's elements are not one aligned vector"),
             AccessMode::Single if self.width > 1 => {
                 ("broadcast", "elements", "a thread's neighbouring elements share it")

@@ -110,13 +110,16 @@ fn slots_to_hold(gpu: &Cuda, body: &Body) -> i64 {
 }
 
 pub(super) fn in_registers(gpu: &Cuda, Packed { mut body, mut when, aligned }: Packed) -> Option<Variant> {
-    let passes = reduce::passes(&body, true);
     let fixed = vectors(&body).as_const();
-    let holds_nothing = passes.len() == 1 && !body.combines();
-    if holds_nothing && fixed.is_none() || fixed.is_some_and(|vectors| vectors > 1 << 20) {
+    if fixed.is_some_and(|vectors| vectors > 1 << 20) {
         return None;
     }
     body.slots = slots_to_hold(gpu, &body);
+    let passes = reduce::passes(&body, true);
+    let holds_nothing = passes.len() == 1 && !body.combines();
+    if holds_nothing && fixed.is_none() {
+        return None;
+    }
     let mut sizes = SizeTable::default();
     let length = body.nest.axes[POSITION].extent.clone();
     let room = MOST_HOLDING_THREADS * body.slots * body.width - body.most_shift();

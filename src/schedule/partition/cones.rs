@@ -33,7 +33,7 @@ pub(super) enum Anchor {
     /// A matrix unit reads it, through views at most, unless the two are parts of a chain.
     Matrix,
     ControlEdge,
-    /// It is written over another tensor, so it cannot be computed again for a reader in the same kernel.
+    /// It is written over another tensor, so a reader in the same kernel can compute it again only in step with that.
     InPlace,
     /// The back end wants no reader in the kernel that writes it.
     Cut,

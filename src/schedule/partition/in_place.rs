@@ -5,6 +5,7 @@ use super::prepare::copy;
 use super::storage;
 use crate::graph::{Graph, Node, NodeId, Op};
 use crate::schedule::Failure;
+use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 
 /// For a [prepared](super::prepared) graph. It fails if an alias cannot be honoured.
@@ -31,6 +32,13 @@ pub(in crate::schedule) fn in_place(graph: Graph) -> Result<Graph, Failure> {
 pub(super) fn overwriters(graph: &Graph) -> Vec<NodeId> {
     let scatters = ids(graph).filter(|&id| is_scatter(&graph[id]));
     scatters.chain(aliases(graph).map(|(result, old)| first_writer(graph, result, old))).collect()
+}
+
+/// Those of them that write every element, each with the input that it replaces.
+pub(super) fn whole_updates(graph: &Graph) -> FxHashMap<NodeId, NodeId> {
+    let is_last = |&(result, old): &(NodeId, NodeId)| first_writer(graph, result, old) == storage(graph, result);
+    let updates = aliases(graph).filter(is_last).map(|(result, old)| (storage(graph, result), old));
+    updates.filter(|(new, _)| !is_scatter(&graph[*new])).collect()
 }
 
 fn ids(graph: &Graph) -> impl DoubleEndedIterator<Item = NodeId> + use<> {

@@ -11,17 +11,22 @@ mod excerpt;
 mod factors;
 mod fingerprint;
 mod in_place;
+mod memory_order;
 mod merge;
+mod overwriting;
 mod prepare;
 mod prices;
 mod quantised;
 mod regroup;
+mod resampling;
+mod rewrite;
 mod scales;
 mod settle;
 mod shapes;
 mod straddles;
 mod unit;
 mod verdict;
+mod walks;
 mod weight_layout;
 
 use super::{Backend, Failure, KernelSettings};
@@ -82,7 +87,7 @@ pub(crate) struct Fusion {
 
 impl Fusion {
     pub fn choices(&self) -> Choices<'_> {
-        Choices { library_calls: &self.library_calls, is_deterministic: self.deterministic }
+        Choices { library_calls: &self.library_calls, is_deterministic: self.deterministic, adds_i64: false }
     }
 
     /// Whether a product of this node may share a kernel with a softmax and another product, be they its own.

@@ -2,8 +2,9 @@
 //! dense, and no node has more operands than a kernel can take.
 
 use super::dots::{self, Way};
-use super::{Fusion, MOST_TENSORS, factors, scales, storage};
+use super::{Fusion, MOST_TENSORS, factors, memory_order, resampling, scales, storage};
 use crate::analysis::cost::Rates;
+use crate::graph::expand::Choices;
 use crate::graph::{Expr, Graph, Node, NodeId, Op};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
@@ -21,8 +22,14 @@ pub(in crate::schedule) struct Prepared {
 
 /// The calls in `unchained` are not taken for parts of attention.
 pub(in crate::schedule) fn prepared(source: &Graph, fusion: &Fusion, rates: &Rates, unchained: &[NodeId]) -> Prepared {
-    let expanded = source.expanded(fusion.choices(), rates.scanned_axes, rates.most_weights_held);
+    let is_free = rates.has_free_addressing && fusion.enabled;
+    let resampled = is_free.then(|| resampling::as_views(source)).flatten();
+    let source = resampled.as_ref().unwrap_or(source);
+    let choices = Choices { adds_i64: rates.adds_i64, ..fusion.choices() };
+    let expanded = source.expanded(choices, rates.scanned_axes, rates.most_weights_held);
     let source = expanded.as_ref().unwrap_or(source);
+    let reordered = is_free.then(|| memory_order::in_memory_order(source)).flatten();
+    let source = reordered.as_ref().unwrap_or(source);
     let mut graph = source.clone();
     let mut fused_dots = BTreeSet::new();
     let mut in_chains = FxHashMap::default();

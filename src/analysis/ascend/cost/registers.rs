@@ -207,7 +207,7 @@ impl<'a> VectorWork<'a> {
         }
         // A running form walks its chunk again, after the reduction that it follows.
         let (again, updating) = match reducer {
-            Reducer::Plain(_) => (0.0, 0.0),
+            Reducer::Plain(_) | Reducer::Place { .. } => (0.0, 0.0),
             Reducer::ExpSum { .. } => (2.0 * costs.vector_simple + costs.vector_slow, 4.0 * costs.vector_slow),
             Reducer::Deviation { .. } => (3.0 * costs.vector_simple, 10.0 * costs.vector_slow),
         };

@@ -124,6 +124,7 @@ impl PlaneLowering<'_> {
                 let terms = self.b.exp_of_difference(term.word(), shift);
                 (ReduceOp::Sum, self.b.fold(ReduceOp::Sum, terms, nest.reduced_axes()).into())
             }
+            Reducer::Place { .. } => unreachable!("only CUDA finds places online"),
             Reducer::Deviation { sum } => (ReduceOp::Sum, self.added_deviation(term.word(), sum, &running).into()),
         };
         let after = self.b.combine(op.combiner(dtype), &before, &chunk, dtype);

@@ -6,6 +6,7 @@ mod frame;
 mod held;
 mod map;
 mod matrix;
+mod patch;
 mod product;
 mod reduce;
 mod running;
@@ -138,6 +139,7 @@ impl Lowering<'_> {
 fn skeleton(variant: &Variant, context: &Context) -> Vec<Stmt> {
     match &variant.skeleton {
         Skeleton::Map => map::body(variant, context),
+        Skeleton::Patch(_) => patch::body(variant, context),
         Skeleton::Reduce(reduce) => reduce::body(variant, reduce, context),
         Skeleton::Tile(tile) => tile::body(variant, tile, context),
         Skeleton::Attention(tiles) => attention::body(variant, tiles, context),

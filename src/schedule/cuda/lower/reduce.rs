@@ -13,10 +13,13 @@ use crate::schedule::cuda::ir::{Formula, LocalType, Loop, Operation, Stmt};
 use crate::schedule::cuda::reduce::{POSITION, ROW};
 use crate::schedule::cuda::{Pass, Reduce, Residence, Variant};
 use crate::schedule::ir::IndexOp;
+use crate::schedule::unroll::Unroll;
 
 const AXES: [&str; 2] = ["row", "col"];
 /// The first of the rows that the block has now.
 pub(super) const FIRST_ROW: &str = "first_row";
+/// Few threads merge the parts of split rows, so each must wait for several at once.
+const PARTS_IN_FLIGHT: i64 = 4;
 const HAS_ROW: &str = "has_row";
 
 pub(super) struct Rows<'a> {
@@ -186,7 +189,11 @@ impl<'a> Rows<'a> {
         let phase_is = |op: CompareOp| local(PHASE).compare(op, number as i64);
         let merges = states.iter().map(|state| state.take_part(values, "part")).collect();
         let parts = Loop::new("parts", "part", Expr::symbol(MEMBER), sizes.bound(&self.reduce.parts), merges);
-        let parts = Stmt::Loop(Loop { step: sizes.bound(&self.reduce.team), ..parts });
+        let parts = Stmt::Loop(Loop {
+            step: sizes.bound(&self.reduce.team),
+            unroll: Some(Unroll::By(PARTS_IN_FLIGHT)),
+            ..parts
+        });
         let leaving =
             Stmt::when(Formula::all(self.leads()), states.iter().map(|it| it.leave_own_part(values)).collect());
 

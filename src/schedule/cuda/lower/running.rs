@@ -3,7 +3,7 @@
 use super::values::Values;
 use super::{LANE, MEMBER, OWN_PART, SLOT_COUNTER, act, local};
 use crate::analysis::loops::{Reducer, ValueId, ValueOp};
-use crate::graph::{BinaryOp, DType};
+use crate::graph::{BinaryOp, DType, ReduceOp};
 use crate::schedule::cuda::ir::{Combiner, Formula, LocalType, Online, Operation, Place, Record, Stmt};
 use crate::schedule::cuda::{Accumulator, Reduce};
 
@@ -24,6 +24,8 @@ pub(super) struct Running {
 /// How the terms of one step reach the state.
 pub(super) enum Intake {
     OneByOne,
+    /// The same, each with this value for its place.
+    Located(Online, ValueId),
     /// A float sum over so many steps that it carries its rounding error from each to the next.
     Compensated,
     /// An online reduction takes them together, from a vector in which the current one has this place.
@@ -46,7 +48,7 @@ impl Running {
     pub fn take(&self, term: Formula, counts: Formula) -> Vec<Stmt> {
         let counts = Formula::all([self.only_if.clone(), counts]);
         match &self.intake {
-            Intake::OneByOne => {
+            Intake::OneByOne | Intake::Located(..) => {
                 let state = self.own_share("");
                 let next = Formula::own(Operation::Combine(self.combiner), [state.read(), term]);
                 vec![Stmt::only_if(counts, Stmt::Assign(state, next))]
@@ -97,11 +99,16 @@ impl<'a> RowState<'a> {
             Reducer::Plain(op) => (Combiner::Plain(op), values.type_of(id), Formula::Const(op.start(value.dtype))),
             Reducer::ExpSum { .. } => online(Online::ExpSum),
             Reducer::Deviation { .. } => online(Online::Spread),
+            Reducer::Place { extreme, .. } => match body.nest.values[extreme].op {
+                ValueOp::Reduce { reducer: Reducer::Plain(ReduceOp::Max), .. } => online(Online::Highest),
+                _ => online(Online::Lowest),
+            },
         };
         let lane = if body.width == 1 { 0.into() } else { local(LANE) };
-        let intake = match combiner {
-            Combiner::Online(_) if reduce.columns => Intake::Together(local(SLOT_COUNTER)),
-            Combiner::Online(_) => Intake::Together(local(SLOT_COUNTER) * body.width + lane.clone()),
+        let intake = match (combiner, reducer) {
+            (Combiner::Online(online), Reducer::Place { place, .. }) => Intake::Located(online, place),
+            (Combiner::Online(_), _) if reduce.columns => Intake::Together(local(SLOT_COUNTER)),
+            (Combiner::Online(_), _) => Intake::Together(local(SLOT_COUNTER) * body.width + lane.clone()),
             _ if value.is_float_sum() && reduce.has_long_walks(body) => Intake::Compensated,
             _ => Intake::OneByOne,
         };
@@ -136,7 +143,7 @@ impl<'a> RowState<'a> {
             Stmt::variable(self.running.part(suffix), kind, None)
         };
         match self.running.intake {
-            Intake::OneByOne | Intake::Collected(_) => Vec::new(),
+            Intake::OneByOne | Intake::Located(..) | Intake::Collected(_) => Vec::new(),
             Intake::Compensated => vec![self.started("_step")],
             Intake::Together(_) => vec![collected("_terms", DType::F32), collected("_counted", DType::Bool)],
         }
@@ -145,7 +152,7 @@ impl<'a> RowState<'a> {
     pub fn after_step(&self, values: &Values) -> Option<Stmt> {
         let running = &self.running;
         match running.intake {
-            Intake::OneByOne | Intake::Collected(_) => None,
+            Intake::OneByOne | Intake::Located(..) | Intake::Collected(_) => None,
             Intake::Compensated => {
                 Some(act(Operation::AddCompensated, ["", "_excess", "_step"].map(|it| local(&running.part(it)))))
             }

@@ -3,7 +3,7 @@
 //! A load that waits for another's index goes in a later round. Only loads outlive their loop.
 
 use super::frame::RowFrame;
-use super::running::Running;
+use super::running::{Intake, Running};
 use super::values::Values;
 use super::{LANE, SLOT_COUNTER, act, local};
 use crate::analysis::loops::{ValueId, ValueOp};
@@ -43,8 +43,10 @@ impl Values<'_> {
     pub fn segment(&mut self, frame: &RowFrame, goals: &[Goal]) -> Vec<Stmt> {
         let mut roots: Vec<ValueId> = goals.iter().map(|goal| self.operand_of(goal)).collect();
         for goal in goals {
-            if let Goal::Store(at) = *goal {
-                roots.extend(self.body.nest.stores[at].addressing());
+            match *goal {
+                Goal::Store(at) => roots.extend(self.body.nest.stores[at].addressing()),
+                Goal::Feed(&Running { intake: Intake::Located(_, place), .. }) => roots.push(place),
+                _ => {}
             }
         }
         let mut stmts = Vec::new();
@@ -110,7 +112,13 @@ impl Values<'_> {
             Goal::Keep(_) => {}
             Goal::Store(at) => self.store(frame, at, value, work),
             Goal::Feed(running) => {
-                running.take(value, frame.counted.lane()).into_iter().for_each(|it| work.add(self.body.width > 1, it));
+                let term = match running.intake {
+                    Intake::Located(online, place) => {
+                        Formula::own(Operation::Located(online), [value, self.get(place)])
+                    }
+                    _ => value,
+                };
+                running.take(term, frame.counted.lane()).into_iter().for_each(|it| work.add(self.body.width > 1, it));
             }
         }
     }

@@ -10,15 +10,17 @@ use crate::schedule::cuda::AccessMode;
 use crate::schedule::cuda::ir::{Formula, LocalType, Operation, Place, Stmt};
 
 impl Values<'_> {
-    /// What a store is given. A vector of 16-bit floats takes the floats, since the hardware rounds two at a time.
+    /// What a store is given.
     pub fn stored_operand(&self, at: usize) -> ValueId {
         let id = self.body.nest.stores[at].value;
-        let value = &self.body.nest.values[id];
         let is_vector = matches!(self.body.stores[at].form, AccessMode::Vector(_));
-        match value.op {
-            ValueOp::Cast(wide) if is_vector && value.dtype.is_half() && self.per_slot[id] => wide,
-            _ => id,
-        }
+        self.before_narrowing(id).filter(|_| is_vector && self.per_slot[id]).unwrap_or(id)
+    }
+
+    /// The float that a 16-bit value is rounded from. A vector takes those, since the hardware rounds two at a time.
+    pub fn before_narrowing(&self, id: ValueId) -> Option<ValueId> {
+        let value = &self.body.nest.values[id];
+        if let ValueOp::Cast(wide) = value.op { value.dtype.is_half().then_some(wide) } else { None }
     }
 
     pub fn store(&self, frame: &RowFrame, at: usize, value: Formula, work: &mut SlotWork) {
@@ -28,6 +30,7 @@ impl Values<'_> {
             // Every thread of the team has the value, and needs it again.
             AccessMode::Carried => return work.after_lanes.push(Stmt::Assign(self.context.carried(store.arg), value)),
             AccessMode::Staged(stage) => (self.staged_element(*stage), self.body.width > 1),
+            AccessMode::InRun(_) => unreachable!("a patch lowers its own stores"),
             AccessMode::Lanes => (self.target(store, &store.offset), true),
             AccessMode::Single => (self.target(store, &store.offset), false),
         };
@@ -59,7 +62,8 @@ impl Values<'_> {
             vector = Formula::own(Operation::Narrow(self.body.nest.values[store.value].dtype), [vector]);
         }
         let lanes = (frame.counted == Counted::Some).then(|| local(Counted::LANES));
-        let operation = Operation::Store { is_streamed: self.body.stores[at].hinted };
+        let plain = Operation::Store { is_streamed: self.body.stores[at].hinted };
+        let operation = store.scatter.and_then(|scatter| scatter.atomic).map_or(plain, Operation::Atomic);
         let write = act(operation, [address, vector].into_iter().chain(lanes));
         work.after_lanes.push(Stmt::only_if(self.is_stored(frame, store, frame.counted.slot()), write));
     }

@@ -20,6 +20,8 @@ pub(super) struct Values<'a> {
     /// By stage.
     pub tiles: Vec<StagedTile<'a>>,
     users: Vec<usize>,
+    /// By value: how many others are divided by it.
+    dividends: Vec<usize>,
 }
 
 /// Which lanes of the current slot count.
@@ -57,6 +59,12 @@ impl<'a> Values<'a> {
         let mut users = vec![0; nest.values.len()];
         let operands = nest.values.iter().flat_map(|value| value.op.operands());
         operands.chain(nest.stores.iter().map(|store| store.value)).for_each(|operand| users[operand] += 1);
+        let mut dividends = vec![0; nest.values.len()];
+        for value in &nest.values {
+            if let ValueOp::Binary(BinaryOp::Div, _, divisor) = value.op {
+                dividends[divisor] += 1;
+            }
+        }
         let known_from_the_start = |id: ValueId| match nest.values[id].op {
             ValueOp::Const(value) => Some(Formula::Const(value)),
             ValueOp::Load { arg, .. } if body.loads[id].form == AccessMode::Carried => {
@@ -72,6 +80,7 @@ impl<'a> Values<'a> {
             per_slot: nest.variation().iter().map(|axes| axes.meets(slot_axes)).collect(),
             tiles: Vec::new(),
             users,
+            dividends,
         }
     }
 
@@ -104,7 +113,7 @@ impl<'a> Values<'a> {
         Place::element(self.context.memory(arg), self.index(offset))
     }
 
-    fn holds(&self, guards: &[Guard]) -> Formula {
+    pub fn holds(&self, guards: &[Guard]) -> Formula {
         Formula::all(guards.iter().map(|guard| self.index(&guard.coordinate).inside(self.index(&guard.extent))))
     }
 
@@ -128,7 +137,16 @@ impl<'a> Values<'a> {
             &ValueOp::Compare(op, a, b) => self.get(a).compare(op, self.get(b)),
             &ValueOp::Select(condition, a, b) => self.get(condition).select(self.get(a), self.get(b)),
             &ValueOp::Reinterpret(a) => Formula::reinterpret(value.dtype, self.get(a)),
-            &ValueOp::Cast(a) => Formula::cast(nest.values[a].dtype, value.dtype, self.get(a)),
+            &ValueOp::Cast(a) => self.cast(a, value.dtype),
+        }
+    }
+
+    fn cast(&self, source: ValueId, to: DType) -> Formula {
+        let from = self.body.nest.values[source].dtype;
+        let unrounded = self.before_narrowing(source).and_then(|wide| self.known[wide].clone());
+        match unrounded {
+            Some(wide) if from == DType::BF16 && to == DType::F32 => float(FloatForm::RoundedToBrainFloat, [wide]),
+            _ => Formula::cast(from, to, self.get(source)),
         }
     }
 
@@ -148,7 +166,10 @@ impl<'a> Values<'a> {
         let is_strict = self.context.strict_rounding;
         // A product that is used twice must be the same number both times.
         let may_contract = !is_strict && self.users[id] == 1;
-        let shares_divisor = !is_strict && self.per_slot[id] && !self.per_slot[second];
+        let shares_divisor = !is_strict && (self.per_slot[id] && !self.per_slot[second] || self.dividends[second] > 1);
+        if let Some(square) = self.reciprocal_root_of(id) {
+            return float(FloatForm::CoarseReciprocalRoot, [square]);
+        }
         match (op, dtype) {
             (BinaryOp::Mul, DType::F32) if !may_contract => float(FloatForm::RoundedProduct, [a, b]),
             (BinaryOp::Mul, DType::F64) if !may_contract => float(FloatForm::RoundedDoubleProduct, [a, b]),
@@ -163,6 +184,14 @@ impl<'a> Values<'a> {
         }
     }
 
+    /// `x`, if the value is a coarse `1 / sqrt(x)`.
+    fn reciprocal_root_of(&self, id: ValueId) -> Option<Formula> {
+        let op = |id: ValueId| &self.body.nest.values[id].op;
+        let &ValueOp::Binary(BinaryOp::Div, one, root) = op(id) else { return None };
+        let (ValueOp::Const(one), &ValueOp::Unary(UnaryOp::Sqrt, square)) = (op(one), op(root)) else { return None };
+        self.known[square].clone().filter(|_| one.to_f64() == 1.0 && self.body.coarse[id])
+    }
+
     fn load(&self, id: ValueId, arg: ArgId, offset: &Expr, holds: Formula, counted: Counted) -> Formula {
         let access = &self.body.loads[id];
         let value = &self.body.nest.values[id];
@@ -171,6 +200,7 @@ impl<'a> Values<'a> {
         let otherwise = Formula::Const(Scalar::from_int(value.dtype, value.dtype.is_float().into()));
         match &access.form {
             AccessMode::Carried => self.get(id),
+            AccessMode::InRun(_) => unreachable!("a patch lowers its own loads"),
             AccessMode::Staged(stage) => self.staged_element(*stage).read(),
             AccessMode::Single | AccessMode::Lanes => holds.select(self.element(arg, offset).read(), otherwise),
             AccessMode::Vector(start) if counted == Counted::Some => {
@@ -185,6 +215,7 @@ impl<'a> Values<'a> {
             AccessMode::Vector(start) => {
                 let address = self.element(arg, start).address();
                 match holds == Formula::TRUE {
+                    true if access.hinted && access.heavy => Formula::own(Operation::LoadOnce(width), [address]),
                     true if access.hinted => Formula::own(Operation::LoadRetained(width), [address]),
                     true => Formula::own(Operation::Load(width), [address]),
                     false => Formula::own(Operation::LoadIf(width), [holds, address, otherwise]),

@@ -10,7 +10,7 @@ use super::cones::{Anchor, Cone};
 use super::dots::{Surroundings, surroundings};
 use super::prices::Prices;
 use super::verdict::{Party, Relation, is_small, judged};
-use super::{Boundary, MOST_NODES, MOST_TENSORS, Rules, Unit, storage};
+use super::{Boundary, MOST_NODES, MOST_TENSORS, Rules, Unit, in_place, overwriting, storage};
 use crate::analysis::lower::Form;
 use crate::graph::ids::id_type;
 use crate::graph::order::needs_first;
@@ -67,6 +67,8 @@ struct Merger<'a, 'p> {
     wide_weights: BTreeMap<NodeId, Vec<NodeId>>,
     /// For each node.
     surroundings: Vec<Surroundings>,
+    /// For each node that replaces all of an input, that input.
+    whole_updates: FxHashMap<NodeId, NodeId>,
 }
 
 /// The units in an order in which they can run, and the reason for each tensor between them.
@@ -85,6 +87,7 @@ pub(super) fn merged(
         rules,
         wide_weights: if prices.rates.widens_weights { weights::wide_weights(graph) } else { BTreeMap::new() },
         surroundings: surroundings(graph),
+        whole_updates: in_place::whole_updates(graph),
         prices,
         cones,
         clusters: Vec::new(),
@@ -257,8 +260,21 @@ impl Merger<'_, '_> {
         let mut both = self.union(into, from)?;
         let sides = [self.clusters[into].side(), self.clusters[from].side()];
         both.unit.form = judged(self.graph, sides, &both.unit, relation, self.prices)?;
+        let updates: Vec<_> =
+            self.read_inside(&both.cones, Anchor::InPlace).map(|new| (new, self.whole_updates[&new])).collect();
+        let rates = &self.prices.rates;
+        if !updates.is_empty() && !overwriting::is_safe(self.graph, &both.unit, &updates, self.rules.fusion, rates) {
+            return Err(Boundary::InPlace);
+        }
         self.replace(into, &[from], both);
         Ok(())
+    }
+
+    /// The roots with this anchor among `cones` that others of them read.
+    fn read_inside<'s>(&'s self, cones: &'s [ConeId], anchor: Anchor) -> impl Iterator<Item = NodeId> + 's {
+        let all = move || cones.iter().map(|&cone| &self.cones[cone]);
+        let pinned = all().filter(move |cone| cone.pin == Some(anchor)).map(|cone| cone.root);
+        pinned.filter(move |root| all().any(|cone| cone.reads.contains(root)))
     }
 
     /// Puts `merged` in the place of cluster `into`, and empties the `others` that it holds.
@@ -303,14 +319,11 @@ impl Merger<'_, '_> {
         let origin = |cluster: &Cluster| &self.graph[self.cones[cluster.cones[0]].root].origin;
         let is_kept_apart = |other: &Cluster| self.rules.keep_apart(origin(&self.clusters[ids[0]]), origin(other));
         let cones: Vec<ConeId> = parts().flat_map(|part| part.cones.iter().copied()).collect();
-        let reads_one = |anchor: Anchor| {
-            let mut pinned = cones.iter().map(|&cone| &self.cones[cone]).filter(|cone| cone.pin == Some(anchor));
-            pinned.any(|cone| parts().any(|part| part.reads.contains(&cone.root)))
-        };
-        if parts().skip(1).any(is_kept_apart) || reads_one(Anchor::Cut) {
+        if parts().skip(1).any(is_kept_apart) || self.read_inside(&cones, Anchor::Cut).next().is_some() {
             return Err(Boundary::Requested);
         }
-        if reads_one(Anchor::InPlace) {
+        let multiplies = parts().any(|part| part.unit.multiplies(self.graph));
+        if self.read_inside(&cones, Anchor::InPlace).any(|new| multiplies || !self.whole_updates.contains_key(&new)) {
             return Err(Boundary::InPlace);
         }
         if parts().flat_map(|part| &part.after).any(inside) {
