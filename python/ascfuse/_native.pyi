@@ -65,7 +65,7 @@ class DeviceModel:
         inputs: list[int],
         outputs: list[int],
         workspace: int,
-        library: Callable[[int, list[int], list[int]], None] | None,
+        library: Callable[[int, list[int], list[int]], list[tuple[int, int]]] | None,
     ) -> None: ...
     def wait(self, stream: int, workspace: int) -> None: ...
 

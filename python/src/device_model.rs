@@ -26,8 +26,8 @@ impl DeviceModel {
         self.0.output_shape(&dims, output).map_err(exception)
     }
 
-    /// `library` takes a call's position in the plan, and the addresses of its operands and of its results. What it
-    /// raises comes out of the launch as it is.
+    /// `library` takes a call's position in the plan, and the addresses of its operands and of its results. It gives
+    /// the position and the address of each output that it has made elsewhere. What it raises comes out of the launch.
     #[allow(clippy::too_many_arguments)]
     fn launch(
         &self,
@@ -39,7 +39,7 @@ impl DeviceModel {
         workspace: usize,
         library: Option<Py<PyAny>>,
     ) -> PyResult<()> {
-        let mut raised = None;
+        let mut raised: Option<PyErr> = None;
         let launched = detached(py, || {
             let inputs: Vec<_> = inputs.into_iter().map(|address| address as *const c_void).collect();
             let outputs: Vec<_> = outputs.into_iter().map(|address| address as *mut c_void).collect();
@@ -54,8 +54,9 @@ impl DeviceModel {
             let Some(library) = &library else { return unsafe { self.0.launch(&launch) } };
             let serve = |call: &DeviceCall| {
                 let arguments = (call.index, addresses(&call.inputs), addresses(&call.outputs));
-                let served = Python::attach(|py| library.call1(py, arguments).map(drop));
-                served.map_err(|error| raised.insert(error).to_string())
+                let served = Python::attach(|py| library.call1(py, arguments)?.extract(py));
+                let moved: Vec<(usize, usize)> = served.map_err(|error| raised.insert(error).to_string())?;
+                moved.into_iter().try_for_each(|(at, address)| unsafe { call.move_output(at, address as *mut c_void) })
             };
             unsafe { self.0.launch_with(&launch, serve) }
         });

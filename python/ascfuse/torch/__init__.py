@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, cast
 
 import torch
@@ -14,8 +15,9 @@ from torch.fx import GraphModule
 from ..compiled import Compiled, Options
 from ..errors import InputError
 from .decompositions import decompositions
-from .program import Program, Settings
-from .regions import inline_regions
+from .passes import prepare_captured
+from .program import Pass, Program, Settings, prepare
+from .replay import Replays
 from .simulator import Estimate, estimates
 
 __all__ = ["Estimate", "backend", "compiled", "estimates", "plans"]
@@ -27,24 +29,33 @@ def backend(
     module: GraphModule, examples: Sequence[Any], options: Mapping[str, Any] | None = None, mode: str | None = None
 ) -> Callable[..., Any]:
     """Compiles a graph that Dynamo has captured, and later its backward pass."""
-    if mode is not None:
-        raise InputError(f"the mode `{mode}` is Inductor's; leave it out, and pass ascfuse's own `options`")
-    settings = settings_of(options or {})
-    inline_regions(module)
+    if mode not in (None, "reduce-overhead"):
+        raise InputError(f"the mode `{mode}` is Inductor's; take `reduce-overhead`, or pass ascfuse's own `options`")
+    settings = settings_of({"replay": True} if mode else options or {})
+    prepare_captured(module)
+    replays = Replays()
 
-    def compile_aten(aten_module: GraphModule, _: Sequence[Any]) -> Program:
+    def compile_aten(which: Pass, aten_module: GraphModule, aten_examples: Sequence[Any]) -> Callable[..., Any]:
+        if which == "inference":
+            prepare(aten_module, settings, is_training=False)
         program = Program(aten_module, settings)
         if program.compiled:
             _compiled.append(program.compiled)
             for warning in program.compiled.warnings:
                 warnings.warn(f"ascfuse: {warning}", stacklevel=1)
-        return program
+        return replays.wrap(program, aten_module, aten_examples, which) if settings.replay else program
 
-    # The minimum cut recomputes cheap operators in the backward pass, where they fuse, instead of storing them.
+    def partition(joint: GraphModule, *arguments: Any, **named: Any) -> Any:
+        prepare(joint, settings, is_training=True)
+        # The minimum cut recomputes cheap operators in the backward pass, where they fuse, instead of storing them.
+        return min_cut_rematerialization_partition(joint, *arguments, **named)
+
     compiler = aot_autograd(
-        fw_compiler=compile_aten,
+        fw_compiler=partial(compile_aten, "forward"),
+        bw_compiler=partial(compile_aten, "backward"),
+        inference_compiler=partial(compile_aten, "inference"),
         decompositions=decompositions(),
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=partition,
         keep_inference_input_mutations=True,
     )
     function: Callable[..., Any] = compiler(module, examples)
@@ -56,7 +67,10 @@ def settings_of(given: Mapping[str, Any]) -> Settings:
     options = {"deterministic": torch.are_deterministic_algorithms_enabled(), **given}
     wait = bool(options.pop("wait", False))
     eager_random = bool(options.pop("eager_random", inductor_config.fallback_random))
-    return Settings(cast(Options, options), wait, eager_random)
+    replay = bool(options.pop("replay", False))
+    if replay and wait:
+        raise InputError("a replayed graph cannot wait for the device; leave out `wait` or `replay`")
+    return Settings(cast(Options, options), wait, eager_random, replay)
 
 
 def compiled() -> list[Compiled]:

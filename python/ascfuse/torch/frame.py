@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map_only
 from .layout import Layout, Placement
 from .nodes import WRITING_IN_PLACE, example_of, is_given, is_item, is_view, label
 from .sizes import Size, evaluate, size_of
-from .translate import ForeignCall, Translation
+from .translate import ForeignCall, Stored, Translation
 
 
 class Sizes:
@@ -66,8 +66,11 @@ class Frame:
 
     def serve(
         self, call: ForeignCall, operands: Sequence[torch.Tensor], results: Sequence[torch.Tensor | None]
-    ) -> None:
-        """Runs `call`. The tensors are the plan's memory, which is only lent; a result that nothing reads is `None`."""
+    ) -> list[torch.Tensor]:
+        """Runs `call`, and gives its adopted results.
+
+        The tensors are the plan's memory, which is only lent. A result that is adopted, or that nothing reads, is `None`.
+        """
         for stored, operand in zip(call.needs.generated, operands, strict=True):
             self.values[stored.node] = self.sizes.place(stored.layout).conform(operand)
         try:
@@ -77,14 +80,16 @@ class Frame:
                 error.add_note(f"ascfuse ran this operator in PyTorch, for the node `{label(call.node)}`")
             raise
 
+        lent = [tensor for tensor in (*operands, *results) if tensor is not None]
+        adopted = [self._adopted(result, lent) for result in call.results if result.is_adopted]
         output = self.outputs.get(call.node)
         if output is not None and memory_of(output) == memory_of(self.values[call.node]):
             self.values[call.node] = output
         elif call.node in self._readers:
-            lent = {memory_of(tensor) for tensor in [*operands, *results] if tensor is not None}
-            self.values[call.node] = tree_map_only(
-                torch.Tensor, lambda it: it.clone() if memory_of(it) in lent else it, self.values[call.node]
-            )
+            if lent:
+                self.values[call.node] = tree_map_only(
+                    torch.Tensor, lambda it: it.clone() if shares_memory(it, lent) else it, self.values[call.node]
+                )
         elif not is_given(call.node):
             del self.values[call.node]
         for stored in call.needs.generated:
@@ -93,6 +98,15 @@ class Frame:
             self._readers[earlier.node] -= 1
             if not self._readers[earlier.node]:
                 del self.values[earlier.node]
+        return adopted
+
+    def _adopted(self, result: Stored, lent: Sequence[torch.Tensor]) -> torch.Tensor:
+        """The result as our kernels expect it, in memory that stays as it is."""
+        value: torch.Tensor = self.value(result.node)
+        placement = self.sizes.place(result.layout)
+        if placement.has_strides(value, placement.stored_strides) and not shares_memory(value, lent):
+            return value
+        return placement.allocate(value.device).copy_(value)
 
     def _compute(self, call: ForeignCall, results: Sequence[torch.Tensor | None]) -> None:
         node = call.node
@@ -112,3 +126,7 @@ class Frame:
 
 def memory_of(tensor: torch.Tensor) -> int | None:
     return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else None
+
+
+def shares_memory(tensor: torch.Tensor, others: Sequence[torch.Tensor]) -> bool:
+    return memory_of(tensor) in map(memory_of, others)

@@ -5,6 +5,7 @@ For CPU tensors the host emulation of CUDA stands in for the GPU.
 
 from collections.abc import Sequence
 from functools import cached_property, lru_cache, partial
+from typing import Any
 
 import torch
 
@@ -26,6 +27,10 @@ class InProcess:
         self._device = device
         # The emulation has no stream, so waiting costs nothing there.
         self._wait = wait or device.place == "sim"
+        positions = {name: position for position, name in enumerate(compiled.plan["outputs"])}
+        self._adopted = [[positions[name] for name in call.adopted_names()] for call in calls]
+        self._unplaced = [0] * sum(map(len, self._adopted))
+        self._released = last_read_before_each_call(compiled.plan, positions)
         # The allocator mostly gives a call the memory that the call before had.
         self._borrowed = lru_cache(maxsize=16 * len(calls))(self._borrow)
 
@@ -38,17 +43,22 @@ class InProcess:
         with device.selected():
             model = self._model
             inputs = [tensor.data_ptr() for tensor in launch.inputs]
-            outputs = [tensor.data_ptr() for tensor in launch.outputs]
+            outputs = [tensor.data_ptr() for tensor in launch.outputs] + self._unplaced
             # The allocator gives this memory out again only to work that comes later on the same stream.
             room = model.workspace_bytes(launch.dims)
             workspace = torch.empty(room, dtype=torch.uint8, device=device.device) if room else None
             address = 0 if workspace is None else workspace.data_ptr()
             stream = device.stream()
-            model.launch(stream, launch.dims, inputs, outputs, address, partial(self._serve, launch.frame))
+            model.launch(stream, launch.dims, inputs, outputs, address, partial(self._serve, launch.frame, {}))
             if self._wait:
                 model.wait(stream, address)
 
-    def _serve(self, frame: Frame, position: int, inputs: list[int], outputs: list[int]) -> None:
+    def _serve(
+        self, frame: Frame, held: dict[int, torch.Tensor], position: int, inputs: list[int], outputs: list[int]
+    ) -> list[tuple[int, int]]:
+        """`held` keeps the adopted results alive, by their positions among the outputs."""
+        for output in self._released[position]:
+            held.pop(output, None)
         call = self._calls[position]
         place = frame.sizes.place
         borrowed = self._borrowed
@@ -57,9 +67,11 @@ class InProcess:
         results = [
             borrowed(at, place(it.layout)) if at else None for it, at in zip(call.results, outputs[1:], strict=True)
         ]
-        frame.serve(call, operands, results)
+        adopted = dict(zip(self._adopted[position], frame.serve(call, operands, results), strict=True))
+        held.update(adopted)
         # The next kernel must not overtake the operator.
         self._device.stream()
+        return [(output, tensor.data_ptr()) for output, tensor in adopted.items()]
 
     def _borrow(self, address: int, placement: Placement) -> torch.Tensor:
         # A later call, which may be outside inference mode, writes to it too.
@@ -67,3 +79,18 @@ class InProcess:
             if not placement.stored_bytes:
                 return placement.allocate(self._device.device)
             return self._device.borrow(address, placement)
+
+
+def last_read_before_each_call(plan: dict[str, Any], positions: dict[str, int]) -> list[list[int]]:
+    """For each library call, the outputs that no step needs any more, but that one did at the call before."""
+    last_needed = {}
+    calls_so_far = 0
+    for step in plan["steps"]:
+        is_call = "library_call" in step
+        work = plan["library_calls"][step["library_call"]] if is_call else plan["kernels"][step["kernel"]]
+        calls_so_far += is_call
+        last_needed.update(dict.fromkeys(work["reads"] + work["writes"], calls_so_far))
+    released: list[list[int]] = [[] for _ in range(calls_so_far + 1)]
+    for name, position in positions.items():
+        released[last_needed.get(name, 0)].append(position)
+    return released

@@ -26,6 +26,9 @@ DTYPES = {
     torch.uint16: "u16",
     torch.uint32: "u32",
     torch.uint64: "u64",
+    # A byte holds the bits, which only a cast looks at.
+    torch.float8_e4m3fn: "u8",
+    torch.float8_e5m2: "u8",
 }
 
 
@@ -106,12 +109,16 @@ class Placement:
     def allocate(self, device: torch.device) -> torch.Tensor:
         return torch.empty_strided(self.shape, self.stored_strides, dtype=self.dtype, device=device)
 
+    def has_strides(self, tensor: torch.Tensor, strides: tuple[int, ...]) -> bool:
+        """Whether a tensor of this shape has them, wherever they matter."""
+        found = tensor.stride()
+        return found == strides or all(
+            size == 1 or a == b for size, a, b in zip(self.shape, strides, found, strict=True)
+        )
+
     def conform(self, tensor: torch.Tensor) -> torch.Tensor:
         """`tensor` with the expected strides. It is copied only if it has others."""
-        if tensor.stride() == self.strides:
-            return tensor
-        axes = list(zip(self.shape, self.strides, tensor.stride(), strict=True))
-        if all(size == 1 or wanted == found for size, wanted, found in axes):
+        if self.has_strides(tensor, self.strides):
             return tensor
         copy = torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=tensor.device)
         # PyTorch refuses to write to an element twice.

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import sympy
 import torch
@@ -14,16 +14,19 @@ from torch.utils._pytree import tree_leaves
 
 from ..compiled import Compiled, Options
 from ..errors import InputError
-from .devices import Device, Gpu
+from .devices import Device, Gpu, is_cuda
 from .frame import Frame, Sizes
 from .in_process import InProcess
 from .launch import Launch
 from .layout import Placement
 from .nodes import example_of
+from .passes import prepare_for_cuda
 from .simulator import Simulator
-from .translate import DOMAIN, Translation
+from .translate import DOMAIN, Translation, Wishes
 
 TOKEN = Placement(torch.uint8, (1,), (1,), (1,))
+
+Pass: TypeAlias = Literal["inference", "forward", "backward"]
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Settings:
     options: Options
     wait: bool
     eager_random: bool
+    replay: bool
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,9 @@ class Program:
         # AOTAutograd then passes the arguments as one list. Its wrappers copy only an instance's attributes.
         self._boxed_call = True
         self._device = device_of(module)
-        self._translation, self.compiled = compile_module(module, self._device, settings)
+        options = self._device.options(settings.options)
+        wishes = Wishes(self._device.device, is_cuda(options.get("target")), settings.eager_random)
+        self._translation, self.compiled = compile_module(module, wishes, options)
         self._prepared = lru_cache(maxsize=256)(self._prepare)
         listed = self.compiled.plan["library_calls"] if self.compiled else []
         self._calls = [self._translation.calls[call["attributes"]["name"]] for call in listed]
@@ -89,6 +95,8 @@ class Program:
         translation = self._translation
         prepared = self._prepared(tuple([source.read(arguments) for source in translation.symbols.sources.values()]))
         frame = Frame(translation, prepared.sizes, arguments, self._readers)
+        # The list is ours to empty, and a recorded graph relies on that.
+        arguments.clear()
         if self._runner:
             self._launch(self._runner, prepared, frame)
         elif self.compiled:
@@ -129,6 +137,13 @@ class Program:
                 values[node] = placement.conform(tensor)
 
 
+def prepare(module: GraphModule, settings: Settings, is_training: bool) -> None:
+    """Changes an ATen graph to suit the libraries of the device that it will run on."""
+    options = device_of(module).options(settings.options)
+    if is_cuda(options.get("target")) and options.get("fuse", True):
+        prepare_for_cuda(module, is_training, may_fold=not options.get("strict_rounding"))
+
+
 def new_seed(device: torch.device) -> torch.Tensor:
     """It is drawn on the device, so that a captured graph gets another at each replay."""
     return torch.empty(1, dtype=torch.int64, device=device).random_()
@@ -151,12 +166,11 @@ def device_of(module: GraphModule) -> Device:
     return Gpu(device) if device.type == "cuda" else Device(device)
 
 
-def compile_module(module: GraphModule, device: Device, settings: Settings) -> tuple[Translation, Compiled | None]:
+def compile_module(module: GraphModule, wishes: Wishes, options: Options) -> tuple[Translation, Compiled | None]:
     """There is nothing to compile in a graph that only makes views."""
-    options = device.options(settings.options)
     withheld: set[str] = set()
     while True:
-        translation = Translation(module, device.device, withheld, settings.eager_random)
+        translation = Translation(module, wishes, withheld)
         if not translation.outputs:
             return translation, None
         try:

@@ -7,7 +7,7 @@ f64, complex, or of a size that depends on data. A token of one byte stands in f
 
 from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -31,6 +31,7 @@ from .nodes import (
     position_of,
     producer,
 )
+from .passes import FOR_LIBRARY
 from .sizes import SYMBOLIC, Symbols, size_of
 from .updates import Update, is_update
 
@@ -45,6 +46,17 @@ class Stored:
 
     node: Node
     layout: Layout
+    is_adopted: bool = False
+    """Whether it is a result of PyTorch's that our kernels read where PyTorch has put it."""
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What a translation depends on, beside the graph."""
+
+    device: torch.device
+    is_for_cuda: bool
+    eager_random: bool
 
 
 @dataclass
@@ -68,13 +80,16 @@ class ForeignCall:
     results: list[Stored] = field(default_factory=list)
     """Those after the token."""
 
+    def adopted_names(self) -> list[str]:
+        return [result_name(result.node) for result in self.results if result.is_adopted]
+
 
 class Translation:
     """One ATen graph as ours. The nodes in `withheld` run in PyTorch, though they could be generated."""
 
-    def __init__(self, module: GraphModule, device: torch.device, withheld: Collection[str], eager_random: bool):
+    def __init__(self, module: GraphModule, wishes: Wishes, withheld: Collection[str]):
         nodes = list(module.graph.nodes)
-        self.device = device
+        self.device = wishes.device
         self.arguments = [node for node in nodes if node.op == "placeholder"]
         self.returned = nodes[-1].args[0]
         self.symbols = Symbols([example_of(node) for node in self.arguments])
@@ -82,7 +97,7 @@ class Translation:
         self.inputs: dict[str, Stored | None] = {}
         """`None` is the seed of the random numbers."""
         self.outputs: dict[str, Stored | None] = {}
-        """`None` is a token."""
+        """`None` is a token. In the plan, the adopted results follow these."""
         self.updated: dict[Node, Node] = {}
         """For each output that is written straight into an argument, that argument."""
         self.late_updates: list[Update] = []
@@ -90,7 +105,8 @@ class Translation:
         self.calls: dict[str, ForeignCall] = {}
         self.nodes_by_label: dict[str, Node] = {}
 
-        self._emitter = Emitter(self.builder, self.symbols, eager_random)
+        self._emitter = Emitter(self.builder, self.symbols, wishes.eager_random, wishes.is_for_cuda)
+        self._adopts = wishes.is_for_cuda
         self._withheld = withheld
         self._terms: dict[Node, dict[int, Term]] = {}
         self._generated: set[Node] = set()
@@ -139,7 +155,7 @@ class Translation:
 
     def _lower(self, node: Node) -> bool:
         lowering = lowering_of(node.target)
-        if lowering is None or node.name in self._withheld:
+        if lowering is None or node.name in self._withheld or node.meta.get(FOR_LIBRARY):
             return False
         example = example_of(node)
         examples = example if isinstance(example, list | tuple) else [example]
@@ -259,7 +275,8 @@ class Translation:
         source = producer(stored.node)
         call = self.calls.get(source.name) or self._leave_to_pytorch(source)
         layout = stored.layout
-        call.results.append(stored)
+        is_made_here = source.target not in WRITING_IN_PLACE and example_of(stored.node).device == self.device
+        call.results.append(replace(stored, is_adopted=self._adopts and is_made_here))
         call.declared.append({"dtype": DTYPES[layout.dtype], "shape": self.symbols.formulas(layout.stored_shape)})
         with self.builder.named(self._label(source)):
             name = result_name(stored.node)
@@ -309,6 +326,9 @@ class Translation:
             if call and call.token.name not in self.outputs:
                 self.builder.output(call.token.name, call.token)
                 self.outputs[call.token.name] = None
+        for call in self.calls.values():
+            for name in call.adopted_names():
+                self.builder.output(name, Value(name))
 
 
 def result_name(node: Node) -> str:

@@ -12,7 +12,7 @@ from .table import Call, aten, lowers
 from .terms import Declined, Number, Term
 
 # With more queries in 16 bits, PyTorch's kernels for a GPU are faster than ours.
-MOST_QUERIES_ON_A_GPU = 128
+MOST_QUERIES_ON_A_GPU = 64
 
 
 def transposed(x: Term) -> Term:

@@ -14,6 +14,8 @@ from .windows import Window, backwards, covered, tap_count, taps, unpadded_attri
 
 # The compiler writes out this many terms of one convolution. A larger depthwise window is a sum of bands of its rows.
 MOST_TAPS_IN_A_BAND = 32
+# On CUDA it writes out a reduction of this many, so such a window is better left whole.
+MOST_TAPS_ON_CUDA = 64
 MOST_TAPS = 128
 
 
@@ -35,6 +37,8 @@ def depthwise(x: Term, weights: Term, bias: Term | None, windows: Sequence[Windo
     if height == 0 or tap_count(windows) > MOST_TAPS:
         raise Declined
     x = covered(x, windows, 0).widened()
+    if x.emitter.is_for_cuda and tap_count(windows) <= MOST_TAPS_ON_CUDA:
+        height = rows.size
     sums = []
     for first in range(0, rows.size, height):
         band = replace(rows, size=min(height, rows.size - first))

@@ -43,6 +43,14 @@ def given_indices(indices: Sequence[Term | None]) -> dict[int, Term]:
     return given
 
 
+def is_grid(given: dict[int, Term]) -> bool:
+    """Whether neighbouring axes have an index each that runs along its own axis of the result, as in `x[i[:, None], j]`."""
+    count = len(given)
+    shapes = [(1,) * (count - index.rank) + index.shape for index in given.values()]
+    runs_alone = all(size == 1 for own, shape in enumerate(shapes) for at, size in enumerate(shape) if at != own)
+    return runs_alone and max(given) - min(given) + 1 == count and all(len(shape) == count for shape in shapes)
+
+
 @lowers(aten.index.Tensor, aten._unsafe_index.Tensor)
 def index(call: Call, x: Term, indices: Sequence[Term | None]) -> Term:
     """For `x[:, i, j]`, the indexed axes are merged, and one gather reads them at `i * columns + j`."""
@@ -50,6 +58,10 @@ def index(call: Call, x: Term, indices: Sequence[Term | None]) -> Term:
     axes = list(given)
     if len(axes) == 1:
         return x.gather(axes[0], given[axes[0]])
+    if is_grid(given):
+        for axis, positions in given.items():
+            x = x.gather(axis, positions.reshape([math.prod(positions.shape)]))
+        return x
 
     position = given[axes[0]].wrapped(x.shape[axes[0]])
     for axis in axes[1:]:

@@ -9,7 +9,11 @@ from ..sizes import Size
 from .indexing import at_least_a_vector
 from .pointwise import countable
 from .table import Call, aten, lowers
-from .terms import Term
+from .terms import Declined, Term
+
+# On a GPU, PyTorch's radix sort beats our merge sort, which takes over above this many picks, unless the rows are short.
+MOST_PICKS_ON_A_GPU = 8
+MOST_SORTED_ON_A_GPU = 64
 
 
 def scan(op: str, call: Call, x: Term, dim: int, **_: Any) -> Term:
@@ -30,6 +34,10 @@ def top_k(call: Call, x: Term, k: Size, dim: int = -1, largest: bool = True, sor
     if x.dtype == torch.bool:
         x = x.cast(torch.int32)
     axis = x.axis(dim)
+    is_at_least = call.emitter.symbols.is_at_least
+    is_small = is_at_least(MOST_PICKS_ON_A_GPU - k, 0) or is_at_least(MOST_SORTED_ON_A_GPU - x.shape[axis], 0)
+    if call.examples[0].is_cuda and not is_small:
+        raise Declined
     shape = x.resized(axis, k)
     count = call.emitter.iota([1], [0], k)
     results = [(x.dtype, shape), (torch.int64, shape)]

@@ -72,14 +72,44 @@ def adaptive_max_pool(axes: int, call: Call, x: Term, _: Any) -> list[Term]:
     return max_pool(axes, call, x, [extent // count for extent, count in pairs])
 
 
-def max_pool_backward(axes: int, call: Call, gradient: Term, x: Term, *settings: Any) -> Term:
-    """The last setting is where in its plane each maximum lies."""
+def max_pool_backward(
+    axes: int, call: Call, gradient: Term, x: Term, size: Setting, stride: Setting, *settings: Any
+) -> Term:
+    """Each element asks the few windows that reach it whether it was their maximum."""
+    padding, dilation, _, positions = settings
+    plane = x.shape[-axes:]
+    windows = windows_of(gradient.shape[-axes:], size, stride or size, padding, dilation)
+    reaching = [windows_that_reach(window, extent) for window, extent in zip(windows, plane, strict=True)]
+    if tap_count(reaching) > MOST_TAPS_WITH_POSITIONS:
+        return scattered_to_maxima(axes, call, gradient, x, positions)
+    own = call.emitter.iota(plane, [math.prod(plane[axis + 1 :]) for axis in range(axes)])
+    values = taps(repeated_for_strides(gradient, windows), reaching, 0)
+    places = taps(repeated_for_strides(positions, windows), reaching, -1)
+    parts = [place.op("eq", own).select(value.widened(), 0) for value, place in zip(values, places, strict=True)]
+    return reduce(operator.add, parts)
+
+
+def repeated_for_strides(x: Term, windows: Sequence[Window]) -> Term:
+    for axis, window in enumerate(windows, x.rank - len(windows)):
+        repeated = x.reshape(x.resized(axis, window.count, 1)).broadcast(x.resized(axis, window.count, window.stride))
+        x = repeated.reshape(x.resized(axis, window.count * window.stride))
+    return x
+
+
+def windows_that_reach(window: Window, extent: Size) -> Window:
+    """For each element of the input, a window over the repeated results."""
+    size = math.ceil(window.reach / window.stride)
+    return Window(size, 1, (size - 1) * window.stride - window.padding, window.stride, extent)
+
+
+def scattered_to_maxima(axes: int, call: Call, gradient: Term, x: Term, positions: Term) -> Term:
+    """`positions` say where in its plane each maximum lies."""
 
     def flat(shape: Shape) -> Shape:
         return (math.prod(shape[:-axes]), math.prod(shape[-axes:]))
 
     zeros = call.emitter.term(0, torch.float32).broadcast(flat(x.shape))
-    positions = settings[-1].reshape(flat(gradient.shape))
+    positions = positions.reshape(flat(gradient.shape))
     return scattered(zeros, 1, positions, gradient.reshape(positions.shape), "add")
 
 
@@ -129,6 +159,6 @@ for count in (2, 3):
     lowers(getattr(aten, f"max_pool{count}d_with_indices"))(partial(max_pool, count))
     lowers(getattr(aten, f"max_pool{count}d_with_indices_backward"))(partial(max_pool_backward, count))
     lowers(getattr(aten, f"adaptive_max_pool{count}d"))(partial(adaptive_max_pool, count))
-    lowers(getattr(aten, f"adaptive_max_pool{count}d_backward"))(partial(max_pool_backward, count))
+    lowers(getattr(aten, f"adaptive_max_pool{count}d_backward"))(partial(scattered_to_maxima, count))
     lowers(getattr(aten, f"avg_pool{count}d"))(partial(average_pool, count))
     lowers(getattr(aten, f"avg_pool{count}d_backward"))(partial(average_pool_backward, count))

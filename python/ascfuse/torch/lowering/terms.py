@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cache, reduce
 from typing import Any, TypeAlias
 
 import sympy
 import torch
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from ...builder import Builder, Value
 from ..layout import DTYPES
@@ -20,6 +21,8 @@ Signature: TypeAlias = tuple[torch.dtype, Sequence[Size]]
 
 # The input that a graph with random numbers has. No ATen node can have this name.
 SEED = "random.seed"
+
+FLOAT8 = {torch.float8_e4m3fn: "f8_e4m3", torch.float8_e5m2: "f8_e5m2"}
 
 PREDICATES = {"eq", "ne", "lt", "le", "gt", "ge", "is_nan", "is_inf"}
 # What symbolic floats are made of, by the name of the class.
@@ -44,11 +47,19 @@ def wide(dtype: torch.dtype) -> torch.dtype:
     return torch.float32 if dtype.is_floating_point else dtype
 
 
+@cache
+def saturates(dtype: torch.dtype) -> bool:
+    """Whether this version of PyTorch casts a number that is too large to the largest one."""
+    with unset_fake_temporarily():
+        return bool(torch.tensor(math.inf, device="cpu").to(dtype).float().isfinite())
+
+
 class Emitter:
     """Adds terms to a graph."""
 
-    def __init__(self, builder: Builder, symbols: Symbols, eager_random: bool) -> None:
+    def __init__(self, builder: Builder, symbols: Symbols, eager_random: bool, is_for_cuda: bool) -> None:
         self.builder = builder
+        self.is_for_cuda = is_for_cuda
         self.symbols = symbols
         self.seed: Term | None = None
         self._eager_random = eager_random
@@ -63,6 +74,8 @@ class Emitter:
         self, op: str, operands: Sequence[Term], results: Sequence[Signature], **attributes: Any
     ) -> list[Term]:
         """An operator of ONNX. Where the compiler would leave it to a library, the ATen node runs in PyTorch instead."""
+        if any(operand.dtype in FLOAT8 for operand in operands) and not op.startswith("Scatter"):
+            raise Declined
         declared = [{"dtype": DTYPES[dtype], "shape": self.symbols.formulas(shape)} for dtype, shape in results]
         call = {"op": op, "attributes": attributes, "results": declared}
         first = self.emit("library", operands, results[0], call=call)
@@ -85,6 +98,8 @@ class Emitter:
             return self._symbolic(operand).cast(dtype)
         if not isinstance(operand, bool | int | float):
             raise Declined
+        if dtype in FLOAT8:
+            return self.term(operand, torch.float32).cast(dtype)
         number = fitted(operand, dtype)
         return replace(self.emit("fill", [], (dtype, ()), dtype=DTYPES[dtype], value=number), number=number)
 
@@ -157,6 +172,13 @@ class Term:
     def cast(self, dtype: torch.dtype) -> Term:
         if dtype == self.dtype:
             return self
+        if self.dtype in FLOAT8:
+            return self.emitter.emit(f"from_{FLOAT8[self.dtype]}", [self], (torch.float32, self.shape)).cast(dtype)
+        if dtype in FLOAT8:
+            x = self.cast(torch.float32)
+            if saturates(dtype):
+                x = x.op("max", torch.finfo(dtype).min).op("min", torch.finfo(dtype).max)
+            return self.emitter.emit(f"to_{FLOAT8[dtype]}", [x], (dtype, self.shape))
         return self.emitter.emit("cast", [self], (dtype, self.shape), dtype=DTYPES[dtype])
 
     def widened(self) -> Term:
@@ -164,6 +186,8 @@ class Term:
 
     def op(self, op: str, *others: Operand) -> Term:
         """An elementwise operator of graph files."""
+        if self.dtype in FLOAT8:
+            return self.widened().op(op, *others)
         operands, shape = self.emitter.aligned([self, *(self.emitter.term(other, self.dtype) for other in others)])
         return self.emitter.emit(op, operands, (torch.bool if op in PREDICATES else self.dtype, shape))
 
@@ -225,6 +249,8 @@ class Term:
 
     def reduce(self, op: str, axes: Sequence[int]) -> Term:
         """A reduction of graph files. The reduced axes stay, with size 1."""
+        if self.dtype in FLOAT8:
+            return self.widened().reduce(op, axes)
         shape = [1 if axis in axes else size for axis, size in enumerate(self.shape)]
         dtype = torch.int64 if op.startswith("arg") else self.dtype
         return self.emitter.emit(op, [self], (dtype, shape), axes=axes, keep_dims=True)

@@ -1,0 +1,29 @@
+"""Changes to PyTorch's graphs before they are translated."""
+
+from torch.fx import GraphModule
+
+from .channels_last import keep_channels_last
+from .convolutions import prepare_convolutions
+from .editor import FOR_LIBRARY
+from .masks import simplify_masks
+from .pooling import narrow_positions
+from .products import prepare_products
+from .regions import inline_regions
+
+__all__ = ["FOR_LIBRARY", "prepare_captured", "prepare_for_cuda"]
+
+
+def prepare_captured(module: GraphModule) -> None:
+    """For a graph as Dynamo has captured it."""
+    inline_regions(module)
+    simplify_masks(module)
+
+
+def prepare_for_cuda(module: GraphModule, is_training: bool, may_fold: bool) -> None:
+    """For an ATen graph. In training it holds both passes, and what the backward one keeps is still to be chosen."""
+    prepare_products(module)
+    prepare_convolutions(module, may_fold and not is_training)
+    if is_training:
+        keep_channels_last(module)
+        narrow_positions(module)
+    module.recompile()
