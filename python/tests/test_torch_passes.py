@@ -81,6 +81,25 @@ def test_the_backward_pass_is_handed_channels_last_images(plans):
     assert [2, 15, 12, 8] in shapes and [2, 8, 15, 12] not in shapes
 
 
+def test_clones_and_moves_of_a_convolution_in_training_are_as_in_eager_mode():
+    def convolve(x, weights):
+        y = F.conv2d(x, weights)
+        return *(y.clone(memory_format=torch.channels_last) for _ in range(2)), y.to("meta").view(2, -1)
+
+    first, second, moved = compiled(convolve, **CUDA)(torch.randn(2, 8, 8, 8), torch.randn(8, 8, 3, 3).requires_grad_())
+    assert first.data_ptr() != second.data_ptr()
+    assert moved.shape == (2, 288)
+
+
+def test_under_strict_rounding_an_infinity_stays_in_its_windows():
+    x = torch.randn(1, 3, 16, 16)
+    x[0, 0, 6, 6] = torch.inf
+    options = {"target": "cuda", "strict_rounding": True}
+    assert_matches_eager(
+        lambda x, weights: F.conv2d(x, weights, None, 2, 1), x, torch.randn(8, 3, 3, 3), options=options
+    )
+
+
 def test_a_large_product_with_odd_sides_is_padded(plans):
     def linear(x, weights, bias):
         return F.linear(x, weights, bias).relu()
@@ -113,6 +132,15 @@ def changed_through_a_view(length):
     return mask
 
 
+def changed_by(change):
+    def mask_of(length):
+        mask = torch.zeros(length, length)
+        change(mask, torch.eye(length))
+        return mask
+
+    return mask_of
+
+
 @pytest.mark.parametrize(
     ("mask_of", "is_dropped"),
     [
@@ -122,6 +150,8 @@ def changed_through_a_view(length):
         (lambda length: causal(length).T, False),
         (lambda length: causal(length).float(), False),
         (changed_through_a_view, False),
+        (changed_by(lambda mask, step: mask.data.add_(step)), False),
+        (changed_by(lambda mask, step: torch._foreach_add_([mask], [step])), False),
     ],
 )
 def test_only_a_mask_that_says_nothing_of_its_own_is_dropped(mask_of, is_dropped):

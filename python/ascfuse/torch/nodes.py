@@ -58,6 +58,10 @@ def is_view(node: Node) -> bool:
     return isinstance(target, torch._ops.OpOverload) and (target.is_view or target._opname == "_unsafe_view")
 
 
+def users_beyond_views(node: Node) -> list[Node]:
+    return [it for user in node.users for it in (users_beyond_views(user) if is_view(user) else [user])]
+
+
 def is_first_operand_fresh(node: Node) -> bool:
     """Whether its first operand is an operator's new result, which starts where its storage does in every call."""
     if not node.all_input_nodes:

@@ -141,7 +141,7 @@ def prepare(module: GraphModule, settings: Settings, is_training: bool) -> None:
     """Changes an ATen graph to suit the libraries of the device that it will run on."""
     options = device_of(module).options(settings.options)
     if is_cuda(options.get("target")) and options.get("fuse", True):
-        prepare_for_cuda(module, is_training, may_fold=not options.get("strict_rounding"))
+        prepare_for_cuda(module, is_training, is_strict=bool(options.get("strict_rounding")))
 
 
 def new_seed(device: torch.device) -> torch.Tensor:

@@ -19,10 +19,10 @@ def prepare_captured(module: GraphModule) -> None:
     simplify_masks(module)
 
 
-def prepare_for_cuda(module: GraphModule, is_training: bool, may_fold: bool) -> None:
+def prepare_for_cuda(module: GraphModule, is_training: bool, is_strict: bool) -> None:
     """For an ATen graph. In training it holds both passes, and what the backward one keeps is still to be chosen."""
     prepare_products(module)
-    prepare_convolutions(module, may_fold and not is_training)
+    prepare_convolutions(module, is_training, is_strict)
     if is_training:
         keep_channels_last(module)
         narrow_positions(module)

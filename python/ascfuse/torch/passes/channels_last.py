@@ -10,7 +10,7 @@ from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves, tree_map
 
 from ..lowering import lowering_of
-from ..nodes import example_of, is_item, position_of
+from ..nodes import example_of, is_item, position_of, users_beyond_views
 from .editor import RESTORES, Editor, is_channels_last
 
 aten = torch.ops.aten
@@ -36,11 +36,13 @@ def keep_channels_last(module: GraphModule) -> None:
     editor = Editor(module)
     for node in list(module.graph.nodes):
         copies = [it for it in node.all_input_nodes if it.meta.get(RESTORES) and is_turned_back(it)]
-        if not copies or not is_indifferent(node):
+        if not copies or not is_indifferent(node, example_of(copies[0]).device):
             continue
         for copy in copies:
             node.replace_input_with(copy, copy.all_input_nodes[0])
-        if node.target is aten.clone.default and is_channels_last(node):
+        # A clone that is returned must keep memory of its own.
+        is_returned = any(user.op == "output" for user in users_beyond_views(node))
+        if node.target is aten.clone.default and is_channels_last(node) and not is_returned:
             node.replace_all_uses_with(node.all_input_nodes[0])
         else:
             turn_results(editor, node)
@@ -56,12 +58,13 @@ def is_image(example: Any) -> bool:
     return isinstance(example, torch.Tensor) and example.dim() == 4
 
 
-def is_indifferent(node: Node) -> bool:
+def is_indifferent(node: Node, device: torch.device) -> bool:
     target: Any = node.target
     if lowering_of(target) is None or node.meta.get(RESTORES):
         return False
-    is_real = all(it.dtype != torch.float64 and not it.is_complex() for it in tree_leaves(example_of(node)))
-    return is_real and (torch.Tag.pointwise in target.tags or target.overloadpacket in INDIFFERENT)
+    results = tree_leaves(example_of(node))
+    is_generated = all(it.dtype != torch.float64 and not it.is_complex() and it.device == device for it in results)
+    return is_generated and (torch.Tag.pointwise in target.tags or target.overloadpacket in INDIFFERENT)
 
 
 def turn_results(editor: Editor, node: Node) -> None:

@@ -25,8 +25,9 @@ CHANNEL_RUN = 8
 MOST_GENERATED_PIXELS = 16
 
 
-def prepare_convolutions(module: GraphModule, may_fold: bool) -> None:
-    rewriter = Rewriter(module)
+def prepare_convolutions(module: GraphModule, is_training: bool, is_strict: bool) -> None:
+    rewriter = Rewriter(module, is_strict)
+    may_fold = not is_training and not is_strict
     dense = [node for node in rewriter.find(aten.convolution.default) if is_dense(node, *node.args[1:])]
     chains = {chain.result: chain for chain in map(Affine.after, dense)}
     while chains:
@@ -65,8 +66,9 @@ def has_slow_weight_gradient(node: Node) -> bool:
 
 
 class Rewriter(Editor):
-    def __init__(self, module: GraphModule) -> None:
+    def __init__(self, module: GraphModule, is_strict: bool) -> None:
         super().__init__(module)
+        self._is_strict = is_strict
         self._channels_last: dict[Node, Node] = {}
 
     def forward(self, chain: Affine, others: dict[Node, Affine], may_fold: bool) -> None:
@@ -165,7 +167,9 @@ class Rewriter(Editor):
         channels, *taps = example_of(weights).shape[1:]
         is_fixed = all(isinstance(size, int) for size in example_of(x).shape[2:])
         has_no_gaps = dilation == [1, 1] and all(step <= count for step, count in zip(stride, taps, strict=True))
-        if not (is_fixed and has_no_gaps and channels < CHANNEL_RUN and max(stride) > 1 and convolution.args[8] == 1):
+        is_thin = channels < CHANNEL_RUN and max(stride) > 1 and convolution.args[8] == 1
+        # Cells that the taps do not fill get weights of 0, through which an infinity spreads as NaN.
+        if self._is_strict or not (is_fixed and has_no_gaps and is_thin):
             return [self._in_channels_last(x), self._in_channels_last(weights), *window]
         cells = [math.ceil(count / step) for count, step in zip(taps, stride, strict=True)]
         reach = [side + count - 1 for side, count in zip(example_of(convolution).shape[2:], cells, strict=True)]

@@ -85,7 +85,7 @@ def visible_pairs(module: GraphModule, mask: Node) -> torch.Tensor | None:
 
 def fixed_value(module: GraphModule, wanted: Node) -> torch.Tensor | None:
     sources = ancestors(wanted, is_fixed_step)
-    if sources is None:
+    if sources is None or any(hides_changes(node) for node in module.graph.nodes):
         return None
     interpreter = Interpreter(module)
     try:
@@ -106,6 +106,13 @@ def is_fixed_step(node: Node) -> bool:
         return False
     count = value.numel()
     return isinstance(count, int) and count <= MOST_ELEMENTS and value._version == 0
+
+
+def hides_changes(node: Node) -> bool:
+    """No version counts what is changed through `.data`, or in a list of tensors."""
+    name = getattr(node.target, "__name__", "")
+    changes_a_list = name.endswith("_") and any(isinstance(it, list | tuple) for it in node.args[:1])
+    return changes_a_list or name == "_get_data_attr" or (node.target is getattr and node.args[1] == "data")
 
 
 def ancestors(node: Node, is_allowed: Callable[[Node], bool]) -> set[Node] | None:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from ..nodes import example_of, is_view
+from ..nodes import example_of, users_beyond_views
 from .editor import Editor
 
 aten = torch.ops.aten
@@ -77,10 +77,6 @@ def pad_sides(editor: Editor, node: Node) -> None:
             product = editor.add(aten.slice.Tensor, product, axis, 0, count)
         node.replace_all_uses_with(editor.restored(product, result))
     editor.graph.erase_node(node)
-
-
-def users_beyond_views(node: Node) -> list[Node]:
-    return [it for user in node.users for it in (users_beyond_views(user) if is_view(user) else [user])]
 
 
 def is_by_column(node: Node, columns: int) -> bool:
