@@ -158,6 +158,37 @@ fn resampling_needs_no_index_and_an_update_in_place_joins_its_reader() {
 }
 
 #[test]
+fn known_indices_pick_from_a_weight_that_is_still_to_be_computed() {
+    let mut b = Builder::new();
+    let x = b.input("x", DType::F32, [9, 40]).unwrap();
+    let weights = b.constant(&Tensor::from_f64(DType::F32, vec![9, 40], (1..=360).map(f64::from)).unwrap()).unwrap();
+    let roots = b.sqrt(weights).unwrap();
+    let scaled = b.mul(x, roots).unwrap();
+    let rows = b.constant(&Tensor::from_f64(DType::I32, vec![3], [7.0, 0.0, 4.0]).unwrap()).unwrap();
+    let y = b.gather(scaled, rows, 0).unwrap();
+    b.output("y", y);
+    let graph = b.finish().unwrap();
+    assert_right(&graph, &compile(&graph), &[&Dims::new()]);
+}
+
+#[test]
+fn under_strict_rounding_the_first_of_equal_weights_is_the_likeliest() {
+    let mut b = Builder::new();
+    let x = b.input("x", DType::F32, [2, 40_000]).unwrap();
+    let tiny = b.scalar(DType::F32, 1e-8).unwrap();
+    let logits = b.mul(x, tiny).unwrap();
+    let weights = b.log_softmax(logits, 1).unwrap();
+    let at = b.argmax(weights, &[1], false).unwrap();
+    b.output("at", at);
+    let graph = b.finish().unwrap();
+    let mut options = Options::new(Target::Cuda);
+    options.strict_rounding = true;
+    let mut session = ascfuse::compile(&graph, &options).unwrap().load(&RunOptions::default()).unwrap();
+    let outputs = session.run(&reference::random_inputs(&graph, 3).unwrap()).unwrap();
+    assert!(outputs["at"] == Tensor::from_f64(DType::I64, vec![2], [0.0, 0.0]).unwrap());
+}
+
+#[test]
 fn what_is_stored_on_the_way_stays_channels_last() {
     let mut b = Builder::new();
     let x = b.input("x", DType::F32, [2, 9, 7, 40]).unwrap();

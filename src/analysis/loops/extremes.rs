@@ -3,12 +3,11 @@
 use super::*;
 
 impl Nest {
-    /// The nest with [`Reducer::Place`] wherever it applies, after the maximum of a softmax is taken from its logits.
+    /// The nest with [`Reducer::Place`] wherever it applies.
     pub fn with_online_places(&self) -> Nest {
-        let nest = self.with_peaks_of_logits();
-        nest.rebuilt(|builder, id, copies| {
-            let (extreme, place) = nest.first_place(id)?;
-            let ValueOp::Reduce { term, over, .. } = nest.values[extreme].op else { return None };
+        self.rebuilt(|builder, id, copies| {
+            let (extreme, place) = self.first_place(id)?;
+            let ValueOp::Reduce { term, over, .. } = self.values[extreme].op else { return None };
             let reducer = Reducer::Place { extreme: copies[extreme], place: copies[place] };
             Some(builder.add(ValueOp::Reduce { reducer, term: copies[term], over }, DType::I32))
         })
@@ -25,7 +24,8 @@ impl Nest {
     }
 
     /// A softmax and its logarithm rise with their logits. So they peak where those do, unless they are NaN throughout.
-    fn with_peaks_of_logits(&self) -> Nest {
+    /// Of logits that round to the same weight, the greatest then counts rather than the first.
+    pub fn with_peaks_of_logits(&self) -> Nest {
         let peak_of = |id: ValueId| match self.values[id].op {
             ValueOp::Reduce { reducer: Reducer::Plain(ReduceOp::Max), term, .. } => Some((term, self.logits_of(term)?)),
             _ => None,

@@ -136,6 +136,7 @@ impl Folder {
             | Op::Dot
             | Op::Library(_)
             | Op::LibraryResult { .. } => None,
+            Op::Constant(constant) if constant.recipe.is_some() => None,
             Op::Constant(constant) => Some(Element::Number(Scalar::read(node.dtype, &constant.bytes, position))),
             Op::Fill(value) => Some(Element::Number(*value)),
             Op::Iota { start, steps } => Element::from_expr(

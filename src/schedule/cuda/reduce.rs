@@ -13,7 +13,7 @@ pub(super) const POSITION: usize = 1;
 
 /// The fast variants and the plain one.
 pub(super) fn variants(problem: Problem) -> (Vec<Variant>, Variant) {
-    let online = online(problem.nest);
+    let online = online(problem);
     let nest = problem.nest;
     let bytes = contiguous_bytes(problem);
     let groups = [(nest.outer_axes(), AxisKind::Kept), (nest.reduced_axes(), AxisKind::ROW)].map(|(axes, kind)| {
@@ -34,8 +34,11 @@ pub(super) fn variants(problem: Problem) -> (Vec<Variant>, Variant) {
 }
 
 /// The nest with as few passes as can be, for rows that are not held.
-pub(super) fn online(nest: &Nest) -> Nest {
-    nest.with_online_places().online()
+pub(super) fn online(problem: Problem) -> Nest {
+    if problem.strict_rounding {
+        return problem.nest.with_online_places().online();
+    }
+    problem.nest.with_peaks_of_logits().with_online_places().online()
 }
 
 impl Pass {
@@ -156,7 +159,8 @@ pub(super) fn passes(body: &Body, held: bool) -> Vec<Pass> {
 /// Moves each store to the last pass that loads again what it might overwrite, as an update in place does.
 fn store_after_last_reads(body: &Body, passes: &mut [Pass]) {
     let nest = &body.nest;
-    for at in 1..passes.len() {
+    let mut at = 1;
+    while at < passes.len() {
         let read = nest.reached(passes[at].roots(nest), |id| nest.is_reduction(id));
         let may_overwrite = |store: &mut usize| {
             let store = &nest.stores[*store];
@@ -171,7 +175,12 @@ fn store_after_last_reads(body: &Body, passes: &mut [Pass]) {
                 && nest.value_ids().any(|id| read[id] && sources[id] && is_alike(id))
         };
         let late: Vec<usize> = passes[..at].iter_mut().flat_map(|it| it.stores.extract_if(.., may_overwrite)).collect();
-        passes[at].stores.extend(late);
+        // A store that has moved brings its own loads, which yet another may overwrite.
+        if late.is_empty() {
+            at += 1;
+        } else {
+            passes[at].stores.extend(late);
+        }
     }
 }
 

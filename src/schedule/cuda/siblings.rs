@@ -77,7 +77,7 @@ impl<'a> SiblingLoop<'a> {
         }
         // Every leg must number the rows alike.
         let groups = [(listed(outer), AxisKind::Kept), (inner, AxisKind::ROW)];
-        let looped = flatten(Problem { nest: &reduce::online(problem.nest), ..problem }, &groups);
+        let looped = flatten(Problem { nest: &reduce::online(problem), ..problem }, &groups);
         Some(Self { problem, held: flatten(problem, &groups), looped })
     }
 

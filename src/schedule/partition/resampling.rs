@@ -109,8 +109,11 @@ impl Pace {
         let rise = positions[last] - positions[first];
         let run = (last - first) as i64;
         let steps = |period: i64| ((rise - 1) * period / run).max(1)..=(rise + 1) * period / run;
-        let pairs = (1..=positions.len() as i64).flat_map(|period| steps(period).map(move |step| (step, period)));
-        pairs.into_iter().find_map(|(step, period)| Self::fitted(positions, step, period))
+        let pairs = (1..=run + 2).flat_map(|period| steps(period).map(move |step| (step, period)));
+        // The flat ends fit almost any pace, so a wrong one fails sooner without them.
+        let rising = &positions[first - 1..=last + 1];
+        let mut likely = pairs.filter(|&(step, period)| Self::fitted(rising, step, period).is_some());
+        likely.find_map(|(step, period)| Self::fitted(positions, step, period))
     }
 
     fn fitted(positions: &[i64], step: i64, period: i64) -> Option<Self> {
@@ -180,5 +183,6 @@ mod tests {
         assert_eq!(Pace::of(&[-1, 0, 1, 2, 3], 9), None);
         assert_eq!(Pace::of(&[1, 2, 3, 4, 5], 5), None);
         assert_eq!(Pace::of(&[], 5), None);
+        assert_eq!(Pace::of(&[vec![0; 5000], vec![1, 1, 900], vec![901; 5000]].concat(), 1000), None);
     }
 }
