@@ -2,6 +2,7 @@
 
 use super::TileModel;
 use crate::analysis::ascend::Role;
+use crate::analysis::ascend::access::number;
 use crate::analysis::ascend::planes::{Geometry, Task};
 use crate::analysis::ascend::shifts::Shifts;
 use crate::graph::Expr;
@@ -18,9 +19,15 @@ impl TileModel<'_> {
         let own = Geometry::new(self.recipe, self.tiling, &lengths);
         let with_halo = |shifts: &Shifts| Geometry::new(self.recipe, self.tiling, &shifts.lengthened(&lengths));
         let geometries = [(own, false), (self.subject.shifts.as_deref().and_then(with_halo), true)];
+        let full_share = |axis: usize| {
+            let [extent, tile] = [self.subject.extent(axis), &self.tiling.tile[axis]].map(number);
+            let tiles = extent / tile.max(1.0);
+            tiles.floor() / tiles.ceil().max(1.0)
+        };
+        let full_shares: Vec<f64> = program.dims.iter().map(|dim| dim.iter().map(full_share).product()).collect();
         let cycles = |task: Task| {
             let of_some = |(geometry, covers_halo): &(Option<Geometry>, bool)| {
-                Some(geometry.as_ref()?.cycles(task, *covers_halo, &self.device.costs))
+                Some(geometry.as_ref()?.cycles(task, *covers_halo, &full_shares, &self.device.costs))
             };
             geometries.iter().filter_map(of_some).sum()
         };

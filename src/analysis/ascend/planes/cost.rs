@@ -17,6 +17,8 @@ const TWO_SOURCE_TURNS: f64 = 1.5;
 struct Pricer<'a> {
     geometry: &'a Geometry<'a>,
     costs: &'a Costs,
+    /// By dimension: the share of the tiles that have their full length along it.
+    full_shares: &'a [f64],
     /// Many instructions have operands that lie alike, and so take the same calls.
     walks: Vec<(Operands, StridedCalls)>,
 }
@@ -36,8 +38,8 @@ struct StridedCalls {
 
 impl Geometry<'_> {
     /// Of those instructions of a task that cover the rows of a halo, or of the others.
-    pub fn cycles(&self, task: Task, covers_halo: bool, costs: &Costs) -> f64 {
-        let mut pricer = Pricer { geometry: self, costs, walks: Vec::new() };
+    pub fn cycles(&self, task: Task, covers_halo: bool, full_shares: &[f64], costs: &Costs) -> f64 {
+        let mut pricer = Pricer { geometry: self, costs, full_shares, walks: Vec::new() };
         // Most instructions have the shape of the one before them.
         let mut last: Option<(PlaneShape, f64)> = None;
         let price = |instr: &PlaneInstr| {
@@ -95,15 +97,23 @@ impl Pricer<'_> {
                 rounds * self.strided(rows, columns * bytes(result), can_go_down, rate)
             }
             PlaneOp::Gather { source, offsets, ref steps, .. } => {
-                let mut runs = geometry.runs(shape, &[result]);
-                let mut row = number(&runs[0].count);
-                if geometry.program.has_offsets_for_rows(shape, offsets, steps) && runs[1].strides[0] == runs[0].count {
-                    row *= number(&runs.remove(1).count);
-                }
-                let lanes = row.min(REPEAT_BYTES / bytes(result)) as i64;
+                let runs = geometry.runs(shape, &[result]);
                 let sides = geometry.gathered_sides(source, shape);
-                let turns = sides.map_or(0.0, |sides| busiest_bank(&sides, lanes, bytes(result) as i64, costs));
-                rounds(&runs[1..]) * self.gather(row, bytes(result), turns)
+                let in_calls_of = |elements: f64| {
+                    let lanes = elements.min(REPEAT_BYTES / bytes(result)) as i64;
+                    let turns = |sides| busiest_bank(sides, lanes, bytes(result) as i64, costs);
+                    self.gather(elements, bytes(result), sides.as_deref().map_or(0.0, turns))
+                };
+                let by_rows = rounds(&runs[1..]) * in_calls_of(number(&runs[0].count));
+                // One call takes all the rows of a full tile, if they have no padding.
+                let has_no_padding = |&lanes: &usize| *geometry.longest(lanes) == runs[1].strides[0];
+                let can_join = geometry.program.has_offsets_for_rows(shape, offsets, steps);
+                let Some(lanes) = geometry.program.dims_of(shape).next().filter(|it| can_join && has_no_padding(it))
+                else {
+                    return by_rows;
+                };
+                let joined = rounds(&runs[2..]) * in_calls_of(number(&runs[0].count) * number(&runs[1].count));
+                by_rows + self.full_shares[lanes] * (joined - by_rows)
             }
             PlaneOp::FoldColumns { value, .. } | PlaneOp::HalveColumns { work: value, .. } => {
                 let CallWalk { columns, rows, loops } =
