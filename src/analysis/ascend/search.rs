@@ -4,7 +4,7 @@ use super::cost::Cost;
 use super::frame::frames;
 use super::kernel::Reach;
 use super::layout::Ways;
-use super::{Condition, Engine, Frame, Recipe, Role, Strategy, Subject, TileRecipe, Transfer, Wishes, support};
+use super::{Condition, Engine, Frame, Method, Recipe, Role, Strategy, Subject, TileRecipe, Transfer, Wishes, support};
 use crate::analysis::cost::AS_GOOD;
 use crate::analysis::loops::{AxisKind, Nest, Reducer, Value, ValueId, ValueOp};
 use crate::target::ascend::Ascend;
@@ -165,11 +165,11 @@ impl Search<'_> {
             if frame.chunked && has_passes && frame.lane_set().meets(reduced) && found.iter().any(keeps_two) {
                 continue;
             }
-            if (self.is_dynamic() || self.is_crowded()) && has_hopeless_kin(frame, &found) {
+            let may_share = has_taps && !frame.chunked;
+            if (self.is_dynamic() || self.is_crowded()) && has_hopeless_kin(frame, may_share, &found) {
                 continue;
             }
             let depths: &[i64] = if frame.whole.meets(reduced) { &[2, 1] } else { &[2] };
-            let may_share = has_taps && !frame.chunked;
             // On planes only weights have a halo, which always beats a copy for each.
             let apart = (!may_share || self.device.has_registers()).then_some(Taps::Apart);
             for taps in apart.into_iter().chain(may_share.then_some(Taps::WithHalos)) {
@@ -407,14 +407,17 @@ impl Search<'_> {
 }
 
 /// Whether frames with the same lanes have been tried, and all were far behind. A dynamic nest is searched at many
-/// sizes, so it cannot afford to try every seed of those.
-fn has_hopeless_kin(frame: &Frame, found: &[Scored]) -> bool {
+/// sizes, so it cannot afford to try every seed of those. Where taps `may_share` a halo, a seed that left no room for it
+/// says nothing of the others.
+fn has_hopeless_kin(frame: &Frame, may_share: bool, found: &[Scored]) -> bool {
     let Some(leader) = found.iter().min_by(|a, b| a.order(b)).filter(|leader| leader.unwanted == 0) else {
         return false;
     };
     let is_kin =
         |other: &&Scored| other.recipe.frame.lanes == frame.lanes && other.recipe.frame.chunked == frame.chunked;
-    let fastest = found.iter().filter(is_kin).map(|kin| kin.cycles).reduce(f64::min);
+    let has_halo = |kin: &Scored| kin.recipe.transfers.iter().flatten().any(|it| it.method == Method::Halo);
+    let fastest =
+        found.iter().filter(is_kin).filter(|kin| !may_share || has_halo(kin)).map(|kin| kin.cycles).reduce(f64::min);
     fastest.is_some_and(|cycles| cycles > HOPELESS * leader.cycles)
 }
 

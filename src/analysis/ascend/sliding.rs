@@ -107,13 +107,17 @@ impl Slide {
         };
         (most > 1).then_some(())?;
         let extent = &nest.axes[self.axis].extent;
+        let balanced = |extent: i64| (extent - 1) / ((extent - 1) / most + 1) + 1;
         let rows = match extent.as_const() {
-            Some(extent) => (most / 2..=most).rev().find(|rows| extent % rows == 0).unwrap_or(most.min(extent)),
+            Some(extent) => (most / 2..=most).rev().find(|rows| extent % rows == 0).unwrap_or(balanced(extent)),
             None => most,
         };
         let blocks = extent.floor_div(rows);
-        let rest = in_blocks(&written, self.axis, &(&blocks * rows), extent.modulo(rows), 1);
-        let nests = [(in_blocks(&written, self.axis, &Expr::ZERO, blocks, rows), rows), (rest, 1)];
+        // A known number of rows that are left over is one more block.
+        let last_rows = extent.modulo(rows).as_const().unwrap_or(1).max(1);
+        let last_blocks = extent.modulo(rows).floor_div(last_rows);
+        let rest = in_blocks(&written, self.axis, &(&blocks * rows), last_blocks, last_rows);
+        let nests = [(in_blocks(&written, self.axis, &Expr::ZERO, blocks, rows), rows), (rest, last_rows)];
         (rows > 1).then(|| nests.into_iter().filter_map(|(nest, rows)| Some((nest.normalised()?, rows))).collect())
     }
 }
