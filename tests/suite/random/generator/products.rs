@@ -130,7 +130,7 @@ impl Draw<'_> {
     fn finish(&mut self, mut y: Value, name: &str) -> Result<(), GraphError> {
         for _ in 0..self.rng.u8(..4) {
             y = match self.rng.u8(..8) {
-                0 => self.b.relu(y),
+                0 if self.b.dtype(y) != DType::Bool => self.b.relu(y),
                 1 if is_float(self.b.dtype(y)) => self.b.gelu(y),
                 2 => self.b.cast(y, DType::F32).and_then(|y| self.unary(y)),
                 3 | 4 => self.binary(y),
