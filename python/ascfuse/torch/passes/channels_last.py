@@ -76,8 +76,4 @@ def turn_results(editor: Editor, node: Node) -> None:
         if not is_image(before):
             continue
         result.meta["val"] = turned if is_single else turned[position_of(result)]
-        users = list(result.users)
-        with editor.before(result.next, result):
-            restored = editor.restored(result, before)
-        for user in users:
-            user.replace_input_with(result, restored)
+        editor.restore_for_users(result, before)

@@ -98,12 +98,8 @@ class Rewriter(Editor):
         traced = example_of(node)
         node.meta["val"] = tuple(it if it is None or it.dim() != 4 else self.channels_last_like(it) for it in traced)
         for item in [it for it in node.users if position_of(it) < 2]:
-            users = list(item.users)
             item.meta["val"] = example_of(node)[position_of(item)]
-            with self.before(item.next, item):
-                restored = self.restored(item, traced[position_of(item)]) if users else item
-            for user in users:
-                user.replace_input_with(item, restored)
+            self.restore_for_users(item, traced[position_of(item)])
 
     def weight_gradient_apart(self, node: Node) -> None:
         wanted: Any = node.args[10]

@@ -69,6 +69,16 @@ class Editor:
         copy.meta[RESTORES] = True
         return copy
 
+    def restore_for_users(self, node: Node, example: torch.Tensor) -> None:
+        """Has the users of `node` read such a copy of it."""
+        users = list(node.users)
+        if not users:
+            return
+        with self.before(node.next, node):
+            copy = self.restored(node, example)
+        for user in users:
+            user.replace_input_with(node, copy)
+
     def erase_unused_copies(self) -> None:
         for node in reversed(self.find(aten.clone.default)):
             if not node.users:
