@@ -1,6 +1,7 @@
 """PyTorch programs that speed is never tuned on, so that their times say how a new program will fare.
 
-Check their values freely. One that has been profiled for speed moves to `programs.py`. `maker.py` describes a case.
+Check their values freely. One that has been profiled for speed moves to `programs.py`, or to `training.py` if it has a
+backward pass. `maker.py` describes a case.
 """
 
 from __future__ import annotations
@@ -16,324 +17,310 @@ if TYPE_CHECKING:
     from maker import Maker, Program
 
 
-def sandwich_norms(m: Maker) -> Program:
-    """Gemma's norm of a branch, its residual sum, and the norm that opens the next branch."""
+def merge_attention_splits(m: Maker) -> Program:
+    """Attention over parts of a context, joined by the log-sum-exp of each part."""
 
-    def norm(x: Tensor, weight: Tensor) -> Tensor:
-        return (F.rms_norm(x.float(), weight.shape, eps=1e-6) * (1 + weight.float())).type_as(x)
+    def f(parts: Tensor, log_sums: Tensor) -> tuple[Tensor, Tensor]:
+        total = log_sums.logsumexp(0)
+        weight = (log_sums - total).exp().transpose(1, 2)
+        return (parts * weight[..., None]).sum(0).type_as(parts), total
 
-    def f(branch: Tensor, residual: Tensor, after: Tensor, before: Tensor) -> tuple[Tensor, Tensor]:
-        residual = residual + norm(branch, after)
-        return residual, norm(residual, before)
+    tokens, heads = m.size(3500, 7), m.size(40, 3)
+    return f, [m.randn(3, tokens, heads, m.size(128, 24)), m.randn(3, heads, tokens, dtype=torch.float32)]
 
-    shape = m.size(6, 2), m.size(1700, 5), m.size(2304, 88)
-    return f, [m.randn(*shape), m.randn(*shape), m.randn(shape[-1]), m.randn(shape[-1])]
 
+def token_shift_mix(m: Maker) -> Program:
+    """RWKV's norm, and three blends of each token with the one before it."""
 
-def bert_embeddings(m: Maker) -> Program:
-    width, tokens, words = m.size(1024, 36), m.size(384, 11), m.size(30522, 50)
-    word, place, kind = (m.module(nn.Embedding(rows, width)) for rows in (words, 512, 2))
-    norm = m.module(nn.LayerNorm(width))
+    def f(x: Tensor, weight: Tensor, bias: Tensor, mixes: Tensor) -> list[Tensor]:
+        x = F.layer_norm(x, weight.shape, weight, bias)
+        change = F.pad(x, (0, 0, 1, -1)) - x
+        return [x + change * mix for mix in mixes.unbind()]
 
-    def f(ids: Tensor, kinds: Tensor) -> Tensor:
-        return norm(word(ids) + place(torch.arange(ids.shape[1], device=ids.device)) + kind(kinds))
+    width = m.size(2560, 60)
+    return f, [m.randn(m.size(10, 2), m.size(800, 9), width), m.randn(width), m.randn(width), m.randn(3, width)]
 
-    batch = m.size(64, 2)
-    return f, [m.index(words, batch, tokens).int(), m.index(2, batch, tokens)]
 
+def nf4_dequantise(m: Maker) -> Program:
+    """QLoRA's weights: two codes to a byte, looked up in a table, with a scale for each block of 64."""
 
-def channel_layernorm(m: Maker) -> Program:
-    """A norm across the channels of an image that lies channels-first, as in SAM's neck."""
+    def f(packed: Tensor, table: Tensor, scale: Tensor) -> Tensor:
+        codes = torch.stack([packed >> 4, packed & 15], dim=-1).view(-1, 64)
+        return (table[codes.long()] * scale[:, None]).bfloat16().view(len(packed), -1)
 
-    def f(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        centred = x - x.mean(1, keepdim=True)
-        x = centred / torch.sqrt(centred.pow(2).mean(1, keepdim=True) + 1e-6)
-        return weight[:, None, None] * x + bias[:, None, None]
+    rows, columns, single = m.size(8192, 9), m.size(3072, 192), torch.float32
+    packed = m.index(256, rows, columns // 2).to(torch.uint8)
+    return f, [packed, m.randn(16, dtype=single), m.randn(rows * columns // 64, dtype=single).abs()]
 
-    channels, side, half = m.size(256, 14), m.size(64, 9), torch.float16
-    x = m.randn(m.size(24, 2), channels, side, side, dtype=half)
-    return f, [x, m.randn(channels, dtype=half), m.randn(channels, dtype=half)]
 
+def beam_search_step(m: Maker) -> Program:
+    """The best continuations over all of a sentence's beams."""
 
-def squeeze_excite(m: Maker) -> Program:
-    def f(x: Tensor, squeeze: Tensor, excite: Tensor) -> Tensor:
-        x = F.silu(x)
-        gate = F.linear(F.silu(F.linear(x.mean((2, 3)), squeeze)), excite).sigmoid()
-        return x * gate[:, :, None, None]
+    def f(logits: Tensor, so_far: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        words = logits.shape[-1]
+        scores = logits.log_softmax(-1).view(*so_far.shape, words) + so_far[..., None]
+        best, place = scores.flatten(1).topk(2 * so_far.shape[1])
+        return best, place // words, place % words
 
-    channels, side = m.size(240, 20), m.size(38, 5)
-    x = m.randn(m.size(96, 2), side, side, channels).permute(0, 3, 1, 2)
-    return f, [x, m.randn(10, channels) / math.sqrt(channels), m.randn(channels, 10)]
+    batch, single = m.size(32, 2), torch.float32
+    return f, [3 * m.randn(5 * batch, m.size(58101, 307), dtype=single), m.randn(batch, 5, dtype=single)]
 
 
-def yolo_decode(m: Maker) -> Program:
-    """A detector's head: boxes from offsets to a grid, and each box's best class."""
+def video_norm_causal_pad(m: Maker) -> Program:
+    """Before a convolution of a video autoencoder: a norm over channels, and the first frame repeated."""
 
-    def f(head: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        batch, _, rows, columns = head.shape
-        p = head.view(batch, 3, 85, rows, columns).permute(0, 1, 3, 4, 2).sigmoid()
-        y, x = torch.meshgrid(*(torch.arange(n, device=head.device) for n in (rows, columns)), indexing="ij")
-        centre = (p[..., :2] * 2 - 0.5 + torch.stack([x, y], dim=-1)) * 8
-        size = (p[..., 2:4] * 2) ** 2 * anchors[:, None, None]
-        score, label = (p[..., 5:] * p[..., 4:5]).max(-1)
-        return torch.cat([centre - size / 2, centre + size / 2], dim=-1), score, label
+    def f(x: Tensor, gamma: Tensor) -> Tensor:
+        x = F.silu(F.normalize(x, dim=1) * math.sqrt(len(gamma)) * gamma)
+        return torch.cat([x[:, :, :1].repeat(1, 1, 2, 1, 1), x], dim=2)
 
-    single = torch.float32
-    head = m.randn(m.size(24, 1), 255, m.size(48, 3), m.size(80, 5), dtype=single)
-    return f, [head, m.randn(3, 2, dtype=single).abs() * 20]
+    channels = m.size(192, 10)
+    return f, [m.randn(1, channels, m.size(9, 3), m.size(120, 5), m.size(208, 6)), m.randn(channels, 1, 1, 1)]
 
 
-def pixel_shuffle_to_bytes(m: Maker) -> Program:
-    """The end of a super-resolution network: the residual over an enlarged input, as an image's bytes."""
+def nv12_to_rgb(m: Maker) -> Program:
+    """A video decoder's frames, whose colour is at half the resolution, as planes for a network."""
 
-    def f(features: Tensor, image: Tensor) -> Tensor:
-        x = F.pixel_shuffle(features, 4) + F.interpolate(image, scale_factor=4, mode="nearest")
-        return (x.clamp(0, 1) * 255).round().to(torch.uint8).permute(0, 2, 3, 1).contiguous()
+    def f(luma: Tensor, chroma: Tensor) -> Tensor:
+        y = 1.164 * (luma.float() - 16)
+        u, v = (chroma.float() - 128).repeat_interleave(2, dim=1).repeat_interleave(2, dim=2).unbind(-1)
+        rgb = torch.stack([y + 1.596 * v, y - 0.392 * u - 0.813 * v, y + 2.017 * u], dim=1)
+        return (rgb / 255).clamp(0, 1).half()
 
-    batch, rows, columns, single = m.size(4, 1), m.size(270, 5), m.size(480, 7), torch.float32
-    return f, [m.randn(batch, channels, rows, columns, dtype=single) for channels in (48, 3)]
+    frames, rows, columns = m.size(12, 2), m.size(720, 6), m.size(1280, 14)
+    luma, chroma = m.index(256, frames, rows, columns), m.index(256, frames, rows // 2, columns // 2, 2)
+    return f, [luma.to(torch.uint8), chroma.to(torch.uint8)]
 
 
-def patch_merging(m: Maker) -> Program:
-    def f(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        x = torch.cat([x[:, 0::2, 0::2], x[:, 1::2, 0::2], x[:, 0::2, 1::2], x[:, 1::2, 1::2]], dim=-1)
-        return F.layer_norm(x, weight.shape, weight, bias)
+def weighted_feature_fusion(m: Maker) -> Program:
+    """A node of EfficientDet's pyramid, which mixes its own level with the pooled level below."""
 
-    side, channels, half = m.size(48, 6), m.size(192, 10), torch.float16
-    weight, bias = (m.randn(4 * channels, dtype=half) for _ in range(2))
-    return f, [m.randn(m.size(64, 2), side, side, channels, dtype=half), weight, bias]
+    def f(own: Tensor, top_down: Tensor, below: Tensor, weight: Tensor) -> Tensor:
+        weight = F.relu(weight)
+        weight = weight / (weight.sum() + 1e-4)
+        return F.silu(weight[0] * own + weight[1] * top_down + weight[2] * F.max_pool2d(below, 3, 2, 1))
 
+    batch, channels, side, half = m.size(20, 2), m.size(160, 6), m.size(56, 5), torch.float16
+    maps = [m.randn(batch, n, n, channels, dtype=half).permute(0, 3, 1, 2) for n in (side, side, 2 * side)]
+    return f, [*maps, m.randn(3, dtype=half).abs()]
 
-def alibi_softmax(m: Maker) -> Program:
-    def f(scores: Tensor, slope: Tensor, padding: Tensor) -> Tensor:
-        place = torch.arange(scores.shape[-1], device=scores.device)
-        biased = scores.float() * 0.125 - slope[:, None, None] * (place[:, None] - place).abs()
-        return biased.masked_fill(padding[:, None, None], -1e9).softmax(-1).type_as(scores)
 
-    batch, heads, tokens = m.size(12, 2), m.size(12, 3), m.size(577, 19)
-    slope = m.randn(heads, dtype=torch.float32).abs() / 16
-    return f, [m.randn(batch, heads, tokens, tokens), slope, m.index(8, batch, tokens) == 0]
+def soft_argmax_keypoints(m: Maker) -> Program:
+    """Each joint's expected place under its heat map, and the map's peak."""
 
+    def f(heat: Tensor) -> tuple[Tensor, Tensor]:
+        rows, columns = heat.shape[2:]
+        p = heat.float().flatten(2).softmax(-1).view_as(heat)
+        x = (p.sum(2) * torch.linspace(0, 1, columns, device=heat.device)).sum(-1)
+        y = (p.sum(3) * torch.linspace(0, 1, rows, device=heat.device)).sum(-1)
+        return torch.stack([x, y], dim=-1), heat.amax((2, 3))
 
-def repetition_penalty_top_k(m: Maker) -> Program:
-    def f(logits: Tensor, seen: Tensor) -> Tensor:
-        score = logits.gather(1, seen)
-        logits = logits.scatter(1, seen, torch.where(score < 0, score * 1.3, score / 1.3)) / 0.7
-        return logits.masked_fill(logits < logits.topk(20).values[:, -1:], -math.inf).softmax(-1)
+    return f, [m.randn(m.size(320, 2), 17, m.size(96, 7), m.size(72, 5), dtype=torch.float16)]
 
-    batch, words = m.size(48, 2), m.size(128256, 1003)
-    return f, [m.randn(batch, words, dtype=torch.float32), m.index(words, batch, m.size(700, 15))]
 
+def splat_colours(m: Maker) -> Program:
+    """The colour of each Gaussian as the camera sees it, from spherical harmonics of degree 2."""
 
-def token_int8_quantise(m: Maker) -> Program:
-    """SmoothQuant's activations, with a scale and a zero point for each token."""
+    def f(harmonics: Tensor, centres: Tensor, camera: Tensor) -> Tensor:
+        x, y, z = F.normalize(centres - camera, dim=-1).split(1, dim=-1)
+        h = harmonics.unbind(1)
+        colour = 0.2821 * h[0] + 0.4886 * (z * h[2] - y * h[1] - x * h[3])
+        colour = colour + 1.0925 * (x * y * h[4] - y * z * h[5] - x * z * h[7])
+        colour = colour + 0.3154 * (2 * z * z - x * x - y * y) * h[6] + 0.5463 * (x * x - y * y) * h[8]
+        return (colour + 0.5).clamp(min=0)
 
-    def f(x: Tensor, smooth: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        x = x.float() * smooth
-        low, high = torch.aminmax(x, dim=-1, keepdim=True)
-        scale = (high - low) / 255
-        zero = (-low / scale).round()
-        return (x / scale + zero).round().clamp(0, 255).to(torch.uint8), scale, zero
+    count = m.size(1200000, 43)
+    return f, [m.randn(*shape, dtype=torch.float32) for shape in ((count, 9, 3), (count, 3), (3,))]
 
-    width = m.size(5120, 130)
-    return f, [m.randn(m.size(7000, 9), width, dtype=torch.float16), m.randn(width, dtype=torch.float32)]
 
+def option_prices(m: Maker) -> Program:
+    """Black and Scholes's calls and puts, in f64."""
 
-def guided_diffusion_step(m: Maker) -> Program:
-    """Classifier-free guidance, rescaled to the spread of the conditional noise, and a step of DDIM."""
+    def f(spot: Tensor, strike: Tensor, years: Tensor, volatility: Tensor) -> tuple[Tensor, Tensor]:
+        spread = volatility * years.sqrt()
+        d = (torch.log(spot / strike) + (0.03 + volatility**2 / 2) * years) / spread
+        discounted = strike * torch.exp(-0.03 * years)
+        call = spot * torch.special.ndtr(d) - discounted * torch.special.ndtr(d - spread)
+        return call, call - spot + discounted
 
-    def f(noise: Tensor, latent: Tensor, alphas: Tensor, step: Tensor) -> Tensor:
-        free, led = noise.float().chunk(2)
-        guided = free + 7.5 * (led - free)
-        guided = guided * (0.3 + 0.7 * led.std((1, 2, 3), keepdim=True) / guided.std((1, 2, 3), keepdim=True))
-        now, then = alphas[step][:, None, None, None], alphas[step + 1][:, None, None, None]
-        clean = (latent - (1 - now).sqrt() * guided) / now.sqrt()
-        return (then.sqrt() * clean + (1 - then).sqrt() * guided).type_as(latent)
+    count = m.size(3000000, 211)
+    return f, [m.randn(count, dtype=torch.float64).abs() + 0.2 for _ in range(4)]
 
-    batch, shape, half = m.size(16, 2), (m.size(16, 4), m.size(128, 7), m.size(128, 9)), torch.float16
-    noise, latent = m.randn(2 * batch, *shape, dtype=half), m.randn(batch, *shape, dtype=half)
-    return f, [noise, latent, m.randn(51, dtype=torch.float32).sigmoid(), m.index(50, batch)]
 
+def radial_edge_features(m: Maker) -> Program:
+    """SchNet's length of each bond in a basis of Gaussians, faded out towards a cutoff."""
 
-def volume_render(m: Maker) -> Program:
-    """NeRF's colour and depth of each ray, from samples along it."""
+    def f(position: Tensor, edges: Tensor, centres: Tensor) -> Tensor:
+        length = (position[edges[0]] - position[edges[1]]).norm(dim=-1, keepdim=True)
+        fade = 0.5 * (torch.cos(length * math.pi / 5) + 1) * (length < 5)
+        return torch.exp(-10 * (length - centres) ** 2) * fade
 
-    def f(raw: Tensor, depth: Tensor) -> tuple[Tensor, Tensor]:
-        gap = F.pad(depth.diff(dim=-1), (0, 1), value=1e3)
-        opacity = 1 - torch.exp(-F.relu(raw[..., 3]) * gap)
-        passed = torch.cumprod(F.pad(1 - opacity[:, :-1] + 1e-10, (1, 0), value=1.0), dim=-1)
-        weight = opacity * passed
-        return (weight[..., None] * raw[..., :3].sigmoid()).sum(1), (weight * depth).sum(1)
+    atoms, single = m.size(36000, 19), torch.float32
+    centres = 2 * m.randn(50, dtype=single).abs()
+    return f, [m.randn(atoms, 3, dtype=single), m.index(atoms, 2, m.size(720000, 77)), centres]
 
-    rays, samples, single = m.size(65536, 11), m.size(192, 27), torch.float32
-    return f, [m.randn(rays, samples, 4, dtype=single), m.randn(rays, samples, dtype=single).abs().cumsum(-1) / 30]
 
+def stereo_wiener_filter(m: Maker) -> Program:
+    """Four instruments' shares of a song's spectrum, from their estimated magnitudes."""
 
-def rotate_by_quaternions(m: Maker) -> Program:
-    def f(turn: Tensor, points: Tensor, shift: Tensor) -> Tensor:
-        turn = F.normalize(turn, dim=-1)[:, None]
-        axis = turn[..., 1:].expand_as(points)
-        twice = 2 * torch.linalg.cross(axis, points)
-        return points + turn[..., :1] * twice + torch.linalg.cross(axis, twice) + shift[:, None]
+    def f(magnitude: Tensor, mixture: Tensor) -> Tensor:
+        power = F.relu(magnitude.float()).square()
+        share = power / (power.sum(1, keepdim=True) + 1e-7)
+        return share[..., None] * mixture[:, None]
 
-    frames, single = m.size(300000, 17), torch.float32
-    return f, [m.randn(frames, *shape, dtype=single) for shape in ((4,), (14, 3), (3,))]
+    songs, shape = m.size(3, 2), (2, m.size(2049, 9), m.size(431, 13))
+    return f, [m.randn(songs, 4, *shape, dtype=torch.float16), m.randn(songs, *shape, 2, dtype=torch.float32)]
 
 
-def log_spectrogram(m: Maker) -> Program:
-    """Power in decibels from a short-time transform, floored as Whisper does, and centred over time."""
+def momentum_and_average_step(m: Maker) -> Program:
+    """Nesterov's step in place on the tensors of a block, and the moving average of its weights."""
+    width = m.size(1024, 12)
+    shapes = [(width, width // 2, 3, 3), (width,), (2 * width, width, 1, 1), (2 * width,), (1000, 2 * width), (1000,)]
 
-    def f(spectrum: Tensor) -> Tensor:
-        level = spectrum.pow(2).sum(-1).clamp(min=1e-10).log10()
-        level = torch.maximum(level, level.amax((1, 2), keepdim=True) - 3)
-        return (level - level.mean(-1, keepdim=True)).transpose(1, 2).contiguous()
+    def f(*tensors: Tensor) -> list[Tensor]:
+        weights, grads, speeds, averages = (list(tensors[part::4]) for part in range(4))
+        decayed = torch._foreach_add(grads, weights, alpha=1e-4)
+        torch._foreach_mul_(speeds, 0.9)
+        torch._foreach_add_(speeds, decayed)
+        torch._foreach_add_(weights, torch._foreach_add(decayed, speeds, alpha=0.9), alpha=-0.1)
+        torch._foreach_lerp_(averages, weights, 0.01)
+        return averages
 
-    return f, [m.randn(m.size(24, 2), m.size(201, 13), m.size(3000, 31), 2, dtype=torch.float32)]
+    return f, [m.randn(*shape, dtype=torch.float32) for shape in shapes for _ in range(4)]
 
 
-def factorisation_machine(m: Maker) -> Program:
-    """A recommender's second-order term, over the embeddings of 39 fields."""
+def routed_experts_decode(m: Maker) -> Program:
+    """One token through the first halves of the experts that its router chose, as gpt-fast writes it."""
 
-    def f(table: Tensor, linear: Tensor, ids: Tensor) -> Tensor:
-        fields = F.embedding(ids, table)
-        pairs = fields.sum(1).square() - fields.square().sum(1)
-        return torch.sigmoid(linear[ids].sum(1) + 0.5 * pairs.sum(1))
+    def f(x: Tensor, gate: Tensor, up: Tensor, chosen: Tensor) -> Tensor:
+        return F.silu(torch.einsum("i,eoi->eo", x, gate[chosen])) * torch.einsum("i,eoi->eo", x, up[chosen])
 
-    rows, single = m.size(2000000, 97), torch.float32
-    table, linear = m.randn(rows, 16, dtype=single) / 10, m.randn(rows, dtype=single) / 10
-    return f, [table, linear, m.index(rows, m.size(65536, 13), 39)]
+    experts, inner, outer = m.size(60, 6), m.size(2048, 72), m.size(1408, 20)
+    gate, up = (m.randn(experts, outer, inner) / math.sqrt(inner) for _ in range(2))
+    return f, [m.randn(inner), gate, up, m.distinct(experts, 4)]
 
 
-def state_space_step(m: Maker) -> Program:
-    """One token of Mamba, which updates its state in place."""
+def gated_pair_attention(m: Maker) -> Program:
+    """AlphaFold's attention along the rows of an alignment, with a bias for each pair of residues and a gate."""
 
-    def f(state: Tensor, x: Tensor, dt: Tensor, log_a: Tensor, b: Tensor, c: Tensor) -> Tensor:
-        dt = F.softplus(dt.float())[..., None]
-        state.copy_(state * torch.exp(-dt * log_a.exp()) + dt * b[:, None] * x[..., None])
-        return (state * c[:, None]).sum(-1).type_as(x) + x
+    def f(q: Tensor, k: Tensor, v: Tensor, pair: Tensor, gate: Tensor) -> Tensor:
+        scores = torch.einsum("sqhc,skhc->shqk", q, k) / math.sqrt(q.shape[-1]) + pair.permute(2, 0, 1)
+        return torch.einsum("shqk,skhc->sqhc", scores.softmax(-1), v) * gate.sigmoid()
 
-    batch, width, single = m.size(128, 3), m.size(5120, 22), torch.float32
-    state, log_a = m.randn(batch, width, 16, dtype=single), m.randn(width, 16, dtype=single)
-    return f, [state, m.randn(batch, width), m.randn(batch, width), log_a, m.randn(batch, 16), m.randn(batch, 16)]
+    residues, heads = m.size(320, 21), m.size(8, 2)
+    q, k, v, gate = (m.randn(m.size(96, 2), residues, heads, 32) for _ in range(4))
+    return f, [q, k, v, m.randn(residues, residues, heads), gate]
 
 
-def dense_transition(m: Maker) -> Program:
-    """DenseNet's joined features, normalised and halved in size."""
-    widths, side = (m.size(256, 6), m.size(32, 3), m.size(32, 3)), m.size(56, 10)
-    norm = m.module(nn.BatchNorm2d(sum(widths)))
+def history_interest(m: Maker) -> Program:
+    """A recommender's summary of what a user has clicked, weighted by its likeness to a candidate."""
 
-    def f(*features: Tensor) -> Tensor:
-        return F.avg_pool2d(F.relu(norm(torch.cat(features, dim=1))), 2)
+    def f(table: Tensor, history: Tensor, candidate: Tensor) -> Tensor:
+        clicked, item = F.embedding(history, table), F.embedding(candidate, table)
+        score = (clicked * item[:, None]).sum(-1) / math.sqrt(table.shape[1])
+        weight = score.masked_fill(history == 0, -1e4).softmax(-1)
+        return torch.cat([item, (weight[..., None] * clicked).sum(1)], dim=-1)
 
-    return f, [m.randn(m.size(48, 2), width, side, side) for width in widths]
+    items, users, clicks = m.size(800000, 61), m.size(10000, 5), m.size(100, 13)
+    history = m.index(items, users, clicks) * (m.index(4, users, clicks) > 0)
+    return f, [m.randn(items, m.size(48, 20), dtype=torch.float16), history, m.index(items, users)]
 
 
-def window_attention(m: Maker) -> Program:
-    """Swin's attention within windows of 49, with a learned bias for each relative position."""
+def preference_loss_train(m: Maker) -> Program:
+    """DPO's loss, from the logits of chosen answers followed by those of rejected ones."""
 
-    def f(qkv: Tensor, table: Tensor, relative: Tensor) -> Tensor:
-        q, k, v = qkv.permute(2, 0, 3, 1, 4)
-        scores = (q * 32**-0.5) @ k.transpose(-2, -1) + table[relative].permute(2, 0, 1)
-        return (scores.softmax(-1) @ v).transpose(1, 2).flatten(2)
+    def f(logits: Tensor, ids: Tensor, is_answer: Tensor, reference: Tensor) -> Tensor:
+        log_p = logits.float().log_softmax(-1).gather(-1, ids[..., None]).squeeze(-1)
+        chosen, rejected = ((log_p * is_answer).sum(-1) - reference).chunk(2)
+        return -F.logsigmoid(0.01 * (chosen - rejected)).mean()
 
-    heads = m.size(6, 2)
-    return f, [m.randn(m.size(1024, 2), 49, 3, heads, 32), m.randn(169, heads), m.index(169, 49, 49)]
+    batch, tokens, words = 4, m.size(160, 5), m.size(65024, 709)
+    logits, is_answer = m.randn(batch, tokens, words, grad=True), m.index(4, batch, tokens) > 0
+    return f, [logits, m.index(words, batch, tokens), is_answer, m.randn(batch, dtype=torch.float32)]
 
 
-def smoothed_loss_train(m: Maker) -> Program:
-    """A translation model's loss, with smoothed labels and padding."""
+def head_norm_gate_train(m: Maker) -> Program:
+    """The end of RetNet's mixer: a norm of each head, the heads side by side, and a gate."""
+    heads, width = m.size(10, 3), m.size(256, 20)
+    norm = m.module(nn.RMSNorm(width, eps=1e-6), train=True)
 
-    def f(logits: Tensor, label: Tensor) -> Tensor:
-        return F.cross_entropy(logits.flatten(0, 1).float(), label.flatten(), ignore_index=0, label_smoothing=0.1)
+    def f(x: Tensor, gate: Tensor) -> Tensor:
+        return F.silu(gate) * norm(x).transpose(1, 2).flatten(2)
 
-    batch, tokens, words = m.size(24, 2), m.size(100, 5), m.size(20011, 613)
-    label = m.index(words, batch, tokens) * (m.index(5, batch, tokens) > 0)
-    return f, [m.randn(batch, tokens, words, grad=True), label]
+    batch, tokens = m.size(6, 2), m.size(1280, 7)
+    return f, [m.randn(batch, heads, tokens, width, grad=True), m.randn(batch, tokens, heads * width, grad=True)]
 
 
-def clipped_policy_train(m: Maker) -> Program:
-    """PPO's clipped objective with a bonus for entropy, over Atari's 18 actions."""
+def style_layer_train(m: Maker) -> Program:
+    """StyleGAN's layer after its convolution: scaled noise, an activation, and a norm that the style sets."""
 
-    def f(logits: Tensor, action: Tensor, old: Tensor, advantage: Tensor) -> Tensor:
-        log_p = logits.log_softmax(-1)
-        ratio = (log_p.gather(1, action[:, None])[:, 0] - old).exp()
-        advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
-        gain = torch.min(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage)
-        return -gain.mean() + 0.01 * (log_p.exp() * log_p).sum(-1).mean()
+    def f(x: Tensor, noise: Tensor, strength: Tensor, style: Tensor) -> Tensor:
+        x = F.leaky_relu(x + strength[:, None, None] * noise, 0.2)
+        variance, mean = torch.var_mean(x, dim=(2, 3), keepdim=True, correction=0)
+        scale, shift = style[:, :, None, None].chunk(2, dim=1)
+        return (x - mean) * torch.rsqrt(variance + 1e-8) * (1 + scale) + shift
 
-    steps, single = m.size(1048576, 83), torch.float32
-    old, advantage = m.randn(steps, dtype=single) / 4 - 3, m.randn(steps, dtype=single)
-    return f, [m.randn(steps, 18, dtype=single, grad=True), m.index(18, steps), old, advantage]
+    batch, channels, side, single = m.size(7, 2), m.size(128, 5), m.size(128, 9), torch.float32
+    x, noise = m.randn(batch, channels, side, side, dtype=single, grad=True), m.randn(batch, 1, side, side)
+    strength, style = (m.randn(*shape, dtype=single, grad=True) for shape in ((channels,), (batch, 2 * channels)))
+    return f, [x, noise, strength, style]
 
 
-def dice_loss_train(m: Maker) -> Program:
-    """The overlap of each class with its labels, in a scan of a volume."""
+def mixture_density_train(m: Maker) -> Program:
+    """The likelihood of a vehicle's path under a mixture of six predicted paths, with Laplace errors."""
 
-    def f(logits: Tensor, label: Tensor) -> Tensor:
-        p = logits.softmax(1)
-        wanted = torch.zeros_like(p).scatter_(1, label, 1.0)
-        axes = (0, 2, 3, 4)
-        return 1 - ((2 * (p * wanted).sum(axes) + 1) / (p.sum(axes) + wanted.sum(axes) + 1)).mean()
+    def f(predicted: Tensor, logits: Tensor, path: Tensor) -> Tensor:
+        place, raw_scale = predicted.chunk(2, dim=-1)
+        scale = F.elu(raw_scale) + 1.1
+        log_p = -(torch.log(2 * scale) + (path[:, None] - place).abs() / scale).sum((2, 3))
+        return -(logits.log_softmax(-1) + log_p).logsumexp(-1).mean()
 
-    volume = m.size(80, 3), m.size(112, 5), m.size(112, 7)
-    return f, [m.randn(2, 14, *volume, dtype=torch.float32, grad=True), m.index(14, 2, 1, *volume)]
+    agents, steps, single = m.size(9000, 7), m.size(80, 5), torch.float32
+    predicted, logits = (m.randn(agents, 6, *shape, dtype=single, grad=True) for shape in ((steps, 4), ()))
+    return f, [predicted, logits, m.randn(agents, steps, 2, dtype=single)]
 
 
-def groupnorm_mish_train(m: Maker) -> Program:
-    """A block of a diffusion policy, over sequences."""
-    channels = m.size(512, 16)
-    block = m.module(nn.Sequential(nn.GroupNorm(8, channels), nn.Mish()), train=True)
-    return block, [m.randn(m.size(256, 3), channels, m.size(150, 11), grad=True)]
+def point_features_train(m: Maker) -> Program:
+    """PointNet++'s norm and activation, and the maximum over each point's 32 neighbours."""
+    channels, single = m.size(128, 6), torch.float32
+    norm = m.module(nn.BatchNorm2d(channels), train=True).float()
 
+    def f(x: Tensor) -> Tensor:
+        return F.relu(norm(x)).max(2).values
 
-def response_norm_train(m: Maker) -> Program:
-    """ConvNeXt V2's activation and global response norm."""
+    return f, [m.randn(m.size(16, 2), channels, 32, m.size(512, 11), dtype=single, grad=True)]
 
-    def f(x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
-        x = F.gelu(x)
-        energy = torch.norm(x, p=2, dim=(1, 2), keepdim=True)
-        return gamma * (x * (energy / (energy.mean(-1, keepdim=True) + 1e-6))) + beta + x
 
-    side, channels = m.size(28, 5), m.size(768, 20)
-    x = m.randn(m.size(48, 2), side, side, channels, grad=True)
-    return f, [x, m.randn(channels, grad=True), m.randn(channels, grad=True)]
+def squared_relu_projection_train(m: Maker) -> Program:
+    """The second half of a small language model's MLP, with its residual."""
 
+    def f(hidden: Tensor, weight: Tensor, residual: Tensor) -> Tensor:
+        return residual + F.linear(F.relu(hidden).square(), weight) / math.sqrt(hidden.shape[-1])
 
-def snake_train(m: Maker) -> Program:
-    """The periodic activation of an audio codec, with a learned frequency for each channel."""
-
-    def f(x: Tensor, log_alpha: Tensor) -> Tensor:
-        alpha = log_alpha.exp()[:, None]
-        return x + torch.sin(alpha * x).pow(2) / (alpha + 1e-9)
-
-    channels, single = m.size(96, 5), torch.float32
-    x = m.randn(m.size(12, 2), channels, m.size(22050, 173), dtype=single, grad=True)
-    return f, [x, m.randn(channels, dtype=single, grad=True)]
+    tokens, width = m.size(12288, 19), m.size(640, 18)
+    return f, [m.randn(*shape, grad=True) for shape in ((tokens, 4 * width), (width, 4 * width), (tokens, width))]
 
 
 OPERATORS = [
-    sandwich_norms,
-    bert_embeddings,
-    channel_layernorm,
-    squeeze_excite,
-    yolo_decode,
-    pixel_shuffle_to_bytes,
-    patch_merging,
-    alibi_softmax,
-    repetition_penalty_top_k,
-    token_int8_quantise,
-    guided_diffusion_step,
-    volume_render,
-    rotate_by_quaternions,
-    log_spectrogram,
-    factorisation_machine,
-    state_space_step,
-    dense_transition,
-    window_attention,
-    smoothed_loss_train,
-    clipped_policy_train,
-    dice_loss_train,
-    groupnorm_mish_train,
-    response_norm_train,
-    snake_train,
+    merge_attention_splits,
+    token_shift_mix,
+    nf4_dequantise,
+    beam_search_step,
+    video_norm_causal_pad,
+    nv12_to_rgb,
+    weighted_feature_fusion,
+    soft_argmax_keypoints,
+    splat_colours,
+    option_prices,
+    radial_edge_features,
+    stereo_wiener_filter,
+    momentum_and_average_step,
+    routed_experts_decode,
+    gated_pair_attention,
+    history_interest,
+    preference_loss_train,
+    head_norm_gate_train,
+    style_layer_train,
+    mixture_density_train,
+    point_features_train,
+    squared_relu_projection_train,
 ]

@@ -11,7 +11,7 @@ export ASCFUSE_CACHE_DIR=$caches/ascfuse TORCHINDUCTOR_CACHE_DIR=$caches/inducto
 
 mkdir -p "$out"
 python3 "$here/compare.py" "$here/models.py" "$out/models.csv" --peers inductor,ascfuse,graphs,replayed
-for cases in operators held_out programs; do
+for cases in operators held_out programs training; do
     python3 "$here/compare.py" "$here/$cases.py" "$out/$cases.csv"
 done
-python3 "$here/tables.py" "$out"/{models,operators,held_out,programs}.csv
+python3 "$here/tables.py" "$out"/{models,operators,held_out,programs,training}.csv
