@@ -31,7 +31,7 @@ pub(crate) const MULTIPLICATIONS_PER_CYCLE: f64 = 2048.0;
 /// A product with at most this many rows, or columns, is generated. The library is faster at larger ones.
 pub(crate) const SKINNY_LINES: i64 = 16;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Cuda {
     pub multiprocessors: i64,
     /// The most that a block asks for. Two such blocks share a multiprocessor, and it fits every GPU since Ampere.

@@ -9,11 +9,14 @@ pub(crate) struct NestBuilder {
     /// Given to the values that are added from now on.
     pub label: Label,
     known: FxHashMap<(ValueOp, DType), ValueId>,
+    /// The taps of a window repeat a few guards very many times.
+    decided: FxHashMap<Guard, Option<bool>>,
 }
 
 impl NestBuilder {
     pub fn new(axes: Vec<Axis>) -> Self {
-        Self { nest: Nest { axes, ..Nest::default() }, label: Label::default(), known: FxHashMap::default() }
+        let nest = Nest { axes, ..Nest::default() };
+        Self { nest, label: Label::default(), known: FxHashMap::default(), decided: FxHashMap::default() }
     }
 
     pub fn dtype(&self, value: ValueId) -> DType {
@@ -23,7 +26,7 @@ impl NestBuilder {
     pub fn add(&mut self, mut op: ValueOp, dtype: DType) -> ValueId {
         match &mut op {
             ValueOp::Inside(guard) => {
-                if let Some(holds) = guard.decided() {
+                if let Some(holds) = self.decided(guard) {
                     return self.constant(Scalar::from_int(DType::Bool, holds.into()));
                 }
             }
@@ -33,7 +36,7 @@ impl NestBuilder {
                 }
             }
             ValueOp::Load { guards, .. } | ValueOp::Index { guards, .. } => {
-                guards.retain(|guard| guard.decided() != Some(true));
+                guards.retain(|guard| self.decided(guard) != Some(true));
             }
             &mut ValueOp::Compare(op, a, b) => {
                 if let (&ValueOp::Const(a), &ValueOp::Const(b)) = (&self.nest.values[a].op, &self.nest.values[b].op) {
@@ -58,6 +61,10 @@ impl NestBuilder {
             values.push(Value { op: op.clone(), dtype, name: self.label.clone() });
             ValueId::new(values.len() - 1)
         })
+    }
+
+    fn decided(&mut self, guard: &Guard) -> Option<bool> {
+        *self.decided.entry(guard.clone()).or_insert_with(|| guard.decided())
     }
 
     pub fn constant(&mut self, value: Scalar) -> ValueId {

@@ -5,6 +5,7 @@ use crate::analysis::loops::{Axis, AxisKind, AxisSet, Guard, Nest, Strides, Valu
 use crate::graph::Expr;
 use crate::graph::expr::{Atom, Var};
 use crate::target::cuda::VECTOR_BYTES;
+use rustc_hash::FxHashMap;
 
 /// A nest over a skeleton's axes, with what its own axes said about each access.
 pub(super) struct Flat {
@@ -17,7 +18,11 @@ pub(super) struct Flat {
 pub(super) fn flatten(problem: Problem, groups: &[(Vec<usize>, AxisKind)]) -> Flat {
     let source = problem.nest;
     let axes = gathered(source, groups);
-    let mut nest = with_exprs(source, &mut |expr| Flattener { source, groups, axes: &axes }.expr(expr), &mut |_| {});
+    let flattener = Flattener { source, groups, axes: &axes };
+    // The taps of a window repeat a few guards very many times.
+    let mut known: FxHashMap<Expr, Expr> = FxHashMap::default();
+    let mut flat = |expr: &Expr| known.entry(expr.clone()).or_insert_with(|| flattener.expr(expr)).clone();
+    let mut nest = with_exprs(source, &mut flat, &mut |_| {});
     nest.axes = axes;
     let (loads, stores) = accesses(problem);
     Flat { nest, loads, stores }

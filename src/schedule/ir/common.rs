@@ -2,6 +2,7 @@
 
 use super::uses::in_formula;
 use super::{Definition, Formula, Isa, LocalType, Mutability, Name, Operator, Stmt, Storage};
+use rustc_hash::FxHashSet;
 
 /// What is known at one point of a function.
 struct Available<T: Isa> {
@@ -9,16 +10,18 @@ struct Available<T: Isa> {
     available: Vec<(Name, Formula<T>)>,
     /// The locals whose contents can change: variables, and pointers.
     changing: Vec<Name>,
+    /// Every name that `available` has ever held or read. Most new names hide nothing, and this shows it at once.
+    mentioned: FxHashSet<Name>,
 }
 
 pub(super) fn reuse<T: Isa>(stmts: &mut [Stmt<T>]) {
-    Available { available: Vec::new(), changing: Vec::new() }.rewrite_all(stmts);
+    Available { available: Vec::new(), changing: Vec::new(), mentioned: FxHashSet::default() }.rewrite_all(stmts);
 }
 
 impl<T: Isa> Available<T> {
     fn rewrite_all(&mut self, stmts: &mut [Stmt<T>]) {
         let outer_changing = self.changing.len();
-        let mut own: Vec<Name> = Vec::new();
+        let mut own = FxHashSet::default();
         for stmt in stmts {
             self.rewrite_stmt(stmt);
             stmt.counter().into_iter().for_each(|counter| self.hide(counter));
@@ -26,7 +29,7 @@ impl<T: Isa> Available<T> {
             stmt.defined().into_iter().for_each(|name| self.hide(name));
             if let Stmt::Define(definition) = stmt {
                 self.learn(definition);
-                own.push(definition.name.clone());
+                own.insert(definition.name.clone());
             }
         }
         self.available.retain(|(name, _)| !own.contains(name));
@@ -58,6 +61,9 @@ impl<T: Isa> Available<T> {
 
     /// Forgets all that relies on an earlier meaning of the name.
     fn hide(&mut self, hidden: &str) {
+        if !self.mentioned.contains(hidden) {
+            return;
+        }
         self.available.retain(|(name, formula)| {
             let mut relies = **name == *hidden;
             in_formula(formula, &mut |used| relies |= used == hidden);
@@ -73,6 +79,8 @@ impl<T: Isa> Available<T> {
         // An index is converted as it is put in a local of another type.
         let is_converted = matches!(operator, Operator::Index(_)) && *kind != LocalType::Index;
         if !is_converted && !formula.has_effect() && self.is_steady(formula) {
+            self.mentioned.insert(name.clone());
+            in_formula(formula, &mut |used| self.mentioned.extend([used.into()]));
             self.available.push((name.clone(), formula.clone()));
         }
     }

@@ -3,6 +3,8 @@
 //! Neighbours often share work: windows overlap, a weight serves a whole line, an index serves every channel. Written
 //! out, that is done once. Accesses that then lie side by side become vectors, whichever axes they came from.
 
+mod memory;
+
 use super::cost::Strain;
 use super::flatten::{Flat, flatten};
 use super::lanes::{self, Packed};
@@ -10,6 +12,7 @@ use super::{AccessMode, Grid, Patch, Problem, Skeleton, Variant, runs};
 use crate::analysis::loops::{AxisKind, LONGEST_RUN, Nest, ValueId, ValueOp};
 use crate::graph::Expr;
 use crate::target::cuda::{REGISTERS, VECTOR_BYTES, WARP};
+use rayon::prelude::*;
 
 const THREADS: i64 = 128;
 /// Bounds the length of the source, and so the time to compile it.
@@ -30,11 +33,21 @@ const CLEAR_GAIN: f64 = 1.15;
 /// As measured on resampling and on concatenation.
 const LOSS_BY_HALVING: f64 = 1.06;
 
+/// An axis, and the factor by which the patch grows along it.
+type Growth = (usize, i64);
+
 struct Trial {
     /// Over the same axes as at the start.
     nest: Nest,
-    sides: Vec<i64>,
+    steps: Vec<Growth>,
     variant: Variant,
+    strain: Strain,
+}
+
+/// What a search keeps of its best trial.
+#[derive(Clone)]
+struct Found {
+    steps: Vec<Growth>,
     strain: Strain,
 }
 
@@ -48,15 +61,23 @@ pub(super) fn faster_than(problem: Problem, usual: &Variant) -> Option<Variant> 
         return None;
     }
     let nest = problem.nest.without_rows().without_needless_guards(problem.args);
-    let sides = vec![1; nest.axes.len()];
-    let single = Trial::new(problem, nest, sides)?;
+    let problem = Problem { nest: &nest, ..problem };
+    let found = memory::recalled(problem, to_beat.is_bound_by_memory(), search)?;
+    let Found { steps, .. } = Some(found).filter(|found| found.strain.total() * CLEAR_GAIN < to_beat.total())?;
+    let grown = steps.iter().fold(nest.clone(), |nest, &(axis, factor)| nest.with_neighbours(axis, factor));
+    Trial::new(problem, grown, steps).map(|trial| trial.variant)
+}
+
+fn search(problem: Problem, is_bound_by_memory: bool) -> Option<Found> {
+    let single = Trial::new(problem, problem.nest.clone(), Vec::new())?;
     // Growing step by step can miss what whole vectors share, since the first steps towards them gain little.
-    let starts = single.with_whole_stores(problem).into_iter().chain([single]);
-    let grown = starts.filter_map(|start| std::iter::successors(Some(start), |trial| trial.grown(problem)).last());
+    let starts: Vec<Trial> = single.with_whole_stores(problem).into_iter().chain([single]).collect();
+    let fully_grown = |start| std::iter::successors(Some(start), |trial: &Trial| trial.grown(problem)).last();
+    let grown: Vec<Trial> = starts.into_par_iter().filter_map(fully_grown).collect();
     // Where memory is the limit already, narrow stores lose more than the saved work gains.
-    let grown = grown.filter(|trial| !to_beat.is_bound_by_memory() || narrowness(&trial.variant) == 1.0);
+    let grown = grown.into_iter().filter(|trial| !is_bound_by_memory || narrowness(&trial.variant) == 1.0);
     let best = grown.min_by(|a, b| a.burden().total_cmp(&b.burden()))?;
-    (best.strain.total() * CLEAR_GAIN < to_beat.total()).then_some(best.variant)
+    Some(Found { steps: best.steps, strain: best.strain })
 }
 
 /// What the strain leaves out: each halving of the first store's vector spreads a warp's work over more of memory.
@@ -83,9 +104,9 @@ fn is_candidate(Problem { nest, args, .. }: Problem) -> bool {
 
 impl Trial {
     /// `None` if it takes too much code or too many registers, or leaves too few threads.
-    fn new(problem: Problem, nest: Nest, sides: Vec<i64>) -> Option<Self> {
+    fn new(problem: Problem, nest: Nest, steps: Vec<Growth>) -> Option<Self> {
         let positions = nest.positions(nest.all_axes()).as_const()?;
-        if nest.values.len() > MOST_VALUES || positions < problem.gpu.multiprocessors * LEAST_WARPS * WARP {
+        if nest.values.len() > MOST_VALUES || positions < least_threads(problem) {
             return None;
         }
         let padded = nest.padded_by_its_loads();
@@ -97,10 +118,12 @@ impl Trial {
         let blocks = Expr::from(positions).ceil_div(THREADS);
         let least_blocks = REGISTERS / (MOST_REGISTERS * THREADS);
         let grid = Grid { blocks, threads: THREADS.into(), bounds: (THREADS, least_blocks), shared_bytes: Expr::ZERO };
-        let skeleton = Skeleton::Patch(Patch { sides: sides.clone(), resident });
+        let mut sides = vec![1; nest.axes.len()];
+        steps.iter().for_each(|&(axis, factor)| sides[axis] *= factor);
+        let skeleton = Skeleton::Patch(Patch { sides, resident });
         let variant = Variant::new(packed(Problem { nest: &padded, ..problem }), Vec::new(), grid, skeleton);
         let strain = Strain::of(&variant, problem);
-        Some(Self { nest, sides, variant, strain })
+        Some(Self { nest, steps, variant, strain })
     }
 
     fn burden(&self) -> f64 {
@@ -113,7 +136,8 @@ impl Trial {
         let strides = self.nest.strides(&store.offset).strides;
         let most = VECTOR_BYTES / problem.args[store.arg].dtype.bytes().clamp(2, 4) as i64;
         let mut nest = self.nest.clone();
-        let mut sides = self.sides.clone();
+        let mut sides = vec![1; nest.axes.len()];
+        let mut steps = Vec::new();
         let mut run = 1;
         while let Some(axis) =
             (0..sides.len()).find(|&axis| (&strides[axis] * sides[axis]).is(run) && !nest.axes[axis].extent.is(1))
@@ -123,9 +147,10 @@ impl Trial {
             }
             nest = nest.with_neighbours(axis, 2);
             sides[axis] *= 2;
+            steps.push((axis, 2));
             run *= 2;
         }
-        Self::new(problem, nest, sides).filter(|_| run > 1)
+        if run > 1 { Self::new(problem, nest, steps) } else { None }
     }
 
     /// The next larger patch that gains most for its size.
@@ -133,24 +158,38 @@ impl Trial {
         if self.strain.is_near_floor(LEAST_GAIN) {
             return None;
         }
+        let axes = (0..self.nest.axes.len()).into_par_iter();
+        let trials: Vec<Self> = axes.flat_map_iter(|axis| self.grown_along(axis, problem)).collect();
         let mut best = None;
         let mut best_gain = LEAST_GAIN.ln();
-        for (axis, extent) in self.nest.axes.iter().map(|axis| &axis.extent).enumerate() {
-            let whole =
-                extent.as_const().filter(|&extent| (4..=SHORT_AXIS).contains(&extent) && !FACTORS.contains(&extent));
-            for factor in FACTORS.into_iter().filter(|&factor| extent.modulo(factor).is(0)).chain(whole) {
-                let mut sides = self.sides.clone();
-                sides[axis] *= factor;
-                let Some(trial) = Self::new(problem, self.nest.with_neighbours(axis, factor), sides) else { break };
-                let gain = (self.strain.total() / trial.strain.total()).ln() / (factor as f64).log2();
-                if gain > best_gain {
-                    best = Some(trial);
-                    best_gain = gain;
-                }
+        for trial in trials {
+            let (_, factor) = trial.steps[self.steps.len()];
+            let gain = (self.strain.total() / trial.strain.total()).ln() / (factor as f64).log2();
+            if gain > best_gain {
+                best = Some(trial);
+                best_gain = gain;
             }
         }
         best
     }
+
+    /// By each factor of the axis, up to the first that is too large.
+    fn grown_along(&self, axis: usize, problem: Problem) -> Vec<Self> {
+        let extent = &self.nest.axes[axis].extent;
+        let whole =
+            extent.as_const().filter(|&extent| (4..=SHORT_AXIS).contains(&extent) && !FACTORS.contains(&extent));
+        let factors = FACTORS.into_iter().filter(|&factor| extent.modulo(factor).is(0)).chain(whole);
+        let positions = self.nest.positions(self.nest.all_axes()).as_const().unwrap_or(0);
+        let grown = |factor: i64| {
+            let steps = [&self.steps[..], &[(axis, factor)]].concat();
+            Self::new(problem, self.nest.with_neighbours(axis, factor), steps)
+        };
+        factors.take_while(|factor| positions / factor >= least_threads(problem)).map_while(grown).collect()
+    }
+}
+
+fn least_threads(problem: Problem) -> i64 {
+    problem.gpu.multiprocessors * LEAST_WARPS * WARP
 }
 
 /// The body over one axis, which numbers the patches.
