@@ -2,8 +2,9 @@
 
 use super::{Compiled, Device, Error};
 use crate::codegen::plan::{self, Plan};
+use crate::codegen::{SourceFile, library};
 use crate::graph::DType;
-use crate::runtime::cache::Cache;
+use crate::runtime::cache::{Cache, CacheEntry};
 use crate::runtime::error::{RunError, Stage};
 use crate::runtime::model_library::{LIBRARY_FAILED, ModelLibrary, RawCall, RawLibrary, RawTensor};
 use crate::runtime::{ascend, cuda};
@@ -11,6 +12,7 @@ use crate::target::Machine;
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::path::PathBuf;
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
@@ -96,20 +98,7 @@ impl Compiled {
     ///
     /// For the CUDA target, [`Device::Simulator`] is the host emulation, whose device memory is ordinary memory.
     pub fn load_in_process(&self, device: Device) -> Result<DeviceModel, Error> {
-        let cache = Cache::open()?;
-        let (path, entries) = match (&self.machine, device) {
-            (Machine::Ascend(target), Device::Npu) => {
-                let (path, entry) = ascend::build_library(&self.files, target, &cache)?;
-                (path, vec![entry])
-            }
-            (Machine::Cuda(_), Device::Cuda) => cuda::build_gpu(&self.files, &cache)?.library(),
-            (Machine::Cuda(_), Device::Simulator) => cuda::build_emulated(&self.files, &cache)?.library(),
-            (Machine::Ascend(_), Device::Simulator) => {
-                let message = "the Ascend simulator runs in a process of its own; use `Compiled::load`";
-                return Err(Error::Options(message.to_owned()));
-            }
-            (machine, device) => return Err(device.misfit(machine)),
-        };
+        let (path, entries) = self.shared_library(device)?;
         let library = ModelLibrary::open(&path, entries, &self.plan.prefix)?;
         let weights = self.constants.all()?;
         let constants: Vec<*const c_void> = weights.iter().map(|bytes| bytes.as_ptr().cast()).collect();
@@ -117,6 +106,34 @@ impl Compiled {
         // SAFETY: there is one pointer for each of the plan's constants, with as many bytes as the plan says.
         library.outcome(unsafe { (library.load_constants)(constants.as_ptr(), &mut model) })?;
         Ok(DeviceModel { plan: self.plan.clone(), library, model })
+    }
+
+    /// Fills the build cache for [`Compiled::load_in_process`]. It puts nothing on the device, so any thread may do it
+    /// ahead of time. A load that comes meanwhile waits for it.
+    pub fn build_in_process(&self, device: Device) -> Result<(), Error> {
+        self.shared_library(device).map(drop)
+    }
+
+    /// With the entries that it needs to stay in the cache.
+    fn shared_library(&self, device: Device) -> Result<(PathBuf, Vec<CacheEntry>), Error> {
+        let cache = Cache::open()?;
+        // The vendor's file takes longest to build, and has nothing to offer for operators of other domains.
+        let needs_vendor = self.plan.library_calls.iter().any(|call| call.domain.is_empty());
+        let is_needed = |file: &&SourceFile| needs_vendor || file.name != library::CUDA_FILE;
+        let files: Vec<SourceFile> = self.files.iter().filter(is_needed).cloned().collect();
+        Ok(match (&self.machine, device) {
+            (Machine::Ascend(target), Device::Npu) => {
+                let (path, entry) = ascend::build_library(&files, target, &cache)?;
+                (path, vec![entry])
+            }
+            (Machine::Cuda(_), Device::Cuda) => cuda::build_gpu(&files, &cache)?.library(),
+            (Machine::Cuda(_), Device::Simulator) => cuda::build_emulated(&files, &cache)?.library(),
+            (Machine::Ascend(_), Device::Simulator) => {
+                let message = "the Ascend simulator runs in a process of its own; use `Compiled::load`";
+                return Err(Error::Options(message.to_owned()));
+            }
+            (machine, device) => return Err(device.misfit(machine)),
+        })
     }
 }
 
@@ -152,7 +169,7 @@ impl DeviceModel {
     /// It fails if a library is missing or cannot do a call. The other calls are prepared all the same.
     pub fn prepare(&self, stream: *mut c_void, dims: &[i64]) -> Result<(), Error> {
         expect_count("dims", dims.len(), &self.plan.dims)?;
-        let Some(vendor) = &self.library.vendor else { return Ok(()) };
+        let Some(vendor) = &self.library.vendor else { return self.ensure_no_foreign_calls() };
         // SAFETY: it reads one value for each of the plan's dimensions.
         let status = unsafe { vendor.prepare(stream as usize, dims.as_ptr()) };
         Ok(vendor.outcome(status)?)
@@ -164,6 +181,9 @@ impl DeviceModel {
     /// Each pointer must be valid for its tensor at these dimensions, until the stream has done the work.
     pub unsafe fn launch(&self, launch: &Launch) -> Result<(), Error> {
         let vendor = self.library.vendor.as_ref();
+        if vendor.is_none() {
+            self.ensure_no_foreign_calls()?;
+        }
         // SAFETY: the caller vouches for the pointers.
         let status = unsafe {
             self.launch_raw(launch, launch.outputs.as_ptr(), vendor.map_or(null(), |vendor| &vendor.library))
@@ -177,7 +197,11 @@ impl DeviceModel {
     /// Does a call with the vendor's libraries. With it, a closure of [`DeviceModel::launch_with`] can take over some
     /// operators and leave the others.
     pub fn pass_on(&self, call: &DeviceCall) -> Result<(), String> {
-        let vendor = self.library.vendor.as_ref().ok_or("the CUDA emulation has no vendor's libraries")?;
+        let Some(vendor) = &self.library.vendor else {
+            let refusal = refusal_of_foreign(call.call);
+            call.was_declined.set(refusal.is_some());
+            return Err(refusal.unwrap_or_else(|| "the CUDA emulation has no vendor's libraries".to_owned()));
+        };
         // SAFETY: the model made the call, and the caller of its launch vouches for the pointers.
         let status = unsafe { (vendor.library.run)(vendor.library.context, call.stream, call.raw) };
         call.was_declined.set(status != 0);
@@ -204,6 +228,11 @@ impl DeviceModel {
             Some(Err(panic)) => resume_unwind(panic),
             None => Ok(self.library.outcome(status)?),
         }
+    }
+
+    fn ensure_no_foreign_calls(&self) -> Result<(), Error> {
+        let refusal = self.plan.library_calls.iter().find_map(refusal_of_foreign);
+        refusal.map_or(Ok(()), |message| Err(RunError::new(Stage::Launch, message).into()))
     }
 
     /// Gives a status of `model.h`. `outputs` are the launch's, or a copy.
@@ -237,6 +266,11 @@ impl Drop for DeviceModel {
         // SAFETY: the model came from this library. Freeing fails only if the device is gone, and the memory with it.
         unsafe { (self.library.free)(self.model) };
     }
+}
+
+/// What the vendor's file says of an operator that is not ONNX's own, for a model that is built without that file.
+fn refusal_of_foreign(call: &plan::LibraryCall) -> Option<String> {
+    (!call.domain.is_empty()).then(|| format!("node `{}` ({}): {}", call.node, call.op, library::UNBOUND))
 }
 
 fn expect_count(list: &str, given: usize, names: &[String]) -> Result<(), Error> {

@@ -15,6 +15,7 @@ use std::collections::BTreeSet;
 pub(crate) const CUDA_FILE: &str = "vendor.cu";
 /// The source's name for Ascend.
 pub(crate) const ASCEND_FILE: &str = "vendor.cpp";
+pub(crate) const UNBOUND: &str = "no vendor's function is bound to this operator";
 const MOST_SPATIAL_AXES: usize = 3;
 
 /// The fields of the template's `Operation`, each with its value in C++.
@@ -132,7 +133,7 @@ fn operation(library: &LibraryCall, call: &Call) -> Result<Fields, String> {
         ("", "MatMul") => vec![("kind", "Kind::Product".into())],
         ("", "Gemm") => gemm(library)?,
         ("", "Conv" | "ConvTranspose" | "MaxPool" | "AveragePool") => windows(library, call)?,
-        _ => return Err("no vendor's function is bound to this operator".to_owned()),
+        _ => return Err(UNBOUND.to_owned()),
     };
     if call.outputs.iter().skip(1).any(Option::is_some) {
         return Err("the libraries do not give the positions of the maxima".to_owned());

@@ -137,7 +137,8 @@ impl Cache {
         if !is_sealed(&folder) {
             clear(&folder).map_err(failed)?;
             // A failed build keeps its files, so that the command in the error can be repeated.
-            build(&folder)?;
+            // It unlocks in so many words, since a process that was forked meanwhile would keep the lock alive.
+            build(&folder).inspect_err(|_| drop(lock.unlock()))?;
             manifest(&folder).and_then(|text| fs::write(folder.join(MANIFEST), text)).map_err(failed)?;
         }
         let _ = lock.set_modified(SystemTime::now());

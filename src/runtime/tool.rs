@@ -7,9 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::OnceLock;
-
-use rayon::prelude::*;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use super::error::{RunError, Stage};
 
@@ -151,16 +149,26 @@ pub(crate) fn shell_word(word: &OsStr) -> String {
     if plain { word.into_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
-/// Maps on a pool of its own. A thread of the caller's pool would take on other work while it waits, and that work
-/// might wait in turn for the cache entry that this thread is building.
+/// Maps on threads of its own, which take the items in order. A thread of the caller's pool would take on other work
+/// while it waits, and that work might wait in turn for the cache entry that this thread is building.
 pub(crate) fn in_parallel<T: Send, R: Send>(items: impl Iterator<Item = T>, job: impl Fn(T) -> R + Sync) -> Vec<R> {
     let items: Vec<T> = items.collect();
-    let all =
-        || match rayon::ThreadPoolBuilder::new().num_threads(items.len().min(rayon::current_num_threads())).build() {
-            Ok(pool) => pool.install(|| items.into_par_iter().map(&job).collect()),
-            Err(_) => items.into_iter().map(&job).collect(),
-        };
-    std::thread::scope(|scope| scope.spawn(all).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    let threads = items.len().min(rayon::current_num_threads());
+    let queue = Mutex::new(items.into_iter().enumerate());
+    let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
+    let work = || std::iter::from_fn(next).map(|(at, item)| (at, job(item))).collect::<Vec<_>>();
+    let mut results = std::thread::scope(|scope| {
+        // Where no more threads can be had, the others do their share.
+        let helpers: Vec<_> =
+            (1..threads).flat_map(|_| std::thread::Builder::new().spawn_scoped(scope, work)).collect();
+        let mut results = work();
+        for helper in helpers {
+            results.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        }
+        results
+    });
+    results.sort_by_key(|(at, _)| *at);
+    results.into_iter().map(|(_, result)| result).collect()
 }
 
 /// Writes one file of a build.

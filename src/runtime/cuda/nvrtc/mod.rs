@@ -1,6 +1,7 @@
 //! Builds for a GPU without nvcc: NVRTC compiles each kernel, and the host's C++ compiler the code that launches them.
 
 mod compiler;
+mod parts;
 
 pub(super) use compiler::Nvrtc;
 
@@ -11,6 +12,7 @@ use crate::runtime::cache::{Cache, CacheEntry, Key};
 use crate::runtime::error::{RunError, Stage};
 use crate::runtime::tool;
 use compiler::NamedText;
+use std::cmp::Reverse;
 use std::fmt::Write;
 use std::path::Path;
 
@@ -20,14 +22,26 @@ const DEVICE_HEADER: &str = include_str!("device.h");
 /// These hold no kernel, and need the C++ library.
 const HOST_CODE: [&str; 2] = ["model.cu", library::CUDA_FILE];
 const CUBIN: &str = "kernel.cubin";
+/// The host's compiler then takes about as long over a unit of launchers as over `model.cu`.
+const UNIT_BYTES: usize = 48 << 10;
 
 pub(super) fn runtime(cache: &Cache) -> Result<HostRuntime, RunError> {
     HostRuntime::build("cuda-runtime", &[("runtime.cpp", RUNTIME), ("cubins.h", CUBINS_HEADER)], cache)
 }
 
 enum BuildJob<'a> {
-    Kernel(&'a SourceFile),
+    Kernel(SourceFile),
     Launchers(TranslationUnit<'a>),
+}
+
+impl BuildJob<'_> {
+    /// A rough measure of its time, as bytes of a kernel's source.
+    fn effort(&self) -> usize {
+        match self {
+            Self::Kernel(file) => file.text.len(),
+            Self::Launchers(unit) => UNIT_BYTES + unit.bytes() / 2,
+        }
+    }
 }
 
 /// `architecture` is a compute capability without its dot.
@@ -40,21 +54,25 @@ pub(super) fn build_model(
 ) -> Result<CacheEntry, RunError> {
     let key = units::key(runtime.key("nvrtc-model").add(&nvrtc.version).add(architecture).add(DEVICE_HEADER), sources);
     cache.entry(&key, |folder| {
-        let units = units::write(sources, folder)?;
+        let units = units::write(sources, folder, UNIT_BYTES)?;
         let kernels = sources.iter().filter(|file| file.name.ends_with(".cu") && !HOST_CODE.contains(&&*file.name));
-        let jobs = units.into_iter().map(BuildJob::Launchers).chain(kernels.map(BuildJob::Kernel));
+        let kernels = kernels.flat_map(parts::of).map(BuildJob::Kernel);
+        let mut jobs: Vec<BuildJob> = units.into_iter().map(BuildJob::Launchers).chain(kernels).collect();
+        // A long job that starts last would leave the other cores idle.
+        jobs.sort_by_key(|job| Reverse(job.effort()));
         let run = |(number, job): (usize, BuildJob)| match job {
             // The kernels' twins are never run, so optimising them would be wasted.
             BuildJob::Launchers(unit) => unit.compile(runtime.compiler().arg("-O0"), folder),
             BuildJob::Kernel(file) => {
-                let cubin = cubin(file, sources, nvrtc, architecture, cache)?;
+                let cubin = cubin(&file, sources, nvrtc, architecture, cache)?;
                 let name = format!("kernel-{number}.cubin");
                 let copied = std::fs::copy(cubin.path().join(CUBIN), folder.join(&name));
                 copied.map_err(|error| RunError::io("write to", folder, &error))?;
                 Ok(name)
             }
         };
-        let built = tool::in_parallel(jobs.enumerate(), run).into_iter().collect::<Result<Vec<String>, _>>()?;
+        let built = tool::in_parallel(jobs.into_iter().enumerate(), run);
+        let built: Vec<String> = built.into_iter().collect::<Result<_, _>>()?;
         let (cubins, mut objects): (Vec<String>, Vec<String>) =
             built.into_iter().partition(|name| name.ends_with(".cubin"));
         objects.push(embed(&cubins, runtime, folder)?);

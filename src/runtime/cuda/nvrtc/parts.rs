@@ -1,0 +1,53 @@
+//! Shares the variants of a long kernel file out among several compilations, which can then run side by side.
+
+use crate::codegen::SourceFile;
+
+/// Each compilation reads the headers again, which only a longer file makes up for.
+const LEAST_BYTES: usize = 32 << 10;
+const ENTRY: &str = "__global__ void __launch_bounds__(";
+/// The compiler drops such a function, since only a launcher names it.
+const UNUSED: &str = "static __device__ void";
+
+/// Copies of the file, in each of which one variant is left. The lines keep their numbers.
+pub(super) fn of(file: &SourceFile) -> Vec<SourceFile> {
+    let lines = || file.text.split_inclusive('\n').enumerate();
+    let entries: Vec<usize> = lines().filter(|(_, line)| after_bounds(line).is_some()).map(|(at, _)| at).collect();
+    if entries.is_empty() || file.text.len() < LEAST_BYTES {
+        return vec![file.clone()];
+    }
+    let part = |kept: usize| {
+        let pieces = lines().flat_map(|(at, line)| match after_bounds(line) {
+            Some(rest) if at != kept => [UNUSED, rest],
+            _ => ["", line],
+        });
+        SourceFile { name: file.name.clone(), text: pieces.collect() }
+    };
+    entries.into_iter().map(part).collect()
+}
+
+/// The rest of a line that starts a variant.
+fn after_bounds(line: &str) -> Option<&str> {
+    let (bounds, rest) = line.strip_prefix(ENTRY)?.split_once(')')?;
+    (!bounds.contains('(')).then_some(rest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_variant_of_a_long_file_is_in_one_part() {
+        let kernel = "__global__ void __launch_bounds__(128, 4) fast(int *x) {}\n\
+                      __global__ void __launch_bounds__(256) plain(int *x) {}\n";
+        let parts = |padding: usize| {
+            let file = SourceFile { name: "k0.cu".to_owned(), text: kernel.to_owned() + &"\n".repeat(padding) };
+            of(&file).into_iter().map(|part| part.text.trim_end().to_owned()).collect::<Vec<_>>()
+        };
+        assert_eq!(parts(0), [kernel.trim_end()]);
+        let expected = [
+            "__global__ void __launch_bounds__(128, 4) fast(int *x) {}\nstatic __device__ void plain(int *x) {}",
+            "static __device__ void fast(int *x) {}\n__global__ void __launch_bounds__(256) plain(int *x) {}",
+        ];
+        assert_eq!(parts(LEAST_BYTES), expected);
+    }
+}
