@@ -8,7 +8,6 @@ use ascfuse::{
     Compiled, Device, DimRule, Dims, Error, Graph, LoadOptions, RunOptions, Session, Stage, Tensors, reference,
     tensor_file,
 };
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 pub struct Invocation<'a> {
@@ -78,19 +77,14 @@ fn load_for(
 ) -> Result<Graph> {
     model.refuse_bundle()?;
     let mut options = LoadOptions::default();
-    options.aliases = sources.and_then(planned_aliases).unwrap_or_else(|| model.flags.alias.iter().cloned().collect());
+    // Reading the whole folder reports a plan that cannot be read.
+    let plan = sources.and_then(|folder| ascfuse::plan::Plan::read(folder).ok());
+    options.aliases = plan.map_or_else(|| model.flags.alias.iter().cloned().collect(), |plan| plan.aliases);
     options.dims = dims;
     options.dim_rules = model.dim_rules();
     options.inputs = inputs;
     options.dynamic = dynamic;
     Ok(working("Reading the model", || Graph::load(&model.path, &options))?)
-}
-
-/// `None` for a plan that cannot be read, which reading the whole folder then reports.
-fn planned_aliases(folder: &Path) -> Option<BTreeMap<String, String>> {
-    let text = std::fs::read(folder.join("plan.json")).ok()?;
-    let mut plan: serde_json::Value = serde_json::from_slice(&text).ok()?;
-    serde_json::from_value(plan.get_mut("aliases")?.take()).ok()
 }
 
 /// The graph of a bundle. It has only the dimensions that were left unbound when it was compiled.

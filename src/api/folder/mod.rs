@@ -171,6 +171,13 @@ fn is_plain(name: &str) -> bool {
     Path::new(name).file_name().is_some_and(|plain| plain == name)
 }
 
+impl Plan {
+    /// The plan of a folder that [`Compiled::write`] has made.
+    pub fn read(folder: impl AsRef<Path>) -> Result<Self, Error> {
+        read_plan(folder.as_ref())
+    }
+}
+
 fn read_plan(folder: &Path) -> Result<Plan, Error> {
     let path = folder.join(plan::FILE);
     let unusable = |why: String| Error::folder(&path, format!("{why}; name a folder that `ascfuse compile` wrote"));
