@@ -38,7 +38,7 @@ mod target;
 pub use api::{
     CallStats, CallTiming, Compiled, Device, DeviceCall, DeviceModel, DeviceTensor, Divergence, Error, Ir, KernelStats,
     Launch, Minimized, Options, Profile, Report, RunOptions, Session, Settings, Stats, Strategy, Target, Timing,
-    TunedKernel, Tuning, build_for_simulator, compile, doctor, dump, tune,
+    TunedKernel, Tuning, build_for_simulator, compile, doctor, dump, library_calls, tune,
 };
 pub use codegen::{SourceFile, plan};
 pub use graph::{

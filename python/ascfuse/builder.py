@@ -2,14 +2,14 @@
 
 import json
 import math
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from . import _native
 from .errors import InputError
 from .graph import Graph
 from .tensors import Array, pack
@@ -90,19 +90,9 @@ class Builder:
         # The reader locates an error by its line, so from the second on each holds one input or node.
         inputs, nodes = (",".join(f"\n{as_json(it)}" for it in items) for items in (self._inputs, self._nodes))
         rest = f'"outputs": {json.dumps(self._outputs)}, "aliases": {json.dumps(self._aliases)}'
-        try:
-            return Graph.from_bytes(f'{{"version": 1, "inputs": [{inputs}], "nodes": [{nodes}],\n{rest}}}'.encode())
-        except InputError as error:
-            names = {line: it["name"] for line, it in enumerate([*self._inputs, *self._nodes], 2)}
-            raise InputError(with_name_for_line(str(error), names)) from None
-
-
-def with_name_for_line(message: str, names: Mapping[int, str]) -> str:
-    located = re.fullmatch(r"line (\d+): (.*)", message, re.DOTALL)
-    if not located:
-        return message
-    name = names.get(int(located[1]))
-    return located[2] if name is None or located[2].startswith("node `") else f"node `{name}`: {located[2]}"
+        text = f'{{"version": 1, "inputs": [{inputs}], "nodes": [{nodes}],\n{rest}}}'
+        names = {line: str(it["name"]) for line, it in enumerate([*self._inputs, *self._nodes], 2)}
+        return Graph(_native.Graph.from_builder(text, names))
 
 
 def as_json(node: dict[str, Any]) -> str:
@@ -118,6 +108,8 @@ def given(**fields: Any) -> dict[str, Any]:
 
 def plain(item: Any) -> Any:
     """`item` in the types of JSON."""
+    if type(item) in (str, int):
+        return item
     if isinstance(item, Value):
         return item.name
     if isinstance(item, dict):

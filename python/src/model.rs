@@ -1,6 +1,6 @@
 //! Graphs and compiled models.
 
-use crate::error::detached;
+use crate::error::{InputError, detached};
 use crate::options;
 use crate::tensors::{PackedTensors, pack_all, unpack_all};
 use ascfuse::{DimRule, Dims, LoadOptions, Report, reference};
@@ -43,6 +43,17 @@ impl Graph {
     #[staticmethod]
     fn from_bytes(py: Python, model: Vec<u8>, dims: Dims, rules: Rules, aliases: Aliases) -> PyResult<Self> {
         detached(py, || Ok(Self(ascfuse::Graph::from_bytes(model, &load_options(dims, rules, aliases)?)?)))
+    }
+
+    /// For text that the user never sees. An error has no line, but the name that `names` gives for it.
+    #[staticmethod]
+    fn from_builder(py: Python, text: String, names: BTreeMap<usize, String>) -> PyResult<Self> {
+        let read = detached(py, || Ok(ascfuse::Graph::from_bytes(text.into_bytes(), &LoadOptions::default())))?;
+        read.map(Self).map_err(|error| {
+            let node = error.node().or_else(|| Some(names.get(&error.line()?)?));
+            let place = node.map(|name| format!("node `{name}`: ")).unwrap_or_default();
+            InputError::new_err(place + error.message())
+        })
     }
 
     #[staticmethod]
@@ -97,6 +108,11 @@ impl Graph {
         detached(py, || ascfuse::compile(&self.0, &options).map(Compiled))
     }
 
+    fn library_calls(&self, py: Python, options: &Bound<PyDict>) -> PyResult<Vec<String>> {
+        let options = options::read(options)?;
+        detached(py, || ascfuse::library_calls(&self.0, &options))
+    }
+
     fn report(&self, py: Python, options: &Bound<PyDict>, dims: Dims, title: &str, pipes: bool) -> PyResult<String> {
         let options = options::read(options)?;
         detached(py, || {
@@ -134,6 +150,11 @@ impl Compiled {
 
     fn files(&self) -> BTreeMap<&str, &str> {
         self.0.files().iter().map(|file| (&*file.name, &*file.text)).collect()
+    }
+
+    fn build_in_process(&self, py: Python, on: &str) -> PyResult<()> {
+        let device = options::device(on)?;
+        detached(py, || self.0.build_in_process(device))
     }
 
     fn write(&self, py: Python, folder: PathBuf) -> PyResult<()> {

@@ -1,6 +1,7 @@
 """`torch.compile(..., backend="ascfuse")` against eager mode. With a GPU, the tests that take `place` also run on it."""
 
 import copy
+import gc
 import math
 
 import pytest
@@ -9,6 +10,7 @@ import torch.nn.functional as F
 from torch.utils._pytree import tree_leaves
 
 import ascfuse.torch
+from ascfuse.torch import ahead, program
 from ascfuse.torch.lowering import table
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -371,6 +373,48 @@ def test_the_backward_pass_recomputes_instead_of_storing(new_plans):
     forward, _ = new_plans()
     assert len(forward["outputs"]) == 1
     assert_same(x.grad, torch.autograd.grad(x.sin().exp().cos().sum(), x)[0])
+
+
+def test_a_backward_pass_is_compiled_once_while_the_forward_one_builds_and_may_run_twice(monkeypatch, new_plans):
+    made = []
+    compile_module = program.compile_module
+    monkeypatch.setattr(program, "compile_module", lambda *given: made.append(1) or compile_module(*given))
+    x = torch.randn(8, 16, requires_grad=True)
+    y = compiled(lambda x: x.softmax(-1).square().sum(), options={"target": "cuda"})(x)
+    assert (len(made), len(new_plans())) == (2, 1)
+    [want] = torch.autograd.grad(x.softmax(-1).square().sum(), x)
+    for _ in range(2):
+        assert_same(torch.autograd.grad(y, x, retain_graph=True), (want,))
+    assert (len(made), len(new_plans())) == (2, 2)
+    assert gc.isenabled()
+
+
+def test_a_fault_in_a_backward_pass_waits_until_that_runs(monkeypatch):
+    monkeypatch.setitem(table.LOWERINGS, torch.ops.aten.cos.default, lambda *_: 1 / 0)
+    x = torch.randn(8, requires_grad=True)
+    y = compiled(torch.sin, options={"target": "cuda"})(x)
+    assert_same(y, x.sin())
+    with pytest.raises(ascfuse.InternalError, match="aten.cos"):
+        y.sum().backward()
+
+
+def test_a_build_that_fails_ahead_of_time_is_reported_by_the_call(monkeypatch, tmp_path):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("ASCFUSE_CACHE_DIR", str(tmp_path / "file"))
+    ahead.ready_cuda_tools.__wrapped__("sim")
+    with pytest.raises(ascfuse.InputError, match="cannot use the build cache"):
+        compiled(torch.sin, options={"target": "cuda"})(torch.randn(8))
+
+
+def test_a_library_call_sees_each_calls_own_values_and_sizes(place):
+    def function(x):
+        return torch.lgamma(x.exp().t()) + torch.lgamma(x.sum(0).exp().expand(3, -1)).sum()
+
+    ours = compiled(function, dynamic=True, **place)
+    for shape, mode in [((4, 6), torch.inference_mode), ((4, 6), torch.no_grad), ((6, 4), torch.no_grad)] * 2:
+        x = torch.rand(shape)
+        with mode():
+            torch.testing.assert_close(ours(x), function(x))
 
 
 def test_autocast_gives_eager_dtypes():

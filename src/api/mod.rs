@@ -30,6 +30,7 @@ pub use in_process::{DeviceCall, DeviceModel, DeviceTensor, Launch};
 pub use minimize::Minimized;
 pub use options::{Device, Options, RunOptions, Strategy, Target};
 pub use report::Report;
+pub use scheduled::library_calls;
 pub use session::{Divergence, Session, build_for_simulator, doctor};
 pub use stats::{CallStats, CallTiming, KernelStats, Profile, Stats, Timing};
 pub use tune::tune;

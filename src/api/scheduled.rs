@@ -58,14 +58,7 @@ fn scheduled_by<B: Backend>(
     options: &Options,
     print: impl Fn(&Program, &Launch, B::Schedule) -> KernelSource + Sync,
 ) -> Result<Scheduled, Error> {
-    options.check(graph)?;
-    let fusion = fusion(graph, options);
-    let whole = graph.without_repeats_of(|input| options.aliases.values().any(|aliased| aliased == input));
-    let mut simplified = simplified(whole.as_ref().unwrap_or(graph), &fusion, &backend.rates());
-    if !backend.computes_doubles() {
-        simplified = simplified.without_doubles().map_err(|error| Error::Unsupported(error.to_string()))?;
-    }
-    let simplified = simplified.with_aliases(&options.aliases).map_err(|error| Error::Options(error.to_string()))?;
+    let (simplified, fusion) = ready_to_plan(backend, graph, options)?;
     let (program, schedules) = schedule::plan(&simplified, &fusion, backend).map_err(|failure| match failure {
         Failure::Alias(why) => Error::Options(why),
         fault => Error::Internal(fault.to_string()),
@@ -93,6 +86,32 @@ fn scheduled_by<B: Backend>(
     warnings.extend(options.tuning.as_ref().and_then(|tuning| tuning.misfit(&program)));
     warnings.extend(lack_of_room(&program));
     Ok(Scheduled { simplified, program, kernels, warnings })
+}
+
+fn ready_to_plan(backend: &dyn Backend, graph: &Graph, options: &Options) -> Result<(Graph, Fusion), Error> {
+    options.check(graph)?;
+    let fusion = fusion(graph, options);
+    let whole = graph.without_repeats_of(|input| options.aliases.values().any(|aliased| aliased == input));
+    let mut simplified = simplified(whole.as_ref().unwrap_or(graph), &fusion, &backend.rates());
+    if !backend.computes_doubles() {
+        simplified = simplified.without_doubles().map_err(|error| Error::Unsupported(error.to_string()))?;
+    }
+    let simplified = simplified.with_aliases(&options.aliases).map_err(|error| Error::Options(error.to_string()))?;
+    Ok((simplified, fusion))
+}
+
+/// The nodes that [`compile`](super::compile) will leave to a library, in a small part of its time.
+///
+/// The plan may list a few more: large products that were tried as parts of attention, and did not join it.
+pub fn library_calls(graph: &Graph, options: &Options) -> Result<Vec<String>, Error> {
+    let left_by = |backend: &dyn Backend| {
+        let (simplified, fusion) = ready_to_plan(backend, graph, options)?;
+        Ok(schedule::certain_library_calls(&simplified, &fusion, &backend.rates()))
+    };
+    match &options.machine()? {
+        Machine::Ascend(device) => left_by(&options.ascend_backend(device)),
+        Machine::Cuda(gpu) => left_by(&CudaBackend { gpu }),
+    }
 }
 
 pub(super) fn fusion(graph: &Graph, options: &Options) -> Fusion {

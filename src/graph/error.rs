@@ -24,6 +24,16 @@ impl GraphError {
         self.node.as_deref()
     }
 
+    /// The line of the graph file that is at fault, counted from 1.
+    pub fn line(&self) -> Option<usize> {
+        self.line
+    }
+
+    /// What is wrong, without the file, the line and the node.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
     pub(crate) fn at_node(mut self, node: &str) -> Self {
         self.node.get_or_insert_with(|| node.to_owned());
         self

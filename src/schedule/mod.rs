@@ -24,6 +24,6 @@ pub(crate) use failure::{Failure, Room};
 pub(crate) use folds::{Fold, Source};
 pub(crate) use kernel::Kernel;
 pub(crate) use partition::{Boundary, Fusion, is_matmul, laid_out, repacked, widens_its_factors};
-pub(crate) use plan::{FirstSchedule, plan};
+pub(crate) use plan::{FirstSchedule, certain_library_calls, plan};
 pub(crate) use program::*;
 pub(crate) use report::*;

@@ -5,6 +5,7 @@ use super::partition::{self, ClassId, Fusion, Planner, Portion, Prepared, Propos
 use super::{
     Backend, Dimensions, Failure, Kernel, KernelId, Launch, Program, Step, folds, launch_name, repeats, workspace,
 };
+use crate::analysis::cost::Rates;
 use crate::analysis::lower::Form;
 use crate::graph::{Expr, Graph, Node, NodeId, Op, Requirement};
 use rustc_hash::FxHashMap;
@@ -27,6 +28,14 @@ pub(crate) fn plan<B: Backend>(
     };
     program.workspace_bytes = workspace::assign(&program.graph, &program.steps, &mut program.buffers);
     Ok((program, schedules))
+}
+
+/// The user's nodes that are library calls however the graph is grouped.
+pub(crate) fn certain_library_calls(graph: &Graph, fusion: &Fusion, rates: &Rates) -> Vec<String> {
+    let planned = graph.without_prelude();
+    let graph = planned.as_ref().map_or(graph, |(planned, _)| planned);
+    let nodes = partition::prepared(graph, fusion, rates, &[]).graph.nodes;
+    nodes.iter().filter(|node| matches!(node.op, Op::Library(_))).map(|node| node.origin.to_string()).collect()
 }
 
 /// A program without places in the workspace.

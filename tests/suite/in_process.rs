@@ -186,3 +186,27 @@ fn without_a_closure_the_vendor_serves_the_library_calls() {
         assert!(error.to_string().ends_with("failed: node `product` (MatMul): too many rows"), "{error}");
     }
 }
+
+#[test]
+fn an_operator_of_another_domain_is_known_before_planning_and_refused_by_name_without_a_closure() {
+    let text = r#"{"version": 1, "inputs": [{"name": "x", "dtype": "f32", "shape": [64, 64]}], "nodes": [
+        {"name": "tiny", "op": "slice", "inputs": ["x"], "starts": [0, 0], "steps": [1, 1], "shape": [2, 64]},
+        {"name": "skinny", "op": "matmul", "inputs": ["tiny", "x"]},
+        {"name": "square", "op": "matmul", "inputs": ["x", "x"]},
+        {"name": "mine", "op": "library", "inputs": ["x"],
+         "call": {"op": "Shuffle", "domain": "mine", "results": [{"dtype": "f32", "shape": [1]}]}}],
+        "outputs": OUTPUTS}"#;
+    let graph = |outputs: &str| ascfuse::Graph::from_bytes(text.replace("OUTPUTS", outputs), &Default::default());
+    let options = Options::new(Target::Cuda);
+    let all = graph(r#"["skinny", "square", "mine"]"#).unwrap();
+    let planned = ascfuse::compile(&all, &options).unwrap();
+    let planned: Vec<&str> = planned.plan().library_calls.iter().map(|call| &*call.node).collect();
+    assert_eq!(planned, ["square", "mine"]);
+    assert_eq!(ascfuse::library_calls(&all, &options).unwrap(), planned);
+
+    let compiled = ascfuse::compile(&graph(r#"["mine"]"#).unwrap(), &options).unwrap();
+    compiled.build_in_process(Device::Simulator).unwrap();
+    let model = compiled.load_in_process(Device::Simulator).unwrap();
+    let refusal = model.prepare(null_mut(), &[]).unwrap_err().to_string();
+    assert!(refusal.ends_with("node `mine` (Shuffle): no vendor's function is bound to this operator"), "{refusal}");
+}

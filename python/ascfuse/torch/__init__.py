@@ -1,8 +1,10 @@
 """The back end of `torch.compile(model, backend="ascfuse")`, which PyTorch finds without an import."""
 
 import copy
+import gc
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, cast
 
@@ -14,6 +16,8 @@ from torch.fx import GraphModule
 
 from ..compiled import Compiled, Options
 from ..errors import InputError
+from .ahead import ready_cuda_tools
+from .backward import EarlyBackward
 from .decompositions import decompositions
 from .passes import prepare_captured
 from .program import Pass, Program, Settings, prepare
@@ -32,13 +36,18 @@ def backend(
     if mode not in (None, "reduce-overhead"):
         raise InputError(f"the mode `{mode}` is Inductor's; take `reduce-overhead`, or pass ascfuse's own `options`")
     settings = settings_of({"replay": True} if mode else options or {})
+    if any(isinstance(example, torch.Tensor) and example.is_cuda for example in examples):
+        ready_cuda_tools("cuda")
     prepare_captured(module)
     replays = Replays()
+    backward = EarlyBackward(settings)
 
     def compile_aten(which: Pass, aten_module: GraphModule, aten_examples: Sequence[Any]) -> Callable[..., Any]:
         if which == "inference":
             prepare(aten_module, settings, is_training=False)
-        program = Program(aten_module, settings)
+        program = backward.program(aten_module) if which == "backward" else Program(aten_module, settings)
+        if which == "forward" and program.builds_meanwhile:
+            backward.compile()
         if program.compiled:
             _compiled.append(program.compiled)
             for warning in program.compiled.warnings:
@@ -48,7 +57,9 @@ def backend(
     def partition(joint: GraphModule, *arguments: Any, **named: Any) -> Any:
         prepare(joint, settings, is_training=True)
         # The minimum cut recomputes cheap operators in the backward pass, where they fuse, instead of storing them.
-        return min_cut_rematerialization_partition(joint, *arguments, **named)
+        passes = min_cut_rematerialization_partition(joint, *arguments, **named)
+        backward.expect(passes[1])
+        return passes
 
     compiler = aot_autograd(
         fw_compiler=partial(compile_aten, "forward"),
@@ -58,8 +69,21 @@ def backend(
         partition_fn=partition,
         keep_inference_input_mutations=True,
     )
-    function: Callable[..., Any] = compiler(module, examples)
+    with collector_paused():
+        function: Callable[..., Any] = compiler(module, examples)
     return function
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Tracing makes very many objects that stay alive, and Python's collector of cycles would walk them time and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def settings_of(given: Mapping[str, Any]) -> Settings:

@@ -1,16 +1,17 @@
 """PyTorch's part of one call of a compiled graph: the library calls, and the views around them."""
 
+import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import sympy
 import torch
 from torch.fx import Node
-from torch.fx.node import map_arg
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_map
 
 from .layout import Layout, Placement
-from .nodes import WRITING_IN_PLACE, example_of, is_given, is_item, is_view, label
+from .nodes import WRITING_IN_PLACE, example_of, is_given, label
+from .recipes import Recipe
 from .sizes import Size, evaluate, size_of
 from .translate import ForeignCall, Stored, Translation
 
@@ -34,84 +35,119 @@ class Sizes:
         return self._placements[layout]
 
 
-class Frame:
-    """The values that PyTorch holds during one call."""
+class Loan(NamedTuple):
+    """The plan's memory, as it is lent to one library call."""
 
-    def __init__(self, translation: Translation, sizes: Sizes, arguments: Sequence[Any], readers: dict[Node, int]):
+    values: dict[Node, Any]
+    """The operands, and the views of them that the operator takes."""
+    results: Sequence[torch.Tensor | None]
+    """A result that is adopted, or that nothing reads, is `None`."""
+    memories: set[int | None]
+    is_lasting: bool
+    """Whether it holds no copy, and so serves every call that lends the same addresses."""
+
+
+class Frame:
+    """The values that PyTorch holds during one call. `recipes` outlasts it."""
+
+    def __init__(
+        self,
+        translation: Translation,
+        sizes: Sizes,
+        arguments: Sequence[Any],
+        readers: dict[Node, int],
+        recipes: dict[Node, Recipe],
+    ) -> None:
         self.sizes = sizes
         self.values: dict[Node, Any] = dict(zip(translation.arguments, arguments, strict=True))
         self.outputs: dict[Node, torch.Tensor] = {}
         """The plan's outputs, whose memory outlasts the call."""
         self._translation = translation
         self._readers = readers.copy()
+        self._recipes = recipes
 
     def value(self, node: Node) -> Any:
         if node in self.values:
             return self.values[node]
+        if node in self._translation.views:
+            return self._recipe(node).result(self.value)
         if node.op == "get_attr":
             return example_of(node)
-        if not is_view(node) and self._translation.is_size(node):
-            example = example_of(node)
-            return example if isinstance(example, int | float) else self.sizes.number(size_of(example))
-        assert is_view(node) or is_item(node), f"`{node}` is needed before it has run"
-        return self._result(node, node.target)
+        assert self._translation.is_size(node), f"`{node}` is needed before it has run"
+        example = example_of(node)
+        return example if isinstance(example, int | float) else self.sizes.number(size_of(example))
 
     def run(self, node: Node) -> None:
         """Runs an operator on the values that PyTorch holds."""
-        self.values[node] = self._result(node, node.target)
+        self.values[node] = self._recipe(node).result(self.value)
 
-    def _result(self, node: Node, operator: Any, **more: Any) -> Any:
-        arguments, named = map_arg((node.args, node.kwargs), self.value)
-        return operator(*arguments, **named, **more)
+    def _recipe(self, node: Node) -> Recipe:
+        if node not in self._recipes:
+            self._recipes[node] = Recipe(node)
+        return self._recipes[node]
 
-    def serve(
-        self, call: ForeignCall, operands: Sequence[torch.Tensor], results: Sequence[torch.Tensor | None]
-    ) -> list[torch.Tensor]:
-        """Runs `call`, and gives its adopted results.
+    def loan(self, call: ForeignCall, operands: Sequence[torch.Tensor], results: Sequence[torch.Tensor | None]) -> Loan:
+        pairs = zip(call.needs.generated, operands, strict=True)
+        values = {stored.node: self.sizes.place(stored.layout).conform(operand) for stored, operand in pairs}
+        is_lasting = all(map(operator.is_, values.values(), operands))
+        memories = {memory_of(tensor) for tensor in (*operands, *results) if tensor is not None}
+        for operand in call.node.all_input_nodes:
+            self._add_view(operand, values, memories)
+        return Loan(values, results, memories, is_lasting)
 
-        The tensors are the plan's memory, which is only lent. A result that is adopted, or that nothing reads, is `None`.
-        """
-        for stored, operand in zip(call.needs.generated, operands, strict=True):
-            self.values[stored.node] = self.sizes.place(stored.layout).conform(operand)
+    def _add_view(self, node: Node, values: dict[Node, Any], memories: set[int | None]) -> bool:
+        """Adds it to `values` if it follows from those alone. Returns whether they hold it."""
+        if node in values or node not in self._translation.views:
+            return node in values
+        if not all(self._add_view(source, values, memories) for source in node.all_input_nodes):
+            return False
+        view = self._recipe(node).result(values.__getitem__)
+        # Some operators give a view only where they can, and else a copy.
+        if isinstance(view, torch.Tensor) and memory_of(view) in memories:
+            values[node] = view
+        return node in values
+
+    def serve(self, call: ForeignCall, loan: Loan) -> list[torch.Tensor]:
+        """Runs `call`, and gives its adopted results."""
+        node = call.node
+        values = self.values
+        values.update(loan.values)
         try:
-            self._compute(call, results)
+            self._compute(call, loan.results)
         except Exception as error:
             if hasattr(error, "add_note"):
-                error.add_note(f"ascfuse ran this operator in PyTorch, for the node `{label(call.node)}`")
+                error.add_note(f"ascfuse ran this operator in PyTorch, for the node `{label(node)}`")
             raise
 
-        lent = [tensor for tensor in (*operands, *results) if tensor is not None]
-        adopted = [self._adopted(result, lent) for result in call.results if result.is_adopted]
-        output = self.outputs.get(call.node)
-        if output is not None and memory_of(output) == memory_of(self.values[call.node]):
-            self.values[call.node] = output
-        elif call.node in self._readers:
-            if lent:
-                self.values[call.node] = tree_map_only(
-                    torch.Tensor, lambda it: it.clone() if shares_memory(it, lent) else it, self.values[call.node]
-                )
-        elif not is_given(call.node):
-            del self.values[call.node]
-        for stored in call.needs.generated:
-            del self.values[stored.node]
+        adopted = [self._adopted(result, loan) for result in call.results if result.is_adopted]
+        output = self.outputs.get(node)
+        if output is not None and memory_of(output) == memory_of(values[node]):
+            values[node] = output
+        elif node in self._readers:
+            if is_lent(values[node], loan):
+                values[node] = tree_map(lambda it: it.clone() if is_lent(it, loan) else it, values[node])
+        elif not is_given(node):
+            del values[node]
+        for lent in loan.values:
+            del values[lent]
         for earlier in call.needs.calls:
             self._readers[earlier.node] -= 1
             if not self._readers[earlier.node]:
-                del self.values[earlier.node]
+                del values[earlier.node]
         return adopted
 
-    def _adopted(self, result: Stored, lent: Sequence[torch.Tensor]) -> torch.Tensor:
+    def _adopted(self, result: Stored, loan: Loan) -> torch.Tensor:
         """The result as our kernels expect it, in memory that stays as it is."""
         value: torch.Tensor = self.value(result.node)
         placement = self.sizes.place(result.layout)
-        if placement.has_strides(value, placement.stored_strides) and not shares_memory(value, lent):
+        if placement.has_strides(value, placement.stored_strides) and not is_lent(value, loan):
             return value
         return placement.allocate(value.device).copy_(value)
 
     def _compute(self, call: ForeignCall, results: Sequence[torch.Tensor | None]) -> None:
         node = call.node
-        if node.target in WRITING_IN_PLACE and results and results[0] is not None:
-            self.values[node] = self._result(node, WRITING_IN_PLACE[node.target], out=results[0])
+        if results and results[0] is not None and node.target in WRITING_IN_PLACE:
+            self.values[node] = self._recipe(node).result(self.value, out=results[0])
             return
         if not is_given(node):
             self.run(node)
@@ -128,5 +164,10 @@ def memory_of(tensor: torch.Tensor) -> int | None:
     return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else None
 
 
-def shares_memory(tensor: torch.Tensor, others: Sequence[torch.Tensor]) -> bool:
-    return memory_of(tensor) in map(memory_of, others)
+def is_lent(value: Any, loan: Loan) -> bool:
+    """Whether an operator's result lies, wholly or in part, in the plan's memory."""
+    if not loan.memories:
+        return False
+    if isinstance(value, torch.Tensor):
+        return memory_of(value) in loan.memories
+    return isinstance(value, list | tuple) and any(is_lent(part, loan) for part in value)

@@ -3,25 +3,28 @@
 For CPU tensors the host emulation of CUDA stands in for the GPU.
 """
 
-from collections.abc import Sequence
-from functools import cached_property, lru_cache, partial
+from collections.abc import Hashable, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 
 from .. import _native
 from ..compiled import Compiled
+from .ahead import start_building
 from .devices import Device
-from .frame import Frame
+from .frame import Frame, Loan
 from .launch import Launch
-from .layout import Placement
-from .translate import ForeignCall
+from .translate import ForeignCall, Stored
+
+LOANS_PER_CALL = 8
 
 
 class InProcess:
-    """A plan's model, which is built and loaded at the first run. `calls` are in the plan's order."""
+    """A plan's model, which is built from now on and loaded at the first run. `calls` are in the plan's order."""
 
     def __init__(self, compiled: Compiled, calls: Sequence[ForeignCall], device: Device, wait: bool) -> None:
+        start_building(compiled, device.place)
         self._compiled = compiled
         self._calls = calls
         self._device = device
@@ -31,8 +34,7 @@ class InProcess:
         self._adopted = [[positions[name] for name in call.adopted_names()] for call in calls]
         self._unplaced = [0] * sum(map(len, self._adopted))
         self._released = last_read_before_each_call(compiled.plan, positions)
-        # The allocator mostly gives a call the memory that the call before had.
-        self._borrowed = lru_cache(maxsize=16 * len(calls))(self._borrow)
+        self._loans: dict[Hashable, Loan] = {}
 
     @cached_property
     def _model(self) -> _native.DeviceModel:
@@ -60,25 +62,40 @@ class InProcess:
         for output in self._released[position]:
             held.pop(output, None)
         call = self._calls[position]
-        place = frame.sizes.place
-        borrowed = self._borrowed
-        # Tokens follow the operands, and one precedes the results.
-        operands = [borrowed(at, place(it.layout)) for it, at in zip(call.needs.generated, inputs, strict=False)]
-        results = [
-            borrowed(at, place(it.layout)) if at else None for it, at in zip(call.results, outputs[1:], strict=True)
-        ]
-        adopted = dict(zip(self._adopted[position], frame.serve(call, operands, results), strict=True))
-        held.update(adopted)
+        key = (position, frame.sizes, *inputs, *outputs)
+        loan = self._loans.get(key)
+        if loan is None:
+            loan = self._new_loan(frame, call, inputs, outputs)
+            self._keep(key, loan)
+        adopted = frame.serve(call, loan)
         # The next kernel must not overtake the operator.
         self._device.stream()
-        return [(output, tensor.data_ptr()) for output, tensor in adopted.items()]
+        if not adopted:
+            return []
+        placed = dict(zip(self._adopted[position], adopted, strict=True))
+        held.update(placed)
+        return [(output, tensor.data_ptr()) for output, tensor in placed.items()]
 
-    def _borrow(self, address: int, placement: Placement) -> torch.Tensor:
-        # A later call, which may be outside inference mode, writes to it too.
-        with torch.inference_mode(False):
+    def _new_loan(self, frame: Frame, call: ForeignCall, inputs: list[int], outputs: list[int]) -> Loan:
+        def borrowed(stored: Stored, address: int) -> torch.Tensor:
+            placement = frame.sizes.place(stored.layout)
             if not placement.stored_bytes:
                 return placement.allocate(self._device.device)
             return self._device.borrow(address, placement)
+
+        # A later call, which may be outside inference mode, writes to them too.
+        with torch.inference_mode(False):
+            # Tokens follow the operands, and one precedes the results.
+            operands = list(map(borrowed, call.needs.generated, inputs))
+            results = [borrowed(it, at) if at else None for it, at in zip(call.results, outputs[1:], strict=True)]
+            return frame.loan(call, operands, results)
+
+    def _keep(self, key: Hashable, loan: Loan) -> None:
+        """The allocator mostly gives a call the memory that an earlier call had."""
+        if len(self._loans) >= LOANS_PER_CALL * len(self._calls):
+            self._loans.clear()
+        if loan.is_lasting:
+            self._loans[key] = loan
 
 
 def last_read_before_each_call(plan: dict[str, Any], positions: dict[str, int]) -> list[list[int]]:

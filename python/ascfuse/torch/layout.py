@@ -118,7 +118,7 @@ class Placement:
 
     def conform(self, tensor: torch.Tensor) -> torch.Tensor:
         """`tensor` with the expected strides. It is copied only if it has others."""
-        if self.has_strides(tensor, self.strides):
+        if tensor.stride() == self.strides or self.has_strides(tensor, self.strides):
             return tensor
         copy = torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=tensor.device)
         # PyTorch refuses to write to an element twice.

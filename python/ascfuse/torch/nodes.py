@@ -2,6 +2,8 @@
 
 import operator
 import re
+from collections.abc import Callable
+from functools import lru_cache
 from pathlib import PurePath
 from typing import Any, cast
 
@@ -12,12 +14,12 @@ from .sizes import size_of
 
 aten = torch.ops.aten
 
-# These can write straight into the plan's memory, which saves a copy.
-WRITING_IN_PLACE = {
-    aten.mm.default: aten.mm.out,
-    aten.bmm.default: aten.bmm.out,
-    aten.addmm.default: aten.addmm.out,
-    aten.baddbmm.default: aten.baddbmm.out,
+# With `out`, these functions write straight into the plan's memory, which saves a copy.
+WRITING_IN_PLACE: dict[Any, Callable[..., Any]] = {
+    aten.mm.default: torch.mm,
+    aten.bmm.default: torch.bmm,
+    aten.addmm.default: torch.addmm,
+    aten.baddbmm.default: torch.baddbmm,
 }
 
 FRAME = re.compile(r'File "(.+)", line (\d+)')
@@ -94,15 +96,21 @@ def operator_name(node: Node) -> str:
 def label(node: Node) -> str:
     """The node as plans and messages name it: `layers.0.mlp.silu_1 (model.py:42)`."""
     modules = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack")
-    name = node.name
-    if modules:
-        # The path is an expression such as `L['self']._modules['layers'][0].mlp`.
-        path, _ = list(modules.values())[-1]
-        words = [word for word in re.findall(r"\w+", path) if word not in ("L", "G", "self", "_modules")]
-        name = ".".join([*words, name])
-    frames = FRAME.findall(node.meta.get("stack_trace") or "")
-    own = [(file, line) for file, line in frames if not PurePath(file).is_relative_to(TORCH_FOLDER)]
-    if not own:
-        return name
-    file, line = own[-1]
-    return f"{name} ({PurePath(file).name}:{line})"
+    path = next(reversed(modules.values()))[0] if modules else ""
+    return module_prefix(path) + node.name + line_suffix(node.meta.get("stack_trace") or "")
+
+
+# Many nodes have one module and one trace, and reading those afresh would be half of a translation's time.
+@lru_cache(maxsize=1024)
+def module_prefix(path: str) -> str:
+    """The path is an expression such as `L['self']._modules['layers'][0].mlp`."""
+    return "".join(f"{word}." for word in re.findall(r"\w+", path) if word not in ("L", "G", "self", "_modules"))
+
+
+@lru_cache(maxsize=1024)
+def line_suffix(trace: str) -> str:
+    """Names the innermost line that is not PyTorch's."""
+    for file, line in reversed(FRAME.findall(trace)):
+        if not PurePath(file).is_relative_to(TORCH_FOLDER):
+            return f" ({PurePath(file).name}:{line})"
+    return ""

@@ -19,8 +19,9 @@ from .frame import Frame, Sizes
 from .in_process import InProcess
 from .launch import Launch
 from .layout import Placement
-from .nodes import example_of
+from .nodes import example_of, label
 from .passes import prepare_for_cuda
+from .recipes import Recipe
 from .simulator import Simulator
 from .translate import DOMAIN, Translation, Wishes
 
@@ -66,6 +67,7 @@ class Program:
         self._calls = [self._translation.calls[call["attributes"]["name"]] for call in listed]
         all_needs = [self._translation.needs, *(call.needs for call in self._calls)]
         self._readers = dict(Counter(call.node for needs in all_needs for call in needs.calls))
+        self._recipes: dict[Node, Recipe] = {}
         self._runner = self._new_runner(settings.wait)
 
     def _new_runner(self, wait: bool) -> InProcess | Simulator | None:
@@ -81,6 +83,11 @@ class Program:
             return Simulator(self.compiled, self._calls, self._translation.inputs)
         return InProcess(self.compiled, self._calls, self._device, wait)
 
+    @property
+    def builds_meanwhile(self) -> bool:
+        """Whether its kernels are built on other threads, until its first call needs them."""
+        return isinstance(self._runner, InProcess)
+
     def _prepare(self, values: tuple[int, ...]) -> Prepared:
         translation = self._translation
         sizes = Sizes(dict(zip(translation.symbols.sources, map(sympy.Integer, values), strict=True)))
@@ -94,14 +101,15 @@ class Program:
     def __call__(self, arguments: list[Any]) -> Sequence[Any]:
         translation = self._translation
         prepared = self._prepared(tuple([source.read(arguments) for source in translation.symbols.sources.values()]))
-        frame = Frame(translation, prepared.sizes, arguments, self._readers)
+        frame = Frame(translation, prepared.sizes, arguments, self._readers, self._recipes)
         # The list is ours to empty, and a recorded graph relies on that.
         arguments.clear()
         if self._runner:
             self._launch(self._runner, prepared, frame)
         elif self.compiled:
             for step in self.compiled.plan["steps"]:
-                frame.serve(self._calls[step["library_call"]], [], [])
+                call = self._calls[step["library_call"]]
+                frame.serve(call, frame.loan(call, [], []))
         for update in translation.late_updates:
             frame.run(update.node)
         results: Sequence[Any] = map_arg(translation.returned, frame.value)
@@ -173,8 +181,14 @@ def compile_module(module: GraphModule, wishes: Wishes, options: Options) -> tup
         translation = Translation(module, wishes, withheld)
         if not translation.outputs:
             return translation, None
+        graph = translation.builder.finish()
         try:
-            compiled = Compiled(translation.builder.finish(), options)
+            # PyTorch does the products and convolutions that are not generated better from their own operands.
+            ours = {label(call.node) for call in translation.calls.values()}
+            left = [node for node in graph._native.library_calls(options) if node not in ours]
+            if not left:
+                compiled = Compiled(graph, options)
+                left = [call["node"] for call in compiled.plan["library_calls"] if call["domain"] != DOMAIN]
         except InputError as error:
             # Only planning shows whether all that reads an argument can come before its update.
             refused = [node.name for node in translation.updated if f"the alias {node.name}=" in str(error)]
@@ -182,8 +196,6 @@ def compile_module(module: GraphModule, wishes: Wishes, options: Options) -> tup
                 raise
             withheld.update(refused)
             continue
-        # Likewise which products and convolutions were not generated. PyTorch does those better from their own operands.
-        left = [call["node"] for call in compiled.plan["library_calls"] if call["domain"] != DOMAIN]
         if not left:
             return translation, compiled
         withheld.update(translation.nodes_by_label[node].name for node in left)

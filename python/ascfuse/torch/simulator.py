@@ -117,7 +117,7 @@ def serve(frame: Frame, call: ForeignCall, operands: list[Packed | None]) -> lis
     for tensor, operand in zip(tensors, operands, strict=False):
         fill(tensor, operand[2] if operand else b"")
     results = [place(stored.layout).allocate(CPU) for stored in call.results]
-    frame.serve(call, tensors, results)
+    frame.serve(call, frame.loan(call, tensors, results))
     return [TOKEN, *map(pack_dense, results, call.results)]
 
 

@@ -20,12 +20,14 @@ EXTREMES = {"Min": "min", "Max": "max"}
 
 def size_of(size: Any) -> Size:
     """A number or a symbolic number of PyTorch's, as an int or a SymPy expression."""
+    if type(size) is int:
+        return size
     expression = size.node.expr if isinstance(size, SYMBOLIC) else size
     return int(expression) if isinstance(expression, sympy.Integer) else expression
 
 
 def shape_of(sizes: Sequence[Any]) -> Shape:
-    return tuple(size_of(size) for size in sizes)
+    return tuple(map(size_of, sizes))
 
 
 def quotient(size: Size, divisor: Size) -> Size:
@@ -112,7 +114,7 @@ class Symbols:
 
     def formula(self, size: Size) -> int | str:
         """`size` as graph files write it."""
-        if isinstance(size, int | sympy.Integer):
+        if isinstance(size, (int, sympy.Integer)):
             return int(size)
         kind = type(size).__name__
         parts = size.args

@@ -93,6 +93,8 @@ class Translation:
         self.arguments = [node for node in nodes if node.op == "placeholder"]
         self.returned = nodes[-1].args[0]
         self.symbols = Symbols([example_of(node) for node in self.arguments])
+        self.views = {node for node in nodes if is_view(node) or is_item(node) and not self.is_size(node)}
+        """With the picks of one result. PyTorch makes each where it is needed."""
         self.builder = Builder()
         self.inputs: dict[str, Stored | None] = {}
         """`None` is the seed of the random numbers."""
