@@ -11,7 +11,7 @@ from .indexing import at_least_a_vector, given_indices
 from .pointwise import countable, floor_divide
 from .table import Call, aten, lowers
 from .terms import Declined, Operand, Term
-from .views import cat, fixed, from_front
+from .views import cat, fixed, from_front, placed
 
 # From PyTorch's names to those of graph files.
 REDUCTIONS = {"add": "add", "sum": "add", "mean": "add", "multiply": "mul", "prod": "mul", "amax": "max", "amin": "min"}
@@ -171,11 +171,23 @@ def slice_scatter(
         before = [x.slice(axis, 0, first)] if first != 0 else []
         after = [x.slice(axis, last, x.shape[axis] - last)] if last != x.shape[axis] else []
         return cat(call, [*before, source, *after], axis)
-    distance = call.emitter.iota([x.shape[axis]], [1], -first)
-    nth = distance / step
-    is_replaced = (distance >= 0) & distance.op("rem", step).op("eq", 0) & (nth < count)
-    spread = source.gather(axis, is_replaced.select(nth, 0))
-    return is_replaced.reshape(is_replaced.shape + (1,) * (x.rank - axis - 1)).select(spread, x)
+    return every_nth_replaced(x, axis, first, fixed(step), source)
+
+
+def every_nth_replaced(x: Term, axis: int, first: Size, step: int, source: Term) -> Term:
+    """`source` is repeated for the gaps and not gathered, so that what computes it still fuses well."""
+    count = source.shape[axis]
+    extent = x.shape[axis]
+    inner = (1,) * (x.rank - axis - 1)
+    column = source.reshape(x.resized(axis, count, 1))
+    if x.emitter.symbols.are_equal(count * step, extent):
+        is_replaced = x.emitter.iota([step], [1]).op("eq", first)
+        return is_replaced.reshape((step, *inner)).select(column, x.reshape(x.resized(axis, count, step)))
+    repeated = column.broadcast(x.resized(axis, count, step)).reshape(x.resized(axis, count * step))
+    reach = size_of((count - 1) * step + 1)
+    distance = x.emitter.iota([extent], [1], -first)
+    is_replaced = (distance >= 0) & (distance < reach) & distance.op("rem", step).op("eq", 0)
+    return is_replaced.reshape((extent, *inner)).select(placed(repeated.slice(axis, 0, reach), axis, first, extent), x)
 
 
 @lowers(aten.diagonal_scatter)

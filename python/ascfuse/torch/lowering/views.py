@@ -165,6 +165,38 @@ lowers(aten.reflection_pad1d, aten.reflection_pad2d, aten.reflection_pad3d)(part
 lowers(aten.replication_pad1d, aten.replication_pad2d, aten.replication_pad3d)(partial(pad, "edge"))
 
 
+def pad_backward(mode: str, call: Call, gradient: Term, _: Term, padding: Sequence[Size]) -> Term:
+    """Axis by axis, the borders are added to the elements that they repeat."""
+    total = gradient.widened()
+    for axis, low, high in zip(reversed(range(total.rank)), padding[0::2], padding[1::2], strict=False):
+        if not all(call.emitter.symbols.is_at_least(count, 0) for count in (low, high)):
+            raise Declined
+        size = call.shape[axis]
+        padded = total
+        total = padded.slice(axis, low, size)
+        for start, count, is_low in [(0, low, True), (low + size, high, False)]:
+            if count == 0:
+                continue
+            border = padded.slice(axis, start, count)
+            if mode == "reflect":
+                total += placed(flip(call, border, [axis]), axis, 1 if is_low else size - 1 - count, size)
+            else:
+                total += placed(border.reduce("reduce_sum", [axis]), axis, 0 if is_low else size - 1, size)
+    return total
+
+
+def placed(x: Term, axis: int, start: Size, extent: Size) -> Term:
+    """`x` at `start` of an axis that is otherwise zeros."""
+    sides = (start, size_of(extent - start - x.shape[axis]))
+    low, high = ([count if other == axis else 0 for other in range(x.rank)] for count in sides)
+    return x.pad(low, high).reshape(x.resized(axis, extent))
+
+
+for count in (1, 2, 3):
+    lowers(getattr(aten, f"reflection_pad{count}d_backward"))(partial(pad_backward, "reflect"))
+    lowers(getattr(aten, f"replication_pad{count}d_backward"))(partial(pad_backward, "edge"))
+
+
 @lowers(aten.unfold)
 def unfold(call: Call, x: Term, dimension: int, size: Size, step: Size) -> Term:
     if x.rank == 0:
