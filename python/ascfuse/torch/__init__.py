@@ -10,7 +10,6 @@ from typing import Any, cast
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._inductor import config as inductor_config
 from torch.fx import GraphModule
 
@@ -19,7 +18,7 @@ from ..errors import InputError
 from .ahead import ready_cuda_tools
 from .backward import EarlyBackward
 from .decompositions import decompositions
-from .passes import prepare_captured
+from .passes import prepare_captured, split_passes
 from .program import Pass, Program, Settings, prepare
 from .replay import Replays
 from .simulator import Estimate, estimates
@@ -56,8 +55,7 @@ def backend(
 
     def partition(joint: GraphModule, *arguments: Any, **named: Any) -> Any:
         prepare(joint, settings, is_training=True)
-        # The minimum cut recomputes cheap operators in the backward pass, where they fuse, instead of storing them.
-        passes = min_cut_rematerialization_partition(joint, *arguments, **named)
+        passes = split_passes(joint, *arguments, **named)
         backward.expect(passes[1])
         return passes
 

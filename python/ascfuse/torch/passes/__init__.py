@@ -9,8 +9,9 @@ from .masks import simplify_masks
 from .pooling import narrow_positions
 from .products import prepare_products
 from .regions import inline_regions
+from .saving import choose_saved, split_passes
 
-__all__ = ["FOR_LIBRARY", "prepare_captured", "prepare_for_cuda"]
+__all__ = ["FOR_LIBRARY", "prepare_captured", "prepare_for_cuda", "split_passes"]
 
 
 def prepare_captured(module: GraphModule) -> None:
@@ -26,4 +27,4 @@ def prepare_for_cuda(module: GraphModule, is_training: bool, is_strict: bool) ->
     if is_training:
         keep_channels_last(module)
         narrow_positions(module)
-    module.recompile()
+        choose_saved(module)
