@@ -2,6 +2,7 @@
 
 mod compiler;
 mod parts;
+mod twins;
 
 pub(super) use compiler::Nvrtc;
 
@@ -54,14 +55,15 @@ pub(super) fn build_model(
 ) -> Result<CacheEntry, RunError> {
     let key = units::key(runtime.key("nvrtc-model").add(&nvrtc.version).add(architecture).add(DEVICE_HEADER), sources);
     cache.entry(&key, |folder| {
-        let units = units::write(sources, folder, UNIT_BYTES)?;
-        let kernels = sources.iter().filter(|file| file.name.ends_with(".cu") && !HOST_CODE.contains(&&*file.name));
-        let kernels = kernels.flat_map(parts::of).map(BuildJob::Kernel);
+        let is_kernel = |file: &&SourceFile| file.name.ends_with(".cu") && !HOST_CODE.contains(&&*file.name);
+        let for_host = |file| if is_kernel(&file) { twins::hollowed(file) } else { file.clone() };
+        let for_host: Vec<SourceFile> = sources.iter().map(for_host).collect();
+        let units = units::write(&for_host, folder, UNIT_BYTES)?;
+        let kernels = sources.iter().filter(is_kernel).flat_map(parts::of).map(BuildJob::Kernel);
         let mut jobs: Vec<BuildJob> = units.into_iter().map(BuildJob::Launchers).chain(kernels).collect();
         // A long job that starts last would leave the other cores idle.
         jobs.sort_by_key(|job| Reverse(job.effort()));
         let run = |(number, job): (usize, BuildJob)| match job {
-            // The kernels' twins are never run, so optimising them would be wasted.
             BuildJob::Launchers(unit) => unit.compile(runtime.compiler().arg("-O0"), folder),
             BuildJob::Kernel(file) => {
                 let cubin = cubin(&file, sources, nvrtc, architecture, cache)?;
