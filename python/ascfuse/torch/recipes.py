@@ -15,6 +15,7 @@ aten = torch.ops.aten
 BINDINGS: dict[Any, Callable[..., Any]] = {
     aten.view.default: torch.Tensor.view,
     aten.permute.default: torch.permute,
+    aten.t.default: torch.t,
     **WRITING_IN_PLACE,
 }
 

@@ -95,6 +95,12 @@ def permute(call: Call, x: Term, dims: Sequence[int]) -> Term:
     return x.transpose([x.axis(dim) for dim in dims])
 
 
+# Every linear layer has one in each pass, and PyTorch is slow to decompose it.
+@lowers(aten.t)
+def transposed(call: Call, x: Term) -> Term:
+    return x.transpose([*reversed(range(x.rank))])
+
+
 @lowers(aten.slice.Tensor)
 def slice_(call: Call, x: Term, dim: int = 0, start: Size | None = None, _: Any = None, step: Size = 1) -> Term:
     axis = x.axis(dim)
