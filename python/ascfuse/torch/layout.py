@@ -14,6 +14,8 @@ import torch
 from .sizes import Shape, Size, Symbols, evaluate, shape_of, size_of
 
 DTYPES = {
+    # Only on CUDA.
+    torch.float64: "f64",
     torch.float32: "f32",
     torch.float16: "f16",
     torch.bfloat16: "bf16",

@@ -2,7 +2,7 @@
 
 PyTorch runs such a call, and makes its views: for `x @ w.t()` it gets `w` as it lies, and transposes it for free. A
 value that passes from one such call to the next, or to the caller, never enters our graph, so it may be of any kind:
-f64, complex, or of a size that depends on data. A token of one byte stands in for it and keeps the order.
+sparse, complex, or of a size that depends on data. A token of one byte stands in for it and keeps the order.
 """
 
 from collections import Counter
@@ -141,14 +141,19 @@ class Translation:
             return self.symbols.settle(size_of(example))
         return isinstance(example, int | float)
 
-    def _layout(self, example: Any) -> Layout:
+    def _held(self, example: Any) -> Layout | None:
+        """`None` for what our kernels cannot hold."""
         layout = Layout.of(example, self.symbols, self.device)
+        return layout if layout and self._emitter.holds(layout.dtype) else None
+
+    def _layout(self, example: Any) -> Layout:
+        layout = self._held(example)
         if layout is None:
             raise Declined
         return layout
 
     def _unread(self, example: Any) -> Layout:
-        return Layout.of(example, self.symbols, self.device) or UNREAD
+        return self._held(example) or UNREAD
 
     def _label(self, node: Node) -> str:
         text = label(node)
@@ -218,7 +223,7 @@ class Translation:
 
     def _is_host_scalar(self, example: Any) -> bool:
         """PyTorch lets a CPU tensor of rank 0 stand beside a GPU's tensors. A library call brings it over."""
-        is_scalar = isinstance(example, torch.Tensor) and example.dim() == 0 and example.dtype in DTYPES
+        is_scalar = isinstance(example, torch.Tensor) and example.dim() == 0 and self._emitter.holds(example.dtype)
         return is_scalar and example.device.type == "cpu" and self.device.type != "cpu"
 
     def _input(self, stored: Stored) -> Term:
@@ -306,10 +311,10 @@ class Translation:
     def _new_value(self, update: Update) -> Value | None:
         """The argument's new elements as they are to lie in its memory, if our kernels can write them there."""
         source = update.new_value
-        layout = Layout.of(example_of(update.argument), self.symbols, self.device)
+        layout = self._held(example_of(update.argument))
         if source is None or layout is None or not layout.is_dense() or update.node.name in self._withheld:
             return None
-        is_alike = (own := Layout.of(example_of(source), self.symbols, self.device)) and own.dtype == layout.dtype
+        is_alike = (own := self._held(example_of(source))) and own.dtype == layout.dtype
         if not is_alike or not self._needs([source]).generated:
             return None
         with self.builder.named(self._label(producer(source))):

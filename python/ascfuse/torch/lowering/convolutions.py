@@ -8,7 +8,7 @@ from typing import Any
 
 from ..sizes import Size
 from .table import Call, aten, lowers
-from .terms import Declined, Term
+from .terms import Declined, Term, decline_f64
 from .views import fixed, flip
 from .windows import Window, backwards, covered, tap_count, taps, unpadded_attributes, windows_of
 
@@ -25,6 +25,7 @@ def is_depthwise(weights: Term, groups: Size) -> bool:
 
 def convolved(x: Term, weights: Term, bias: Term | None, windows: Sequence[Window], groups: Size) -> Term:
     """`x` is `covered`."""
+    decline_f64(x.dtype)
     shape = (x.shape[0], weights.shape[0], *(window.count for window in windows))
     operands = [x, weights] if bias is None else [x, weights, bias.cast(x.dtype)]
     attributes = unpadded_attributes(windows)

@@ -2,10 +2,8 @@
 
 from typing import Any
 
-import torch
-
 from .table import Call, aten, lowers, prims
-from .terms import Number, Operand, Term
+from .terms import Number, Operand, Term, wide
 
 
 def filled(call: Call, value: Operand) -> Term:
@@ -36,7 +34,7 @@ def iota(call: Call, _: Any, *, start: Number, step: Number, **__: Any) -> Term:
 def arange(call: Call, start: Number, _: Number, step: Number = 1, **__: Any) -> Term:
     positions = call.emitter.positions(call.shape, 0)
     if call.dtype.is_floating_point:
-        positions = positions.cast(torch.float32)
+        positions = positions.cast(wide(call.dtype))
     return positions * step + start
 
 

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
 
-from ..layout import DTYPES
 from .table import Call, aten, lowers, prims
 from .terms import Declined, Number, Operand, Term, wide
 
@@ -69,6 +68,14 @@ def atan2(y: Term, x: Term) -> Term:
     return has_sign_bit(x).select(angle.like(math.pi) - angle, angle).op("copysign", y)
 
 
+def hypot(x: Term, y: Term) -> Term:
+    """Without a square that could overflow or vanish."""
+    larger = x.op("abs").op("max", y.op("abs"))
+    ratio = x.op("abs").op("min", y.op("abs")) / larger
+    length = larger.op("eq", 0).select(larger, larger * (ratio * ratio + 1).op("sqrt"))
+    return (x.op("is_inf") | y.op("is_inf")).select(x.like(math.inf), length)
+
+
 SAME_NAME = "abs neg sqrt rsqrt reciprocal exp exp2 expm1 log log2 log1p sigmoid erf relu silu copysign"
 TRIGONOMETRY = "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
 
@@ -96,6 +103,7 @@ ARITHMETIC: dict[Any, Callable[..., Term]] = {
     aten.clamp_max: primitive("min"),
     aten.sign: sign,
     aten.atan2: atan2,
+    aten.hypot: hypot,
     aten.log10: lambda x: x.op("log") * (1 / math.log(10)),
     aten.gelu: lambda x, approximate="none": x.op("gelu_tanh" if approximate == "tanh" else "gelu"),
     aten.bitwise_left_shift: primitive("shl"),
@@ -136,7 +144,7 @@ def bitwise(op: str, call: Call, *operands: Operand) -> Term:
 
 def predicate(function: Callable[..., Term], call: Call, *operands: Operand) -> Term:
     _, common = elementwise_dtypes(*call.examples, type_promotion_kind=ELEMENTWISE_TYPE_PROMOTION_KIND.DEFAULT)
-    if common not in DTYPES:
+    if not call.emitter.holds(common):
         raise Declined
     return function(*(call.emitter.term(operand, common).cast(countable(common)) for operand in operands))
 

@@ -6,12 +6,10 @@ from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any, TypeAlias
 
-import torch
-
 from ..sizes import Shape, Size
 from .scatters import scattered
 from .table import Call, aten, lowers
-from .terms import Declined, Number, Operand, Term
+from .terms import Declined, Number, Operand, Term, wide
 from .views import fixed
 from .windows import Window, backwards, covered, tap_count, taps, unpadded_attributes, windows_of
 
@@ -108,7 +106,7 @@ def scattered_to_maxima(axes: int, call: Call, gradient: Term, x: Term, position
     def flat(shape: Shape) -> Shape:
         return (math.prod(shape[:-axes]), math.prod(shape[-axes:]))
 
-    zeros = call.emitter.term(0, torch.float32).broadcast(flat(x.shape))
+    zeros = call.emitter.term(0, wide(x.dtype)).broadcast(flat(x.shape))
     positions = positions.reshape(flat(gradient.shape))
     return scattered(zeros, 1, positions, gradient.reshape(positions.shape), "add")
 
@@ -117,7 +115,7 @@ def shares(
     x: Term, windows: Sequence[Window], ceil_mode: bool, count_include_pad: bool, divisor: Size | None
 ) -> Operand:
     """What turns the mean of each whole window into PyTorch's average, which may count fewer of its taps."""
-    whole = x.emitter.term(tap_count(windows), torch.float32)
+    whole = x.emitter.term(tap_count(windows), wide(x.dtype))
     if divisor is not None:
         return whole / divisor
     if not ceil_mode and (count_include_pad or not any(window.padding for window in windows)):

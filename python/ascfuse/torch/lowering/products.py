@@ -4,11 +4,13 @@ import torch
 
 from .pointwise import scaled
 from .table import Call, aten, lowers
-from .terms import Declined, Number, Term
+from .terms import Declined, Number, Term, decline_f64
 
 
 def matmul(x: Term, y: Term) -> Term:
     """The sums, in f32 or i32, for factors with the same batch axes."""
+    # The compiler has no tiled product in f64.
+    decline_f64(x.dtype)
     depth = x.shape[-1]
     if depth == 0:
         raise Declined

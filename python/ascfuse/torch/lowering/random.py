@@ -5,14 +5,20 @@ from typing import Any
 import torch
 
 from .table import Call, aten, lowers
-from .terms import Declined, Number, Operand, Term
+from .terms import Declined, Number, Operand, Term, decline_f64
 
 # A uniform f32 is one of this many values.
 FRACTIONS = 1 << 24
 
 
+def drawn(op: str, call: Call) -> Term:
+    # A draw has too few bits for an f64.
+    decline_f64(call.dtype)
+    return call.emitter.random(op, call.shape)
+
+
 def fractions(call: Call) -> Term:
-    return call.emitter.random("random_uniform", call.shape)
+    return drawn("random_uniform", call)
 
 
 @lowers(aten.rand, aten.rand_like)
@@ -23,13 +29,13 @@ def rand(call: Call, *_: Any, **__: Any) -> Term:
 
 @lowers(aten.uniform.default)
 def uniform(call: Call, _: Term, low: Number = 0, high: Number = 1, **__: Any) -> Term:
-    drawn = (fractions(call) * (high - low) + low).cast(call.dtype)
-    return drawn.op("ne", high).select(drawn, low)
+    value = (fractions(call) * (high - low) + low).cast(call.dtype)
+    return value.op("ne", high).select(value, low)
 
 
 @lowers(aten.randn, aten.randn_like)
 def randn(call: Call, *_: Any, **__: Any) -> Term:
-    return call.emitter.random("random_normal", call.shape)
+    return drawn("random_normal", call)
 
 
 @lowers(aten.normal)

@@ -44,7 +44,12 @@ class Declined(Exception):
 
 def wide(dtype: torch.dtype) -> torch.dtype:
     """The dtype that PyTorch computes in."""
-    return torch.float32 if dtype.is_floating_point else dtype
+    return torch.float32 if dtype.is_floating_point and dtype != torch.float64 else dtype
+
+
+def decline_f64(dtype: torch.dtype) -> None:
+    if dtype == torch.float64:
+        raise Declined
 
 
 @cache
@@ -64,6 +69,9 @@ class Emitter:
         self.seed: Term | None = None
         self._eager_random = eager_random
         self._draws = 0
+
+    def holds(self, dtype: torch.dtype) -> bool:
+        return dtype in DTYPES and (self.is_for_cuda or dtype != torch.float64)
 
     def emit(self, op: str, operands: Sequence[Term], result: Signature, **more: Any) -> Term:
         """An operator of graph files, whose result has this dtype and shape."""
@@ -95,7 +103,7 @@ class Emitter:
         if isinstance(operand, Term):
             return operand.cast(dtype)
         if isinstance(operand, sympy.Basic):
-            return self._symbolic(operand).cast(dtype)
+            return self._symbolic(operand, dtype if dtype == torch.float64 else torch.float32).cast(dtype)
         if not isinstance(operand, bool | int | float):
             raise Declined
         if dtype in FLOAT8:
@@ -103,15 +111,15 @@ class Emitter:
         number = fitted(operand, dtype)
         return replace(self.emit("fill", [], (dtype, ()), dtype=DTYPES[dtype], value=number), number=number)
 
-    def _symbolic(self, number: sympy.Expr) -> Term:
+    def _symbolic(self, number: sympy.Expr, precision: torch.dtype) -> Term:
         if number.is_integer:
             return self.iota((), (), number)
         if number.is_number:
-            return self.term(float(number), torch.float32)
+            return self.term(float(number), precision)
         op = FLOAT_FUNCTIONS.get(type(number).__name__)
         if op is None:
             raise Declined
-        parts = [self.term(part, torch.float32) for part in number.args]
+        parts = [self.term(part, precision) for part in number.args]
         return parts[0].op(op) if len(parts) == 1 else reduce(lambda x, y: x.op(op, y), parts)
 
     def iota(self, shape: Sequence[Size], steps: Sequence[Size], start: Size = 0) -> Term:

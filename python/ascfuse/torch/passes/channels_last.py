@@ -63,7 +63,7 @@ def is_indifferent(node: Node, device: torch.device) -> bool:
     if lowering_of(target) is None or node.meta.get(RESTORES):
         return False
     results = [it for it in tree_leaves(example_of(node)) if it is not None]
-    is_generated = all(it.dtype != torch.float64 and not it.is_complex() and it.device == device for it in results)
+    is_generated = all(not it.is_complex() and it.device == device for it in results)
     return is_generated and (torch.Tag.pointwise in target.tags or target.overloadpacket in INDIFFERENT)
 
 

@@ -22,7 +22,7 @@ BY_INSTRUCTIONS = {
     4: """cat constant_pad_nd select_scatter slice_scatter reflection_pad1d reflection_pad2d reflection_pad3d
         replication_pad1d replication_pad2d replication_pad3d""",
     8: "div exp exp2 log log10 log2 reciprocal rsqrt sqrt",
-    16: "cosh erf expm1 gelu log1p sigmoid silu sinh tanh",
+    16: "cosh erf expm1 gelu hypot log1p sigmoid silu sinh tanh",
     32: "acos acosh asin asinh atan atan2 atanh cos floor_divide fmod pow remainder sin tan",
 }
 INSTRUCTIONS: dict[Any, float] = {
