@@ -20,7 +20,7 @@ from .in_process import InProcess
 from .launch import Launch
 from .layout import Placement
 from .nodes import example_of, label
-from .passes import prepare_for_cuda
+from .passes import prepare_for_cuda, split_complex
 from .recipes import Recipe
 from .simulator import Simulator
 from .translate import DOMAIN, Translation, Wishes
@@ -146,9 +146,12 @@ class Program:
 
 
 def prepare(module: GraphModule, settings: Settings, is_training: bool) -> None:
-    """Changes an ATen graph to suit the libraries of the device that it will run on."""
-    options = device_of(module).options(settings.options)
-    if is_cuda(options.get("target")) and options.get("fuse", True):
+    """Changes an ATen graph to suit the kernels and the libraries of the device that it will run on."""
+    device = device_of(module)
+    options = device.options(settings.options)
+    is_for_cuda = is_cuda(options.get("target"))
+    split_complex(module, device.device, [torch.complex64, torch.complex128] if is_for_cuda else [torch.complex64])
+    if is_for_cuda and options.get("fuse", True):
         prepare_for_cuda(module, is_training, is_strict=bool(options.get("strict_rounding")))
 
 

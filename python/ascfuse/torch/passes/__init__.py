@@ -3,6 +3,7 @@
 from torch.fx import GraphModule
 
 from .channels_last import keep_channels_last
+from .complex_numbers import split_complex
 from .convolutions import prepare_convolutions
 from .editor import FOR_LIBRARY
 from .masks import simplify_masks
@@ -11,7 +12,7 @@ from .products import prepare_products
 from .regions import inline_regions
 from .saving import choose_saved, split_passes
 
-__all__ = ["FOR_LIBRARY", "prepare_captured", "prepare_for_cuda", "split_passes"]
+__all__ = ["FOR_LIBRARY", "prepare_captured", "prepare_for_cuda", "split_complex", "split_passes"]
 
 
 def prepare_captured(module: GraphModule) -> None:

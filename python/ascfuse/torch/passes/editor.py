@@ -53,6 +53,10 @@ class Editor:
         node.meta = {**self._origin, "val": example}
         return node
 
+    def sizes_of(self, node: Node) -> list[int | Node]:
+        sizes = enumerate(example_of(node).shape)
+        return [it if isinstance(it, int) else self.add_with(it, aten.sym_size.int, node, axis) for axis, it in sizes]
+
     def cast(self, node: Node, dtype: torch.dtype) -> Node:
         return self.add(aten._to_copy.default, node, dtype=dtype)
 

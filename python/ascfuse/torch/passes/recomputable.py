@@ -42,10 +42,7 @@ def detach_shapes(module: GraphModule) -> None:
 
 def empty_like(editor: Editor, node: Node) -> Node:
     example = example_of(node)
-    sizes = [
-        size if isinstance(size, int) else editor.add_with(size, aten.sym_size.int, node, axis)
-        for axis, size in enumerate(example.shape)
-    ]
+    sizes = editor.sizes_of(node)
     order = sorted(range(example.dim()), key=lambda axis: -(hint(example.stride(axis)) or 0))
     return editor.add(aten.empty_permuted.default, sizes, order, dtype=example.dtype, device=example.device)
 
