@@ -1,7 +1,7 @@
 //! A bound on a kernel's time from a device's peak rates. It lets the partitioner skip questions with a plain answer.
 
 use super::loops::{Arg, ArgId, AxisSet, Nest, Value, ValueId, ValueOp};
-use crate::graph::expand::ScannedAxes;
+use crate::graph::expand::Abilities;
 use crate::graph::{BinaryOp, DType, Expr, Ranges, UnaryOp};
 
 /// The size that estimates assume for a dimension that is not bound.
@@ -30,14 +30,10 @@ pub(crate) struct Rates {
     pub widens_weights: bool,
     /// If set, a factor's rows need this many bytes for each core's share of one to be loaded at the full rate.
     pub short_row_bytes: Option<f64>,
-    pub scanned_axes: ScannedAxes,
-    /// A depthwise filter over several axes with more weights than this is a reduction, and is not written out.
-    pub most_weights_held: i64,
+    pub abilities: Abilities,
     /// Whether threads work out their own addresses. Then a formula beats a table of indices, and only the order in
     /// memory counts, not that of the axes.
     pub has_free_addressing: bool,
-    /// Whether it has an atomic sum of i64.
-    pub adds_i64: bool,
     /// Whether a kernel that walks its rows several times stores an element only after it has last read it.
     pub stores_after_last_read: bool,
     /// If set, only attention and products with at most this many rows or columns are generated. The latter read their

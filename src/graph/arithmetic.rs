@@ -127,6 +127,15 @@ impl CompareOp {
 }
 
 impl ReduceOp {
+    /// Whether some target combines an element in memory with another in one step.
+    pub(crate) fn is_atomic_on(self, dtype: DType) -> bool {
+        match dtype {
+            DType::F32 | DType::I32 => self != Self::Prod,
+            DType::F64 | DType::I64 => self == Self::Sum,
+            _ => false,
+        }
+    }
+
     /// The operator that joins two partial results.
     pub fn step(self) -> BinaryOp {
         match self {

@@ -65,7 +65,7 @@ pub(crate) enum Op {
     /// Operands: a tensor, and then an index, updates and a bool mask, which have one shape as in `IndirectLoad`. Where
     /// the mask holds, an update is combined with the element that its index names, in any order. Without `combine` it
     /// replaces that element, and no two may name the same one. `combine` is a sum, maximum or minimum of f32 or i32,
-    /// or a sum of f64. Only planning makes one, from a scatter of ONNX's.
+    /// or a sum of f64 or i64. Only planning makes one, from a scatter of ONNX's.
     Scatter {
         axis: usize,
         combine: Option<ReduceOp>,

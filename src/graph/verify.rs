@@ -139,10 +139,7 @@ fn verify_dtypes(node: &Node, operands: &[&Node]) -> Result<()> {
         Op::WrapIndex { .. } => gives(DType::I64).and(index(operands[0])),
         Op::IndirectLoad { .. } => gives(operands[0].dtype).and(index(operands[1])),
         Op::Scatter { combine, .. } => {
-            let is_atomic = combine.is_none_or(|op| match dtype {
-                DType::F64 | DType::I64 => op == ReduceOp::Sum,
-                _ => op != ReduceOp::Prod && matches!(dtype, DType::F32 | DType::I32),
-            });
+            let is_atomic = combine.is_none_or(|op| op.is_atomic_on(dtype));
             ensure!(is_atomic, "a scatter only adds f64 and i64, or adds or compares f32 and i32");
             all(&[operands[0], operands[2]], dtype).and(index(operands[1])).and(all(&operands[3..], DType::Bool))
         }

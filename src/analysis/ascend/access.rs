@@ -6,7 +6,7 @@ use super::halo::{Halo, OVERLAP, in_blocks_and_rest};
 use super::planes::Programs;
 use super::reasons::is_short_broadcast;
 use super::shifts::Shifts;
-use super::{Condition, support};
+use super::{Condition, Pair, Tap, support};
 use crate::analysis::cost::typical;
 use crate::analysis::loops::{Arg, ArgId, AxisSet, Nest, Scatter, Store, Strides, Value, ValueId, ValueOp, axes_in};
 use crate::graph::expr::{Atom, Term, Var};
@@ -61,6 +61,8 @@ pub(crate) struct Access {
     pub same_table_as: Option<usize>,
     /// Whether an earlier tap of that halo is gathered with the same offsets, from another base.
     pub shares_offsets: bool,
+    /// For the upper tap of a [pair](Pair): how far it lies from the lower, whose gather brings it along.
+    pub after_its_partner: Option<i64>,
     /// For a store of one row in a block: the store of its first. Its one lookup is then its row, so that a window
     /// holds the whole block, which one copy can take.
     pub first_of_block: Option<usize>,
@@ -126,6 +128,8 @@ pub(crate) struct Subject {
     /// Whether it is a window that [slides](super::sliding). Its [sums](super::Sums) then multiply and add in one step,
     /// and on registers a gather pads its tap with zeros, and shares offsets with others.
     pub is_a_window: bool,
+    /// Whether the sums of its rows advance together, since registers cannot hold all the taps of one.
+    pub interleaves_sums: bool,
     pub shifts: Option<Arc<Shifts>>,
 }
 
@@ -150,21 +154,26 @@ impl Subject {
         Self::taken_apart(nest, halos, None, args, device)
     }
 
-    /// For a window on registers, whose stores are those of one row after another, of so many `rows`.
+    /// For a window on registers, each of whose stores is there for so many `rows`.
     pub(super) fn of_blocks_of_rows(nest: Nest, rows: usize, args: &[Arg], device: &Ascend) -> Self {
         let mut subject = Self::new(nest, args, device);
+        for (id, pair) in ValueId::number(&Pair::of_each(&subject.nest, device)) {
+            let Some((pair, tap)) = pair.zip(Tap::of(&subject.nest, id)) else { continue };
+            if let Some(at) = subject.supplier[tap.load].filter(|_| tap.load != pair.lower) {
+                subject.accesses[at].after_its_partner = Some(pair.distance);
+            }
+        }
         let mut offsets = Vec::new();
         for access in &mut subject.accesses {
             let Some(halo) = &access.halo else { continue };
             let (_, rest) = in_blocks_and_rest(&(&access.map.base - &halo.lowest), access.per_block());
             let own = (halo.first, rest);
-            access.shares_offsets = offsets.contains(&own);
-            offsets.push(own);
+            access.shares_offsets = access.after_its_partner.is_some() || offsets.contains(&own);
+            offsets.extend(access.after_its_partner.is_none().then_some(own));
         }
-        let of_a_row = subject.nest.stores.len() / rows;
         let first_store = subject.accesses.len() - subject.nest.stores.len();
-        for first in first_store..first_store + of_a_row {
-            subject.join_into_block((first..subject.accesses.len()).step_by(of_a_row).collect());
+        for first in (first_store..subject.accesses.len()).step_by(rows) {
+            subject.join_into_block((first..first + rows).collect());
         }
         let prices = Arc::new(ValuePrices::of(&subject.nest, device).in_a_window(&subject.nest));
         Self { prices, is_a_window: true, ..subject }
@@ -252,6 +261,7 @@ impl Subject {
             is_a_box: false,
             run_of_a_core: None,
             is_a_window: false,
+            interleaves_sums: false,
             shifts: shifts.map(Arc::new),
         };
         for id in subject.nest.value_ids() {
@@ -331,6 +341,7 @@ impl Subject {
             halo: None,
             same_table_as: None,
             shares_offsets: false,
+            after_its_partner: None,
             first_of_block: None,
             overhang: 0,
             is_on_chip: false,
@@ -403,6 +414,7 @@ impl Subject {
             halo: None,
             same_table_as: None,
             shares_offsets: false,
+            after_its_partner: None,
             first_of_block: None,
             overhang: 0,
             is_on_chip: false,

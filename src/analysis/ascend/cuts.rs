@@ -4,7 +4,7 @@
 use super::bounds::SHORT_RANGE;
 use super::kernel::{Chooser, Reach};
 use super::sizes::Sizes;
-use super::sliding::slides;
+use super::sliding;
 use super::staging::Scratch;
 use super::{KernelChoice, Wishes};
 use crate::analysis::cost::{AS_GOOD, typical};
@@ -53,7 +53,8 @@ pub(super) struct CutChooser<'a> {
 }
 
 impl Cuts {
-    pub fn new(nests: &[Nest]) -> Self {
+    pub fn new(nests: &[Nest], device: &Ascend) -> Self {
+        let slides = |nest: &Nest| sliding::slides(nest, device);
         let mut cuts = Self { pieces: Vec::new(), uncut: Vec::new(), sliding: Vec::new() };
         let has_windows = nests.iter().any(slides);
         for nest in nests {

@@ -24,6 +24,8 @@ pub(super) enum ArrangementKind {
     Whole,
     /// Softmax and variance take one pass less, in chunks.
     Online,
+    /// A top-k takes one pass, with a row for each lane.
+    Ranked,
     /// Each row is shared by several cores.
     SplitRows,
     /// Each wide strip of rows that lie side by side is shared by several cores.
@@ -46,7 +48,7 @@ pub(super) struct Arrangement {
 
 impl ArrangementKind {
     /// All that the pieces of a nest can take.
-    pub const ALL: [Self; 4] = [Self::Whole, Self::Online, Self::SplitRows, Self::SplitColumns];
+    pub const ALL: [Self; 5] = [Self::Whole, Self::Online, Self::Ranked, Self::SplitRows, Self::SplitColumns];
 
     pub fn is_split(self) -> bool {
         matches!(self, Self::SplitRows | Self::SplitColumns)
@@ -59,6 +61,9 @@ impl ArrangementKind {
 
     /// Whether the form could pay for `nest` at these sizes. That is quick to tell, unlike the form's cost.
     pub fn may_suit(self, nest: &Nest, sizes: &Sizes, device: &Ascend) -> bool {
+        if self == Self::Ranked {
+            return device.has_registers() && nest.outline() != Outline::AcrossRows && !nest.scans();
+        }
         if nest.outline() != Outline::Flat || nest.scans() {
             return self == Self::Whole;
         }
@@ -80,12 +85,6 @@ impl ArrangementKind {
 
     /// `None` if the nest has no such form.
     pub fn of(self, nest: &Nest, args: &[Arg], device: &Ascend, most_cores: i64) -> Option<Arrangement> {
-        match nest.outline() {
-            Outline::Siblings | Outline::AcrossRows if self == Self::Sliding => return None,
-            Outline::Siblings => return trees::siblings(nest, args, device, most_cores),
-            Outline::AcrossRows => return Some(trees::across_rows(nest, args, device, most_cores)),
-            Outline::Flat => {}
-        }
         let alone = |nest: Nest| {
             let launches = vec![vec![Subject::new(nest, args, device)]];
             Arrangement::of(launches, Vec::new(), Vec::new())
@@ -93,7 +92,13 @@ impl ArrangementKind {
         let cores = Expr::from(device.cores as i64);
         let rows = nest.positions(!nest.reduced_axes()).at_least(1);
         match self {
-            Self::Whole => Some(alone(nest.clone())),
+            Self::Whole => match nest.outline() {
+                Outline::Flat => Some(alone(nest.clone())),
+                Outline::Siblings => trees::siblings(nest, args, device, most_cores),
+                Outline::AcrossRows => Some(trees::across_rows(nest, args, device, most_cores)),
+            },
+            Self::Ranked => Self::Whole.of(&nest.ranked()?, args, device, most_cores),
+            _ if nest.outline() != Outline::Flat => None,
             Self::Sliding => {
                 Some(Arrangement::of(vec![sliding::subjects(nest, args, device)?], Vec::new(), Vec::new()))
             }

@@ -35,34 +35,6 @@ struct Tap {
     elements: f64,
 }
 
-/// A load with zeros in place of what lies outside its guards.
-pub(crate) struct ZeroPadded {
-    pub load: ValueId,
-    /// Each is an `Inside`.
-    pub guards: Vec<ValueId>,
-    /// The select that is next to the load.
-    pub innermost: ValueId,
-}
-
-impl ZeroPadded {
-    /// If `id` is such a load of floats, widened or not.
-    pub fn of(nest: &Nest, mut id: ValueId) -> Option<Self> {
-        let op = |id: ValueId| &nest.values[id].op;
-        let is_zero = |id: ValueId| matches!(op(id), ValueOp::Const(scalar) if scalar.bits == 0);
-        let mut guards = Vec::new();
-        let mut innermost = None;
-        while let &ValueOp::Select(guard, inside, outside) = op(id) {
-            (matches!(op(guard), ValueOp::Inside(_)) && is_zero(outside)).then_some(())?;
-            guards.push(guard);
-            innermost = Some(id);
-            id = inside;
-        }
-        let load = if let &ValueOp::Cast(load) = op(id) { load } else { id };
-        let is_float = [id, load].iter().all(|&id| nest.values[id].dtype.is_float());
-        (is_float && matches!(op(load), ValueOp::Load { .. })).then_some(Self { load, guards, innermost: innermost? })
-    }
-}
-
 /// A tap's `offset` in its halo, in two parts: whole blocks, by which a gather's base can move, and the rest.
 pub(crate) fn in_blocks_and_rest(offset: &Expr, per_block: i64) -> (i64, Expr) {
     let blocks = offset.constant_term().div_euclid(per_block) * per_block;

@@ -282,7 +282,7 @@ impl<'a> Chooser<'a> {
     }
 
     fn best_form(&mut self, nest: usize, args: &[Arg], sizes: &Sizes, reach: Reach) -> Option<KernelChoice> {
-        if self.slides && sliding::slides(&self.nests[nest]) {
+        if self.slides && sliding::slides(&self.nests[nest], self.device) {
             return self.form(nest, ArrangementKind::Sliding, args).and_then(|form| self.planned(&form, sizes, reach));
         }
         let device = self.device;
@@ -294,6 +294,7 @@ impl<'a> Chooser<'a> {
                 ArrangementKind::Online => {
                     best.as_ref().is_none_or(|best| best.unwanted() > 0 || !overlaps_whole_rows(best))
                 }
+                ArrangementKind::Ranked => best.as_ref().is_none_or(|best| outlasts_a_launch(best, device)),
                 _ => reach == Reach::TheseSizes && best.as_ref().is_none_or(|best| outlasts_a_launch(best, device)),
             };
             if !is_tried || !kind.may_suit(&self.nests[nest], sizes, device) {

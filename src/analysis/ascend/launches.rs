@@ -28,9 +28,9 @@ pub(super) struct Choosers<'a> {
 }
 
 impl Launches {
-    pub fn new(work: &Work) -> Self {
-        let apart = work.apart.iter().flat_map(|apart| &apart.launches).map(|nests| Cuts::new(nests)).collect();
-        Self { fused: Cuts::new(&work.nests), apart, args: work.all_args(), first_passed: work.args.len() }
+    pub fn new(work: &Work, device: &Ascend) -> Self {
+        let apart = work.apart.iter().flat_map(|apart| &apart.launches).map(|nests| Cuts::new(nests, device)).collect();
+        Self { fused: Cuts::new(&work.nests, device), apart, args: work.all_args(), first_passed: work.args.len() }
     }
 
     pub fn choosers<'a>(&'a self, device: &'a Ascend, wishes: &'a Wishes) -> Choosers<'a> {

@@ -181,7 +181,7 @@ impl Pin {
         if wishes.staging.is_some() || !has_work {
             return None;
         }
-        let launches = Launches::new(&self.work(work)?);
+        let launches = Launches::new(&self.work(work)?, device);
         let mut best = launches.choosers(device, wishes).best(sizes, Reach::TheseSizes)?;
         best.suits.extend(self.conditions());
         Some(best)

@@ -150,10 +150,15 @@ impl Search<'_> {
     fn under_each_frame(&self, engine: Engine, rivals: &mut Rivals) -> Vec<Scored> {
         let reduced = self.subject.nest.reduced_axes();
         let has_passes = self.subject.repeats.iter().any(|&passes| passes > 1.0);
+        let has_ranks = self.subject.nest.has_ranks();
         let has_taps = self.subject.accesses.iter().any(|access| access.halo.is_some());
         let mut found: Vec<Scored> = Vec::new();
         for frame in &frames(self.subject, self.sized, engine, self.device) {
             if self.subject.combines() && !self.subject.can_combine_under(frame) {
+                continue;
+            }
+            // Each lane keeps the leaders of its own row, in registers.
+            if has_ranks && (frame.chunked || frame.lane_set().meets(reduced)) {
                 continue;
             }
             // Reading rows again only adds work to the same lanes with the rows kept, if two of those fit.
@@ -213,7 +218,8 @@ impl Search<'_> {
     }
 
     fn threads(&self, rivals: &mut Rivals) -> Option<Choice> {
-        if !self.device.has_simt() || needs_chunks(&self.subject.nest) || self.subject.combines() {
+        let nest = &self.subject.nest;
+        if !self.device.has_simt() || needs_chunks(nest) || nest.has_ranks() || self.subject.combines() {
             return None;
         }
         let wide = self.is_wide();
@@ -423,8 +429,7 @@ fn has_hopeless_kin(frame: &Frame, may_share: bool, found: &[Scored]) -> bool {
 
 /// Parts and online reductions are defined by their updates from chunk to chunk.
 fn needs_chunks(nest: &Nest) -> bool {
-    let online =
-        |value: &Value| matches!(value.op, ValueOp::Reduce { reducer, .. } if !matches!(reducer, Reducer::Plain(_)));
+    let online = |value: &Value| matches!(value.op, ValueOp::Reduce { reducer, .. } if !matches!(reducer, Reducer::Plain(_) | Reducer::Ranked { .. }));
     !nest.axes_of_kind(AxisKind::Part).is_empty() || nest.values.iter().any(online)
 }
 

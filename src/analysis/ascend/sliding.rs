@@ -1,13 +1,13 @@
-//! Windows that slide down an outer axis, so that one row of results needs most of the input rows that the last did.
+//! Windows that slide along an axis, so that one row of results needs most of the input rows that the last did.
 //!
-//! Registers share those by working on several rows at once. Planes share them as [shifts](super::shifts).
+//! Registers share those by working on several rows at once. Where a window moves along the innermost axis alone, such
+//! a row is a single element. Planes share them as [shifts](super::shifts), along an outer axis.
 
-use super::Subject;
+use super::{Subject, Sums};
 use crate::analysis::loops::{
-    Arg, AxisSet, Nest, NestBuilder, Outline, Reducer, Strides, Value, ValueId, ValueOp, unchanged,
+    Arg, AxisSet, Grouping, Guard, Nest, NestBuilder, Outline, Reducer, Strides, Value, ValueId, ValueOp,
 };
-use crate::graph::Expr;
-use crate::graph::expr::{Atom, Var};
+use crate::graph::{BinaryOp, DType, Expr};
 use crate::target::ascend::Ascend;
 
 /// Loads that lie more rows apart than this share too little of a tile.
@@ -18,6 +18,8 @@ const LEAST_TAPS: usize = 3;
 const MOST_TAPS: i64 = 256;
 /// The values of a vector function that can stay in registers, beside addresses and constants.
 const FREE_REGISTERS: i64 = 28;
+/// The same where the taps and the weights that are on their way take some too.
+const FREE_BESIDE_LONG_SUMS: i64 = 24;
 /// More rows at once save few further loads, and lengthen the code.
 const MOST_ROWS: i64 = 14;
 const MOST_ROWS_WRITTEN_OUT: i64 = 8;
@@ -30,21 +32,33 @@ struct Slide {
     window: Option<usize>,
 }
 
-pub(super) fn slides(nest: &Nest) -> bool {
-    Slide::of(nest).is_some()
+/// A nest with its taps along the slide written out, and how many of its rows the registers can work on at once.
+struct Written {
+    nest: Nest,
+    most_rows: i64,
+    interleaves_sums: bool,
+}
+
+pub(super) fn slides(nest: &Nest, device: &Ascend) -> bool {
+    Slide::of(nest, device).is_some()
 }
 
 /// The nests of one launch that do the work of `nest`. `None` if it has no such form.
 pub(super) fn subjects(nest: &Nest, args: &[Arg], device: &Ascend) -> Option<Vec<Subject>> {
-    let slide = Slide::of(nest)?;
+    let slide = Slide::of(nest, device)?;
     if device.has_registers() {
-        let subject = |(nest, rows)| Subject::of_blocks_of_rows(nest, rows as usize, args, device);
-        return Some(slide.in_blocks_of_rows(nest)?.into_iter().map(subject).collect());
+        let written = slide.separated(nest).or_else(|| slide.by_columns(nest))?;
+        let subject = |(nest, rows)| Subject {
+            interleaves_sums: written.interleaves_sums,
+            ..Subject::of_blocks_of_rows(nest, rows as usize, args, device)
+        };
+        return Some(slide.in_blocks_of_rows(&written)?.into_iter().map(subject).collect());
     }
+    nest.positions(nest.reduced_axes()).as_const().filter(|taps| (1..=MOST_TAPS).contains(taps))?;
     // The taps of one column follow one another, so that its plane is soon free again.
-    let column_first: Vec<usize> = nest.reduced_axes().iter().collect();
-    let written = unrolled(nest, &column_first)?;
-    let axis = Slide::of(&written)?.axis;
+    let column_first: Vec<usize> = nest.outer_axes().iter().chain(nest.reduced_axes().iter().rev()).collect();
+    let written = nest.over_some(&column_first, |axis| nest.axes[axis].kind).without_rows();
+    let axis = Slide::of(&written, device)?.axis;
     Subject::with_shifts(written, axis, args, device).map(|subject| vec![subject])
 }
 
@@ -55,7 +69,7 @@ pub(super) fn rows_apart(distance: &Expr, stride: &Expr) -> Option<i64> {
 }
 
 impl Slide {
-    fn of(nest: &Nest) -> Option<Self> {
+    fn of(nest: &Nest, device: &Ascend) -> Option<Self> {
         let passes = nest.passes_before();
         let is_plain = |value: &Value| match value.op {
             ValueOp::Reduce { reducer, term, .. } => matches!(reducer, Reducer::Plain(_)) && passes[term] == 0,
@@ -70,13 +84,17 @@ impl Slide {
             _ => None,
         };
         let loads: Vec<_> = nest.values.iter().filter_map(load).filter(|(_, map)| map.irregular.is(0)).collect();
-        loads.iter().find_map(|(arg, map)| {
-            let in_step = loads.iter().filter(|(other, walk)| other == arg && walk.strides == map.strides);
-            let bases: Vec<&Expr> = in_step.map(|(_, walk)| &walk.base).collect();
-            // The innermost axis is left to the lanes.
-            let walked: Vec<usize> = nest.outer_axes().iter().filter(|&axis| !map.strides[axis].is(0)).collect();
-            walked.into_iter().rev().skip(1).find_map(|axis| Self::along(nest, axis, map, &bases))
-        })
+        // Among the axes that a load walks, counted from the innermost.
+        let among = |levels: std::ops::Range<usize>| {
+            loads.iter().find_map(|(arg, map)| {
+                let in_step = loads.iter().filter(|(other, walk)| other == arg && walk.strides == map.strides);
+                let bases: Vec<&Expr> = in_step.map(|(_, walk)| &walk.base).collect();
+                let walked = nest.outer_axes().iter().rev().filter(|&axis| !map.strides[axis].is(0));
+                walked.take(levels.end).skip(levels.start).find_map(|axis| Self::along(nest, axis, map, &bases))
+            })
+        };
+        // The innermost axis is best left to the lanes.
+        among(1..nest.axes.len()).or_else(|| among(0..usize::from(device.has_registers())))
     }
 
     /// For a load, and the `bases` of all those in step with it.
@@ -93,20 +111,51 @@ impl Slide {
         (1..taps).any(|tap| is_near(&map.strides[window] * tap)).then_some(Self { axis, window: Some(window) })
     }
 
-    /// A nest whose every position computes several rows, and one for any rows that are left over. Each comes with
-    /// its number of rows.
-    fn in_blocks_of_rows(self, nest: &Nest) -> Option<Vec<(Nest, i64)>> {
-        let written = unrolled(nest, self.window.as_slice())?;
+    /// For a reduction without weights, as in pooling: each input row is reduced once, for all the results that see it.
+    fn separated(self, nest: &Nest) -> Option<Written> {
+        let window = AxisSet::only(self.window?);
+        let nest = (window != nest.reduced_axes()).then(|| nest.written_out(window, Grouping::ReductionsFirst))?;
+        let of_one = count(&nest, is_reduction);
+        let of_each_further = count(&self.inner_block(&nest, 2), is_reduction) - of_one;
+        (1..of_one).contains(&of_each_further).then_some(())?;
+        // Rows of padding take no register, so the whole axis may fit where a block of its length does not.
+        let fits = |rows: &i64| count(&nest.with_neighbours(self.axis, *rows), is_reduction) < FREE_REGISTERS;
+        let whole = nest.axes[self.axis].extent.as_const().filter(|&rows| rows < FREE_REGISTERS).filter(fits);
+        let most_rows = whole.unwrap_or((FREE_REGISTERS - of_one) / of_each_further);
+        Some(Written { nest, most_rows, interleaves_sums: false })
+    }
+
+    /// For any other window: a column's taps are written out, and what is left of a reduction goes across the columns.
+    fn by_columns(self, nest: &Nest) -> Option<Written> {
+        let nest = nest.written_out(self.window.into_iter().collect(), Grouping::TermsFirst);
         // Each load is alive for about one row's work. Each reduction is alive throughout, once for each row.
-        let count = |is_it: fn(&ValueOp) -> bool| written.values.iter().filter(|value| is_it(&value.op)).count() as i64;
-        let free = FREE_REGISTERS - count(|op| matches!(op, ValueOp::Load { .. }));
-        let most = match count(|op| matches!(op, ValueOp::Reduce { .. })) {
+        let free = FREE_REGISTERS - count(&nest, is_load);
+        let reductions = count(&nest, is_reduction);
+        let interleaves_sums = free < 0 && reductions == 0 && self.window.is_some();
+        let most_rows = match reductions {
+            // Then only a sum and the taps of one step are alive for each row.
+            0 if interleaves_sums => {
+                (Sums::of(&nest).ends().len() == 1).then_some(())?;
+                let taps = count(&self.inner_block(&nest, 2), is_load) - count(&nest, is_load);
+                FREE_BESIDE_LONG_SUMS / (1 + taps)
+            }
             0 => MOST_ROWS_WRITTEN_OUT * i64::from(free >= 0),
             // What is loaded after the reductions takes no register from them.
-            reductions => ((free + 1) / reductions).min(MOST_ROWS),
+            _ => ((free + 1) / reductions).min(MOST_ROWS),
         };
-        (most > 1).then_some(())?;
-        let extent = &nest.axes[self.axis].extent;
+        Some(Written { nest, most_rows, interleaves_sums })
+    }
+
+    /// So many `rows` at any place along the axis, where no guard is decided.
+    fn inner_block(self, nest: &Nest, rows: i64) -> Nest {
+        nest.in_blocks(self.axis, &Expr::ZERO, nest.axes[self.axis].extent.clone(), rows)
+    }
+
+    /// A nest whose every position computes several rows, and one for any rows that are left over. Each comes with
+    /// its number of rows.
+    fn in_blocks_of_rows(self, written: &Written) -> Option<Vec<(Nest, i64)>> {
+        let most = Some(written.most_rows).filter(|&most| most > 1)?;
+        let extent = &written.nest.axes[self.axis].extent;
         let balanced = |extent: i64| (extent - 1) / ((extent - 1) / most + 1) + 1;
         let rows = match extent.as_const() {
             Some(extent) => (most / 2..=most).rev().find(|rows| extent % rows == 0).unwrap_or(balanced(extent)),
@@ -116,64 +165,78 @@ impl Slide {
         // A known number of rows that are left over is one more block.
         let last_rows = extent.modulo(rows).as_const().unwrap_or(1).max(1);
         let last_blocks = extent.modulo(rows).floor_div(last_rows);
-        let rest = in_blocks(&written, self.axis, &(&blocks * rows), last_blocks, last_rows);
-        let nests = [(in_blocks(&written, self.axis, &Expr::ZERO, blocks, rows), rows), (rest, last_rows)];
-        (rows > 1).then(|| nests.into_iter().filter_map(|(nest, rows)| Some((nest.normalised()?, rows))).collect())
+        let parts = [(Expr::ZERO, blocks.clone(), rows), (blocks * rows, last_blocks, last_rows)];
+        let part = |(start, blocks, rows): (Expr, Expr, i64)| {
+            let nest = written.nest.in_blocks(self.axis, &start, blocks, rows);
+            Some((self.tidied(&nest).normalised()?, rows))
+        };
+        (rows > 1).then(|| parts.into_iter().filter_map(part).collect())
     }
-}
 
-/// The part of a nest from `start` on along `axis`, as so many `blocks` of `rows` that are each written out.
-fn in_blocks(nest: &Nest, axis: usize, start: &Expr, blocks: Expr, rows: i64) -> Nest {
-    let mut axes = nest.axes.clone();
-    axes[axis].extent = blocks;
-    let mut builder = NestBuilder::new(axes);
-    let first = builder.nest.axis_var(axis) * rows + start;
-    for row in 0..rows {
-        builder.append(nest, &|atom| match atom {
-            Atom::Var(Var::Axis(own), _) if *own == axis => Some(&first + row),
-            _ => unchanged(atom),
-        });
-    }
-    builder.finish()
-}
-
-/// The nest with the terms along these reduced `axes` written out, those along the first next to one another.
-fn unrolled(nest: &Nest, axes: &[usize]) -> Option<Nest> {
-    let set: AxisSet = axes.iter().copied().collect();
-    let taps = nest.positions(set).as_const().filter(|taps| (1..=MOST_TAPS).contains(taps))?;
-    let variation = nest.variation();
-    let mut remaining = nest.axes.clone();
-    axes.iter().for_each(|&axis| remaining[axis].extent = Expr::ONE);
-    let mut builder = NestBuilder::new(remaining);
-    let copies = nest.copied(&mut builder, &unchanged, |builder, id, copies| {
-        if variation[id].meets(set) {
-            return Some(ValueId::UNUSED);
-        }
-        let value = &nest.values[id];
-        let ValueOp::Reduce { reducer: Reducer::Plain(op), term, .. } = value.op else { return None };
-        let is_in_term = nest.reached([term], |_| false);
-        let mut copies = copies.to_vec();
-        let mut total = None;
-        for tap in 0..taps {
-            let at_tap = |atom: &Atom| coordinate(nest, axes, tap, atom).or_else(|| unchanged(atom));
-            for part in id.earlier().filter(|&part| is_in_term[part] && variation[part].meets(set)) {
-                copies[part] = builder.copy(&nest.values[part], &copies, &at_tap);
+    /// The nest with one guard for all the rows that leave the tensor in the same block, and with its taps widened
+    /// before they are padded. Both let taps share gathers. A sum that is only clamped is rounded once, afterwards.
+    fn tidied(self, nest: &Nest) -> Nest {
+        nest.rebuilt(|builder, id, copies| match nest.values[id].op {
+            ValueOp::Inside(ref guard) => Some(builder.add(ValueOp::Inside(self.of_blocks(nest, guard)?), DType::Bool)),
+            ValueOp::Cast(narrow) if nest.values[narrow].dtype.is_half() => Some(widened(builder, copies[narrow])),
+            ValueOp::Cast(wide) if nest.values[id].dtype.is_half() => {
+                let dtype = nest.values[id].dtype;
+                let unrounded = unrounded(builder, copies[wide], dtype)?;
+                Some(builder.cast(unrounded, dtype))
             }
-            builder.label = value.name.clone();
-            let combiner = op.combiner(value.dtype);
-            total = Some(total.map_or(copies[term], |total| builder.binary(combiner, total, copies[term])));
-        }
-        if set == nest.reduced_axes() { total } else { total.map(|total| builder.reduce(op, total)) }
-    });
-    nest.stores.iter().for_each(|store| builder.copy_store(store, &copies, &unchanged));
-    let written = builder.finish();
-    let order: Vec<usize> = (nest.all_axes() & !set).iter().collect();
-    Some(written.over_some(&order, |axis| nest.axes[axis].kind))
+            _ => None,
+        })
+    }
+
+    /// The same condition on the number of the block, if nothing else bears on it.
+    fn of_blocks(self, nest: &Nest, guard: &Guard) -> Option<Guard> {
+        let block = nest.axis_var(self.axis);
+        let step = nest.strides(&guard.coordinate).strides[self.axis].as_const().filter(|&step| step > 1)?;
+        let start = (&guard.coordinate - &block * step).as_const()?;
+        let extent = (guard.extent.as_const()? - start.rem_euclid(step) + step - 1) / step;
+        Some(Guard { coordinate: block + start.div_euclid(step), extent: extent.into() })
+    }
 }
 
-/// If `atom` is one of `axes`, its value at tap number `tap`.
-fn coordinate(nest: &Nest, axes: &[usize], tap: i64, atom: &Atom) -> Option<Expr> {
-    let Atom::Var(Var::Axis(axis), extent) = atom else { return None };
-    let order = axes.iter().position(|own| own == axis)?;
-    Some(Expr::from(tap).floor_div(nest.positions(axes[..order].iter().copied().collect())).modulo(extent))
+/// A 16-bit float in f32, with the cast behind any selects that pad it.
+fn widened(builder: &mut NestBuilder, narrow: ValueId) -> ValueId {
+    let values = &builder.nest.values;
+    match values[narrow].op {
+        ValueOp::Select(guard, inside, outside) if matches!(values[outside].op, ValueOp::Const(_)) => {
+            let inside = widened(builder, inside);
+            builder.select(guard, inside, outside)
+        }
+        _ => builder.widened(narrow),
+    }
+}
+
+/// If `id` clamps a value that has been rounded to `dtype`: the same without that rounding, which keeps the order.
+fn unrounded(builder: &mut NestBuilder, id: ValueId, dtype: DType) -> Option<ValueId> {
+    let values = &builder.nest.values;
+    match values[id].op {
+        ValueOp::Cast(narrow) if values[narrow].dtype == dtype => {
+            if let ValueOp::Cast(wide) = values[narrow].op {
+                Some(wide)
+            } else {
+                None
+            }
+        }
+        ValueOp::Binary(op @ (BinaryOp::Max | BinaryOp::Min), clamped, limit) => {
+            let clamped = unrounded(builder, clamped, dtype)?;
+            Some(builder.binary(op, clamped, limit))
+        }
+        _ => None,
+    }
+}
+
+fn count(nest: &Nest, is_counted: fn(&ValueOp) -> bool) -> i64 {
+    nest.values.iter().filter(|value| is_counted(&value.op)).count() as i64
+}
+
+fn is_load(op: &ValueOp) -> bool {
+    matches!(op, ValueOp::Load { .. })
+}
+
+fn is_reduction(op: &ValueOp) -> bool {
+    matches!(op, ValueOp::Reduce { .. })
 }

@@ -4,7 +4,7 @@
 //! in two kernels must come out the same in both.
 
 use crate::analysis::loops::{Nest, ValueId, ValueOp};
-use crate::graph::{BinaryOp, DType};
+use crate::graph::{BinaryOp, DType, Scalar};
 
 pub(crate) struct Sums<'a> {
     nest: &'a Nest,
@@ -22,23 +22,29 @@ pub(crate) struct Terms {
 
 impl<'a> Sums<'a> {
     pub fn of(nest: &'a Nest) -> Self {
-        let mut readers = vec![0; nest.values.len()];
-        let stored = nest.stores.iter().map(|store| store.value);
-        nest.values.iter().flat_map(|value| value.op.operands()).chain(stored).for_each(|id| readers[id] += 1);
-        Self { nest, readers }
+        Self { nest, readers: nest.readers() }
     }
 
-    /// The operands of an f32 `op` that has one reader.
-    fn operands(&self, id: ValueId, op: BinaryOp) -> Option<[ValueId; 2]> {
+    /// The factors of a product of f32 that has one reader, or that is of a window's padding.
+    fn factors(&self, id: ValueId) -> Option<[ValueId; 2]> {
         let value = &self.nest.values[id];
-        let ValueOp::Binary(own, a, b) = value.op else { return None };
-        (own == op && value.dtype == DType::F32 && self.readers[id] == 1).then_some([a, b])
+        let ValueOp::Binary(BinaryOp::Mul, a, b) = value.op else { return None };
+        let is_padding = matches!(self.nest.values[a].op, ValueOp::Const(Scalar { bits: 0, .. }));
+        (value.dtype == DType::F32 && (self.readers[id] == 1 || is_padding)).then_some([a, b])
     }
 
-    /// If `id` adds a product that nothing else reads to another term: that term, the product and its factors.
+    /// The ends of all chains of multiply-adds.
+    pub fn ends(&self) -> Vec<ValueId> {
+        let steps: Vec<ValueId> = self.nest.value_ids().filter(|&id| self.multiply_add(id).is_some()).collect();
+        let mut is_continued = vec![false; self.readers.len()];
+        steps.iter().filter_map(|&id| self.multiply_add(id)).for_each(|(sum, ..)| is_continued[sum] = true);
+        steps.into_iter().filter(|&id| !is_continued[id]).collect()
+    }
+
+    /// If `id` adds such a product to another term: that term, the product and its factors.
     pub fn multiply_add(&self, id: ValueId) -> Option<(ValueId, ValueId, [ValueId; 2])> {
         let ValueOp::Binary(BinaryOp::Add, sum, product) = self.nest.values[id].op else { return None };
-        Some((sum, product, self.operands(product, BinaryOp::Mul)?))
+        Some((sum, product, self.factors(product)?))
     }
 
     /// The terms of the chain of such steps that ends with `id`.
@@ -51,7 +57,7 @@ impl<'a> Sums<'a> {
                 break;
             }
         }
-        match self.operands(id, BinaryOp::Mul) {
+        match self.factors(id) {
             Some(factors) => terms.products.push(factors),
             None => terms.others.push(id),
         }

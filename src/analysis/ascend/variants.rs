@@ -112,7 +112,7 @@ pub(crate) fn choose(work: &Work, device: &Ascend, wishes: &Wishes) -> Option<Ve
 
 /// Earlier variants serve the sizes in the range of `served`.
 fn covering(work: &Work, device: &Ascend, wishes: &Wishes, served: Option<&Pin>) -> Option<Vec<KernelChoice>> {
-    let launches = Launches::new(work);
+    let launches = Launches::new(work, device);
     let pieces = &launches.fused.pieces;
     let mut chooser = launches.choosers(device, wishes);
     let symbols = work.symbols();
@@ -183,6 +183,6 @@ pub(crate) fn estimate(work: &Work, assumed: Assumed, device: &Ascend, wishes: &
     let sizes = Sizes::assumed(&work.nests, &work.args, assumed);
     let usual = Pin::usual(&work.nests).filter(|usual| usual.holds_at(&sizes));
     let best = usual.and_then(|usual| usual.best(work, &sizes, device, wishes));
-    let best = best.or_else(|| Launches::new(work).choosers(device, wishes).best(&sizes, Reach::TheseSizes))?;
+    let best = best.or_else(|| Launches::new(work, device).choosers(device, wishes).best(&sizes, Reach::TheseSizes))?;
     Some(best.microseconds(device))
 }

@@ -132,6 +132,8 @@ impl NestBuilder {
             _ if from == to => value,
             ValueOp::Const(scalar) if from.is_float() => self.constant(Scalar::from_f64(to, scalar.to_f64())),
             ValueOp::Const(scalar) => self.constant(Scalar::from_int(to, scalar.to_int())),
+            // Widening was exact.
+            ValueOp::Cast(narrow) if to.is_half() && self.dtype(narrow) == to => narrow,
             ValueOp::Position(expr) if from == DType::I64 && (to == DType::I32 || fits_i32(&expr)) => {
                 let narrow = self.add(ValueOp::Position(expr), DType::I32);
                 self.cast(narrow, to)
@@ -217,6 +219,7 @@ impl NestBuilder {
                     Reducer::Plain(_) => reducer,
                     Reducer::ExpSum { max } => Reducer::ExpSum { max: copies[max] },
                     Reducer::Deviation { sum } => Reducer::Deviation { sum: copies[sum] },
+                    Reducer::Ranked { rank, tag } => Reducer::Ranked { rank, tag: tag.map(|tag| copies[tag]) },
                     Reducer::Place { extreme, place } => {
                         Reducer::Place { extreme: copies[extreme], place: copies[place] }
                     }

@@ -25,6 +25,7 @@ mod pieces;
 mod print;
 mod products;
 mod ranges;
+mod ranks;
 mod scans;
 mod scatter;
 mod siblings;
@@ -45,7 +46,7 @@ pub(crate) use products::{Factor, Order, Product, Products};
 pub(crate) use scatter::Scatter;
 pub(crate) use stages::Stages;
 use std::sync::Arc;
-pub(crate) use unroll::LONGEST_UNROLLED;
+pub(crate) use unroll::{Grouping, LONGEST_UNROLLED};
 pub(crate) use value::{Guard, Reducer, Value, ValueOp};
 
 /// The most terms that a float sum takes one after another before it must guard against rounding. Equal terms are all
@@ -279,6 +280,14 @@ impl Nest {
             });
         }
         passes
+    }
+
+    /// For each value, how many values and stores read it.
+    pub fn readers(&self) -> Vec<usize> {
+        let mut readers = vec![0; self.values.len()];
+        let operands = self.values.iter().flat_map(|value| value.op.operands());
+        operands.chain(self.stores.iter().map(|store| store.value)).for_each(|id| readers[id] += 1);
+        readers
     }
 
     /// Marks `roots` and all that they read, without looking behind the values for which `stop` holds.

@@ -38,6 +38,10 @@ impl fmt::Display for ValueOp {
             Self::Reduce { reducer: Reducer::Plain(op), term: a, .. } => write!(f, "Reduce{op:?} {a}"),
             Self::Reduce { reducer: Reducer::ExpSum { max }, term: a, .. } => write!(f, "ExpSum {a} with {max}"),
             Self::Reduce { reducer: Reducer::Deviation { sum }, term: a, .. } => write!(f, "Deviation {a} with {sum}"),
+            Self::Reduce { reducer: Reducer::Ranked { rank, tag }, term: a, .. } => match tag {
+                Some(tag) => write!(f, "Tag {tag} at rank {rank} of {a}"),
+                None => write!(f, "Rank {rank} of {a}"),
+            },
             Self::Reduce { reducer: Reducer::Place { extreme, place }, term: a, .. } => {
                 write!(f, "Place {place} of {a} with {extreme}")
             }

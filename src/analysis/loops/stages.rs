@@ -102,7 +102,7 @@ impl Nest {
                     let found = merge.select(has_it, own, copies[nowhere]);
                     merge.reduce(op, found)
                 }
-                Reducer::Place { .. } => unreachable!("places are found online only after staging"),
+                Reducer::Place { .. } | Reducer::Ranked { .. } => unreachable!("places and ranks are never staged"),
                 Reducer::ExpSum { max } => {
                     let part_max = share(partials[max]);
                     let shift = merge.exp_shift(copies[max]);

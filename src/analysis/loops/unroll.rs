@@ -5,6 +5,15 @@ use super::*;
 /// The longest loop that is unrolled.
 pub(crate) const LONGEST_UNROLLED: i64 = 9;
 
+/// Where a reduction goes on over some axes after others have been written out.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Grouping {
+    /// The terms are combined, and their total is reduced.
+    TermsFirst,
+    /// Each term is reduced by itself, and the results are combined.
+    ReductionsFirst,
+}
+
 impl Nest {
     /// Whether this is a further loop that only reduces, and over so few positions that it needs no skeleton.
     pub fn is_short_loop(&self, which: LoopId) -> bool {
@@ -31,15 +40,24 @@ impl Nest {
 
     /// A flat nest without scans, whose rows have a fixed length, with all the work on a row written out.
     pub fn without_rows(&self) -> Nest {
-        let kept: Vec<usize> = self.outer_axes().iter().collect();
-        self.unrolled(LoopId::ROW).over_some(&kept, |_| AxisKind::Kept)
+        self.written_out(self.reduced_axes(), Grouping::TermsFirst)
     }
 
-    /// The nest with the reductions and stores of a loop of fixed length written out position by position.
+    /// The same for some `axes` of the row. If others remain, nothing may be stored along it.
+    pub fn written_out(&self, axes: AxisSet, grouping: Grouping) -> Nest {
+        let remaining: Vec<usize> = (self.all_axes() & !axes).iter().collect();
+        self.unrolled_along(LoopId::ROW, axes, grouping).over_some(&remaining, |axis| self.axes[axis].kind)
+    }
+
     fn unrolled(&self, which: LoopId) -> Nest {
+        self.unrolled_along(which, self.axes_of_loop(which), Grouping::TermsFirst)
+    }
+
+    /// The nest with the reductions and stores of a loop written out position by position, along `axes` of fixed length.
+    fn unrolled_along(&self, which: LoopId, axes: AxisSet, grouping: Grouping) -> Nest {
         let variation = self.variation();
-        let axes = self.axes_of_loop(which);
         let length = self.positions(axes).as_const().expect("only loops of a fixed length are unrolled");
+        let remaining = (axes != self.axes_of_loop(which)).then_some(grouping);
         let fixed_at =
             |position: i64| move |atom: &Atom| self.coordinate_at(atom, axes, position).or_else(|| unchanged(atom));
         // `copies`, with what the value needs inside the loop worked out at one position.
@@ -58,15 +76,21 @@ impl Nest {
             if over != which {
                 return None;
             }
-            let term_at = |builder: &mut NestBuilder, position: i64| copies_at(builder, term, copies, position)[term];
+            let term_at = |builder: &mut NestBuilder, position: i64| {
+                let term = copies_at(builder, term, copies, position)[term];
+                builder.label = value.name.clone();
+                if remaining == Some(Grouping::ReductionsFirst) { builder.reduce_over(over, op, term) } else { term }
+            };
             let mut result = term_at(builder, 0);
             for position in 1..length {
                 let term = term_at(builder, position);
-                builder.label = value.name.clone();
                 result = builder.binary(op.combiner(value.dtype), result, term);
             }
+            if remaining == Some(Grouping::TermsFirst) {
+                return Some(builder.reduce_over(over, op, result));
+            }
             // A sum starts from +0, so it is never -0.
-            if value.is_float_sum() {
+            if remaining.is_none() && value.is_float_sum() {
                 let zero = builder.constant(Scalar::from_int(value.dtype, 0));
                 result = builder.binary(BinaryOp::Add, result, zero);
             }

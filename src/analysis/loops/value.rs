@@ -68,6 +68,12 @@ pub(crate) enum Reducer {
         extreme: ValueId,
         place: ValueId,
     },
+    /// Only from [`Nest::ranked`]: the term that has `rank` others before it in falling order, or else its `tag`. Equal
+    /// terms keep their order. The row has more than `rank` of them, which are i32; with a tag, above the least.
+    Ranked {
+        rank: usize,
+        tag: Option<ValueId>,
+    },
 }
 
 /// Holds when `0 <= coordinate < extent`. Division in a guarded offset may see a negative numerator only when one of
@@ -131,6 +137,7 @@ impl ValueOp {
             | Self::Reduce { reducer: Reducer::Plain(_), term: a, .. } => {
                 vec![a]
             }
+            Self::Reduce { reducer: Reducer::Ranked { tag, .. }, term, .. } => [term].into_iter().chain(tag).collect(),
             Self::Binary(_, a, b) | Self::Compare(_, a, b) => vec![a, b],
             Self::Reduce { reducer: Reducer::ExpSum { max: b } | Reducer::Deviation { sum: b }, term: a, .. } => {
                 vec![a, b]

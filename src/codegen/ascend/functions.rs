@@ -6,7 +6,7 @@ use crate::schedule::ascend::ir::{self, BLOCK, Entry, Function, Instruction, Mem
 use crate::schedule::ascend::vector::Routine;
 
 /// The masks that a register-level function makes for itself if it uses them.
-const MASKS: [(&str, &str); 2] = [("all", "ALL"), ("lane0", "VL1")];
+const MASKS: [(&str, &str, &str); 3] = [("all", "float", "ALL"), ("lane0", "float", "VL1"), ("halves", "half", "ALL")];
 
 /// A `__global__` function, with the functions that it calls.
 pub(super) struct GlobalPointer {
@@ -115,8 +115,8 @@ fn function(function: &Function, name: &str, shared: &mut Shared) -> (String, (C
     let (mut body, mut free) = printer.finish();
     if unit == Unit::Registers {
         shared.helpers.insert("Vec");
-        for (mask, pattern) in MASKS.into_iter().rev().filter(|(mask, _)| free.symbols.remove(*mask)) {
-            body = format!("    Reg::MaskReg {mask} = Reg::CreateMask<float, Reg::MaskPattern::{pattern}>();\n{body}");
+        for (mask, lane, pattern) in MASKS.into_iter().rev().filter(|(mask, ..)| free.symbols.remove(*mask)) {
+            body = format!("    Reg::MaskReg {mask} = Reg::CreateMask<{lane}, Reg::MaskPattern::{pattern}>();\n{body}");
         }
     }
 

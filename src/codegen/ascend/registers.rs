@@ -77,6 +77,7 @@ impl Printer<'_> {
             Span::First => self.local("lane0"),
             Span::Widest => self.local("all"),
             Span::Strip => "live".into(),
+            Span::Halves => self.local("halves"),
         };
         let Some(result) = instr.result else { return self.register_store(instr, mask) };
         let register = &self.registers[result.id];
@@ -115,6 +116,15 @@ impl Printer<'_> {
             }
             VectorOp::GatherPiece { memory, base, offsets, inside } => {
                 self.gather(result, &instr.memories[*memory], *base, *offsets, self.register(*inside).into())
+            }
+            VectorOp::GatherPairs { memory, base, offsets, inside } => {
+                let mask = inside.map_or(mask, |inside| self.register(inside).into());
+                self.gather(result, &instr.memories[*memory], *base, *offsets, mask)
+            }
+            VectorOp::BothHalves(lanes) => call!(self.function("BothHalves"), to, self.register(*lanes)),
+            VectorOp::WidenUpper(pairs) => {
+                let name = format!("Reg::Cast<float, {}, {}>", stored_type(pairs.dtype), self.helper("kWidenUpper"));
+                call!(name, to, self.register(*pairs), mask)
             }
             VectorOp::Unary(op, a) => {
                 let name = match op {

@@ -22,8 +22,28 @@ pub(crate) struct Choices<'a> {
     pub library_calls: &'a BTreeSet<String>,
     /// Whether floats are added in a fixed order, whatever that costs.
     pub is_deterministic: bool,
-    /// Whether the target adds an i64 to memory in one step.
+}
+
+/// What a target can do, as far as that decides the form of an expansion.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Abilities {
+    pub scanned_axes: ScannedAxes,
+    /// Whether it adds an i64 to memory in one step.
     pub adds_i64: bool,
+    /// A depthwise filter with more weights than this is a reduction, and is not written out.
+    pub most_weights_held: i64,
+    /// Whether it takes a large pooling window an axis at a time by itself, if that is one reduction.
+    pub separates_windows: bool,
+}
+
+impl Abilities {
+    /// Those of any target.
+    pub const PLAIN: Self = Self {
+        scanned_axes: ScannedAxes::None,
+        adds_i64: false,
+        most_weights_held: i64::MAX,
+        separates_windows: false,
+    };
 }
 
 /// The axes along which a target runs an [`Op::Scan`].
@@ -42,10 +62,7 @@ struct Site<'a> {
     /// Whether its result is to take the memory of its first operand.
     is_in_place: bool,
     is_deterministic: bool,
-    adds_i64: bool,
-    scanned: ScannedAxes,
-    /// The most weights of a depthwise filter over several axes that the target wants written out.
-    most_weights_held: i64,
+    target: Abilities,
 }
 
 /// Gives a call's results, or `None` for a form of it that stays with the library.
@@ -80,17 +97,15 @@ impl Choices<'_> {
 
 impl Graph {
     /// `None` if there is nothing to expand.
-    pub(crate) fn expanded(&self, choices: Choices, scanned: ScannedAxes, most_weights_held: i64) -> Option<Graph> {
+    pub(crate) fn expanded(&self, choices: Choices, target: Abilities) -> Option<Graph> {
         self.nodes.iter().find(|node| choices.expands(self, node))?;
         let ranges = &self.ranges();
         let in_place = self.scatters_in_place();
         Some(self.with_calls_replaced(|b, id, call, operands| {
             let Some(expansion) = expansion(call).filter(|_| choices.expands(self, &self[id])) else { return Ok(None) };
             let is_in_place = in_place.contains(&id);
-            let Choices { is_deterministic, adds_i64, .. } = choices;
-            let site =
-                Site { call, operands, ranges, is_in_place, is_deterministic, adds_i64, scanned, most_weights_held };
-            expansion(b, &site)
+            let is_deterministic = choices.is_deterministic;
+            expansion(b, &Site { call, operands, ranges, is_in_place, is_deterministic, target })
         }))
     }
 
@@ -122,19 +137,7 @@ impl Graph {
 pub(super) fn at_once(b: &mut Builder, call: &LibraryCall, operands: &[Value]) -> Result<Option<Vec<Value>>> {
     let Some(expansion) = expansion(call) else { return Ok(None) };
     let ranges = &Ranges::default();
-    expansion(
-        b,
-        &Site {
-            call,
-            operands,
-            ranges,
-            is_in_place: false,
-            is_deterministic: true,
-            adds_i64: false,
-            scanned: ScannedAxes::None,
-            most_weights_held: i64::MAX,
-        },
-    )
+    expansion(b, &Site { call, operands, ranges, is_in_place: false, is_deterministic: true, target: Abilities::PLAIN })
 }
 
 /// `0..count` in i32, along `axis` of a tensor of rank `rank`.

@@ -39,17 +39,18 @@ fn keys(b: &mut Builder, x: Value, axis: usize, is_falling: bool) -> Result<Valu
     let wide = b.widen(x)?;
     let bits = reinterpreted(b, wide, DType::I32)?;
     let is_negative = b.compare_with(bits, CompareOp::Lt, 0.0)?;
-    let below_zero = b.number_then(i32::MIN.into(), BinaryOp::Sub, bits)?;
+    // Whether the order is added or subtracted, it sets the lowest bit of a negative number's key.
+    let negative_zero = if is_falling { i32::MIN + 1 } else { i32::MAX };
+    let below_zero = b.number_then(negative_zero.into(), BinaryOp::Sub, bits)?;
     let order = b.select(is_negative, below_zero, bits)?;
     let is_nan = b.is_nan(wide)?;
     let order = b.number_where(is_nan, NAN.into(), order)?;
 
-    let places = positions(b, &b.dim(x, axis), axis, b.rank(x))?;
-    let earlier_is_greater = b.with_number(places, BinaryOp::Mul, -2.0)?;
-    let unsigned = b.with_number(earlier_is_greater, BinaryOp::Add, (FREE - 2).into())?;
-    let signed = b.with_number(earlier_is_greater, BinaryOp::Add, (FREE - 1).into())?;
-    let low = b.select(is_negative, signed, unsigned)?;
-    if is_falling { b.add(low, order) } else { b.sub(low, order) }
+    let flat = vec![Expr::ZERO; b.rank(x)];
+    let from_the_end = Op::Iota { start: i64::from(FREE - 2).into(), steps: resized(flat, axis, &Expr::from(-2)) };
+    let places = b.push(from_the_end, &[], DType::I64, b.shape(x))?;
+    let places = b.cast(places, DType::I32)?;
+    if is_falling { b.add(places, order) } else { b.sub(places, order) }
 }
 
 /// The values and the positions that `keys` hold.

@@ -39,7 +39,7 @@ pub(super) fn scan(b: &mut Builder, site: &Site) -> Result<Option<Vec<Value>>> {
     let axis = b.axis(x, axis)?;
     let length = b.dim(x, axis);
     let is_short = site.ranges.prove(&length, &UNROLLED_ROW.into());
-    let can_scan = match site.scanned {
+    let can_scan = match site.target.scanned_axes {
         ScannedAxes::None => false,
         ScannedAxes::Innermost => b.shape(x)[axis + 1..].iter().all(|side| side.is(1)),
         ScannedAxes::Any => true,

@@ -213,13 +213,11 @@ fn is_less_work_than_groups(site: &Site, pairs: &Expr, others: &Expr) -> bool {
 }
 
 fn is_atomic(site: &Site, op: ReduceOp, dtype: DType) -> bool {
-    match dtype {
-        _ if op == ReduceOp::Prod => false,
-        DType::F32 => op != ReduceOp::Sum || !site.is_deterministic,
-        DType::F64 => op == ReduceOp::Sum && !site.is_deterministic,
-        DType::I64 => op == ReduceOp::Sum && site.adds_i64,
-        _ => dtype == DType::I32,
-    }
+    let is_barred = match dtype {
+        DType::I64 => !site.target.adds_i64,
+        _ => dtype.is_float() && op == ReduceOp::Sum && site.is_deterministic,
+    };
+    op.is_atomic_on(dtype) && !is_barred
 }
 
 /// The type in which updates are combined.

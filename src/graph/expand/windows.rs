@@ -9,6 +9,8 @@ use crate::graph::{BinaryOp, Builder, CompareOp, DType, Expr, LibraryCall, Op, P
 
 /// Up to this many terms of an element are written out one by one.
 const MOST_TERMS: i64 = 32;
+/// A target that separates a window holds a running result for each of its rows.
+const LONGEST_SEPARATED_SIDE: i64 = 17;
 
 /// A window, and the axis along which it moves.
 type Moving<'a> = (usize, &'a Window);
@@ -23,9 +25,9 @@ pub(super) fn pool(b: &mut Builder, site: &Site) -> Result<Option<Vec<Value>>> {
     }
     let moving: Vec<Moving> = (2..).zip(&windows).collect();
     let result = match &*call.op {
-        "MaxPool" => reduced(b, call, ReduceOp::Max, x, &moving)?,
-        "LpPool" => b.in_f32(x, |b, x| norm(b, call, x, &moving))?,
-        _ => b.in_f32(x, |b, x| average(b, call, x, &moving))?,
+        "MaxPool" => reduced(b, site, ReduceOp::Max, x, &moving)?,
+        "LpPool" => b.in_f32(x, |b, x| norm(b, site, x, &moving))?,
+        _ => b.in_f32(x, |b, x| average(b, site, x, &moving))?,
     };
     let places = (call.results.len() > 1).then(|| places_of_maxima(b, call, x, &moving)).transpose()?;
     Ok(Some([result].into_iter().chain(places).collect()))
@@ -77,15 +79,15 @@ fn by_columns(b: &mut Builder, mut place: Value, sides: &[Expr]) -> Result<Value
     Ok(turned)
 }
 
-fn norm(b: &mut Builder, call: &LibraryCall, x: Value, moving: &[Moving]) -> Result<Value> {
-    let power = call.int("p", 2);
+fn norm(b: &mut Builder, site: &Site, x: Value, moving: &[Moving]) -> Result<Value> {
+    let power = site.call.int("p", 2);
     let sizes = b.abs(x)?;
     let terms = match power {
         1 => sizes,
         2 => b.mul(x, x)?,
         _ => b.with_number(sizes, BinaryOp::Pow, power as f64)?,
     };
-    let total = reduced(b, call, ReduceOp::Sum, terms, moving)?;
+    let total = reduced(b, site, ReduceOp::Sum, terms, moving)?;
     match power {
         1 => Ok(total),
         2 => b.sqrt(total),
@@ -93,12 +95,12 @@ fn norm(b: &mut Builder, call: &LibraryCall, x: Value, moving: &[Moving]) -> Res
     }
 }
 
-fn average(b: &mut Builder, call: &LibraryCall, x: Value, moving: &[Moving]) -> Result<Value> {
-    let total = reduced(b, call, ReduceOp::Sum, x, moving)?;
+fn average(b: &mut Builder, site: &Site, x: Value, moving: &[Moving]) -> Result<Value> {
+    let total = reduced(b, site, ReduceOp::Sum, x, moving)?;
     let mut whole = 1.0;
     let mut divisor = None;
     for &(axis, window) in moving {
-        let Some(count) = counted_taps(b, call, x, axis, window)? else {
+        let Some(count) = counted_taps(b, site.call, x, axis, window)? else {
             whole *= window.size as f64;
             continue;
         };
@@ -147,13 +149,15 @@ fn counted_taps(b: &mut Builder, call: &LibraryCall, x: Value, axis: usize, wind
 }
 
 /// `op` over each window. A large one is taken an axis at a time.
-fn reduced(b: &mut Builder, call: &LibraryCall, op: ReduceOp, x: Value, moving: &[Moving]) -> Result<Value> {
+fn reduced(b: &mut Builder, site: &Site, op: ReduceOp, x: Value, moving: &[Moving]) -> Result<Value> {
     let terms = moving.iter().fold(1, |terms: i64, (_, window)| terms.saturating_mul(window.size));
-    if terms > MOST_TERMS && moving.len() > 1 {
-        return moving.chunks(1).try_fold(x, |x, one| reduced(b, call, op, x, one));
+    let overlaps = |(_, window): &Moving| window.stride < window.size && window.size <= LONGEST_SEPARATED_SIDE;
+    let is_left_to_the_target = site.target.separates_windows && moving.len() == 2 && moving.iter().all(overlaps);
+    if terms > MOST_TERMS && moving.len() > 1 && !is_left_to_the_target {
+        return moving.chunks(1).try_fold(x, |x, one| reduced(b, site, op, x, one));
     }
     let filler = b.fill(op.neutral(b.dtype(x)), Vec::new())?;
-    let padded = padded(b, call, x, moving, filler)?;
+    let padded = padded(b, site.call, x, moving, filler)?;
     if terms > MOST_TERMS {
         let taps = unfolded(b, padded, moving)?;
         return over_windows(b, op, taps, moving);
@@ -244,8 +248,7 @@ pub(super) fn convolution(b: &mut Builder, site: &Site) -> Result<Option<Vec<Val
     per_filter[1] = groups.into();
     per_filter[2] = (sizes[0] / groups).into();
     let terms: i64 = sizes[1..].iter().product();
-    let is_flat = windows.iter().filter(|window| window.size > 1).count() <= 1;
-    let most_terms = if is_flat { MOST_TERMS } else { MOST_TERMS.min(site.most_weights_held) };
+    let most_terms = if sizes[1] == 1 { MOST_TERMS.min(site.target.most_weights_held) } else { MOST_TERMS };
 
     let result = b.in_f32(site.operands[0], |b, x| {
         let x = b.view_as(x, [&[shape[0].clone(), groups.into(), sizes[1].into()], &shape[2..]].concat())?;

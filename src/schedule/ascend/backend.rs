@@ -5,7 +5,7 @@ use crate::analysis::ascend::{
 };
 use crate::analysis::cost::{Assumed, DotRates, Rates};
 use crate::analysis::loops::{Label, Nest};
-use crate::graph::expand::ScannedAxes;
+use crate::graph::expand::{Abilities, ScannedAxes};
 use crate::graph::{DType, Ranges};
 use crate::schedule::{Backend, Dimensions, Failure, Kernel, KernelSettings, Room, VariantReport};
 use crate::target::ascend::{Ascend, WARP_THREADS};
@@ -29,13 +29,16 @@ pub(crate) fn rates(device: &Ascend) -> Rates {
         multiplications_per_us: [DType::I8, DType::F16, DType::F32]
             .map(|dtype| device.cube_cores() as f64 * clock * ascend::cube::multiplications_per_cycle(dtype, device)),
         widens_weights: true,
-        adds_i64: false,
         stores_after_last_read: false,
         has_free_addressing: false,
         short_row_bytes: Some(device.cube_cores() as f64 * costs.l1_row * costs.l1_cold_bytes_per_cycle),
-        scanned_axes: ScannedAxes::Any,
-        // Rows that share their taps keep as many of those in registers as there are weights.
-        most_weights_held: if device.has_registers() { 12 } else { i64::MAX },
+        abilities: Abilities {
+            scanned_axes: ScannedAxes::Any,
+            adds_i64: false,
+            // Rows that share their taps keep as many of those in registers as there are weights.
+            most_weights_held: if device.has_registers() { 12 } else { i64::MAX },
+            separates_windows: device.has_registers(),
+        },
         skinny_lines: None,
         dots: device.has_simt().then(|| DotRates {
             step_us: costs.simt_latency / clock,

@@ -191,6 +191,9 @@ fn vector_parts(Instr { result, op, memories, .. }: &Instr, visit: Visit) {
         VectorOp::Load { .. } => word(visit, "load"),
         VectorOp::Broadcast { .. } => word(visit, "broadcast"),
         VectorOp::Gather { .. } | VectorOp::GatherPiece { .. } => word(visit, "gather"),
+        VectorOp::GatherPairs { .. } => word(visit, "gather pairs"),
+        VectorOp::BothHalves(_) => word(visit, "both halves"),
+        VectorOp::WidenUpper(_) => word(visit, "widen upper"),
         VectorOp::Store { .. } => word(visit, "store"),
         VectorOp::Scatter { .. } => word(visit, "scatter"),
         VectorOp::Unary(op, _) => visit(Part::Word(format_args!("{op:?}"))),
@@ -211,9 +214,9 @@ fn vector_parts(Instr { result, op, memories, .. }: &Instr, visit: Visit) {
             visit(Part::Memory(&memories[*memory], offset));
         }
         VectorOp::Scatter { memory, .. } => visit(Part::Memory(&memories[*memory], &Expr::ZERO)),
-        VectorOp::Gather { memory, base, .. } | VectorOp::GatherPiece { memory, base, .. } => {
-            visit(Part::Memory(&memories[*memory], &(*base).into()))
-        }
+        VectorOp::Gather { memory, base, .. }
+        | VectorOp::GatherPiece { memory, base, .. }
+        | VectorOp::GatherPairs { memory, base, .. } => visit(Part::Memory(&memories[*memory], &(*base).into())),
         _ => {}
     }
     op.inputs().iter().for_each(|input| visit(Part::Word(format_args!("r{}", input.id))));

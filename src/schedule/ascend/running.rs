@@ -93,7 +93,7 @@ impl Tile<'_> {
                 lost = lost.map(|lost| b.binary(BinaryOp::Mul, lost, decay));
                 (ReduceOp::Sum, b.reduce(ReduceOp::Sum, terms))
             }
-            Reducer::Place { .. } => unreachable!("only CUDA finds places online"),
+            Reducer::Place { .. } | Reducer::Ranked { .. } => unreachable!("places and ranks never pass in chunks"),
             Reducer::Deviation { sum } => {
                 (ReduceOp::Sum, self.added_deviation(term, updates[sum]?, running.count.as_ref()?, local))
             }

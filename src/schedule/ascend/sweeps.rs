@@ -4,9 +4,9 @@
 use super::ir::{Entry, Function, Memory, Pipe, PipeStep, Unit};
 use super::scalar::Scalars;
 use super::tile::{Local, Tile};
-use super::vector::Sweep;
+use super::vector::{Sweep, Window};
 use crate::analysis::ascend::planes::Task;
-use crate::analysis::ascend::{Engine, Method, Phase, Phases, Role, Sums};
+use crate::analysis::ascend::{Engine, Method, Phase, Phases, Role};
 use crate::analysis::loops::{ArgId, Axis, AxisKind, AxisSet, NestBuilder, Store, Value, ValueId, ValueOp};
 use crate::graph::expr::{Atom, Var};
 use crate::graph::{DType, Expr};
@@ -173,7 +173,7 @@ impl Tile<'_> {
                 flag,
                 strips: self.recipe.frame.strips.filter(|_| !nest.reduced_axes().is_empty()),
                 exact_division: self.wishes.strict_rounding,
-                sums: self.subject.is_a_window.then(|| Sums::of(&nest)),
+                window: self.subject.is_a_window.then(|| Window::of(&nest, self.subject.interleaves_sums, self.device)),
             };
             (Pipe::Vector, Unit::Registers, sweep.lower()?)
         };

@@ -4,7 +4,7 @@ use super::sizes::Known;
 use super::{ir, lower, plan};
 use crate::analysis::cost::{Assumed, Rates, TYPICAL_SIZE};
 use crate::graph::DType;
-use crate::graph::expand::ScannedAxes;
+use crate::graph::expand::{Abilities, ScannedAxes};
 use crate::schedule::{Backend, Dimensions, Failure, Kernel, KernelSettings, VariantReport};
 use crate::target::cuda::{self as hardware, Cuda};
 
@@ -24,12 +24,10 @@ pub(crate) fn rates(gpu: &Cuda) -> Rates {
             .map(|dtype| cycles_per_us * super::matrix::multiplications_per_cycle(dtype)),
         skinny_lines: Some(hardware::SKINNY_LINES),
         widens_weights: true,
-        adds_i64: true,
         stores_after_last_read: true,
         has_free_addressing: true,
         short_row_bytes: None,
-        scanned_axes: ScannedAxes::Innermost,
-        most_weights_held: i64::MAX,
+        abilities: Abilities { scanned_axes: ScannedAxes::Innermost, adds_i64: true, ..Abilities::PLAIN },
     }
 }
 

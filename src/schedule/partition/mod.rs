@@ -87,7 +87,7 @@ pub(crate) struct Fusion {
 
 impl Fusion {
     pub fn choices(&self) -> Choices<'_> {
-        Choices { library_calls: &self.library_calls, is_deterministic: self.deterministic, adds_i64: false }
+        Choices { library_calls: &self.library_calls, is_deterministic: self.deterministic }
     }
 
     /// Whether a product of this node may share a kernel with a softmax and another product, be they its own.

@@ -4,7 +4,6 @@
 use super::dots::{self, Way};
 use super::{Fusion, MOST_TENSORS, factors, memory_order, resampling, scales, storage};
 use crate::analysis::cost::Rates;
-use crate::graph::expand::Choices;
 use crate::graph::{Expr, Graph, Node, NodeId, Op};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
@@ -25,8 +24,7 @@ pub(in crate::schedule) fn prepared(source: &Graph, fusion: &Fusion, rates: &Rat
     let is_free = rates.has_free_addressing && fusion.enabled;
     let resampled = is_free.then(|| resampling::as_views(source)).flatten();
     let source = resampled.as_ref().unwrap_or(source);
-    let choices = Choices { adds_i64: rates.adds_i64, ..fusion.choices() };
-    let expanded = source.expanded(choices, rates.scanned_axes, rates.most_weights_held);
+    let expanded = source.expanded(fusion.choices(), rates.abilities);
     let source = expanded.as_ref().unwrap_or(source);
     let reordered = is_free.then(|| memory_order::in_memory_order(source)).flatten();
     let source = reordered.as_ref().unwrap_or(source);

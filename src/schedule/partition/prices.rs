@@ -198,12 +198,10 @@ mod tests {
                 dots: None,
                 matrix_types: &[],
                 widens_weights: false,
-                adds_i64: false,
                 stores_after_last_read: false,
                 has_free_addressing: false,
                 short_row_bytes: None,
-                scanned_axes: crate::graph::expand::ScannedAxes::None,
-                most_weights_held: i64::MAX,
+                abilities: crate::graph::expand::Abilities::PLAIN,
                 skinny_lines: None,
             }
         }

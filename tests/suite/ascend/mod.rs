@@ -5,3 +5,4 @@ mod dynamic;
 mod plans;
 mod products;
 mod tuning;
+mod windows_and_order;

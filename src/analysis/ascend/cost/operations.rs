@@ -2,7 +2,7 @@
 //! are those of the code that `schedule/ascend` emits.
 
 use crate::analysis::ascend::arithmetic::twin_of_sine;
-use crate::analysis::ascend::{Sums, ZeroPadded};
+use crate::analysis::ascend::{Sums, Tap};
 use crate::analysis::loops::{Guard, Nest, ValueId, ValueOp};
 use crate::graph::expr::Atom;
 use crate::graph::{BinaryOp, DType, Expr, UnaryOp};
@@ -77,7 +77,8 @@ impl ValuePrices {
         for (_, product, _) in nest.value_ids().filter_map(|id| sums.multiply_add(id)) {
             self.issue[product] = 0.0;
         }
-        for padded in nest.value_ids().filter_map(|id| ZeroPadded::of(nest, id)) {
+        let taps = nest.value_ids().filter(|&id| Tap::of(nest, id).is_some());
+        for padded in taps.filter_map(|id| nest.zero_padding(id)) {
             self.issue[padded.innermost] = 0.0;
         }
         self

@@ -180,7 +180,12 @@ impl<'a> VectorWork<'a> {
         let lanes = recipe.frame.lane_set();
         let number = (subject.passes[id] - 1).min(Subject::LAST_PASS);
         let pass = Subject::pass_bit(number);
-        let width = if subject.nest.values[term].dtype.bytes() == 8 { costs.vector_sequence } else { 1.0 };
+        // The instructions for one term.
+        let width = match reducer {
+            Reducer::Ranked { rank, tag } => 1.0 + f64::from(rank > 0) + f64::from(tag.is_some()),
+            _ if subject.nest.values[term].dtype.bytes() == 8 => costs.vector_sequence,
+            _ => 1.0,
+        };
 
         let folds = lanes.meets(reduced);
         let fills_every_strip =
@@ -207,7 +212,7 @@ impl<'a> VectorWork<'a> {
         }
         // A running form walks its chunk again, after the reduction that it follows.
         let (again, updating) = match reducer {
-            Reducer::Plain(_) | Reducer::Place { .. } => (0.0, 0.0),
+            Reducer::Plain(_) | Reducer::Place { .. } | Reducer::Ranked { .. } => (0.0, 0.0),
             Reducer::ExpSum { .. } => (2.0 * costs.vector_simple + costs.vector_slow, 4.0 * costs.vector_slow),
             Reducer::Deviation { .. } => (3.0 * costs.vector_simple, 10.0 * costs.vector_slow),
         };
@@ -250,7 +255,14 @@ impl<'a> VectorWork<'a> {
             let lookups = access.lookups.iter().flatten().map(|lookup| lane_operations(&lookup.coordinate) + 1.0);
             let shares_offsets = transfer.method == Method::Halo && access.shares_offsets;
             let addressing = (f64::from(!shares_offsets) + lookups.sum::<f64>()) * costs.vector_simple;
-            self.charge(passes, access.axes, addressing, turns.max(registers * costs.vector_gather));
+            let gathering = |turns: f64| turns.max(registers * costs.vector_gather);
+            let cycles = match access.after_its_partner.filter(|_| transfer.method == Method::Halo) {
+                // It adds to its partner's turns, unless it lies in the same blocks.
+                Some(distance) if 4 * distance <= access.per_block() => 0.0,
+                Some(_) => gathering(2.0 * turns) - gathering(turns),
+                None => gathering(turns),
+            };
+            self.charge(passes, access.axes, addressing, cycles);
             if recipe.frame.lanes.len() > 1 && !shares_offsets {
                 self.charge(passes, lanes, 2.0 * costs.vector_simple, 0.0);
                 splitting_passes |= passes;

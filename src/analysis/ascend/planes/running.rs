@@ -124,7 +124,7 @@ impl PlaneLowering<'_> {
                 let terms = self.b.exp_of_difference(term.word(), shift);
                 (ReduceOp::Sum, self.b.fold(ReduceOp::Sum, terms, nest.reduced_axes()).into())
             }
-            Reducer::Place { .. } => unreachable!("only CUDA finds places online"),
+            Reducer::Place { .. } | Reducer::Ranked { .. } => unreachable!("places and ranks never pass in chunks"),
             Reducer::Deviation { sum } => (ReduceOp::Sum, self.added_deviation(term.word(), sum, &running).into()),
         };
         let after = self.b.combine(op.combiner(dtype), &before, &chunk, dtype);

@@ -67,6 +67,7 @@ fn hidden_bytes(instr: &Instr) -> usize {
         _ if is_wide => (4, 3),
         VectorOp::Binary(Binary::ExactDiv, ..) => (14, 8),
         VectorOp::Unary(Unary::Ln | Unary::Sqrt, _) => (3, 1),
+        VectorOp::BothHalves(_) => (0, 2),
         VectorOp::Quotient(..) => (3, 0),
         VectorOp::Binary(Binary::MulHigh, ..) => (1, 0),
         _ => (0, 0),

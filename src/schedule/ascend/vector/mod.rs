@@ -6,6 +6,7 @@
 mod emit;
 mod liveness;
 mod memory;
+mod ranks;
 mod reduce;
 mod routines;
 mod scan;
@@ -18,6 +19,7 @@ pub(crate) use crate::analysis::ascend::arithmetic::{Binary, Operand, Reg, Round
 use crate::analysis::loops::ArgId;
 use crate::graph::{CompareOp, DType, Expr, ReduceOp, Scalar};
 pub(super) use sweep::Sweep;
+pub(super) use window::Window;
 
 /// The name of the mask of the current strip.
 pub(crate) const LIVE_MASK: &str = "live";
@@ -60,6 +62,17 @@ pub(crate) enum VectorOp {
         offsets: Reg,
         inside: Reg,
     },
+    /// Two 16-bit elements for each lane, whose halves hold their offsets. `inside` is a mask of halves.
+    GatherPairs {
+        memory: ArgId,
+        base: i64,
+        offsets: Reg,
+        inside: Option<Reg>,
+    },
+    /// The mask of both halves of the lanes that another enables.
+    BothHalves(Reg),
+    /// The 16-bit floats in the upper halves, as f32.
+    WidenUpper(Reg),
     Store {
         memory: ArgId,
         offset: Expr,
@@ -104,6 +117,8 @@ pub(crate) enum Span {
     Widest,
     /// Those of the current strip.
     Strip,
+    /// Both 16-bit halves of every lane.
+    Halves,
 }
 
 #[derive(Clone, Debug)]
@@ -121,7 +136,8 @@ impl VectorOp {
             Self::Iota | Self::Load { .. } | Self::Broadcast { .. } => Vec::new(),
             Self::Splat(operand) => operand.as_reg().into_iter().collect(),
             Self::Gather { offsets: a, .. } | Self::Store { value: a, .. } | Self::Convert { value: a, .. } => vec![*a],
-            Self::Unary(_, a) | Self::Quotient(a, _) => vec![*a],
+            Self::Unary(_, a) | Self::Quotient(a, _) | Self::BothHalves(a) | Self::WidenUpper(a) => vec![*a],
+            Self::GatherPairs { offsets, inside, .. } => [*offsets].into_iter().chain(*inside).collect(),
             Self::GatherPiece { offsets: a, inside: b, .. } | Self::Scatter { offsets: a, value: b, .. } => {
                 vec![*a, *b]
             }
@@ -139,6 +155,7 @@ impl VectorOp {
             Self::Splat(operand) => operand.as_reg().is_some(),
             Self::Iota | Self::Load { .. } | Self::Broadcast { .. } | Self::GatherPiece { .. } => false,
             Self::Select(..) | Self::Permute { .. } => false,
+            Self::GatherPairs { inside: Some(_), .. } | Self::BothHalves(_) => false,
             _ => true,
         }
     }

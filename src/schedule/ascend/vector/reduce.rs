@@ -53,7 +53,8 @@ impl SweepLowering<'_> {
                 running.push(RunningRegisters { id, op, term, start, lanes, starts_from_terms });
             }
         }
-        if !running.is_empty() || !stores.is_empty() {
+        self.leaders = self.start_leaders(pass).into();
+        if !running.is_empty() || !stores.is_empty() || !self.leaders.is_empty() {
             self.walk(nest.reduced_axes(), &running, stores, self.spare_loops());
         }
         self.publish_stash(stores);
@@ -136,6 +137,9 @@ impl SweepLowering<'_> {
                 term = self.emitter.select(term, 1.0, 0.0).into();
             }
             self.accumulate(reduction, term.read_as(reduction.lanes.dtype));
+        }
+        for leaders in self.leaders.clone().iter() {
+            self.insert(leaders);
         }
         for store in stores {
             self.store(store);

@@ -2,10 +2,11 @@
 
 use super::emit::{Emitter, Hoisting};
 use super::memory::Address;
+use super::ranks::Leaders;
 use super::scan::Carry;
 use super::*;
 use crate::analysis::ascend::arithmetic::twin_of_sine;
-use crate::analysis::ascend::{LANES, Sums, UNROLLED_STRIPS};
+use crate::analysis::ascend::{LANES, UNROLLED_STRIPS};
 use crate::analysis::loops::{ArgId, AxisSet, Guard, Nest, Store, ValueId, ValueOp, axes_in};
 use crate::graph::expr::{Atom, Var};
 use crate::graph::{BinaryOp, UnaryOp};
@@ -13,6 +14,7 @@ use crate::schedule::Failure;
 use crate::schedule::ascend::ir::{Instruction, Stmt, walk};
 use crate::target::ascend::BLOCK_BYTES;
 use rustc_hash::FxHashMap;
+use std::rc::Rc;
 
 /// A nest over tiles in UB, whose last axis lies along the lanes.
 pub(in crate::schedule::ascend) struct Sweep<'a> {
@@ -27,8 +29,7 @@ pub(in crate::schedule::ascend) struct Sweep<'a> {
     /// How many registers the lanes take, if that is known although their extent is not.
     pub strips: Option<i64>,
     pub exact_division: bool,
-    /// For a window that slides.
-    pub sums: Option<Sums<'a>>,
+    pub window: Option<Window<'a>>,
 }
 
 pub(super) struct SweepLowering<'a> {
@@ -48,6 +49,10 @@ pub(super) struct SweepLowering<'a> {
     pub first_terms: FxHashMap<ValueId, Reg>,
     /// For each scan whose pass has begun.
     pub carries: FxHashMap<ValueId, Carry>,
+    /// For the ranks of the current pass.
+    pub leaders: Rc<[Leaders]>,
+    /// The sums of a window that are to advance together, until the first of them is needed.
+    pub waiting_sums: Vec<ValueId>,
 }
 
 impl Sweep<'_> {
@@ -80,6 +85,8 @@ impl Sweep<'_> {
             readable: Vec::new(),
             first_terms: FxHashMap::default(),
             carries: FxHashMap::default(),
+            leaders: Rc::default(),
+            waiting_sums: self.window.as_ref().map_or(Vec::new(), |window| window.interleaved.clone()),
         };
         lowering.emitter.hoisting = hoisting;
         if let Some(strips) = strips {
@@ -230,25 +237,36 @@ impl SweepLowering<'_> {
     }
 
     pub(super) fn address(&mut self, memory: ArgId, offset: &Expr, stores: bool) -> Address {
-        let nest = self.sweep.nest;
-        let lanes = self.lane_axis();
-        let map = nest.strides(offset);
-        let block = Expr::from(BLOCK_BYTES as i64 / self.sweep.memories[memory].dtype.bytes() as i64);
-        let start = offset - &map.strides[lanes] * nest.axis_var(lanes);
-        let aligned = start.exact_div(&block).is_some();
-        let stride = &map.strides[lanes];
-        if map.irregular.is(0) && stride.is(1) && aligned {
-            return Address::Aligned(self.counters(&start) + self.strip_start());
-        }
-        if map.irregular.is(0) && stride.is(0) && (aligned || !stores) {
-            return Address::Single(self.counters(&start));
+        match self.first_lane(memory, offset) {
+            Some((start, stride, true)) if stride.is(1) => {
+                return Address::Aligned(self.counters(&start) + self.strip_start());
+            }
+            Some((start, stride, is_on_a_block)) if stride.is(0) && (is_on_a_block || !stores) => {
+                return Address::Single(self.counters(&start));
+            }
+            _ => {}
         }
         let offsets = self.index(offset);
         Address::Scattered(self.emitter.in_register(offsets), self.sweep.capacities[memory])
     }
 
+    pub(super) fn is_aligned(&self, memory: ArgId, offset: &Expr) -> bool {
+        self.first_lane(memory, offset).is_some_and(|(_, stride, is_on_a_block)| stride.is(1) && is_on_a_block)
+    }
+
+    /// For an affine offset: that of the first lane, the stride to the next, and whether it starts a block.
+    fn first_lane(&self, memory: ArgId, offset: &Expr) -> Option<(Expr, Expr, bool)> {
+        let nest = self.sweep.nest;
+        let mut map = Some(nest.strides(offset)).filter(|map| map.irregular.is(0))?;
+        let stride = map.strides.swap_remove(self.lane_axis());
+        let start = offset - &stride * nest.axis_var(self.lane_axis());
+        let block = Expr::from(BLOCK_BYTES as i64 / self.sweep.memories[memory].dtype.bytes() as i64);
+        let is_on_a_block = start.exact_div(&block).is_some();
+        Some((start, stride, is_on_a_block))
+    }
+
     /// The expression with each loop's counter for its axis, and the lane's number within its strip as the variable.
-    fn counters(&self, expr: &Expr) -> Expr {
+    pub(super) fn counters(&self, expr: &Expr) -> Expr {
         expr.replace(&|atom| match atom {
             Atom::Var(Var::Axis(axis), _) if *axis == self.lane_axis() => {
                 Some(self.strip_start() + Expr::var(Var::Axis(*axis), &LANES.into()))
@@ -258,7 +276,7 @@ impl SweepLowering<'_> {
         })
     }
 
-    fn index(&mut self, expr: &Expr) -> Operand {
+    pub(super) fn index(&mut self, expr: &Expr) -> Operand {
         let label = self.emitter.label.clone();
         expr.for_each_var(|var| {
             if let Var::Index(id) = var {

@@ -99,6 +99,7 @@ impl<'a> RowState<'a> {
             Reducer::Plain(op) => (Combiner::Plain(op), values.type_of(id), Formula::Const(op.start(value.dtype))),
             Reducer::ExpSum { .. } => online(Online::ExpSum),
             Reducer::Deviation { .. } => online(Online::Spread),
+            Reducer::Ranked { .. } => unreachable!("only Ascend ranks a row in one pass"),
             Reducer::Place { extreme, .. } => match body.nest.values[extreme].op {
                 ValueOp::Reduce { reducer: Reducer::Plain(ReduceOp::Max), .. } => online(Online::Highest),
                 _ => online(Online::Lowest),

@@ -56,9 +56,7 @@ impl Counted {
 impl<'a> Values<'a> {
     pub fn new(body: &'a Body, context: &'a Context<'a>, axes: &[&'static str], slot_axes: AxisSet) -> Self {
         let nest = &body.nest;
-        let mut users = vec![0; nest.values.len()];
-        let operands = nest.values.iter().flat_map(|value| value.op.operands());
-        operands.chain(nest.stores.iter().map(|store| store.value)).for_each(|operand| users[operand] += 1);
+        let users = nest.readers();
         let mut dividends = vec![0; nest.values.len()];
         for value in &nest.values {
             if let ValueOp::Binary(BinaryOp::Div, _, divisor) = value.op {

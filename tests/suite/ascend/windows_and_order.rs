@@ -1,0 +1,97 @@
+//! The forms that routers and windows take on the 950 once a core has enough work, as a single core soon has.
+
+use ascfuse::{Compiled, Graph, Options, RunOptions, Target, Tensor, Tensors, reference};
+use serde_json::{Value, json};
+
+/// The gather of two taps at once, and the insertion of an element among a row's leaders.
+const PAIRS: &str = "kWidenUpper";
+const LEADERS: &str = "Reg::Min(";
+
+fn graph(inputs: Value, nodes: Value, outputs: &[&str]) -> Graph {
+    Graph::from_json(&json!({"version": 1, "inputs": inputs, "nodes": nodes, "outputs": outputs}).to_string()).unwrap()
+}
+
+/// As one kernel, whose source has this text.
+fn on_one_core(graph: &Graph, text: &str) -> Compiled {
+    let mut options = Options::new(Target::Ascend950);
+    options.cores = Some(1);
+    let compiled = ascfuse::compile(graph, &options).unwrap();
+    let [kernel] = &compiled.plan().kernels[..] else { panic!("{}", compiled.plan()) };
+    let source = &compiled.files().iter().find(|file| file.name == kernel.source).unwrap().text;
+    assert!(source.contains(text), "no `{text}` in {source}");
+    compiled
+}
+
+fn checked_outputs(graph: &Graph, compiled: &Compiled, inputs: &Tensors) -> Tensors {
+    let outputs = compiled.load(&RunOptions::default()).unwrap().run(inputs).unwrap();
+    let comparison = reference::compare(graph, inputs, &outputs).unwrap();
+    assert!(comparison.passed(), "{comparison}");
+    outputs
+}
+
+fn assert_right(graph: &Graph, text: &str) {
+    checked_outputs(graph, &on_one_core(graph, text), &reference::random_inputs(graph, 1).unwrap());
+}
+
+fn depthwise(dtype: &str, shape: &[i64], window: &[i64], pads: &[i64]) -> Graph {
+    let channels = shape[1];
+    let inputs = json!([
+        {"name": "x", "dtype": dtype, "shape": shape},
+        {"name": "weights", "dtype": dtype, "shape": ([&[channels, 1], window].concat())},
+    ]);
+    let call = json!({"op": "Conv", "attributes": {"group": channels, "pads": pads}});
+    let nodes = json!([
+        {"name": "sums", "op": "library", "inputs": ["x", "weights"], "call": call},
+        {"name": "y", "op": "relu", "inputs": ["sums"]},
+    ]);
+    graph(inputs, nodes, &["y"])
+}
+
+#[test]
+fn two_taps_of_16_bits_share_a_gather_and_its_padding() {
+    assert_right(&depthwise("bf16", &[1, 6, 31, 21], &[7, 7], &[3, 2, 3, 4]), PAIRS);
+}
+
+#[test]
+fn a_long_filter_slides_along_the_innermost_axis() {
+    assert_right(&depthwise("f16", &[1, 12, 251], &[31], &[15, 15]), PAIRS);
+}
+
+#[test]
+fn a_large_pooling_window_reduces_each_row_once() {
+    let inputs = json!([{"name": "x", "dtype": "f16", "shape": [1, 12, 20, 19]}]);
+    let call = json!({"op": "MaxPool", "attributes": {"kernel_shape": [13, 13], "pads": [6, 6, 6, 6]}});
+    let nodes = json!([{"name": "y", "op": "library", "inputs": ["x"], "call": call}]);
+    let graph = graph(inputs, nodes, &["y"]);
+    assert_right(&graph, PAIRS);
+    // With a maximum for each of the 169 taps it would take over 10.
+    let estimate = on_one_core(&graph, PAIRS).plan().kernels[0].variants[0].estimated_us.unwrap();
+    assert!(estimate < 6.0, "{estimate}");
+}
+
+#[test]
+fn leaders_of_a_row_keep_the_order_of_ties_zeros_and_nan() {
+    const SPECIAL: [f64; 8] = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 0.0, -0.0, 1.5, -1.5, -f64::NAN];
+    let (rows, length, count) = (150, 11, 8);
+    for (dtype, largest) in [("f32", 1), ("f32", 0), ("bf16", 1), ("f16", 0)] {
+        let results = json!([{"dtype": dtype, "shape": [rows, count]}, {"dtype": "i64", "shape": [rows, count]}]);
+        let call = json!({"op": "TopK", "attributes": {"largest": largest}, "results": results});
+        let nodes = json!([
+            {"name": "k", "op": "constant", "inputs": [], "dtype": "i64", "values": [count]},
+            {"name": "best", "op": "library", "inputs": ["x", "k"], "call": call},
+            {"name": "places", "op": "library_result", "inputs": ["best"], "index": 1},
+        ]);
+        let graph = graph(json!([{"name": "x", "dtype": dtype, "shape": [rows, length]}]), nodes, &["best", "places"]);
+        let mut inputs = reference::random_inputs(&graph, 1).unwrap();
+        let special = |number: f64| SPECIAL[(number.abs() * 61.0) as usize % SPECIAL.len()];
+        let elements: Vec<f64> = inputs["x"].to_f64().into_iter().map(special).collect();
+        inputs.insert("x".into(), Tensor::from_f64(inputs["x"].dtype(), vec![rows, length], elements.clone()).unwrap());
+        let outputs = checked_outputs(&graph, &on_one_core(&graph, LEADERS), &inputs);
+
+        // The comparison takes the two zeros as equal.
+        for (at, (value, place)) in outputs["best"].to_f64().into_iter().zip(outputs["places"].to_f64()).enumerate() {
+            let element = elements[at / count * length + place as usize];
+            assert!(value.to_bits() == element.to_bits() || value.is_nan() && element.is_nan(), "{dtype} at {at}");
+        }
+    }
+}
