@@ -179,6 +179,14 @@ impl Subject {
         Self { prices, is_a_window: true, ..subject }
     }
 
+    /// For a nest whose loops of stores have been written out.
+    pub(super) fn with_stores_in_blocks(mut self) -> Self {
+        let stores: Vec<usize> = (self.accesses.len() - self.nest.stores.len()..self.accesses.len()).collect();
+        let args: Vec<Option<ArgId>> = self.accesses.iter().map(|access| access.arg).collect();
+        stores.chunk_by(|&a, &b| args[a] == args[b]).for_each(|block| self.join_into_block(block.to_vec()));
+        self
+    }
+
     /// Lets these stores share a window, if they are rows that lie evenly spaced.
     fn join_into_block(&mut self, stores: Vec<usize>) {
         let [first, second, ..] = stores[..] else { return };

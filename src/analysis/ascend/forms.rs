@@ -18,6 +18,8 @@ const LEAST_PART: i64 = 1024;
 const MOST_PEELED: usize = 5;
 /// Where the lanes lie across the rows, this many rows make a tile of long bursts.
 const COLUMNS_OF_A_CORE: i64 = 2048;
+/// A loop over more results of a top-k than this is not written out.
+const MOST_LEADERS: i64 = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum ArrangementKind {
@@ -64,7 +66,7 @@ impl ArrangementKind {
         if self == Self::Ranked {
             return device.has_registers() && nest.outline() != Outline::AcrossRows && !nest.scans();
         }
-        if nest.outline() != Outline::Flat || nest.scans() {
+        if nest.outline() != Outline::Flat || nest.scans() && !self.is_split() {
             return self == Self::Whole;
         }
         if self.is_split() && nest.scatters() {
@@ -77,7 +79,7 @@ impl ArrangementKind {
         let rows = sizes.value(&nest.positions(!reduced));
         let is_long = sizes.value(&nest.positions(reduced)) >= self.shortest_row();
         let leaves_cores_idle = match self {
-            Self::SplitColumns => rows <= MOST_SPLIT_ROWS && rows > 1 && walks_columns(nest),
+            Self::SplitColumns => rows <= most_split_rows(nest) && rows > 1 && walks_columns(nest),
             _ => rows <= 2 * device.cores as i64,
         };
         is_long && leaves_cores_idle
@@ -97,7 +99,15 @@ impl ArrangementKind {
                 Outline::Siblings => trees::siblings(nest, args, device, most_cores),
                 Outline::AcrossRows => Some(trees::across_rows(nest, args, device, most_cores)),
             },
-            Self::Ranked => Self::Whole.of(&nest.ranked()?, args, device, most_cores),
+            Self::Ranked => {
+                let ranked = nest.ranked()?;
+                // A lane has all the leaders of its row, so the loops over those need no nest of their own.
+                let Some(flat) = ranked.with_only(ranked.ranked_loop()?, MOST_LEADERS) else {
+                    return Self::Whole.of(&ranked, args, device, most_cores);
+                };
+                let subject = Subject::new(flat.normalised()?, args, device).with_stores_in_blocks();
+                Some(Arrangement::of(vec![vec![subject]], Vec::new(), Vec::new()))
+            }
             _ if nest.outline() != Outline::Flat => None,
             Self::Sliding => {
                 Some(Arrangement::of(vec![sliding::subjects(nest, args, device)?], Vec::new(), Vec::new()))
@@ -119,15 +129,27 @@ fn split(kind: ArrangementKind, nest: &Nest, parts: &Expr, args: &[Arg], device:
     // That changes no value, but lets it be proved that the partial results fit.
     let parts = &parts.at_most((device.cores as i64).max(2));
     let mut all_args = args.to_vec();
-    let nests = in_stages(nest, parts, &mut all_args, MOST_PEELED)?;
-    let launches = nests.into_iter().map(|nest| vec![Subject::new(nest, &all_args, device)]).collect();
+    let steps = if nest.scans() {
+        let (steps, scratch) = nest.scanned_in_parts(parts, ArgId::new(args.len()))?;
+        all_args.extend(scratch);
+        steps.into()
+    } else {
+        in_stages(nest, parts, &mut all_args, MOST_PEELED)?.into_iter().map(|nest| vec![nest]).collect::<Vec<_>>()
+    };
+    let subjects = |nests: Vec<Nest>| nests.into_iter().map(|nest| Subject::new(nest, &all_args, device)).collect();
+    let launches = steps.into_iter().map(subjects).collect();
     let reduced = nest.reduced_axes();
-    let is_few = Condition::at_most(nest.positions(!reduced), MOST_SPLIT_ROWS);
+    let is_few = Condition::at_most(nest.positions(!reduced), most_split_rows(nest));
     let is_long = Condition::at_most(kind.shortest_row(), nest.positions(reduced));
     let mut form = Arrangement::of(launches, all_args.split_off(args.len()), vec![is_few, is_long]);
     form.needs.retain(|condition| !condition.always());
     form.note_shared_tensors();
     Some(form)
+}
+
+/// So that the scratch has a bound. A scan passes on a value for one part more than a reduction does.
+fn most_split_rows(nest: &Nest) -> i64 {
+    if nest.scans() { MOST_SPLIT_ROWS / 2 } else { MOST_SPLIT_ROWS }
 }
 
 /// A nest for each launch, with their scratch added to `args`. Passes that cannot be merged at once are peeled off.

@@ -150,7 +150,7 @@ impl Search<'_> {
     fn under_each_frame(&self, engine: Engine, rivals: &mut Rivals) -> Vec<Scored> {
         let reduced = self.subject.nest.reduced_axes();
         let has_passes = self.subject.repeats.iter().any(|&passes| passes > 1.0);
-        let has_ranks = self.subject.nest.has_ranks();
+        let has_ranks = self.subject.nest.ranked_loop().is_some();
         let has_taps = self.subject.accesses.iter().any(|access| access.halo.is_some());
         let mut found: Vec<Scored> = Vec::new();
         for frame in &frames(self.subject, self.sized, engine, self.device) {
@@ -219,7 +219,7 @@ impl Search<'_> {
 
     fn threads(&self, rivals: &mut Rivals) -> Option<Choice> {
         let nest = &self.subject.nest;
-        if !self.device.has_simt() || needs_chunks(nest) || nest.has_ranks() || self.subject.combines() {
+        if !self.device.has_simt() || needs_chunks(nest) || nest.ranked_loop().is_some() || self.subject.combines() {
             return None;
         }
         let wide = self.is_wide();
@@ -346,7 +346,8 @@ impl Search<'_> {
     }
 
     /// The accesses that change their method along with one: itself, or the many taps of a window that have its ways.
-    /// In a crowded nest they are all that walk their tensors as it does.
+    /// So do the stores of a block, which gain only by sharing a window. In a crowded nest they are all that walk their
+    /// tensors as it does.
     fn team(&self, at: usize, ways: &[Vec<Transfer>]) -> Vec<usize> {
         let accesses = &self.subject.accesses;
         let own = &accesses[at];
@@ -355,7 +356,7 @@ impl Search<'_> {
             is_kin && accesses[other].map.strides == own.map.strides && ways[other] == ways[at]
         };
         let team: Vec<usize> = (0..accesses.len()).filter(is_alike).collect();
-        if self.is_crowded() || team.len() >= LEAST_TEAM { team } else { vec![at] }
+        if self.is_crowded() || team.len() >= LEAST_TEAM || own.first_of_block.is_some() { team } else { vec![at] }
     }
 
     fn resized(&self, mut best: Scored, rivals: &mut Rivals) -> Scored {

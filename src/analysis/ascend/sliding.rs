@@ -12,6 +12,8 @@ use crate::target::ascend::Ascend;
 
 /// Loads that lie more rows apart than this share too little of a tile.
 const FARTHEST_ROW: i64 = 32;
+/// A window with more taps along one axis stays a plain reduction.
+const LONGEST_SIDE: i64 = 96;
 /// Fewer loads than this are no window.
 const LEAST_TAPS: usize = 3;
 /// A larger window stays a reduction, since each tap that is written out takes code of its own.
@@ -107,7 +109,7 @@ impl Slide {
             let overlaps = bases.len() >= LEAST_TAPS && bases.iter().any(|&base| is_near(base - &map.base));
             return overlaps.then_some(Self { axis, window: None });
         };
-        let taps = nest.axes[window].extent.as_const().filter(|&taps| taps <= FARTHEST_ROW)?;
+        let taps = nest.axes[window].extent.as_const().filter(|&taps| taps <= LONGEST_SIDE)?;
         (1..taps).any(|tap| is_near(&map.strides[window] * tap)).then_some(Self { axis, window: Some(window) })
     }
 
@@ -116,12 +118,12 @@ impl Slide {
         let window = AxisSet::only(self.window?);
         let nest = (window != nest.reduced_axes()).then(|| nest.written_out(window, Grouping::ReductionsFirst))?;
         let of_one = count(&nest, is_reduction);
-        let of_each_further = count(&self.inner_block(&nest, 2), is_reduction) - of_one;
-        (1..of_one).contains(&of_each_further).then_some(())?;
+        let of_each_further = (count(&nest.with_neighbours(self.axis, 2), is_reduction) - of_one).max(1);
+        (2 * of_each_further <= of_one).then_some(())?;
         // Rows of padding take no register, so the whole axis may fit where a block of its length does not.
-        let fits = |rows: &i64| count(&nest.with_neighbours(self.axis, *rows), is_reduction) < FREE_REGISTERS;
-        let whole = nest.axes[self.axis].extent.as_const().filter(|&rows| rows < FREE_REGISTERS).filter(fits);
-        let most_rows = whole.unwrap_or((FREE_REGISTERS - of_one) / of_each_further);
+        let fits = |rows: &i64| count(&nest.with_neighbours(self.axis, *rows), is_reduction) <= FREE_REGISTERS;
+        let whole = nest.axes[self.axis].extent.as_const().filter(|&rows| rows <= FREE_REGISTERS).filter(fits);
+        let most_rows = whole.unwrap_or(1 + (FREE_REGISTERS - of_one) / of_each_further);
         Some(Written { nest, most_rows, interleaves_sums: false })
     }
 
@@ -136,7 +138,7 @@ impl Slide {
             // Then only a sum and the taps of one step are alive for each row.
             0 if interleaves_sums => {
                 (Sums::of(&nest).ends().len() == 1).then_some(())?;
-                let taps = count(&self.inner_block(&nest, 2), is_load) - count(&nest, is_load);
+                let taps = (count(&nest.with_neighbours(self.axis, 2), is_load) - count(&nest, is_load)).max(1);
                 FREE_BESIDE_LONG_SUMS / (1 + taps)
             }
             0 => MOST_ROWS_WRITTEN_OUT * i64::from(free >= 0),
@@ -144,11 +146,6 @@ impl Slide {
             _ => ((free + 1) / reductions).min(MOST_ROWS),
         };
         Some(Written { nest, most_rows, interleaves_sums })
-    }
-
-    /// So many `rows` at any place along the axis, where no guard is decided.
-    fn inner_block(self, nest: &Nest, rows: i64) -> Nest {
-        nest.in_blocks(self.axis, &Expr::ZERO, nest.axes[self.axis].extent.clone(), rows)
     }
 
     /// A nest whose every position computes several rows, and one for any rows that are left over. Each comes with

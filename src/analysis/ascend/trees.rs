@@ -66,7 +66,7 @@ impl Deal {
         let most_cores = (rows.saturating_mul(longest_row) / LEAST_PER_CORE).clamp(1, most_cores.min(rows).max(1));
         let (dealt, cores) = nest.dealt(outer.iter().rev(), most_cores).unwrap_or((nest.clone(), 1));
         // Equal shares make simpler code, so they may leave a few cores idle.
-        let leaves_many_idle = 4 * cores < 3 * most_cores;
+        let leaves_many_idle = 8 * cores < 7 * most_cores;
         if leaves_many_idle && outer.len() == 1 {
             return Some(in_runs(most_cores));
         }

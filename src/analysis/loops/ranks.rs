@@ -40,8 +40,8 @@ impl Nest {
         let ranks = self.ranks_of_unequal_keys();
         let has_any = !picks.is_empty() || ranks.iter().any(Option::is_some);
         let replaced = |builder: &mut NestBuilder, id: ValueId, copies: &[ValueId]| {
-            if let Some((keys, rank)) = ranks[id] {
-                return Some(builder.at_rank(self.loop_of_reduction(id)?, copies[keys], rank, None));
+            if let Some((keys, over, rank)) = ranks[id] {
+                return Some(builder.at_rank(over, copies[keys], rank, None));
             }
             let pick = picks.iter().find(|pick| pick.key == id || pick.tag == id)?;
             let [key, tag] = builder.picked(Row { elements: copies[pick.row.elements], ..pick.row }, pick.rank);
@@ -50,29 +50,36 @@ impl Nest {
         has_any.then(|| self.rebuilt(replaced))
     }
 
-    pub fn has_ranks(&self) -> bool {
-        self.values.iter().any(|value| matches!(value.op, ValueOp::Reduce { reducer: Reducer::Ranked { .. }, .. }))
+    /// The loop along which it ranks, if any.
+    pub fn ranked_loop(&self) -> Option<LoopId> {
+        self.values.iter().find_map(|value| match value.op {
+            ValueOp::Reduce { reducer: Reducer::Ranked { .. }, over, .. } => Some(over),
+            _ => None,
+        })
     }
 
-    /// For each maximum in a chain where each is of the keys below the last: those keys, and its rank among them.
-    fn ranks_of_unequal_keys(&self) -> Vec<Option<(ValueId, usize)>> {
+    /// For each value in a chain where each is the greatest key below the last: the keys, their loop, and its rank.
+    fn ranks_of_unequal_keys(&self) -> Vec<Option<(ValueId, LoopId, usize)>> {
         let mut ranks = vec![None; self.values.len()];
         for id in self.value_ids() {
-            let Some((keys, last, over)) = self.greatest_below(id) else { continue };
+            let Some((keys, last, over)) = self.next_below(id) else { continue };
             if self.values[last].op == plain(ReduceOp::Max, keys, over) && self.are_unequal(keys, over) {
-                ranks[last] = Some((keys, 0));
+                ranks[last] = Some((keys, over, 0));
             }
-            let follows = |&(known, rank): &(ValueId, usize)| known == keys && self.has_rank(over, rank + 1);
-            ranks[id] = ranks[last].filter(follows).map(|(_, rank)| (keys, rank + 1));
+            let follows = |&(known, _, rank): &(ValueId, _, usize)| known == keys && self.has_rank(over, rank + 1);
+            ranks[id] = ranks[last].filter(follows).map(|(.., rank)| (keys, over, rank + 1));
         }
         ranks
     }
 
-    /// If `id` is the greatest of some keys that are below a limit: those keys, the limit and the loop.
-    fn greatest_below(&self, id: ValueId) -> Option<(ValueId, ValueId, LoopId)> {
-        let (is_left, keys, over) = self.among(ReduceOp::Max, id)?;
-        let ValueOp::Compare(CompareOp::Lt, compared, limit) = self.values[is_left].op else { return None };
-        (compared == keys).then_some((keys, limit, over))
+    /// If `id` is the first key that counting down from a limit meets: the keys, that limit and the loop.
+    fn next_below(&self, id: ValueId) -> Option<(ValueId, ValueId, LoopId)> {
+        let op = |id: ValueId| &self.values[id].op;
+        let &ValueOp::Binary(BinaryOp::Add, greatest, origin) = op(id) else { return None };
+        let &ValueOp::Reduce { reducer: Reducer::Plain(ReduceOp::Max), term, over } = op(greatest) else { return None };
+        let &ValueOp::Binary(BinaryOp::Sub, keys, subtracted) = op(term) else { return None };
+        let &ValueOp::Binary(BinaryOp::Add, limit, least) = op(origin) else { return None };
+        (subtracted == origin && self.is_start(ReduceOp::Max, least)).then_some((keys, limit, over))
     }
 
     /// If `id` reduces some values where a condition holds: that condition, the values and the loop.

@@ -42,7 +42,8 @@ impl Nest {
                 });
                 flat.values[id].op = ValueOp::Load { arg, offset: row.clone(), guards: Vec::new() };
             }
-            nests.push(flat.along_one_loop(leg));
+            let kind = if leg.reductions.is_empty() { AxisKind::Kept } else { AxisKind::ROW };
+            nests.push(flat.along_one_loop(leg.along, kind));
         }
         nests.reverse();
         Stages { nests, scratch }
@@ -78,16 +79,15 @@ impl Nest {
         legs
     }
 
-    /// The nest over its outer axes and those of the leg's loop, which becomes its row if it reduces.
-    fn along_one_loop(mut self, leg: &Leg) -> Nest {
+    /// The nest over its outer axes and those of one inner loop, which become of this kind.
+    pub(super) fn along_one_loop(mut self, along: LoopId, inner_kind: AxisKind) -> Nest {
         for value in &mut self.values {
             if let ValueOp::Reduce { over, .. } = &mut value.op {
                 *over = LoopId::ROW;
             }
         }
-        let inner_kind = if leg.reductions.is_empty() { AxisKind::Kept } else { AxisKind::ROW };
         let outer = self.outer_axes();
-        let order: Vec<usize> = (outer | self.axes_of_loop(leg.along)).iter().collect();
+        let order: Vec<usize> = (outer | self.axes_of_loop(along)).iter().collect();
         self.over_some(&order, |axis| if outer.has(axis) { self.axes[axis].kind } else { inner_kind })
     }
 }

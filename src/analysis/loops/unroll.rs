@@ -49,6 +49,16 @@ impl Nest {
         self.unrolled_along(LoopId::ROW, axes, grouping).over_some(&remaining, |axis| self.axes[axis].kind)
     }
 
+    /// The flat nest whose row is loop `kept`, if no other loop is longer than `longest`. Those are written out.
+    pub fn with_only(&self, kept: LoopId, longest: i64) -> Option<Nest> {
+        let mut nest = self.clone();
+        for which in self.inner_loops().into_iter().rev().filter(|&which| which != kept) {
+            self.positions(self.axes_of_loop(which)).as_const().filter(|length| (1..=longest).contains(length))?;
+            nest = nest.unrolled(which);
+        }
+        Some(nest.along_one_loop(kept, AxisKind::ROW))
+    }
+
     fn unrolled(&self, which: LoopId) -> Nest {
         self.unrolled_along(which, self.axes_of_loop(which), Grouping::TermsFirst)
     }

@@ -28,6 +28,8 @@ pub(crate) struct Choices<'a> {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Abilities {
     pub scanned_axes: ScannedAxes,
+    /// Whether it shares a long scan among its cores by itself.
+    pub splits_scans: bool,
     /// Whether it adds an i64 to memory in one step.
     pub adds_i64: bool,
     /// A depthwise filter with more weights than this is a reduction, and is not written out.
@@ -40,6 +42,7 @@ impl Abilities {
     /// Those of any target.
     pub const PLAIN: Self = Self {
         scanned_axes: ScannedAxes::None,
+        splits_scans: false,
         adds_i64: false,
         most_weights_held: i64::MAX,
         separates_windows: false,

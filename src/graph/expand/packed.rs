@@ -4,7 +4,7 @@
 //! From the top, a key holds the float as an integer of the same order, its position from the end, and its sign bit,
 //! which tells -0 from 0.
 
-use super::{Site, among, positions, resized};
+use super::{Site, positions, resized};
 use crate::graph::error::Result;
 use crate::graph::{BinaryOp, Builder, CompareOp, DType, Expr, Op, ReduceOp, Value};
 
@@ -26,8 +26,11 @@ pub(super) fn picked(b: &mut Builder, x: Value, axis: usize, count: i64, is_fall
     let mut latest = b.reduce(ReduceOp::Max, keys, &[axis])?;
     let mut found = latest;
     for slot in 1..count {
-        let is_left = b.lt(keys, latest)?;
-        latest = among(b, ReduceOp::Max, is_left, keys, &[axis])?;
+        // Subtracting this wraps the keys around, so that the latest is the least, and the next below it the greatest.
+        let origin = b.with_number(latest, BinaryOp::Add, i32::MIN.into())?;
+        let wrapped = b.sub(keys, origin)?;
+        let greatest = b.reduce(ReduceOp::Max, wrapped, &[axis])?;
+        latest = b.add(greatest, origin)?;
         let is_here = b.compare_with(slots, CompareOp::Eq, slot as f64)?;
         found = b.select(is_here, latest, found)?;
     }

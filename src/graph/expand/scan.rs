@@ -54,7 +54,7 @@ pub(super) fn scan(b: &mut Builder, site: &Site) -> Result<Option<Vec<Value>>> {
     let rows = Expr::product(&resized(b.shape(x), axis, &Expr::ONE));
     let leaves_cores_idle = site.ranges.prove(&rows, &FEW_ROWS.into()) && !site.ranges.prove(&length, &LONG_ROW.into());
     let blocks: &[i64] = match scan.is_primitive {
-        true if leaves_cores_idle => &SHARED_BLOCKS,
+        true if leaves_cores_idle && !site.target.splits_scans => &SHARED_BLOCKS,
         true => &[],
         false if length.as_const().is_some() => &BLOCKS,
         false => &FEWER_BLOCKS,

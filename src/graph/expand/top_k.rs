@@ -8,7 +8,7 @@ use crate::graph::error::Result;
 use crate::graph::{BinaryOp, Builder, CompareOp, DType, Expr, Graph, LibraryCall, NodeId, ReduceOp, Value};
 use std::collections::BTreeSet;
 
-const MOST_PICKED: i64 = 8;
+const MOST_PICKED: i64 = 12;
 /// A row up to this long stays in registers, where it is cheaper to strike each pick out of it than to compare with it.
 const SHORT_ROW: i64 = 512;
 /// Moves the position of a NaN before or after all others.

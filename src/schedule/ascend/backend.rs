@@ -34,6 +34,7 @@ pub(crate) fn rates(device: &Ascend) -> Rates {
         short_row_bytes: Some(device.cube_cores() as f64 * costs.l1_row * costs.l1_cold_bytes_per_cycle),
         abilities: Abilities {
             scanned_axes: ScannedAxes::Any,
+            splits_scans: true,
             adds_i64: false,
             // Rows that share their taps keep as many of those in registers as there are weights.
             most_weights_held: if device.has_registers() { 12 } else { i64::MAX },

@@ -170,8 +170,10 @@ impl Merger<'_, '_> {
         }
         let mut with_siblings = self.join_siblings(with_producers, root, &reads);
         // Products that share a factor may compute it together, where none could alone.
-        if with_siblings != with_producers && self.graph[root].op == Op::Dot && self.prices.rates.skinny_lines.is_some()
-        {
+        let shares_a_factor = self.graph[root].op == Op::Dot && self.prices.rates.skinny_lines.is_some();
+        // So may the readers of a producer that each alone would have had to store and to compute again.
+        let was_dear = reads.iter().any(|read| matches!(self.boundaries.get(read), Some(Boundary::Cost { .. })));
+        if with_siblings != with_producers && (shares_a_factor || was_dear) {
             with_siblings = self.join_producers(with_siblings, &reads);
         }
         self.announce(with_siblings);

@@ -24,7 +24,7 @@ impl Draw<'_> {
         let dtype = self.pick(&[FLOAT, FLOAT, FLOAT16, BFLOAT16, INT8, INT32, INT64]);
         let length = self.extent(&[1, 5, 8, 70, 128], &[16, 64, 256, 777, 5003]);
         let is_sorted = length < 1000 && self.rng.u8(..4) == 0;
-        let count = if is_sorted { self.pick(&[length, length, 9]) } else { self.pick(&[1, 2, 3, 8]) }.min(length);
+        let count = if is_sorted { self.pick(&[length, length, 13]) } else { self.pick(&[1, 2, 3, 8, 12]) }.min(length);
         // A sort needs a bound on its length.
         let size = if is_sorted { length.to_string() } else { self.fixed_or_symbolic(length) };
         let rows = self.number_of_rows(length * if is_sorted { 8 } else { 1 });
