@@ -6,6 +6,7 @@ from .channels_last import keep_channels_last
 from .complex_numbers import split_complex
 from .convolutions import prepare_convolutions
 from .editor import FOR_LIBRARY
+from .interpolation import gather_gradients_of_interpolation
 from .masks import simplify_masks
 from .pooling import narrow_positions
 from .products import prepare_products
@@ -19,6 +20,7 @@ def prepare_captured(module: GraphModule) -> None:
     """For a graph as Dynamo has captured it."""
     inline_regions(module)
     simplify_masks(module)
+    gather_gradients_of_interpolation(module)
 
 
 def prepare_for_cuda(module: GraphModule, is_training: bool, is_strict: bool) -> None:
