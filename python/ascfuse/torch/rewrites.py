@@ -54,6 +54,18 @@ def cross(a: Tensor, b: Tensor, dim: int = -1) -> Tensor:
     return product.to(a.dtype)
 
 
+def weight_norm_backward(gradient: Tensor, v: Tensor, g: Tensor, norms: Tensor, dim: int) -> Any:
+    """The weights are `g * v / norms`, with a norm for each position along `dim`."""
+    others = [axis for axis in range(v.dim()) if axis != dim % v.dim()]
+    if not others:
+        return NotImplemented
+    shape = [1 if axis in others else size for axis, size in enumerate(v.shape)]
+    direction = v / norms.view(shape)
+    of_g = (gradient * direction).sum(others, keepdim=True)
+    of_v = g.reshape(shape) / norms.view(shape) * (gradient - direction * of_g)
+    return of_v.to(v.dtype).contiguous(), of_g.to(g.dtype).view(g.shape)
+
+
 def encoder_layer(
     x: Tensor,
     width: int,
@@ -101,6 +113,7 @@ def rewrites() -> dict[Any, Callable[..., Any]]:
     table: dict[Any, Callable[..., Any]] = {
         aten._adaptive_avg_pool2d_backward.default: adaptive_pool_backward,
         aten._transformer_encoder_layer_fwd.default: encoder_layer,
+        aten._weight_norm_interface_backward.default: weight_norm_backward,
         aten.linalg_cross.default: cross,
     }
     for name, function in FOR_ONE_TENSOR.items():

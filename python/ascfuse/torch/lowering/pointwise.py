@@ -90,6 +90,7 @@ ARITHMETIC: dict[Any, Callable[..., Term]] = {
     aten.sub: lambda x, y, alpha=1: x - scaled(y, alpha),
     aten.mul: primitive("mul"),
     aten.div: divide,
+    aten.true_divide: divide,
     aten.floor_divide: floor_divide,
     aten.fmod: primitive("rem"),
     aten.remainder: primitive("floor_mod"),

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any, TypeAlias
 
+import torch
+
 from ..sizes import Shape, Size
 from .scatters import scattered
 from .table import Call, aten, lowers
@@ -17,6 +19,7 @@ Setting: TypeAlias = Sequence[Size] | Size
 
 # To say where the maximum lies, a kernel holds a whole window in registers.
 MOST_TAPS_WITH_POSITIONS = 9
+LAST_POSITION = (1 << 31) - 1
 
 
 def pooled(op: str, x: Term, windows: Sequence[Window], filler: Number) -> Term:
@@ -45,8 +48,10 @@ def max_pool(
     windows = windows_of(call.shape[-axes:], size, stride or size, padding, dilation)
     if 1 not in call.read:
         return [pooled("MaxPool", x, windows, -math.inf)]
-    if tap_count(windows) > MOST_TAPS_WITH_POSITIONS or not x.dtype.is_floating_point:
+    if not x.dtype.is_floating_point:
         raise Declined
+    if tap_count(windows) > MOST_TAPS_WITH_POSITIONS:
+        return maxima_of_tiles(x, windows)
     values = taps(x, windows, -math.inf)
     greatest = reduce(lambda a, b: a.op("max", b), values)
 
@@ -60,6 +65,23 @@ def max_pool(
     for value, position in zip(values, positions, strict=True):
         chosen = value.op("is_nan").select(position, chosen)
     return [greatest, chosen]
+
+
+def maxima_of_tiles(x: Term, windows: Sequence[Window]) -> list[Term]:
+    """Large windows that lie side by side are a reduction. PyTorch names the first greatest element, or the last NaN."""
+    first = x.rank - len(windows)
+    plane = x.shape[first:]
+    is_tiled = all(it.size == it.stride and it.padding == 0 and it.dilation == 1 for it in windows)
+    if not is_tiled or fixed(math.prod(plane)) > LAST_POSITION:
+        raise Declined
+    numbering = x.emitter.iota(plane, [math.prod(plane[axis + 1 :]) for axis in range(len(windows))])
+    split = tuple(size for window in windows for size in (window.count, window.size))
+    tiles = covered(x, windows, -math.inf).widened().reshape(x.shape[:first] + split)
+    positions = covered(numbering, windows, LAST_POSITION).cast(torch.int32).reshape(split)
+    within = list(range(first + 1, tiles.rank, 2))
+    greatest = tiles.reduce("reduce_max", within)
+    ranks = tiles.op("is_nan").select(positions.op("neg"), tiles.op("eq", greatest).select(positions, LAST_POSITION))
+    return [greatest, ranks.reduce("reduce_min", within).op("abs")]
 
 
 def adaptive_max_pool(axes: int, call: Call, x: Term, _: Any) -> list[Term]:
@@ -98,6 +120,17 @@ def windows_that_reach(window: Window, extent: Size) -> Window:
     """For each element of the input, a window over the repeated results."""
     size = math.ceil(window.reach / window.stride)
     return Window(size, 1, (size - 1) * window.stride - window.padding, window.stride, extent)
+
+
+def adaptive_max_pool_backward(axes: int, call: Call, gradient: Term, x: Term, positions: Term) -> Term:
+    pairs = list(zip(x.shape[-axes:], gradient.shape[-axes:], strict=True))
+    is_tiled = all(
+        isinstance(extent, int) and isinstance(count, int) and extent % count == 0 for extent, count in pairs
+    )
+    if not is_tiled:
+        return scattered_to_maxima(axes, call, gradient, x, positions)
+    size = [extent // count for extent, count in pairs]
+    return max_pool_backward(axes, call, gradient, x, size, size, 0, 1, False, positions)
 
 
 def scattered_to_maxima(axes: int, call: Call, gradient: Term, x: Term, positions: Term) -> Term:
@@ -157,6 +190,6 @@ for count in (2, 3):
     lowers(getattr(aten, f"max_pool{count}d_with_indices"))(partial(max_pool, count))
     lowers(getattr(aten, f"max_pool{count}d_with_indices_backward"))(partial(max_pool_backward, count))
     lowers(getattr(aten, f"adaptive_max_pool{count}d"))(partial(adaptive_max_pool, count))
-    lowers(getattr(aten, f"adaptive_max_pool{count}d_backward"))(partial(scattered_to_maxima, count))
+    lowers(getattr(aten, f"adaptive_max_pool{count}d_backward"))(partial(adaptive_max_pool_backward, count))
     lowers(getattr(aten, f"avg_pool{count}d"))(partial(average_pool, count))
     lowers(getattr(aten, f"avg_pool{count}d_backward"))(partial(average_pool_backward, count))

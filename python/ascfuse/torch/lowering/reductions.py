@@ -80,6 +80,17 @@ def primitive_var(call: Call, x: Term, dims: Dims, correction: Number | None = 1
     return var(call, x, dims, correction=correction)
 
 
+@lowers(aten._cdist_forward)
+def distances(call: Call, a: Term, b: Term, p: Number, _: int | None = None) -> Term:
+    """Between each row of `a` and each of `b`. The differences fuse into their sums."""
+    if p not in (1, 2) or a.shape[-1] == 0:
+        raise Declined
+    rows = a.reshape(a.resized(a.rank - 2, a.shape[-2], 1)).widened()
+    differences = rows - b.reshape(b.resized(b.rank - 2, 1, b.shape[-2]))
+    sums = differences.op("abs" if p == 1 else "square").reduce("reduce_sum", [differences.rank - 1])
+    return sums if p == 1 else sums.op("sqrt")
+
+
 # A log-softmax is decomposed instead, so that a backward pass can recompute it from its rows' maxima and sums.
 @lowers(aten._softmax)
 def softmax(call: Call, x: Term, dim: int, half_to_float: bool) -> Term:

@@ -171,10 +171,10 @@ def slice_scatter(
         before = [x.slice(axis, 0, first)] if first != 0 else []
         after = [x.slice(axis, last, x.shape[axis] - last)] if last != x.shape[axis] else []
         return cat(call, [*before, source, *after], axis)
-    return every_nth_replaced(x, axis, first, fixed(step), source)
+    return every_nth_replaced(x, axis, first, step, source)
 
 
-def every_nth_replaced(x: Term, axis: int, first: Size, step: int, source: Term) -> Term:
+def every_nth_replaced(x: Term, axis: int, first: Size, step: Size, source: Term) -> Term:
     """`source` is repeated for the gaps and not gathered, so that what computes it still fuses well."""
     count = source.shape[axis]
     extent = x.shape[axis]

@@ -194,6 +194,8 @@ def pad_backward(mode: str, call: Call, gradient: Term, _: Term, padding: Sequen
 def placed(x: Term, axis: int, start: Size, extent: Size) -> Term:
     """`x` at `start` of an axis that is otherwise zeros."""
     sides = (start, size_of(extent - start - x.shape[axis]))
+    if sides == (0, 0):
+        return x
     low, high = ([count if other == axis else 0 for other in range(x.rank)] for count in sides)
     return x.pad(low, high).reshape(x.resized(axis, extent))
 

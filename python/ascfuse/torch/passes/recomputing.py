@@ -23,7 +23,8 @@ BY_INSTRUCTIONS = {
         replication_pad1d replication_pad2d replication_pad3d""",
     8: "div exp exp2 log log10 log2 reciprocal rsqrt sqrt",
     16: "cosh erf expm1 gelu hypot log1p sigmoid silu sinh tanh",
-    32: "acos acosh asin asinh atan atan2 atanh cos floor_divide fmod pow remainder sin tan",
+    32: "acos acosh asin asinh atan atan2 atanh cos erfc erfinv floor_divide fmod pow remainder sin special_erfcx tan",
+    128: "digamma lgamma",
 }
 INSTRUCTIONS: dict[Any, float] = {
     **{getattr(aten, name): count for count, names in BY_INSTRUCTIONS.items() for name in names.split()},
@@ -37,45 +38,15 @@ GATHERS = {aten.embedding: 1, aten.gather: 2, aten.index: 1, aten._unsafe_index:
 # A read at an index may bring a whole sector of 32 bytes.
 INSTRUCTIONS_PER_INDEX = 32 * 11
 # These fuse with their producers, but are not worth computing again.
-OTHERS_THAT_FUSE = {
-    getattr(aten, name)
-    for name in [
-        "_safe_softmax",
-        "_softmax",
-        "_unsafe_index_put",
-        "all",
-        "amax",
-        "amin",
-        "any",
-        "argmax",
-        "argmin",
-        "avg_pool2d_backward",
-        "avg_pool3d_backward",
-        "bernoulli",
-        "cumsum",
-        "index_put",
-        "max",
-        "max_pool2d_with_indices",
-        "max_pool2d_with_indices_backward",
-        "mean",
-        "min",
-        "native_dropout",
-        "prod",
-        "rand_like",
-        "randn_like",
-        "scatter",
-        "scatter_add",
-        "sum",
-        "var",
-        "var_mean",
-        "reflection_pad1d_backward",
-        "reflection_pad2d_backward",
-        "reflection_pad3d_backward",
-        "replication_pad1d_backward",
-        "replication_pad2d_backward",
-        "replication_pad3d_backward",
-    ]
-} | {prims.sum, prims.var}
+FUSING = """
+    _safe_softmax _softmax _unsafe_index_put adaptive_max_pool2d adaptive_max_pool2d_backward all amax amin any argmax
+    argmin avg_pool2d_backward avg_pool3d_backward bernoulli bucketize col2im cumsum index_put max
+    max_pool2d_with_indices max_pool2d_with_indices_backward mean min native_dropout prod rand_like randn_like
+    reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward replication_pad1d_backward
+    replication_pad2d_backward replication_pad3d_backward scatter scatter_add searchsorted sum unfold_backward var
+    var_mean
+"""
+OTHERS_THAT_FUSE = {prims.sum, prims.var, *(getattr(aten, name) for name in FUSING.split())}
 # For an axis whose size depends on data.
 GUESSED_SIZE = 4096
 
