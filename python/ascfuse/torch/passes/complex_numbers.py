@@ -45,6 +45,8 @@ WITH_LAST_AXIS: dict[Any, Callable[[Any], Any]] = {
     aten.repeat.default: lambda repeats: [*repeats, 1],
     aten.view.default: lambda shape: [*shape, 2],
 }
+# What does the same over given axes.
+OVER_ALL_AXES: dict[Any, Any] = {aten.mean.default: aten.mean.dim, aten.sum.default: aten.sum.dim_IntList}
 CONVERSIONS = (aten._to_copy.default, aten.clone.default, torch.ops.prims.convert_element_type.default)
 
 
@@ -120,6 +122,8 @@ class Splitter(Editor):
             node.replace_all_uses_with(self._pairs_in_memory(node.all_input_nodes[0]))
         elif is_view(producer(node)):
             self._follow_view(node)
+        elif node.target in OVER_ALL_AXES and not node.kwargs and (rank := example_of(node.all_input_nodes[0]).dim()):
+            self._replace(node, OVER_ALL_AXES[node.target], self._pairs_of(node.all_input_nodes[0]), list(range(rank)))
         elif arguments := arguments_for_pairs(node):
             operands = map_arg(arguments, lambda it: self._pairs_of(it) if is_complex(it) else it)
             self._replace(node, node.target, *operands)
@@ -156,9 +160,11 @@ class Splitter(Editor):
             return parts(arguments[0]) if example.is_complex() else self._real_part(arguments[0])
         if target is aten.where.self:
             return where(Part(self, arguments[0]), parts(arguments[1]), parts(arguments[2]))
-        if target in (aten.full.default, aten.full_like.default) and example.is_complex():
+        if target in (aten.full.default, aten.full_like.default, aten.fill.Scalar) and example.is_complex():
             shape = arguments[0] if target is aten.full.default else self.sizes_of(arguments[0])
             return parts(arguments[1]).expanded(shape)
+        if target.overloadpacket is aten.masked_fill and example.is_complex():
+            return where(Part(self, arguments[1]), parts(arguments[2]), parts(arguments[0]))
         if target is aten.scalar_tensor.default:
             return parts(arguments[0])
         if target is aten.pow.Tensor_Scalar and arguments[1] in (1, 2):

@@ -62,5 +62,5 @@ def split_softmaxes(module: GraphModule) -> None:
             powers = editor.add(aten.exp.default, shifted)
             factor = editor.add(aten.reciprocal.default, editor.add(aten.sum.dim_IntList, powers, [dim], True))
             weights = editor.add(aten.mul.Tensor, powers, factor)
-            node.replace_all_uses_with(editor.add_with(result, aten._to_copy.default, weights, dtype=result.dtype))
+            node.replace_all_uses_with(editor.contiguous(editor.cast(weights, result.dtype)))
         editor.graph.erase_node(node)

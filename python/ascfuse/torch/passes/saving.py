@@ -8,7 +8,6 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-import networkx  # type: ignore[import-untyped]
 from torch._functorch import config
 from torch._functorch.compile_utils import fx_graph_cse
 from torch._functorch.partitioners import min_cut_rematerialization_partition
@@ -116,6 +115,9 @@ class Choice:
 
     def _saved(self) -> set[Node]:
         """Each node is two vertices, its operator and its value. Those on the side of the sink are in the backward pass."""
+        # It is slow to import, and inference has no use for it.
+        import networkx  # type: ignore[import-untyped]
+
         network = networkx.DiGraph()
         network.add_nodes_from([SOURCE, SINK])
         choices = [node for node in self._nodes if node in self._needed and node not in self._gradients]
