@@ -2,7 +2,7 @@
 
 use super::cost::Placement;
 use super::sizes::Sizes;
-use super::{Condition, Subject, sliding, trees};
+use super::{Condition, LANES, Subject, sliding, trees};
 use crate::analysis::loops::{Arg, ArgId, Nest, Outline, ValueOp};
 use crate::graph::Expr;
 use crate::target::ascend::Ascend;
@@ -14,6 +14,8 @@ const LEAST_SPLIT_OF_COLUMNS: i64 = 256;
 pub(super) const MOST_SPLIT_ROWS: i64 = 1 << 15;
 /// A shorter share of a row does not pay for starting a core.
 const LEAST_PART: i64 = 1024;
+/// A shorter share of one lane makes the bursts short.
+const LEAST_PART_OF_A_LANE: i64 = 256;
 /// Each pass that is peeled off a split row takes two more launches.
 const MOST_PEELED: usize = 5;
 /// Where the lanes lie across the rows, this many rows make a tile of long bursts.
@@ -113,21 +115,34 @@ impl ArrangementKind {
                 Some(Arrangement::of(vec![sliding::subjects(nest, args, device)?], Vec::new(), Vec::new()))
             }
             Self::Online => Some(nest.online()).filter(|online| online != nest).map(alone),
+            // A lane scans a part of its own several times faster than the lanes together scan one.
+            Self::SplitRows if nest.scans() => {
+                let lanes = cores * LANES;
+                let most = nest.positions(nest.reduced_axes()).floor_div(LEAST_PART_OF_A_LANE);
+                split(self, nest, &lanes.floor_div(rows).at_most(most).at_least(2), lanes, args, device)
+            }
             Self::SplitRows => {
                 let most = nest.positions(nest.reduced_axes()).floor_div(LEAST_PART);
-                split(self, &nest.online(), &cores.floor_div(rows).at_most(most).at_least(2), args, device)
+                split(self, &nest.online(), &cores.floor_div(rows).at_most(most).at_least(2), cores, args, device)
             }
             Self::SplitColumns => {
                 let strips = rows.ceil_div(COLUMNS_OF_A_CORE).at_least(1);
-                split(self, &nest.online(), &cores.floor_div(strips).at_least(2), args, device)
+                split(self, &nest.online(), &cores.floor_div(strips).at_least(2), cores, args, device)
             }
         }
     }
 }
 
-fn split(kind: ArrangementKind, nest: &Nest, parts: &Expr, args: &[Arg], device: &Ascend) -> Option<Arrangement> {
+fn split(
+    kind: ArrangementKind,
+    nest: &Nest,
+    parts: &Expr,
+    most_parts: Expr,
+    args: &[Arg],
+    device: &Ascend,
+) -> Option<Arrangement> {
     // That changes no value, but lets it be proved that the partial results fit.
-    let parts = &parts.at_most((device.cores as i64).max(2));
+    let parts = &parts.at_most(most_parts.at_least(2));
     let mut all_args = args.to_vec();
     let steps = if nest.scans() {
         let (steps, scratch) = nest.scanned_in_parts(parts, ArgId::new(args.len()))?;
