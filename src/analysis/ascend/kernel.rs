@@ -81,7 +81,8 @@ impl KernelChoice {
         if self.in_order { Placement::InOrder } else { Placement::SideBySide }
     }
 
-    fn recipes(&self) -> impl Iterator<Item = (&Subject, &TileRecipe)> {
+    /// Those of tiles.
+    pub(super) fn recipes(&self) -> impl Iterator<Item = (&Subject, &TileRecipe)> {
         self.stages.iter().flatten().filter_map(|(subject, choice)| match &choice.recipe {
             Recipe::Tiles(recipe) => Some((subject, recipe)),
             Recipe::Threads { .. } => None,

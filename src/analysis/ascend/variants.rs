@@ -122,7 +122,8 @@ fn covering(work: &Work, device: &Ascend, wishes: &Wishes, served: Option<&Pin>)
     let space = SizeSpace::new(pieces, &work.args, &symbols, &wishes.ranges);
     // The few sizes that are left after long sides are rare ones.
     let freedom = if served.is_some() { space.freedom().min(2) } else { space.freedom() };
-    let effort = Exploration::of(freedom, pieces, chooser.sliding_accesses());
+    let sliding_accesses = chooser.sliding_accesses();
+    let effort = Exploration::of(freedom, pieces, sliding_accesses);
     let effort = if work.apart.is_some() { effort.of_both_ways() } else { effort };
     let mut samples = space.samples(effort.samples);
     let general = chooser.best(space.with_long_rows(&samples), Reach::EverySize)?;
@@ -136,8 +137,12 @@ fn covering(work: &Work, device: &Ascend, wishes: &Wishes, served: Option<&Pin>)
     if let Some(served) = served {
         served.move_out(&mut samples, &wishes.ranges);
     }
+    // A window of many taps gets few searches, and on threads it is a hundred times slower.
+    let needs_a_net = sliding_accesses > FULLY_EXPLORED_LOADS && general.recipes().next().is_none();
+    let mut at_long_sides = |reach| needs_a_net.then(|| chooser.best(with_long_sides(&samples), reach)).flatten();
+    let [net, usual] = [Reach::EveryNarrowSize, Reach::TheseSizes].map(&mut at_long_sides);
     let mut pool = Pool::new(&space, samples, device);
-    pool.add(general);
+    [general].into_iter().chain(net.clone()).chain(usual).for_each(|choice| pool.add(choice));
     pool.explore(&mut chooser, effort.searches, effort.patience);
     #[cfg(test)]
     if wishes.aim.is_some() {
@@ -170,8 +175,16 @@ fn covering(work: &Work, device: &Ascend, wishes: &Wishes, served: Option<&Pin>)
         let on_vectors = pool.general_on_vectors(&wishes.ranges).or_else(searched);
         let before_last = others.len();
         variants.splice(before_last..before_last, on_vectors);
+    } else if !others.iter().any(|it| it.serves_every_narrow_size(device, &wishes.ranges)) {
+        let before_last = others.len();
+        variants.splice(before_last..before_last, net);
     }
     Some(variants)
+}
+
+/// The sample whose shortest side is the longest.
+fn with_long_sides(samples: &[Sizes]) -> &Sizes {
+    samples.iter().max_by_key(|sizes| sizes.iter().map(|(_, size)| size).min()).unwrap_or(&samples[0])
 }
 
 /// The microseconds of the kernel that [`choose`] would make, at one set of sizes. It takes one search. `None` if some
