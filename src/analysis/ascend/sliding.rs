@@ -57,9 +57,14 @@ pub(super) fn subjects(nest: &Nest, args: &[Arg], device: &Ascend) -> Option<Vec
         return Some(slide.in_blocks_of_rows(&written)?.into_iter().map(subject).collect());
     }
     nest.positions(nest.reduced_axes()).as_const().filter(|taps| (1..=MOST_TAPS).contains(taps))?;
-    // The taps of one column follow one another, so that its plane is soon free again.
-    let column_first: Vec<usize> = nest.outer_axes().iter().chain(nest.reduced_axes().iter().rev()).collect();
-    let written = nest.over_some(&column_first, |axis| nest.axes[axis].kind).without_rows();
+    let written = match slide.separated(nest) {
+        Some(separated) => separated.nest.without_rows(),
+        None => {
+            // The taps of one column follow one another, so that its plane is soon free again.
+            let column_first: Vec<usize> = nest.outer_axes().iter().chain(nest.reduced_axes().iter().rev()).collect();
+            nest.over_some(&column_first, |axis| nest.axes[axis].kind).without_rows()
+        }
+    };
     let axis = Slide::of(&written, device)?.axis;
     Subject::with_shifts(written, axis, args, device).map(|subject| vec![subject])
 }

@@ -10,7 +10,7 @@ use crate::graph::{BinaryOp, Builder, CompareOp, DType, Expr, LibraryCall, Op, P
 /// Up to this many terms of an element are written out one by one.
 const MOST_TERMS: i64 = 32;
 /// A target that separates a window holds a running result for each of its rows.
-const LONGEST_SEPARATED_SIDE: i64 = 17;
+const LONGEST_SEPARATED_SIDE: i64 = 16;
 
 /// A window, and the axis along which it moves.
 type Moving<'a> = (usize, &'a Window);

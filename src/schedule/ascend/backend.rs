@@ -38,7 +38,7 @@ pub(crate) fn rates(device: &Ascend) -> Rates {
             adds_i64: false,
             // Rows that share their taps keep as many of those in registers as there are weights.
             most_weights_held: if device.has_registers() { 12 } else { i64::MAX },
-            separates_windows: device.has_registers(),
+            separates_windows: true,
         },
         skinny_lines: None,
         dots: device.has_simt().then(|| DotRates {

@@ -1,6 +1,6 @@
 //! The forms that routers and windows take on the 950 once a core has enough work, as a single core soon has.
 
-use ascfuse::{Compiled, Graph, Options, RunOptions, Target, Tensor, Tensors, reference};
+use ascfuse::{Compiled, Dims, Graph, Options, RunOptions, Target, Tensor, Tensors, reference};
 use serde_json::{Value, json};
 
 /// The gather of two taps at once, and the insertion of an element among a row's leaders.
@@ -33,8 +33,8 @@ fn assert_right(graph: &Graph, text: &str) {
     checked_outputs(graph, &on_one_core(graph, text), &reference::random_inputs(graph, 1).unwrap());
 }
 
-fn depthwise(dtype: &str, shape: &[i64], window: &[i64], pads: &[i64]) -> Graph {
-    let channels = shape[1];
+fn depthwise(dtype: &str, shape: Value, window: &[i64], pads: &[i64]) -> Graph {
+    let channels = shape[1].as_i64().unwrap();
     let inputs = json!([
         {"name": "x", "dtype": dtype, "shape": shape},
         {"name": "weights", "dtype": dtype, "shape": ([&[channels, 1], window].concat())},
@@ -49,12 +49,24 @@ fn depthwise(dtype: &str, shape: &[i64], window: &[i64], pads: &[i64]) -> Graph 
 
 #[test]
 fn two_taps_of_16_bits_share_a_gather_and_its_padding() {
-    assert_right(&depthwise("bf16", &[1, 6, 31, 21], &[7, 7], &[3, 2, 3, 4]), PAIRS);
+    assert_right(&depthwise("bf16", json!([1, 6, 31, 21]), &[7, 7], &[3, 2, 3, 4]), PAIRS);
 }
 
 #[test]
 fn a_long_filter_slides_along_the_innermost_axis() {
-    assert_right(&depthwise("f16", &[1, 12, 251], &[31], &[15, 15]), PAIRS);
+    assert_right(&depthwise("f16", json!([1, 12, 251]), &[31], &[15, 15]), PAIRS);
+}
+
+#[test]
+fn a_long_filter_of_unknown_length_stays_on_the_vector_unit() {
+    let graph = depthwise("f16", json!(["N", 512, "L"]), &[31], &[15, 15]);
+    let compiled = ascfuse::compile(&graph, &Options::new(Target::Ascend950)).unwrap();
+    let dims = Dims::from([("N".into(), 1), ("L".into(), 600)]);
+    let inputs = reference::random_inputs(&graph.bind(&dims).unwrap(), 1).unwrap();
+    let (_, stats) = compiled.load(&RunOptions::default()).unwrap().run_counted(&inputs, &dims).unwrap();
+    // Threads would take several hundred thousand.
+    let cycles: u64 = stats.kernels.iter().map(|launch| launch.estimated_cycles).sum();
+    assert!((1..30_000).contains(&cycles), "{cycles}");
 }
 
 #[test]
