@@ -430,7 +430,10 @@ fn has_hopeless_kin(frame: &Frame, may_share: bool, found: &[Scored]) -> bool {
 
 /// Parts and online reductions are defined by their updates from chunk to chunk.
 fn needs_chunks(nest: &Nest) -> bool {
-    let online = |value: &Value| matches!(value.op, ValueOp::Reduce { reducer, .. } if !matches!(reducer, Reducer::Plain(_) | Reducer::Ranked { .. }));
+    let online = |value: &Value| match value.op {
+        ValueOp::Reduce { reducer, .. } => !matches!(reducer, Reducer::Plain(_) | Reducer::Ranked { .. }),
+        _ => false,
+    };
     !nest.axes_of_kind(AxisKind::Part).is_empty() || nest.values.iter().any(online)
 }
 

@@ -1,7 +1,7 @@
 //! What one gather brings of a window on registers.
 //!
-//! Its mask pads a tap with zeros. And since a 16-bit float takes only the lower half of a lane, the upper half can fetch
-//! another tap, from a fixed distance further on.
+//! Its mask pads a tap with zeros. And since a 16-bit float takes only the lower half of a lane, the upper half can
+//! fetch another tap, from a fixed distance further on.
 
 use crate::analysis::loops::{ArgId, Nest, Strides, ValueId, ValueOp};
 use crate::graph::{DType, Expr};

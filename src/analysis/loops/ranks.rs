@@ -1,6 +1,6 @@
 //! Finds the first few elements of a row in one pass, where a top-k picks them one after another.
 //!
-//! That suits a worker who walks a row alone: it keeps the leaders so far in order, and inserts each element among them.
+//! That suits a worker who walks a row alone: it keeps the leaders in order, and inserts each element among them.
 
 use super::*;
 
@@ -199,8 +199,8 @@ impl NestBuilder {
         self.constant(Scalar::from_int(DType::I32, value.into()))
     }
 
-    /// The key and the tag of a [`Pick`]. The row is ranked as integers of the same order, in which NaN has its place and
-    /// the two zeros are equal. Beside each goes its position, and in the lowest bit its sign.
+    /// The key and the tag of a [`Pick`]. The row is ranked as integers of the same order, in which NaN has its place
+    /// and the two zeros are equal. Beside each goes its position, and in the lowest bit its sign.
     fn picked(&mut self, row: Row, rank: usize) -> [ValueId; 2] {
         let [zero, one, sign_bit, nan] = [0, 1, i32::MIN, NAN].map(|value| self.int(value));
         let bits = self.add(ValueOp::Reinterpret(row.elements), DType::I32);

@@ -46,7 +46,7 @@ impl Nest {
         let tail = self.in_blocks(row, &Expr::ONE, after_the_first.clone(), 1);
         let body = tail.in_parts(&left_over, parts, &after_the_first.floor_div(parts));
 
-        // For each scan, the totals and then their scan. Both have a value of every row for the head, and then for each part.
+        // For each scan, the totals and then their scan. Both hold all rows of the head, and then of each part.
         let rows = self.positions(self.outer_axes());
         let scans = body.each_scan();
         (head.each_scan().len() == scans.len()).then_some(())?;

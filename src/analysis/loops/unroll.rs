@@ -49,8 +49,14 @@ impl Nest {
         self.unrolled_along(LoopId::ROW, axes, grouping).over_some(&remaining, |axis| self.axes[axis].kind)
     }
 
-    /// The flat nest whose row is loop `kept`, if no other loop is longer than `longest`. Those are written out.
+    /// The flat nest whose row is loop `kept`, with the other loops written out. `None` if one of those is longer than
+    /// `longest`, or has more than plain reductions.
     pub fn with_only(&self, kept: LoopId, longest: i64) -> Option<Nest> {
+        let can_stay = |value: &Value| match value.op {
+            ValueOp::Reduce { reducer, over, .. } => over == kept || matches!(reducer, Reducer::Plain(_)),
+            _ => true,
+        };
+        self.values.iter().all(can_stay).then_some(())?;
         let mut nest = self.clone();
         for which in self.inner_loops().into_iter().rev().filter(|&which| which != kept) {
             self.positions(self.axes_of_loop(which)).as_const().filter(|length| (1..=longest).contains(length))?;
@@ -63,7 +69,7 @@ impl Nest {
         self.unrolled_along(which, self.axes_of_loop(which), Grouping::TermsFirst)
     }
 
-    /// The nest with the reductions and stores of a loop written out position by position, along `axes` of fixed length.
+    /// The nest with the reductions and stores of a loop written out along some `axes` of fixed length.
     fn unrolled_along(&self, which: LoopId, axes: AxisSet, grouping: Grouping) -> Nest {
         let variation = self.variation();
         let length = self.positions(axes).as_const().expect("only loops of a fixed length are unrolled");

@@ -82,6 +82,26 @@ fn a_large_pooling_window_reduces_each_row_once() {
 }
 
 #[test]
+fn a_top_k_of_a_top_k_ranks_along_two_loops() {
+    let top = |name: &str, of: &str, count: &str, length: i64| {
+        let results = json!([{"dtype": "f16", "shape": [192, length]}, {"dtype": "i64", "shape": [192, length]}]);
+        json!({"name": name, "op": "library", "inputs": [of, count], "call": {"op": "TopK", "results": results}})
+    };
+    let nodes = json!([
+        {"name": "ten", "op": "constant", "inputs": [], "dtype": "i64", "values": [10]},
+        {"name": "three", "op": "constant", "inputs": [], "dtype": "i64", "values": [3]},
+        top("candidates", "x", "ten", 10),
+        {"name": "scores", "op": "mul", "inputs": ["candidates", "weights"]},
+        top("best", "scores", "three", 3),
+    ]);
+    let inputs = json!([
+        {"name": "x", "dtype": "f16", "shape": [192, 40]},
+        {"name": "weights", "dtype": "f16", "shape": [10]},
+    ]);
+    assert_right(&graph(inputs, nodes, &["best"]), LEADERS);
+}
+
+#[test]
 fn leaders_of_a_row_keep_the_order_of_ties_zeros_and_nan() {
     const SPECIAL: [f64; 8] = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 0.0, -0.0, 1.5, -1.5, -f64::NAN];
     let (rows, length, count) = (150, 11, 8);

@@ -53,7 +53,7 @@ impl SweepLowering<'_> {
         tap.guards.iter().map(|&guard| self.value(guard).as_reg()).collect()
     }
 
-    /// Both taps ask for the same gather, which is emitted once. It reads element 0 in the lanes past the end of a strip.
+    /// Both taps ask for the same gather, which is emitted once. Lanes past the end of a strip read element 0.
     fn half_of_pair(&mut self, window: &Window, tap: &Tap, pair: Pair) -> Option<Reg> {
         let nest = self.sweep.nest;
         let load = &nest.values[pair.lower];
