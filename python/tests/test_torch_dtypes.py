@@ -23,7 +23,7 @@ def plans(request):
 def test_a_rotary_embedding_by_complex_products_is_one_kernel_in_each_pass(plans):
     def rotate(x, turns):
         pairs = torch.view_as_complex(x.reshape(*x.shape[:-1], -1, 2))
-        return torch.view_as_real(pairs * turns[None, :, None]).flatten(3)
+        return torch.view_as_real(pairs * turns[None, :, None] * 2j).flatten(3)
 
     x = torch.randn(2, 5, 3, 8, requires_grad=True)
     assert_learns_as_eager(rotate, x, torch.randn(5, 4, dtype=torch.complex64), **CUDA)

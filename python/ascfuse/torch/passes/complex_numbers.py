@@ -56,6 +56,7 @@ def split_complex(module: GraphModule, device: torch.device, dtypes: Collection[
     if not complex_nodes:
         return
     splitter = Splitter(module)
+    fold_conjugated_numbers(splitter)
     concerned = complex_nodes.union(*(node.users for node in complex_nodes))
     for node in [node for node in module.graph.nodes if node in concerned and can_split(node, device, dtypes)]:
         with splitter.before(node, node):
@@ -63,6 +64,17 @@ def split_complex(module: GraphModule, device: torch.device, dtypes: Collection[
     for node in reversed(module.graph.nodes):
         if not node.users and (node in splitter.added or is_view(producer(node))):
             module.graph.erase_node(node)
+
+
+def fold_conjugated_numbers(editor: Editor) -> None:
+    """For the gradient of `z * 2j`, PyTorch conjugates the bare number, and gets a tensor on the host."""
+    for node in editor.find(aten._conj.default):
+        number = node.args[0]
+        if not isinstance(number, complex):
+            continue
+        for user in list(node.users):
+            if user.target in (aten.mul.Tensor, aten.div.Tensor) and user.args[0] is not node:
+                user.update_arg(1, number.conjugate())
 
 
 def is_complex(operand: Any) -> bool:
@@ -74,7 +86,8 @@ def can_split(node: Node, device: torch.device, dtypes: Collection[torch.dtype])
     tensors = [tensor for it in [node, *node.all_input_nodes] for tensor in tensors_of(it)]
     is_plain = all(it.layout == torch.strided and None not in map(hint, it.shape) for it in tensors)
     is_held = all(it.device == device and (not it.is_complex() or it.dtype in dtypes) for it in tensors)
-    return node.op == "call_function" and is_plain and is_held
+    is_bare_number = is_view(node) and not node.all_input_nodes
+    return node.op == "call_function" and is_plain and is_held and not is_bare_number
 
 
 def arguments_for_pairs(node: Node) -> list[Any] | None:
