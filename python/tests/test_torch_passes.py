@@ -172,8 +172,8 @@ def test_only_a_mask_that_says_nothing_of_its_own_is_dropped(mask_of, is_dropped
 
 def test_results_of_pytorch_are_read_where_they_lie(plans):
     def function(x):
-        first, second = x.i0(), torch.special.i1(x + 1).T
-        return torch.special.i0e(first * second) + first
+        first, second = x.lgamma(), (x + 1).digamma().T
+        return (first * second).erfinv() + first
 
     assert_matches_eager(function, torch.rand(6, 6) * 0.1 + 1, **CUDA)
     [plan] = plans()
@@ -216,3 +216,23 @@ def test_reduce_overhead_replays_new_arguments(learns):
             torch.testing.assert_close(results(function), results(model), atol=1e-3, rtol=1e-3)
     manager = torch._inductor.cudagraph_trees.get_manager(0, create_if_none_exists=False)
     assert any(manager.roots.values())
+
+
+@pytest.mark.parametrize("target", ["cuda", "ascend950"])
+def test_the_bits_of_a_float_need_no_library(target, plans):
+    def powers_of_two(x):
+        return ((x * 3).view(torch.int32) & 0x7F800000).view(torch.float32) + 1
+
+    x = torch.randn(5, 33)
+    assert_same(compiled(powers_of_two, options={"target": target})(x), powers_of_two(x), atol=0, rtol=0)
+    assert left_to_pytorch(plans()) == []
+
+
+def test_a_result_of_another_shape_than_was_traced_is_an_error():
+    @torch.library.custom_op("tests::shorter", mutates_args=())
+    def shorter(x: torch.Tensor) -> torch.Tensor:
+        return x[:1].clone()
+
+    shorter.register_fake(torch.empty_like)
+    with pytest.raises(ascfuse.InputError, match=r"traced the shape \[4\], but it gave \[1\]"):
+        compiled(lambda x: shorter(x) + 1, **CUDA)(torch.ones(4))

@@ -30,7 +30,7 @@ pub(crate) enum Op {
     /// Floats round to nearest even, and other types reach 16-bit floats through f32. Float to integer truncates and
     /// saturates, with NaN giving 0. Integer to integer wraps. To bool is `!= 0`.
     Cast,
-    /// The bits of an f32 as an i32, or the other way round. Only planning makes one, for a TopK.
+    /// The bits of an f32 as an i32, or the other way round.
     Reinterpret,
     /// Gives an i32 or i64 index as an i64 in `0..extent`: negative ones count from the end, and others out of range
     /// are reported. `IndirectLoad` does this itself; this serves indices that are combined first.

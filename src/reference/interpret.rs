@@ -224,7 +224,11 @@ impl Evaluation<'_> {
             Op::Scatter { axis, combine } => self.scatter(*axis, *combine),
             Op::Reduce { op, axes } => self.reduce(*op, axes),
             Op::Dot => self.dot(),
-            Op::Scan { .. } | Op::Reinterpret => unreachable!("the reference computes the call that it is a part of"),
+            Op::Reinterpret => self.collect(x[0].iter().map(|x| match dtype {
+                DType::F32 => rounder.exact(f32::from_bits(x.to_int() as u32).into()),
+                _ => Scalar::from_int(dtype, ((x.to_f64() as f32).to_bits() as i32).into()),
+            })),
+            Op::Scan { .. } => unreachable!("the reference computes the call that it is a part of"),
             Op::Library(_) | Op::LibraryResult { .. } => unreachable!("library calls may have several results"),
         }
     }

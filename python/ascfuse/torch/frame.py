@@ -9,6 +9,7 @@ import torch
 from torch.fx import Node
 from torch.utils._pytree import tree_map
 
+from ..errors import InputError
 from .layout import Layout, Placement
 from .nodes import WRITING_IN_PLACE, example_of, is_given, label
 from .recipes import Recipe
@@ -138,11 +139,22 @@ class Frame:
 
     def _adopted(self, result: Stored, loan: Loan) -> torch.Tensor:
         """The result as our kernels expect it, in memory that stays as it is."""
-        value: torch.Tensor = self.value(result.node)
+        value = self._as_traced(result)
         placement = self.sizes.place(result.layout)
         if placement.has_strides(value, placement.stored_strides) and not is_lent(value, loan):
             return value
         return placement.allocate(value.device).copy_(value)
+
+    def _as_traced(self, result: Stored) -> torch.Tensor:
+        """A result of PyTorch's, which our kernels are about to read at the shape that it was traced with."""
+        value: torch.Tensor = self.value(result.node)
+        traced = self.sizes.place(result.layout).shape
+        if value.shape != traced:
+            raise InputError(
+                f"node `{label(result.node)}`: PyTorch traced the shape {list(traced)}, but it gave {list(value.shape)};"
+                " keep the operator out of the compiled code with `torch.compiler.disable`"
+            )
+        return value
 
     def _compute(self, call: ForeignCall, results: Sequence[torch.Tensor | None]) -> None:
         node = call.node
@@ -154,7 +166,7 @@ class Frame:
         for stored, result in zip(call.results, results, strict=True):
             if result is None:
                 continue
-            value = self.value(stored.node)
+            value = self._as_traced(stored)
             # A copy of a scalar from the host would wait for the stream.
             write = result.copy_ if value.device == result.device else result.fill_
             write(value)

@@ -96,6 +96,14 @@ impl Builder {
         if self.dtype(x) == dtype { Ok(x) } else { self.push(Op::Cast, &[x], dtype, self.shape(x)) }
     }
 
+    /// The bits of an f32 as an i32, or the other way round.
+    pub(in crate::graph) fn reinterpreted(&mut self, x: Value, dtype: DType) -> Result<Value> {
+        let from = self.dtype(x);
+        let is_legal = matches!((from, dtype), (DType::F32, DType::I32) | (DType::I32, DType::F32));
+        ensure!(is_legal, "only f32 and i32 can be reinterpreted as each other, not {from} as {dtype}");
+        self.push(Op::Reinterpret, &[x], dtype, self.shape(x))
+    }
+
     /// `if_true` where the bool `condition` holds, and `if_false` elsewhere.
     pub fn select(&mut self, condition: Value, if_true: Value, if_false: Value) -> Result<Value> {
         self.operator("select", |b| b.elementwise(Op::Select, [condition, if_true, if_false], b.dtype(if_true)))

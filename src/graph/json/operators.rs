@@ -16,6 +16,7 @@ const OTHERS: &[(&str, usize, usize)] = &[
     ("random_normal", 0, 1),
     ("identity", 1, 1),
     ("cast", 1, 1),
+    ("reinterpret", 1, 1),
     ("to_f8_e4m3", 1, 1),
     ("to_f8_e5m2", 1, 1),
     ("from_f8_e4m3", 1, 1),
@@ -159,6 +160,7 @@ pub fn build(b: &mut Builder, node: &mut Node, x: &[Value], sizes: &mut SizeRead
         }
         "identity" => Ok(x[0]),
         "cast" => b.cast(x[0], need!(dtype).0),
+        "reinterpret" => b.reinterpreted(x[0], need!(dtype).0),
         "to_f8_e4m3" => b.float8_bits(x[0], Minifloat::E4M3),
         "to_f8_e5m2" => b.float8_bits(x[0], Minifloat::E5M2),
         "from_f8_e4m3" => b.float8_numbers(x[0], Minifloat::E4M3),

@@ -15,6 +15,7 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from ...builder import Builder, Value
 from ..layout import DTYPES
 from ..sizes import Shape, Size, Symbols, shape_of
+from . import float8
 
 Number: TypeAlias = bool | int | float | sympy.Expr
 Signature: TypeAlias = tuple[torch.dtype, Sequence[Size]]
@@ -180,14 +181,22 @@ class Term:
     def cast(self, dtype: torch.dtype) -> Term:
         if dtype == self.dtype:
             return self
+        if self.dtype in FLOAT8 and self.emitter.is_for_cuda:
+            return float8.decoded(replace(self, dtype=torch.uint8), self.dtype).cast(dtype)
         if self.dtype in FLOAT8:
             return self.emitter.emit(f"from_{FLOAT8[self.dtype]}", [self], (torch.float32, self.shape)).cast(dtype)
         if dtype in FLOAT8:
             x = self.cast(torch.float32)
             if saturates(dtype):
                 x = x.op("max", torch.finfo(dtype).min).op("min", torch.finfo(dtype).max)
+            if self.emitter.is_for_cuda:
+                return replace(float8.encoded(x, dtype), dtype=dtype)
             return self.emitter.emit(f"to_{FLOAT8[dtype]}", [x], (dtype, self.shape))
         return self.emitter.emit("cast", [self], (dtype, self.shape), dtype=DTYPES[dtype])
+
+    def reinterpreted(self, dtype: torch.dtype) -> Term:
+        """The bits of an f32 as an i32, or the other way round."""
+        return self.emitter.emit("reinterpret", [self], (dtype, self.shape), dtype=DTYPES[dtype])
 
     def widened(self) -> Term:
         return self.cast(wide(self.dtype))

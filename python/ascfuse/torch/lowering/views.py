@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import sympy
+import torch
 
 from ..layout import Layout, dense_strides, same_stride
 from ..sizes import Size, size_of
@@ -36,6 +37,13 @@ def fixed(number: Size) -> int:
 @lowers(aten.alias, aten.detach, aten.lift_fresh, prims.view_of, prims.squeeze, prims.split_dim, prims.collapse_view)
 def reshape(call: Call, x: Term, *_: Any) -> Term:
     return x.reshape(call.shape)
+
+
+@lowers(aten.view.dtype)
+def reinterpret(call: Call, x: Term, dtype: torch.dtype) -> Term:
+    if {x.dtype, dtype} != {torch.float32, torch.int32}:
+        raise Declined
+    return x.reinterpreted(dtype)
 
 
 @lowers(aten.as_strided)
