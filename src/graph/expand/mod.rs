@@ -6,6 +6,7 @@ mod groups;
 mod packed;
 mod scan;
 mod scatter;
+mod sieve;
 mod sort;
 mod top_k;
 mod windows;
@@ -32,6 +33,8 @@ pub(crate) struct Abilities {
     pub splits_scans: bool,
     /// Whether it adds an i64 to memory in one step.
     pub adds_i64: bool,
+    /// Whether it compares two i64 about as fast as narrower numbers.
+    pub compares_i64: bool,
     /// A depthwise filter with more weights than this is a reduction, and is not written out.
     pub most_weights_held: i64,
     /// Whether it takes a large pooling window an axis at a time by itself, if that is one reduction.
@@ -44,6 +47,7 @@ impl Abilities {
         scanned_axes: ScannedAxes::None,
         splits_scans: false,
         adds_i64: false,
+        compares_i64: false,
         most_weights_held: i64::MAX,
         separates_windows: false,
     };

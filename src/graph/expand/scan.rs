@@ -10,7 +10,9 @@ use crate::graph::{Builder, DType, Expr, Op, PadMode, ReduceOp, Value};
 
 /// Comparing this many pairs costs about as much as the launches that blocks would add.
 const FEW_PAIRS: i64 = 1 << 20;
+/// Short rows gain less from blocks, so they take them only for many more.
 const SHORT_ROW: i64 = 64;
+const MANY_PAIRS: i64 = 1 << 25;
 /// The lengths of blocks, from the elements upwards. The first ones are short enough to be unrolled.
 const BLOCKS: [i64; 4] = [8, 8, 64, 64];
 /// A row of unknown length takes every level, however short it turns out, so it gets fewer.
@@ -68,7 +70,9 @@ fn in_blocks(b: &mut Builder, site: &Site, scan: Scan, x: Value, blocks: &[i64])
     let shape = b.shape(x);
     let length = &shape[axis];
     let pairs = b.node(x).elements() * length;
-    let is_small = site.ranges.prove(length, &SHORT_ROW.into()) || site.ranges.prove(&pairs, &FEW_PAIRS.into());
+    let is_at_most = |size: &Expr, most: i64| site.ranges.prove(size, &most.into());
+    let is_short = is_at_most(length, SHORT_ROW) && (length.as_const().is_none() || is_at_most(&pairs, MANY_PAIRS));
+    let is_small = is_short || is_at_most(length, 2 * UNROLLED_ROW) || is_at_most(&pairs, FEW_PAIRS);
     let Some((&block, further)) = blocks.split_first().filter(|_| !is_small) else { return whole_rows(b, scan, x) };
 
     let count = length.ceil_div(block);

@@ -60,36 +60,51 @@ pub(super) fn first(
     let Some(merges) = (0..=MOST_MERGES).find(|merges| ranges.prove(&length, &(1i64 << merges).into())) else {
         return Ok(None);
     };
+    by_rows(b, x, axis, count, |b, rows| {
+        let filled = filled_up(b, rows, &(1i64 << merges).into(), is_falling)?;
+        let keys = b.unsqueeze(filled, &[2])?;
+        let places = positions(b, &b.dim(keys, 1), 1, 3)?;
+        let places = b.stretch(places, &b.shape(keys))?;
+        let [keys, places] = [keys, places].map(|value| Table { value, merged: None });
+        let mut runs = Runs { keys, places, length: 1, is_falling };
+        for _ in 0..merges {
+            runs = merged(b, runs, count.as_const().unwrap_or(i64::MAX))?;
+        }
+        let mut wanted = |table: Table| b.narrow(table.value, 2, Expr::ZERO, count.clone());
+        Ok([wanted(runs.keys)?, wanted(runs.places)?])
+    })
+    .map(Some)
+}
+
+/// Gives `pick` the runs along `axis` as the rows of a matrix, and puts the `count` results of each back on that axis.
+pub(super) fn by_rows(
+    b: &mut Builder,
+    x: Value,
+    axis: usize,
+    count: &Expr,
+    pick: impl FnOnce(&mut Builder, Value) -> Result<[Value; 2]>,
+) -> Result<[Value; 2]> {
     // It is its own inverse.
     let mut swap: Vec<i64> = (0..b.rank(x) as i64).collect();
     swap.swap(axis, b.rank(x) - 1);
+    let length = b.dim(x, axis);
     let x = b.transpose(x, &swap)?;
     let mut shape = b.shape(x);
     shape.pop();
-    let rows = b.view_as(x, vec![Expr::product(&shape), length, Expr::ONE])?;
+    let rows = b.view_as(x, vec![Expr::product(&shape), length])?;
     shape.push(count.clone());
-
-    let keys = filled_up(b, rows, 1 << merges, is_falling)?;
-    let places = positions(b, &b.dim(keys, 1), 1, 3)?;
-    let places = b.stretch(places, &b.shape(keys))?;
-    let [keys, places] = [keys, places].map(|value| Table { value, merged: None });
-    let mut runs = Runs { keys, places, length: 1, is_falling };
-    for _ in 0..merges {
-        runs = merged(b, runs, count.as_const().unwrap_or(i64::MAX))?;
-    }
-    let mut results = [runs.keys.value, runs.places.value];
+    let mut results = pick(b, rows)?;
     for result in &mut results {
-        let wanted = b.narrow(*result, 2, Expr::ZERO, count.clone())?;
-        let rows = b.view_as(wanted, shape.clone())?;
+        let rows = b.view_as(*result, shape.clone())?;
         *result = b.transpose(rows, &swap)?;
     }
-    Ok(Some(results))
+    Ok(results)
 }
 
 /// Rows of this length. What fills them is as bad as any element, and comes later, so it stays last.
-fn filled_up(b: &mut Builder, rows: Value, length: i64, is_falling: bool) -> Result<Value> {
+pub(super) fn filled_up(b: &mut Builder, rows: Value, length: &Expr, is_falling: bool) -> Result<Value> {
     let dtype = b.dtype(rows);
-    let missing = Expr::from(length) - b.dim(rows, 1);
+    let missing = length - b.dim(rows, 1);
     if missing.is(0) {
         return Ok(rows);
     }
@@ -98,8 +113,8 @@ fn filled_up(b: &mut Builder, rows: Value, length: i64, is_falling: bool) -> Res
         false if dtype.is_float() => b.scalar(dtype, f64::NAN)?,
         false => b.fill(ReduceOp::Min.neutral(dtype), Vec::new())?,
     };
-    let shape = resized(b.shape(rows), 1, &length.into());
-    b.push(Op::Pad { before: vec![Expr::ZERO; 3], mode: PadMode::Constant }, &[rows, worst], dtype, shape)
+    let shape = resized(b.shape(rows), 1, length);
+    b.push(Op::Pad { before: vec![Expr::ZERO; 2], mode: PadMode::Constant }, &[rows, worst], dtype, shape)
 }
 
 /// Half as many runs, of at most `longest` elements.

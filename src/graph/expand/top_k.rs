@@ -1,9 +1,9 @@
 //! TopK. Equal values keep their order, and NaN is greater than any number.
 //!
 //! A few elements are found one after another, by two reductions each, or by [one](super::packed).
-//! More are [sorted](super::sort).
+//! More are [sifted](super::sieve) or [sorted](super::sort).
 
-use super::{Site, among, packed, positions, resized, rounded, sort};
+use super::{Site, among, packed, positions, resized, rounded, sieve, sort};
 use crate::graph::error::Result;
 use crate::graph::{BinaryOp, Builder, CompareOp, DType, Expr, Graph, LibraryCall, NodeId, ReduceOp, Value};
 use std::collections::BTreeSet;
@@ -11,6 +11,8 @@ use std::collections::BTreeSet;
 const MOST_PICKED: i64 = 12;
 /// A row up to this long stays in registers, where it is cheaper to strike each pick out of it than to compare with it.
 const SHORT_ROW: i64 = 512;
+/// A row of this length is read from memory again for each pick.
+const LONG_ROW: i64 = 32_768;
 /// Moves the position of a NaN before or after all others.
 const NAN_SHIFT: i64 = 1 << 30;
 
@@ -45,7 +47,13 @@ pub(super) fn top_k(b: &mut Builder, site: &Site) -> Result<Option<Vec<Value>>> 
         return Ok(Some(vec![none, b.iota(shape.clone(), axis as i64)?]));
     }
     let x = rounded(b, x)?;
+    let is_long = Expr::from(LONG_ROW).never_exceeds(&b.dim(x, axis));
+    let sifted = match shape[axis].as_const().filter(|&count| count > MOST_PICKED || is_long && count > 1) {
+        Some(count) if site.target.compares_i64 => sieve::first(b, x, axis, count, is_falling)?,
+        _ => None,
+    };
     let found = match shape[axis].as_const() {
+        _ if sifted.is_some() => sifted,
         Some(count @ ..=MOST_PICKED) if packed::has_room(site, dtype, &b.dim(x, axis)) => {
             Some(packed::picked(b, x, axis, count, is_falling)?)
         }

@@ -36,6 +36,7 @@ pub(crate) fn rates(device: &Ascend) -> Rates {
             scanned_axes: ScannedAxes::Any,
             splits_scans: true,
             adds_i64: false,
+            compares_i64: false,
             // Rows that share their taps keep as many of those in registers as there are weights.
             most_weights_held: if device.has_registers() { 12 } else { i64::MAX },
             separates_windows: true,

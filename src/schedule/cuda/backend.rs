@@ -27,7 +27,12 @@ pub(crate) fn rates(gpu: &Cuda) -> Rates {
         stores_after_last_read: true,
         has_free_addressing: true,
         short_row_bytes: None,
-        abilities: Abilities { scanned_axes: ScannedAxes::Innermost, adds_i64: true, ..Abilities::PLAIN },
+        abilities: Abilities {
+            scanned_axes: ScannedAxes::Innermost,
+            adds_i64: true,
+            compares_i64: true,
+            ..Abilities::PLAIN
+        },
     }
 }
 

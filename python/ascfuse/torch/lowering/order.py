@@ -12,8 +12,10 @@ from .table import Call, aten, lowers
 from .terms import Declined, Term
 
 # On a GPU, PyTorch's radix sort beats our merge sort, which takes over above this many picks, unless the rows are short.
-MOST_PICKS_ON_A_GPU = 8
+MOST_PICKS_ON_A_GPU = 12
 MOST_SORTED_ON_A_GPU = 64
+# From rows of floats with a fixed length, this many are sifted without a sort.
+MOST_SIFTED_ON_A_GPU = 128
 
 
 def scan(op: str, call: Call, x: Term, dim: int, **_: Any) -> Term:
@@ -35,7 +37,10 @@ def top_k(call: Call, x: Term, k: Size, dim: int = -1, largest: bool = True, sor
         x = x.cast(torch.int32)
     axis = x.axis(dim)
     is_at_least = call.emitter.symbols.is_at_least
-    is_small = is_at_least(MOST_PICKS_ON_A_GPU - k, 0) or is_at_least(MOST_SORTED_ON_A_GPU - x.shape[axis], 0)
+    is_fixed = isinstance(k, int) and isinstance(x.shape[axis], int)
+    is_sifted = is_fixed and x.dtype.is_floating_point and x.dtype.itemsize <= 4 and 8 * k <= x.shape[axis]
+    most_picks = MOST_SIFTED_ON_A_GPU if is_sifted else MOST_PICKS_ON_A_GPU
+    is_small = is_at_least(most_picks - k, 0) or is_at_least(MOST_SORTED_ON_A_GPU - x.shape[axis], 0)
     if call.examples[0].is_cuda and not is_small:
         raise Declined
     shape = x.resized(axis, k)
