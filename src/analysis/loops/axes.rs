@@ -8,16 +8,21 @@ const MOST_AXES: usize = 16;
 impl Nest {
     /// The same nest over the fewest axes that keep its accesses as affine as they can be. `None` if it writes nothing.
     pub fn normalised(self) -> Option<Nest> {
-        let mut nest = self.without_trivial_axes()?;
-        while let Some((axis, inner)) = nest.divided_axis().filter(|_| nest.axes.len() < MOST_AXES) {
-            nest = nest.split_axis(axis, &inner);
-        }
+        let mut nest = self.without_trivial_axes()?.split_at_divisions();
         for inner in (1..nest.axes.len()).rev() {
             if let Some(merged) = nest.merged(inner) {
                 nest = merged;
             }
         }
         Some(nest)
+    }
+
+    /// The same nest, with each axis that a division cuts evenly as two.
+    pub fn split_at_divisions(mut self) -> Nest {
+        while let Some((axis, inner)) = self.divided_axis().filter(|_| self.axes.len() < MOST_AXES) {
+            self = self.split_axis(axis, &inner);
+        }
+        self
     }
 
     /// The nest over `axes`, where `old[a]` gives its former axis `a` in terms of them.

@@ -20,6 +20,7 @@ pub(crate) use matrices::{Use as MatrixUse, matrix_source};
 use places::{Places, Seed};
 pub(crate) use reductions::is_short;
 use rounding::Rounding;
+pub(crate) use rounding::picks;
 pub(crate) use scatter::walked;
 use std::sync::Arc;
 

@@ -5,7 +5,7 @@ use super::places::{Places, Seed};
 use super::position::Position;
 use super::reductions::is_short;
 use super::{Form, Group, Obstacle, Refusal, Signature, needed_reductions};
-use crate::analysis::loops::{LoopId, Nest, NestBuilder, Scatter, ValueId, ValueOp, axes_in};
+use crate::analysis::loops::{ArgId, LoopId, Nest, NestBuilder, Scatter, ValueId, ValueOp, axes_in};
 use crate::graph::{Expr, NodeId, Op};
 
 /// A node that the nest stores.
@@ -14,6 +14,15 @@ pub(super) struct Output {
     pub at: Position,
     pub value: ValueId,
     pub scatter: Option<Scatter>,
+}
+
+/// How a node reads the results of a long reduction.
+struct RowReading {
+    reduction: NodeId,
+    /// The node's, with an axis that holds several rows split in two.
+    shape: Vec<Expr>,
+    /// Of each of those axes, in the results.
+    strides: Vec<Expr>,
 }
 
 impl Evaluator<'_> {
@@ -87,8 +96,7 @@ impl Evaluator<'_> {
     /// The position of a node that has some number of elements for each row of this nest, and needs that row's results.
     fn place_along_rows(&mut self, node: NodeId) -> Option<Position> {
         let graph = self.graph;
-        let shape = &graph[node].shape;
-        let (reduction, strides) = self.how_it_reads_rows(node)?;
+        let RowReading { reduction, shape, strides } = self.how_it_reads_rows(node)?;
 
         // The axes that walk the reduction's results, outermost first, must do so densely.
         let mut row_axes = Vec::new();
@@ -119,12 +127,11 @@ impl Evaluator<'_> {
         for (&axis, coordinate) in row_axes.iter().zip(row.0).chain(other_axes.iter().zip(within.0)) {
             at.0[axis] = coordinate;
         }
-        Some(at)
+        Some(at.reshaped(&shape, &graph[node].shape))
     }
 
-    /// A long reduction that the node needs, and the stride of each of the node's axes in that reduction's results.
-    /// They are found by lowering the node alone, with such reductions read from memory.
-    fn how_it_reads_rows(&self, node: NodeId) -> Option<(NodeId, Vec<Expr>)> {
+    /// It is found by lowering the node alone, with the long reductions read from memory.
+    fn how_it_reads_rows(&self, node: NodeId) -> Option<RowReading> {
         let graph = self.graph;
         let is_long = |id: NodeId| matches!(graph[id].op, Op::Reduce { .. }) && !is_short(graph, id);
         if matches!(graph[node].op, Op::Reduce { .. }) {
@@ -136,15 +143,21 @@ impl Evaluator<'_> {
         let at = places.of(graph, node, || true)?;
         let mut signature = Signature::default();
         let mut probe = Evaluator::new(graph, group, self.rounding, &mut signature, &[], builder, places);
-        probe.value(node, &at, &[]).ok()?;
-        let nest = probe.builder.nest;
+        let value = probe.value(node, &at, &[]).ok()?;
+        probe.builder.store(ArgId::UNUSED, at.flat(&graph[node].shape), value);
+        let nest = probe.builder.nest.split_at_divisions();
+        let shape: Vec<Expr> = nest.axes_of_loop(LoopId::OUTER).iter().map(|it| nest.axes[it].extent.clone()).collect();
 
         nest.values.iter().find_map(|value| {
             let ValueOp::Load { arg, offset, .. } = &value.op else { return None };
             let source = signature.tensors[*arg];
             let map = nest.strides(offset);
             let is_member = self.group.members.binary_search(&source).is_ok();
-            (is_member && map.base.is(0) && map.irregular.is(0)).then_some((source, map.strides))
+            (is_member && map.base.is(0) && map.irregular.is(0)).then(|| RowReading {
+                reduction: source,
+                shape: shape.clone(),
+                strides: map.strides,
+            })
         })
     }
 }

@@ -41,7 +41,7 @@ impl Rounding {
 }
 
 /// Whether each result is one of the operands' elements, but for its sign.
-fn picks(op: &Op) -> bool {
+pub(crate) fn picks(op: &Op) -> bool {
     matches!(
         op,
         Op::Reduce { op: ReduceOp::Max | ReduceOp::Min, .. }

@@ -118,10 +118,19 @@ pub(super) fn way(graph: &Graph, node: &Node, around: Surroundings, fusion: &Fus
         || is_at_most(&(results * &sides.depth), FEW_MULTIPLICATIONS);
     let way = match rates.skinny_lines {
         _ if is_tiny => Way::Plain,
+        // One row would fill an eighth of a matrix instruction, and reductions read the other factor faster.
+        Some(_) if is_one_line(graph, node, call, &sides, around) => Way::Plain,
         Some(most) if !is_skinny(graph, node, call, &sides, most) => around.is_in_attention.then_some(Way::InChain)?,
         _ => Way::MatrixUnit,
     };
     rates.matrix_types.contains(&graph[factors[0]].dtype).then_some(way)
+}
+
+/// Whether it multiplies a matrix of floats with a vector.
+fn is_one_line(graph: &Graph, node: &Node, call: &LibraryCall, sides: &Sides, around: Surroundings) -> bool {
+    let is_quantised = || super::quantised::Weights::of(graph, node).is_some();
+    let has_floats = node.dtype.is_float() && is_matmul(node);
+    has_floats && !around.is_in_attention && is_skinny(graph, node, call, sides, 1) && !is_quantised()
 }
 
 /// Whether each element of one factor meets at most `most` of the other, at all sizes in the ranges.

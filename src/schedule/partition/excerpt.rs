@@ -25,12 +25,19 @@ impl Excerpt {
         let moved: FxHashMap<NodeId, NodeId> = sources.iter().copied().zip((0..).map(NodeId)).collect();
         let all = |nodes: &[NodeId]| nodes.iter().map(|id| moved[id]).collect::<Vec<NodeId>>();
 
-        // Control edges are dropped, since the parts take the unit's place among the steps.
+        // Control edges from outside are dropped, since the parts take the unit's place among the steps.
         let input = |&id: &NodeId| {
             let view = if let Op::Input(view) = &graph[id].op { view.clone() } else { None };
             Node { op: Op::Input(view), operands: Vec::new(), after: Vec::new(), ..graph[id].clone() }
         };
-        let member = |&id: &NodeId| Node { operands: all(&graph[id].operands), after: Vec::new(), ..graph[id].clone() };
+        let member = |&id: &NodeId| {
+            let inside = graph[id].after.iter().filter(|earlier| unit.members.contains(earlier));
+            Node {
+                operands: all(&graph[id].operands),
+                after: inside.map(|it| moved[it]).collect(),
+                ..graph[id].clone()
+            }
+        };
         let pin = |id: &NodeId| match graph[*id].op {
             Op::Scatter { .. } if !reads.contains(id) => Some(Anchor::InPlace),
             _ => unit.stored.contains(id).then_some(Anchor::Output),

@@ -13,12 +13,30 @@ pub(in crate::schedule) fn in_place(graph: Graph) -> Result<Graph, Failure> {
     if graph.aliases.is_empty() && !graph.nodes.iter().any(is_scatter) {
         return Ok(graph);
     }
-    let mut graph = with_own_bases(graph.ordered());
+    let graph = with_own_bases(graph.ordered());
+    // Two updates that each read what the other overwrites cannot both wait for the other's end.
+    with_edges(graph.clone(), Waiting::ForWholeChains).or_else(|_| with_edges(graph, Waiting::ForReaders))
+}
+
+/// What an update waits for, which then has to be stored.
+#[derive(Clone, Copy, PartialEq)]
+enum Waiting {
+    /// The nodes that read the old value.
+    ForReaders,
+    /// The end of the elementwise work that follows each of those, which is mostly stored anyway.
+    ForWholeChains,
+}
+
+fn with_edges(mut graph: Graph, waiting: Waiting) -> Result<Graph, Failure> {
     for (output, input) in graph.aliases.clone() {
         let refusal = |why: String| Failure::Alias(format!("the alias {output}={input} cannot be honoured: {why}"));
         let (result, old) = graph.alias_ends(&output, &input).map_err(|error| refusal(error.to_string()))?;
         let writer = first_writer(&graph, result, old);
-        let earlier = Overwrite::new(&graph, old, writer).earlier_steps().map_err(refusal)?;
+        let overwrite = Overwrite::new(&graph, old, writer);
+        let mut earlier = overwrite.earlier_steps().map_err(refusal)?;
+        if waiting == Waiting::ForWholeChains {
+            earlier = overwrite.ends_of_chains(earlier);
+        }
         let is_in_order = earlier.iter().all(|&id| id < writer);
         graph.nodes[writer.index()].after.extend(earlier);
         if !is_in_order {
@@ -160,6 +178,27 @@ impl<'a> Overwrite<'a> {
             )),
             None => Ok(earlier),
         }
+    }
+
+    /// Follows each node through single elementwise users, as far as those can come before the writer.
+    fn ends_of_chains(&self, starts: BTreeSet<NodeId>) -> BTreeSet<NodeId> {
+        let graph = self.graph;
+        if starts.is_empty() {
+            return starts;
+        }
+        let mut users: Vec<Vec<NodeId>> = vec![Vec::new(); graph.nodes.len()];
+        for id in ids(graph) {
+            graph[id].operands.iter().for_each(|operand| users[operand.index()].push(id));
+        }
+        // An output counts as its own user, which ends a chain.
+        graph.outputs.iter().for_each(|output| users[output.node.index()].push(output.node));
+        let next = |&id: &NodeId| {
+            let &[user] = &users[id.index()][..] else { return None };
+            let is_free = !self.is_later[user.index()] && !self.is_in_step[user.index()];
+            let is_elementwise = graph[id].op.keeps_positions() && graph[user].op.keeps_positions();
+            (user != id && is_free && is_elementwise).then_some(user)
+        };
+        starts.into_iter().filter_map(|start| std::iter::successors(Some(start), next).last()).collect()
     }
 
     /// What has to come before the writer, given that `reader` reads `source`: the input, or a view that moves it.

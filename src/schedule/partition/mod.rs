@@ -2,7 +2,7 @@
 //!
 //! First comes a *proposal*. Walking up from the outputs gives *cones*: a root, and the nodes that are computed
 //! wherever it needs them. Walking down again merges cones into *units* wherever they can be lowered together and that
-//! pays. Then each distinct unit is *settled* with the back end, which may break it up again.
+//! pays. A tensor between units may yet be computed again instead. Then each distinct unit is *settled* with the back end, which may break it up again.
 
 mod boundary;
 mod cones;
@@ -14,9 +14,11 @@ mod in_place;
 mod memory_order;
 mod merge;
 mod overwriting;
+mod partial_sums;
 mod prepare;
 mod prices;
 mod quantised;
+mod recompute;
 mod regroup;
 mod resampling;
 mod rewrite;
@@ -43,6 +45,7 @@ pub(super) use in_place::in_place;
 pub(super) use prepare::{Prepared, prepared};
 use prices::Prices;
 pub(crate) use quantised::repacked;
+use recompute::Recomputer;
 use rustc_hash::FxHashMap;
 pub(super) use settle::{Portion, Settled, settled};
 use std::collections::{BTreeMap, BTreeSet};
@@ -159,8 +162,9 @@ pub(super) fn proposed(graph: &Graph, planner: Planner) -> Result<Proposal, Fail
 fn proposed_with(graph: &Graph, planner: Planner, pins: Vec<Option<Anchor>>) -> Result<Proposal, Failure> {
     let mut prices = Prices::new(graph, planner, TYPICAL_SIZE);
     let rules = Rules { fusion: planner.fusion, teams: &FxHashMap::default() };
-    let cones = cones::cones(graph, rules, &prices.rates, pins);
-    let (units, boundaries) = merge::merged(graph, rules, cones, &mut prices);
+    let cones = cones::cones(graph, rules, &prices.rates, pins.clone());
+    let (mut units, mut boundaries) = merge::merged(graph, rules, cones, &mut prices);
+    Recomputer { graph, fusion: planner.fusion, pins: &pins, prices: &mut prices }.improve(&mut units, &mut boundaries);
 
     let mut distinct = Vec::new();
     let mut known = FxHashMap::default();

@@ -2,7 +2,7 @@
 //! dense, and no node has more operands than a kernel can take.
 
 use super::dots::{self, Way};
-use super::{Fusion, MOST_TENSORS, factors, memory_order, resampling, scales, storage};
+use super::{Fusion, MOST_TENSORS, factors, memory_order, partial_sums, resampling, scales, storage};
 use crate::analysis::cost::Rates;
 use crate::graph::{Expr, Graph, Node, NodeId, Op};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -28,6 +28,8 @@ pub(in crate::schedule) fn prepared(source: &Graph, fusion: &Fusion, rates: &Rat
     let source = expanded.as_ref().unwrap_or(source);
     let reordered = is_free.then(|| memory_order::in_memory_order(source)).flatten();
     let source = reordered.as_ref().unwrap_or(source);
+    let summed = is_free.then(|| partial_sums::in_two_steps(source, rates)).flatten();
+    let source = summed.as_ref().unwrap_or(source);
     let mut graph = source.clone();
     let mut fused_dots = BTreeSet::new();
     let mut in_chains = FxHashMap::default();

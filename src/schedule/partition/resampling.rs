@@ -1,4 +1,4 @@
-//! Turns a gather into views, where its indices are known, and are few or advance at an even pace as in resampling.
+//! Turns a gather into views, where its indices are known, and are few, or go round or advance at an even pace.
 //!
 //! The index is then a formula of the position. It needs no load and no check, and shows which elements neighbours share.
 
@@ -13,6 +13,8 @@ const MOST_PICKS: usize = 4;
 enum Pattern {
     Picks(Vec<i64>),
     Even(Pace),
+    /// Round and round the whole axis, from this position on.
+    Cyclic(i64),
 }
 
 /// Position `i` reads element `(step * i + start) / period` of a stretch of the axis, or the nearest one in it.
@@ -42,6 +44,7 @@ pub(super) fn as_views(source: &Graph) -> Option<Graph> {
     let graph = rewritten(source, |graph, id, node| match (&patterns[id.index()], roundings.remove(&id)) {
         (Some(Pattern::Picks(positions)), _) => picked(graph, node, positions),
         (Some(Pattern::Even(pace)), _) => resampled(graph, node, *pace),
+        (Some(Pattern::Cyclic(start)), _) => cycled(graph, node, *start),
         (None, Some(op)) => push(graph, Node { op, operands: Vec::new(), ..node }),
         (None, None) => push(graph, node),
     });
@@ -80,6 +83,12 @@ fn pattern_of(graph: &Graph, node: &Node, tables: &mut Tables) -> Option<Pattern
     if (2..=MOST_PICKS).contains(&positions.len()) && positions.iter().all(|it| (0..extent).contains(it)) {
         return Some(Pattern::Picks(positions));
     }
+    let start = *positions.first()?;
+    let is_cyclic =
+        extent > 0 && (start..).zip(&positions).all(|(count, &position)| position == count.rem_euclid(extent));
+    if is_cyclic && !positions.is_sorted() {
+        return Some(Pattern::Cyclic(start));
+    }
     Pace::of(&positions, extent).map(Pattern::Even)
 }
 
@@ -94,6 +103,20 @@ fn picked(graph: &mut Graph, node: Node, positions: &[i64]) -> NodeId {
     };
     let operands = positions.iter().map(slice).collect();
     push(graph, Node { op: Op::Concat { axis }, operands, ..node })
+}
+
+/// Lays the axis end to end as often as needed, and takes a slice from `start` on.
+fn cycled(graph: &mut Graph, node: Node, start: i64) -> NodeId {
+    let Op::IndirectLoad { axis } = node.op else { unreachable!("only a gather has a pattern") };
+    let extent = graph[node.operands[0]].shape[axis].clone();
+    let rounds = (&node.shape[axis] + start).ceil_div(&extent);
+    let with_axis = |sizes: &[Expr]| [&node.shape[..axis], sizes, &node.shape[axis + 1..]].concat();
+    let once = view(graph, &node, Op::Reshape, node.operands[0], with_axis(&[Expr::ONE, extent.clone()]));
+    let repeated = view(graph, &node, Op::Broadcast, once, with_axis(&[rounds.clone(), extent.clone()]));
+    let joined = view(graph, &node, Op::Reshape, repeated, with_axis(&[rounds * extent]));
+    let rank = node.shape.len();
+    let starts = (0..rank).map(|other| Expr::from(if other == axis { start } else { 0 })).collect();
+    push(graph, Node { op: Op::Slice { starts, steps: vec![1; rank] }, operands: vec![joined], ..node })
 }
 
 impl Pace {

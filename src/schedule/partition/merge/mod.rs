@@ -262,8 +262,10 @@ impl Merger<'_, '_> {
         let mut both = self.union(into, from)?;
         let sides = [self.clusters[into].side(), self.clusters[from].side()];
         both.unit.form = judged(self.graph, sides, &both.unit, relation, self.prices)?;
-        let updates: Vec<_> =
-            self.read_inside(&both.cones, Anchor::InPlace).map(|new| (new, self.whole_updates[&new])).collect();
+        let members = &both.unit.members;
+        let waits_inside = |id: &NodeId| self.graph[*id].after.iter().any(|it| members.binary_search(it).is_ok());
+        let shared = self.read_inside(&both.cones, Anchor::InPlace).chain(members.iter().copied().filter(waits_inside));
+        let updates: Vec<_> = shared.filter_map(|new| Some((new, *self.whole_updates.get(&new)?))).collect();
         let rates = &self.prices.rates;
         if !updates.is_empty() && !overwriting::is_safe(self.graph, &both.unit, &updates, self.rules.fusion, rates) {
             return Err(Boundary::InPlace);
@@ -328,23 +330,37 @@ impl Merger<'_, '_> {
         if self.read_inside(&cones, Anchor::InPlace).any(|new| multiplies || !self.whole_updates.contains_key(&new)) {
             return Err(Boundary::InPlace);
         }
-        if parts().flat_map(|part| &part.after).any(inside) {
+        let members = joined(parts().map(|part| &part.unit.members));
+        let may_stay = |id: &NodeId| {
+            let mut edges = self.graph[*id].after.iter().filter(|earlier| inside(earlier));
+            edges.all(|&earlier| !multiplies && self.both_read_the_old_value(*id, earlier))
+        };
+        if !members.iter().all(may_stay) {
             return Err(Boundary::ControlEdge);
         }
 
-        let members = joined(parts().map(|part| &part.unit.members));
         let stored = self.still_needed(joined(parts().map(|part| &part.unit.stored)), &cones);
         let mut all = Cluster {
             size: members.len() + parts().map(|part| part.size - part.unit.members.len()).sum::<usize>(),
             unit: Unit { members, stored, form: Form::Flat },
             cones,
             reads: joined(parts().map(|part| &part.reads)).into_iter().filter(|node| !inside(node)).collect(),
-            after: joined(parts().map(|part| &part.after)),
+            after: joined(parts().map(|part| &part.after)).into_iter().filter(|node| !inside(node)).collect(),
             level: 0,
             ceiling: parts().map(|part| part.ceiling).min().unwrap_or(usize::MAX),
         };
         all.level = self.level_of(&all);
         Ok(all)
+    }
+
+    /// Whether `update` replaces an input that it reads, as does the cone of `earlier`. One load may then serve both.
+    fn both_read_the_old_value(&self, update: NodeId, earlier: NodeId) -> bool {
+        let Some(old) = self.whole_updates.get(&update) else { return false };
+        let reads_it = |root: NodeId| {
+            let found = self.cones.binary_search_by_key(&root, |cone| cone.root);
+            found.is_ok_and(|at| self.cones[at].reads.contains(old))
+        };
+        reads_it(update) && reads_it(earlier)
     }
 
     /// Those of `roots` that are pinned, or that have readers beside `cones`.
