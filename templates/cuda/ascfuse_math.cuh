@@ -107,14 +107,18 @@ ASCFUSE_INLINE void atomic_sum(int64_t *at, int64_t value) {
 }
 ASCFUSE_INLINE void atomic_max(int32_t *at, int32_t value) { atomicMax(at, value); }
 ASCFUSE_INLINE void atomic_min(int32_t *at, int32_t value) { atomicMin(at, value); }
+// Without a sign, floats rise with their bits as signed integers. With one, they fall with their bits as unsigned ones.
+// NaN is given the bits that win both ways.
 template <bool is_max> ASCFUSE_INLINE void atomic_extreme(float *at, float value) {
-    int32_t *word = reinterpret_cast<int32_t *>(at);
-    for (int32_t seen = *word;;) {
-        const float old = bits_as<float>(seen);
-        const int32_t wanted = bits_as<int32_t>(is_max ? maximum(old, value) : minimum(old, value));
-        const int32_t found = wanted == seen ? seen : atomicCAS(word, seen, wanted);
-        if (found == seen) return;
-        seen = found;
+    const float old = *at;
+    const int32_t bits = value == value ? bits_as<int32_t>(value) : is_max ? 0x7FFFFFFF : -1;
+    if (old != old || (is_max ? old > value : old < value)) return;
+    int32_t *as_signed = reinterpret_cast<int32_t *>(at);
+    uint32_t *as_unsigned = reinterpret_cast<uint32_t *>(at);
+    if (bits >= 0) {
+        is_max ? atomicMax(as_signed, bits) : atomicMin(as_signed, bits);
+    } else {
+        is_max ? atomicMin(as_unsigned, uint32_t(bits)) : atomicMax(as_unsigned, uint32_t(bits));
     }
 }
 ASCFUSE_INLINE void atomic_max(float *at, float value) { atomic_extreme<true>(at, value); }

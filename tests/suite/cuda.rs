@@ -26,7 +26,7 @@ fn cases() -> Vec<(Graph, Vec<Case>)> {
 }
 
 /// On one multiprocessor, small tensors get the schedules of large ones.
-fn compile(graph: &Graph) -> Compiled {
+pub fn compile(graph: &Graph) -> Compiled {
     compile_for(graph, 1)
 }
 
@@ -36,7 +36,7 @@ fn compile_for(graph: &Graph, cores: u64) -> Compiled {
     ascfuse::compile(graph, &options).unwrap()
 }
 
-fn assert_right(graph: &Graph, compiled: &Compiled, sizes: &[&Dims]) {
+pub fn assert_right(graph: &Graph, compiled: &Compiled, sizes: &[&Dims]) {
     let mut session = compiled.load(&RunOptions::default()).unwrap();
     for dims in sizes {
         let bound = graph.bind(dims).unwrap();
@@ -121,7 +121,7 @@ fn division_and_softmax_keep_zeros_infinities_and_nan() {
     assert!(comparison.passed(), "{comparison}");
 }
 
-fn named(name: &str, dims: &[(&str, i64)]) -> Graph {
+pub fn named(name: &str, dims: &[(&str, i64)]) -> Graph {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(name);
     let dims: Dims = dims.iter().map(|&(name, size)| (name.to_owned(), size)).collect();
     Graph::load(path, &LoadOptions::default()).unwrap().bind(&dims).unwrap()

@@ -5,6 +5,7 @@ mod bundles;
 mod cli;
 mod constant_work;
 mod cuda;
+mod cuda_plans;
 mod cuda_products;
 mod doubles;
 mod front_end;

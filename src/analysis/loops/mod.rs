@@ -13,6 +13,7 @@ mod attention;
 mod axes;
 mod axis_set;
 mod build;
+mod chunks;
 mod clamp;
 mod deal;
 mod extremes;

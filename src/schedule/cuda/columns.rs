@@ -7,7 +7,7 @@ use super::sizes::{SizeTable, power_of_two};
 use super::{Access, AccessMode, Body, Grid, Pass, Problem, Reduce, Residence, SizeTest, Skeleton, Variant};
 use crate::analysis::loops::{Reducer, Value, ValueId, ValueOp};
 use crate::graph::Expr;
-use crate::target::cuda::{Cuda, VECTOR_BYTES, WARP};
+use crate::target::cuda::{BYTES_PER_US, Cuda, LAUNCH_US, LINE_BYTES, MEMORY_LATENCY_US, VECTOR_BYTES, WARP};
 
 /// The fewest neighbours whose vectors fill a cache line.
 const LEAST_WIDTH: i64 = 8;
@@ -87,9 +87,19 @@ fn streamed(gpu: &Cuda, mut packed: Packed) -> Variant {
     } else {
         overfills * (WARP - gpu.column_width) + gpu.column_width
     };
-    let teams = sizes.power_of_two("teams", vectors.at_most(width).at_least(alone.at_most(1) * THREADS));
-    let team = sizes.name("team", Expr::from(THREADS).floor_div(&teams));
-    let parts = reduce::parts(&mut sizes, filling, &vectors.ceil_div(&teams), &length.floor_div(&team * body.slots));
+    let mut teams = sizes.power_of_two("teams", vectors.at_most(width).at_least(alone.at_most(1) * THREADS));
+    let mut team = sizes.name("team", Expr::from(THREADS).floor_div(&teams));
+    let mut parts =
+        reduce::parts(&mut sizes, filling, &vectors.ceil_div(&teams), &length.floor_div(&team * body.slots));
+    if let [Some(vectors), Some(length), Some(usual_teams @ LEAST_WIDTH..=WARP), Some(usual_parts)] =
+        [&vectors, &length, &teams, &parts].map(Expr::as_const)
+    {
+        let dealing = Dealing { gpu, vectors, length, slots: body.slots, slot_bytes: body.slot_bytes(), resident };
+        // Further passes would each be a launch too.
+        let most_parts = if passes.len() == 1 { 2 * usual_parts + 6 } else { usual_parts };
+        let (best_teams, best_parts) = dealing.best((usual_teams, usual_parts), most_parts);
+        [teams, team, parts] = [best_teams, THREADS / best_teams, best_parts].map(Expr::from);
+    }
     let reduce = Reduce {
         columns: true,
         team,
@@ -101,6 +111,40 @@ fn streamed(gpu: &Cuda, mut packed: Packed) -> Variant {
         stages: Vec::new(),
     };
     variant(packed, sizes, reduce, (THREADS, resident))
+}
+
+/// Columns of a fixed size, to be dealt over the multiprocessors. A few blocks beyond a whole wave take another.
+struct Dealing<'a> {
+    gpu: &'a Cuda,
+    vectors: i64,
+    length: i64,
+    slots: i64,
+    slot_bytes: i64,
+    /// The blocks that a multiprocessor holds.
+    resident: i64,
+}
+
+impl Dealing<'_> {
+    /// The teams of a block, and the blocks that share them: the `usual` ones, unless others are clearly faster.
+    fn best(&self, usual: (i64, i64), most_parts: i64) -> (i64, i64) {
+        const CLEAR_GAIN: f64 = 1.12;
+        let widths = [WARP, WARP / 2, LEAST_WIDTH].into_iter().filter(|teams| teams * self.slot_bytes >= LINE_BYTES);
+        let others = widths.flat_map(|teams| (1..=most_parts).map(move |parts| (teams, parts)));
+        let best = others.min_by(|&a, &b| self.us(a).total_cmp(&self.us(b)));
+        best.filter(|&best| CLEAR_GAIN * self.us(best) < self.us(usual)).unwrap_or(usual)
+    }
+
+    /// On the multiprocessor with the most blocks.
+    fn us(&self, (teams, parts): (i64, i64)) -> f64 {
+        /// To start, and for the teams to meet.
+        const FURTHER_STEPS: f64 = 1.5;
+        let multiprocessors = self.gpu.multiprocessors as f64;
+        let blocks = ((self.vectors as f64 / teams as f64).ceil() * parts as f64 / multiprocessors).ceil();
+        let waves = (blocks / self.resident as f64).ceil();
+        let steps = (self.length as f64 / (THREADS / teams * self.slots * parts) as f64).ceil() + FURTHER_STEPS;
+        let step_us = (THREADS * self.slots * self.slot_bytes) as f64 * multiprocessors / BYTES_PER_US;
+        steps * (blocks * step_us + waves * MEMORY_LATENCY_US) + if parts > 1 { LAUNCH_US } else { 0.0 }
+    }
 }
 
 /// Whether a thread would spill the 64 registers that it usually has. Each lane has a column's states and weights.

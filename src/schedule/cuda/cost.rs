@@ -8,21 +8,22 @@ use super::reduce::{POSITION, ROW};
 use super::sizes::Known;
 use super::{Access, AccessMode, Job, Joint, Problem, Residence, Schedule, Sharing, Skeleton, Variant};
 use crate::analysis::loops::{Arg, ArgId, AxisSet, ValueId, ValueOp, axes_in};
-use crate::graph::Expr;
 use crate::graph::expr::Atom;
+use crate::graph::{BinaryOp, Expr, UnaryOp};
 use crate::target::cuda::{self as hardware, Cuda, WARP};
 use rustc_hash::FxHashSet;
 
 /// A division by a constant or by a size of the launch is a multiplication and a few shifts.
 const DIVISION_INSTRUCTIONS: f64 = 3.0;
-/// The longest of the short forms, which is that of erf.
-const COARSE_INSTRUCTIONS: f64 = 12.0;
 /// To wrap an index, test it and report it.
 const CHECK_INSTRUCTIONS: f64 = 5.0;
 /// To place a slot and test it against the end of its axis.
 const SLOT_INSTRUCTIONS: f64 = 6.0;
-/// What a multiprocessor spends on writing one sector to L2. This is a round figure, not a measurement.
-const SECTOR_CYCLES: f64 = 2.0;
+/// What a multiprocessor spends on writing part of a sector to L2, where the same thread soon writes the rest, as in
+/// a patch. This is a round figure, not a measurement.
+const NEAR_SECTOR_CYCLES: f64 = 2.0;
+/// The same where other blocks write the rest, as measured on stores down the columns of a large matrix.
+const FAR_SECTOR_CYCLES: f64 = 3.5;
 /// To find a thread's place in the grid.
 const THREAD_INSTRUCTIONS: f64 = 16.0;
 
@@ -162,7 +163,15 @@ impl<'a> Work<'a> {
     fn add(&mut self, variant: &Variant, sharing: Sharing, known: &Known) {
         let counts = Counts::new(variant, known);
         self.add_grid(variant, sharing, known, &counts);
+        let earlier = std::mem::replace(&mut self.touched, vec![0.0; self.args.len()]);
         self.add_values(variant, known, &counts);
+        for ((touched, earlier), arg) in self.touched.iter_mut().zip(earlier).zip(self.args) {
+            let size = known.value(&arg.elements) as f64 * arg.dtype.bytes() as f64;
+            // Loops side by side pass over a tensor at different times, so only a small one is still in L2.
+            let is_cached = sharing == Sharing::InTurn || size <= hardware::KEPT_L2_BYTES as f64;
+            let both = earlier + touched.min(size);
+            *touched = if is_cached { both.min(size) } else { both };
+        }
         let waits = waits(variant, &counts);
         self.waits = if sharing == Sharing::InTurn { self.waits + waits } else { self.waits.max(waits) };
     }
@@ -232,15 +241,17 @@ impl<'a> Work<'a> {
             // Lane by lane, each sector is written in parts, and every part goes on to L2.
             let passages = if access.form == AccessMode::Lanes { 2.0 } else { 1.0 };
             let bytes = self.add_access(store.arg, access, &store.offset, times, passages, &footprint);
-            // A patch may leave gaps between its threads' stores, and L2 takes a sector at a time however full it is.
-            if self.bases.is_some() {
-                let width = if let AccessMode::InRun(run) = &access.form { run.width } else { 1 };
-                let useful = times * (width as usize * self.args[store.arg].dtype.bytes()) as f64;
-                self.requests += SECTOR_CYCLES * (bytes - useful).max(0.0) / hardware::SECTOR_BYTES as f64;
-            }
-        }
-        for (touched, arg) in self.touched.iter_mut().zip(self.args) {
-            *touched = touched.min(known.value(&arg.elements) as f64 * arg.dtype.bytes() as f64);
+            // L2 takes a sector at a time, however full it is.
+            let width = if let AccessMode::InRun(run) = &access.form { run.width } else { body.width };
+            let useful = times * (width as usize * self.args[store.arg].dtype.bytes()) as f64;
+            let warp = footprint.of(&access.form, &store.offset, self.args[store.arg].dtype);
+            let is_scattered = warp.is_some_and(|warp| warp.lines >= warp.instructions * WARP as f64);
+            let cycles = match self.bases {
+                Some(_) => NEAR_SECTOR_CYCLES,
+                None if is_scattered => FAR_SECTOR_CYCLES,
+                None => 0.0,
+            };
+            self.requests += cycles * (bytes - useful).max(0.0) / hardware::SECTOR_BYTES as f64;
         }
     }
 
@@ -281,7 +292,8 @@ impl<'a> Work<'a> {
 
     fn limits(&self) -> [f64; 4] {
         let multiprocessors = self.gpu.multiprocessors as f64;
-        let busy = self.blocks.clamp(1.0, multiprocessors);
+        // The multiprocessor with the most blocks ends last.
+        let busy = self.blocks.max(1.0) / (self.blocks / multiprocessors).ceil().max(1.0);
         let waves = (self.blocks / (multiprocessors * self.resident)).max(1.0);
         [
             (self.touched.iter().sum::<f64>() + self.fetched_again) / hardware::BYTES_PER_US,
@@ -324,7 +336,10 @@ fn waits(variant: &Variant, counts: &Counts) -> f64 {
 pub(super) fn weight(op: &ValueOp, is_coarse: bool) -> f64 {
     match op {
         ValueOp::Const(_) => 0.0,
-        ValueOp::Unary(op, _) if is_coarse => op.weight().min(COARSE_INSTRUCTIONS),
+        ValueOp::Unary(UnaryOp::Erf, _) if is_coarse => 12.0,
+        ValueOp::Unary(UnaryOp::Exp | UnaryOp::Sqrt, _) if !is_coarse => 8.0,
+        ValueOp::Unary(UnaryOp::Log | UnaryOp::Log2, _) => 22.0,
+        ValueOp::Binary(BinaryOp::Pow, ..) => 120.0,
         ValueOp::Unary(op, _) => op.weight(),
         ValueOp::Binary(op, ..) => op.weight(),
         ValueOp::Index { .. } => CHECK_INSTRUCTIONS,

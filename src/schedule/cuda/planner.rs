@@ -30,10 +30,13 @@ pub(crate) fn plan(kernel: &Kernel, ranges: &Ranges, gpu: &Cuda, strict_rounding
     let mut jobs = planner.matrix_jobs(&products)?;
     for nest in others.into_iter().map(Nest::without_short_loops) {
         match nest.outline() {
-            Outline::Flat => match planner.in_stages(&nest) {
-                Some(job) => jobs.push(job),
-                None => flat.push(nest),
-            },
+            Outline::Flat => {
+                let nest = reduce::with_whole_records(planner.problem(&nest)).unwrap_or(nest);
+                match planner.in_stages(&nest) {
+                    Some(job) => jobs.push(job),
+                    None => flat.push(nest),
+                }
+            }
             Outline::Siblings => jobs.push(planner.siblings(&nest)),
             Outline::AcrossRows => jobs.push(planner.across_rows(&nest)),
         }

@@ -33,6 +33,24 @@ pub(super) fn variants(problem: Problem) -> (Vec<Variant>, Variant) {
     }
 }
 
+/// The nest with one row for all the fields of a short record, such as a point's coordinates, where the terms of
+/// a reduction are such records. As columns, they would be too few for a warp to read side by side.
+pub(super) fn with_whole_records(problem: Problem) -> Option<Nest> {
+    const MOST_FIELDS: i64 = 4;
+    const FEWEST_RECORDS: i64 = 16;
+    let nest = problem.nest;
+    let bytes = contiguous_bytes(problem);
+    let axis = (0..bytes.len()).max_by_key(|&axis| bytes[axis]).filter(|&axis| bytes[axis] > 0)?;
+    let fields = nest.axes[axis].extent.as_const().filter(|&fields| fields <= MOST_FIELDS)?;
+    let is_long = !nest.positions(nest.reduced_axes()).never_exceeds(&FEWEST_RECORDS.into());
+    let follow_each_other = heavy_strides(problem)
+        .iter()
+        .filter(|(strides, _)| strides[axis].is(1))
+        .all(|(strides, _)| nest.outer_axes().iter().all(|other| other == axis || !strides[other].is(fields)));
+    let is_fit = nest.outer_axes().has(axis) && is_long && follow_each_other && !nest.scatters();
+    is_fit.then(|| nest.with_neighbours(axis, fields).normalised())?
+}
+
 /// The nest with as few passes as can be, for rows that are not held.
 pub(super) fn online(problem: Problem) -> Nest {
     if problem.strict_rounding {

@@ -16,6 +16,8 @@ use std::collections::BTreeSet;
 pub(super) const MOST_HOLDING_THREADS: i64 = 512;
 /// The longest row that a block can hold enough of to transpose.
 pub(super) const MOST_CROSSED: i64 = 2048;
+/// The bytes that a thread of 64 registers can have on their way, and still compute.
+const MOST_IN_FLIGHT: i64 = 144;
 const LIGHT_VALUES: usize = 20;
 /// Each reduction's room in shared memory: a state for every warp.
 const MEETING_BYTES: i64 = WARP * VECTOR_BYTES;
@@ -215,7 +217,11 @@ fn streamed(gpu: &Cuda, mut packed: Packed, splitting: Splitting) -> Variant {
         && body.nest.values.len() <= LIGHT_VALUES;
     let (threads, slots, resident) = match is_light {
         true => (gpu.row_threads, (gpu.loop_slots / 2).max(1), 2 * gpu.resident_threads),
-        false => (gpu.loop_threads, gpu.loop_slots, gpu.resident_threads),
+        false if body.slot_bytes() > MOST_IN_FLIGHT => (gpu.loop_threads, 1, gpu.resident_threads / 2),
+        false => {
+            let slots = gpu.loop_slots.min(MOST_IN_FLIGHT / body.slot_bytes().max(1));
+            (gpu.loop_threads, slots, gpu.resident_threads)
+        }
     };
     if !body.shift.is(0) {
         // A long row starts its vectors on a cache line, so that no two warps share one.
