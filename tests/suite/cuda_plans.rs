@@ -103,3 +103,11 @@ fn the_first_of_long_rows_are_sifted_with_their_ties_infinities_and_nan() {
         assert!(comparison.passed(), "{comparison}");
     }
 }
+
+#[test]
+fn a_sum_over_two_layouts_is_taken_in_chunks_that_can_be_transposed() {
+    let graph = named("cuda/inner_product_with_transpose.json", &[("R", 200), ("C", 120)]);
+    let compiled = compile(&graph);
+    assert!(compiled.files()[0].text.contains("rows_crossed"));
+    assert_right(&graph, &compiled, &[&Dims::new()]);
+}

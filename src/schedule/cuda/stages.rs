@@ -82,14 +82,14 @@ impl SkeletonSearch<'_> {
         nest.staged_in_chunks(axis, length, self.next_arg())
     }
 
-    /// The reduced axis along which some large tensors lie, if others lie across the rows and those are too long for
-    /// a block to transpose. One kind or the other would then move a sector for each element.
+    /// The reduced axis along which some large tensors lie, if others lie along another axis and the rows are too long
+    /// for a block to transpose. One kind or the other would then move a sector for each element.
     fn axis_to_cut(&self, nest: &Nest) -> Option<usize> {
         let bytes = contiguous_bytes(self.problem(nest));
         let is_long = Expr::from(MOST_CROSSED + 1).never_exceeds(&nest.positions(nest.reduced_axes()));
-        let is_crossed = nest.outer_axes().iter().any(|axis| bytes[axis] > 0);
-        let along = nest.reduced_axes().iter().max_by_key(|&axis| bytes[axis]);
-        along.filter(|&axis| is_long && is_crossed && bytes[axis] > 0)
+        let along = nest.reduced_axes().iter().max_by_key(|&axis| bytes[axis]).filter(|&axis| bytes[axis] > 0)?;
+        let is_crossed = nest.all_axes().iter().any(|axis| axis != along && bytes[axis] > 0);
+        (is_long && is_crossed).then_some(along)
     }
 
     fn is_always_held(&self, nest: &Nest) -> bool {
