@@ -236,3 +236,12 @@ def test_a_result_of_another_shape_than_was_traced_is_an_error():
     shorter.register_fake(torch.empty_like)
     with pytest.raises(ascfuse.InputError, match=r"traced the shape \[4\], but it gave \[1\]"):
         compiled(lambda x: shorter(x) + 1, **CUDA)(torch.ones(4))
+
+
+def test_logsumexp_takes_one_pass_and_keeps_infinities(plans):
+    x = torch.randn(5, 40_000)
+    x[1] = -torch.inf
+    x[2, 7] = torch.inf
+    x[3, 9] = torch.nan
+    assert_same(compiled(lambda x: x.logsumexp(-1), **CUDA)(x), x.logsumexp(-1))
+    assert "passes: 1" in plans()[0]["kernels"][0]["variants"][0]["tiling"][0]

@@ -12,7 +12,7 @@ const MOST_PICKED: i64 = 12;
 /// A row up to this long stays in registers, where it is cheaper to strike each pick out of it than to compare with it.
 const SHORT_ROW: i64 = 512;
 /// A row of this length is read from memory again for each pick.
-const LONG_ROW: i64 = 32_768;
+const LONG_ROW: i64 = 16_385;
 /// Moves the position of a NaN before or after all others.
 const NAN_SHIFT: i64 = 1 << 30;
 

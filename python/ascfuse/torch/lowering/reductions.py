@@ -91,6 +91,16 @@ def distances(call: Call, a: Term, b: Term, p: Number, _: int | None = None) -> 
     return sums if p == 1 else sums.op("sqrt")
 
 
+@lowers(aten.logsumexp.default)
+def log_sum_exp(call: Call, x: Term, dim: Dims, keepdim: bool = False) -> Term:
+    """PyTorch's rule mends an infinite maximum before it subtracts that, which keeps the sum out of the same pass."""
+    x = x.cast(call.dtype).widened()
+    axes = axes_of(x, dim)
+    peak = x.reduce("reduce_max", axes)
+    total = (x - peak).op("exp").reduce("reduce_sum", axes)
+    return peak.op("is_inf").select(peak, peak + total.op("log"))
+
+
 # A log-softmax is decomposed instead, so that a backward pass can recompute it from its rows' maxima and sums.
 @lowers(aten._softmax)
 def softmax(call: Call, x: Term, dim: int, half_to_float: bool) -> Term:
