@@ -3,12 +3,14 @@
 //! Registers share those by working on several rows at once. Where a window moves along the innermost axis alone, such
 //! a row is a single element. Planes share them as [shifts](super::shifts), along an outer axis.
 
+use super::maxima::with_bare_taps;
 use super::{Subject, Sums};
 use crate::analysis::loops::{
     Arg, AxisSet, Grouping, Guard, Nest, NestBuilder, Outline, Reducer, Strides, Value, ValueId, ValueOp,
 };
 use crate::graph::{BinaryOp, DType, Expr};
 use crate::target::ascend::Ascend;
+use std::ops::Range;
 
 /// Loads that lie more rows apart than this share too little of a tile.
 const FARTHEST_ROW: i64 = 32;
@@ -25,6 +27,8 @@ const FREE_BESIDE_LONG_SUMS: i64 = 24;
 /// More rows at once save few further loads, and lengthen the code.
 const MOST_ROWS: i64 = 14;
 const MOST_ROWS_WRITTEN_OUT: i64 = 8;
+/// Each block of rows that has a nest of its own takes code of its own.
+const MOST_OWN_NESTS: i64 = 3;
 
 /// How a nest slides.
 #[derive(Clone, Copy)]
@@ -38,6 +42,8 @@ struct Slide {
 struct Written {
     nest: Nest,
     most_rows: i64,
+    /// Blocks that have a nest each, in place of a loop over blocks of at most `most_rows`.
+    own_blocks: Option<Vec<Range<i64>>>,
     interleaves_sums: bool,
 }
 
@@ -92,7 +98,7 @@ impl Slide {
         };
         let loads: Vec<_> = nest.values.iter().filter_map(load).filter(|(_, map)| map.irregular.is(0)).collect();
         // Among the axes that a load walks, counted from the innermost.
-        let among = |levels: std::ops::Range<usize>| {
+        let among = |levels: Range<usize>| {
             loads.iter().find_map(|(arg, map)| {
                 let in_step = loads.iter().filter(|(other, walk)| other == arg && walk.strides == map.strides);
                 let bases: Vec<&Expr> = in_step.map(|(_, walk)| &walk.base).collect();
@@ -125,11 +131,24 @@ impl Slide {
         let of_one = count(&nest, is_reduction);
         let of_each_further = (count(&nest.with_neighbours(self.axis, 2), is_reduction) - of_one).max(1);
         (2 * of_each_further <= of_one).then_some(())?;
-        // Rows of padding take no register, so the whole axis may fit where a block of its length does not.
-        let fits = |rows: &i64| count(&nest.with_neighbours(self.axis, *rows), is_reduction) <= FREE_REGISTERS;
-        let whole = nest.axes[self.axis].extent.as_const().filter(|&rows| rows <= FREE_REGISTERS).filter(fits);
-        let most_rows = whole.unwrap_or(1 + (FREE_REGISTERS - of_one) / of_each_further);
-        Some(Written { nest, most_rows, interleaves_sums: false })
+        let most_rows = 1 + (FREE_REGISTERS - of_one) / of_each_further;
+        let own_blocks = self.fewer_blocks(&nest, most_rows);
+        Some(Written { nest, most_rows, own_blocks, interleaves_sums: false })
+    }
+
+    /// Rows of padding take no register, so a block that knows its place can hold more than `most_rows`. The fewer the
+    /// blocks, the fewer the input rows that two of them reduce.
+    fn fewer_blocks(self, nest: &Nest, most_rows: i64) -> Option<Vec<Range<i64>>> {
+        let extent = nest.axes[self.axis].extent.as_const()?;
+        let fits = |rows: &Range<i64>| count(&self.of_one_block(nest, rows), is_reduction) <= FREE_REGISTERS;
+        let is_promising = |&blocks: &i64| blocks * most_rows.max(1) < extent && extent <= blocks * FREE_REGISTERS;
+        let cut =
+            |blocks: i64| (0..blocks).map(|at| at * extent / blocks..(at + 1) * extent / blocks).collect::<Vec<_>>();
+        (1..=MOST_OWN_NESTS).filter(is_promising).map(cut).find(|blocks| blocks.iter().all(fits))
+    }
+
+    fn of_one_block(self, nest: &Nest, rows: &Range<i64>) -> Nest {
+        nest.in_blocks(self.axis, &rows.start.into(), Expr::ONE, rows.end - rows.start)
     }
 
     /// For any other window: a column's taps are written out, and what is left of a reduction goes across the columns.
@@ -150,12 +169,18 @@ impl Slide {
             // What is loaded after the reductions takes no register from them.
             _ => ((free + 1) / reductions).min(MOST_ROWS),
         };
-        Some(Written { nest, most_rows, interleaves_sums })
+        Some(Written { nest, most_rows, own_blocks: None, interleaves_sums })
     }
 
     /// A nest whose every position computes several rows, and one for any rows that are left over. Each comes with
     /// its number of rows.
     fn in_blocks_of_rows(self, written: &Written) -> Option<Vec<(Nest, i64)>> {
+        if let Some(blocks) = &written.own_blocks {
+            let part = |rows: &Range<i64>| {
+                Some((self.tidied(&self.of_one_block(&written.nest, rows)).normalised()?, rows.end - rows.start))
+            };
+            return Some(blocks.iter().filter_map(part).collect());
+        }
         let most = Some(written.most_rows).filter(|&most| most > 1)?;
         let extent = &written.nest.axes[self.axis].extent;
         let balanced = |extent: i64| (extent - 1) / ((extent - 1) / most + 1) + 1;
@@ -178,7 +203,7 @@ impl Slide {
     /// The nest with one guard for all the rows that leave the tensor in the same block, and with its taps widened
     /// before they are padded. Both let taps share gathers. A sum that is only clamped is rounded once, afterwards.
     fn tidied(self, nest: &Nest) -> Nest {
-        nest.rebuilt(|builder, id, copies| match nest.values[id].op {
+        let tidied = nest.rebuilt(|builder, id, copies| match nest.values[id].op {
             ValueOp::Inside(ref guard) => Some(builder.add(ValueOp::Inside(self.of_blocks(nest, guard)?), DType::Bool)),
             ValueOp::Cast(narrow) if nest.values[narrow].dtype.is_half() => Some(widened(builder, copies[narrow])),
             ValueOp::Cast(wide) if nest.values[id].dtype.is_half() => {
@@ -187,7 +212,8 @@ impl Slide {
                 Some(builder.cast(unrounded, dtype))
             }
             _ => None,
-        })
+        });
+        with_bare_taps(&tidied)
     }
 
     /// The same condition on the number of the block, if nothing else bears on it.

@@ -15,6 +15,7 @@ mod axis_set;
 mod build;
 mod chunks;
 mod clamp;
+mod coarse;
 mod deal;
 mod extremes;
 mod last_pass;

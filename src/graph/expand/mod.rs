@@ -11,6 +11,8 @@ mod sort;
 mod top_k;
 mod windows;
 
+pub(crate) use top_k::SHORT_ROW;
+
 use super::error::Result;
 use super::{Builder, DType, Expr, Graph, LibraryCall, Node, NodeId, Op, Ranges, ReduceOp, Value};
 use rustc_hash::FxHashSet;
@@ -39,6 +41,8 @@ pub(crate) struct Abilities {
     pub most_weights_held: i64,
     /// Whether it takes a large pooling window an axis at a time by itself, if that is one reduction.
     pub separates_windows: bool,
+    /// Up to this length, a top-k strikes each pick out of its row.
+    pub longest_struck_row: i64,
 }
 
 impl Abilities {
@@ -50,6 +54,7 @@ impl Abilities {
         compares_i64: false,
         most_weights_held: i64::MAX,
         separates_windows: false,
+        longest_struck_row: SHORT_ROW,
     };
 }
 

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 
 const MOST_PICKED: i64 = 12;
 /// A row up to this long stays in registers, where it is cheaper to strike each pick out of it than to compare with it.
-const SHORT_ROW: i64 = 512;
+pub(crate) const SHORT_ROW: i64 = 512;
 /// A row of this length is read from memory again for each pick.
 const LONG_ROW: i64 = 16_385;
 /// Moves the position of a NaN before or after all others.
@@ -89,7 +89,7 @@ fn picked(b: &mut Builder, site: &Site, x: Value, axis: usize, count: i64, is_fa
     let all = ordered(b, x, axis, is_falling)?;
     let slots = positions(b, &count.into(), axis, b.rank(x))?;
     let slots = b.stretch(slots, &resized(b.shape(x), axis, &count.into()))?;
-    let is_short = site.ranges.prove(&b.dim(x, axis), &SHORT_ROW.into());
+    let is_short = site.ranges.prove(&b.dim(x, axis), &site.target.longest_struck_row.into());
     let mut left = all;
     let mut latest = next(b, all, None, axis, is_falling)?;
     let mut found = latest.element;

@@ -5,6 +5,7 @@ use crate::analysis::ascend::{
 };
 use crate::analysis::cost::{Assumed, DotRates, Rates};
 use crate::analysis::loops::{Label, Nest};
+use crate::graph::expand::SHORT_ROW;
 use crate::graph::expand::{Abilities, ScannedAxes};
 use crate::graph::{DType, Ranges};
 use crate::schedule::{Backend, Dimensions, Failure, Kernel, KernelSettings, Room, VariantReport};
@@ -40,6 +41,12 @@ pub(crate) fn rates(device: &Ascend) -> Rates {
             // Rows that share their taps keep as many of those in registers as there are weights.
             most_weights_held: if device.has_registers() { 12 } else { i64::MAX },
             separates_windows: true,
+            // Such picks can be ranked in one pass, while a row for each lane fits in UB.
+            longest_struck_row: if device.has_registers() {
+                (device.ub_bytes as i64 / (4 * LANES)).max(SHORT_ROW)
+            } else {
+                SHORT_ROW
+            },
         },
         skinny_lines: None,
         dots: device.has_simt().then(|| DotRates {
@@ -48,6 +55,16 @@ pub(crate) fn rates(device: &Ascend) -> Rates {
                 / (2.0 * (costs.simt_access + costs.simt_line)),
         }),
     }
+}
+
+/// The kernel as the vector unit computes it.
+fn prepared(kernel: &Kernel, settings: &KernelSettings) -> Kernel {
+    let mut kernel = kernel.unrolled();
+    if !settings.strict_rounding && !kernel.multiplies {
+        kernel.nests = kernel.nests.iter().map(ascend::with_short_gates).collect();
+        kernel.apart = kernel.apart.and_then(|apart| apart.with_nests(|nest| Some(ascend::with_short_gates(nest))));
+    }
+    kernel
 }
 
 impl AscendBackend<'_> {
@@ -86,7 +103,7 @@ impl Backend for AscendBackend<'_> {
             return Err(Failure::NoSkeleton(need));
         }
         // The symbols stay, since they bar methods that fixed sizes would allow.
-        let Kernel { nests, args, .. } = kernel.unrolled();
+        let Kernel { nests, args, .. } = prepared(kernel, settings);
         let wishes = self.wishes(settings, sizes.ranges);
         let estimate = ascend::estimate(&Work { nests, args, apart: None }, sizes, self.device, &wishes);
         estimate.ok_or_else(|| Failure::NoRoom { what: "its smallest tile".to_owned(), room: Room::UnifiedBuffer })
@@ -116,7 +133,7 @@ impl Backend for AscendBackend<'_> {
         settings: &KernelSettings,
     ) -> Result<Self::Schedule, Failure> {
         super::schedule(
-            &kernel.unrolled(),
+            &prepared(kernel, settings),
             &dims.names,
             self.device,
             &self.wishes(settings, &dims.ranges),

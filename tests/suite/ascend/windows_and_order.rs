@@ -127,3 +127,57 @@ fn leaders_of_a_row_keep_the_order_of_ties_zeros_and_nan() {
         }
     }
 }
+
+#[test]
+fn a_relu_before_a_large_pooling_window_is_taken_once_for_each_row() {
+    let inputs = json!([{"name": "x", "dtype": "f16", "shape": [1, 5, 38, 38]}]);
+    let call = json!({"op": "MaxPool", "attributes": {"kernel_shape": [13, 13], "pads": [6, 6, 6, 6]}});
+    let nodes = json!([
+        {"name": "lowered", "op": "sub", "inputs": ["x", 2.0]},
+        {"name": "active", "op": "relu", "inputs": ["lowered"]},
+        {"name": "y", "op": "library", "inputs": ["active"], "call": call},
+    ]);
+    let graph = graph(inputs, nodes, &["y"]);
+    assert_right(&graph, PAIRS);
+    let estimate = on_one_core(&graph, PAIRS).plan().kernels[0].variants[0].estimated_us.unwrap();
+    // A ReLU for each tap, or three blocks of rows, would take more.
+    assert!(estimate < 6.3, "{estimate}");
+}
+
+#[test]
+fn rows_of_f32_are_ranked_while_one_for_each_lane_fits() {
+    let results = json!([{"dtype": "f32", "shape": [64, 12]}, {"dtype": "i64", "shape": [64, 12]}]);
+    let nodes = json!([
+        {"name": "k", "op": "constant", "inputs": [], "dtype": "i64", "values": [12]},
+        {"name": "best", "op": "library", "inputs": ["x", "k"], "call": {"op": "TopK", "results": results}},
+        {"name": "places", "op": "library_result", "inputs": ["best"], "index": 1},
+    ]);
+    let inputs = json!([{"name": "x", "dtype": "f32", "shape": [64, 768]}]);
+    assert_right(&graph(inputs, nodes, &["best", "places"]), LEADERS);
+}
+
+#[test]
+fn short_gates_round_every_16_bit_float_as_well_as_the_long_ones() {
+    for (dtype, fraction_bits, least_exponent) in [("f16", 10, -14), ("bf16", 7, -126)] {
+        let nodes = json!([
+            {"name": "gelu", "op": "gelu", "inputs": ["x"]},
+            {"name": "silu", "op": "silu", "inputs": ["x"]},
+        ]);
+        let graph = graph(json!([{"name": "x", "dtype": dtype, "shape": [1 << 16]}]), nodes, &["gelu", "silu"]);
+        let compiled = on_one_core(&graph, "-2.256759");
+        let mut inputs = reference::random_inputs(&graph, 1).unwrap();
+        let every: Vec<u8> = (0..=u16::MAX).flat_map(u16::to_le_bytes).collect();
+        inputs.insert("x".into(), Tensor::new(inputs["x"].dtype(), vec![1 << 16], every).unwrap());
+        let outputs = checked_outputs(&graph, &compiled, &inputs);
+
+        let gelu: fn(f64) -> f64 = |x| libm::erfc(-x * std::f64::consts::FRAC_1_SQRT_2) / 2.0;
+        for (name, gate) in [("gelu", gelu), ("silu", |x| 1.0 / (1.0 + (-x).exp()))] {
+            for (x, y) in inputs["x"].to_f64().into_iter().zip(outputs[name].to_f64()).filter(|(x, _)| x.is_finite()) {
+                let exact = x * gate(x);
+                let rounding =
+                    (exact.abs().log2().floor().max(least_exponent.into()) - f64::from(fraction_bits + 1)).exp2();
+                assert!((y - exact).abs() <= rounding + x.abs() * (-22f64).exp2(), "{name} of {x} in {dtype}: {y}");
+            }
+        }
+    }
+}
