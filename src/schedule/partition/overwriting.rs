@@ -1,6 +1,7 @@
-//! Whether a kernel that updates an input in place may also use the new values.
+//! Whether a kernel that updates an input in place may also use the new values, or the old ones for something else.
 //!
-//! It computes them again from the old ones wherever it needs them. That is safe only where it is about to write them.
+//! It loads the old ones wherever it needs either. That is safe only if it is the very load that the update follows
+//! from, since a back end keeps no other one ahead of the store.
 
 use super::{Fusion, Unit};
 use crate::analysis::cost::Rates;
@@ -8,7 +9,7 @@ use crate::analysis::loops::{ArgId, Nest, ValueOp};
 use crate::analysis::lower::{Form, is_short, lower};
 use crate::graph::{Graph, NodeId};
 
-/// `updates` pairs each node that the unit writes over an input, and reads too, with that input.
+/// `updates` pairs each node that the unit writes over an input with that input, if more than the update needs either.
 pub(super) fn is_safe(
     graph: &Graph,
     unit: &Unit,
@@ -33,8 +34,11 @@ fn reads_in_step(nest: &Nest, new: ArgId, old: ArgId, rates: &Rates) -> bool {
     let store = nest.stores.iter().find(|store| store.arg == new);
     let is_once = nest.reduced_axes().is_empty() || rates.stores_after_last_read && !nest.scans();
     let written = store.filter(|store| is_once && (nest.reduced_axes().is_empty() || !nest.stores_rows(store)));
-    nest.values.iter().all(|value| match &value.op {
-        ValueOp::Load { arg, offset, .. } if *arg == old => written.is_some_and(|store| store.offset == *offset),
+    let is_source = nest.reached(written.map(|store| store.value), |_| false);
+    nest.numbered_values().all(|(id, value)| match &value.op {
+        ValueOp::Load { arg, offset, guards } if *arg == old => {
+            is_source[id] && guards.is_empty() && written.is_some_and(|store| store.offset == *offset)
+        }
         _ => true,
     })
 }
