@@ -111,3 +111,62 @@ fn a_sum_over_two_layouts_is_taken_in_chunks_that_can_be_transposed() {
     assert!(compiled.files()[0].text.contains("rows_crossed"));
     assert_right(&graph, &compiled, &[&Dims::new()]);
 }
+
+#[test]
+fn an_update_in_place_waits_for_a_padded_read_of_the_old_value() {
+    let graph = json!({
+        "version": 1,
+        "inputs": [{"name": "old", "dtype": "f32", "shape": [1, 40000]}, {"name": "g", "dtype": "f32", "shape": [1, 40000]}],
+        "nodes": [
+            {"name": "head", "op": "slice", "inputs": ["old"], "starts": [0], "ends": [30001], "axes": [1]},
+            {"name": "padded", "op": "pad", "inputs": ["head"], "low": [0, 0], "high": [0, 9999]},
+            {"name": "squares", "op": "mul", "inputs": ["g", "g"]},
+            {"name": "mean", "op": "reduce_mean", "inputs": ["squares"], "axes": [1], "keep_dims": true},
+            {"name": "y", "op": "div", "inputs": ["padded", "mean"]},
+            {"name": "new", "op": "add", "inputs": ["old", "g"]},
+        ],
+        "aliases": {"new": "old"},
+        "outputs": ["y", "new"],
+    });
+    let graph = Graph::from_json(&graph.to_string()).unwrap();
+    assert_right(&graph, &compile(&graph), &[&Dims::new()]);
+}
+
+/// Values that a row's minimum is picked from, and a use of both that a reduction across the rows follows.
+fn meeting_their_minimum(function: &str, meeting: serde_json::Value) -> Graph {
+    let mut nodes = vec![
+        json!({"name": "wide", "op": "cast", "inputs": ["x"], "dtype": "f32"}),
+        json!({"name": "values", "op": function, "inputs": ["wide"]}),
+        json!({"name": "least", "op": "reduce_min", "inputs": ["values"], "axes": [2], "keep_dims": true}),
+    ];
+    nodes.extend(meeting.as_array().unwrap().iter().cloned());
+    nodes.extend([
+        json!({"name": "most", "op": "reduce_max", "inputs": ["met"], "axes": [0, 1], "keep_dims": true}),
+        json!({"name": "shifted", "op": "sub", "inputs": ["met", "most"]}),
+        json!({"name": "y", "op": "cast", "inputs": ["shifted"], "dtype": "f16"}),
+    ]);
+    let inputs = json!([{"name": "x", "dtype": "f16", "shape": ["A", "B", "C"]}]);
+    Graph::from_json(&json!({"version": 1, "inputs": inputs, "nodes": nodes, "outputs": ["y"]}).to_string()).unwrap()
+}
+
+#[test]
+fn values_that_meet_their_minimum_are_computed_in_one_kernel() {
+    let root = json!([
+        {"name": "distance", "op": "sub", "inputs": ["values", "least"]},
+        {"name": "met", "op": "sqrt", "inputs": ["distance"]},
+    ]);
+    let mask = json!([
+        {"name": "is_least", "op": "eq", "inputs": ["values", "least"]},
+        {"name": "chosen", "op": "select", "inputs": ["is_least", "values", 0.0]},
+        {"name": "met", "op": "sin", "inputs": ["chosen"]},
+    ]);
+    let graphs = [("sigmoid", root.clone()), ("exp", root), ("sigmoid", mask)];
+    for (at, graph) in graphs.into_iter().map(|(function, uses)| meeting_their_minimum(function, uses)).enumerate() {
+        let compiled = ascfuse::compile(&graph, &Options::new(Target::Cuda)).unwrap();
+        let computing = compiled.plan().kernels.iter().filter(|it| it.nodes.iter().any(|node| node == "values"));
+        assert_eq!(computing.count(), 1, "graph {at}");
+        if at == 0 {
+            assert_right(&graph, &compiled, &[&dims(&[("A", 4), ("B", 9), ("C", 64)])]);
+        }
+    }
+}

@@ -1,6 +1,6 @@
 //! Decides, from the outputs upwards, which nodes are computed inside their consumers and which start a cone.
 
-use super::{Boundary, MOST_NODES, MOST_TENSORS, Rules, is_in_memory, is_incidental, storage};
+use super::{Boundary, MOST_NODES, MOST_TENSORS, Rules, extremes, is_in_memory, is_incidental, storage};
 use crate::analysis::cost::{Rates, typical};
 use crate::analysis::lower::{MatrixUse, matrix_source};
 use crate::graph::{Graph, Node, NodeId, Op, PadMode};
@@ -71,7 +71,8 @@ struct Effort {
 pub(super) fn cones(graph: &Graph, rules: Rules, rates: &Rates, pins: Vec<Option<Anchor>>) -> Vec<Cone> {
     let efforts = efforts(graph, &pins);
     let mut uses: Vec<Vec<Use>> = vec![Vec::new(); graph.nodes.len()];
-    let mut walk = Walk { graph, rules, rates, efforts, cones: Vec::new(), frontiers: Vec::new() };
+    let is_computed_once = extremes::measured_from_an_extreme(graph);
+    let mut walk = Walk { graph, rules, rates, efforts, is_computed_once, cones: Vec::new(), frontiers: Vec::new() };
     for (index, node) in graph.nodes.iter().enumerate().rev() {
         let id = NodeId(index as u32);
         let pin = pins[index];
@@ -115,6 +116,8 @@ struct Walk<'a> {
     rules: Rules<'a>,
     rates: &'a Rates,
     efforts: Vec<Effort>,
+    /// By node: whether two kernels must not each have their own rounding of it.
+    is_computed_once: Vec<bool>,
     cones: Vec<Cone>,
     /// For each cone, the tensors that it would read if nothing more were added to it.
     frontiers: Vec<FxHashSet<NodeId>>,
@@ -151,7 +154,8 @@ impl Walk<'_> {
         let cheaper_again = effort.operations <= CHEAP && (cones - 1.0) * effort.bytes <= (cones + 1.0) * stored;
         // If anything has to be stored here, the narrower operand is the better choice.
         let widens = node.op == Op::Cast && node.dtype.bytes() > self.graph[node.operands[0]].dtype.bytes();
-        !node.op.reduces() && (cones == 1.0 || is_view || widens || cheaper_again) && by_cone().all(takes)
+        let may_repeat = (is_view || widens || cheaper_again) && !self.is_computed_once[id.index()];
+        !node.op.reduces() && (cones == 1.0 || may_repeat) && by_cone().all(takes)
     }
 
     /// Whether evaluating `node` at each of the cone's far more positions clearly costs more than a kernel of its own.

@@ -2,12 +2,14 @@
 //!
 //! First comes a *proposal*. Walking up from the outputs gives *cones*: a root, and the nodes that are computed
 //! wherever it needs them. Walking down again merges cones into *units* wherever they can be lowered together and that
-//! pays. A tensor between units may yet be computed again instead. Then each distinct unit is *settled* with the back end, which may break it up again.
+//! pays. A tensor between units may yet be computed again instead. Then each distinct unit is *settled* with the back
+//! end, which may break it up again.
 
 mod boundary;
 mod cones;
 mod dots;
 mod excerpt;
+mod extremes;
 mod factors;
 mod fingerprint;
 mod in_place;

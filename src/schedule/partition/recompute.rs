@@ -5,9 +5,8 @@
 
 use super::cones::Anchor;
 use super::prices::{Prices, Scale};
-use super::{Boundary, Fusion, MOST_NODES, MOST_TENSORS, Unit};
+use super::{Boundary, Fusion, MOST_NODES, MOST_TENSORS, Unit, extremes};
 use crate::analysis::cost::typical;
-use crate::analysis::lower::picks;
 use crate::graph::{Graph, NodeId, Op};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
@@ -40,7 +39,11 @@ impl Recomputer<'_, '_> {
         if !self.fusion.enabled {
             return;
         }
-        let is_compared = compared(graph);
+        let is_compared = extremes::compared(graph);
+        let mut is_computed_once = extremes::measured_from_an_extreme(graph);
+        for (at, is_picked_from) in extremes::picked_from(graph).into_iter().enumerate() {
+            is_computed_once[at] |= is_picked_from && is_compared[at];
+        }
         let mut readers: FxHashMap<NodeId, BTreeSet<usize>> = FxHashMap::default();
         for (at, unit) in units.iter().enumerate() {
             unit.reads(graph).into_iter().for_each(|read| _ = readers.entry(read).or_default().insert(at));
@@ -53,7 +56,7 @@ impl Recomputer<'_, '_> {
                 let mut involved = vec![writer];
                 involved.extend(readers.get(&tensor).into_iter().flatten());
                 let before: Vec<&Unit> = involved.iter().map(|&at| &units[at]).collect();
-                let Some(after) = self.without(tensor, &before) else { continue };
+                let Some(after) = self.without(tensor, &before, &is_computed_once) else { continue };
                 if let Some(why) = boundaries.remove(&tensor) {
                     after[0].stored.iter().for_each(|&id| _ = boundaries.entry(id).or_insert_with(|| why.clone()));
                 }
@@ -67,7 +70,7 @@ impl Recomputer<'_, '_> {
     }
 
     /// The writer of `tensor` and then its readers, changed so that it is never stored. `None` unless that is faster.
-    fn without(&mut self, tensor: NodeId, before: &[&Unit]) -> Option<Vec<Unit>> {
+    fn without(&mut self, tensor: NodeId, before: &[&Unit], is_computed_once: &[bool]) -> Option<Vec<Unit>> {
         let rates = &self.prices.rates;
         let is_large = self.prices.bytes_of(tensor) > rates.launch_us * rates.bytes_per_us;
         if !is_large || before.len() > 1 + MOST_READERS || !before.iter().all(|unit| self.may_change(unit)) {
@@ -80,6 +83,9 @@ impl Recomputer<'_, '_> {
             return None;
         }
         let recipe = self.recipe(tensor, before[0])?;
+        if recipe.nodes.iter().any(|id| is_computed_once[id.index()]) {
+            return None;
+        }
         let mut after = vec![self.relieved(before[0], tensor, &recipe)];
         for reader in &before[1..] {
             let members: BTreeSet<NodeId> = recipe.nodes.iter().chain(&reader.members).copied().collect();
@@ -159,19 +165,4 @@ impl Recomputer<'_, '_> {
             |units: &[&Unit]| -> Option<f64> { units.iter().map(|unit| prices.estimate(unit, size).ok()).sum() };
         Some(CLEAR_GAIN * estimate_us(units)? < estimate_us(rivals)?)
     }
-}
-
-/// By node: whether it is a float that a comparison sees. Two kernels may round the same arithmetic differently, and
-/// then no element would equal the maximum that the other had found.
-fn compared(graph: &Graph) -> Vec<bool> {
-    let mut is_compared = vec![false; graph.nodes.len()];
-    for (at, node) in graph.nodes.iter().enumerate().rev() {
-        let passes_on = is_compared[at] && (picks(&node.op) || node.op == Op::Cast);
-        if passes_on || matches!(node.op, Op::Compare(_)) {
-            for operand in node.operands.iter().filter(|&&operand| graph[operand].dtype.is_float()) {
-                is_compared[operand.index()] = true;
-            }
-        }
-    }
-    is_compared
 }
