@@ -18,30 +18,9 @@ impl Nest {
             let is_index = matches!(self.values[id].op, ValueOp::Index { .. });
             passes[id] > 0 && !variation[id].meets(self.reduced_axes()) && !is_index
         };
-        let needed = self.reached(of_elements.iter().flat_map(|store| store.operands()), is_passed);
-        let row = self.flat_position(self.outer_axes());
-
-        let mut first = NestBuilder::new(self.axes.clone());
-        let results = self.copied(&mut first, &unchanged, |_, _, _| None);
-        of_rows.iter().for_each(|store| first.copy_store(store, &results, &unchanged));
-        let mut scratch = Vec::new();
-        let mut last =
-            NestBuilder::new(self.axes.iter().map(|it| Axis { kind: AxisKind::Kept, ..it.clone() }).collect());
-        let copies = self.copied(&mut last, &unchanged, |last, id, _| {
-            if !needed[id] {
-                return Some(ValueId::UNUSED);
-            }
-            is_passed(id).then(|| {
-                let Value { dtype, name, .. } = self.values[id].clone();
-                let arg = ArgId::new(first_scratch.index() + scratch.len());
-                scratch.push(Arg { name, dtype, elements: self.positions(self.outer_axes()), written: true });
-                first.store(arg, row.clone(), results[id]);
-                last.load(arg, row.clone(), dtype)
-            })
-        });
-        of_elements.iter().for_each(|store| last.copy_store(store, &copies, &unchanged));
-        let last = last.finish().in_order_of_first_store();
-        let nests = [first.finish(), last].into_iter().filter(|nest| !nest.stores.is_empty());
+        let all_kept = self.axes.iter().map(|it| Axis { kind: AxisKind::Kept, ..it.clone() }).collect();
+        let ([first, last], scratch) = self.handed_over(all_kept, [&of_rows, &of_elements], is_passed, first_scratch);
+        let nests = [first, last.in_order_of_first_store()].into_iter().filter(|nest| !nest.stores.is_empty());
         Some(Stages { nests: nests.filter_map(Nest::normalised).collect(), scratch })
     }
 

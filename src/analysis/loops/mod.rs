@@ -18,6 +18,7 @@ mod clamp;
 mod coarse;
 mod deal;
 mod extremes;
+mod hand_over;
 mod last_pass;
 mod masks;
 mod neighbours;

@@ -11,29 +11,7 @@ impl Nest {
             return None;
         }
         let is_early = |id: ValueId| self.is_reduction(id) && passes[id] == 1;
-        let needed = self.reached(self.stores.iter().map(|store| store.value), is_early);
-        let kept = !self.reduced_axes();
-        let row = self.flat_position(kept);
-
-        let mut first = NestBuilder::new(self.axes.clone());
-        let results = self.copied(&mut first, &unchanged, |_, _, _| None);
-        let mut scratch = Vec::new();
-        let mut rest = NestBuilder::new(self.axes.clone());
-        let copies = self.copied(&mut rest, &unchanged, |rest, id, _| {
-            if !needed[id] {
-                return Some(ValueId::UNUSED);
-            }
-            is_early(id).then(|| {
-                let Value { dtype, name, .. } = self.values[id].clone();
-                let arg = ArgId::new(first_scratch.index() + scratch.len());
-                scratch.push(Arg { name, dtype, elements: self.positions(kept), written: true });
-                first.store(arg, row.clone(), results[id]);
-                rest.load(arg, row.clone(), dtype)
-            })
-        });
-        for store in &self.stores {
-            rest.store(store.arg, store.offset.clone(), copies[store.value]);
-        }
-        Some(([first.finish(), rest.finish()], scratch))
+        let stores: Vec<&Store> = self.stores.iter().collect();
+        Some(self.handed_over(self.axes.clone(), [&[], &stores], is_early, first_scratch))
     }
 }
