@@ -193,3 +193,19 @@ def test_the_command_is_installed_and_keeps_its_exit_status():
     assert json.loads(command("explain", MODELS / "bert.onnx", "--json").stdout)["kernels"]
     assert command("--version").stdout.split() == [b"ascfuse", ascfuse.__version__.encode()]
     assert command("explain", MODELS / "absent.onnx").returncode == 2
+
+
+def test_a_forked_process_can_compile(tmp_path):
+    program = """
+import os, signal, ascfuse
+b = ascfuse.Builder()
+b.output("y", b.op("softmax", b.op("softmax", b.input("x", "f32", ["R", "C"])), axis=0))
+graph = b.finish()
+ascfuse.compile(graph, target="cuda")
+if not os.fork():
+    signal.alarm(30)
+    ascfuse.compile(graph, target="cuda")
+    os._exit(0)
+assert os.wait()[1] == 0
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)

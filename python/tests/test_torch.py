@@ -3,6 +3,10 @@
 import copy
 import gc
 import math
+import os
+import threading
+import time
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -404,6 +408,20 @@ def test_a_build_that_fails_ahead_of_time_is_reported_by_the_call(monkeypatch, t
     ahead.ready_cuda_tools.__wrapped__("sim")
     with pytest.raises(ascfuse.InputError, match="cannot use the build cache"):
         compiled(torch.sin, options={"target": "cuda"})(torch.randn(8))
+
+
+def test_a_fork_waits_for_the_builds_that_are_under_way():
+    is_built = threading.Event()
+
+    def build(place):
+        time.sleep(0.2)
+        is_built.set()
+
+    ahead.start_building(SimpleNamespace(_native=SimpleNamespace(build_in_process=build)), "sim")
+    child = os.fork()
+    if not child:
+        os._exit(0 if is_built.is_set() else 1)
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def test_a_library_call_sees_each_calls_own_values_and_sizes(place):

@@ -19,6 +19,7 @@ mod report;
 mod scheduled;
 mod session;
 mod stats;
+mod threads;
 mod tune;
 mod tuning;
 mod weights;

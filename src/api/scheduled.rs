@@ -1,6 +1,7 @@
 //! From a graph to a program and the source of each of its kernels. Everything that shows or tunes a plan starts here.
 
 use super::options::ALL_DOTS;
+use super::threads::with_live_threads;
 use super::{Error, Options};
 use crate::analysis::cost::Rates;
 use crate::codegen::{KernelSource, ascend, cuda};
@@ -33,7 +34,7 @@ pub(super) fn scheduled_in_view(
     machine: &Machine,
     view: &(dyn Fn(&Launch, &dyn std::fmt::Display) + Sync),
 ) -> Result<Scheduled, Error> {
-    match machine {
+    with_live_threads(|| match machine {
         Machine::Ascend(device) => {
             let backend = options.ascend_backend(device);
             let mut scheduled = scheduled_by(&backend, graph, options, |program, launch, (kernel, reports)| {
@@ -49,7 +50,7 @@ pub(super) fn scheduled_in_view(
                 cuda::kernel_source(program, launch, &kernel, reports, &options.prefix)
             })
         }
-    }
+    })
 }
 
 fn scheduled_by<B: Backend>(

@@ -3,12 +3,15 @@
 None of it reports an error. What fails here is done again when it is needed, and then raises in its usual place.
 """
 
+import os
+import threading
 from contextlib import suppress
 from functools import cache
-from threading import Thread
 
 from ..builder import Builder
 from ..compiled import Compiled, Place
+
+THREAD_NAME = "ascfuse-build"
 
 
 def start_building(compiled: Compiled, place: Place) -> None:
@@ -20,7 +23,17 @@ def start_building(compiled: Compiled, place: Place) -> None:
 
     # A process that may start no more threads builds at the first call.
     with suppress(RuntimeError):
-        Thread(target=build, name="ascfuse-build").start()
+        threading.Thread(target=build, name=THREAD_NAME).start()
+
+
+def finish_building() -> None:
+    """A forked process would inherit a build's locks and pipes, but not the thread that lets go of them."""
+    for thread in threading.enumerate():
+        if thread.name == THREAD_NAME and thread.is_alive():
+            thread.join()
+
+
+os.register_at_fork(before=finish_building)
 
 
 @cache
