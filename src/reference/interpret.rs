@@ -228,7 +228,7 @@ impl Evaluation<'_> {
                 DType::F32 => rounder.exact(f32::from_bits(x.to_int() as u32).into()),
                 _ => Scalar::from_int(dtype, ((x.to_f64() as f32).to_bits() as i32).into()),
             })),
-            Op::Scan { .. } => unreachable!("the reference computes the call that it is a part of"),
+            Op::Scan { op, axis, is_reversed } => self.scan(*op, *axis, *is_reversed),
             Op::Library(_) | Op::LibraryResult { .. } => unreachable!("library calls may have several results"),
         }
     }
@@ -356,6 +356,33 @@ impl Evaluation<'_> {
                 _ => self.rounder.exact(total),
             }
         }))
+    }
+
+    /// Only planned graphs have one, as in the search for the first wrong tensor.
+    fn scan(&self, op: ReduceOp, axis: usize, is_reversed: bool) -> Result<Array> {
+        let dtype = self.node.dtype;
+        let length = self.shape[axis];
+        let stride: usize = self.shape[axis + 1..].iter().product();
+        let mut values: Vec<Scalar> = self.operands[0].iter().collect();
+        for first in (0..values.len()).filter(|at| (at / stride).is_multiple_of(length)) {
+            let mut whole = op.neutral(dtype);
+            let (mut total, mut magnitude) = (whole.to_f64(), 0.0);
+            for step in 0..length {
+                let value = &mut values[first + stride * if is_reversed { length - 1 - step } else { step }];
+                if !dtype.is_float() {
+                    whole = op.step().apply(whole, *value);
+                    *value = whole;
+                    continue;
+                }
+                total = op.step().on_floats(total, value.to_f64());
+                magnitude = match op {
+                    ReduceOp::Prod => total.abs() * (step as f64 + 1.0).sqrt(),
+                    _ => magnitude + value.to_f64().abs(),
+                };
+                *value = self.rounder.approximate(total, magnitude);
+            }
+        }
+        self.collect(values.into_iter())
     }
 
     fn dot(&self) -> Result<Array> {

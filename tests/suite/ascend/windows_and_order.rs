@@ -181,3 +181,22 @@ fn short_gates_round_every_16_bit_float_as_well_as_the_long_ones() {
         }
     }
 }
+
+fn scan(op: &str, dtype: &str, shape: Value, is_reversed: bool) -> Graph {
+    let call = json!({"op": op, "attributes": {"reverse": i64::from(is_reversed)}});
+    let nodes = json!([
+        {"name": "axis", "op": "constant", "inputs": [], "dtype": "i64", "values": [1], "shape": []},
+        {"name": "y", "op": "library", "inputs": ["x", "axis"], "call": call},
+    ]);
+    graph(json!([{"name": "x", "dtype": dtype, "shape": shape}]), nodes, &["y"])
+}
+
+#[test]
+fn the_search_for_a_wrong_tensor_passes_through_scans() {
+    for graph in [scan("CumSum", "f32", json!([2, 300, 3]), true), scan("CumProd", "i32", json!([3, 40]), false)] {
+        let compiled = ascfuse::compile(&graph, &Options::new(Target::Ascend950)).unwrap();
+        let inputs = reference::random_inputs(&graph, 1).unwrap();
+        let mut session = compiled.load(&RunOptions::default()).unwrap();
+        assert!(session.first_divergence(&inputs, &Dims::new()).unwrap().is_none());
+    }
+}
