@@ -24,6 +24,8 @@ const SLOT_INSTRUCTIONS: f64 = 6.0;
 const NEAR_SECTOR_CYCLES: f64 = 2.0;
 /// The same where other blocks write the rest, as measured on stores down the columns of a large matrix.
 const FAR_SECTOR_CYCLES: f64 = 3.5;
+/// With fewer in a patch, the width of its stores matters little.
+const MANY_STORES: usize = 32;
 /// To find a thread's place in the grid.
 const THREAD_INSTRUCTIONS: f64 = 16.0;
 
@@ -39,6 +41,8 @@ struct Work<'a> {
     requests: f64,
     /// In a patch, the offsets that have been worked out, without their constant terms.
     bases: Option<FxHashSet<Expr>>,
+    /// Whether a patch stores many elements one at a time. Its limits then measured to overlap badly.
+    stores_singly: bool,
     /// Counted for single threads.
     instructions: f64,
     /// The waits of one thread.
@@ -151,6 +155,7 @@ impl<'a> Work<'a> {
             fetched_again: 0.0,
             requests: 0.0,
             bases: None,
+            stores_singly: false,
             instructions: 0.0,
             waits: 0.0,
             blocks: 0.0,
@@ -244,6 +249,7 @@ impl<'a> Work<'a> {
             // L2 takes a sector at a time, however full it is.
             let width = if let AccessMode::InRun(run) = &access.form { run.width } else { body.width };
             let useful = times * (width as usize * self.args[store.arg].dtype.bytes()) as f64;
+            self.stores_singly |= self.bases.is_some() && width == 1 && nest.stores.len() >= MANY_STORES;
             let warp = footprint.of(&access.form, &store.offset, self.args[store.arg].dtype);
             let is_scattered = warp.is_some_and(|warp| warp.lines >= warp.instructions * WARP as f64);
             let cycles = match self.bases {
@@ -287,7 +293,9 @@ impl<'a> Work<'a> {
     }
 
     fn microseconds(&self) -> f64 {
-        self.launches * hardware::LAUNCH_US + self.limits().into_iter().fold(0.0, f64::max)
+        let limits = self.limits();
+        let work_us = if self.stores_singly { Strain(limits).total() } else { limits.into_iter().fold(0.0, f64::max) };
+        self.launches * hardware::LAUNCH_US + work_us
     }
 
     fn limits(&self) -> [f64; 4] {

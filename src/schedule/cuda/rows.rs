@@ -1,5 +1,6 @@
 //! Reductions along the contiguous axis. A row stays in registers if it fits, else in shared memory, else it streams.
 
+use super::cost;
 use super::flatten::Flat;
 use super::lanes::{self, LanePacking, Packed};
 use super::reduce::{self, POSITION, ROW};
@@ -101,7 +102,9 @@ fn slots_to_hold(gpu: &Cuda, body: &Body) -> i64 {
     // Few rows cannot fill the device unless each has more threads.
     let filling =
         body.nest.axes[ROW].extent.as_const().map(|rows| rows.saturating_mul(vectors) / (gpu.multiprocessors * 512));
-    let target = usual.min(filling.unwrap_or(usual)).min(vectors / 8).max(1);
+    // Every thread of a team repeats the work on the row's results, so where that is much, short rows take fewer.
+    let shares_less = matches!(vectors, 4 | 8) && has_costly_results(body);
+    let target = usual.min(filling.unwrap_or(usual)).min(if shares_less { 2 } else { vectors / 8 }).max(1);
     let badness = |&slots: &i64| {
         let waste = 100 * (team(slots) * slots - vectors) / vectors.max(1);
         // Neighbours in a team should cover a cache line between them.
@@ -109,6 +112,17 @@ fn slots_to_hold(gpu: &Cuda, body: &Body) -> i64 {
         (team(slots) > MOST_HOLDING_THREADS, waste + scatter + 12 * (slots - target).abs() / slots.min(target))
     };
     (1..=usual + usual / 4).min_by_key(badness).unwrap_or(usual)
+}
+
+/// Whether what a thread does once for its row is over a quarter of what it does for a slot.
+fn has_costly_results(body: &Body) -> bool {
+    let nest = &body.nest;
+    let variation = nest.variation();
+    let instructions = |is_in_row: bool| -> f64 {
+        let values = nest.numbered_values().filter(|(id, _)| variation[*id].meets(nest.reduced_axes()) == is_in_row);
+        values.map(|(id, value)| cost::weight(&value.op, body.coarse[id])).sum()
+    };
+    4.0 * instructions(false) > instructions(true) * body.width as f64
 }
 
 pub(super) fn in_registers(gpu: &Cuda, Packed { mut body, mut when, aligned }: Packed) -> Option<Variant> {
