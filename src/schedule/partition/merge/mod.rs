@@ -15,7 +15,7 @@ use crate::analysis::lower::Form;
 use crate::graph::ids::id_type;
 use crate::graph::order::needs_first;
 use crate::graph::{Graph, NodeId, Op};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 
 /// How many earlier readers of its tensors a cone tries to join.
@@ -111,7 +111,9 @@ pub(super) fn merged(
     }
     merger.join_weights();
     merger.merge_strangers();
-    let pinned = merger.cones.iter().filter_map(|cone| Some((cone.root, cone.pin?.boundary()?)));
+    let awaited: FxHashSet<NodeId> = merger.clusters.iter().flat_map(|it| it.after.iter().copied()).collect();
+    let parts_kernels = |cone: &&Cone| cone.pin != Some(Anchor::ControlEdge) || awaited.contains(&cone.root);
+    let pinned = merger.cones.iter().filter(parts_kernels).filter_map(|cone| Some((cone.root, cone.pin?.boundary()?)));
     merger.boundaries.extend(pinned);
     (merger.in_order(), merger.boundaries)
 }
