@@ -31,7 +31,12 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import ascfuse.torch
 
 # The relative and the absolute tolerance. Those for 16 bits allow about four roundings.
-TOLERANCES = {torch.float64: (1e-12, 1e-13), torch.float32: (1e-4, 1e-5), torch.float16: (4e-3, 4e-3), torch.bfloat16: (3e-2, 3e-2)}
+TOLERANCES = {
+    torch.float64: (1e-12, 1e-13),
+    torch.float32: (1e-4, 1e-5),
+    torch.float16: (4e-3, 4e-3),
+    torch.bfloat16: (3e-2, 3e-2),
+}
 
 
 def choose_samples(op: Any, args: argparse.Namespace) -> list[Any]:

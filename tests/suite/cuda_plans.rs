@@ -170,3 +170,12 @@ fn values_that_meet_their_minimum_are_computed_in_one_kernel() {
         }
     }
 }
+
+#[test]
+fn one_row_is_a_plain_reduction_of_weights_that_lie_along_the_depth() {
+    let text = include_str!("../data/cuda/skinny_gate.json").replace("[3, ", "[1, ");
+    let graph = Graph::from_json(&text).unwrap().bind(&dims(&[("K", 200), ("N", 72)])).unwrap();
+    let compiled = compile(&graph);
+    assert!(!compiled.files().iter().any(|file| file.text.contains("product_8x")));
+    assert_right(&graph, &compiled, &[&Dims::new()]);
+}

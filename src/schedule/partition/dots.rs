@@ -1,5 +1,6 @@
 //! Decides what becomes of each MatMul, Gemm and convolution that is really a matrix product.
 
+use super::quantised::Weights;
 use super::{Fusion, is_in_memory, storage};
 use crate::analysis::cost::{DotRates, Rates, typical};
 use crate::graph::{DType, Expr, Graph, LibraryCall, Node, Op, UnaryOp};
@@ -126,11 +127,17 @@ pub(super) fn way(graph: &Graph, node: &Node, around: Surroundings, fusion: &Fus
     rates.matrix_types.contains(&graph[factors[0]].dtype).then_some(way)
 }
 
-/// Whether it multiplies a matrix of floats with a vector.
+/// Whether it multiplies a vector with a matrix of floats that lies along the depth, as a linear layer's weights do.
 fn is_one_line(graph: &Graph, node: &Node, call: &LibraryCall, sides: &Sides, around: Surroundings) -> bool {
-    let is_quantised = || super::quantised::Weights::of(graph, node).is_some();
-    let has_floats = node.dtype.is_float() && is_matmul(node);
-    has_floats && !around.is_in_attention && is_skinny(graph, node, call, sides, 1) && !is_quantised()
+    let (slot, flag) = if sides.rows.is(1) { (1, "transB") } else { (0, "transA") };
+    let mut matrix = &graph[node.operands[slot]];
+    while matches!(matrix.op, Op::Cast | Op::Reshape | Op::Broadcast) {
+        matrix = &graph[matrix.operands[0]];
+    }
+    let is_turned = matches!(&matrix.op, Op::Transpose { perm } if perm.last() != Some(&(perm.len() - 1)));
+    let lies_along_depth = (is_turned != (call.int(flag, 0) != 0)) == (slot == 1);
+    let is_plain = node.dtype.is_float() && is_matmul(node) && !around.is_in_attention;
+    is_plain && lies_along_depth && is_skinny(graph, node, call, sides, 1) && Weights::of(graph, node).is_none()
 }
 
 /// Whether each element of one factor meets at most `most` of the other, at all sizes in the ranges.
