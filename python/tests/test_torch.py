@@ -299,7 +299,7 @@ def test_a_cache_is_updated_in_place(place, new_plans):
 def test_an_update_waits_for_all_that_reads_the_old_value(place):
     def step(square, read_by_pytorch, first, second, gapped):
         square.copy_(square.t() + square)
-        seen = read_by_pytorch.lgamma()
+        seen = read_by_pytorch.i0()
         read_by_pytorch.fill_(2)
         old = first.clone()
         first.copy_(second)
@@ -426,7 +426,7 @@ def test_a_fork_waits_for_the_builds_that_are_under_way():
 
 def test_a_library_call_sees_each_calls_own_values_and_sizes(place):
     def function(x):
-        return torch.lgamma(x.exp().t()) + torch.lgamma(x.sum(0).exp().expand(3, -1)).sum()
+        return torch.special.i0e(x.exp().t()) + torch.special.i0e(x.sum(0).exp().expand(3, -1)).sum()
 
     ours = compiled(function, dynamic=True, **place)
     for shape, mode in [((4, 6), torch.inference_mode), ((4, 6), torch.no_grad), ((6, 4), torch.no_grad)] * 2:
@@ -555,7 +555,7 @@ def test_a_product_with_few_rows_is_generated_with_what_follows(place, new_plans
 
 
 def test_empty_tensors_pass_through_kernels_and_library_calls(place):
-    assert_matches_eager(lambda x: (x.exp().lgamma() + 1, x.sum(0)), torch.empty(0, 3), **place)
+    assert_matches_eager(lambda x: (x.exp().i0() + 1, x.sum(0)), torch.empty(0, 3), **place)
     assert_matches_eager(lambda x: x.exp(), torch.empty(0, 3), **place)
 
 
@@ -576,7 +576,7 @@ def test_plans_and_messages_name_the_module_and_the_line(new_plans):
 
 
 def test_estimates_come_for_each_kernel():
-    function = compiled(lambda x: x.softmax(-1).lgamma().exp(), options={"target": "ascend910b"})
+    function = compiled(lambda x: x.softmax(-1).i0().exp(), options={"target": "ascend910b"})
     with ascfuse.torch.estimates() as estimates:
         function(torch.randn(8, 64))
     function(torch.randn(8, 64))

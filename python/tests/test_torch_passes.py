@@ -172,8 +172,8 @@ def test_only_a_mask_that_says_nothing_of_its_own_is_dropped(mask_of, is_dropped
 
 def test_results_of_pytorch_are_read_where_they_lie(plans):
     def function(x):
-        first, second = x.lgamma(), (x + 1).digamma().T
-        return (first * second).erfinv() + first
+        first, second = x.i0(), torch.special.i1(x + 1).T
+        return torch.special.i0e(first * second) + first
 
     assert_matches_eager(function, torch.rand(6, 6) * 0.1 + 1, **CUDA)
     [plan] = plans()

@@ -10,7 +10,7 @@ import ascfuse.torch
 def step(x, weights, cache, slots):
     scaled = x.exp() * weights
     # PyTorch runs this, between two kernels.
-    rows = scaled.lgamma().softmax(-1)
+    rows = scaled.i0().softmax(-1)
     cache[slots] = rows
     return rows + 1
 
@@ -33,7 +33,7 @@ check(compiled, torch.tensor([4, 0, 2]))
 check(compiled, torch.tensor([1, 5, 3]))
 [plan] = ascfuse.torch.plans()
 assert (plan["target"], plan["soc"]) == ("ascend910b", "Ascend910B3")
-assert [call["op"] for call in plan["library_calls"]] == ["aten.lgamma.default"]
+assert [call["op"] for call in plan["library_calls"]] == ["aten.i0.default"]
 with pytest.raises(ascfuse.RunError, match=r"on_npu\.py"):
     check(compiled, torch.tensor([1, 6, 3]))
 
