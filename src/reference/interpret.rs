@@ -443,21 +443,35 @@ impl Evaluation<'_> {
             .map_err(|message| ReferenceError::Library { node: self.node.origin.to_string(), message })?;
         let mut results: Vec<Array> = results.iter().map(Array::from).collect();
         if self.rounder.is_jittered() && self.node.dtype.is_float() && !library::only_picks(call) {
-            // The terms of each sum are out of sight, so the results' typical size stands in for theirs.
-            let sizes = || results[0].iter().map(|value| value.to_f64().abs()).filter(|size| size.is_finite());
-            let typical = sizes().sum::<f64>() / sizes().count().max(1) as f64;
-            // A library adds in an order of its own, and the errors of its additions grow as a random walk does.
-            let terms = library::terms_in_each_sum(call, &operands) as f64;
-            let growth = (terms / TERMS_WITHIN_JITTER).sqrt().max(1.0);
-            let jitter = |value: f64| self.rounder.approximate(value, value.abs() + typical * growth);
-            results[0] = Array::collect(
-                self.node.dtype.widened(),
-                &self.shape,
-                results[0].iter().map(Scalar::to_f64).map(jitter),
-                self.memory,
-            )?;
+            let scales = self.scales_of_errors(call, &operands, &results[0])?;
+            let jitter = |(value, scale): (Scalar, f64)| self.rounder.approximate(value.to_f64(), scale);
+            let jittered = results[0].iter().zip(scales).map(jitter);
+            results[0] = Array::collect(self.node.dtype.widened(), &self.shape, jittered, self.memory)?;
         }
         Ok(results)
+    }
+
+    /// For each element of a call's result, what its rounding errors are in proportion to.
+    fn scales_of_errors(&self, call: &LibraryCall, operands: &[Tensor], result: &Array) -> Result<Vec<f64>> {
+        if call.scatters() && call.text("reduction") == Some("add") {
+            // As for a reduction, that is the sum of the terms' sizes.
+            let sizes = |x: &Tensor| match x.dtype().is_float() {
+                true => Tensor::from_f64(DType::F64, x.shape().to_vec(), x.scalars().map(|it| it.to_f64().abs())),
+                false => Ok(x.clone()),
+            };
+            let sizes = operands.iter().map(|x| sizes(x).expect("the shape is that of a tensor"));
+            let sums = library::run(call, &sizes.collect::<Vec<_>>())
+                .map_err(|message| ReferenceError::Library { node: self.node.origin.to_string(), message })?;
+            return Ok(sums[0].scalars().map(Scalar::to_f64).collect());
+        }
+        // The terms of each sum are out of sight, so the results' typical size stands in for theirs.
+        let sizes = || result.iter().map(|value| value.to_f64().abs());
+        let finite = || sizes().filter(|size| size.is_finite());
+        let typical = finite().sum::<f64>() / finite().count().max(1) as f64;
+        // A library adds in an order of its own, and the errors of its additions grow as a random walk does.
+        let terms = library::terms_in_each_sum(call, operands) as f64;
+        let growth = (terms / TERMS_WITHIN_JITTER).sqrt().max(1.0);
+        Ok(sizes().map(|size| size + typical * growth).collect())
     }
 }
 

@@ -1,6 +1,6 @@
 //! The options that bear on scatters. Their forms are end-to-end cases and random graphs.
 
-use ascfuse::{Builder, Combine, Compiled, DType, Graph, Options, RunOptions, Target, reference};
+use ascfuse::{Builder, Combine, Compiled, DType, Graph, Options, RunOptions, Target, Tensor, reference};
 
 /// `new` is `old` with rows updated.
 fn scatter(combine: Combine, updates: i64) -> Graph {
@@ -86,4 +86,26 @@ fn a_scatter_can_be_left_to_the_library() {
     let compiled = checked(&scatter(Combine::Replace, 3), &options);
     assert!(compiled.plan().kernels.is_empty());
     assert_eq!(compiled.plan().library_calls[0].op, "ScatterND");
+}
+
+#[test]
+fn many_updates_of_one_row_may_be_added_in_any_order_but_none_may_be_lost() {
+    const UPDATES: usize = 3000;
+    let graph = scatter(Combine::Add, UPDATES as i64);
+    let mut inputs = reference::random_inputs(&graph, 3).unwrap();
+    inputs.insert("at".to_owned(), Tensor::from_f64(DType::I64, vec![UPDATES, 1], vec![7.0; UPDATES]).unwrap());
+    // The first half cancels the second, so the rounding errors are far larger than the sums.
+    let term = |at: usize| (if at < 8 * UPDATES { 1.0 } else { -1.0 }) * (1.0 + (at % 3000) as f64 / 777.0);
+    let with_rows = |terms: Vec<f64>| {
+        let mut inputs = inputs.clone();
+        inputs.insert("rows".to_owned(), Tensor::from_f64(DType::F32, vec![UPDATES, 16], terms).unwrap());
+        inputs
+    };
+    let terms: Vec<f64> = (0..16 * UPDATES).map(term).collect();
+    let passes = |others: Vec<f64>| {
+        let outputs = reference::run(&graph, &with_rows(others)).unwrap();
+        reference::compare(&graph, &with_rows(terms.clone()), &outputs).unwrap().passed()
+    };
+    assert!(passes(terms.chunks(16).rev().flatten().copied().collect()));
+    assert!(!passes([&[0.0], &terms[1..]].concat()));
 }
