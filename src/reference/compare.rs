@@ -11,6 +11,7 @@ use super::drift::{Averages, Drift};
 use super::interpret::{interpret, interpret_some};
 use super::precision::{Accuracy, Precision, accuracies, relative_tolerance, underflow};
 use super::rounding::Rounding;
+use super::ties::REACH;
 use super::{ReferenceError, bound};
 use crate::graph::error::error;
 use crate::graph::tensor::coordinates;
@@ -23,6 +24,8 @@ use std::fmt;
 const ABSOLUTE_SHARE: f64 = 0.1;
 /// A value on a tie falls either way in about half of the jittered runs, so this many all but surely show both.
 const JITTERED_RUNS: u64 = 32;
+/// Each of these looks both ways, and takes twice as long.
+const RUNS_ACROSS_TIES: u64 = JITTERED_RUNS / 2;
 
 /// How a run's outputs compare with the reference.
 #[derive(Clone, Debug, Serialize)]
@@ -129,8 +132,10 @@ pub fn compare_with(
 fn explain_elements(graph: &Graph, inputs: &Tensors, hf32: bool, trials: &mut [Trial]) {
     let in_doubt = |trials: &[Trial]| trials.iter().map(Trial::elements_in_doubt).sum::<usize>();
     let jittered = (0..JITTERED_RUNS).map(|seed| Rounding::Jittered { seed, hf32 });
+    let across_ties = (0..RUNS_ACROSS_TIES).map(|seed| Rounding::AcrossTies { seed, hf32 });
+    let plain = [Rounding::EachOperator, Rounding::AtOutputs, Rounding::WideSums];
     let mut fruitless = 0;
-    for rounding in [Rounding::EachOperator, Rounding::AtOutputs, Rounding::WideSums].into_iter().chain(jittered) {
+    for rounding in plain.into_iter().chain(jittered).chain(across_ties) {
         let before = in_doubt(trials);
         // A large part of an output that run after run leaves unexplained is a fault, not bad luck.
         let is_hopeless = fruitless >= 6 && trials.iter().any(Trial::is_widely_in_doubt);
@@ -271,7 +276,7 @@ impl<'a> Trial<'a> {
             }
             // The device's error is one more draw of the same kind, in either direction.
             let spread = Some((other.to_f64() - expected.to_f64()).abs()).filter(|spread| spread.is_finite());
-            self.is_close(other, actual, 0.0) || self.is_close(expected, actual, 2.0 * spread.unwrap_or(0.0))
+            self.is_close(other, actual, 0.0) || self.is_close(expected, actual, REACH * spread.unwrap_or(0.0))
         };
         self.suspects = self.suspects.iter().copied().filter(|&at| !explained(at)).collect();
     }

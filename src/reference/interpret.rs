@@ -3,7 +3,7 @@
 use super::array::Array;
 use super::memory::Backing;
 use super::rounding::{Destination, Rounder, Rounding};
-use super::{ReferenceError, library};
+use super::{ReferenceError, library, ties};
 use crate::graph::error::error;
 use crate::graph::tensor::{Offsets, dense_strides};
 use crate::graph::{
@@ -11,7 +11,10 @@ use crate::graph::{
     Tensors, UnaryOp,
 };
 
-type Result<T> = std::result::Result<T, ReferenceError>;
+pub type Result<T> = std::result::Result<T, ReferenceError>;
+
+/// The results of each node. A library call has several; every other node has one.
+type Values = [Vec<Array>];
 
 /// The worst of a million f32 sums of this many terms is off by about the jitter of one operator.
 const TERMS_WITHIN_JITTER: f64 = 64.0;
@@ -74,34 +77,42 @@ fn evaluate(
     outputs.iter().for_each(|output| uses[output.node.index()] += 1);
     let roles = roles(graph);
     let rounded_weights = super::weights::rounded_weights(graph);
-    // A library call has several results; every other node has one.
-    let mut values: Vec<Vec<Array>> = Vec::with_capacity(graph.nodes.len());
-    for (index, node) in graph.nodes.iter().enumerate() {
-        if !is_needed[index] {
-            values.push(Vec::new());
-            continue;
-        }
-        let shape = node.static_shape().ok_or_else(|| error!("its shape is not bound").at_node(&node.origin))?;
-        let operands = node.operands.iter().map(|id| &values[id.index()][0]).collect();
+    let results_of = |index: usize, rounding: Rounding, values: &Values, plain: Option<&Values>| {
+        let node = &graph.nodes[index];
+        let shape = node.static_shape().ok_or_else(|| error!("its shape is not bound"))?;
         let rounder = rounding.of_node(index, node.dtype, roles[index]);
-        let step = Evaluation { node, shape, operands, rounder, memory };
-        let results = match &node.op {
-            Op::Library(call) => step.library(call, graph),
-            Op::LibraryResult { index } => Ok(vec![values[node.operands[0].index()][*index].clone()]),
-            Op::Cast if rounded_weights[index] && step.rounder.is_jittered() => {
-                let weights = step.operands[0].iter().map(|weight| step.rounder.arithmetic(weight.to_f64()));
-                step.collect(weights).map(|result| vec![result])
+        let step = Evaluation { node, shape, operands: operands_of(node, values), rounder, memory };
+        let result = match (&node.op, plain) {
+            (Op::Library(call), _) => return step.library(call, graph),
+            (Op::LibraryResult { index }, _) => values[node.operands[0].index()][*index].clone(),
+            (Op::Cast, _) if rounded_weights[index] && rounder.is_jittered() => {
+                step.collect(step.operands[0].iter().map(|weight| rounder.arithmetic(weight.to_f64())))?
             }
-            _ => step.evaluate(inputs).map(|result| vec![result]),
+            (_, Some(plain)) if ties::goes_in_steps(graph, node) => {
+                ties::crossed(&operands_of(node, plain), &step.operands, |operands| {
+                    Evaluation { operands, ..step.clone() }.evaluate(inputs)
+                })?
+            }
+            _ => step.evaluate(inputs)?,
         };
-        values.push(results.map_err(|error| match error {
+        Ok(vec![result])
+    };
+    let mut values = vec![Vec::new(); graph.nodes.len()];
+    // The run without jitter goes alongside, to show how far each operand has moved.
+    let mut plain = matches!(rounding, Rounding::AcrossTies { .. }).then(|| values.clone());
+    for (index, node) in graph.nodes.iter().enumerate().filter(|(index, _)| is_needed[*index]) {
+        let located = |error| match error {
             ReferenceError::Graph(error) => error.at_node(&node.origin).into(),
             other => other,
-        })?);
+        };
+        values[index] = results_of(index, rounding, &values, plain.as_deref()).map_err(located)?;
+        if let Some(plain) = &mut plain {
+            plain[index] = results_of(index, Rounding::Wide, plain, None).map_err(located)?;
+        }
         for id in &node.operands {
             uses[id.index()] -= 1;
             if uses[id.index()] == 0 {
-                values[id.index()].clear();
+                plain.iter_mut().chain([&mut values]).for_each(|run| run[id.index()].clear());
             }
         }
     }
@@ -110,6 +121,10 @@ fn evaluate(
         Ok((output.name.to_string(), tensor))
     };
     outputs.iter().map(named).collect()
+}
+
+fn operands_of<'a>(node: &Node, values: &'a Values) -> Vec<&'a Array> {
+    node.operands.iter().map(|id| &values[id.index()][0]).collect()
 }
 
 /// Whether the operator gives a value of its operand's dtype without rounding.
@@ -151,6 +166,7 @@ fn is_narrowed_by_its_operator(graph: &Graph, mut id: NodeId) -> bool {
     graph[id].op == Op::Cast && is_scaling(&graph[graph[id].operands[0]])
 }
 
+#[derive(Clone)]
 struct Evaluation<'a> {
     node: &'a Node,
     shape: Vec<usize>,

@@ -12,6 +12,7 @@ mod memory;
 mod precision;
 mod rounding;
 mod sizes;
+mod ties;
 mod transposed;
 mod weights;
 

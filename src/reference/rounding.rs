@@ -18,6 +18,8 @@ pub enum Rounding {
     /// As `Jittered` in f32, but a 16-bit result is never off by more than rounding it would make it. This is about
     /// as bad as a device, so it shows how far the elements may be off on average.
     Lifelike { seed: u64, hf32: bool },
+    /// As `Lifelike`, and a cast, a rounding or a comparison also crosses any [tie](super::ties) that is within reach.
+    AcrossTies { seed: u64, hf32: bool },
 }
 
 /// Where a node's result goes.
@@ -30,6 +32,7 @@ pub struct Destination {
 }
 
 /// How one node's float results are rounded.
+#[derive(Clone, Copy)]
 pub struct Rounder {
     /// The dtype in which results are kept.
     pub storage: DType,
@@ -70,7 +73,7 @@ impl Rounding {
                 let seed = of_this_node(seed);
                 (seed & 1 == 0, Some(Jitter { seed, leans: false, coarse: CoarseError::WorstCase, hf32 }))
             }
-            Self::Lifelike { seed, hf32 } => {
+            Self::Lifelike { seed, hf32 } | Self::AcrossTies { seed, hf32 } => {
                 let seed = of_this_node(seed);
                 let (is_wide, coarse) = match seed % 3 {
                     0 => (false, CoarseError::None),

@@ -183,3 +183,27 @@ fn attention_may_round_its_weights_before_it_divides_but_not_lose_one() {
     assert!(passes(1.0));
     assert!(!passes(0.99));
 }
+
+#[test]
+fn a_step_crosses_the_ties_that_its_operand_may_reach_and_no_others() {
+    let steps = [
+        (r#"{"name": "r", "op": "cast", "inputs": ["sum"], "dtype": "f16"}"#, 1024.5, 1024.0),
+        (r#"{"name": "r", "op": "floor", "inputs": ["sum"]}"#, 1025.0, 1024.0),
+        (r#"{"name": "r", "op": "gt", "inputs": ["sum", 1025]}"#, 1025.0, 0.0),
+    ];
+    // The terms' sizes add up to 2^16, so a run moves the sum by at most 1/16, and the sum itself may be 1/8 off.
+    let sum = r#"{"name": "sum", "op": "reduce_sum", "inputs": ["x"]}"#;
+    for (step, tie, below) in steps {
+        let rest = format!(
+            r#"{{"name": "wide", "op": "cast", "inputs": ["r"], "dtype": "f32"}},
+               {{"name": "y", "op": "sub", "inputs": ["wide", {below}]}}"#
+        );
+        let graph = on_vector(DType::F32, 3, &format!("{sum}, {step}, {rest}"));
+        let passes = |distance: f64, value: f64| {
+            let inputs = named("x", DType::F32, &[3], [32256.0, tie - distance, -32256.0]);
+            passes_with(&graph, &inputs, 0, |_| value)
+        };
+        assert_eq!([0.0, 1.0, 3.0].map(|value| passes(0.09, value)), [true, true, false], "{step}");
+        assert_eq!([-1.0, 0.0, 1.0].map(|value| passes(0.14, value)), [false, true, false], "{step}");
+    }
+}
