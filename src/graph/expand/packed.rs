@@ -40,7 +40,7 @@ pub(super) fn picked(b: &mut Builder, x: Value, axis: usize, count: i64, is_fall
 /// The first element has the greatest.
 fn keys(b: &mut Builder, x: Value, axis: usize, is_falling: bool) -> Result<Value> {
     let wide = b.widen(x)?;
-    let bits = reinterpreted(b, wide, DType::I32)?;
+    let bits = b.reinterpreted(wide, DType::I32)?;
     let is_negative = b.compare_with(bits, CompareOp::Lt, 0.0)?;
     // Whether the order is added or subtracted, it sets the lowest bit of a negative number's key.
     let negative_zero = if is_falling { i32::MIN + 1 } else { i32::MAX };
@@ -67,9 +67,5 @@ fn elements(b: &mut Builder, keys: Value) -> Result<[Value; 2]> {
     let twice = b.number_then((FREE - 1).into(), BinaryOp::Sub, low)?;
     let twice = b.cast(twice, DType::F32)?;
     let places = b.scale(twice, 0.5)?;
-    Ok([reinterpreted(b, bits, DType::F32)?, b.cast(places, DType::I32)?])
-}
-
-fn reinterpreted(b: &mut Builder, x: Value, dtype: DType) -> Result<Value> {
-    b.push(Op::Reinterpret, &[x], dtype, b.shape(x))
+    Ok([b.reinterpreted(bits, DType::F32)?, b.cast(places, DType::I32)?])
 }
