@@ -8,7 +8,7 @@
 
 use super::{gathered, masked, positions, sort};
 use crate::graph::error::Result;
-use crate::graph::{BinaryOp, Builder, DType, Expr, Op, PadMode, ReduceOp, Value};
+use crate::graph::{BinaryOp, Builder, DType, Expr, ReduceOp, Value};
 
 const GROUPS: [i64; 6] = [2, 4, 8, 16, 32, 64];
 /// What an unbound dimension is taken to be.
@@ -98,7 +98,9 @@ impl Sieve {
         };
         let length = b.dim(row, 1).round_up(group);
         let shape = vec![rows.clone(), length.floor_div(group), group.into()];
-        let filled = self.filled_up(b, row, &length)?;
+        // Keys fall, whichever way their floats go.
+        let is_falling = self.is_falling || !b.dtype(row).is_float();
+        let filled = sort::filled_up(b, row, &length, is_falling)?;
         let grouped = b.view_as(filled, shape.clone())?;
         let places = positions(b, &length, 1, 2)?;
         let places = b.view_as(places, vec![Expr::ONE, shape[1].clone(), group.into()])?;
@@ -117,15 +119,6 @@ impl Sieve {
         let keys = self.keys(b, candidates, places)?;
         let keys = b.view_as(keys, vec![rows, (self.count * group).into()])?;
         self.by_counting(b, keys)
-    }
-
-    fn filled_up(self, b: &mut Builder, row: Value, length: &Expr) -> Result<Value> {
-        if b.dtype(row).is_float() {
-            return sort::filled_up(b, row, length, self.is_falling);
-        }
-        let least = b.fill(ReduceOp::Max.neutral(DType::I64), Vec::new())?;
-        let pad = Op::Pad { before: vec![Expr::ZERO; 2], mode: PadMode::Constant };
-        b.push(pad, &[row, least], DType::I64, vec![b.dim(row, 0), length.clone()])
     }
 
     /// Elements that are keys already stay as they are.
