@@ -455,40 +455,37 @@ impl Evaluation<'_> {
         if let Some((index, extent)) = library::bad_index(call, &operands) {
             return Err(ReferenceError::IndexOutOfRange { node: self.node.origin.to_string(), index, extent });
         }
-        let results = library::run(call, &operands)
-            .map_err(|message| ReferenceError::Library { node: self.node.origin.to_string(), message })?;
-        let mut results: Vec<Array> = results.iter().map(Array::from).collect();
-        if self.rounder.is_jittered() && self.node.dtype.is_float() && !library::only_picks(call) {
-            let scales = self.scales_of_errors(call, &operands, &results[0])?;
-            let jitter = |(value, scale): (Scalar, f64)| self.rounder.approximate(value.to_f64(), scale);
-            let jittered = results[0].iter().zip(scales).map(jitter);
-            results[0] = Array::collect(self.node.dtype.widened(), &self.shape, jittered, self.memory)?;
+        let refused = |message| ReferenceError::Library { node: self.node.origin.to_string(), message };
+        let is_jittered = self.rounder.is_jittered() && self.node.dtype.is_float() && !library::only_picks(call);
+        if is_jittered && library::adds_updates(call) {
+            // As in a reduction, the errors are in proportion to the sum of the terms' sizes.
+            let sums = library::scattered(call, &operands).map_err(|error| refused(error.to_string()))?;
+            return Ok(vec![self.jittered(&Array::from(&sums.result), sums.magnitudes)?]);
+        }
+        let mut results: Vec<Array> = library::run(call, &operands).map_err(refused)?.iter().map(Array::from).collect();
+        if is_jittered {
+            results[0] = self.jittered(&results[0], scales_of_errors(call, &operands, &results[0]))?;
         }
         Ok(results)
     }
 
-    /// For each element of a call's result, what its rounding errors are in proportion to.
-    fn scales_of_errors(&self, call: &LibraryCall, operands: &[Tensor], result: &Array) -> Result<Vec<f64>> {
-        if call.scatters() && call.text("reduction") == Some("add") {
-            // As for a reduction, that is the sum of the terms' sizes.
-            let sizes = |x: &Tensor| match x.dtype().is_float() {
-                true => Tensor::from_f64(DType::F64, x.shape().to_vec(), x.scalars().map(|it| it.to_f64().abs())),
-                false => Ok(x.clone()),
-            };
-            let sizes = operands.iter().map(|x| sizes(x).expect("the shape is that of a tensor"));
-            let sums = library::run(call, &sizes.collect::<Vec<_>>())
-                .map_err(|message| ReferenceError::Library { node: self.node.origin.to_string(), message })?;
-            return Ok(sums[0].scalars().map(Scalar::to_f64).collect());
-        }
-        // The terms of each sum are out of sight, so the results' typical size stands in for theirs.
-        let sizes = || result.iter().map(|value| value.to_f64().abs());
-        let finite = || sizes().filter(|size| size.is_finite());
-        let typical = finite().sum::<f64>() / finite().count().max(1) as f64;
-        // A library adds in an order of its own, and the errors of its additions grow as a random walk does.
-        let terms = library::terms_in_each_sum(call, operands) as f64;
-        let growth = (terms / TERMS_WITHIN_JITTER).sqrt().max(1.0);
-        Ok(sizes().map(|size| size + typical * growth).collect())
+    /// A call's result, with each element off in proportion to its scale.
+    fn jittered(&self, result: &Array, scales: Vec<f64>) -> Result<Array> {
+        let values = result.iter().zip(scales).map(|(value, scale)| self.rounder.approximate(value.to_f64(), scale));
+        Ok(Array::collect(self.node.dtype.widened(), &self.shape, values, self.memory)?)
     }
+}
+
+/// For each element of a call's result, what its rounding errors are in proportion to.
+fn scales_of_errors(call: &LibraryCall, operands: &[Tensor], result: &Array) -> Vec<f64> {
+    // The terms of each sum are out of sight, so the results' typical size stands in for theirs.
+    let sizes = || result.iter().map(|value| value.to_f64().abs());
+    let finite = || sizes().filter(|size| size.is_finite());
+    let typical = finite().sum::<f64>() / finite().count().max(1) as f64;
+    // A library adds in an order of its own, and the errors of its additions grow as a random walk does.
+    let terms = library::terms_in_each_sum(call, operands) as f64;
+    let growth = (terms / TERMS_WITHIN_JITTER).sqrt().max(1.0);
+    sizes().map(|size| size + typical * growth).collect()
 }
 
 /// The sum of the terms, and that of their sizes. It keeps what each addition loses (Neumaier, 1974), or it would be

@@ -32,8 +32,23 @@ pub fn scan(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
     Ok(vec![Tensor::from_scalars(dtype, shape.to_vec(), values.into_iter())?])
 }
 
+/// The result of a scatter by indices.
+pub struct Scattered {
+    pub result: Tensor,
+    /// For each element, the sum of the sizes of all that went into it.
+    pub magnitudes: Vec<f64>,
+}
+
+pub fn scatter(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
+    Ok(vec![scattered(call, x)?.result])
+}
+
+pub fn scattered(call: &LibraryCall, x: &[Tensor]) -> Result<Scattered> {
+    if call.op == "ScatterND" { scatter_nd(call, x) } else { scatter_elements(call, x) }
+}
+
 /// The data, with each update joined to the element at `target(its position)`.
-fn scatter(call: &LibraryCall, x: &[Tensor], target: impl Fn(usize) -> Result<usize>) -> Result<Vec<Tensor>> {
+fn joined(call: &LibraryCall, x: &[Tensor], target: impl Fn(usize) -> Result<usize>) -> Result<Scattered> {
     let reduction = call.text("reduction").unwrap_or("none");
     let dtype = x[0].dtype();
     let join = match reduction {
@@ -50,8 +65,11 @@ fn scatter(call: &LibraryCall, x: &[Tensor], target: impl Fn(usize) -> Result<us
         _ => DType::I64,
     };
     let mut values: Vec<(Scalar, i128)> = x[0].scalars().map(|value| (value.cast(wide), 1)).collect();
+    let mut magnitudes: Vec<f64> = x[0].scalars().map(|value| value.to_f64().abs()).collect();
     for (at, update) in x[2].scalars().enumerate() {
-        let (value, count) = &mut values[target(at)?];
+        let place = target(at)?;
+        magnitudes[place] += update.to_f64().abs();
+        let (value, count) = &mut values[place];
         *value = join.map_or(update, |op| op.apply(*value, update.cast(wide)));
         *count += 1;
     }
@@ -60,10 +78,10 @@ fn scatter(call: &LibraryCall, x: &[Tensor], target: impl Fn(usize) -> Result<us
         "mean" => Scalar::from_int(dtype, total.to_int().div_euclid(count)),
         _ => total.cast(dtype),
     });
-    Ok(vec![Tensor::from_scalars(dtype, x[0].shape().to_vec(), finished)?])
+    Ok(Scattered { result: Tensor::from_scalars(dtype, x[0].shape().to_vec(), finished)?, magnitudes })
 }
 
-pub fn scatter_elements(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
+fn scatter_elements(call: &LibraryCall, x: &[Tensor]) -> Result<Scattered> {
     let shape = x[0].shape();
     let indices = x[1].shape();
     let axis = position(Scalar::from_int(DType::I64, call.int("axis", 0).into()), shape.len(), "axis")?;
@@ -74,14 +92,14 @@ pub fn scatter_elements(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>>
         "the indices {indices:?} and updates {:?} do not suit {shape:?}",
         x[2].shape()
     );
-    scatter(call, x, |update| {
+    joined(call, x, |update| {
         let mut at = coordinates(update, indices);
         at[axis] = position(x[1].get(update), shape[axis], "index")?;
         Ok(at.iter().zip(shape).fold(0, |flat, (at, extent)| flat * extent + at))
     })
 }
 
-pub fn scatter_nd(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
+fn scatter_nd(call: &LibraryCall, x: &[Tensor]) -> Result<Scattered> {
     let shape = x[0].shape();
     let indices = x[1].shape();
     let suits = |(depth, lookups): &(&usize, &[usize])| {
@@ -90,7 +108,7 @@ pub fn scatter_nd(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
     let (&depth, _) = (indices.split_last().filter(suits))
         .ok_or_else(|| error!("the indices {indices:?} and updates {:?} do not suit {shape:?}", x[2].shape()))?;
     let run: usize = shape[depth..].iter().product();
-    scatter(call, x, |update| {
+    joined(call, x, |update| {
         let mut row = 0;
         for (axis, &extent) in shape[..depth].iter().enumerate() {
             row = row * extent + position(x[1].get(update / run * depth + axis), extent, "index")?;

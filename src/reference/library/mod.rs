@@ -8,7 +8,7 @@ mod windows;
 
 use crate::graph::error::{Result, ensure, quoted};
 use crate::graph::{DType, Graph, LibraryCall, Node, Op, Scalar, Tensor};
-pub(super) use indexing::bad_index;
+pub(super) use indexing::{bad_index, scattered};
 use std::collections::BTreeSet;
 
 type HostOperator = fn(&LibraryCall, &[Tensor]) -> Result<Vec<Tensor>>;
@@ -23,9 +23,9 @@ const OPERATORS: &[(&str, HostOperator)] = &[
     ("LpPool", windows::pool),
     ("MatMul", products::matmul),
     ("MaxPool", windows::pool),
-    ("Scatter", indexing::scatter_elements),
-    ("ScatterElements", indexing::scatter_elements),
-    ("ScatterND", indexing::scatter_nd),
+    ("Scatter", indexing::scatter),
+    ("ScatterElements", indexing::scatter),
+    ("ScatterND", indexing::scatter),
     ("TensorScatter", indexing::tensor_scatter),
     ("TopK", indexing::top_k),
 ];
@@ -83,6 +83,11 @@ pub(super) fn terms_in_each_sum(call: &LibraryCall, operands: &[Tensor]) -> usiz
         _ if call.scatters() => operands[operands.len() - 1].elements().div_ceil(operands[0].elements().max(1)),
         _ => 1,
     }
+}
+
+/// Whether the call is a scatter by indices that adds its updates.
+pub(super) fn adds_updates(call: &LibraryCall) -> bool {
+    call.scatters() && call.op != "TensorScatter" && call.text("reduction") == Some("add")
 }
 
 /// Whether each element of the call's first result is one of its operands'.
