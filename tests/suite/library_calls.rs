@@ -1,7 +1,7 @@
 //! `vendor.h`: on a stand-in for aclnn, and on CUDA as far as it goes without a GPU.
 
 use crate::npu::{Machine, assert_says, ends_with, repository};
-use ascfuse::{Graph, LoadOptions, Options, Target};
+use ascfuse::{DType, Graph, LoadOptions, Options, Target, Tensor, tensor_file};
 use serde_json::{Value, json};
 use std::path::Path;
 use std::process::Command;
@@ -111,6 +111,28 @@ fn aclnn_takes_strides_and_epilogues_in_and_kernels_do_what_it_declines() {
     // One of the views is the transposed weight of a plain Gemm.
     assert_eq!(traced(&machine, "--dynamic --dim N=9"), [2, 3, 4]);
     assert_eq!(traced(&with_cases("folded_windows", "f32"), "--dim N=1"), [0, 0, 2]);
+}
+
+#[test]
+fn a_relu_keeps_nan_whether_it_is_folded_or_not() {
+    let machine = with_model(
+        r#"{"version": 1, "outputs": ["y"],
+        "inputs": [{"name": "x", "dtype": "f16", "shape": [2, 16]}, {"name": "weights", "dtype": "f16", "shape": [16, 16]}],
+        "nodes": [{"name": "sums", "op": "matmul", "inputs": ["x", "weights"]},
+                  {"name": "y", "op": "relu", "inputs": ["sums"]}]}"#,
+    );
+    let tensor = |rows: usize, first: f64| {
+        let others = (1..16 * rows).map(|at| (at % 7) as f64 - 3.0);
+        Tensor::from_f64(DType::F16, vec![rows, 16], std::iter::once(first).chain(others)).unwrap()
+    };
+    let inputs = [("x".to_owned(), tensor(2, f64::NAN)), ("weights".to_owned(), tensor(16, 1.0))].into();
+    tensor_file::write(machine.folder.path().join("nan.npz"), &inputs).unwrap();
+    for (flags, is_folded) in [("", true), ("--strict-rounding", false)] {
+        let mut command = check(&machine, &format!("model.json --inputs nan.npz {flags}"));
+        let printed = ends_with(0, command.env("STAND_IN_ACLNN", "trace"));
+        assert_eq!(printed.contains("aclnnFusedMatmul\n"), is_folded, "{printed}");
+        assert!(printed.contains("16 are NaN in the reference"), "{printed}");
+    }
 }
 
 #[test]
