@@ -159,3 +159,30 @@ fn a_short_reduction_is_arithmetic_inside_a_long_one() {
     let loops = ascfuse::dump(&nearest, &Options::default(), Ir::Loops).unwrap();
     assert!(loops.contains("\n    for i2 < 3:\n"), "{loops}");
 }
+
+#[test]
+fn an_output_along_the_rows_is_whole_beside_one_that_reads_only_some_of_them() {
+    let repeated = r#"{"name": "half", "op": "slice", "inputs": ["shares"], "starts": [0], "ends": [4], "axes": [0]},
+        {"name": "single", "op": "reshape", "inputs": ["half"], "shape": [4, 1, 50]},
+        {"name": "twice", "op": "broadcast", "inputs": ["single"], "shape": [4, 2, 50]},
+        {"name": "rows", "op": "reshape", "inputs": ["twice"], "shape": [8, 50]}"#;
+    let gathered = r#"{"name": "rows", "op": "gather", "inputs": ["shares", "at"]}"#;
+    for rows in [repeated, gathered] {
+        let text = format!(
+            r#"{{"version": 1, "outputs": ["y", "z"],
+            "inputs": [{{"name": "x", "dtype": "f32", "shape": [8, 50]}}, {{"name": "at", "dtype": "i64", "shape": [8]}}],
+            "nodes": [{{"name": "shares", "op": "softmax", "inputs": ["x"]}}, {rows},
+                {{"name": "y", "op": "tanh", "inputs": ["rows"]}},
+                {{"name": "part", "op": "slice", "inputs": ["shares"], "starts": [0], "ends": [40], "axes": [1]}},
+                {{"name": "z", "op": "exp", "inputs": ["part"]}}]}}"#
+        );
+        let graph = Graph::from_json(&text).unwrap();
+        let inputs = reference::random_inputs(&graph, 3).unwrap();
+        for target in TARGETS {
+            let compiled = ascfuse::compile(&graph, &Options::new(target)).unwrap();
+            let outputs = compiled.load(&RunOptions::default()).unwrap().run(&inputs).unwrap();
+            let comparison = reference::compare(&graph, &inputs, &outputs).unwrap();
+            assert!(comparison.passed(), "{target:?}: {comparison}");
+        }
+    }
+}

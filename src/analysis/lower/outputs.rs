@@ -116,10 +116,7 @@ impl Evaluator<'_> {
         }
 
         let sizes = |axes: &[usize]| axes.iter().map(|&axis| shape[axis].clone()).collect::<Vec<Expr>>();
-        let row = match self.reductions.get(&reduction) {
-            Some((at, _)) => at.clone(),
-            None => self.places.of(graph, reduction, || true)?,
-        };
+        let row = self.row_of(reduction)?;
         let row = row.reshaped(&graph[reduction].shape, &sizes(&row_axes));
         let along = self.loop_along_rows(&sizes(&other_axes))?;
         let within = self.position_in_loop(along, &sizes(&other_axes));
@@ -128,6 +125,17 @@ impl Evaluator<'_> {
             at.0[axis] = coordinate;
         }
         Some(at.reshaped(&shape, &graph[node].shape))
+    }
+
+    /// The result of `reduction` that each row of this nest has. `None` if some results are no row's, as where an earlier
+    /// output has gathered or repeated them: a store that followed them would leave rows unwritten.
+    fn row_of(&self, reduction: NodeId) -> Option<Position> {
+        let placed = self.places.of(self.graph, reduction, || true);
+        let Some((at, _)) = self.reductions.get(&reduction) else { return placed };
+        let shape = &self.graph[reduction].shape;
+        let flat = at.flat(shape);
+        let is_placed = placed.is_some_and(|placed| placed.flat(shape) == flat);
+        (is_placed || differs_in_each_row(&self.builder.nest, &flat)).then(|| at.clone())
     }
 
     /// It is found by lowering the node alone, with the long reductions read from memory.
@@ -160,6 +168,18 @@ impl Evaluator<'_> {
             })
         })
     }
+}
+
+/// Whether `offset` walks the nest's outer axes densely, in any order and direction.
+fn differs_in_each_row(nest: &Nest, offset: &Expr) -> bool {
+    let map = nest.strides(offset);
+    let mut axes: Vec<usize> = nest.outer_axes().iter().filter(|&axis| !nest.axes[axis].extent.is(1)).collect();
+    let mut step = Expr::ONE;
+    let has_step = |axis: usize, step: &Expr| map.strides[axis] == *step || (&map.strides[axis] + step).is(0);
+    while let Some(at) = axes.iter().position(|&axis| has_step(axis, &step)) {
+        step = step * &nest.axes[axes.remove(at)].extent;
+    }
+    axes.is_empty() && map.irregular.is(0)
 }
 
 /// Whether a value needs a reduction along a row, other than through a sum across all of them.
