@@ -6,7 +6,7 @@ use super::halo::{Halo, OVERLAP, in_blocks_and_rest};
 use super::planes::Programs;
 use super::reasons::is_short_broadcast;
 use super::shifts::Shifts;
-use super::{Condition, Pair, Tap, support};
+use super::{Condition, Pair, Sieve, Tap, support};
 use crate::analysis::cost::typical;
 use crate::analysis::loops::{Arg, ArgId, AxisSet, Nest, Scatter, Store, Strides, Value, ValueId, ValueOp, axes_in};
 use crate::graph::expr::{Atom, Term, Var};
@@ -131,6 +131,8 @@ pub(crate) struct Subject {
     /// Whether the sums of its rows advance together, since registers cannot hold all the taps of one.
     pub interleaves_sums: bool,
     pub shifts: Option<Arc<Shifts>>,
+    /// If set, its rows are ranked group by group.
+    pub sieve: Option<Sieve>,
 }
 
 impl Subject {
@@ -271,6 +273,7 @@ impl Subject {
             is_a_window: false,
             interleaves_sums: false,
             shifts: shifts.map(Arc::new),
+            sieve: None,
         };
         for id in subject.nest.value_ids() {
             let overhang = |shifts: &Arc<Shifts>| shifts.overhangs[id].filter(|_| shifts.views[id].is_none());

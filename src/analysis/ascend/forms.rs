@@ -2,7 +2,7 @@
 
 use super::cost::Placement;
 use super::sizes::Sizes;
-use super::{Condition, LANES, Subject, sliding, trees};
+use super::{Condition, LANES, Sieve, Subject, sliding, trees};
 use crate::analysis::loops::{Arg, ArgId, Nest, Outline, ValueOp};
 use crate::graph::Expr;
 use crate::target::ascend::Ascend;
@@ -30,6 +30,8 @@ pub(super) enum ArrangementKind {
     Online,
     /// A top-k takes one pass, with a row for each lane.
     Ranked,
+    /// The same, and only the elements of the [best groups](super::sieve) are ranked.
+    Sifted,
     /// Each row is shared by several cores.
     SplitRows,
     /// Each wide strip of rows that lie side by side is shared by several cores.
@@ -52,7 +54,8 @@ pub(super) struct Arrangement {
 
 impl ArrangementKind {
     /// All that the pieces of a nest can take.
-    pub const ALL: [Self; 5] = [Self::Whole, Self::Online, Self::Ranked, Self::SplitRows, Self::SplitColumns];
+    pub const ALL: [Self; 6] =
+        [Self::Whole, Self::Online, Self::Ranked, Self::Sifted, Self::SplitRows, Self::SplitColumns];
 
     pub fn is_split(self) -> bool {
         matches!(self, Self::SplitRows | Self::SplitColumns)
@@ -65,7 +68,7 @@ impl ArrangementKind {
 
     /// Whether the form could pay for `nest` at these sizes. That is quick to tell, unlike the form's cost.
     pub fn may_suit(self, nest: &Nest, sizes: &Sizes, device: &Ascend) -> bool {
-        if self == Self::Ranked {
+        if matches!(self, Self::Ranked | Self::Sifted) {
             return device.has_registers() && nest.outline() != Outline::AcrossRows && !nest.scans();
         }
         if nest.outline() != Outline::Flat || nest.scans() && !self.is_split() {
@@ -101,14 +104,15 @@ impl ArrangementKind {
                 Outline::Siblings => trees::siblings(nest, args, device, most_cores),
                 Outline::AcrossRows => Some(trees::across_rows(nest, args, device, most_cores)),
             },
-            Self::Ranked => {
+            Self::Ranked | Self::Sifted => {
                 let ranked = nest.ranked()?;
                 // A lane has all the leaders of its row, so the loops over those need no nest of their own.
                 let Some(flat) = ranked.with_only(ranked.ranked_loop()?, MOST_LEADERS) else {
-                    return Self::Whole.of(&ranked, args, device, most_cores);
+                    return Self::Whole.of(&ranked, args, device, most_cores).filter(|_| self == Self::Ranked);
                 };
                 let subject = Subject::new(flat.normalised()?, args, device).with_stores_in_blocks();
-                Some(Arrangement::of(vec![vec![subject]], Vec::new(), Vec::new()))
+                let sieve = if self == Self::Sifted { Some(Sieve::of(&subject.nest)?) } else { None };
+                Some(Arrangement::of(vec![vec![Subject { sieve, ..subject }]], Vec::new(), Vec::new()))
             }
             _ if nest.outline() != Outline::Flat => None,
             Self::Sliding => {

@@ -152,8 +152,12 @@ impl KernelChoice {
     }
 
     pub(super) fn has_the_code_of(&self, other: &Self) -> bool {
-        fn code(variant: &KernelChoice) -> impl Iterator<Item = (&Nest, &Recipe)> {
-            variant.stages.iter().flatten().map(|(subject, choice)| (&subject.nest, &choice.recipe))
+        fn code(variant: &KernelChoice) -> impl Iterator<Item = (&Nest, bool, &Recipe)> {
+            variant
+                .stages
+                .iter()
+                .flatten()
+                .map(|(subject, choice)| (&subject.nest, subject.sieve.is_some(), &choice.recipe))
         }
         code(self).eq(code(other))
     }
@@ -295,7 +299,9 @@ impl<'a> Chooser<'a> {
                 ArrangementKind::Online => {
                     best.as_ref().is_none_or(|best| best.unwanted() > 0 || !overlaps_whole_rows(best))
                 }
-                ArrangementKind::Ranked => best.as_ref().is_none_or(|best| outlasts_a_launch(best, device)),
+                ArrangementKind::Ranked | ArrangementKind::Sifted => {
+                    best.as_ref().is_none_or(|best| outlasts_a_launch(best, device))
+                }
                 _ => reach == Reach::TheseSizes && best.as_ref().is_none_or(|best| outlasts_a_launch(best, device)),
             };
             if !is_tried || !kind.may_suit(&self.nests[nest], sizes, device) {

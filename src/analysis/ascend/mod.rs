@@ -32,6 +32,7 @@ mod reasons;
 mod recipe;
 mod search;
 mod shifts;
+mod sieve;
 mod sizer;
 mod sizes;
 mod sliding;
@@ -60,6 +61,7 @@ pub(crate) use layout::{Coordinate, Dim, Layout, Method, NDDMA_AXES, SQUARE, Tra
 pub(crate) use phases::{Phase, Phases};
 pub(crate) use reasons::explain;
 pub(crate) use search::Choice;
+pub(crate) use sieve::Sieve;
 pub(crate) use sizes::Sizes;
 pub(crate) use staging::{Route, StagedValue, Staging, StagingRules};
 pub(crate) use sums::{Sums, Terms};

@@ -323,11 +323,14 @@ impl Search<'_> {
         let first = vec![0; ways.len()];
         let unboxed: Vec<usize> =
             ways.iter().map(|ways| ways.iter().position(|way| !way.method.reads_indices()).unwrap_or(0)).collect();
+        // Whole rows for all the lanes may fit only in the tensor's own order, where they need less padding.
+        let boxed = |ways: &Vec<Transfer>| ways.iter().position(|way| way.method.reads_indices()).unwrap_or(0);
+        let boxed = nest.ranked_loop().map(|_| ways.iter().map(boxed).collect());
         // The scalar unit can also read global memory as it goes, which needs no room at all.
         let none = |access: &super::Access| if access.is_store() { 0 } else { usize::MAX };
         let unbuffered = (engine == Engine::Scalar).then(|| subject.accesses.iter().map(none).collect());
-        let (mut picks, mut best) =
-            [first, unboxed].into_iter().chain(unbuffered).find_map(|picks| score(&picks).map(|best| (picks, best)))?;
+        let mut starts = [first, unboxed].into_iter().chain(boxed).chain(unbuffered);
+        let (mut picks, mut best) = starts.find_map(|picks| score(&picks).map(|best| (picks, best)))?;
         for at in (0..ways.len()).rev() {
             let team = self.team(at, &ways);
             for pick in (0..ways[at].len()).filter(|_| team.last() == Some(&at)) {

@@ -58,6 +58,35 @@ impl Nest {
         })
     }
 
+    /// A value by whose maximum a run of ranked `keys` can be told from other runs: the float that they put in falling
+    /// order, before any rounding, or else the keys themselves.
+    pub fn measure_of(&self, keys: ValueId) -> ValueId {
+        let op = |id: ValueId| &self.values[id].op;
+        let is_place = |id: ValueId| matches!(op(id), ValueOp::Position(place) if place.stays_below(&FREE.into()));
+        let order = match *op(keys) {
+            ValueOp::Binary(BinaryOp::Add, place, order) if is_place(place) => order,
+            _ => keys,
+        };
+        let Some(float) = self.ordered_float(order) else { return keys };
+        let cast_of = |id: ValueId| if let ValueOp::Cast(from) = *op(id) { Some(from) } else { None };
+        let narrow = cast_of(float).filter(|&narrow| self.values[narrow].dtype.is_half());
+        narrow.and_then(cast_of).filter(|&wide| self.values[wide].dtype == DType::F32).unwrap_or(float)
+    }
+
+    /// The f32 whose order the i32 `order` has, with NaN as the greatest.
+    fn ordered_float(&self, order: ValueId) -> Option<ValueId> {
+        let op = |id: ValueId| &self.values[id].op;
+        let is = |id: ValueId, number: i32| *op(id) == ValueOp::Const(Scalar::from_int(DType::I32, number.into()));
+        let (is_nan, nan, of_numbers) = self.selected(order)?;
+        let (is_negative, below_zero, bits) = self.selected(of_numbers)?;
+        let &ValueOp::Reinterpret(float) = op(bits) else { return None };
+        let &ValueOp::Compare(CompareOp::Lt, compared, zero) = op(is_negative) else { return None };
+        let &ValueOp::Binary(BinaryOp::Sub, least, subtracted) = op(below_zero) else { return None };
+        let finds_nan = *op(is_nan) == ValueOp::Compare(CompareOp::Ne, float, float) && is(nan, NAN);
+        let mirrors = is(zero, 0) && (is(least, i32::MIN) || is(least, i32::MIN + 1));
+        (finds_nan && mirrors && compared == bits && subtracted == bits).then_some(float)
+    }
+
     /// For each value in a chain where each is the greatest key below the last: the keys, their loop, and its rank.
     fn ranks_of_unequal_keys(&self) -> Vec<Option<(ValueId, LoopId, usize)>> {
         let mut ranks = vec![None; self.values.len()];

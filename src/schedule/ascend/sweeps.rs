@@ -6,7 +6,7 @@ use super::scalar::Scalars;
 use super::tile::{Local, Tile};
 use super::vector::{Sweep, Window};
 use crate::analysis::ascend::planes::Task;
-use crate::analysis::ascend::{Engine, Method, Phase, Phases, Role};
+use crate::analysis::ascend::{Engine, Method, Phase, Phases, Role, Sieve};
 use crate::analysis::loops::{ArgId, Axis, AxisKind, AxisSet, NestBuilder, Store, Value, ValueId, ValueOp};
 use crate::graph::expr::{Atom, Var};
 use crate::graph::{DType, Expr};
@@ -165,7 +165,7 @@ impl Tile<'_> {
         let (pipe, unit, (registers, body)) = if self.recipe.engine == Engine::Scalar {
             (Pipe::Scalar, Unit::Scalar, (Vec::new(), Scalars::new(&nest, &memories, Unit::Scalar).serial()))
         } else {
-            let sweep = Sweep {
+            let mut sweep = Sweep {
                 nest: &nest,
                 memories: &memories,
                 capacities: memories.iter().map(|memory| self.capacity(memory)).collect(),
@@ -174,8 +174,14 @@ impl Tile<'_> {
                 strips: self.recipe.frame.strips.filter(|_| !nest.reduced_axes().is_empty()),
                 exact_division: self.wishes.strict_rounding,
                 window: self.subject.is_a_window.then(|| Window::of(&nest, self.subject.interleaves_sums, self.device)),
+                sieve: self.subject.sieve.as_ref().and_then(|_| Sieve::of(&nest)),
             };
-            (Pipe::Vector, Unit::Registers, sweep.lower()?)
+            let lowered = match sweep.lower() {
+                // The groups of a sieve take registers, which a long computation may need.
+                Err(_) if sweep.sieve.take().is_some() => sweep.lower(),
+                lowered => lowered,
+            };
+            (Pipe::Vector, Unit::Registers, lowered?)
         };
         let call = entry.call(Function { name: name.into(), purpose, unit, registers, body });
         Ok(PipeStep { pipe, reads, writes, stmts: vec![call] })

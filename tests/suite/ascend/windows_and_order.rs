@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 /// The gather of two taps at once, and the insertion of an element among a row's leaders.
 const PAIRS: &str = "kWidenUpper";
 const LEADERS: &str = "Reg::Min(";
+/// The loop over the groups of a row that are read again.
+const SIEVE: &str = "chosen_done";
 
 fn graph(inputs: Value, nodes: Value, outputs: &[&str]) -> Graph {
     Graph::from_json(&json!({"version": 1, "inputs": inputs, "nodes": nodes, "outputs": outputs}).to_string()).unwrap()
@@ -101,10 +103,8 @@ fn a_top_k_of_a_top_k_ranks_along_two_loops() {
     assert_right(&graph(inputs, nodes, &["best"]), LEADERS);
 }
 
-#[test]
-fn leaders_of_a_row_keep_the_order_of_ties_zeros_and_nan() {
-    const SPECIAL: [f64; 8] = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 0.0, -0.0, 1.5, -1.5, -f64::NAN];
-    let (rows, length, count) = (150, 11, 8);
+/// The first `count` of rows whose elements `special` makes of random ones.
+fn assert_ranks([rows, length, count]: [usize; 3], text: &str, special: impl Fn(usize, f64) -> f64) {
     for (dtype, largest) in [("f32", 1), ("f32", 0), ("bf16", 1), ("f16", 0)] {
         let results = json!([{"dtype": dtype, "shape": [rows, count]}, {"dtype": "i64", "shape": [rows, count]}]);
         let call = json!({"op": "TopK", "attributes": {"largest": largest}, "results": results});
@@ -115,16 +115,69 @@ fn leaders_of_a_row_keep_the_order_of_ties_zeros_and_nan() {
         ]);
         let graph = graph(json!([{"name": "x", "dtype": dtype, "shape": [rows, length]}]), nodes, &["best", "places"]);
         let mut inputs = reference::random_inputs(&graph, 1).unwrap();
-        let special = |number: f64| SPECIAL[(number.abs() * 61.0) as usize % SPECIAL.len()];
-        let elements: Vec<f64> = inputs["x"].to_f64().into_iter().map(special).collect();
+        let elements = inputs["x"].to_f64().into_iter().enumerate().map(|(at, number)| special(at / length, number));
+        let elements: Vec<f64> = elements.collect();
         inputs.insert("x".into(), Tensor::from_f64(inputs["x"].dtype(), vec![rows, length], elements.clone()).unwrap());
-        let outputs = checked_outputs(&graph, &on_one_core(&graph, LEADERS), &inputs);
+        let outputs = checked_outputs(&graph, &on_one_core(&graph, text), &inputs);
 
         // The comparison takes the two zeros as equal.
         for (at, (value, place)) in outputs["best"].to_f64().into_iter().zip(outputs["places"].to_f64()).enumerate() {
             let element = elements[at / count * length + place as usize];
             assert!(value.to_bits() == element.to_bits() || value.is_nan() && element.is_nan(), "{dtype} at {at}");
         }
+    }
+}
+
+const SPECIAL: [f64; 8] = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 0.0, -0.0, 1.5, -1.5, -f64::NAN];
+
+fn special(number: f64) -> f64 {
+    SPECIAL[(number.abs() * 61.0) as usize % SPECIAL.len()]
+}
+
+#[test]
+fn leaders_of_a_row_keep_the_order_of_ties_zeros_and_nan() {
+    assert_ranks([150, 11, 8], LEADERS, |_, number| special(number));
+}
+
+#[test]
+fn so_do_the_best_groups_of_a_long_row() {
+    assert_ranks([150, 540, 11], SIEVE, |row, number| match row % 6 {
+        0 => number,
+        1 => number.round(),
+        2 if number.abs() > 2.5 => special(number),
+        3 => 0f64.copysign(number),
+        4 => SPECIAL[row / 6 % SPECIAL.len()],
+        _ => -number.abs().ceil(),
+    });
+}
+
+/// The top 12 of a softmax of 768 biased scores, renormalised.
+fn router(dtype: &str, tokens: Value) -> Graph {
+    let results = json!([{"dtype": dtype, "shape": [tokens, 12]}, {"dtype": "i64", "shape": [tokens, 12]}]);
+    let nodes = json!([
+        {"name": "shares", "op": "softmax", "inputs": ["x"]},
+        {"name": "scores", "op": "add", "inputs": ["shares", "bias"]},
+        {"name": "k", "op": "constant", "inputs": [], "dtype": "i64", "values": [12]},
+        {"name": "best", "op": "library", "inputs": ["scores", "k"], "call": {"op": "TopK", "results": results}},
+        {"name": "places", "op": "library_result", "inputs": ["best"], "index": 1},
+        {"name": "total", "op": "reduce_sum", "inputs": ["best"], "axes": [1], "keep_dims": true},
+        {"name": "y", "op": "div", "inputs": ["best", "total"]},
+    ]);
+    let inputs = json!([
+        {"name": "x", "dtype": dtype, "shape": [tokens, 768]},
+        {"name": "bias", "dtype": dtype, "shape": [768]},
+    ]);
+    graph(inputs, nodes, &["y", "places"])
+}
+
+#[test]
+fn a_router_over_many_experts_is_one_kernel_that_sifts() {
+    for (dtype, most_us) in [("f32", 40.0), ("bf16", 32.0)] {
+        assert_right(&router(dtype, json!(128)), SIEVE);
+        let compiled = ascfuse::compile(&router(dtype, json!(8192)), &Options::new(Target::Ascend950)).unwrap();
+        let [kernel] = &compiled.plan().kernels[..] else { panic!("{}", compiled.plan()) };
+        // With an insertion for every element it would take 35 in bf16 and 60 in f32.
+        assert!(kernel.variants[0].estimated_us.unwrap() < most_us, "{}", compiled.plan());
     }
 }
 

@@ -7,7 +7,7 @@ use super::TileModel;
 use super::busiest_bank;
 use super::operations::{lane_operations, quotient_operations};
 use crate::analysis::ascend::access::number;
-use crate::analysis::ascend::{Access, Coordinate, LANES, Method, Placed, Role, Subject, Transfer};
+use crate::analysis::ascend::{Access, Coordinate, LANES, Method, Placed, Role, Sieve, Subject, Transfer};
 use crate::analysis::loops::{AxisSet, LONGEST_RUN, Reducer, ValueId, ValueOp};
 use crate::target::ascend::BLOCK_BYTES;
 
@@ -49,6 +49,9 @@ impl TileModel<'_> {
         let mut function = VectorWork::new(self);
         function.add_values();
         function.add_accesses();
+        if let Some(sieve) = &self.subject.sieve {
+            function.add_sieve(sieve);
+        }
         let VectorWork { passes, rows, .. } = &function;
         let alone = |pass: &VectorPass| pass.arithmetic.max(pass.accesses).max(pass.chain);
         let called = |cycles: f64| if cycles > 0.0 { costs.vector_start + cycles } else { 0.0 };
@@ -182,6 +185,7 @@ impl<'a> VectorWork<'a> {
         let pass = Subject::pass_bit(number);
         // The instructions for one term.
         let width = match reducer {
+            Reducer::Ranked { .. } if subject.sieve.is_some() => 0.0,
             Reducer::Ranked { rank, tag } => 1.0 + f64::from(rank > 0) + f64::from(tag.is_some()),
             _ if subject.nest.values[term].dtype.bytes() == 8 => costs.vector_sequence,
             _ => 1.0,
@@ -275,6 +279,34 @@ impl<'a> VectorWork<'a> {
         if recipe.stashes {
             for &id in &subject.stashed {
                 self.charge(subject.in_passes[id], subject.variation[id], 0.0, costs.vector_access);
+            }
+        }
+    }
+
+    /// The sieve's own work. The values of its pass have been counted once for each element, which is put right here.
+    fn add_sieve(&mut self, sieve: &Sieve) {
+        let TileModel { subject, device, .. } = self.model;
+        let costs = &device.costs;
+        let row = subject.nest.reduced_axes();
+        let pass = Subject::pass_bit(sieve.pass);
+        self.charge(pass, !row, sieve.instructions() as f64 * costs.vector_simple, 0.0);
+
+        let is_measured = subject.reached([sieve.measure], |_| false);
+        let is_in_the_key = subject.reached([sieve.term], |_| false);
+        // Each lane has chosen groups of its own.
+        let turns = RANDOM_CROWDING * LANES as f64 / costs.ub_bank_groups;
+        let gather = costs.vector_gather.max(turns * costs.vector_access);
+        for id in subject.nest.value_ids().filter(|&id| subject.variation[id].meets(row)) {
+            let while_sifting = match () {
+                () if is_measured[id] => 1.0,
+                () if is_in_the_key[id] => 1.0 / sieve.group as f64,
+                () => 0.0,
+            };
+            let passes = self.passes_of(id) & pass;
+            let further = while_sifting + sieve.revisited() - 1.0;
+            self.charge(passes, subject.variation[id], further * subject.prices.issue[id], 0.0);
+            if subject.supplier[id].is_some() {
+                self.charge(passes, AxisSet::ALL, sieve.revisited() * costs.vector_simple, sieve.revisited() * gather);
             }
         }
     }

@@ -10,6 +10,7 @@ mod ranks;
 mod reduce;
 mod routines;
 mod scan;
+mod sieve;
 mod sweep;
 mod window;
 

@@ -47,42 +47,52 @@ impl SweepLowering<'_> {
         registers[rank]
     }
 
-    /// Puts the current term among the leaders. The last moves first, so each still finds the one before it unchanged.
+    /// Puts the current term among the leaders.
     pub(super) fn insert(&mut self, leaders: &Leaders) {
         let term = self.value(leaders.term);
         let term = self.emitter.in_register(term);
         for (tag, tags) in &leaders.tags {
             let tag = self.value(*tag);
             let tag = self.emitter.in_register(tag);
-            let beats = |this: &mut Self, rank: usize| {
-                this.fresh(VectorOp::Compare(CompareOp::Gt, term, leaders.terms[rank].into()), DType::Bool)
-            };
-            let mut moves = beats(self, tags.len() - 1);
-            for rank in (1..tags.len()).rev() {
-                let earlier_moves = beats(self, rank - 1);
-                let arriving = self.fresh(VectorOp::Select(earlier_moves, tags[rank - 1], tag), DType::I32);
-                self.overwrite(tags[rank], VectorOp::Select(moves, arriving, tags[rank]));
-                moves = earlier_moves;
-            }
-            self.overwrite(tags[0], VectorOp::Select(moves, tag, tags[0]));
+            self.insert_tag(tag, tags, term, &leaders.terms);
         }
-        for (rank, &leader) in leaders.terms.iter().enumerate().rev() {
+        self.insert_term(term, &leaders.terms);
+    }
+
+    /// Puts `tag` at the rank that `term` is about to take.
+    pub(super) fn insert_tag(&mut self, tag: Reg, tags: &[Reg], term: Reg, terms: &[Reg]) {
+        let beats = |this: &mut Self, rank: usize| {
+            this.fresh(VectorOp::Compare(CompareOp::Gt, term, terms[rank].into()), DType::Bool)
+        };
+        let mut moves = beats(self, tags.len() - 1);
+        for rank in (1..tags.len()).rev() {
+            let earlier_moves = beats(self, rank - 1);
+            let arriving = self.fresh(VectorOp::Select(earlier_moves, tags[rank - 1], tag), DType::I32);
+            self.overwrite(tags[rank], VectorOp::Select(moves, arriving, tags[rank]));
+            moves = earlier_moves;
+        }
+        self.overwrite(tags[0], VectorOp::Select(moves, tag, tags[0]));
+    }
+
+    /// The last moves first, so each still finds the one before it unchanged.
+    pub(super) fn insert_term(&mut self, term: Reg, terms: &[Reg]) {
+        for (rank, &leader) in terms.iter().enumerate().rev() {
             let arriving = match rank {
                 0 => term,
-                _ => self.fresh(VectorOp::Binary(Binary::Min, leaders.terms[rank - 1], term.into()), DType::I32),
+                _ => self.fresh(VectorOp::Binary(Binary::Min, terms[rank - 1], term.into()), DType::I32),
             };
             self.overwrite(leader, VectorOp::Binary(Binary::Max, leader, arriving.into()));
         }
     }
 
     /// It reads registers that change, so it is neither shared nor moved out of the loop.
-    fn fresh(&mut self, op: VectorOp, dtype: DType) -> Reg {
+    pub(super) fn fresh(&mut self, op: VectorOp, dtype: DType) -> Reg {
         let result = self.emitter.register(dtype, true, self.emitter.depth());
         self.overwrite(result, op);
         result
     }
 
-    fn overwrite(&mut self, register: Reg, op: VectorOp) {
+    pub(super) fn overwrite(&mut self, register: Reg, op: VectorOp) {
         self.emitter.effect(Some(register), op, self.emitter.span(self.emitter.depth()));
     }
 }

@@ -53,6 +53,9 @@ impl SweepLowering<'_> {
                 running.push(RunningRegisters { id, op, term, start, lanes, starts_from_terms });
             }
         }
+        if let Some(sieve) = self.sweep.sieve.as_ref().filter(|sieve| sieve.pass == pass) {
+            return self.sift(sieve);
+        }
         self.leaders = self.start_leaders(pass).into();
         if !running.is_empty() || !stores.is_empty() || !self.leaders.is_empty() {
             self.walk(nest.reduced_axes(), &running, stores, self.spare_loops());

@@ -6,7 +6,7 @@ use super::ranks::Leaders;
 use super::scan::Carry;
 use super::*;
 use crate::analysis::ascend::arithmetic::twin_of_sine;
-use crate::analysis::ascend::{LANES, UNROLLED_STRIPS};
+use crate::analysis::ascend::{LANES, Sieve, UNROLLED_STRIPS};
 use crate::analysis::loops::{ArgId, AxisSet, Guard, Nest, Store, ValueId, ValueOp, axes_in};
 use crate::graph::expr::{Atom, Var};
 use crate::graph::{BinaryOp, UnaryOp};
@@ -30,6 +30,7 @@ pub(in crate::schedule::ascend) struct Sweep<'a> {
     pub strips: Option<i64>,
     pub exact_division: bool,
     pub window: Option<Window<'a>>,
+    pub sieve: Option<Sieve>,
 }
 
 pub(super) struct SweepLowering<'a> {
@@ -53,6 +54,8 @@ pub(super) struct SweepLowering<'a> {
     pub leaders: Rc<[Leaders]>,
     /// The sums of a window that are to advance together, until the first of them is needed.
     pub waiting_sums: Vec<ValueId>,
+    /// An axis whose position is this operand for now, and not the counter of a loop.
+    pub visited: Option<(usize, Operand)>,
 }
 
 impl Sweep<'_> {
@@ -86,6 +89,7 @@ impl Sweep<'_> {
             first_terms: FxHashMap::default(),
             carries: FxHashMap::default(),
             leaders: Rc::default(),
+            visited: None,
             waiting_sums: self.window.as_ref().map_or(Vec::new(), |window| window.interleaved.clone()),
         };
         lowering.emitter.hoisting = hoisting;
@@ -258,6 +262,7 @@ impl SweepLowering<'_> {
     fn first_lane(&self, memory: ArgId, offset: &Expr) -> Option<(Expr, Expr, bool)> {
         let nest = self.sweep.nest;
         let mut map = Some(nest.strides(offset)).filter(|map| map.irregular.is(0))?;
+        self.visited.iter().all(|(axis, _)| map.strides[*axis].is(0)).then_some(())?;
         let stride = map.strides.swap_remove(self.lane_axis());
         let start = offset - &stride * nest.axis_var(self.lane_axis());
         let block = Expr::from(BLOCK_BYTES as i64 / self.sweep.memories[memory].dtype.bytes() as i64);
@@ -271,6 +276,7 @@ impl SweepLowering<'_> {
             Atom::Var(Var::Axis(axis), _) if *axis == self.lane_axis() => {
                 Some(self.strip_start() + Expr::var(Var::Axis(*axis), &LANES.into()))
             }
+            Atom::Var(Var::Axis(axis), _) if self.visited.iter().any(|(visited, _)| visited == axis) => None,
             Atom::Var(Var::Axis(axis), _) => Some(Expr::symbol(&format!("i{axis}"))),
             _ => None,
         })
@@ -286,9 +292,11 @@ impl SweepLowering<'_> {
         self.emitter.label = format!("{label}_at").into();
         let expr = self.counters(expr);
         let values = &self.values;
-        let index = self.emitter.index(&expr, &|emitter, var| match var {
-            Var::Index(id) => values[id].clone().unwrap_or(0.into()),
-            Var::Axis(_) => emitter.emit(VectorOp::Iota, DType::I32, true).into(),
+        let visited = &self.visited;
+        let index = self.emitter.index(&expr, &|emitter, var| match (var, visited) {
+            (Var::Index(id), _) => values[id].clone().unwrap_or(0.into()),
+            (Var::Axis(axis), Some((visited, position))) if axis == *visited => position.clone(),
+            (Var::Axis(_), _) => emitter.emit(VectorOp::Iota, DType::I32, true).into(),
         });
         self.emitter.label = label;
         index
