@@ -38,6 +38,8 @@ pub(super) enum ArrangementKind {
     SplitColumns,
     /// Neighbouring rows of a [window](super::sliding) share their taps. It takes a nest that has not been cut.
     Sliding,
+    /// The same in fewer blocks of rows, which take more nests.
+    SlidingWithLongEnds,
 }
 
 pub(super) struct Arrangement {
@@ -117,6 +119,10 @@ impl ArrangementKind {
             _ if nest.outline() != Outline::Flat => None,
             Self::Sliding => {
                 Some(Arrangement::of(vec![sliding::subjects(nest, args, device)?], Vec::new(), Vec::new()))
+            }
+            Self::SlidingWithLongEnds => {
+                let subjects = sliding::subjects_with_long_ends(nest, args, device)?;
+                Some(Arrangement::of(vec![subjects], Vec::new(), Vec::new()))
             }
             Self::Online => Some(nest.online()).filter(|online| online != nest).map(alone),
             // A lane scans a part of its own several times faster than the lanes together scan one.

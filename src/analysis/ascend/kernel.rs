@@ -287,11 +287,16 @@ impl<'a> Chooser<'a> {
     }
 
     fn best_form(&mut self, nest: usize, args: &[Arg], sizes: &Sizes, reach: Reach) -> Option<KernelChoice> {
-        if self.slides && sliding::slides(&self.nests[nest], self.device) {
-            return self.form(nest, ArrangementKind::Sliding, args).and_then(|form| self.planned(&form, sizes, reach));
-        }
         let device = self.device;
         let rank = |choice: &KernelChoice| (choice.unwanted(), choice.cycles(device));
+        if self.slides && sliding::slides(&self.nests[nest], device) {
+            let kinds = [ArrangementKind::Sliding, ArrangementKind::SlidingWithLongEnds];
+            let plan = |kind| self.form(nest, kind, args).and_then(|form| self.planned(&form, sizes, reach));
+            return kinds
+                .into_iter()
+                .filter_map(plan)
+                .reduce(|best, new| if rank(&new) < rank(&best) { new } else { best });
+        }
         let mut best: Option<KernelChoice> = None;
         for kind in ArrangementKind::ALL {
             let is_tried = match kind {

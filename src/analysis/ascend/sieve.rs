@@ -7,7 +7,8 @@ use crate::analysis::loops::{Nest, Reducer, Store, ValueId, ValueOp, axes_in};
 
 /// A vector function may nest four loops, and the groups take one.
 const MOST_AXES: usize = 3;
-/// About the instructions that load an element and make its key. It only chooses the size of a group.
+/// About the instructions that load an element and make its key. It only chooses the size of a group, and whether a
+/// sieve is worth an estimate.
 const FOR_A_KEY: i64 = 12;
 
 /// How a nest that [ranks](Nest::ranked) its rows can sift them.
@@ -55,7 +56,7 @@ impl Sieve {
             |group| Self { axis, pass, term, measure, leaders, insertion, group, groups: length / group };
         let work = |sieve: &Self| sieve.instructions() + (sieve.groups + leaders * sieve.group) * FOR_A_KEY;
         let sieves = (2..length / leaders).filter(|group| length % group == 0).map(in_groups_of);
-        sieves.min_by_key(work).filter(|best| work(best) < length * insertion)
+        sieves.min_by_key(work).filter(|best| work(best) < length * (insertion + FOR_A_KEY))
     }
 
     /// For one row, without those that load its elements and make their keys.

@@ -3,12 +3,12 @@
 //! Registers share those by working on several rows at once. Where a window moves along the innermost axis alone, such
 //! a row is a single element. Planes share them as [shifts](super::shifts), along an outer axis.
 
-use super::maxima::with_bare_taps;
+use super::maxima::{with_bare_taps, with_shared_runs};
 use super::{Subject, Sums};
 use crate::analysis::loops::{
     Arg, AxisSet, Grouping, Guard, Nest, NestBuilder, Outline, Reducer, Strides, Value, ValueId, ValueOp,
 };
-use crate::graph::{BinaryOp, DType, Expr};
+use crate::graph::{BinaryOp, DType, Expr, Scalar};
 use crate::target::ascend::Ascend;
 use std::ops::Range;
 
@@ -42,9 +42,23 @@ struct Slide {
 struct Written {
     nest: Nest,
     most_rows: i64,
-    /// Blocks that have a nest each, in place of a loop over blocks of at most `most_rows`.
-    own_blocks: Option<Vec<Range<i64>>>,
+    /// What has a nest each, in place of one loop over blocks of at most `most_rows`.
+    own_blocks: Option<Vec<Blocks>>,
     interleaves_sums: bool,
+}
+
+/// Consecutive blocks of as many rows each.
+#[derive(Clone, Copy)]
+struct Blocks {
+    start: i64,
+    count: i64,
+    rows: i64,
+}
+
+impl Blocks {
+    fn one(rows: Range<i64>) -> Self {
+        Self { start: rows.start, count: 1, rows: rows.end - rows.start }
+    }
 }
 
 pub(super) fn slides(nest: &Nest, device: &Ascend) -> bool {
@@ -56,11 +70,7 @@ pub(super) fn subjects(nest: &Nest, args: &[Arg], device: &Ascend) -> Option<Vec
     let slide = Slide::of(nest, device)?;
     if device.has_registers() {
         let written = slide.separated(nest).or_else(|| slide.by_columns(nest))?;
-        let subject = |(nest, rows)| Subject {
-            interleaves_sums: written.interleaves_sums,
-            ..Subject::of_blocks_of_rows(nest, rows as usize, args, device)
-        };
-        return Some(slide.in_blocks_of_rows(&written)?.into_iter().map(subject).collect());
+        return slide.on_registers(&written, args, device);
     }
     nest.positions(nest.reduced_axes()).as_const().filter(|taps| (1..=MOST_TAPS).contains(taps))?;
     let written = match slide.separated(nest) {
@@ -73,6 +83,12 @@ pub(super) fn subjects(nest: &Nest, args: &[Arg], device: &Ascend) -> Option<Vec
     };
     let axis = Slide::of(&written, device)?.axis;
     Subject::with_shifts(written, axis, args, device).map(|subject| vec![subject])
+}
+
+/// The same for a pooling window on registers, with [longer blocks](Slide::with_long_ends) at the ends of its axis.
+pub(super) fn subjects_with_long_ends(nest: &Nest, args: &[Arg], device: &Ascend) -> Option<Vec<Subject>> {
+    let slide = Slide::of(nest, device).filter(|_| device.has_registers())?;
+    slide.on_registers(&slide.with_long_ends(slide.separated(nest)?)?, args, device)
 }
 
 /// By how many steps of `stride` a load lies after another, if that is within a window's reach.
@@ -138,17 +154,46 @@ impl Slide {
 
     /// Rows of padding take no register, so a block that knows its place can hold more than `most_rows`. The fewer the
     /// blocks, the fewer the input rows that two of them reduce.
-    fn fewer_blocks(self, nest: &Nest, most_rows: i64) -> Option<Vec<Range<i64>>> {
+    fn fewer_blocks(self, nest: &Nest, most_rows: i64) -> Option<Vec<Blocks>> {
         let extent = nest.axes[self.axis].extent.as_const()?;
-        let fits = |rows: &Range<i64>| count(&self.of_one_block(nest, rows), is_reduction) <= FREE_REGISTERS;
         let is_promising = |&blocks: &i64| blocks * most_rows.max(1) < extent && extent <= blocks * FREE_REGISTERS;
-        let cut =
-            |blocks: i64| (0..blocks).map(|at| at * extent / blocks..(at + 1) * extent / blocks).collect::<Vec<_>>();
-        (1..=MOST_OWN_NESTS).filter(is_promising).map(cut).find(|blocks| blocks.iter().all(fits))
+        let cut = |blocks: i64| -> Vec<Blocks> {
+            (0..blocks).map(|at| Blocks::one(at * extent / blocks..(at + 1) * extent / blocks)).collect()
+        };
+        let fit = |blocks: &Vec<Blocks>| blocks.iter().all(|&block| self.fits(nest, block));
+        (1..=MOST_OWN_NESTS).filter(is_promising).map(cut).find(fit)
     }
 
-    fn of_one_block(self, nest: &Nest, rows: &Range<i64>) -> Nest {
-        nest.in_blocks(self.axis, &rows.start.into(), Expr::ONE, rows.end - rows.start)
+    /// A first and a last block that are as long as their padding allows, and a loop over those between. So 76 rows under
+    /// a window of 13 are 22, twice 16, and 22.
+    fn with_long_ends(self, written: Written) -> Option<Written> {
+        let Written { ref nest, most_rows, .. } = written;
+        let extent = nest.axes[self.axis].extent.as_const()?;
+        (written.own_blocks.is_none() && most_rows > 1 && extent > 2 * most_rows).then_some(())?;
+        let lengths: Vec<i64> = (most_rows + 1..=FREE_REGISTERS).collect();
+        let longest = |block: &dyn Fn(i64) -> Range<i64>| {
+            most_rows + lengths.partition_point(|&rows| self.fits(nest, Blocks::one(block(rows)))) as i64
+        };
+        let first = longest(&|rows| 0..rows);
+        let last = longest(&|rows| extent - rows..extent);
+        let between = Some(extent - first - last).filter(|&between| between > 0)?;
+        let count = (between - 1) / most_rows + 1;
+        let rows = (between - 1) / count + 1;
+        // The blocks between are equal, so they may take a few rows from the last.
+        let end = first + count * rows;
+        let is_fewer = (count + 2) * most_rows < extent;
+        let blocks = vec![Blocks::one(0..first), Blocks { start: first, count, rows }, Blocks::one(end..extent)];
+        (is_fewer && end + 1 < extent).then_some(Written { own_blocks: Some(blocks), ..written })
+    }
+
+    fn fits(self, nest: &Nest, blocks: Blocks) -> bool {
+        let nest = self.of_some_blocks(nest, blocks);
+        let takes_a_register = |value: &&Value| is_reduction(&value.op) && of_padding_alone(&nest, value).is_none();
+        nest.values.iter().filter(takes_a_register).count() as i64 <= FREE_REGISTERS
+    }
+
+    fn of_some_blocks(self, nest: &Nest, blocks: Blocks) -> Nest {
+        nest.in_blocks(self.axis, &blocks.start.into(), blocks.count.into(), blocks.rows)
     }
 
     /// For any other window: a column's taps are written out, and what is left of a reduction goes across the columns.
@@ -172,12 +217,20 @@ impl Slide {
         Some(Written { nest, most_rows, own_blocks: None, interleaves_sums })
     }
 
+    fn on_registers(self, written: &Written, args: &[Arg], device: &Ascend) -> Option<Vec<Subject>> {
+        let subject = |(nest, rows)| Subject {
+            interleaves_sums: written.interleaves_sums,
+            ..Subject::of_blocks_of_rows(nest, rows as usize, args, device)
+        };
+        Some(self.in_blocks_of_rows(written)?.into_iter().map(subject).collect())
+    }
+
     /// A nest whose every position computes several rows, and one for any rows that are left over. Each comes with
     /// its number of rows.
     fn in_blocks_of_rows(self, written: &Written) -> Option<Vec<(Nest, i64)>> {
         if let Some(blocks) = &written.own_blocks {
-            let part = |rows: &Range<i64>| {
-                Some((self.tidied(&self.of_one_block(&written.nest, rows)).normalised()?, rows.end - rows.start))
+            let part = |&blocks: &Blocks| {
+                Some((self.tidied(&self.of_some_blocks(&written.nest, blocks)).normalised()?, blocks.rows))
             };
             return Some(blocks.iter().filter_map(part).collect());
         }
@@ -205,6 +258,7 @@ impl Slide {
     fn tidied(self, nest: &Nest) -> Nest {
         let tidied = nest.rebuilt(|builder, id, copies| match nest.values[id].op {
             ValueOp::Inside(ref guard) => Some(builder.add(ValueOp::Inside(self.of_blocks(nest, guard)?), DType::Bool)),
+            ValueOp::Reduce { .. } => of_padding_alone(nest, &nest.values[id]).map(|result| builder.constant(result)),
             ValueOp::Cast(narrow) if nest.values[narrow].dtype.is_half() => Some(widened(builder, copies[narrow])),
             ValueOp::Cast(wide) if nest.values[id].dtype.is_half() => {
                 let dtype = nest.values[id].dtype;
@@ -213,7 +267,7 @@ impl Slide {
             }
             _ => None,
         });
-        with_bare_taps(&tidied)
+        with_shared_runs(&with_bare_taps(&tidied))
     }
 
     /// The same condition on the number of the block, if nothing else bears on it.
@@ -224,6 +278,14 @@ impl Slide {
         let extent = (guard.extent.as_const()? - start.rem_euclid(step) + step - 1) / step;
         Some(Guard { coordinate: block + start.div_euclid(step), extent: extent.into() })
     }
+}
+
+/// The result of a reduction whose every term is neutral, as along a row that lies outside the tensor.
+fn of_padding_alone(nest: &Nest, value: &Value) -> Option<Scalar> {
+    let ValueOp::Reduce { reducer: Reducer::Plain(op), term, .. } = value.op else { return None };
+    let padding = if let ValueOp::Cast(narrow) = nest.values[term].op { narrow } else { term };
+    let ValueOp::Const(padding) = nest.values[padding].op else { return None };
+    Some(padding.cast(value.dtype)).filter(|&padding| padding == op.neutral(value.dtype))
 }
 
 /// A 16-bit float in f32, with the cast behind any selects that pad it.

@@ -198,6 +198,17 @@ fn a_relu_before_a_large_pooling_window_is_taken_once_for_each_row() {
 }
 
 #[test]
+fn a_tall_image_is_pooled_in_long_blocks_at_its_ends() {
+    for (op, dtype, rows) in [("MaxPool", "f16", 76), ("MaxPool", "bf16", 75), ("AveragePool", "f16", 76)] {
+        let inputs = json!([{"name": "x", "dtype": dtype, "shape": [1, 4, rows, 64]}]);
+        let attributes = json!({"kernel_shape": [13, 13], "pads": [6, 6, 6, 6]});
+        let nodes =
+            json!([{"name": "y", "op": "library", "inputs": ["x"], "call": {"op": op, "attributes": attributes}}]);
+        assert_right(&graph(inputs, nodes, &["y"]), "Compute3");
+    }
+}
+
+#[test]
 fn rows_of_f32_are_ranked_while_one_for_each_lane_fits() {
     let results = json!([{"dtype": "f32", "shape": [64, 12]}, {"dtype": "i64", "shape": [64, 12]}]);
     let nodes = json!([
