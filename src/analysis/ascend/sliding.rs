@@ -4,7 +4,7 @@
 //! a row is a single element. Planes share them as [shifts](super::shifts), along an outer axis.
 
 use super::maxima::{with_bare_taps, with_shared_runs};
-use super::{Subject, Sums};
+use super::{Subject, Sums, Tap};
 use crate::analysis::loops::{
     Arg, AxisSet, Grouping, Guard, Nest, NestBuilder, Outline, Reducer, Strides, Value, ValueId, ValueOp,
 };
@@ -254,10 +254,14 @@ impl Slide {
     }
 
     /// The nest with one guard for all the rows that leave the tensor in the same block, and with its taps widened
-    /// before they are padded. Both let taps share gathers. A sum that is only clamped is rounded once, afterwards.
+    /// before they are padded, and in a loop rectified after. All that lets taps share gathers. A sum that is only clamped
+    /// is rounded once, afterwards.
     fn tidied(self, nest: &Nest) -> Nest {
         let tidied = nest.rebuilt(|builder, id, copies| match nest.values[id].op {
             ValueOp::Inside(ref guard) => Some(builder.add(ValueOp::Inside(self.of_blocks(nest, guard)?), DType::Bool)),
+            ValueOp::Select(guard, inside, outside) if !nest.reduced_axes().is_empty() => {
+                padded_first(builder, [guard, inside, outside].map(|it| copies[it]))
+            }
             ValueOp::Reduce { .. } => of_padding_alone(nest, &nest.values[id]).map(|result| builder.constant(result)),
             ValueOp::Cast(narrow) if nest.values[narrow].dtype.is_half() => Some(widened(builder, copies[narrow])),
             ValueOp::Cast(wide) if nest.values[id].dtype.is_half() => {
@@ -286,6 +290,17 @@ fn of_padding_alone(nest: &Nest, value: &Value) -> Option<Scalar> {
     let padding = if let ValueOp::Cast(narrow) = nest.values[term].op { narrow } else { term };
     let ValueOp::Const(padding) = nest.values[padding].op else { return None };
     Some(padding.cast(value.dtype)).filter(|&padding| padding == op.neutral(value.dtype))
+}
+
+/// If a select pads a ReLU of a tap with zeros: the ReLU of the padded tap, whose gather can do the padding.
+fn padded_first(builder: &mut NestBuilder, [guard, inside, zero]: [ValueId; 3]) -> Option<ValueId> {
+    let values = &builder.nest.values;
+    let ValueOp::Binary(BinaryOp::Max, tap, floor) = values[inside].op else { return None };
+    let pads =
+        matches!((&values[guard].op, &values[zero].op), (ValueOp::Inside(_), ValueOp::Const(Scalar { bits: 0, .. })));
+    (pads && floor == zero && Tap::of(&builder.nest, tap).is_some()).then_some(())?;
+    let padded = builder.select(guard, tap, zero);
+    Some(builder.binary(BinaryOp::Max, padded, zero))
 }
 
 /// A 16-bit float in f32, with the cast behind any selects that pad it.

@@ -199,11 +199,14 @@ fn a_relu_before_a_large_pooling_window_is_taken_once_for_each_row() {
 
 #[test]
 fn a_tall_image_is_pooled_in_long_blocks_at_its_ends() {
-    for (op, dtype, rows) in [("MaxPool", "f16", 76), ("MaxPool", "bf16", 75), ("AveragePool", "f16", 76)] {
+    let cases = [("MaxPool", "x", "bf16", 75), ("MaxPool", "active", "f16", 76), ("AveragePool", "active", "f16", 76)];
+    for (op, pooled, dtype, rows) in cases {
         let inputs = json!([{"name": "x", "dtype": dtype, "shape": [1, 4, rows, 64]}]);
         let attributes = json!({"kernel_shape": [13, 13], "pads": [6, 6, 6, 6]});
-        let nodes =
-            json!([{"name": "y", "op": "library", "inputs": ["x"], "call": {"op": op, "attributes": attributes}}]);
+        let nodes = json!([
+            {"name": "active", "op": "relu", "inputs": ["x"]},
+            {"name": "y", "op": "library", "inputs": [pooled], "call": {"op": op, "attributes": attributes}},
+        ]);
         assert_right(&graph(inputs, nodes, &["y"]), "Compute3");
     }
 }
