@@ -171,3 +171,31 @@ fn a_cast_to_16_bits_takes_the_nearer_side_of_a_tie() {
         }
     }
 }
+
+#[test]
+fn a_running_product_stays_zero_after_a_zero_until_it_meets_no_number() {
+    for length in [8, 300] {
+        let text = format!(
+            r#"{{"version": 1, "outputs": ["y"], "inputs": [{{"name": "x", "dtype": "f32", "shape": [3, {length}]}}],
+            "nodes": [{{"name": "axis", "op": "constant", "inputs": [], "dtype": "i64", "values": [1], "shape": []}},
+                      {{"name": "y", "op": "library", "inputs": ["x", "axis"], "call": {{"op": "CumProd"}}}}]}}"#
+        );
+        let graph = Graph::from_json(&text).unwrap();
+        // Any two of these overflow.
+        let mut terms = vec![-1e30; 3 * length];
+        for (row, at, term) in [(0, 1, 0.0), (1, 4, 0.0), (2, 0, 0.0), (2, 6, f64::INFINITY)] {
+            terms[row * length + at] = term;
+        }
+        let inputs = [("x".to_owned(), Tensor::from_f64(DType::F32, vec![3, length], terms).unwrap())].into();
+        for target in TARGETS {
+            let compiled = ascfuse::compile(&graph, &Options::new(target)).unwrap();
+            let outputs = compiled.load(&RunOptions::default()).unwrap().run(&inputs).unwrap();
+            let comparison = reference::compare(&graph, &inputs, &outputs).unwrap();
+            assert!(comparison.passed(), "{target:?}: {comparison}");
+            let products = outputs["y"].to_f64();
+            let signed_zero = |at: usize| if at % 2 == 1 { -0f64 } else { 0.0 };
+            assert!((1..length).all(|at| products[at].to_bits() == signed_zero(at).to_bits()), "{target:?}");
+            assert!(products[2 * length + 6..].iter().all(|product| product.is_nan()), "{target:?}");
+        }
+    }
+}

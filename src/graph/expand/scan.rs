@@ -6,7 +6,7 @@
 
 use super::{ScannedAxes, Site, masked, positions, resized};
 use crate::graph::error::Result;
-use crate::graph::{Builder, DType, Expr, Op, PadMode, ReduceOp, Value};
+use crate::graph::{BinaryOp, Builder, CompareOp, DType, Expr, Op, PadMode, ReduceOp, Value};
 
 /// Comparing this many pairs costs about as much as the launches that blocks would add.
 const FEW_PAIRS: i64 = 1 << 20;
@@ -61,8 +61,25 @@ pub(super) fn scan(b: &mut Builder, site: &Site) -> Result<Option<Vec<Value>>> {
         false if length.as_const().is_some() => &BLOCKS,
         false => &FEWER_BLOCKS,
     };
-    let result = in_blocks(b, site, scan, wide, blocks)?;
+    let mut result = in_blocks(b, site, scan, wide, blocks)?;
+    if scan.op == ReduceOp::Prod && b.dtype(wide).is_float() {
+        // A stretch is multiplied before what precedes it is. If it overflows, a zero before it would give NaN.
+        let signs = without_sizes(b, wide)?;
+        let signs = in_blocks(b, site, scan, signs, blocks)?;
+        let is_zero = b.compare_with(signs, CompareOp::Eq, 0.0)?;
+        result = b.select(is_zero, signs, result)?;
+    }
     Ok(Some(vec![b.cast(result, b.dtype(x))?]))
+}
+
+/// 1 or -1 for each float but zero, infinity and NaN, which stay. No product of those overflows.
+fn without_sizes(b: &mut Builder, x: Value) -> Result<Value> {
+    let size = b.abs(x)?;
+    let is_not_zero = b.compare_with(size, CompareOp::Gt, 0.0)?;
+    let is_finite = b.compare_with(size, CompareOp::Lt, f64::INFINITY)?;
+    let has_a_size = b.and(is_not_zero, is_finite)?;
+    let sign = b.number_then(1.0, BinaryOp::CopySign, x)?;
+    b.select(has_a_size, sign, x)
 }
 
 fn in_blocks(b: &mut Builder, site: &Site, scan: Scan, x: Value, blocks: &[i64]) -> Result<Value> {

@@ -22,9 +22,14 @@ pub fn scan(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
     let mut values: Vec<Scalar> = x[0].scalars().collect();
     for first in (0..values.len()).filter(|at| (at / stride).is_multiple_of(length)) {
         let mut total = Scalar::from_int(wide, neutral);
+        let mut are_all_finite = true;
         for step in 0..length {
             let value = &mut values[first + stride * if reverse { length - 1 - step } else { step }];
-            let next = op.apply(total, value.cast(wide));
+            are_all_finite &= value.to_f64().is_finite();
+            // A product of numbers is zero from its first zero on, even if it has overflowed on the way.
+            let ends_in_zero = op == BinaryOp::Mul && dtype.is_float() && are_all_finite && value.to_f64() == 0.0;
+            let so_far = if ends_in_zero { Scalar::from_f64(wide, total.to_f64().signum()) } else { total };
+            let next = op.apply(so_far, value.cast(wide));
             *value = if exclusive { total } else { next }.cast(dtype);
             total = next;
         }
