@@ -140,7 +140,7 @@ fn leaders_of_a_row_keep_the_order_of_ties_zeros_and_nan() {
 }
 
 #[test]
-fn so_do_the_best_groups_of_a_long_row() {
+fn a_sifted_row_keeps_the_order_of_ties_zeros_and_nan() {
     assert_ranks([150, 540, 11], SIEVE, |row, number| match row % 6 {
         0 => number,
         1 => number.round(),
@@ -179,6 +179,14 @@ fn a_router_over_many_experts_is_one_kernel_that_sifts() {
         // With an insertion for every element it would take 35 in bf16 and 60 in f32.
         assert!(kernel.variants[0].estimated_us.unwrap() < most_us, "{}", compiled.plan());
     }
+}
+
+#[test]
+fn a_router_sifts_for_any_number_of_tokens() {
+    let graph = router("f32", json!("N"));
+    let dims = Dims::from([("N".into(), 150)]);
+    let inputs = reference::random_inputs(&graph.bind(&dims).unwrap(), 1).unwrap();
+    checked_outputs(&graph, &on_one_core(&graph, SIEVE), &inputs);
 }
 
 #[test]

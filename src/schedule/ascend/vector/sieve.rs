@@ -4,6 +4,7 @@ use super::reduce::start_of;
 use super::sweep::SweepLowering;
 use super::*;
 use crate::analysis::ascend::Sieve;
+use crate::analysis::loops::ValueId;
 use crate::schedule::ascend::ir::Stmt;
 
 /// The bits of half a lane, which holds any position in a ranked row.
@@ -11,6 +12,7 @@ const HALF: i32 = 16;
 
 impl SweepLowering<'_> {
     pub(super) fn sift(&mut self, sieve: &Sieve) {
+        self.prepare_row(sieve);
         let starts = self.best_groups(sieve);
         let pairs = self.in_pairs(&starts);
         let leaders = self.start_leaders(sieve.pass);
@@ -24,6 +26,18 @@ impl SweepLowering<'_> {
                 leaders.iter().for_each(|leaders| this.insert(leaders));
             });
         });
+    }
+
+    /// Computes what the keys of a whole row share. Even where nothing else leaves a loop, a division must: the leaders
+    /// leave it no registers.
+    fn prepare_row(&mut self, sieve: &Sieve) {
+        let nest = self.sweep.nest;
+        let variation = nest.variation();
+        let is_of_the_row = |id: ValueId| !variation[id].has(sieve.axis);
+        let is_needed = nest.reached([sieve.term], is_of_the_row);
+        for id in nest.value_ids().filter(|&id| is_needed[id] && is_of_the_row(id)) {
+            self.value(id);
+        }
     }
 
     /// Where the groups with the greatest keys start.
