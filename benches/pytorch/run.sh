@@ -8,8 +8,6 @@ caches=$(mktemp -d)
 trap 'rm -rf "$caches"' EXIT
 # The first calls of the models are to meet empty caches.
 export ASCFUSE_CACHE_DIR=$caches/ascfuse TORCHINDUCTOR_CACHE_DIR=$caches/inductor
-# NVRTC keeps what it has compiled in the driver's cache too.
-export CUDA_CACHE_PATH=$caches/driver
 
 mkdir -p "$out"
 python3 "$here/compare.py" "$here/models.py" "$out/models.csv" --peers inductor,ascfuse,graphs,replayed

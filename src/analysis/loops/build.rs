@@ -2,6 +2,7 @@
 
 use super::*;
 use rustc_hash::FxHashMap;
+use std::cell::RefCell;
 
 #[derive(Clone)]
 pub(crate) struct NestBuilder {
@@ -194,7 +195,11 @@ impl NestBuilder {
 
     /// Adds a copy of `value`, whose operands have been copied to `copies`. `rewrite` replaces axes and symbols.
     pub fn copy(&mut self, value: &Value, copies: &[ValueId], rewrite: &impl Fn(&Atom) -> Option<Expr>) -> ValueId {
-        let expr = |expr: &Expr| rewritten(expr, copies, rewrite);
+        self.copy_with(value, copies, |expr| rewritten(expr, copies, rewrite))
+    }
+
+    /// The same, where `expr` gives what each expression becomes.
+    fn copy_with(&mut self, value: &Value, copies: &[ValueId], expr: impl Fn(&Expr) -> Expr) -> ValueId {
         let guard = |guard: &Guard| Guard { coordinate: expr(&guard.coordinate), extent: expr(&guard.extent) };
         let all = |guards: &[Guard]| guards.iter().map(guard).collect();
         let op = match &value.op {
@@ -234,11 +239,12 @@ impl NestBuilder {
     /// Adds all of `nest`, with its axes and symbols replaced by `rewrite`.
     pub fn append(&mut self, nest: &Nest, rewrite: &impl Fn(&Atom) -> Option<Expr>) {
         let live = nest.reached(nest.stores.iter().flat_map(Store::operands), |_| false);
-        let mut copies = Vec::with_capacity(nest.values.len());
+        let mut copier = Copier::new(rewrite);
         for (value, live) in nest.values.iter().zip(live) {
-            copies.push(if live { self.copy(value, &copies, rewrite) } else { ValueId::UNUSED });
+            let copy = if live { copier.copy(value, self) } else { ValueId::UNUSED };
+            copier.copies.push(copy);
         }
-        nest.stores.iter().for_each(|store| self.copy_store(store, &copies, rewrite));
+        nest.stores.iter().for_each(|store| self.copy_store(store, &copier.copies, rewrite));
     }
 
     /// As [`Self::copy`].
@@ -261,6 +267,35 @@ impl NestBuilder {
         let mut pruned = Self::new(nest.axes.clone());
         pruned.append(&nest, &unchanged);
         pruned.finish()
+    }
+}
+
+/// Copies a nest's values in order, under one rewrite.
+pub(super) struct Copier<R> {
+    pub rewrite: R,
+    /// What has become of the values so far.
+    pub copies: Vec<ValueId>,
+    /// By an expression without its constant term. The taps of a window differ only in that.
+    known: RefCell<FxHashMap<Expr, Expr>>,
+}
+
+impl<R: Fn(&Atom) -> Option<Expr>> Copier<R> {
+    pub fn new(rewrite: R) -> Self {
+        Self { rewrite, copies: Vec::new(), known: RefCell::default() }
+    }
+
+    /// As [`NestBuilder::copy`].
+    pub fn copy(&self, value: &Value, builder: &mut NestBuilder) -> ValueId {
+        builder.copy_with(value, &self.copies, |expr| self.expr(expr))
+    }
+
+    fn expr(&self, expr: &Expr) -> Expr {
+        if expr.as_const().is_some() {
+            return expr.clone();
+        }
+        let (varying, constant) = expr.split_constant();
+        let mut known = self.known.borrow_mut();
+        &*known.entry(varying).or_insert_with_key(|varying| rewritten(varying, &self.copies, &self.rewrite)) + constant
     }
 }
 

@@ -1,5 +1,6 @@
 //! Gives each position of a nest the work of its neighbours too, so that what they have in common is done once.
 
+use super::build::Copier;
 use super::*;
 
 /// Selects that put zeros in place of what lies outside their guards.
@@ -31,15 +32,15 @@ impl Nest {
                 _ => unchanged(atom),
             }
         };
-        let mut neighbours: Vec<_> = (0..count).map(|step| (moved(step), Vec::new())).collect();
+        let mut neighbours: Vec<_> = (0..count).map(|step| Copier::new(moved(step))).collect();
         for value in &self.values {
-            for (rewrite, copies) in &mut neighbours {
-                copies.push(builder.copy(value, copies, rewrite));
+            for neighbour in &mut neighbours {
+                neighbour.copies.push(neighbour.copy(value, &mut builder));
             }
         }
         for store in &self.stores {
-            for (rewrite, copies) in &neighbours {
-                builder.copy_store(store, copies, rewrite);
+            for neighbour in &neighbours {
+                builder.copy_store(store, &neighbour.copies, &neighbour.rewrite);
             }
         }
         builder.finish()

@@ -1,6 +1,7 @@
 //! Splits few long rows into parts that run side by side. Partial results meet in a fixed order, so the result does not
 //! depend on timing.
 
+use super::build::Copier;
 use super::*;
 
 /// Nests that run one after another, passing partial results through scratch tensors.
@@ -185,13 +186,13 @@ impl Nest {
         rewrite: &impl Fn(&Atom) -> Option<Expr>,
         mut special: impl FnMut(&mut NestBuilder, ValueId, &[ValueId]) -> Option<ValueId>,
     ) -> Vec<ValueId> {
-        let mut copies = Vec::with_capacity(self.values.len());
+        let mut copier = Copier::new(rewrite);
         for (id, value) in self.numbered_values() {
             builder.label = value.name.clone();
-            let copy = special(builder, id, &copies).unwrap_or_else(|| builder.copy(value, &copies, rewrite));
-            copies.push(copy);
+            let copy = special(builder, id, &copier.copies).unwrap_or_else(|| copier.copy(value, builder));
+            copier.copies.push(copy);
         }
-        copies
+        copier.copies
     }
 }
 

@@ -319,6 +319,14 @@ impl Expr {
         Self::from_terms(terms, 0)
     }
 
+    /// The expression without its constant term, and that term.
+    pub(crate) fn split_constant(&self) -> (Self, i64) {
+        match &self.0 {
+            Repr::Const(constant) => (Self::ZERO, *constant),
+            Repr::Sum(terms, constant) => (Self(Repr::Sum(terms.clone(), 0)), *constant),
+        }
+    }
+
     /// The terms, then the constant as a term without factors.
     pub(crate) fn monomials(&self) -> impl Iterator<Item = Term> {
         let constant = Some(self.constant_term()).filter(|&value| value != 0);

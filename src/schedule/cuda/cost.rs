@@ -275,7 +275,7 @@ impl<'a> Work<'a> {
         let warps = times / WARP as f64;
         self.touched[arg] += warps * warp.bytes;
         self.requests += warps * walks * warp.lines;
-        let is_new = self.bases.as_mut().is_none_or(|bases| bases.insert(offset - offset.constant_term()));
+        let is_new = self.bases.as_mut().is_none_or(|bases| bases.insert(offset.split_constant().0));
         let addressing = if is_new { instructions_of(offset) } else { 0.0 };
         self.instructions += times * walks * warp.instructions * (1.0 + addressing);
         warps * warp.bytes

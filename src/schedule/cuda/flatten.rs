@@ -19,9 +19,12 @@ pub(super) fn flatten(problem: Problem, groups: &[(Vec<usize>, AxisKind)]) -> Fl
     let source = problem.nest;
     let axes = gathered(source, groups);
     let flattener = Flattener { source, groups, axes: &axes };
-    // The taps of a window repeat a few guards very many times.
+    // The taps of a window repeat a few offsets and guards very many times, but for their constant terms.
     let mut known: FxHashMap<Expr, Expr> = FxHashMap::default();
-    let mut flat = |expr: &Expr| known.entry(expr.clone()).or_insert_with(|| flattener.expr(expr)).clone();
+    let mut flat = |expr: &Expr| {
+        let (varying, constant) = expr.split_constant();
+        &*known.entry(varying).or_insert_with_key(|varying| flattener.expr(varying)) + constant
+    };
     let mut nest = with_exprs(source, &mut flat, &mut |_| {});
     nest.axes = axes;
     let (loads, stores) = accesses(problem);

@@ -1,6 +1,6 @@
 //! Puts the independent nests of a kernel into as few launches as their block sizes allow.
 
-use super::{Job, Joint, Sharing, Size, SizeTest, Variant};
+use super::{Job, Joint, Sharing, Size, SizeTest, Skeleton, Variant};
 use crate::analysis::loops::ArgId;
 use crate::graph::Expr;
 use std::sync::Arc;
@@ -8,14 +8,23 @@ use std::sync::Arc;
 /// One nest's variants, in order of preference.
 type Choices = Vec<Arc<Variant>>;
 
+/// What nests must agree in to share a launch.
+#[derive(PartialEq)]
+struct BlockKind {
+    threads: i64,
+    /// Its many registers would leave a plain loop few threads, and its long code would stand again beside each
+    /// variant of that loop.
+    is_patch: bool,
+}
+
 pub(super) fn jobs(nests: Vec<Vec<Variant>>) -> Vec<Job> {
-    let mut groups: Vec<(Option<i64>, Vec<Choices>)> = Vec::new();
+    let mut groups: Vec<(Option<BlockKind>, Vec<Choices>)> = Vec::new();
     for variants in nests {
-        let threads = common_threads(&variants);
+        let kind = common_kind(&variants);
         let variants = variants.into_iter().map(Arc::new).collect();
-        match groups.iter_mut().find(|(theirs, _)| threads.is_some() && *theirs == threads) {
+        match groups.iter_mut().find(|(theirs, _)| kind.is_some() && *theirs == kind) {
             Some((_, members)) => members.push(variants),
-            None => groups.push((threads, vec![variants])),
+            None => groups.push((kind, vec![variants])),
         }
     }
     groups
@@ -24,16 +33,17 @@ pub(super) fn jobs(nests: Vec<Vec<Variant>>) -> Vec<Job> {
         .collect()
 }
 
-/// The block size, if every variant has the same one and is a single launch that names no sizes.
-fn common_threads(variants: &[Variant]) -> Option<i64> {
+/// `None` unless every variant has the same block size, and is a single launch that names no sizes.
+fn common_kind(variants: &[Variant]) -> Option<BlockKind> {
     let threads = variants.first()?.grid.threads.as_const()?;
+    let is_patch = matches!(variants[0].skeleton, Skeleton::Patch(_));
     let is_whole = |variant: &Variant| {
         variant.reduce().is_none_or(|reduce| reduce.parts.is(1)) && variant.split().is_none_or(|it| it.parts.is(1))
     };
     variants
         .iter()
         .all(|each| each.grid.threads.is(threads) && each.sizes.is_empty() && is_whole(each))
-        .then_some(threads)
+        .then_some(BlockKind { threads, is_patch })
 }
 
 /// The members' first choices together, then their second choices, and so on.

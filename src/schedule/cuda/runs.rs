@@ -34,8 +34,8 @@ pub(super) fn form(body: &mut Body, args: &[Arg]) -> Vec<ArgId> {
 fn families<'a>(accesses: impl Iterator<Item = (usize, ArgId, &'a Expr, &'a [Guard])>) -> Families<'a> {
     let mut families = Families::new();
     for (number, arg, offset, guards) in accesses {
-        let distance = offset.constant_term();
-        families.entry((arg, offset - distance, guards)).or_default().push((distance, number));
+        let (base, distance) = offset.split_constant();
+        families.entry((arg, base, guards)).or_default().push((distance, number));
     }
     families
 }

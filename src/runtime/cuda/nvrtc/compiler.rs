@@ -17,6 +17,8 @@ pub(in crate::runtime::cuda) struct Nvrtc {
     /// Where it was found, and its version.
     pub description: String,
     pub version: String,
+    /// From 12.9 on, it keeps what it has compiled in the driver's cache.
+    pub has_cache: bool,
 }
 
 /// A file's name and its text.
@@ -45,7 +47,8 @@ impl Nvrtc {
             let mut minor = 0;
             get(&mut major, &mut minor);
             let version = format!("{major}.{minor}");
-            Some(Self { description: format!("{} ({version})", path.display()), version, library })
+            let description = format!("{} ({version})", path.display());
+            Some(Self { description, version, has_cache: (major, minor) >= (12, 9), library })
         }
     }
 

@@ -2,88 +2,140 @@
 
 use super::values::{Counted, Values};
 use super::{BLOCK, Context, THREAD, act, index, local};
-use crate::analysis::loops::{AxisSet, ValueId, ValueOp};
-use crate::graph::{CompareOp, Scalar};
+use crate::analysis::loops::{ArgId, AxisSet, Guard, ValueId, ValueOp};
+use crate::graph::{CompareOp, Expr, Scalar};
 use crate::schedule::cuda::ir::{Formula, LocalType, Operation, Place, Stmt};
 use crate::schedule::cuda::{AccessMode, Run, Variant};
+use rustc_hash::FxHashMap;
 
 const PATCH: &str = "patch";
 
+/// A patch's many accesses have a few offsets and guards in common. Each gets a name, which keeps the source short.
+struct PatchCode<'a> {
+    values: Values<'a>,
+    stmts: Vec<Stmt>,
+    /// By an offset without its constant term.
+    bases: FxHashMap<Expr, Formula>,
+    guards: FxHashMap<&'a Guard, Formula>,
+}
+
 pub(super) fn body(variant: &Variant, context: &Context) -> Vec<Stmt> {
     let body = &variant.body;
-    let mut values = Values::new(body, context, &[PATCH], AxisSet::ALL);
+    let values = Values::new(body, context, &[PATCH], AxisSet::ALL);
     let is_past_the_end = local(PATCH).compare(CompareOp::Ge, values.size(&body.nest.axes[0].extent));
-    let mut stmts = vec![
+    let stmts = vec![
         index(PATCH, local(BLOCK) * values.size(&variant.grid.threads) + local(THREAD)),
         Stmt::when(is_past_the_end, vec![Stmt::Return]),
     ];
+    let mut code = PatchCode { values, stmts, bases: FxHashMap::default(), guards: FxHashMap::default() };
     for id in body.nest.value_ids() {
-        if values.known[id].is_none() {
-            values.known[id] = Some(values.define_in_patch(id, &mut stmts));
+        if code.values.known[id].is_none() {
+            code.values.known[id] = Some(code.define(id));
         }
     }
-    for at in 0..body.stores.len() {
-        stmts.extend(values.store_of_patch(at));
-    }
-    stmts
+    (0..body.stores.len()).for_each(|at| code.store(at));
+    code.stmts
 }
 
-impl Values<'_> {
+impl<'a> PatchCode<'a> {
     /// Gives what stands for the value.
-    fn define_in_patch(&self, id: ValueId, stmts: &mut Vec<Stmt>) -> Formula {
-        let value = &self.body.nest.values[id];
-        let name = self.name(id);
-        let ValueOp::Load { arg, offset, guards } = &value.op else {
-            stmts.push(Stmt::constant(&*name, self.type_of(id), self.definition(id, Counted::All)));
-            return local(&name);
+    fn define(&mut self, id: ValueId) -> Formula {
+        let body = self.values.body;
+        match &body.nest.values[id].op {
+            ValueOp::Inside(guard) => self.guard(guard),
+            ValueOp::Load { arg, offset, guards } => self.load(id, *arg, offset, guards),
+            _ => self.named(id, self.values.definition(id, Counted::All)),
+        }
+    }
+
+    fn named(&mut self, id: ValueId, definition: Formula) -> Formula {
+        let name = self.values.name(id);
+        self.stmts.push(Stmt::constant(&*name, self.values.type_of(id), definition));
+        local(&name)
+    }
+
+    fn guard(&mut self, guard: &'a Guard) -> Formula {
+        let number = self.guards.len();
+        let define = || {
+            let name = format!("inside{number}");
+            self.stmts.push(Stmt::constant(&*name, LocalType::BOOL, self.values.holds(std::slice::from_ref(guard))));
+            local(&name)
         };
-        let holds = self.holds(guards);
-        let zero = Formula::Const(Scalar::from_int(value.dtype, 0));
-        let AccessMode::InRun(Run { start, width, lane, first }) = &self.body.loads[id].form else {
-            stmts.push(Stmt::constant(&*name, self.type_of(id), holds.select(self.element(*arg, offset).read(), zero)));
-            return local(&name);
+        self.guards.entry(guard).or_insert_with(define).clone()
+    }
+
+    fn element(&mut self, arg: ArgId, offset: &Expr) -> Place {
+        if !offset.has_vars() {
+            return self.values.element(arg, offset);
+        }
+        let number = self.bases.len();
+        let (base, distance) = offset.split_constant();
+        let define = |base: &Expr| {
+            let name = format!("base{number}");
+            self.stmts.push(index(&name, self.values.index(base)));
+            local(&name)
+        };
+        let base = self.bases.entry(base).or_insert_with_key(define).clone();
+        let offset = if distance < 0 { base - -distance } else { base + distance };
+        Place::element(self.values.context.memory(arg), offset)
+    }
+
+    fn load(&mut self, id: ValueId, arg: ArgId, offset: &Expr, guards: &'a [Guard]) -> Formula {
+        let body = self.values.body;
+        let holds = Formula::all(guards.iter().map(|guard| self.guard(guard)));
+        let zero = Formula::Const(Scalar::from_int(body.nest.values[id].dtype, 0));
+        let AccessMode::InRun(Run { start, width, lane, first }) = &body.loads[id].form else {
+            let element = self.element(arg, offset).read();
+            return self.named(id, holds.select(element, zero));
         };
         if *first == id.index() {
-            let address = self.element(*arg, start).address();
+            let address = self.element(arg, start).address();
             let vector = match holds == Formula::TRUE {
                 true => Formula::own(Operation::Load(*width), [address]),
                 false => Formula::own(Operation::LoadIf(*width), [holds, address, zero]),
             };
-            stmts.push(Stmt::constant(name, self.type_of(id).vector(*width), vector));
+            self.stmts.push(Stmt::constant(self.values.name(id), self.values.type_of(id).vector(*width), vector));
         }
-        Place::local(self.name(ValueId::new(*first))).at(Formula::from(*lane)).read()
+        Place::local(self.values.name(ValueId::new(*first))).at(Formula::from(*lane)).read()
     }
 
-    /// A run is stored by its first member.
-    fn store_of_patch(&self, at: usize) -> Vec<Stmt> {
-        let nest = &self.body.nest;
-        let store = &nest.stores[at];
-        let run = match &self.body.stores[at].form {
-            AccessMode::InRun(run) if run.first == at => run,
-            AccessMode::InRun(_) => return Vec::new(),
-            _ => return vec![Stmt::Assign(self.element(store.arg, &store.offset), self.get(store.value))],
-        };
-        let members = nest.stores.iter().zip(&self.body.stores).filter_map(|(store, access)| match &access.form {
-            AccessMode::InRun(own) if own.first == at => Some((own.lane, store.value)),
+    fn store(&mut self, at: usize) {
+        let body = self.values.body;
+        let store = &body.nest.stores[at];
+        match &body.stores[at].form {
+            AccessMode::InRun(run) if run.first == at => self.store_run(run),
+            AccessMode::InRun(_) => {}
+            _ => {
+                let place = self.element(store.arg, &store.offset);
+                self.stmts.push(Stmt::Assign(place, self.values.get(store.value)));
+            }
+        }
+    }
+
+    fn store_run(&mut self, run: &Run) {
+        let body = self.values.body;
+        let nest = &body.nest;
+        let members = nest.stores.iter().zip(&body.stores).filter_map(|(store, access)| match &access.form {
+            AccessMode::InRun(own) if own.first == run.first => Some((own.lane, store.value)),
             _ => None,
         });
         let members: Vec<(i64, ValueId)> = members.collect();
-        let unrounded = |&(lane, id): &(i64, ValueId)| Some((lane, self.before_narrowing(id)?));
+        let unrounded = |&(lane, id): &(i64, ValueId)| Some((lane, self.values.before_narrowing(id)?));
         let wide: Option<Vec<(i64, ValueId)>> = members.iter().map(unrounded).collect();
 
-        let name = format!("result{at}");
+        let name = format!("result{}", run.first);
         let lanes = wide.as_ref().unwrap_or(&members);
         let kind = LocalType::Element(nest.values[lanes[0].1].dtype).vector(run.width);
-        let mut stmts = vec![Stmt::variable(&*name, kind, None)];
+        self.stmts.push(Stmt::variable(&*name, kind, None));
         for &(lane, id) in lanes {
-            stmts.push(Stmt::Assign(Place::local(&*name).at(Formula::from(lane)), self.get(id)));
+            self.stmts.push(Stmt::Assign(Place::local(&*name).at(Formula::from(lane)), self.values.get(id)));
         }
+        let store = &nest.stores[run.first];
         let mut vector = local(&name);
         if wide.is_some() {
             vector = Formula::own(Operation::Narrow(nest.values[store.value].dtype), [vector]);
         }
         let address = self.element(store.arg, &run.start).address();
-        stmts.push(act(Operation::Store { is_streamed: false }, [address, vector]));
-        stmts
+        self.stmts.push(act(Operation::Store { is_streamed: false }, [address, vector]));
     }
 }
