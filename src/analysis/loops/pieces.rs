@@ -15,6 +15,11 @@ impl Nest {
         self.pieces_where(LEAST_PERIOD, &|_, _| true)
     }
 
+    /// The same, cut only along these axes.
+    pub fn pieces_along(&self, axes: AxisSet) -> Vec<Nest> {
+        self.pieces_where(LEAST_PERIOD, &|_, axis| axes.has(axis))
+    }
+
     /// The same, with periods cut from another length, and only along the axes that a piece `may_cut`.
     pub fn pieces_where(&self, least_period: i64, may_cut: &dyn Fn(&Nest, usize) -> bool) -> Vec<Nest> {
         if self.outline() != Outline::Flat {

@@ -69,7 +69,7 @@ fn skeleton(variant: &Variant, known: &Known) -> Option<Feature> {
         Skeleton::Map => return (blocks > 1).then_some(Feature::Flat),
         Skeleton::Tile(_) => return (blocks > 1).then_some(Feature::Tiled),
         Skeleton::Reduce(reduce) => reduce,
-        Skeleton::Patch(_) | Skeleton::Attention(_) | Skeleton::Product(_) => return None,
+        Skeleton::Piece { .. } | Skeleton::Patch(_) | Skeleton::Attention(_) | Skeleton::Product(_) => return None,
     };
     let body = &variant.body;
     let parts = known.value(&reduce.parts);

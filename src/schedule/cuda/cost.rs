@@ -78,9 +78,7 @@ impl Joint {
         if let Some(us) = on_tensor_cores.sum::<Option<f64>>() {
             return hardware::LAUNCH_US + us;
         }
-        let mut work = Work::new(args, gpu);
-        self.variants.iter().for_each(|variant| work.add(variant, self.sharing, &known));
-        work.microseconds()
+        Work::of_launch(self, args, gpu, &known).microseconds()
     }
 }
 
@@ -93,6 +91,11 @@ impl Strain {
         let mut work = Work::new(problem.args, problem.gpu);
         work.add(variant, Sharing::SideBySide, &Known::new(&|_| 1));
         Self(work.limits())
+    }
+
+    /// The same for a launch without tensor cores, at any sizes.
+    pub fn of_launch(joint: &Joint, args: &[Arg], gpu: &Cuda, known: &Known) -> Self {
+        Self(Work::of_launch(joint, args, gpu, &known.with(&joint.sizes())).limits())
     }
 
     /// Unlike the longest limit, this also falls with the others, which never overlap with it wholly.
@@ -165,6 +168,12 @@ impl<'a> Work<'a> {
         }
     }
 
+    fn of_launch(joint: &Joint, args: &'a [Arg], gpu: &'a Cuda, known: &Known) -> Self {
+        let mut work = Self::new(args, gpu);
+        joint.variants.iter().for_each(|variant| work.add(variant, joint.sharing, known));
+        work
+    }
+
     fn add(&mut self, variant: &Variant, sharing: Sharing, known: &Known) {
         let counts = Counts::new(variant, known);
         self.add_grid(variant, sharing, known, &counts);
@@ -173,7 +182,7 @@ impl<'a> Work<'a> {
         for ((touched, earlier), arg) in self.touched.iter_mut().zip(earlier).zip(self.args) {
             let size = known.value(&arg.elements) as f64 * arg.dtype.bytes() as f64;
             // Loops side by side pass over a tensor at different times, so only a small one is still in L2.
-            let is_cached = sharing == Sharing::InTurn || size <= hardware::KEPT_L2_BYTES as f64;
+            let is_cached = sharing != Sharing::SideBySide || size <= hardware::KEPT_L2_BYTES as f64;
             let both = earlier + touched.min(size);
             *touched = if is_cached { both.min(size) } else { both };
         }
@@ -183,7 +192,7 @@ impl<'a> Work<'a> {
 
     fn add_grid(&mut self, variant: &Variant, sharing: Sharing, known: &Known, counts: &Counts) {
         self.threads = known.value(&variant.grid.threads).max(1) as f64;
-        let earlier = if sharing == Sharing::InTurn { 0.0 } else { self.blocks };
+        let earlier = if sharing == Sharing::SideBySide { self.blocks } else { 0.0 };
         self.blocks = earlier + counts.threads / self.threads;
         // A thread that reduces has about 64 registers, or twice that with totals across rows.
         let most_threads = match &variant.skeleton {
@@ -239,6 +248,9 @@ impl<'a> Work<'a> {
             if follows(access, number) {
                 continue;
             }
+            // A piece's stores reach memory as whole lines, like those of a tile.
+            let staged = Access { form: AccessMode::Staged(0), ..*access };
+            let access = if matches!(variant.skeleton, Skeleton::Piece { .. }) { &staged } else { access };
             let times = match store.combine {
                 Some(_) => counts.threads * body.slots as f64,
                 None => counts.of(axes_in(&store.offset, &variation)),

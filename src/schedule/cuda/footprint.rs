@@ -28,7 +28,7 @@ impl<'a> Footprint<'a> {
         let size = |size: &Expr| known.value(size).max(1);
         let position = |thread: i64| match &variant.skeleton {
             Skeleton::Attention(_) | Skeleton::Product(_) => unreachable!("they have an estimate of their own"),
-            Skeleton::Map | Skeleton::Patch(_) => [thread * width, 0, 0],
+            Skeleton::Map | Skeleton::Piece { .. } | Skeleton::Patch(_) => [thread * width, 0, 0],
             Skeleton::Tile(tile) => [0, thread / tile.run, thread % tile.run * width],
             Skeleton::Reduce(it) if it.columns => [thread % size(&it.teams) * width, thread / size(&it.teams), 0],
             Skeleton::Reduce(it) => [thread / size(&it.team), thread % size(&it.team) * width, 0],

@@ -16,7 +16,7 @@ impl Variant {
     pub(super) fn hinted_loop(&self) -> Option<(&'static str, Expr)> {
         match &self.skeleton {
             Skeleton::Reduce(Reduce { residence: Residence::Registers, .. }) | Skeleton::Map => None,
-            Skeleton::Patch(_) | Skeleton::Attention(_) | Skeleton::Product(_) => None,
+            Skeleton::Piece { .. } | Skeleton::Patch(_) | Skeleton::Attention(_) | Skeleton::Product(_) => None,
             Skeleton::Reduce(reduce) => {
                 let step = &reduce.team * &reduce.parts * self.body.slots * reduce.lanes_along(&self.body);
                 Some((STEP, (&self.body.nest.axes[POSITION].extent + self.body.most_shift()).ceil_div(step)))

@@ -29,7 +29,11 @@ pub(super) fn jobs(nests: Vec<Vec<Variant>>) -> Vec<Job> {
     }
     groups
         .into_iter()
-        .map(|(_, members)| Job { launches: launches(&members), after_launch: Vec::new(), stages: Vec::new() })
+        .map(|(_, members)| Job {
+            launches: launches(&members, Sharing::SideBySide),
+            after_launch: Vec::new(),
+            stages: Vec::new(),
+        })
         .collect()
 }
 
@@ -47,11 +51,11 @@ fn common_kind(variants: &[Variant]) -> Option<BlockKind> {
 }
 
 /// The members' first choices together, then their second choices, and so on.
-fn launches(members: &[Choices]) -> Vec<Joint> {
+pub(super) fn launches(members: &[Choices], sharing: Sharing) -> Vec<Joint> {
     let choices = members.iter().map(Vec::len).max().unwrap_or(0);
     let joint =
         |choice: usize| members.iter().map(|variants| variants[choice.min(variants.len() - 1)].clone()).collect();
-    (0..choices).map(|choice| Joint { variants: joint(choice), sharing: Sharing::SideBySide }).collect()
+    (0..choices).map(|choice| Joint { variants: joint(choice), sharing }).collect()
 }
 
 impl Job {
@@ -87,7 +91,7 @@ impl Joint {
     pub fn blocks(&self) -> Expr {
         match self.sharing {
             Sharing::SideBySide => Expr::sum(self.variants.iter().map(|variant| variant.grid.blocks.clone())),
-            Sharing::InTurn => self.variants[0].grid.blocks.clone(),
+            Sharing::InTurn | Sharing::Assembling => self.variants[0].grid.blocks.clone(),
         }
     }
 

@@ -5,6 +5,7 @@
 //! The planner makes a [`Schedule`], `cost` estimates it, and `lower` turns it into kernel IR.
 
 mod across;
+mod assembly;
 mod backend;
 mod columns;
 mod cost;
@@ -74,6 +75,8 @@ pub(crate) enum Sharing {
     SideBySide,
     /// Every block runs one after another, on the same rows.
     InTurn,
+    /// Every block runs each on its own rows, which meet in shared memory and are then written whole.
+    Assembling,
 }
 
 pub(crate) struct Variant {
@@ -156,6 +159,10 @@ pub(crate) struct Run {
 pub(crate) enum Skeleton {
     /// One axis; slots lie a block apart.
     Map,
+    /// One axis, of which a block takes so many `vectors`: its rows' share of one piece of an assembly.
+    Piece {
+        vectors: i64,
+    },
     /// One axis, which numbers the patches. A thread has one, and a guarded load gives zero where its guards fail.
     Patch(Patch),
     /// Axes: row, position in the row.
@@ -239,6 +246,8 @@ pub(crate) struct Transposition {
     pub reach: [Expr; 2],
     /// The axis along which that takes more than one tile.
     pub sweep: Option<usize>,
+    /// The distance to a second copy of the staged loads, which the sweep's next tile fills meanwhile.
+    pub second_copy: Option<i64>,
     pub stages: Vec<SharedBox>,
 }
 

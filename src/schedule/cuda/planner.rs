@@ -32,7 +32,7 @@ pub(crate) fn plan(kernel: &Kernel, ranges: &Ranges, gpu: &Cuda, strict_rounding
         match nest.outline() {
             Outline::Flat => {
                 let nest = reduce::with_whole_records(planner.problem(&nest)).unwrap_or(nest);
-                match planner.in_stages(&nest) {
+                match planner.in_stages(&nest).or_else(|| planner.assembled(&nest)) {
                     Some(job) => jobs.push(job),
                     None => flat.push(nest),
                 }

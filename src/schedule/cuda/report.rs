@@ -54,13 +54,17 @@ impl Joint {
             ([only], _) => only.title(),
             (_, Sharing::SideBySide) => "side_by_side".to_owned(),
             (_, Sharing::InTurn) => "rows_in_turn".to_owned(),
+            (_, Sharing::Assembling) => "rows_from_pieces".to_owned(),
         }
     }
 
     pub fn tiling(&self) -> Vec<String> {
-        let intro =
-            (self.sharing == Sharing::InTurn).then(|| "each team takes its row through these in turn".to_owned());
-        intro.into_iter().chain(self.variants.iter().flat_map(|variant| variant.tiling())).collect()
+        let intro = match self.sharing {
+            Sharing::SideBySide => None,
+            Sharing::InTurn => Some("each team takes its row through these in turn"),
+            Sharing::Assembling => Some("each block puts its rows together from these in shared memory"),
+        };
+        intro.map(str::to_owned).into_iter().chain(self.variants.iter().flat_map(|variant| variant.tiling())).collect()
     }
 }
 
@@ -77,7 +81,7 @@ impl Patch {
 impl Variant {
     fn title(&self) -> String {
         let skeleton = match &self.skeleton {
-            Skeleton::Map => "flat",
+            Skeleton::Map | Skeleton::Piece { .. } => "flat",
             Skeleton::Patch(patch) => return format!("patches_{}", patch.sides("x")),
             Skeleton::Tile(_) => "tiled",
             Skeleton::Attention(tiles) => return format!("attention_{}x{}", tiles.shape.rows(), tiles.shape.chunk),
@@ -108,6 +112,9 @@ impl Variant {
                 return in_tiles(format!("{} patches of {}, one to each thread", extent(0), patch.sides(" x ")));
             }
             Skeleton::Map => format!("flat loop over {} elements", extent(0)),
+            Skeleton::Piece { vectors } => {
+                format!("a piece of {} elements, {} to each block", extent(0), vectors * body.width)
+            }
             Skeleton::Tile(tile) => format!(
                 "tiles of {} x {} over {} x {} x {}",
                 tile.spans[0],

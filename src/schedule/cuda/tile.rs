@@ -11,7 +11,7 @@ use super::{Grid, Moved, Problem, Side, SizeTest, Skeleton, Transposition, Varia
 use crate::analysis::loops::{AxisKind, Nest, ValueId, ValueOp, axes_in};
 use crate::graph::Expr;
 use crate::graph::expr::Var;
-use crate::target::cuda::{LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, WARP};
+use crate::target::cuda::{Cuda, LINE_BYTES, MOST_SHARED_BYTES, SECTOR_BYTES, VECTOR_BYTES, WARP};
 
 const A: usize = 1;
 const B: usize = 2;
@@ -163,6 +163,19 @@ fn index_extent(nest: &Nest, index: ValueId) -> Expr {
     if let ValueOp::Index { extent, .. } = &nest.values[index].op { extent.clone() } else { Expr::ZERO }
 }
 
+/// Beside a large window there are too few blocks to cover each other's waits, so each fetches its next tiles early.
+/// Makes room for them, and gives its place.
+fn with_second_copy(stager: &mut Stager, tiles_end: &Expr, gpu: &Cuda) -> Option<i64> {
+    let start = stager.end.round_up(LINE_BYTES).as_const()?;
+    let end = start + tiles_end.as_const().filter(|&bytes| bytes > 0)?;
+    let only_loads = stager.stages.iter().all(|stage| !matches!(stage.moved, Moved::Store(_)));
+    let helps = only_loads && MOST_SHARED_BYTES / start <= 2 && end <= gpu.shared_bytes;
+    helps.then(|| {
+        stager.end = end.into();
+        start
+    })
+}
+
 fn variant(problem: Problem, flat: &Flat, layout: &TileShape, mut packed: Packed, may_assume: bool) -> Variant {
     let gpu = problem.gpu;
     let nest = &flat.nest;
@@ -176,6 +189,7 @@ fn variant(problem: Problem, flat: &Flat, layout: &TileShape, mut packed: Packed
     let run = line.min(spans[1] / width);
     let mut stager = Stager { flat, may_assume, run, stages: Vec::new(), end: Expr::ZERO };
     transposes.into_iter().for_each(|moved| stager.add(&mut packed, moved, side(B), side(A)));
+    let tiles_end = stager.end.clone();
 
     let mut sizes = SizeTable::default();
     let mut reach = spans.map(Expr::from);
@@ -206,6 +220,7 @@ fn variant(problem: Problem, flat: &Flat, layout: &TileShape, mut packed: Packed
         ]);
     }
 
+    let second_copy = sweep.and_then(|_| with_second_copy(&mut stager, &tiles_end, gpu));
     let Packed { mut body, mut when, aligned } = packed;
     when.push(stager.fits(gpu.shared_bytes));
     let vectors = spans[0] * spans[1] / width;
@@ -213,6 +228,6 @@ fn variant(problem: Problem, flat: &Flat, layout: &TileShape, mut packed: Packed
     body.slots = vectors / threads;
     let blocks = extent(0) * extent(A).ceil_div(&reach[0]) * extent(B).ceil_div(&reach[1]);
     let grid = Grid { blocks, threads: threads.into(), bounds: (threads, 1), shared_bytes: stager.end };
-    let skeleton = Skeleton::Tile(Transposition { spans, run, reach, sweep, stages: stager.stages });
+    let skeleton = Skeleton::Tile(Transposition { spans, run, reach, sweep, second_copy, stages: stager.stages });
     Variant::new(Packed { body, when, aligned }, sizes.0, grid, skeleton)
 }

@@ -1,6 +1,7 @@
 //! Turns a CUDA schedule into kernel IR, and runs the shared passes over it. It knows nothing of C++.
 
 mod across;
+mod assembly;
 mod attention;
 mod frame;
 mod held;
@@ -139,6 +140,7 @@ impl Lowering<'_> {
 fn skeleton(variant: &Variant, context: &Context) -> Vec<Stmt> {
     match &variant.skeleton {
         Skeleton::Map => map::body(variant, context),
+        &Skeleton::Piece { vectors } => assembly::piece(variant, vectors, context),
         Skeleton::Patch(_) => patch::body(variant, context),
         Skeleton::Reduce(reduce) => reduce::body(variant, reduce, context),
         Skeleton::Tile(tile) => tile::body(variant, tile, context),
@@ -173,8 +175,7 @@ impl Context<'_> {
 
     /// Defines a pointer into shared memory.
     fn shared(&self, name: &str, kind: LocalType, byte: &Expr) -> Stmt {
-        let pointer = Formula::own(Operation::SharedAt(kind.clone()), [self.sizes.size(byte)]);
-        Stmt::constant(name, LocalType::Pointer(kind.into()), pointer)
+        shared(name, kind, self.sizes.size(byte))
     }
 
     /// Every block runs all the bodies, one after another.
@@ -186,6 +187,10 @@ impl Context<'_> {
         ];
         if let [only] = &mut bodies[..] {
             stmts.append(only);
+            return self.function(name, joint.tiling(), stmts);
+        }
+        if joint.sharing == Sharing::Assembling {
+            stmts.extend(self.assembled(joint, bodies));
             return self.function(name, joint.tiling(), stmts);
         }
         let mut is_shared_in_use = false;
@@ -262,6 +267,11 @@ fn local(name: &str) -> Formula {
 
 fn index(name: &str, value: Formula) -> Stmt {
     Stmt::constant(name, LocalType::Index, value)
+}
+
+fn shared(name: &str, kind: LocalType, byte: Formula) -> Stmt {
+    let pointer = Formula::own(Operation::SharedAt(kind.clone()), [byte]);
+    Stmt::constant(name, LocalType::Pointer(kind.into()), pointer)
 }
 
 /// Does an operation for its effect.

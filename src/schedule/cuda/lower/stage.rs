@@ -1,7 +1,7 @@
 //! Lowers the copies between global and shared memory, and how a slot finds its elements there.
 
 use super::values::Values;
-use super::{LANE, THREAD, act, index, local};
+use super::{LANE, THREAD, act, index, local, shared};
 use crate::graph::expr::Var;
 use crate::graph::{CompareOp, Expr};
 use crate::schedule::cuda::ir::{Formula, LocalType, Loop, Operation, Place, Stmt};
@@ -50,6 +50,14 @@ impl<'a> Values<'a> {
             staging.stores.insert(0, Stmt::Barrier);
         }
         staging
+    }
+
+    /// Makes the names of the staged loads stand for their copies, so many bytes further on.
+    pub fn loads_moved_by(&self, bytes: &Formula) -> Vec<Stmt> {
+        let moved = |StagedTile { stage, name, .. }: &StagedTile| {
+            shared(name, LocalType::Element(stage.dtype), self.size(&stage.shared_byte) + bytes.clone())
+        };
+        self.tiles.iter().filter(|tile| matches!(tile.stage.moved, Moved::Load(_))).map(moved).collect()
     }
 
     /// The element of this stage that the current lane reads or writes.

@@ -3,7 +3,7 @@
 use super::frame::RowFrame;
 use super::segment::SlotWork;
 use super::values::{Counted, Values};
-use super::{BLOCK, LANE, act, local};
+use super::{BLOCK, LANE, act, assembly, local};
 use crate::analysis::loops::{Store, ValueId, ValueOp};
 use crate::graph::Expr;
 use crate::schedule::cuda::AccessMode;
@@ -70,6 +70,9 @@ impl Values<'_> {
 
     /// For a combining store, each block has a row of its own.
     fn target(&self, store: &Store, offset: &Expr) -> Place {
+        if self.is_assembling {
+            return assembly::place_of(self.index(offset));
+        }
         let row_length = || self.size(&self.body.nest.axes[1].extent);
         let own_row = if store.combine.is_some() { local(BLOCK) * row_length() } else { 0.into() };
         Place::element(self.context.memory(store.arg), own_row + self.index(offset))

@@ -2,17 +2,19 @@
 
 use super::frame::{RowFrame, SLOT};
 use super::values::{Counted, Values};
-use super::{BLOCK, Context, SLOT_COUNTER, THREAD, index, local};
+use super::{BLOCK, Context, SLOT_COUNTER, THREAD, act, index, local};
 use crate::analysis::loops::AxisSet;
 use crate::graph::{CompareOp, Expr};
 use crate::schedule::cuda::hints::SWEEP;
-use crate::schedule::cuda::ir::{Formula, LocalType, Loop, Stmt};
+use crate::schedule::cuda::ir::{Formula, LocalType, Loop, Operation, Stmt};
 use crate::schedule::cuda::{Transposition, Variant};
 use crate::schedule::ir::IndexOp;
 
 const AXES: [&str; 3] = ["outer", "a", "b"];
 /// The block's first position along the axis that it sweeps.
 const START: &str = "start";
+/// The first position of the tile that it works on, while it fetches the next.
+const SWEPT: &str = "swept";
 
 pub(super) fn body(variant: &Variant, tile: &Transposition, context: &Context) -> Vec<Stmt> {
     let sizes = &context.sizes;
@@ -37,18 +39,37 @@ pub(super) fn body(variant: &Variant, tile: &Transposition, context: &Context) -
     stmts.extend(staging.windows);
 
     let overwrites_shared = !(staging.loads.is_empty() && staging.stores.is_empty());
-    let mut one_tile = staging.loads;
-    one_tile.extend(values.segment(&frame(&values, variant, tile), &values.every_store()));
-    one_tile.extend(staging.stores);
+    let work = values.segment(&frame(&values, variant, tile), &values.every_store());
     let Some(axis) = tile.sweep else {
-        stmts.extend(one_tile);
+        stmts.extend([staging.loads, work, staging.stores].into_iter().flatten());
         return stmts;
     };
-    one_tile.extend(overwrites_shared.then_some(Stmt::Barrier));
     let start = Expr::symbol(START);
     let end = (&start + sizes.bound(reach(axis))).at_most(sizes.bound(extent(axis)));
-    let sweep = Loop::new(SWEEP, &first(axis), start, end, one_tile);
-    stmts.push(Stmt::Loop(Loop { step: tile.spans[axis - 1].into(), ..sweep }));
+    let span = tile.spans[axis - 1];
+    let sweep = match tile.second_copy {
+        None => {
+            let barrier = overwrites_shared.then_some(Stmt::Barrier);
+            let one_tile = [staging.loads, work, staging.stores].into_iter().flatten().chain(barrier);
+            Loop::new(SWEEP, &first(axis), start, end, one_tile.collect())
+        }
+        Some(distance) => {
+            // The tiles take turns at the two copies.
+            let on_tile = |position: Formula, work: Vec<Stmt>| {
+                let turn = local(&first(axis)).index(IndexOp::Quotient, span).index(IndexOp::Remainder, 2);
+                [vec![index(&first(axis), position)], values.loads_moved_by(&(turn * distance)), work].concat()
+            };
+            stmts.push(Stmt::Block(Vec::new(), on_tile(local(START), staging.loads.clone())));
+            let next = local(SWEPT) + span;
+            let one_tile = vec![
+                act(Operation::AwaitCopies, []),
+                Stmt::when(next.clone().compare(CompareOp::Lt, end.clone()), on_tile(next, staging.loads)),
+                Stmt::Block(Vec::new(), on_tile(local(SWEPT), work)),
+            ];
+            Loop::new(SWEEP, SWEPT, start, end, one_tile)
+        }
+    };
+    stmts.push(Stmt::Loop(Loop { step: span.into(), ..sweep }));
     stmts
 }
 
@@ -75,5 +96,5 @@ fn frame(values: &Values, variant: &Variant, tile: &Transposition) -> RowFrame {
     }
     let counted = if inside.is_empty() { Counted::All } else { Counted::IfLive };
     placing.push(Stmt::constant(Counted::LIVE, LocalType::BOOL, Formula::all(inside)));
-    RowFrame { slot: Some(placing), counted, is_staging: true, ..RowFrame::default() }
+    RowFrame { slot: Some(placing), counted, is_staging: tile.second_copy.is_none(), ..RowFrame::default() }
 }

@@ -19,6 +19,8 @@ pub(super) struct Values<'a> {
     pub per_slot: Vec<bool>,
     /// By stage.
     pub tiles: Vec<StagedTile<'a>>,
+    /// Whether the stores go to rows in shared memory.
+    pub is_assembling: bool,
     users: Vec<usize>,
     /// By value: how many others are divided by it.
     dividends: Vec<usize>,
@@ -77,6 +79,7 @@ impl<'a> Values<'a> {
             known: nest.value_ids().map(known_from_the_start).collect(),
             per_slot: nest.variation().iter().map(|axes| axes.meets(slot_axes)).collect(),
             tiles: Vec::new(),
+            is_assembling: false,
             users,
             dividends,
         }
