@@ -7,7 +7,7 @@ FOLDER holds NAME.onnx and workloads.json. With --ours, DIR/NAME holds the outpu
 the same for sources compiled with no dimension bound. A time is the sum
 of the device durations of one call's kernels (so no launch cost), the median of 15 calls, with the
 L2 cache overwritten before each. The floor is the least traffic (every output, every input element
-that is used) over the bandwidth of a large device copy.
+that is used) over the bandwidth of a large device copy. `moving` is the time of a kernel that only moves those bytes.
 """
 
 import argparse
@@ -31,6 +31,7 @@ import torch
 import torch.nn.functional as F  # noqa: F401 - the generated code uses it
 from onnx import helper, numpy_helper
 from timing import build, device_time, load_ours, relative_error, timed
+from traffic import moving_time
 
 # The frameworks' tensors, graphs and nodes.
 Tensor = Any
@@ -139,6 +140,8 @@ def measure(
     want = eager(*on_torch)
     floor = least_bytes(graph, inputs, want)
     row: dict[str, Any] = {"workload": name, "least_bytes": floor, "floor_us": round(floor / bytes_per_us, 1)}
+    written = sum(output.nbytes for output in want)
+    row["moving_us"] = moving_time(floor - written, written)
     row["eager_us"], row["eager_kernels"] = device_time(lambda: eager(*on_torch))
     peers: dict[str, Callable[[], Any]] = {
         "inductor": lambda: inductor(*on_torch),

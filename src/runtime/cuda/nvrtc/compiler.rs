@@ -17,8 +17,7 @@ pub(in crate::runtime::cuda) struct Nvrtc {
     /// Where it was found, and its version.
     pub description: String,
     pub version: String,
-    /// From 12.9 on, it keeps what it has compiled in the driver's cache.
-    pub has_cache: bool,
+    release: (c_int, c_int),
 }
 
 /// A file's name and its text.
@@ -48,8 +47,14 @@ impl Nvrtc {
             get(&mut major, &mut minor);
             let version = format!("{major}.{minor}");
             let description = format!("{} ({version})", path.display());
-            Some(Self { description, version, has_cache: (major, minor) >= (12, 9), library })
+            Some(Self { description, version, release: (major, minor), library })
         }
+    }
+
+    /// Only one thread at a time can be in NVRTC's front end, and these shorten its stay.
+    pub(super) fn flags_for_haste(&self) -> impl Iterator<Item = &str> {
+        let by_first_release = [((12, 4), "--minimal"), ((12, 9), "--no-cache")];
+        by_first_release.into_iter().filter(|(first, _)| self.release >= *first).map(|(_, flag)| flag)
     }
 
     /// Compiles `source` to machine code. Its `#include`s are looked up among `headers`.

@@ -95,8 +95,7 @@ fn cubin(
     headers.extend(sources.iter().filter(|file| file.name.ends_with(".cuh")).map(|file| (&*file.name, &*file.text)));
     let target = format!("--gpu-architecture=sm_{architecture}");
     let mut flags = vec![&target, "--std=c++17", "--device-as-default-execution-space", "--generate-line-info"];
-    // A second cache gains nothing, and looking there makes the threads wait for each other.
-    flags.extend(nvrtc.has_cache.then_some("--no-cache"));
+    flags.extend(nvrtc.flags_for_haste());
 
     let key = Key::new("nvrtc-kernel").add(&nvrtc.version).add(flags.join(" ")).add(&file.name).add(&file.text);
     let key = headers.iter().fold(key, |key, (name, text)| key.add(name).add(text));

@@ -18,7 +18,7 @@ pub(super) fn hollowed(file: &SourceFile) -> SourceFile {
 }
 
 /// Of the function that starts at the first line.
-fn body<'a, 'l>(lines: &'a mut [&'l str]) -> Option<&'a mut [&'l str]> {
+pub(super) fn body<'a, 'l>(lines: &'a mut [&'l str]) -> Option<&'a mut [&'l str]> {
     let is_inside = |line: &&str| line.is_empty() || line.starts_with(' ') || line.starts_with("#pragma unroll");
     let end = 1 + lines[1..].iter().position(|line| !is_inside(line))?;
     let opening = lines[..end].iter().position(|line| line.contains('{'))?;
