@@ -194,6 +194,30 @@ ASCFUSE_INLINE void scan_row(Pack<T, N> &terms, T &total, T &excess, T start, in
     }
 }
 
+// The same down W columns. A thread's slots follow one another there, and then come those of the next member, who lies
+// `teams` threads on. It needs room for W values from each thread.
+template <class Op, class T, int N, int W>
+ASCFUSE_INLINE void scan_columns(Pack<T, N> &terms, Pack<T, W> &total, Pack<T, W> &excess, T start, int member,
+                                 int team, int teams, T *shared) {
+    UNROLL for (int i = W; i < N; ++i) terms[i] = Op::of(terms[i - W], terms[i]);
+    Pack<T, W> before = splat<T, W>(start), whole;
+    UNROLL for (int l = 0; l < W; ++l) whole[l] = terms[N - W + l];
+    if (team > 1) {
+        store(shared + threadIdx.x * W, whole);
+        __syncthreads();
+        const T *const first = shared + (threadIdx.x - member * teams) * W;
+        whole = load<W>(first);
+        for (int other = 1; other < team; ++other) {
+            if (other == member) before = whole;
+            whole = merged<Op>(whole, load<W>(first + other * teams * W));
+        }
+        __syncthreads();
+    }
+    before = merged<Op>(total, before);
+    UNROLL for (int i = 0; i < N; ++i) terms[i] = Op::of(before[i % W], terms[i]);
+    UNROLL for (int l = 0; l < W; ++l) carry(Op{}, total[l], excess[l], whole[l]);
+}
+
 // Combines the values of the `team` threads that lie `teams` apart. Unless a team is one thread, `teams` is a power
 // of two up to a warp, and each warp needs room for that many packs in shared memory.
 template <class Op, class T, int N> ASCFUSE_INLINE Pack<T, N> across_column(Pack<T, N> pack, int teams, int team) {

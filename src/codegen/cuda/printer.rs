@@ -89,6 +89,7 @@ impl Printer<'_> {
             Operation::AcrossColumn(combiner) => format!("across_column<{combiner}>"),
             Operation::AcrossTeams(combiner) => format!("across_teams<{combiner}>"),
             Operation::ScanRow(op, lanes) => format!("scan_row<{op:?}, {lanes}>"),
+            Operation::ScanColumns(op) => format!("scan_columns<{op:?}>"),
             Operation::AddCompensated => "add_compensated".into(),
             Operation::Zeros(kind) => self.type_name(kind),
             Operation::Matrix(operation) => matrix_function(*operation),

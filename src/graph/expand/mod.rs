@@ -62,7 +62,8 @@ impl Abilities {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum ScannedAxes {
     None,
-    Innermost,
+    /// Along any other a core takes many columns at once, so long ones must be many.
+    InnermostOrWide,
     Any,
 }
 

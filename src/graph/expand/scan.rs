@@ -22,6 +22,9 @@ const UNROLLED_ROW: i64 = 8;
 /// One core scans a whole row. So few rows, if longer than this, take more than the two launches that blocks add.
 const FEW_ROWS: i64 = 16;
 const LONG_ROW: i64 = 1 << 15;
+/// The same where each core takes a few dozen columns.
+const FEW_COLUMNS: i64 = 1023;
+const LONG_COLUMN: i64 = 2048;
 const SHARED_BLOCKS: [i64; 1] = [2048];
 
 #[derive(Clone, Copy)]
@@ -41,9 +44,12 @@ pub(super) fn scan(b: &mut Builder, site: &Site) -> Result<Option<Vec<Value>>> {
     let axis = b.axis(x, axis)?;
     let length = b.dim(x, axis);
     let is_short = site.ranges.prove(&length, &UNROLLED_ROW.into());
+    let rows = Expr::product(&resized(b.shape(x), axis, &Expr::ONE));
+    let is_innermost = b.shape(x)[axis + 1..].iter().all(|side| side.is(1));
+    let is_narrow = site.ranges.prove(&rows, &FEW_COLUMNS.into()) && !site.ranges.prove(&length, &LONG_COLUMN.into());
     let can_scan = match site.target.scanned_axes {
         ScannedAxes::None => false,
-        ScannedAxes::Innermost => b.shape(x)[axis + 1..].iter().all(|side| side.is(1)),
+        ScannedAxes::InnermostOrWide => is_innermost || !is_narrow,
         ScannedAxes::Any => true,
     };
     let scan = Scan {
@@ -53,7 +59,6 @@ pub(super) fn scan(b: &mut Builder, site: &Site) -> Result<Option<Vec<Value>>> {
         is_reversed: site.call.int("reverse", 0) != 0,
         is_primitive: can_scan && !is_short && matches!(b.dtype(wide), DType::F32 | DType::I32),
     };
-    let rows = Expr::product(&resized(b.shape(x), axis, &Expr::ONE));
     let leaves_cores_idle = site.ranges.prove(&rows, &FEW_ROWS.into()) && !site.ranges.prove(&length, &LONG_ROW.into());
     let blocks: &[i64] = match scan.is_primitive {
         true if leaves_cores_idle && !site.target.splits_scans => &SHARED_BLOCKS,

@@ -28,7 +28,7 @@ pub(crate) fn rates(gpu: &Cuda) -> Rates {
         has_free_addressing: true,
         short_row_bytes: None,
         abilities: Abilities {
-            scanned_axes: ScannedAxes::Innermost,
+            scanned_axes: ScannedAxes::InnermostOrWide,
             adds_i64: true,
             compares_i64: true,
             ..Abilities::PLAIN

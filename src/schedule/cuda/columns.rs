@@ -89,14 +89,16 @@ fn streamed(gpu: &Cuda, mut packed: Packed) -> Variant {
     };
     let mut teams = sizes.power_of_two("teams", vectors.at_most(width).at_least(alone.at_most(1) * THREADS));
     let mut team = sizes.name("team", Expr::from(THREADS).floor_div(&teams));
-    let mut parts =
-        reduce::parts(&mut sizes, filling, &vectors.ceil_div(&teams), &length.floor_div(&team * body.slots));
+    let mut parts = match body.nest.scans() {
+        true => Expr::ONE,
+        false => reduce::parts(&mut sizes, filling, &vectors.ceil_div(&teams), &length.floor_div(&team * body.slots)),
+    };
     if let [Some(vectors), Some(length), Some(usual_teams @ LEAST_WIDTH..=WARP), Some(usual_parts)] =
         [&vectors, &length, &teams, &parts].map(Expr::as_const)
     {
         let dealing = Dealing { gpu, vectors, length, slots: body.slots, slot_bytes: body.slot_bytes(), resident };
         // Further passes would each be a launch too.
-        let most_parts = if passes.len() == 1 { 2 * usual_parts + 6 } else { usual_parts };
+        let most_parts = if passes.len() == 1 && !body.nest.scans() { 2 * usual_parts + 6 } else { usual_parts };
         let (best_teams, best_parts) = dealing.best((usual_teams, usual_parts), most_parts);
         [teams, team, parts] = [best_teams, THREADS / best_teams, best_parts].map(Expr::from);
     }
@@ -155,7 +157,8 @@ fn is_crowded(body: &Body, passes: &[Pass]) -> bool {
         ValueOp::Reduce { reducer: Reducer::Plain(_), .. } => 2,
         _ => 2 + body.slots,
     };
-    let states = passes.iter().map(|pass| pass.reductions.iter().copied().map(words_of).sum()).max().unwrap_or(0);
+    let words_in = |pass: &Pass| pass.reductions.iter().chain(&pass.scans).copied().map(words_of).sum();
+    let states = passes.iter().map(words_in).max().unwrap_or(0);
     let is_weight = |access: &&Access| !access.heavy && access.form != AccessMode::Single;
     let weights = body.loads.iter().filter(is_weight).count() as i64;
     body.width * (states + weights) + body.slots * body.slot_bytes() / 4 > FOR_VALUES
@@ -167,11 +170,12 @@ fn variant(packed: Packed, sizes: SizeTable, mut reduce: Reduce, bounds: (i64, i
     let threads = &reduce.team * &reduce.teams;
     let state_bytes = reduce.accumulators.iter().map(|each| reduce::state_bytes(&body.nest, each.value)).max();
     let meeting = threads.floor_div(WARP) * reduce.teams.at_most(WARP) * (body.width * state_bytes.unwrap_or(0));
+    let scanning = &threads * (body.width * if body.nest.scans() { size_of::<f32>() as i64 } else { 0 });
     let grid = Grid {
         blocks: body.nest.axes[ROW].extent.ceil_div(body.width).ceil_div(&reduce.teams),
         bounds: (threads.as_const().unwrap_or(bounds.0), bounds.1),
         threads,
-        shared_bytes: if reduce.team.is(1) { Expr::ZERO } else { meeting },
+        shared_bytes: if reduce.team.is(1) { Expr::ZERO } else { meeting.at_least(scanning) },
     };
     Variant::new(packed, sizes.0, grid, Skeleton::Reduce(reduce))
 }

@@ -30,7 +30,8 @@ impl Isa for CudaIsa {
     fn has_effect(operation: &Operation) -> bool {
         use Operation::*;
         let moves_data = matches!(operation, Store { .. } | Stage(_) | AwaitOwnCopies | AwaitCopies | Checked);
-        let meets_others = matches!(operation, AcrossRow(_) | AcrossColumn(_) | AcrossTeams(_) | ScanRow(..));
+        let meets_others =
+            matches!(operation, AcrossRow(_) | AcrossColumn(_) | AcrossTeams(_) | ScanRow(..) | ScanColumns(_));
         moves_data || meets_others || matches!(operation, AddCompensated | Absorb | Atomic(_) | Matrix(_))
     }
 
@@ -130,6 +131,8 @@ pub(crate) enum Operation {
     AcrossTeams(Combiner),
     /// Changes a thread's terms, the total of earlier steps and its excess. The rest are as for `AcrossRow`.
     ScanRow(ReduceOp, i64),
+    /// The same where each lane has a column of its own. After the team's size comes the number of teams.
+    ScanColumns(ReduceOp),
     /// Changes its first two operands, a sum and its excess, by a term.
     AddCompensated,
     /// Changes an online state by a vector of terms, and one that says which count.
@@ -349,6 +352,7 @@ impl Display for Operation {
             Self::AcrossTeams(combiner) => ("AcrossTeams", combiner),
             Self::Store { is_streamed } => return f.write_str(if *is_streamed { "StoreStreamed" } else { "Store" }),
             Self::ScanRow(op, lanes) => return write!(f, "ScanRow<{op:?}, {lanes}>"),
+            Self::ScanColumns(op) => return write!(f, "ScanColumns<{op:?}>"),
             Self::Atomic(op) => return write!(f, "Atomic{op:?}"),
             Self::Empty(online) => return write!(f, "Empty{online:?}"),
             Self::Zeros(kind) => ("Zeros", kind),

@@ -26,7 +26,7 @@ pub(super) fn variants(problem: Problem) -> (Vec<Variant>, Variant) {
     let looped = flatten(Problem { nest: &online, ..problem }, &groups);
     // With traffic both ways, rows that are short enough take the other way's through shared memory.
     let may_cross = along > 0 && !Expr::from(rows::MOST_CROSSED + 1).never_exceeds(&held.nest.axes[POSITION].extent);
-    if across > along && !may_cross && !nest.scans() {
+    if across > along && !may_cross {
         columns::variants(problem, &held, &looped)
     } else {
         rows::variants(problem, &held, &looped)

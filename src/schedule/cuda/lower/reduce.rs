@@ -50,7 +50,11 @@ impl<'a> Rows<'a> {
         let values = Values::new(body, context, &AXES, body.nest.reduced_axes());
         let loops = reduce.residence != Residence::Registers;
         let first_slot = if loops { local(STEP) } else { 0.into() };
-        let slot = first_slot + local(SLOT_COUNTER) * values.size(&reduce.team) + local(MEMBER);
+        // Down a column, a thread whose slots follow one another scans them without its team.
+        let slot = match reduce.columns && body.nest.scans() {
+            true => first_slot + local(MEMBER) * body.slots + local(SLOT_COUNTER),
+            false => first_slot + local(SLOT_COUNTER) * values.size(&reduce.team) + local(MEMBER),
+        };
         let width = reduce.lanes_along(body);
         let mut frame = values.along(POSITION, slot.clone(), width, &(&reduce.team * (body.slots * width)));
         if !reduce.fills_its_blocks(body) {
@@ -213,7 +217,7 @@ impl<'a> Rows<'a> {
         goals.extend(states.iter().map(|state| Goal::Feed(&state.running)));
         goals.extend(pass.stores.iter().map(store));
 
-        let scans: Vec<RowScan> = pass.scans.iter().map(|&id| RowScan::new(&self.values, id)).collect();
+        let scans: Vec<RowScan> = pass.scans.iter().map(|&id| RowScan::new(&self.values, self.reduce, id)).collect();
         let is_held = self.reduce.residence == Residence::Registers;
         let mut step = |frame: &RowFrame| {
             let outside = (!is_held).then(|| self.values.known.clone());

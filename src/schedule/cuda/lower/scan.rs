@@ -18,10 +18,12 @@ pub(super) struct RowScan {
     running: Running,
     /// Where the current lane's term lies among the thread's.
     place: Formula,
+    /// The lanes, if each has a column of its own.
+    columns: Option<i64>,
 }
 
 impl RowScan {
-    pub fn new(values: &Values, id: ValueId) -> Self {
+    pub fn new(values: &Values, reduce: &Reduce, id: ValueId) -> Self {
         let body = values.body;
         let value = &body.nest.values[id];
         let ValueOp::Scan(op, term) = value.op else { unreachable!("a pass lists only scans as such") };
@@ -37,11 +39,17 @@ impl RowScan {
             intake: Intake::Collected(place.clone()),
             only_if: Formula::TRUE,
         };
-        Self { id, op, running, place }
+        Self { id, op, running, place, columns: reduce.columns.then_some(body.width) }
     }
 
     pub fn before_walk(&self) -> [Stmt; 2] {
         let Running { kind, start, .. } = &self.running;
+        let (kind, start) = match self.columns {
+            Some(lanes) => {
+                (kind.clone().vector(lanes), Formula::own(Operation::Splat(kind.clone(), lanes), [start.clone()]))
+            }
+            None => (kind.clone(), start.clone()),
+        };
         ["", "_excess"].map(|suffix| Stmt::variable(self.running.part(suffix), kind.clone(), Some(start.clone())))
     }
 
@@ -54,9 +62,13 @@ impl RowScan {
         stmts.extend(values.segment(frame, &[Goal::Feed(running)]));
 
         let [terms, total, excess] = ["_terms", "", "_excess"].map(|suffix| local(&running.part(suffix)));
-        let room = Formula::own(Operation::SharedAt(running.kind.clone()), [scan_byte(body).into()]);
-        let operands = [terms, total, excess, running.start.clone(), local(MEMBER), values.size(&reduce.team), room];
-        stmts.push(act(Operation::ScanRow(self.op, body.width), operands));
+        let room = |byte: i64| Formula::own(Operation::SharedAt(running.kind.clone()), [byte.into()]);
+        let operands =
+            [terms, total, excess, running.start.clone(), local(MEMBER), values.size(&reduce.team)].into_iter();
+        stmts.push(match self.columns {
+            Some(_) => act(Operation::ScanColumns(self.op), operands.chain([values.size(&reduce.teams), room(0)])),
+            None => act(Operation::ScanRow(self.op, body.width), operands.chain([room(scan_byte(body))])),
+        });
         values.known[self.id] = Some(running.own_share("_terms").at(self.place.clone()).read());
         stmts
     }
