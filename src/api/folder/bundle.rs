@@ -1,6 +1,6 @@
 //! A bundle: an output folder that also holds the weights and the graph, and so needs nothing outside itself.
 
-use super::{read_constants, read_plan};
+use super::read_constants;
 use crate::api::{Compiled, Error};
 use crate::codegen::SourceFile;
 use crate::codegen::plan::{self, Plan, WEIGHTS_FILE, WeightsFile};
@@ -28,7 +28,7 @@ impl Graph {
     /// The graph that a bundle computes, for random inputs or for the reference. Its weights are mapped.
     pub fn from_bundle(folder: impl AsRef<Path>) -> Result<Graph, Error> {
         let folder = folder.as_ref();
-        let plan = read_plan(folder)?;
+        let plan = Plan::read(folder)?;
         if plan.bundle.is_none() {
             let message = "this folder is no bundle; compile with --bundle, or name the model and pass --from";
             return Err(Error::folder(folder, message));

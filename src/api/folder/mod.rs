@@ -101,7 +101,7 @@ impl Compiled {
     /// Reads the sources in `folder` as they stand, edits included. They must have been compiled from `graph`.
     pub fn read(folder: impl AsRef<Path>, graph: &Graph) -> Result<Self, Error> {
         let folder = folder.as_ref();
-        let plan = read_plan(folder)?;
+        let plan = Plan::read(folder)?;
         let options = Options { prefix: plan.prefix.clone(), ..Options::for_plan(&plan)? };
         options.check(graph)?;
         let inputs: Vec<&str> = graph.inputs.iter().map(|&input| &*graph[input].name).collect();
@@ -174,35 +174,31 @@ fn is_plain(name: &str) -> bool {
 impl Plan {
     /// The plan of a folder that [`Compiled::write`] has made.
     pub fn read(folder: impl AsRef<Path>) -> Result<Self, Error> {
-        read_plan(folder.as_ref())
+        let path = folder.as_ref().join(plan::FILE);
+        let unusable = |why: String| Error::folder(&path, format!("{why}; name a folder that `ascfuse compile` wrote"));
+        let bytes = fs::read(&path).map_err(|error| unusable(error.to_string()))?;
+        let text = decode_text(&bytes).map_err(|error| unusable(error.to_string()))?;
+        let json: serde_json::Value = serde_json::from_str(&text).map_err(|error| unusable(error.to_string()))?;
+        if json["version"] != plan::VERSION {
+            return Err(unusable(format!(
+                "its version is {}, and this ascfuse reads version {}",
+                json["version"],
+                plan::VERSION
+            )));
+        }
+        if let Some(version) = json["bundle"].get("version").filter(|version| **version != plan::BUNDLE_VERSION) {
+            let ours = plan::BUNDLE_VERSION;
+            let message =
+                format!("the bundle's version is {version}, and this ascfuse reads version {ours}; compile again");
+            return Err(Error::folder(&path, message));
+        }
+        let plan: Plan = serde_path_to_error::deserialize(json).map_err(|error| unusable(error.to_string()))?;
+        let is_listed = |step: &plan::Step| match *step {
+            plan::Step::Kernel(at) => at < plan.kernels.len(),
+            plan::Step::LibraryCall(at) => at < plan.library_calls.len(),
+        };
+        if plan.steps.iter().all(is_listed) { Ok(plan) } else { Err(unusable("a step names nothing".to_owned())) }
     }
-}
-
-fn read_plan(folder: &Path) -> Result<Plan, Error> {
-    let path = folder.join(plan::FILE);
-    let unusable = |why: String| Error::folder(&path, format!("{why}; name a folder that `ascfuse compile` wrote"));
-    let bytes = fs::read(&path).map_err(|error| unusable(error.to_string()))?;
-    let text = decode_text(&bytes).map_err(|error| unusable(error.to_string()))?;
-    let json: serde_json::Value = serde_json::from_str(&text).map_err(|error| unusable(error.to_string()))?;
-    if json["version"] != plan::VERSION {
-        return Err(unusable(format!(
-            "its version is {}, and this ascfuse reads version {}",
-            json["version"],
-            plan::VERSION
-        )));
-    }
-    if let Some(version) = json["bundle"].get("version").filter(|version| **version != plan::BUNDLE_VERSION) {
-        let ours = plan::BUNDLE_VERSION;
-        let message =
-            format!("the bundle's version is {version}, and this ascfuse reads version {ours}; compile again");
-        return Err(Error::folder(&path, message));
-    }
-    let plan: Plan = serde_path_to_error::deserialize(json).map_err(|error| unusable(error.to_string()))?;
-    let is_listed = |step: &plan::Step| match *step {
-        plan::Step::Kernel(at) => at < plan.kernels.len(),
-        plan::Step::LibraryCall(at) => at < plan.library_calls.len(),
-    };
-    if plan.steps.iter().all(is_listed) { Ok(plan) } else { Err(unusable("a step names nothing".to_owned())) }
 }
 
 /// The plan's files, and any header that was added beside them.

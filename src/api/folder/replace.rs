@@ -3,9 +3,9 @@
 //! A record in the folder lists each file that was generated, with its hash. A file that it does not list is the
 //! user's and is never touched. One whose hash differs was edited, and is renamed before it is replaced.
 
-use super::{LIBRARY_FILE, is_plain, read_plan};
+use super::{LIBRARY_FILE, is_plain};
 use crate::api::Error;
-use crate::codegen::plan;
+use crate::codegen::plan::{self, Plan};
 use blake3::Hash;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -99,7 +99,7 @@ fn earlier_files(folder: &Path) -> BTreeMap<String, Option<Hash>> {
         for (hash, name) in record.lines().filter_map(|line| line.split_once("  ")) {
             files.insert(name.to_owned(), hash.parse().ok());
         }
-    } else if let Ok(plan) = read_plan(folder) {
+    } else if let Ok(plan) = Plan::read(folder) {
         let unlisted = [plan::FILE, LIBRARY_FILE].map(str::to_owned);
         files.extend(plan.files.into_iter().chain(unlisted).map(|name| (name, None)));
     }
