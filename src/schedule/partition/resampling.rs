@@ -107,16 +107,34 @@ fn picked(graph: &mut Graph, node: Node, positions: &[i64]) -> NodeId {
 
 /// Lays the axis end to end as often as needed, and takes a slice from `start` on.
 fn cycled(graph: &mut Graph, node: Node, start: i64) -> NodeId {
-    let Op::IndirectLoad { axis } = node.op else { unreachable!("only a gather has a pattern") };
+    let axis = axis_of(&node);
     let extent = graph[node.operands[0]].shape[axis].clone();
     let rounds = (&node.shape[axis] + start).ceil_div(&extent);
-    let with_axis = |sizes: &[Expr]| [&node.shape[..axis], sizes, &node.shape[axis + 1..]].concat();
-    let once = view(graph, &node, Op::Reshape, node.operands[0], with_axis(&[Expr::ONE, extent.clone()]));
-    let repeated = view(graph, &node, Op::Broadcast, once, with_axis(&[rounds.clone(), extent.clone()]));
-    let joined = view(graph, &node, Op::Reshape, repeated, with_axis(&[rounds * extent]));
-    let rank = node.shape.len();
-    let starts = (0..rank).map(|other| Expr::from(if other == axis { start } else { 0 })).collect();
-    push(graph, Node { op: Op::Slice { starts, steps: vec![1; rank] }, operands: vec![joined], ..node })
+    let repeated = repeated(graph, &node, node.operands[0], [Expr::ONE, extent.clone()], [rounds, extent]);
+    sliced(graph, node, repeated, start, 1)
+}
+
+/// Views the gather's axis in `source` as two, stretches those, and joins them again.
+fn repeated(graph: &mut Graph, gather: &Node, source: NodeId, split: [Expr; 2], stretched: [Expr; 2]) -> NodeId {
+    let axis = axis_of(gather);
+    let with_axis = |sizes: &[Expr]| [&gather.shape[..axis], sizes, &gather.shape[axis + 1..]].concat();
+    let once = view(graph, gather, Op::Reshape, source, with_axis(&split));
+    let repeated = view(graph, gather, Op::Broadcast, once, with_axis(&stretched));
+    view(graph, gather, Op::Reshape, repeated, with_axis(&[Expr::product(&stretched)]))
+}
+
+/// What stands for the gather: every `step` of `source` along its axis, from `start` on.
+fn sliced(graph: &mut Graph, gather: Node, source: NodeId, start: i64, step: i64) -> NodeId {
+    let axis = axis_of(&gather);
+    let axes = 0..gather.shape.len();
+    let starts = axes.clone().map(|other| Expr::from(if other == axis { start } else { 0 })).collect();
+    let steps = axes.map(|other| if other == axis { step } else { 1 }).collect();
+    push(graph, Node { op: Op::Slice { starts, steps }, operands: vec![source], ..gather })
+}
+
+fn axis_of(gather: &Node) -> usize {
+    let Op::IndirectLoad { axis } = gather.op else { unreachable!("only a gather has a pattern") };
+    axis
 }
 
 impl Pace {
@@ -159,28 +177,21 @@ impl Pace {
 /// Pads the stretch with its edges, repeats each element for a period, and takes every step.
 fn resampled(graph: &mut Graph, node: Node, pace: Pace) -> NodeId {
     let Pace { step, start, period, .. } = pace;
-    let Op::IndirectLoad { axis } = node.op else { unreachable!("only a gather has a pattern") };
+    let axis = axis_of(&node);
     let fixed = |size: &Expr| size.as_const().expect("a pace is found only at fixed sizes");
     let before = (-start.div_euclid(period)).max(0);
     let reach = (step * (fixed(&node.shape[axis]) - 1) + start).div_euclid(period) + 1;
     let length = before + reach.max(pace.length);
     let rank = node.shape.len();
-    let with_axis = |sizes: &[i64]| {
-        let sizes: Vec<Expr> = sizes.iter().map(|&size| size.into()).collect();
-        [&node.shape[..axis], &sizes, &node.shape[axis + 1..]].concat()
-    };
+    let with_axis = |size: i64| [&node.shape[..axis], &[size.into()], &node.shape[axis + 1..]].concat();
     let on_axis = |count: i64| (0..rank).map(|other| Expr::from(if other == axis { count } else { 0 })).collect();
 
     let cut = Op::Slice { starts: on_axis(pace.first), steps: vec![1; rank] };
-    let stretch = view(graph, &node, cut, node.operands[0], with_axis(&[pace.length]));
+    let stretch = view(graph, &node, cut, node.operands[0], with_axis(pace.length));
     let pad = Op::Pad { before: on_axis(before), mode: PadMode::Edge };
-    let padded = view(graph, &node, pad, stretch, with_axis(&[length]));
-    let column = view(graph, &node, Op::Reshape, padded, with_axis(&[length, 1]));
-    let repeated = view(graph, &node, Op::Broadcast, column, with_axis(&[length, period]));
-    let fine = view(graph, &node, Op::Reshape, repeated, with_axis(&[length * period]));
-    let steps = (0..rank).map(|other| if other == axis { step } else { 1 }).collect();
-    let op = Op::Slice { starts: on_axis(start + before * period), steps };
-    push(graph, Node { op, operands: vec![fine], ..node })
+    let padded = view(graph, &node, pad, stretch, with_axis(length));
+    let fine = repeated(graph, &node, padded, [length, 1].map(Expr::from), [length, period].map(Expr::from));
+    sliced(graph, node, fine, start + before * period, step)
 }
 
 #[cfg(test)]
