@@ -11,6 +11,8 @@ from pathlib import Path
 Row = dict[str, float]
 
 SERIES = {"ours_us": ("ascfuse", "#1f6fb2"), "inductor_us": ("torch.compile", "#e08a1e"), "xla_us": ("XLA", "#8a8a8a")}
+# They read rows of a table in the order of random indices, which no kernel does as fast as a straight line.
+LOOK_UPS = ("embedding_layernorm", "embedding_bag", "embedding_slice")
 LEFT, WIDTH, TOP, BAR, GROUP = 170, 560, 50, 7, 29
 
 
@@ -20,12 +22,16 @@ def read(path: str) -> dict[str, Row]:
 
 
 def table(rows: dict[str, Row]) -> None:
-    print("| Workload | Floor | Eager | torch.compile | XLA | ascfuse | Dynamic | Speed-up | Of copy |")
-    print("|---|" + "--:|" * 8)
+    print("| Workload | Moving | Eager | torch.compile | XLA | ascfuse | Dynamic | Speed-up |")
+    print("|---|" + "--:|" * 7)
     for name, row in rows.items():
-        times = (f"{row[key + '_us']:.1f}" for key in ("floor", "eager", "inductor", "xla", "ours", "dynamic"))
-        print("|", " | ".join([name, *times, f"{row['speedup']:.2f}", f"{row['floor_us'] / row['ours_us']:.0%}"]), "|")
+        times = (f"{row[key + '_us']:.1f}" for key in ("moving", "eager", "inductor", "xla", "ours", "dynamic"))
+        print("|", " | ".join([name, *times, f"{row['speedup']:.2f}"]), "|")
     print("faster peer", f"{statistics.geometric_mean(row['speedup'] for row in rows.values()):.3f}")
+    for title, limited in ("all", rows), ("all but the look-ups", [name for name in rows if name not in LOOK_UPS]):
+        gains = (row["ours_us"] / row["moving_us"] if name in limited else 1.0 for name, row in rows.items())
+        speedups = (row["speedup"] * gain for row, gain in zip(rows.values(), gains))
+        print(f"faster peer, if {title} only moved their bytes", f"{statistics.geometric_mean(speedups):.3f}")
     for key in ("inductor_us", "xla_us", "eager_us", "dynamic_us"):
         print(key, "over ours", f"{statistics.geometric_mean(row[key] / row['ours_us'] for row in rows.values()):.3f}")
     for key in ("ours_nvcc_s", "dynamic_nvcc_s", "inductor_compile_s", "xla_compile_s"):
