@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <cstdio>
+#include <unordered_map>
 
 #include "core.h"
 
@@ -114,6 +115,9 @@ struct Page {
     uint32_t read_phase = 0;
     bool has_scalar_write = false;
     Accesses reads, writes;
+    // While all its writes are atomic: for each first byte, the latest of them in `writes`.
+    bool has_only_atomics = true;
+    std::unordered_map<uint16_t, size_t> latest_atomic;
     CacheLines caches[2];
     uint32_t l2_sectors = 0;
     double l2_time = 0;
@@ -149,6 +153,23 @@ CacheLines &cache_lines(Page &page, bool simt) {
 }
 
 bool is_scalar_write(const Access &access) { return access.pipe == PIPE_S && access.use == GmUse::Write; }
+
+bool repeats(const Access &earlier, const Access &now) {
+    return earlier.begin == now.begin && earlier.end == now.end && earlier.block == now.block &&
+           earlier.use == now.use && earlier.track == now.track;
+}
+
+// Atomics never conflict with each other, so one need not meet the many others of its page.
+void add_among_atomics(Page &page, const Access &now) {
+    std::vector<Access> &list = page.writes.list;
+    size_t &latest = page.latest_atomic[now.begin];
+    if (latest < list.size() && repeats(list[latest], now)) {
+        list[latest] = now;
+        return;
+    }
+    page.writes.add(now);
+    latest = list.size() - 1;
+}
 
 void check_pair(Page &page, const Access &earlier, const Access &now, const GmRange &range, uint64_t page_offset) {
     const bool overlaps = earlier.begin < now.end && now.begin < earlier.end;
@@ -261,7 +282,13 @@ void gm_track(const GmRange &range, GmUse use) {
     if (use != GmUse::Read) range.allocation.written_in = stream_stretch;
     for_each_page(range, [&](Page &page, uint32_t begin, uint32_t end, uint64_t start) {
         if (page.launch != launch.serial || page.read_phase != launch.phase) page.reads.clear();
-        if (page.launch != launch.serial) page.writes.clear(), page.has_scalar_write = false;
+        if (page.launch != launch.serial) {
+            page.writes.clear();
+            page.has_scalar_write = false;
+            page.has_only_atomics = true;
+        }
+        if (use == GmUse::Write) page.has_only_atomics = false;
+        const bool is_among_atomics = use == GmUse::Atomic && page.has_only_atomics;
         page.launch = launch.serial;
         page.read_phase = launch.phase;
 
@@ -274,14 +301,12 @@ void gm_track(const GmRange &range, GmUse use) {
         }
         Access *repeated = nullptr;
         bool follows_own_write = false;
-        if (page.writes.bytes.any(begin, end) || (use != GmUse::Read && page.has_scalar_write)) {
+        const bool may_conflict = page.writes.bytes.any(begin, end) || (use != GmUse::Read && page.has_scalar_write);
+        if (may_conflict && !is_among_atomics) {
             for (Access &earlier : page.writes.list) {
                 check_pair(page, earlier, now, range, start);
                 follows_own_write |= earlier.block == now.block;
-                if (earlier.begin == begin && earlier.end == end && earlier.block == now.block && earlier.use == use &&
-                    earlier.track == now.track) {
-                    repeated = &earlier;
-                }
+                if (repeats(earlier, now)) repeated = &earlier;
             }
         }
         if (use == GmUse::Read) {
@@ -305,7 +330,9 @@ void gm_track(const GmRange &range, GmUse use) {
             page.reads.bytes.assign(begin, end, false);
             repeated = nullptr;
         }
-        repeated ? void(*repeated = now) : page.writes.add(now);
+        if (is_among_atomics) add_among_atomics(page, now);
+        else if (repeated) *repeated = now;
+        else page.writes.add(now);
         for (const bool simt : {false, true}) {
             if (use == GmUse::Write && stamp.pipe == (simt ? PIPE_V : PIPE_S)) continue;
             if (page.caches[simt].block_run != core->run) continue;
