@@ -13,7 +13,7 @@ pub(in crate::schedule) fn in_place(graph: Graph) -> Result<Graph, Failure> {
     if graph.aliases.is_empty() && !graph.nodes.iter().any(is_scatter) {
         return Ok(graph);
     }
-    let graph = with_own_bases(graph.ordered());
+    let graph = with_own_bases(with_scans_copied(graph).ordered());
     // Two updates that each read what the other overwrites cannot both wait for the other's end.
     with_edges(graph.clone(), Waiting::ForWholeChains).or_else(|_| with_edges(graph, Waiting::ForReaders))
 }
@@ -81,6 +81,21 @@ fn holders(graph: &Graph, last: NodeId) -> impl Iterator<Item = NodeId> {
 fn first_writer(graph: &Graph, result: NodeId, old: NodeId) -> NodeId {
     let first = holders(graph, result).filter(|&id| id != old).last().expect("an output has a node of its own");
     if matches!(graph[first].op, Op::LibraryResult { .. }) { graph[first].operands[0] } else { first }
+}
+
+/// A scan's kernel may read its terms more than once, so an aliased result takes its place only afterwards.
+fn with_scans_copied(mut graph: Graph) -> Graph {
+    for at in 0..graph.outputs.len() {
+        let result = graph.outputs[at].node;
+        let is_aliased = graph.aliases.iter().any(|(output, _)| **output == *graph.outputs[at].name);
+        if is_aliased && matches!(graph[storage(&graph, result)].op, Op::Scan { .. }) {
+            let name = format!("{}.placed", graph[result].name);
+            let copied = copy(&mut graph, result, &name);
+            graph.nodes[copied.index()].origin = graph[result].origin.clone();
+            graph.outputs[at].node = copied;
+        }
+    }
+    graph
 }
 
 /// Gives each scatter a tensor that it may change, and that is complete before it starts.
