@@ -22,10 +22,12 @@ const UNROLLED_ROW: i64 = 8;
 /// One core scans a whole row. So few rows, if longer than this, take more than the two launches that blocks add.
 const FEW_ROWS: i64 = 16;
 const LONG_ROW: i64 = 1 << 15;
-/// The same where each core takes a few dozen columns.
-const FEW_COLUMNS: i64 = 1023;
-const LONG_COLUMN: i64 = 2048;
 const SHARED_BLOCKS: [i64; 1] = [2048];
+/// Where each core takes a few dozen columns, it needs this many to keep all busy. That matters only for long ones.
+const MANY_COLUMNS: i64 = 4096;
+const LONG_COLUMN: i64 = 2048;
+/// What a dynamic size counts as among the columns. Too few columns lose far more than needless blocks do.
+const UNKNOWN_SIDE: i64 = 8;
 
 #[derive(Clone, Copy)]
 struct Scan {
@@ -46,10 +48,11 @@ pub(super) fn scan(b: &mut Builder, site: &Site) -> Result<Option<Vec<Value>>> {
     let is_short = site.ranges.prove(&length, &UNROLLED_ROW.into());
     let rows = Expr::product(&resized(b.shape(x), axis, &Expr::ONE));
     let is_innermost = b.shape(x)[axis + 1..].iter().all(|side| side.is(1));
-    let is_narrow = site.ranges.prove(&rows, &FEW_COLUMNS.into()) && !site.ranges.prove(&length, &LONG_COLUMN.into());
+    let is_wide = rows.eval(&|_| Some(UNKNOWN_SIDE)).is_none_or(|columns| columns >= MANY_COLUMNS);
+    let suits_columns = is_wide || site.ranges.prove(&length, &LONG_COLUMN.into());
     let can_scan = match site.target.scanned_axes {
         ScannedAxes::None => false,
-        ScannedAxes::InnermostOrWide => is_innermost || !is_narrow,
+        ScannedAxes::InnermostOrWide => is_innermost || suits_columns,
         ScannedAxes::Any => true,
     };
     let scan = Scan {
