@@ -165,7 +165,7 @@ impl Tile<'_> {
         let (pipe, unit, (registers, body)) = if self.recipe.engine == Engine::Scalar {
             (Pipe::Scalar, Unit::Scalar, (Vec::new(), Scalars::new(&nest, &memories, Unit::Scalar).serial()))
         } else {
-            let mut sweep = Sweep {
+            let sweep = Sweep {
                 nest: &nest,
                 memories: &memories,
                 capacities: memories.iter().map(|memory| self.capacity(memory)).collect(),
@@ -178,7 +178,7 @@ impl Tile<'_> {
             };
             let lowered = match sweep.lower() {
                 // The groups of a sieve take registers, which a long computation may need.
-                Err(_) if sweep.sieve.take().is_some() => sweep.lower(),
+                Err(Failure::NoRoom { .. }) if sweep.sieve.is_some() => Sweep { sieve: None, ..sweep }.lower(),
                 lowered => lowered,
             };
             (Pipe::Vector, Unit::Registers, lowered?)
