@@ -39,17 +39,19 @@ impl SkeletonSearch<'_> {
     }
 
     fn beats_the_usual(&self, assembly: &Joint, nest: &Nest) -> bool {
-        // Sizes that are not known count as large enough to fill the device a few times.
+        // Sizes that are not known count as the least power of two that gives each multiprocessor so many blocks.
+        const FILLING: i64 = 64;
+        const MOST_POWER: u32 = 24;
         let assumed = |power: u32| Assumed { size: 1 << power, ranges: self.problem(nest).ranges };
         let blocks = |sizes: &Assumed| Known::new(&|dim| sizes.of(dim)).value(&assembly.blocks());
-        let filling = (0..24).map(assumed).find(|sizes| blocks(sizes) >= 64 * self.gpu.multiprocessors);
-        let sizes = filling.unwrap_or(assumed(24));
+        let filling = (0..MOST_POWER).map(assumed).find(|sizes| blocks(sizes) >= FILLING * self.gpu.multiprocessors);
+        let sizes = filling.unwrap_or(assumed(MOST_POWER));
         let size_of = |dim: &str| sizes.of(dim);
         let known = Known::new(&size_of);
 
         let usual = self.flat_jobs(std::slice::from_ref(nest));
         let usual: Vec<&Joint> = usual.iter().flat_map(|job| job.serving(&known)).collect();
-        // Pieces that pass over the output one after another measured slower in every case.
+        // Pieces that pass over the output one after another measured slower in every case, however many slots they need.
         let [whole] = usual[..] else { return true };
         if whole.variants.len() > 1 {
             return true;
