@@ -4,7 +4,7 @@ use super::twins;
 use crate::codegen::SourceFile;
 
 /// Each compilation reads the headers again, which only a longer file makes up for.
-const LEAST_BYTES: usize = 32 << 10;
+const LEAST_BYTES: usize = 12 << 10;
 const ENTRY: &str = "__global__ void __launch_bounds__(";
 /// The compiler drops such a function, since only a launcher names it.
 const UNUSED: &str = "static __device__ void";
