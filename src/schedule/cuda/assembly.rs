@@ -93,8 +93,7 @@ fn first_guarded_axis(nest: &Nest) -> Option<usize> {
 
 fn stores_one_dense_tensor(nest: &Nest) -> bool {
     let [store] = &nest.stores[..] else { return false };
-    let step = |offset: Expr, axis: usize| offset * &nest.axes[axis].extent + nest.axis_var(axis);
-    let is_dense = || store.offset == (0..nest.axes.len()).fold(Expr::ZERO, step);
+    let is_dense = || store.offset == nest.flat_position(AxisSet::ALL);
     store.scatter.is_none() && store.combine.is_none() && nest.reduced_axes().is_empty() && is_dense()
 }
 
