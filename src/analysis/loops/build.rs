@@ -1,6 +1,7 @@
 //! Builds nests, sharing equal values and folding what the ranges decide. Every rewrite of a nest goes through here.
 
 use super::*;
+use crate::graph::expr::RewriteMemory;
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 
@@ -275,27 +276,18 @@ pub(super) struct Copier<R> {
     pub rewrite: R,
     /// What has become of the values so far.
     pub copies: Vec<ValueId>,
-    /// By an expression without its constant term. The taps of a window differ only in that.
-    known: RefCell<FxHashMap<Expr, Expr>>,
+    memory: RefCell<RewriteMemory>,
 }
 
 impl<R: Fn(&Atom) -> Option<Expr>> Copier<R> {
     pub fn new(rewrite: R) -> Self {
-        Self { rewrite, copies: Vec::new(), known: RefCell::default() }
+        Self { rewrite, copies: Vec::new(), memory: RefCell::default() }
     }
 
     /// As [`NestBuilder::copy`].
     pub fn copy(&self, value: &Value, builder: &mut NestBuilder) -> ValueId {
-        builder.copy_with(value, &self.copies, |expr| self.expr(expr))
-    }
-
-    fn expr(&self, expr: &Expr) -> Expr {
-        if expr.as_const().is_some() {
-            return expr.clone();
-        }
-        let (varying, constant) = expr.split_constant();
-        let mut known = self.known.borrow_mut();
-        &*known.entry(varying).or_insert_with_key(|varying| rewritten(varying, &self.copies, &self.rewrite)) + constant
+        let afresh = |expr: &Expr| rewritten(expr, &self.copies, &self.rewrite);
+        builder.copy_with(value, &self.copies, |expr| self.memory.borrow_mut().rewritten(expr, afresh))
     }
 }
 

@@ -6,6 +6,7 @@
 mod bounds;
 mod divide;
 mod function;
+mod memory;
 mod print;
 mod terms;
 #[cfg(test)]
@@ -13,6 +14,7 @@ mod tests;
 
 use super::ids::id_type;
 pub(crate) use function::Function;
+pub(crate) use memory::RewriteMemory;
 use std::collections::BTreeSet;
 use std::ops::{Add, Mul, Neg, Sub};
 use std::sync::Arc;

@@ -3,9 +3,8 @@
 use super::{Access, AccessMode, Problem};
 use crate::analysis::loops::{Axis, AxisKind, AxisSet, Guard, Nest, Strides, ValueOp, axes_in};
 use crate::graph::Expr;
-use crate::graph::expr::{Atom, Var};
+use crate::graph::expr::{Atom, RewriteMemory, Var};
 use crate::target::cuda::VECTOR_BYTES;
-use rustc_hash::FxHashMap;
 
 /// A nest over a skeleton's axes, with what its own axes said about each access.
 pub(super) struct Flat {
@@ -19,12 +18,8 @@ pub(super) fn flatten(problem: Problem, groups: &[(Vec<usize>, AxisKind)]) -> Fl
     let source = problem.nest;
     let axes = gathered(source, groups);
     let flattener = Flattener { source, groups, axes: &axes };
-    // The taps of a window repeat a few offsets and guards very many times, but for their constant terms.
-    let mut known: FxHashMap<Expr, Expr> = FxHashMap::default();
-    let mut flat = |expr: &Expr| {
-        let (varying, constant) = expr.split_constant();
-        &*known.entry(varying).or_insert_with_key(|varying| flattener.expr(varying)) + constant
-    };
+    let mut memory = RewriteMemory::default();
+    let mut flat = |expr: &Expr| memory.rewritten(expr, |expr| flattener.expr(expr));
     let mut nest = with_exprs(source, &mut flat, &mut |_| {});
     nest.axes = axes;
     let (loads, stores) = accesses(problem);
