@@ -199,3 +199,13 @@ fn a_running_product_stays_zero_after_a_zero_until_it_meets_no_number() {
         }
     }
 }
+
+#[test]
+fn a_running_sum_of_many_equal_terms_does_not_drift_in_the_reference() {
+    let text = r#"{"version": 1, "outputs": ["y"], "inputs": [{"name": "x", "dtype": "f32", "shape": [20000]}],
+        "nodes": [{"name": "axis", "op": "constant", "inputs": [], "dtype": "i64", "values": [0], "shape": []},
+                  {"name": "y", "op": "library", "inputs": ["x", "axis"], "call": {"op": "CumSum"}}]}"#;
+    let inputs = [("x".to_owned(), Tensor::from_f64(DType::F32, vec![20000], vec![5e-5; 20000]).unwrap())].into();
+    let sums = reference::run(&Graph::from_json(text).unwrap(), &inputs).unwrap()["y"].to_f64();
+    assert!((sums[19999] - 1.0).abs() < 2e-7, "{}", sums[19999]);
+}

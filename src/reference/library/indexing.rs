@@ -18,7 +18,8 @@ pub fn scan(call: &LibraryCall, x: &[Tensor]) -> Result<Vec<Tensor>> {
     let stride = dense_strides(shape)[axis] as usize;
     let exclusive = call.int("exclusive", 0) != 0;
     let reverse = call.int("reverse", 0) != 0;
-    let wide = dtype.widened();
+    // Added one by one in f32, many equal terms all round the same way.
+    let wide = if op == BinaryOp::Add && dtype.is_float() { DType::F64 } else { dtype.widened() };
     let mut values: Vec<Scalar> = x[0].scalars().collect();
     for first in (0..values.len()).filter(|at| (at / stride).is_multiple_of(length)) {
         let mut total = Scalar::from_int(wide, neutral);
