@@ -72,6 +72,27 @@ fn a_long_filter_of_unknown_length_stays_on_the_vector_unit() {
 }
 
 #[test]
+fn sums_along_the_lanes_are_stored_by_one_lane_wherever_they_go() {
+    let inputs = json!([
+        {"name": "x", "dtype": "f16", "shape": [8, 1, 65, 14]},
+        {"name": "weights", "dtype": "f16", "shape": [16, 1, 3, 7]},
+    ]);
+    let attributes = json!({"group": 8, "pads": [2, 1, 2, 5], "strides": [1, 3]});
+    let nodes = json!([
+        {"name": "image", "op": "transpose", "inputs": ["x"], "perm": [1, 0, 2, 3]},
+        {"name": "y", "op": "library", "inputs": ["image", "weights"], "call": {"op": "Conv", "attributes": attributes}},
+    ]);
+    let graph = graph(inputs, nodes, &["y"]);
+    let mut options = Options::new(Target::Ascend950);
+    options.strategy = Some("simt".parse().unwrap());
+    options.cores = Some(1);
+    options.ub_bytes = Some(64 << 10);
+    let compiled = ascfuse::compile(&graph, &options).unwrap();
+    assert!(compiled.files().iter().any(|file| file.text.contains("Reg::Scatter(")));
+    checked_outputs(&graph, &compiled, &reference::random_inputs(&graph, 1).unwrap());
+}
+
+#[test]
 fn a_large_pooling_window_reduces_each_row_once() {
     let inputs = json!([{"name": "x", "dtype": "f16", "shape": [1, 12, 20, 19]}]);
     let call = json!({"op": "MaxPool", "attributes": {"kernel_shape": [13, 13], "pads": [6, 6, 6, 6]}});

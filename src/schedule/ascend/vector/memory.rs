@@ -69,7 +69,11 @@ impl Emitter {
         let value = if is_truth { self.select(value, 1, 0) } else { self.in_register(value) };
         let strip = self.span(self.depth());
         match address {
-            Address::Scattered(offsets, _) => self.effect(None, VectorOp::Scatter { memory, offsets, value }, strip),
+            Address::Scattered(offsets, _) => {
+                // No two lanes may write one element, so the first lane stores what all of them hold.
+                let span = if self.registers[offsets.id].varies { strip } else { Span::First };
+                self.effect(None, VectorOp::Scatter { memory, offsets, value }, span);
+            }
             Address::Aligned(offset) => self.effect(None, VectorOp::Store { memory, offset, value }, strip),
             Address::Single(offset) => self.effect(None, VectorOp::Store { memory, offset, value }, Span::First),
         }
