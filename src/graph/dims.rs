@@ -50,18 +50,11 @@ impl Graph {
         let nodes: Vec<&Node> = self.inputs.iter().map(|&id| &self[id]).collect();
         let mut dims = solve(&nodes, inputs, given)?;
         let wanted = self.dims();
-        // A dimension that had to equal another is left only in the requirement that says so.
-        for _ in 0..wanted.len() {
-            let known = dims.len();
-            for (a, b) in self.requirements.iter().flat_map(|it| [(&it.low, &it.high), (&it.high, &it.low)]) {
-                if let Some(size) = b.eval(&|name| dims.get(name).copied()) {
-                    solve_one(a, size, &mut dims);
-                }
-            }
-            if dims.len() == known {
-                break;
-            }
-        }
+        // A dimension that had to equal another is left only in requirements. Equations say more than mere bounds.
+        let bounds: Vec<_> = self.requirements.iter().map(|it| (&it.low, &it.high)).collect();
+        let equations: Vec<_> = bounds.iter().copied().filter(|&(low, high)| bounds.contains(&(high, low))).collect();
+        solve_all(&equations, &mut dims);
+        solve_all(&bounds, &mut dims);
         for name in &wanted {
             ensure!(dims.contains_key(name), "the inputs do not settle the dimension `{name}`; pass --dim {name}=SIZE");
         }
@@ -170,6 +163,21 @@ pub(super) fn solve(nodes: &[&Node], inputs: &Tensors, given: &Dims) -> Result<D
         equations.iter().for_each(|&(dim, &size)| solve_one(dim, size as i64, &mut dims));
         if dims.len() == known {
             return Ok(dims);
+        }
+    }
+}
+
+/// Adds the dimensions that follow if the two sizes of each pair are equal.
+fn solve_all(pairs: &[(&Expr, &Expr)], dims: &mut Dims) {
+    loop {
+        let known = dims.len();
+        for (a, b) in pairs.iter().flat_map(|&(a, b)| [(a, b), (b, a)]) {
+            if let Some(size) = b.eval(&|name| dims.get(name).copied()) {
+                solve_one(a, size, dims);
+            }
+        }
+        if dims.len() == known {
+            return;
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Ranges and formulas for dimensions, and the variant that serves given sizes.
 
 use super::Desk;
+use ascfuse::{Dims, Graph, reference};
 use serde_json::Value;
 
 const CACHE: &str = r#"{"version": 1,
@@ -56,6 +57,17 @@ fn a_rule_that_cannot_hold_is_refused() {
         let said = desk.run(2, &format!("explain cache.json {flags}"));
         assert!(said.contains(complaint), "{flags}: {said}");
     }
+}
+
+#[test]
+fn a_dimension_that_the_graph_settles_may_have_a_range_too() {
+    let sum = r#"{"version": 1,
+      "inputs": [{"name": "x", "dtype": "f32", "shape": ["C"]}, {"name": "bias", "dtype": "f32", "shape": [3]}],
+      "nodes": [{"name": "y", "op": "add", "inputs": ["x", "bias"]}], "outputs": ["y"]}"#;
+    let graph = Graph::from_json(sum).unwrap();
+    let inputs = reference::random_inputs(&graph.bind(&Dims::from([("C".into(), 3)])).unwrap(), 1).unwrap();
+    let ranged = graph.constrain(&[("C".into(), "2..100".parse().unwrap())]).unwrap();
+    assert_eq!(ranged.infer_dims(&inputs, &Dims::new()).unwrap()["C"], 3);
 }
 
 #[test]
