@@ -16,7 +16,6 @@ pub(in crate::runtime::cuda) struct Nvrtc {
     library: Library,
     /// Where it was found, and its version.
     pub description: String,
-    pub version: String,
     release: (c_int, c_int),
 }
 
@@ -45,10 +44,13 @@ impl Nvrtc {
             let mut major = 0;
             let mut minor = 0;
             get(&mut major, &mut minor);
-            let version = format!("{major}.{minor}");
-            let description = format!("{} ({version})", path.display());
-            Some(Self { description, version, release: (major, minor), library })
+            let description = format!("{} ({major}.{minor})", path.display());
+            Some(Self { description, release: (major, minor), library })
         }
+    }
+
+    pub fn version(&self) -> String {
+        format!("{}.{}", self.release.0, self.release.1)
     }
 
     /// Only one thread at a time can be in NVRTC's front end, and these shorten its stay.
@@ -73,7 +75,7 @@ impl Nvrtc {
         let header_texts = CTexts::new(headers.iter().map(|header| header.1));
         let options = CTexts::new(flags.iter().copied());
         let failed = |code: c_int| {
-            RunError::new(Stage::DeviceCompile, format!("NVRTC {} returned {code} for `{}`", self.version, source.0))
+            RunError::new(Stage::DeviceCompile, format!("NVRTC {} returned {code} for `{}`", self.version(), source.0))
         };
         // SAFETY: the signatures are those of NVRTC's reference, and every text outlives the program.
         unsafe {

@@ -53,7 +53,7 @@ pub(super) fn build_model(
     runtime: &HostRuntime,
     cache: &Cache,
 ) -> Result<CacheEntry, RunError> {
-    let key = units::key(runtime.key("nvrtc-model").add(&nvrtc.version).add(architecture).add(DEVICE_HEADER), sources);
+    let key = units::key(runtime.key("nvrtc-model").add(nvrtc.version()).add(architecture).add(DEVICE_HEADER), sources);
     cache.entry(&key, |folder| {
         let is_kernel = |file: &&SourceFile| file.name.ends_with(".cu") && !HOST_CODE.contains(&&*file.name);
         let for_host = |file| if is_kernel(&file) { twins::hollowed(file) } else { file.clone() };
@@ -97,7 +97,7 @@ fn cubin(
     let mut flags = vec![&target, "--std=c++17", "--device-as-default-execution-space", "--generate-line-info"];
     flags.extend(nvrtc.flags_for_haste());
 
-    let key = Key::new("nvrtc-kernel").add(&nvrtc.version).add(flags.join(" ")).add(&file.name).add(&file.text);
+    let key = Key::new("nvrtc-kernel").add(nvrtc.version()).add(flags.join(" ")).add(&file.name).add(&file.text);
     let key = headers.iter().fold(key, |key, (name, text)| key.add(name).add(text));
     cache.entry(&key, |folder| {
         tool::write(&folder.join(CUBIN), nvrtc.cubin((&file.name, &file.text), &headers, &flags)?)
