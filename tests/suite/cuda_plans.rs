@@ -41,6 +41,25 @@ fn long_rows_leave_their_transpose_to_a_launch_without_rows() {
 }
 
 #[test]
+fn literals_and_reshapes_do_not_fill_a_kernel() {
+    let mut nodes = Vec::new();
+    for at in 1..=120 {
+        let [literal, view, result] = ["literal", "view", "x"].map(|name| format!("{name}{at}"));
+        let (op, shape) = if at % 2 == 0 { ("mul", [6, 10]) } else { ("add", [10, 6]) };
+        let value = 1.0 + f64::from(at) / 4096.0;
+        nodes.push(json!({"name": literal, "op": "fill", "dtype": "f32", "shape": [], "value": value}));
+        nodes.push(json!({"name": view, "op": "reshape", "inputs": [format!("x{}", at - 1)], "shape": shape}));
+        nodes.push(json!({"name": result, "op": op, "inputs": [view, literal]}));
+    }
+    let inputs = json!([{"name": "x0", "dtype": "f32", "shape": [60]}]);
+    let text = json!({"version": 1, "inputs": inputs, "nodes": nodes, "outputs": ["x120"]}).to_string();
+    let graph = Graph::from_json(&text).unwrap();
+    let compiled = compile(&graph);
+    assert_eq!(compiled.plan().kernels.len(), 1);
+    assert_right(&graph, &compiled, &[&Dims::new()]);
+}
+
+#[test]
 fn a_roll_needs_no_index() {
     assert!(!compile(&named("cuda/rolled.json", &[("R", 9)])).files()[0].text.contains("checked<"));
 }

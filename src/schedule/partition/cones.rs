@@ -1,6 +1,6 @@
 //! Decides, from the outputs upwards, which nodes are computed inside their consumers and which start a cone.
 
-use super::{Boundary, MOST_NODES, MOST_TENSORS, Rules, extremes, is_in_memory, is_incidental, storage};
+use super::{Boundary, MOST_NODES, MOST_TENSORS, Rules, extremes, is_in_memory, is_incidental, storage, takes_room};
 use crate::analysis::cost::{Rates, typical};
 use crate::analysis::lower::{MatrixUse, matrix_source};
 use crate::graph::{Graph, Node, NodeId, Op, PadMode};
@@ -20,7 +20,7 @@ pub(super) struct Cone {
     pub members: Vec<NodeId>,
     /// The tensors that it reads from memory, sorted.
     pub reads: Vec<NodeId>,
-    /// How many (node, position) pairs it evaluates.
+    /// How many (node, position) pairs it evaluates, of the nodes that [take room](takes_room).
     pub size: usize,
     pub pin: Option<Anchor>,
 }
@@ -91,7 +91,7 @@ pub(super) fn cones(graph: &Graph, rules: Rules, rates: &Rates, pins: Vec<Option
             let cone = &mut walk.cones[same[0].cone];
             let frontier = &mut walk.frontiers[same[0].cone];
             cone.members.push(id);
-            cone.size += same.len();
+            cone.size += if takes_room(node) { same.len() } else { 0 };
             frontier.remove(&id);
             frontier.extend(node.operands.iter().filter(|operand| walk.efforts[operand.index()].bytes > 0.0));
         }
@@ -136,13 +136,13 @@ impl Walk<'_> {
             let cone = &self.cones[same[0].cone];
             let frontier = &self.frontiers[same[0].cone];
             let root = &self.graph[cone.root];
-            // Views may overfill a cone a little, since a stored broadcast would be the worst place to cut.
+            // Views may overfill a cone a little, since storing one would be a mere copy.
             let room = if is_view { MOST_NODES } else { MOST_NODES * 3 / 4 };
             let allowed = !self.rules.keep_apart(&node.origin, &root.origin)
                 || node.op == Op::Reshape
                 || is_incidental(self.graph, id);
             allowed
-                && cone.size + same.len() <= room
+                && (!takes_room(node) || cone.size + same.len() <= room)
                 && frontier.len() + node.operands.len() <= MOST_TENSORS
                 && same.iter().all(|reader| reader.scrambles <= MOST_SCRAMBLES)
                 && (is_view

@@ -37,7 +37,7 @@ use super::{Backend, Failure, KernelSettings};
 use crate::analysis::cost::TYPICAL_SIZE;
 use crate::graph::expand::Choices;
 use crate::graph::ids::id_type;
-use crate::graph::{Graph, NodeId, Op, Ranges};
+use crate::graph::{Graph, Node, NodeId, Op, Ranges};
 use crate::target::Strategy;
 pub(crate) use boundary::Boundary;
 use cones::Anchor;
@@ -190,6 +190,15 @@ pub(super) fn storage(graph: &Graph, mut node: NodeId) -> NodeId {
         node = graph[node].operands[0];
     }
     node
+}
+
+/// Whether the node counts towards [`MOST_NODES`]. Literals, broadcasts and reshapes have no instructions of their own.
+fn takes_room(node: &Node) -> bool {
+    !matches!(node.op, Op::Fill(_) | Op::Broadcast | Op::Reshape)
+}
+
+fn room_taken(graph: &Graph, nodes: &[NodeId]) -> usize {
+    nodes.iter().filter(|&&id| takes_room(&graph[id])).count()
 }
 
 /// Whether the node is a literal, or a view that the builder put in to make shapes agree.

@@ -5,7 +5,7 @@
 
 use super::cones::Anchor;
 use super::prices::{Prices, Scale};
-use super::{Boundary, Fusion, MOST_NODES, MOST_TENSORS, Unit, extremes};
+use super::{Boundary, Fusion, MOST_NODES, MOST_TENSORS, Unit, extremes, room_taken};
 use crate::analysis::cost::typical;
 use crate::graph::{Graph, NodeId, Op};
 use rustc_hash::FxHashMap;
@@ -93,7 +93,8 @@ impl Recomputer<'_, '_> {
         }
         let left: Vec<&Unit> = after.iter().filter(|unit| !unit.members.is_empty()).collect();
         let fits = |unit: &&Unit| {
-            unit.members.len() <= MOST_NODES && unit.reads(self.graph).len() + unit.stored.len() <= MOST_TENSORS
+            room_taken(self.graph, &unit.members) <= MOST_NODES
+                && unit.reads(self.graph).len() + unit.stored.len() <= MOST_TENSORS
         };
         (left.iter().all(fits) && self.is_faster(&left, before)?).then_some(after)
     }

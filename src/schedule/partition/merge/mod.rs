@@ -10,7 +10,7 @@ use super::cones::{Anchor, Cone};
 use super::dots::{Surroundings, surroundings};
 use super::prices::Prices;
 use super::verdict::{Party, Relation, is_small, judged};
-use super::{Boundary, MOST_NODES, MOST_TENSORS, Rules, Unit, in_place, overwriting, storage};
+use super::{Boundary, MOST_NODES, MOST_TENSORS, Rules, Unit, in_place, overwriting, room_taken, storage};
 use crate::analysis::lower::Form;
 use crate::graph::ids::id_type;
 use crate::graph::order::needs_first;
@@ -40,7 +40,7 @@ struct Cluster {
     unit: Unit,
     /// None for a library call.
     cones: Vec<ConeId>,
-    /// How many (node, position) pairs it evaluates.
+    /// As that of a cone.
     size: usize,
     /// The nodes that it reads, and those that control edges put before it.
     reads: Vec<NodeId>,
@@ -342,8 +342,9 @@ impl Merger<'_, '_> {
         }
 
         let stored = self.still_needed(joined(parts().map(|part| &part.unit.stored)), &cones);
+        let repeats = |part: &Cluster| part.size - room_taken(self.graph, &part.unit.members);
         let mut all = Cluster {
-            size: members.len() + parts().map(|part| part.size - part.unit.members.len()).sum::<usize>(),
+            size: room_taken(self.graph, &members) + parts().map(repeats).sum::<usize>(),
             unit: Unit { members, stored, form: Form::Flat },
             cones,
             reads: joined(parts().map(|part| &part.reads)).into_iter().filter(|node| !inside(node)).collect(),
