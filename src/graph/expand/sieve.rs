@@ -48,8 +48,7 @@ pub(super) fn first(
         return Ok(None);
     }
     sort::by_rows(b, x, axis, &count.into(), |b, rows| {
-        let keys = sieve.first_keys(b, rows, 1, &groups)?;
-        let places = place_of(b, keys)?;
+        let places = sieve.first_places(b, rows, &groups)?;
         Ok([b.indirect_load(rows, places, 1)?, places])
     })
     .map(Some)
@@ -88,8 +87,8 @@ impl Sieve {
         self.rows * length as f64 * whole_merges * MERGE_OF_AN_ELEMENT + merges * LAUNCH
     }
 
-    /// The greatest keys of each row, falling. The row holds floats, or for every `span` of them the greatest key.
-    fn first_keys(self, b: &mut Builder, row: Value, span: i64, groups: &[i64]) -> Result<Value> {
+    /// Where the first elements of each row are. It holds floats, or for every group of them the greatest key.
+    fn first_places(self, b: &mut Builder, row: Value, groups: &[i64]) -> Result<Value> {
         let rows = b.dim(row, 0);
         let Some((&group, later_groups)) = groups.split_first() else {
             let places = positions(b, &b.dim(row, 1), 1, 2)?;
@@ -108,17 +107,21 @@ impl Sieve {
         let greatest = b.reduce(ReduceOp::Max, keys, &[2])?;
         let greatest = b.squeeze(greatest, &[2])?;
 
-        let winners = self.first_keys(b, greatest, span * group, later_groups)?;
-        let their_places = place_of(b, winners)?;
-        let chosen = b.with_number(their_places, BinaryOp::Div, (span * group) as f64)?;
-        let chosen = b.unsqueeze(chosen, &[2])?;
+        let winners = self.first_places(b, greatest, later_groups)?;
+        let chosen = b.unsqueeze(winners, &[2])?;
         let candidates = gathered(b, grouped, chosen, 1, &[rows.clone(), self.count.into(), group.into()])?;
         let starts = b.with_number(chosen, BinaryOp::Mul, group as f64)?;
         let within = positions(b, &group.into(), 2, 3)?;
         let places = b.add(starts, within)?;
         let keys = self.keys(b, candidates, places)?;
         let keys = b.view_as(keys, vec![rows, (self.count * group).into()])?;
-        self.by_counting(b, keys)
+        let among_candidates = self.by_counting(b, keys)?;
+
+        let winner = b.with_number(among_candidates, BinaryOp::Div, group as f64)?;
+        let its_group = b.indirect_load(winners, winner, 1)?;
+        let start = b.with_number(its_group, BinaryOp::Mul, group as f64)?;
+        let within = b.with_number(among_candidates, BinaryOp::And, (group - 1) as f64)?;
+        b.add(start, within)
     }
 
     /// Elements that are keys already stay as they are.
@@ -141,7 +144,7 @@ impl Sieve {
         b.add(high, low)
     }
 
-    /// The greatest keys of each row, falling.
+    /// Where the greatest keys of each row are, falling.
     fn by_counting(self, b: &mut Builder, keys: Value) -> Result<Value> {
         let own = b.unsqueeze(keys, &[2])?;
         let others = b.unsqueeze(keys, &[1])?;
@@ -153,12 +156,7 @@ impl Sieve {
         let ranks = b.transpose(ranks, &[0, 2, 1])?;
         let slots = positions(b, &self.count.into(), 1, 3)?;
         let is_here = b.eq(ranks, slots)?;
-        masked(b, ReduceOp::Max, is_here, others, 2)
+        let places = positions(b, &b.dim(keys, 1), 2, 3)?;
+        masked(b, ReduceOp::Max, is_here, places, 2)
     }
-}
-
-fn place_of(b: &mut Builder, keys: Value) -> Result<Value> {
-    let low = b.with_number(keys, BinaryOp::And, LAST_PLACE as f64)?;
-    let from_the_end = b.cast(low, DType::I32)?;
-    b.number_then(LAST_PLACE as f64, BinaryOp::Sub, from_the_end)
 }
