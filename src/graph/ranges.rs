@@ -1,12 +1,14 @@
 //! The range of each dimension that a graph's requirements imply. The launch checks those, so kernels may rely on it.
 
 use super::expr::{Atom, Var};
-use super::{Expr, Graph};
+use super::{Expr, Graph, Requirement};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// Each round carries a limit through one more requirement.
 const ROUNDS: usize = 3;
+/// From here on, a node limits a size only to keep its arithmetic exact.
+const REMOTE_LIMIT: i64 = 1 << 16;
 
 /// Both ends count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -27,19 +29,29 @@ impl SizeRange {
 
 impl Graph {
     pub(crate) fn ranges(&self) -> Ranges {
-        let mut ranges = Ranges::default();
+        Ranges::implied_by(self.requirements.iter())
+    }
+
+    /// For work that costs as much as a range's upper end. A node's limit that no real size comes near is left out.
+    pub(crate) fn likely_ranges(&self) -> Ranges {
+        let is_remote = |it: &Requirement| it.high.as_const().is_some_and(|high| high >= REMOTE_LIMIT);
+        Ranges::implied_by(self.requirements.iter().filter(|it| it.origin.is_empty() || !is_remote(it)))
+    }
+}
+
+impl Ranges {
+    fn implied_by<'a>(requirements: impl Iterator<Item = &'a Requirement> + Clone) -> Self {
+        let mut ranges = Self::default();
         for _ in 0..ROUNDS {
             let before = ranges.clone();
-            self.requirements.iter().for_each(|it| ranges.narrow(&(&it.high - &it.low)));
+            requirements.clone().for_each(|it| ranges.narrow(&(&it.high - &it.low)));
             if ranges == before {
                 break;
             }
         }
         ranges
     }
-}
 
-impl Ranges {
     pub fn of(&self, name: &str) -> SizeRange {
         self.0.get(name).copied().unwrap_or_default()
     }

@@ -309,7 +309,9 @@ impl Builder {
                 }
                 self.require(Expr::ZERO, kept.clone())
                     .map_err(|_| error!("axis {axis} is cropped by more than its size"))?;
-                x = self.narrow(x, axis, -front, kept)?;
+                let is_emptied = kept.never_exceeds(&Expr::ZERO);
+                let (start, kept) = if is_emptied { (Expr::ZERO, Expr::ZERO) } else { (-front, kept) };
+                x = self.narrow(x, axis, start, kept)?;
             }
             leading.push(before[axis].at_least(0));
             shape.push(self.dim(x, axis) + &leading[axis] + after[axis].at_least(0));

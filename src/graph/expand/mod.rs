@@ -72,6 +72,7 @@ struct Site<'a> {
     call: &'a LibraryCall,
     operands: &'a [Value],
     ranges: &'a Ranges,
+    likely_ranges: &'a Ranges,
     /// Whether its result is to take the memory of its first operand.
     is_in_place: bool,
     is_deterministic: bool,
@@ -113,12 +114,13 @@ impl Graph {
     pub(crate) fn expanded(&self, choices: Choices, target: Abilities) -> Option<Graph> {
         self.nodes.iter().find(|node| choices.expands(self, node))?;
         let ranges = &self.ranges();
+        let likely_ranges = &self.likely_ranges();
         let in_place = self.scatters_in_place();
         Some(self.with_calls_replaced(|b, id, call, operands| {
             let Some(expansion) = expansion(call).filter(|_| choices.expands(self, &self[id])) else { return Ok(None) };
             let is_in_place = in_place.contains(&id);
             let is_deterministic = choices.is_deterministic;
-            expansion(b, &Site { call, operands, ranges, is_in_place, is_deterministic, target })
+            expansion(b, &Site { call, operands, ranges, likely_ranges, is_in_place, is_deterministic, target })
         }))
     }
 
@@ -150,7 +152,11 @@ impl Graph {
 pub(super) fn at_once(b: &mut Builder, call: &LibraryCall, operands: &[Value]) -> Result<Option<Vec<Value>>> {
     let Some(expansion) = expansion(call) else { return Ok(None) };
     let ranges = &Ranges::default();
-    expansion(b, &Site { call, operands, ranges, is_in_place: false, is_deterministic: true, target: Abilities::PLAIN })
+    let target = Abilities::PLAIN;
+    expansion(
+        b,
+        &Site { call, operands, ranges, likely_ranges: ranges, is_in_place: false, is_deterministic: true, target },
+    )
 }
 
 /// `0..count` in i32, along `axis` of a tensor of rank `rank`.

@@ -58,7 +58,7 @@ pub(super) fn top_k(b: &mut Builder, site: &Site) -> Result<Option<Vec<Value>>> 
             Some(packed::picked(b, x, axis, count, is_falling)?)
         }
         Some(count @ ..=MOST_PICKED) => Some(picked(b, site, x, axis, count, is_falling)?),
-        _ => sort::first(b, site.ranges, x, axis, &shape[axis], is_falling)?,
+        _ => sort::first(b, site.likely_ranges, x, axis, &shape[axis], is_falling)?,
     };
     let Some([values, places]) = found else { return Ok(None) };
     Ok(Some(vec![b.cast(values, dtype)?, b.cast(places, DType::I64)?]))
@@ -69,7 +69,7 @@ pub(super) fn advice(graph: &Graph, call: &LibraryCall, x: NodeId) -> Option<Str
     let shape = &graph[x].shape;
     let axis = call.int("axis", -1).checked_rem_euclid(shape.len() as i64)? as usize;
     let is_picked = call.results[0].1[axis].as_const().is_some_and(|count| count <= MOST_PICKED);
-    let ranges = graph.ranges();
+    let ranges = graph.likely_ranges();
     if is_picked || ranges.prove(&shape[axis], &sort::LONGEST_ROW.into()) {
         return None;
     }

@@ -2,7 +2,7 @@
 
 use super::assert_refused;
 use super::onnx_writer::*;
-use ascfuse::{DType, Graph, GraphError, LoadOptions, Tensor, Tensors, reference};
+use ascfuse::{DType, Graph, GraphError, LoadOptions, Options, Target, Tensor, Tensors, reference};
 
 fn zeros(shapes: &[(&str, &[usize])]) -> Tensors {
     let tensor = |shape: &[usize]| Tensor::from_f64(DType::F32, shape.to_vec(), vec![0.0; shape.iter().product()]);
@@ -137,4 +137,36 @@ fn a_stand_in_is_not_computed_with() {
     };
     assert_refused(through(17), "node `b`: Add does not compute in float8");
     assert_refused(through(22), "node `b`: Add does not compute in int4");
+}
+
+#[test]
+fn a_sort_is_not_sized_by_the_limit_of_exact_floats() {
+    let parts = [
+        input("x", FLOAT, &["N"]),
+        floats("half", &[], &[0.5]),
+        node("Shape", "x", "size", &[]),
+        node("Cast", "size", "n", &[int_attribute("to", FLOAT)]),
+        node("Mul", "n|half", "real", &[]),
+        node("Cast", "real", "k", &[int_attribute("to", INT64)]),
+        node("TopK", "x|k", "y|places", &[]),
+    ];
+    let calls =
+        |graph: &Graph| ascfuse::compile(graph, &Options::new(Target::Cuda)).unwrap().plan().library_calls.len();
+    let graph = load(&parts, None).unwrap();
+    assert_eq!(calls(&graph), 1);
+    assert_eq!(calls(&graph.constrain(&[("N".to_owned(), "2..100000".parse().unwrap())]).unwrap()), 0);
+}
+
+#[test]
+fn a_pad_may_crop_all_of_an_axis_of_unknown_length() {
+    let parts = [
+        input("x", FLOAT, &["N"]),
+        integers("five", &[5]),
+        node("Shape", "x", "n", &[]),
+        node("Sub", "five|n", "before", &[]),
+        node("Neg", "n", "after", &[]),
+        node("Concat", "before|after", "pads", &[int_attribute("axis", 0)]),
+        node("Pad", "x|pads", "y", &[]),
+    ];
+    assert_eq!(shape_of_y(&load(&parts, None).unwrap(), &zeros(&[("x", &[2])])), [3]);
 }
