@@ -61,6 +61,27 @@ def test_overlapping_windows_are_added_without_a_scatter(plans):
     assert not has_scatter(plans())
 
 
+def test_windows_are_cut_out_of_an_image_without_indices(plans):
+    def function(x):
+        return F.unfold(x, (3, 2), dilation=(1, 3), padding=(1, 0), stride=(2, 3)).sin(), F.unfold(x[0], 2).sin()
+
+    assert_learns_as_eager(function, torch.randn(2, 3, 6, 9, requires_grad=True), **CUDA)
+    assert not has_scatter(plans())
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_adaptive_windows_of_unlike_sizes(layout):
+    def function(x):
+        pools = [F.adaptive_avg_pool2d(x, size) for size in [(3, 4), (9, 2), (7, 5)]]
+        pools.append(F.adaptive_max_pool2d(x, (4, 3)))
+        return *pools, F.adaptive_avg_pool3d(x, (2, 3, 4)), F.adaptive_avg_pool3d(x, (1, 7, 2))
+
+    x = torch.randn(2, 3, 7, 10).contiguous(memory_format=layout)
+    assert_learns_as_eager(function, x.clone().requires_grad_(), **CUDA)
+    x[0, 0, 3, 3] = math.inf
+    assert_matches_eager(function, x, **CUDA)
+
+
 def test_the_gradient_of_interpolation_gathers(plans):
     def function(x):
         return (
@@ -76,7 +97,8 @@ def test_the_gradient_of_interpolation_gathers(plans):
 
 def test_large_pooling_windows_name_the_first_maximum_or_the_last_nan():
     def function(x):
-        return F.adaptive_max_pool2d(x, 1, True), F.max_pool2d(x, (3, 4), ceil_mode=True, return_indices=True)
+        uneven = F.adaptive_max_pool2d(x, (3, 11), True), F.adaptive_max_pool3d(x, (2, 4, 2), True)
+        return *uneven, F.adaptive_max_pool2d(x, 1, True), F.max_pool2d(x, (3, 4), ceil_mode=True, return_indices=True)
 
     x = torch.randint(3, (2, 3, 7, 9)).float()
     x[0, 0, 0, ::2] = math.nan

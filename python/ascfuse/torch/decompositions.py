@@ -12,7 +12,7 @@ from .rewrites import rewrites
 
 # Beside those that lead to the core ATen set. A name that this version of PyTorch lacks is skipped.
 DECOMPOSED = """
-    _adaptive_avg_pool2d _batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional
+    _batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional
     _fused_rms_norm _fused_rms_norm_backward _log_softmax _native_batch_norm_legit _native_batch_norm_legit_functional
     _native_batch_norm_legit_no_training addmv batch_norm_backward dist elu grid_sampler_2d hardtanh hardtanh_backward
     isinf leaky_relu linalg_vector_norm native_batch_norm native_batch_norm_backward native_dropout_backward

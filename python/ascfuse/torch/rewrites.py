@@ -10,6 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch._refs import linalg as linalg_rules
 
+from . import adaptive
+
 aten = torch.ops.aten
 
 # The operators that optimisers apply to lists of tensors. Most have a function of the same name for one tensor.
@@ -36,15 +38,6 @@ def for_each(function: Callable[..., Any], *arguments: Any, **named: Any) -> lis
     count = next(len(it) for it in arguments if isinstance(it, list | tuple))
     columns = [it if isinstance(it, list | tuple) else [it] * count for it in arguments]
     return [function(*row, **named) for row in zip(*columns, strict=True)]
-
-
-def adaptive_pool_backward(gradient: Tensor, x: Tensor) -> Any:
-    """Where the windows tile the image, it is plain pooling."""
-    pairs = list(zip(x.shape[-2:], gradient.shape[-2:], strict=True))
-    if any(count == 0 or extent % count != 0 for extent, count in pairs):
-        return NotImplemented
-    size = [extent // count for extent, count in pairs]
-    return aten.avg_pool2d_backward(gradient, x, size, size, [0, 0], False, True, None)
 
 
 def cross(a: Tensor, b: Tensor, dim: int = -1) -> Tensor:
@@ -111,7 +104,10 @@ def encoder_layer(
 
 def rewrites() -> dict[Any, Callable[..., Any]]:
     table: dict[Any, Callable[..., Any]] = {
-        aten._adaptive_avg_pool2d_backward.default: adaptive_pool_backward,
+        aten._adaptive_avg_pool2d.default: adaptive.means,
+        aten._adaptive_avg_pool2d_backward.default: partial(adaptive.gradient_of_means, 2),
+        aten._adaptive_avg_pool3d.default: adaptive.means,
+        aten._adaptive_avg_pool3d_backward.default: partial(adaptive.gradient_of_means, 3),
         aten._transformer_encoder_layer_fwd.default: encoder_layer,
         aten._weight_norm_interface_backward.default: weight_norm_backward,
         aten.linalg_cross.default: cross,

@@ -1,4 +1,4 @@
-"""Operators that add windows up where they overlap. Each element reads the few windows that reach it."""
+"""Operators that cut out overlapping windows, or add them up. In a sum, each element reads the few that reach it."""
 
 import math
 import operator
@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
-from ..sizes import Size, quotient, size_of
+from ..sizes import Shape, Size, quotient, size_of
 from .table import Call, aten, lowers
 from .terms import Declined, Term
 from .views import placed
-from .windows import Window, windows_of
+from .windows import Window, covered, windows_of
 
 # The windows that may reach one element.
 MOST_OVERLAPS = 64
@@ -56,6 +56,25 @@ def unfold_backward(call: Call, gradient: Term, _: Any, dim: int, size: Size, st
     return overlap_added(taps, axis, window, call.shape[axis])
 
 
+def windows_over(plane: Shape, *settings: Sequence[Size]) -> list[Window]:
+    """As many as fit. `settings` are those of `windows_of`."""
+    unplaced = zip(windows_of((1,) * len(plane), *settings), plane, strict=True)
+    counts = [quotient(extent + 2 * it.padding - it.reach, it.stride) + 1 for it, extent in unplaced]
+    return windows_of(tuple(counts), *settings)
+
+
+@lowers(aten.im2col)
+def unfold_image(
+    call: Call, x: Term, size: Sequence[Size], dilation: Sequence[Size], padding: Sequence[Size], stride: Sequence[Size]
+) -> Term:
+    """PyTorch's rule would index with tensors, which hides that the steps are regular."""
+    rows, columns = windows_over(x.shape[-2:], size, stride, padding, dilation)
+    taps = covered(x.reshape((math.prod(x.shape[:-2]), *x.shape[-2:])), [rows, columns], 0)
+    for axis, window in [(2, columns), (1, rows)]:
+        taps = taps.gather(axis, call.emitter.iota((window.size, window.count), (window.dilation, window.stride)))
+    return taps.transpose([0, 1, 3, 2, 4])
+
+
 @lowers(aten.col2im)
 def fold(
     call: Call,
@@ -69,12 +88,7 @@ def fold(
     if not x.dtype.is_floating_point:
         raise Declined
     *outer, height, width = call.shape
-    unplaced = windows_of((1, 1), size, stride, padding, dilation)
-    counts = [
-        quotient(extent + 2 * it.padding - it.reach, it.stride) + 1
-        for it, extent in zip(unplaced, (height, width), strict=True)
-    ]
-    rows, columns = windows_of(tuple(counts), size, stride, padding, dilation)
+    rows, columns = windows_over((height, width), size, stride, padding, dilation)
     check([rows, columns], x)
     taps = x.widened().reshape((math.prod(outer), rows.size, columns.size, rows.count, columns.count))
     taps = taps.transpose([0, 3, 1, 4, 2])

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import torch
 
+from ..adaptive import bounds, longest_window
 from ..sizes import Shape, Size
 from .scatters import scattered
 from .table import Call, aten, lowers
@@ -68,17 +69,29 @@ def max_pool(
 
 
 def maxima_of_tiles(x: Term, windows: Sequence[Window]) -> list[Term]:
-    """Large windows that lie side by side are a reduction. PyTorch names the first greatest element, or the last NaN."""
+    """Large windows that lie side by side are a reduction."""
     first = x.rank - len(windows)
     plane = x.shape[first:]
     is_tiled = all(it.size == it.stride and it.padding == 0 and it.dilation == 1 for it in windows)
-    if not is_tiled or fixed(math.prod(plane)) > LAST_POSITION:
+    if not is_tiled:
         raise Declined
-    numbering = x.emitter.iota(plane, [math.prod(plane[axis + 1 :]) for axis in range(len(windows))])
+    numbering = numbered(x, plane)
     split = tuple(size for window in windows for size in (window.count, window.size))
     tiles = covered(x, windows, -math.inf).widened().reshape(x.shape[:first] + split)
-    positions = covered(numbering, windows, LAST_POSITION).cast(torch.int32).reshape(split)
-    within = list(range(first + 1, tiles.rank, 2))
+    positions = covered(numbering, windows, LAST_POSITION).reshape(split)
+    return maxima(tiles, positions)
+
+
+def numbered(x: Term, plane: Shape) -> Term:
+    """The position of each element in its plane, as an i32."""
+    if fixed(math.prod(plane)) > LAST_POSITION:
+        raise Declined
+    return x.emitter.iota(plane, [math.prod(plane[axis + 1 :]) for axis in range(len(plane))]).cast(torch.int32)
+
+
+def maxima(tiles: Term, positions: Term) -> list[Term]:
+    """The axes of `positions` count windows and taps in turn. PyTorch names the first greatest, or the last NaN."""
+    within = list(range(tiles.rank - positions.rank + 1, tiles.rank, 2))
     greatest = tiles.reduce("reduce_max", within)
     ranks = tiles.op("is_nan").select(positions.op("neg"), tiles.op("eq", greatest).select(positions, LAST_POSITION))
     return [greatest, ranks.reduce("reduce_min", within).op("abs")]
@@ -87,9 +100,21 @@ def maxima_of_tiles(x: Term, windows: Sequence[Window]) -> list[Term]:
 def adaptive_max_pool(axes: int, call: Call, x: Term, _: Any) -> list[Term]:
     """Where the windows tile the image, it is plain pooling."""
     pairs = [(fixed(extent), fixed(count)) for extent, count in zip(x.shape[-axes:], call.shape[-axes:], strict=True)]
-    if any(extent % count != 0 for extent, count in pairs):
+    if 0 in call.shape or not x.dtype.is_floating_point:
         raise Declined
-    return max_pool(axes, call, x, [extent // count for extent, count in pairs])
+    if all(extent % count == 0 for extent, count in pairs):
+        return max_pool(axes, call, x, [extent // count for extent, count in pairs])
+    first = x.rank - axes
+    tiles = x.widened()
+    positions = numbered(x, x.shape[first:])
+    for axis, (extent, count) in reversed(list(enumerate(pairs))):
+        shape = (count, longest_window(extent, count))
+        start, end = bounds(call.emitter.positions(shape, 0), extent, count)
+        # A shorter window repeats its last element.
+        places = (start + call.emitter.positions(shape, 1)).op("min", end - 1)
+        tiles = tiles.gather(first + axis, places)
+        positions = positions.gather(axis, places)
+    return maxima(tiles, positions)
 
 
 def max_pool_backward(

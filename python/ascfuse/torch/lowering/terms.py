@@ -287,6 +287,10 @@ class Term:
     def __truediv__(self, other: Operand) -> Term:
         return self.op("div", other)
 
+    def __floordiv__(self, other: Operand) -> Term:
+        """Of integers that are not negative."""
+        return self.op("div", other)
+
     def __and__(self, other: Term) -> Term:
         return self.op("and", other)
 

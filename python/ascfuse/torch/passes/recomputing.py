@@ -19,7 +19,7 @@ prims = torch.ops.prims
 BY_INSTRUCTIONS = {
     0: "arange clone copy empty empty_permuted full full_like lift_fresh_copy repeat scalar_tensor",
     1: "_to_copy flip masked_fill",
-    4: """cat constant_pad_nd select_scatter slice_scatter reflection_pad1d reflection_pad2d reflection_pad3d
+    4: """cat constant_pad_nd im2col select_scatter slice_scatter reflection_pad1d reflection_pad2d reflection_pad3d
         replication_pad1d replication_pad2d replication_pad3d""",
     8: "div exp exp2 log log10 log2 reciprocal rsqrt sqrt",
     16: "cosh erf expm1 gelu hypot log1p sigmoid silu sinh tanh",
