@@ -3,6 +3,7 @@
 use super::error::{GraphError, Result, ensure, error, quoted, suggestion};
 use super::expr::Atom;
 use super::{Expr, Graph, Node, Op, Requirement, Tensor, Tensors};
+use rustc_hash::FxHashSet;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Values of named dimensions.
@@ -52,7 +53,8 @@ impl Graph {
         let wanted = self.dims();
         // A dimension that had to equal another is left only in requirements. Equations say more than mere bounds.
         let bounds: Vec<_> = self.requirements.iter().map(|it| (&it.low, &it.high)).collect();
-        let equations: Vec<_> = bounds.iter().copied().filter(|&(low, high)| bounds.contains(&(high, low))).collect();
+        let known: FxHashSet<_> = bounds.iter().collect();
+        let equations: Vec<_> = bounds.iter().copied().filter(|&(low, high)| known.contains(&(high, low))).collect();
         solve_all(&equations, &mut dims);
         solve_all(&bounds, &mut dims);
         for name in &wanted {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 /// Each round carries a limit through one more requirement.
 const ROUNDS: usize = 3;
-/// From here on, a node limits a size only to keep its arithmetic exact.
+/// From here on, a node's limit says little about real sizes. Most such limits only keep its arithmetic exact.
 const REMOTE_LIMIT: i64 = 1 << 16;
 
 /// Both ends count.
@@ -32,7 +32,7 @@ impl Graph {
         Ranges::implied_by(self.requirements.iter())
     }
 
-    /// For work that costs as much as a range's upper end. A node's limit that no real size comes near is left out.
+    /// For work that costs as much as a range's upper end. They leave out the remote limits of nodes.
     pub(crate) fn likely_ranges(&self) -> Ranges {
         let is_remote = |it: &Requirement| it.high.as_const().is_some_and(|high| high >= REMOTE_LIMIT);
         Ranges::implied_by(self.requirements.iter().filter(|it| it.origin.is_empty() || !is_remote(it)))

@@ -152,11 +152,9 @@ impl Graph {
 pub(super) fn at_once(b: &mut Builder, call: &LibraryCall, operands: &[Value]) -> Result<Option<Vec<Value>>> {
     let Some(expansion) = expansion(call) else { return Ok(None) };
     let ranges = &Ranges::default();
+    let likely_ranges = ranges;
     let target = Abilities::PLAIN;
-    expansion(
-        b,
-        &Site { call, operands, ranges, likely_ranges: ranges, is_in_place: false, is_deterministic: true, target },
-    )
+    expansion(b, &Site { call, operands, ranges, likely_ranges, is_in_place: false, is_deterministic: true, target })
 }
 
 /// `0..count` in i32, along `axis` of a tensor of rank `rank`.
